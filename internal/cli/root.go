@@ -46,7 +46,7 @@ network. "` + string(Kubectl) + `" installs and verifies the cloud integration.`
 			"# Create and bootstrap the machines in cluster.yaml", "provision")
 		root.AddCommand(talosctlCommands(a)...)
 	}
-	root.PersistentFlags().IntVarP(&a.verbosity, "v", "v", 0, "log to stderr: 1 for OpenStack requests, 6 for Kubernetes requests too")
+	root.PersistentFlags().IntVarP(&a.verbosity, "v", "v", 0, "log to stderr: 1 for OpenStack requests and planned steps, 6 for Kubernetes requests too")
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetIn(a.in)
 	root.SetOut(a.out)

@@ -39,7 +39,7 @@ type Options struct {
 	Password func(label string) (string, error)
 	// Progress receives events, from many goroutines at once.
 	Progress func(progress.Event)
-	// Log receives a record for each OpenStack request, without secrets.
+	// Log receives a record for each OpenStack request and each planned step, without secrets.
 	Log *slog.Logger
 }
 

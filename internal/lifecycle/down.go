@@ -206,6 +206,7 @@ func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*
 	if err != nil {
 		return nil, err
 	}
+	steps.Log(ctx, t.Cluster.opts.Log)
 	t.removal.ID, t.removal.Changes, t.removal.Blockers = t.project.Mark.ID, changesOf(steps), nil
 	for _, blocker := range t.planned.Blockers {
 		t.removal.Blockers = append(t.removal.Blockers, blocker.Error())

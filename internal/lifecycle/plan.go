@@ -144,11 +144,14 @@ func (r *run) plan(ctx context.Context) (*Plan, error) {
 	}
 	r.outdated = nil
 	plan, err := r.planOnce(ctx)
-	if err != nil || r.decision == nil || len(r.decision.Unfit) == 0 {
-		return plan, err
+	if err == nil && r.decision != nil && len(r.decision.Unfit) > 0 {
+		r.outdated = r.decision.Unfit
+		plan, err = r.planOnce(ctx)
 	}
-	r.outdated = r.decision.Unfit
-	return r.planOnce(ctx)
+	if err == nil {
+		r.graph.Log(ctx, r.Cluster.opts.Log)
+	}
+	return plan, err
 }
 
 func (r *run) planOnce(ctx context.Context) (*Plan, error) {
