@@ -23,12 +23,14 @@ talos:
 
 test: tools
 	@hack/tools.sh release
+	@hack/build-releases.sh
 	go mod download
 	hack/loopback-only.sh go test -timeout 20m $(TESTFLAGS) ./...
 
 # One package at a time, as the heavy tests each fill a small machine.
 test-all: tools
 	@hack/tools.sh release
+	@hack/build-releases.sh
 	go mod download
 	OPENSTACK_TALOS_TEST_ALL=1 hack/loopback-only.sh go test -p 1 -timeout 90m $(TESTFLAGS) ./...
 

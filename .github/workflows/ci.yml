@@ -21,6 +21,8 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          # The upgrade test builds earlier releases from the history.
+          fetch-depth: 0
           persist-credentials: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/setup-go@v6
