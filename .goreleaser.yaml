@@ -16,7 +16,7 @@ builds:
     flags:
       - -trimpath={{ not .IsSnapshot }}
     ldflags:
-      - -s -w -X github.com/openstack-talos/openstack-talos/internal/buildinfo.version=v{{ .Version }}
+      - -s -w -X github.com/openstack-talos/openstack-talos/internal/base/buildinfo.version=v{{ .Version }}
     mod_timestamp: '{{ .CommitTimestamp }}'
   - <<: *build
     id: talosctl-openstack

@@ -12,7 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/buildinfo"
+	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 )
 
 // send makes a call, written as "METHOD path JSON", and returns the IDs of what it made.

@@ -12,7 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
 // floor builds and removes the baselines' resources with bare calls, each as early as the cloud

@@ -9,7 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
 // The model of a real cloud. A boot includes its volume, and a load balancer takes as long to go as to come.

@@ -14,7 +14,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
 const (

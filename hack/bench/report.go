@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
 // report collects the table.

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 // startsPerRound is high because a start is short, and so is noisy.
@@ -23,7 +23,7 @@ func (b *bench) startUp(ctx context.Context) error {
 	}
 	commands := [][]string{
 		{"kubectl", "version", "--client"}, {kubectlPlugin, "--help"}, {kubectlPlugin, "validate"},
-		{talosctlPlugin, "patch", "--talos-version", versions.DefaultTalos}, {talosctlPlugin, "patch"},
+		{talosctlPlugin, "patch", "--talos-version", catalog.DefaultTalos}, {talosctlPlugin, "patch"},
 	}
 	runs := make([]samples, len(commands))
 	var contenders []func() error

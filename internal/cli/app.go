@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/progress"
-	"github.com/openstack-talos/openstack-talos/internal/redact"
-	"github.com/openstack-talos/openstack-talos/internal/ui"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
 )
 
 // app is what commands share: the streams, the shared flags and the progress view.

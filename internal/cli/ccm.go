@@ -11,12 +11,12 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/credentials"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
 func newCCMCommand(a *app) *cobra.Command {
@@ -61,8 +61,8 @@ func (o *ccmOptions) addFlags(a *app, cmd *cobra.Command) {
 }
 
 // resolve works out the CCM's options: the file's or the discovered ones, and the flags above them.
-func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (cluster *kube.Cluster, session *cloud.Session, options ccm.Options, err error) {
-	if o.overrides.Values, o.overrides.Secrets, err = release.ReadValues(o.valueFiles, o.set, o.setString); err != nil {
+func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (kubeClient *kube.Client, session *openstack.Session, options ccm.Options, err error) {
+	if o.overrides.Values, o.overrides.Secrets, err = helm.ReadValues(o.valueFiles, o.set, o.setString); err != nil {
 		return nil, nil, options, err
 	}
 	a.secrets.Add(o.overrides.Secrets...)
@@ -71,7 +71,7 @@ func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (clu
 		if t, err = a.target(ctx, o.target); err != nil {
 			return nil, nil, options, err
 		}
-		cluster = t.Kube
+		kubeClient = t.Kube
 		if session, err = t.Cloud(ctx); err == nil {
 			options, err = t.CCMOptions(ctx)
 		}
@@ -84,14 +84,14 @@ func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (clu
 	if o.credentialCloud != "" {
 		source := a.credentialOptions(ctx, "", session.Region)
 		source.Cloud = o.credentialCloud
-		if options.Credential, err = credentials.Load(source); err != nil {
+		if options.Credential, err = clouds.Load(source); err != nil {
 			return nil, nil, options, err
 		}
 	}
 	options.AllowPassword, options.NewCredential = options.AllowPassword || o.allowPassword, o.newCredential
 	options.Report = a.progress()
 	err = options.Override(ctx, session, o.overrides)
-	return cluster, session, options, err
+	return kubeClient, session, options, err
 }
 
 func newCCMRenderCommand(a *app) *cobra.Command {
@@ -115,12 +115,12 @@ func newCCMRenderCommand(a *app) *cobra.Command {
 				return problem.Usage("--kubernetes-version renders without a cluster, so it needs --cluster-name").
 					Next("Choose a name that no other cluster in the project has.")
 			}
-			cluster, session, options, err := opts.resolve(cmd.Context(), a, version == "")
+			kubeClient, session, options, err := opts.resolve(cmd.Context(), a, version == "")
 			if err != nil {
 				return err
 			}
 			options.KubernetesVersion = version
-			manifest, err := ccm.Render(cmd.Context(), cluster, session, options, showSecrets)
+			manifest, err := ccm.Render(cmd.Context(), kubeClient, session, options, showSecrets)
 			if err == nil {
 				_, err = io.WriteString(a.out, manifest)
 			}
@@ -159,27 +159,27 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 
 func runCCMInstall(ctx context.Context, a *app, opts *ccmOptions) error {
 	onlyCredential := opts.newCredential && reflect.ValueOf(opts.overrides).IsZero() && len(opts.valueFiles)+len(opts.set)+len(opts.setString) == 0
-	cluster, session, options, err := opts.resolve(ctx, a, true)
+	kubeClient, session, options, err := opts.resolve(ctx, a, true)
 	if err != nil {
 		return err
 	}
-	state, err := ccm.Status(ctx, cluster)
+	state, err := ccm.Status(ctx, kubeClient)
 	if err != nil {
 		return err
 	}
 	if onlyCredential && state.Installed {
 		task := a.progress().Task("", "cloud controller manager")
 		err = task.Run(func() error {
-			_, err := ccm.Rotate(ctx, cluster, session, options, task)
+			_, err := ccm.Rotate(ctx, kubeClient, session, options, task)
 			return err
 		})
 	} else {
-		err = installCCM(ctx, a, cluster, session, options)
+		err = installCCM(ctx, a, kubeClient, session, options)
 	}
 	if err != nil {
 		return err
 	}
-	if state, err = ccm.Status(ctx, cluster); err != nil {
+	if state, err = ccm.Status(ctx, kubeClient); err != nil {
 		return err
 	}
 	return a.print(state, func(w io.Writer, _ bool) {
@@ -187,7 +187,7 @@ func runCCMInstall(ctx context.Context, a *app, opts *ccmOptions) error {
 	})
 }
 
-func installCCM(ctx context.Context, a *app, cluster *kube.Cluster, session *cloud.Session, options ccm.Options) error {
+func installCCM(ctx context.Context, a *app, kubeClient *kube.Client, session *openstack.Session, options ccm.Options) error {
 	balancing, err := options.Balancing(session)
 	if err != nil {
 		return err
@@ -195,7 +195,7 @@ func installCCM(ctx context.Context, a *app, cluster *kube.Cluster, session *clo
 	report := a.progress()
 	report.Notice("cluster name %s, in project %s, region %s", options.ClusterName, session.ProjectName, session.Region)
 	report.Notice("load balancers: %s", describeBalancing(balancing))
-	dropped, err := ccm.Drops(ctx, cluster, session, options)
+	dropped, err := ccm.Drops(ctx, kubeClient, session, options)
 	if err == nil && dropped != nil {
 		err = a.approveDrops(ctx, dropped)
 	}
@@ -203,7 +203,7 @@ func installCCM(ctx context.Context, a *app, cluster *kube.Cluster, session *clo
 		return err
 	}
 	task := report.Task("", "cloud controller manager")
-	return task.Run(func() error { return ccm.Install(ctx, cluster, session, options, task) })
+	return task.Run(func() error { return ccm.Install(ctx, kubeClient, session, options, task) })
 }
 
 func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {

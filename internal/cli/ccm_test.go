@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 func TestCCMRenderWithoutACluster(t *testing.T) {

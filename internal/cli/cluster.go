@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -32,12 +32,12 @@ func (a *app) cluster(ctx context.Context) (*cluster.Cluster, error) {
 }
 
 // flows is cluster for the commands that need more than the public facade has.
-func (a *app) flows(ctx context.Context) (*lifecycle.Cluster, error) {
+func (a *app) flows(ctx context.Context) (*reconcile.Cluster, error) {
 	file, err := a.load()
 	if err != nil {
 		return nil, err
 	}
-	return lifecycle.New(file, a.clusterOptions(ctx))
+	return reconcile.New(file, a.clusterOptions(ctx))
 }
 
 // fileCommand spells a command for the same cluster as this run's.
@@ -56,11 +56,11 @@ func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
 
 // outcome ends the error of a run that writes with its log, and with where the run leaves the user.
 func outcome(ctx context.Context, err error, goOn string) error {
-	logged, hasLog := errors.AsType[lifecycle.Logged](err)
+	logged, hasLog := errors.AsType[reconcile.Logged](err)
 	if hasLog {
 		err = logged.Err
 	}
-	if unchanged, ok := errors.AsType[lifecycle.Unchanged](err); ok {
+	if unchanged, ok := errors.AsType[reconcile.Unchanged](err); ok {
 		err, goOn = unchanged.Unwrap(), "Nothing was changed."
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {
@@ -72,7 +72,7 @@ func outcome(ctx context.Context, err error, goOn string) error {
 		*last = fmt.Errorf("%w\n  %s", *last, goOn)
 	}
 	if hasLog {
-		*last = lifecycle.Logged{Err: *last, Path: logged.Path}
+		*last = reconcile.Logged{Err: *last, Path: logged.Path}
 	}
 	return errors.Join(parts...)
 }

@@ -7,15 +7,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/access"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 )
 
 const readTimeout = 5 * time.Minute
 
 func newKubeconfigCommand(a *app) *cobra.Command {
 	var keepContext bool
-	var person access.Person
+	var person userconfig.Person
 	cmd := &cobra.Command{
 		Use:   "kubeconfig [PATH|-]",
 		Short: "Merge the cluster's admin context into a kubeconfig, or print it",
@@ -59,7 +59,7 @@ new file at PATH, and never merged.`,
 }
 
 func newTalosconfigCommand(a *app) *cobra.Command {
-	var roles access.Roles
+	var roles userconfig.Roles
 	cmd := &cobra.Command{
 		Use:     "talosconfig",
 		Short:   "Print a talosconfig for the cluster",
@@ -86,10 +86,10 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) configs(ctx context.Context) (lifecycle.Configs, error) {
+func (a *app) configs(ctx context.Context) (reconcile.Configs, error) {
 	c, err := a.flows(ctx)
 	if err != nil {
-		return lifecycle.Configs{}, err
+		return reconcile.Configs{}, err
 	}
 	return c.Configs(ctx)
 }

@@ -12,11 +12,11 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/atomicfile"
-	"github.com/openstack-talos/openstack-talos/internal/dial"
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -48,7 +48,7 @@ What cannot be examined without them is listed as such.`,
 	a.addTimeoutFlag(cmd, 5*time.Minute)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.bundle, "bundle", "", "also write the findings and logs, without secrets, to this new .tar.gz file")
-	flags.DurationVar(&opts.Limit, "probe-timeout", doctor.DefaultLimit, "how long each node and API gets to answer")
+	flags.DurationVar(&opts.Timeout, "probe-timeout", doctor.DefaultTimeout, "how long each node and API gets to answer")
 	flags.StringVar(&opts.talosconfig, "talosconfig", "", "for a cluster built elsewhere: its talosconfig")
 	flags.StringVar(&opts.talosContext, "talos-context", "", "the context in --talosconfig (default: its current one)")
 	flags.StringSliceVar(&opts.endpoints, "endpoints", nil, "the Talos API's addresses (default: those in --talosconfig)")
@@ -57,8 +57,8 @@ What cannot be examined without them is listed as such.`,
 }
 
 func (o *doctorOptions) check() error {
-	if o.Limit <= 0 {
-		return problem.Usage("--probe-timeout %s leaves no time for an answer", o.Limit).Next("Give a duration such as 20s.")
+	if o.Timeout <= 0 {
+		return problem.Usage("--probe-timeout %s leaves no time for an answer", o.Timeout).Next("Give a duration such as 20s.")
 	}
 	if o.talosconfig == "" && (o.talosContext != "" || len(o.endpoints) > 0) {
 		return problem.Usage("--talos-context and --endpoints have no effect without --talosconfig").Next("Add it, or leave them out.")
@@ -108,7 +108,7 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 }
 
 func diagnoseCluster(ctx context.Context, a *app, opts doctorOptions) (*doctor.Report, error) {
-	ofFile := func(c *lifecycle.Cluster) (*doctor.Report, error) {
+	ofFile := func(c *reconcile.Cluster) (*doctor.Report, error) {
 		if opts.talosconfig != "" || len(opts.nodes) > 0 {
 			return nil, problem.Usage("--talosconfig and --nodes are for a cluster built elsewhere, and %s is that of %s", c.Spec.Name, a.filename).
 				Next("Leave them out, or name the other cluster with --context.")
@@ -156,5 +156,5 @@ func diagnoseCluster(ctx context.Context, a *app, opts doctorOptions) (*doctor.R
 		defer target.Talos.Close()
 	}
 	target.Cloud, target.CloudErr = a.connect(ctx, "", "")
-	return lifecycle.DoctorOf(ctx, target, opts.Options)
+	return reconcile.DoctorOf(ctx, target, opts.Options)
 }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/backup"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -38,7 +38,7 @@ func addOptionalNodeFlag(cmd *cobra.Command, usage string) func() (string, error
 }
 
 func newEtcdSnapshotCommand(a *app) *cobra.Command {
-	var opts lifecycle.SnapshotOptions
+	var opts reconcile.SnapshotOptions
 	cmd := &cobra.Command{
 		Use:   "snapshot [FILE|-]",
 		Short: "Save a checked snapshot of etcd",
@@ -85,9 +85,9 @@ the role os:etcd:backup is enough.`,
 	return cmd
 }
 
-func (a *app) snapshot(cmd *cobra.Command, opts lifecycle.SnapshotOptions) (*backup.Taken, error) {
+func (a *app) snapshot(cmd *cobra.Command, opts reconcile.SnapshotOptions) (*backup.Taken, error) {
 	if _, err := os.Lstat(a.filename); errors.Is(err, fs.ErrNotExist) && opts.Talosconfig != "" && !cmd.Flags().Changed("filename") {
-		return lifecycle.SnapshotOf(cmd.Context(), a.progress(), opts)
+		return reconcile.SnapshotOf(cmd.Context(), a.progress(), opts)
 	}
 	c, err := a.flows(cmd.Context())
 	if err != nil {
@@ -97,7 +97,7 @@ func (a *app) snapshot(cmd *cobra.Command, opts lifecycle.SnapshotOptions) (*bac
 }
 
 func newEtcdRestoreCommand(a *app) *cobra.Command {
-	var opts lifecycle.RestoreOptions
+	var opts reconcile.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Bring the cluster back from a snapshot of etcd",
@@ -138,7 +138,7 @@ lacks the Secrets with a login to OpenStack.`,
 	return cmd
 }
 
-func runRestore(ctx context.Context, a *app, path string, opts lifecycle.RestoreOptions) error {
+func runRestore(ctx context.Context, a *app, path string, opts reconcile.RestoreOptions) error {
 	if opts.Snapshot, opts.Name = a.in, "stdin"; path != "-" {
 		file, err := os.Open(path)
 		if err != nil {

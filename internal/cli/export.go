@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/export"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -28,7 +28,7 @@ func newExportCommand(a *app) *cobra.Command {
 }
 
 func addExportFlags(a *app, cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
-	secrecy.Fetch = release.Fetch
+	secrecy.Fetch = helm.Fetch
 	cmd.Flags().StringVar(dir, "output-dir", "", "the folder to write (required)")
 	_ = cmd.MarkFlagDirname("output-dir")
 	cmd.Flags().StringArrayVar(&secrecy.Secret, "secret", nil, "a field to keep out of the files, such as addons[0].values.auth.user; may be repeated")

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/access"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 )
 
 func addTTLFlag(cmd *cobra.Command, ttl *time.Duration, with string) {
@@ -28,7 +28,7 @@ func onlyWith(cmd *cobra.Command, needed string, flags ...string) error {
 	return nil
 }
 
-func grantKubeconfig(ctx context.Context, a *app, person access.Person, path string) error {
+func grantKubeconfig(ctx context.Context, a *app, person userconfig.Person, path string) error {
 	c, err := a.flows(ctx)
 	if err != nil {
 		return err
@@ -62,7 +62,7 @@ func writeNew(path string, data []byte) error {
 	return nil
 }
 
-func grantTalosconfig(ctx context.Context, a *app, roles access.Roles) error {
+func grantTalosconfig(ctx context.Context, a *app, roles userconfig.Roles) error {
 	c, err := a.flows(ctx)
 	if err != nil {
 		return err

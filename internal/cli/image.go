@@ -16,10 +16,10 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/image"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -43,15 +43,15 @@ Without flags, this uploads every image that the cluster file needs. With any of
 the image, and a cluster file only says which cloud to use.`,
 		Example: a.examples(
 			"# Upload what cluster.yaml needs", "image upload",
-			"# Upload one image, with no cluster file", "image upload --talos-version "+versions.DefaultTalos+" --extension siderolabs/qemu-guest-agent",
-			"# Without the Image Factory", "image upload --talos-version "+versions.DefaultTalos+" --image-file openstack-amd64.raw.xz"),
+			"# Upload one image, with no cluster file", "image upload --talos-version "+catalog.DefaultTalos+" --extension siderolabs/qemu-guest-agent",
+			"# Without the Image Factory", "image upload --talos-version "+catalog.DefaultTalos+" --image-file openstack-amd64.raw.xz"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opts.fromFlags = slices.ContainsFunc([]string{"talos-version", "arch", "extension", "image-file"}, cmd.Flags().Changed)
 			return runImageUpload(cmd, a, opts)
 		},
 	}
-	upload.Flags().StringVar(&opts.talos.Version, "talos-version", "", "the Talos release (default "+versions.DefaultTalos+")")
+	upload.Flags().StringVar(&opts.talos.Version, "talos-version", "", "the Talos release (default "+catalog.DefaultTalos+")")
 	upload.Flags().StringVar(&opts.talos.Architecture, "arch", "amd64", "amd64 or arm64")
 	upload.Flags().StringSliceVar(&opts.talos.Extensions, "extension", nil, "an official system extension; may be repeated")
 	upload.Flags().StringVar(&opts.talos.ImageFile, "image-file", "", "a local disk image to upload in place of the Image Factory's")
@@ -119,7 +119,7 @@ func imageSources(cluster *spec.Cluster, opts imageOptions) ([]image.Source, err
 	if opts.talos.ImageFormat != "" && talos.ImageFile != "" {
 		return nil, problem.Usage("--format cannot convert the image in %s", talos.ImageFile).Next("Leave the flag out. A file is uploaded in the format that it has.")
 	}
-	version, err := versions.NormalizeTalos(cmp.Or(talos.Version, versions.DefaultTalos))
+	version, err := catalog.NormalizeTalos(cmp.Or(talos.Version, catalog.DefaultTalos))
 	if err != nil {
 		return nil, problem.Usage("--talos-version: %w", err)
 	}
@@ -176,7 +176,7 @@ func runImageUpload(cmd *cobra.Command, a *app, opts imageOptions) error {
 }
 
 // checkImages asks the factory only about images that Glance lacks.
-func checkImages(ctx context.Context, session *cloud.Session, sources []image.Source) error {
+func checkImages(ctx context.Context, session *openstack.Session, sources []image.Source) error {
 	for _, source := range sources {
 		found, err := image.Find(ctx, session, source)
 		if err == nil && found == nil {
@@ -189,7 +189,7 @@ func checkImages(ctx context.Context, session *cloud.Session, sources []image.So
 	return nil
 }
 
-func listImages(cmd *cobra.Command, a *app) (*cloud.Session, []image.Usage, error) {
+func listImages(cmd *cobra.Command, a *app) (*openstack.Session, []image.Usage, error) {
 	cluster, err := imageCluster(cmd, a)
 	if err != nil {
 		return nil, nil, err

@@ -11,15 +11,15 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/buildinfo"
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/credentials"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/scaffold"
+	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
 func newInitCommand(a *app) *cobra.Command {
-	var wishes scaffold.Wishes
+	var wishes scaffold.Options
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Write a cluster.yaml from what the cloud offers",
@@ -54,7 +54,7 @@ says why. It changes nothing in the cloud, and never overwrites a file.`,
 	return cmd
 }
 
-func runInit(ctx context.Context, a *app, wishes scaffold.Wishes) error {
+func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
 	toStdout := a.filename == "-"
 	if err := wishes.Check(); err != nil {
 		return err
@@ -74,7 +74,7 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Wishes) error {
 	if wishes.Cloud = session.Credentials.Name; wishes.Region != "" || len(session.Regions) > 1 || len(session.Credentials.Regions) > 1 {
 		wishes.Region = session.Region
 	}
-	var offer *scaffold.Offer
+	var offer *scaffold.Inventory
 	task := a.progress().Task("", "project "+session.ProjectName)
 	if err := task.Run(func() (err error) {
 		if offer, err = scaffold.Survey(ctx, session); err == nil {
@@ -85,7 +85,7 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Wishes) error {
 		return err
 	}
 
-	var draft *scaffold.Draft
+	var draft *scaffold.Config
 	if a.yes {
 		draft, err = offer.Choose(wishes)
 	} else {
@@ -123,15 +123,15 @@ func upArguments(filename string) string {
 }
 
 // initSession logs in, asking for the cloud and the region where there is a choice.
-func initSession(ctx context.Context, a *app, region string) (*cloud.Session, error) {
+func initSession(ctx context.Context, a *app, region string) (*openstack.Session, error) {
 	if a.yes {
 		return a.connect(ctx, "", region)
 	}
-	offers, err := credentials.List(a.credentialOptions(ctx, "", region))
+	offers, err := clouds.List(a.credentialOptions(ctx, "", region))
 	if err != nil {
 		return nil, err
 	}
-	chosen := slices.IndexFunc(offers, func(offer credentials.Offer) bool { return offer.Default })
+	chosen := slices.IndexFunc(offers, func(offer clouds.Offer) bool { return offer.Default })
 	if a.osCloud == "" && len(offers) > 1 {
 		if chosen, err = a.askCloud(ctx, offers, max(chosen, 0)); err != nil {
 			return nil, err
@@ -155,11 +155,11 @@ func initSession(ctx context.Context, a *app, region string) (*cloud.Session, er
 	if login.Region, err = a.askRegion(ctx, session.Regions, session.Region); err != nil || login.Region == session.Region {
 		return session, err
 	}
-	return cloud.Connect(ctx, &login, cloud.Options{UserAgent: buildinfo.UserAgent(), Log: a.log})
+	return openstack.Connect(ctx, &login, openstack.Options{UserAgent: buildinfo.UserAgent(), Log: a.log})
 }
 
 // askDraft goes through the form until the user accepts the file.
-func (a *app) askDraft(ctx context.Context, offer *scaffold.Offer, wishes scaffold.Wishes) (*scaffold.Draft, error) {
+func (a *app) askDraft(ctx context.Context, offer *scaffold.Inventory, wishes scaffold.Options) (*scaffold.Config, error) {
 	if err := offer.Resolve(&wishes); err != nil {
 		return nil, err
 	}

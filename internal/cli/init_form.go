@@ -14,10 +14,10 @@ import (
 
 	"charm.land/huh/v2"
 
-	"github.com/openstack-talos/openstack-talos/internal/credentials"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/scaffold"
-	"github.com/openstack-talos/openstack-talos/internal/ui"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
+	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
 // runForm shows each group of questions as a page of its own.
@@ -83,7 +83,7 @@ func resourceOptions(resources []scaffold.Resource) (options []huh.Option[string
 }
 
 // askCloud returns the index of the chosen login.
-func (a *app) askCloud(ctx context.Context, offers []credentials.Offer, chosen int) (int, error) {
+func (a *app) askCloud(ctx context.Context, offers []clouds.Offer, chosen int) (int, error) {
 	var options []huh.Option[int]
 	for i, offer := range offers {
 		options = append(options, option(cmp.Or(offer.Name, "the OS_* variables"), i))
@@ -98,7 +98,7 @@ func (a *app) askRegion(ctx context.Context, regions []string, chosen string) (s
 }
 
 // valid checks an answer by the rules of the file, and shows the cause in one line.
-func valid(w scaffold.Wishes, answer func(*scaffold.Wishes, string)) func(string) error {
+func valid(w scaffold.Options, answer func(*scaffold.Options, string)) func(string) error {
 	return func(text string) error {
 		trial := w
 		answer(&trial, text)
@@ -110,11 +110,11 @@ func valid(w scaffold.Wishes, answer func(*scaffold.Wishes, string)) func(string
 }
 
 // askWishes asks for all that depends on the cloud, starting from the answers in w.
-func (a *app) askWishes(ctx context.Context, offer *scaffold.Offer, w *scaffold.Wishes) error {
+func (a *app) askWishes(ctx context.Context, offer *scaffold.Inventory, w *scaffold.Options) error {
 	// The form writes to w at each key, so answers are tried against a copy that is known to be sound.
 	sound := *w
 	first := []huh.Field{huh.NewInput().Title("Cluster name").Description("It starts the name of every node and cloud resource.").
-		Value(&w.Name).Validate(valid(sound, func(w *scaffold.Wishes, text string) { w.Name = text }))}
+		Value(&w.Name).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Name = text }))}
 	switch {
 	case offer.Routable() && w.Network == "":
 		first = append(first, choice("External network, for the router and floating IPs", &w.External, resourceOptions(offer.External)))
@@ -131,7 +131,7 @@ func (a *app) askWishes(ctx context.Context, offer *scaffold.Offer, w *scaffold.
 
 	workerCount, disk, allow := strconv.Itoa(w.Workers), "", strings.Join(w.Allow, ", ")
 	workers := append([]huh.Field{huh.NewInput().Title("Workers").Description("With 0, the control planes run the workloads.").
-		Value(&workerCount).Validate(valid(sound, func(w *scaffold.Wishes, text string) { w.Workers = number(text) }))},
+		Value(&workerCount).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Workers = number(text) }))},
 		flavorField("Worker flavor", &w.WorkerFlavor, offer, scaffold.Worker())...)
 
 	var last []huh.Field
@@ -144,11 +144,11 @@ func (a *app) askWishes(ctx context.Context, offer *scaffold.Offer, w *scaffold.
 	}
 	if offer.Volumes {
 		last = append(last, huh.NewInput().Title("Boot volume in GiB").Description("Leave it empty to use the flavor's disk where it has one.").
-			Value(&disk).Validate(valid(sound, func(w *scaffold.Wishes, text string) { w.Disk = number(text) })))
+			Value(&disk).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Disk = number(text) })))
 	}
 	last = append(last, huh.NewInput().Title("Who may reach the Kubernetes and Talos APIs").
 		Description("Ranges such as 203.0.113.0/24, with this machine's among them. Empty means anyone.").
-		Value(&allow).Validate(valid(sound, func(w *scaffold.Wishes, text string) { w.Allow = []string{text} })))
+		Value(&allow).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Allow = []string{text} })))
 
 	err := a.runForm(ctx, huh.NewGroup(first...), huh.NewGroup(controlPlanes...), huh.NewGroup(workers...), huh.NewGroup(last...))
 	w.Workers, w.Disk, w.Allow = number(workerCount), number(disk), []string{allow}
@@ -165,7 +165,7 @@ func number(text string) int {
 }
 
 // flavorField returns no field if no flavor fits.
-func flavorField(title string, value *string, offer *scaffold.Offer, role scaffold.Role) []huh.Field {
+func flavorField(title string, value *string, offer *scaffold.Inventory, role scaffold.Role) []huh.Field {
 	fitting := offer.Fitting(role)
 	if len(fitting) == 0 {
 		return nil

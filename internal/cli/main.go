@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 const (

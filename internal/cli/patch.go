@@ -15,8 +15,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
 )
 
@@ -55,7 +55,7 @@ func runPatch(ctx context.Context, a *app, opts patchOptions) error {
 	version, note := opts.talosVersion, ""
 	if version == "" {
 		version, note = installedTalosVersion(ctx)
-	} else if versions.Minor(version) > versions.NewestTalos {
+	} else if catalog.Minor(version) > catalog.NewestTalos {
 		note = fmt.Sprintf("This plugin does not know Talos %s%s\n", version, suitsAll)
 	}
 	if err := ctx.Err(); err != nil {
@@ -94,7 +94,7 @@ func installedTalosVersion(ctx context.Context) (version, note string) {
 		return "", "There is no talosctl on PATH" + fallback
 	case err != nil || tag == nil:
 		return "", "The talosctl on PATH did not tell its version" + fallback
-	case versions.Supported(string(tag[1]), "") != nil:
+	case catalog.Supported(string(tag[1]), "") != nil:
 		return "", fmt.Sprintf("This plugin does not know talosctl %s%s", tag[1], fallback)
 	default:
 		return string(tag[1]), fmt.Sprintf("This patch is for Talos %s, the version of talosctl on PATH.\n", tag[1])

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 

@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/roll"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 

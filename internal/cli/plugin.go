@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/shim"
+	"github.com/openstack-talos/openstack-talos/internal/cli/shim"
 )
 
 // Plugin is one of the two programs.

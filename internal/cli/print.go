@@ -10,7 +10,7 @@ import (
 
 	"sigs.k8s.io/yaml"
 
-	"github.com/openstack-talos/openstack-talos/internal/ui"
+	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
 )
 
 // print writes a result to stdout: value, by its json tags, for -o json and

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/ui"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
 )
 
 // confirm asks a question such as "Reboot node a?". It returns nil only for a yes or --yes.

@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // refuseRepeats finds a flag that line gives twice, of which pflag has kept the last value alone.

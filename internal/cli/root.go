@@ -11,8 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/buildinfo"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 //go:generate env UPDATE_GOLDEN=1 go test -count 1 -run ^TestGeneratedCommandReference .

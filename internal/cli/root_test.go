@@ -15,7 +15,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // probe runs the kubectl plugin with one more command, "probe", whose body the test gives.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/shim"
+	"github.com/openstack-talos/openstack-talos/internal/cli/shim"
 )
 
 type shimOptions struct {

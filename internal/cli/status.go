@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -68,7 +68,7 @@ func runStatus(ctx context.Context, a *app, flags *targetFlags) error {
 		row("Drift", describeDrift(status.Drift, a.fileCommand(a.name, "plan")))
 		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate"), time.Now()))
 		row("Certificates", describeCertificates(status.Certificates, time.Now()))
-		if status.State == lifecycle.StateAbsent || status.State == lifecycle.StateIncomplete {
+		if status.State == reconcile.StateAbsent || status.State == reconcile.StateIncomplete {
 			row("Next", a.fileCommand(a.name, "up"))
 		}
 		if len(status.Nodes) > 0 {
@@ -90,5 +90,5 @@ func readStatus(ctx context.Context, a *app, flags *targetFlags) (*cluster.Statu
 	if err != nil {
 		return nil, err
 	}
-	return lifecycle.StatusOf(ctx, t.Kube)
+	return reconcile.StatusOf(ctx, t.Kube)
 }

@@ -11,13 +11,13 @@ import (
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
 // targetFlags choose the cluster of a command that serves any Talos cluster.
@@ -57,13 +57,13 @@ func (f *targetFlags) meansFile(a *app) bool { return f.hasFile(a) && !f.namesCo
 
 // target is a running cluster, ours or built elsewhere.
 type target struct {
-	Kube *kube.Cluster
+	Kube *kube.Client
 	Dial dial.Func
 
 	a *app
 	// file is nil unless the cluster is that of a cluster.yaml.
-	file    *lifecycle.Cluster
-	session *cloud.Session
+	file    *reconcile.Cluster
+	session *openstack.Session
 }
 
 // target follows kubectl's flags and current context, and stops if a
@@ -134,7 +134,7 @@ func (t *target) matchFile(flags *targetFlags, entry *clientcmdapi.Cluster) erro
 }
 
 // Cloud logs in, once.
-func (t *target) Cloud(ctx context.Context) (_ *cloud.Session, err error) {
+func (t *target) Cloud(ctx context.Context) (_ *openstack.Session, err error) {
 	if t.file != nil {
 		return t.file.Cloud(ctx)
 	}

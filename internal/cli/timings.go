@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
 func (a *app) addTimingsFlag(cmd *cobra.Command) {

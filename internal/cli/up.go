@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -27,7 +27,7 @@ func (o *upOptions) addIdentityFlags(cmd *cobra.Command) {
 
 func (o *upOptions) addDrainFlags(cmd *cobra.Command) {
 	cmd.Flags().BoolVar(&o.DeleteLocalData, "delete-local-data", false, "go on though volumes are destroyed or stranded, or pods without a controller are lost")
-	cmd.Flags().DurationVar(&o.DrainTimeout, "drain-timeout", lifecycle.DefaultDrainTimeout, "how long the pods of one node may take to leave")
+	cmd.Flags().DurationVar(&o.DrainTimeout, "drain-timeout", reconcile.DefaultDrainTimeout, "how long the pods of one node may take to leave")
 }
 
 func (o *upOptions) addFlags(a *app, cmd *cobra.Command) {

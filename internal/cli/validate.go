@@ -12,13 +12,13 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/csi"
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -55,7 +55,7 @@ func runValidate(ctx context.Context, a *app, opts validateOptions) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(machineconfig.Check(in), missingPaths(c), addon.Check(c)); err != nil {
+	if err := errors.Join(machineconfig.Check(in), missingPaths(c), addons.Check(c)); err != nil {
 		return err
 	}
 	if err := checkCCM(ctx, in); err != nil {
@@ -71,9 +71,9 @@ func runValidate(ctx context.Context, a *app, opts validateOptions) error {
 	for _, warning := range machineconfig.Warnings(in) {
 		fmt.Fprintln(a.errOut, "warning:", a.secrets.Text(warning))
 	}
-	if c.Talos.Version == "" && in.TalosVersion != versions.DefaultTalos {
+	if c.Talos.Version == "" && in.TalosVersion != catalog.DefaultTalos {
 		fmt.Fprintf(a.errOut, "warning: %s: the default Talos %s does not run Kubernetes %s, so a new cluster gets Talos %s\n",
-			c.Locate("kubernetes.version"), versions.DefaultTalos, in.KubernetesVersion, in.TalosVersion)
+			c.Locate("kubernetes.version"), catalog.DefaultTalos, in.KubernetesVersion, in.TalosVersion)
 	}
 	if opts.images {
 		return printContainerImages(a, in, driver)
@@ -127,10 +127,10 @@ func printContainerImages(a *app, in machineconfig.Input, driver []string) error
 	if changed := in.Cluster.CCM; changed.Chart != "" || changed.Kustomize != "" {
 		fmt.Fprintf(a.errOut, "warning: ccm.chart and ccm.kustomize may name other images; %q shows them\n", a.fileCommand(string(Kubectl), "ccm render"))
 	}
-	if len(addon.Resolve(in.Cluster, addon.Addresses{})) > 0 {
+	if len(addons.Resolve(in.Cluster, addons.Addresses{})) > 0 {
 		fmt.Fprintln(a.errOut, "warning: the images of the CNI's and the add-ons' charts are not listed")
 	}
-	if known := versions.SystemImages(in.TalosVersion).Release; known != in.TalosVersion {
+	if known := catalog.SystemImages(in.TalosVersion).Release; known != in.TalosVersion {
 		fmt.Fprintf(a.errOut, "warning: the tags of etcd, CoreDNS, flannel and pause are those of Talos %s; compare them with `talosctl image k8s-bundle` of %s\n",
 			known, in.TalosVersion)
 	}

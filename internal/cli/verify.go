@@ -14,8 +14,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 )
 
 type verifyOptions struct {
@@ -31,7 +31,7 @@ type verifyOptions struct {
 }
 
 func newVerifyCommand(a *app) *cobra.Command {
-	opts := &verifyOptions{proofs: []string{verify.NodesProof, verify.LoadBalancerProof, verify.VolumeProof}}
+	opts := &verifyOptions{proofs: []string{verify.NodesCheck, verify.LoadBalancerCheck, verify.VolumeCheck}}
 	cmd := opts.command(a, &cobra.Command{
 		Use:   "verify",
 		Short: "Run every proof of the cloud integration",
@@ -48,7 +48,7 @@ is 0 only if each proof passed or does not apply to this cloud.`,
 }
 
 func newVerifyNodesCommand(a *app) *cobra.Command {
-	opts := &verifyOptions{proofs: []string{verify.NodesProof}}
+	opts := &verifyOptions{proofs: []string{verify.NodesCheck}}
 	cmd := opts.command(a, &cobra.Command{
 		Use:   "verify-nodes",
 		Short: "Compare each node's ProviderID with Nova",
@@ -67,7 +67,7 @@ the cloud controller manager initialise them, one at a time.`,
 }
 
 func newVerifyLBCommand(a *app) *cobra.Command {
-	opts := &verifyOptions{proofs: []string{verify.LoadBalancerProof}}
+	opts := &verifyOptions{proofs: []string{verify.LoadBalancerCheck}}
 	cmd := opts.command(a, &cobra.Command{
 		Use:   "verify-lb",
 		Short: "Send requests through a new Octavia load balancer",
@@ -88,7 +88,7 @@ controller manager, the outcome is "not applicable" and the exit code 0.`,
 }
 
 func newVerifyVolumeCommand(a *app) *cobra.Command {
-	opts := &verifyOptions{proofs: []string{verify.VolumeProof}}
+	opts := &verifyOptions{proofs: []string{verify.VolumeCheck}}
 	cmd := opts.command(a, &cobra.Command{
 		Use:   "verify-volume",
 		Short: "Carry data from one pod to another on a new Cinder volume",
@@ -203,7 +203,7 @@ func runProofs(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Resul
 	target := verify.Target{Kube: cluster.Kube, Cloud: session, Dial: cluster.Dial, Report: a.progress()}
 	var results []verify.Result
 	var repairErr error
-	if slices.Contains(opts.proofs, verify.NodesProof) {
+	if slices.Contains(opts.proofs, verify.NodesCheck) {
 		nodes := verify.NodesOptions{Wait: opts.timeout}
 		if nodes.Expect, err = cluster.ExpectedNodes(ctx); err != nil {
 			return nil, err
@@ -219,7 +219,7 @@ func runProofs(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Resul
 		}
 		results = append(results, verify.Nodes(ctx, target, nodes))
 	}
-	switch balances, stores := slices.Contains(opts.proofs, verify.LoadBalancerProof), slices.Contains(opts.proofs, verify.VolumeProof); {
+	switch balances, stores := slices.Contains(opts.proofs, verify.LoadBalancerCheck), slices.Contains(opts.proofs, verify.VolumeCheck); {
 	case balances && stores:
 		balancer, volume := verify.Both(ctx, target, opts.balancer, opts.volume)
 		results = append(results, balancer, volume)

@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 )
 
 // printProofs writes the evidence and the outcomes as tables for a.print. It

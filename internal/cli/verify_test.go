@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 )
 
 func TestVerifyCommands(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/buildinfo"
+	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 )
 
 type versionOptions struct {

@@ -11,10 +11,10 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/openstack-talos/openstack-talos/internal/image"
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -39,7 +39,7 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 	}
 	if file.Talos.Version == "" && file.Talos.Image == "" {
 		c.note("talos.version", "The file names none, so this plugin's default is written: %s.", c.talos.TalosVersion)
-	} else if minor := versions.Minor(c.talos.TalosVersion); minor > 13 {
+	} else if minor := catalog.Minor(c.talos.TalosVersion); minor > 13 {
 		c.note("talos.version", "The Talos bootstrap provider 0.6.12 supports Talos up to 1.13.")
 	}
 

@@ -11,8 +11,8 @@ import (
 	"github.com/google/uuid"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 

@@ -16,8 +16,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -114,12 +114,12 @@ func TestTheHostedAPIServerGetsNoCloudProvider(t *testing.T) {
 func TestFluxArrivesAtOurObjects(t *testing.T) {
 	for _, test := range []struct {
 		file, name string
-		want       func(*spec.Cluster) *release.Release
+		want       func(*spec.Cluster) *helm.Release
 	}{
-		{"full", "extras", func(*spec.Cluster) *release.Release {
-			return &release.Release{Name: "extras", Chart: must(release.Fetch(t.Context(), "", "", "")), Overlay: "testdata/plain"}
+		{"full", "extras", func(*spec.Cluster) *helm.Release {
+			return &helm.Release{Name: "extras", Chart: must(helm.Fetch(t.Context(), "", "", "")), Overlay: "testdata/plain"}
 		}},
-		{"minimal", "openstack-ccm", func(file *spec.Cluster) *release.Release {
+		{"minimal", "openstack-ccm", func(file *spec.Cluster) *helm.Release {
 			r := must(installedAs(file).CCM.Release())
 			r.Kustomization = nil
 			return r
@@ -134,13 +134,13 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 			}
 		}
 		wanted := table(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
-		got := &release.Release{Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(release.Embedded(files)), Values: table(wanted, "values")}
+		got := &helm.Release{Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: table(wanted, "values")}
 		for _, secret := range must(decode(tree.Secrets)) {
 			if nameOf(secret.(object)) == test.name+"-values" {
 				got.Values = valuesOf(table(secret.(object), "stringData")["values.yaml"].(string))
 			}
 		}
-		byName := func(r *release.Release) map[string]object {
+		byName := func(r *helm.Release) map[string]object {
 			objects := map[string]object{}
 			for _, o := range must(objectsOf(t.Context(), r, "1.36.3")) {
 				objects[o["kind"].(string)+"/"+nameOf(o)] = o
@@ -163,7 +163,7 @@ func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
 		files["templates/"+kind+".yaml"] = &fstest.MapFile{Data: []byte("{apiVersion: v1, kind: " + kind + ", metadata: {name: data}}")}
 	}
 	kept := map[string]bool{}
-	for _, o := range must(objectsOf(t.Context(), &release.Release{Name: "any", Chart: must(release.Embedded(files)), Kustomization: must(json.Marshal(overlay))}, "1.36.3")) {
+	for _, o := range must(objectsOf(t.Context(), &helm.Release{Name: "any", Chart: must(helm.Embedded(files)), Kustomization: must(json.Marshal(overlay))}, "1.36.3")) {
 		kept[o["kind"].(string)] = nameOf(o) == "data" && table(o, "metadata", "annotations")["helm.sh/resource-policy"] == "keep"
 	}
 	if diff := cmp.Diff(kinds, kept); diff != "" {

@@ -17,10 +17,10 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/csi"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -44,7 +44,7 @@ func installedAs(file *spec.Cluster) Installed {
 			ClusterName: file.Name + "-0123456789ab", KubernetesVersion: "1.36.3", KubePrism: true,
 			Chart: file.CCM.Chart, Values: file.CCM.Values, Kustomize: file.Resolve(file.CCM.Kustomize),
 		},
-		Addresses: addon.Addresses{Ingress: "198.51.100.20", ControlPlanes: []string{"10.0.0.11"}},
+		Addresses: addons.Addresses{Ingress: "198.51.100.20", ControlPlanes: []string{"10.0.0.11"}},
 		Versions:  map[string]string{"cert-manager": "v1.20.0", "cilium": "1.19.0"},
 	}
 	if !file.CSI.Off() {

@@ -4,7 +4,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 )
 
 const (
@@ -93,7 +93,7 @@ func (g *gitOps) fluxRelease(h *handover) (objects []object) {
 func (g *gitOps) keepLasting() object {
 	patch := newObject("v1", "Any", "", "any", nil)
 	table(patch, "metadata", "annotations")["helm.sh/resource-policy"] = "keep"
-	return object{"patches": []object{{"target": object{"kind": strings.Join(release.LastingKinds(), "|")}, "patch": string(g.encode(patch))}}}
+	return object{"patches": []object{{"target": object{"kind": strings.Join(helm.LastingKinds(), "|")}, "patch": string(g.encode(patch))}}}
 }
 
 func (g *gitOps) fluxGuide() string {

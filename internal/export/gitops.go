@@ -13,11 +13,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/csi"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -40,7 +40,7 @@ type Installed struct {
 	CCM ccm.Options
 	// CSI is nil without the driver.
 	CSI       *csi.Options
-	Addresses addon.Addresses
+	Addresses addons.Addresses
 	// Versions holds, by release, the version of the chart that runs.
 	Versions map[string]string
 	// Values holds, by release, those of its newest revision.
@@ -115,9 +115,9 @@ type gitOps struct {
 
 // handover is a release on its way to the engine.
 type handover struct {
-	addon.Release
+	addons.Release
 	// embedded is set for a chart of ours.
-	embedded *release.Release
+	embedded *helm.Release
 	// folder is where the tree holds the chart, or the objects if plain is set.
 	folder string
 	plain  bool
@@ -146,7 +146,7 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 		sync, describe, guide = g.argoRoot, g.argoApplication, g.argoGuide
 	}
 	g.add("sync.yaml", sync()...)
-	var releases []addon.Release
+	var releases []addons.Release
 	for _, h := range all {
 		// The engine's namespace exists, and has an owner.
 		if h.Namespace != o.Namespace {
@@ -175,8 +175,8 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 }
 
 func (g *gitOps) releases(installed Installed) ([]*handover, error) {
-	ours := func(field string, r *release.Release) *handover {
-		return &handover{embedded: r, Release: addon.Release{Name: r.Name, Namespace: r.Namespace, Field: field, Values: r.Values, Kustomize: r.Overlay}}
+	ours := func(field string, r *helm.Release) *handover {
+		return &handover{embedded: r, Release: addons.Release{Name: r.Name, Namespace: r.Namespace, Field: field, Values: r.Values, Kustomize: r.Overlay}}
 	}
 	manager, err := installed.CCM.Release()
 	if err != nil {
@@ -201,7 +201,7 @@ func (g *gitOps) releases(installed Installed) ([]*handover, error) {
 	} else if g.file.CNI.Name == spec.CNIKubeOVN {
 		g.note("cni.name", "masterNodes lists today's control planes. Export again whenever one is added or replaced.")
 	}
-	for _, r := range addon.Resolve(g.file, installed.Addresses) {
+	for _, r := range addons.Resolve(g.file, installed.Addresses) {
 		if running := installed.Versions[r.Name]; r.DefaultVersion && running != "" {
 			r.Version = running
 		}

@@ -8,9 +8,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -34,7 +34,7 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 	if err != nil {
 		return nil, err
 	}
-	if versions.Minor(c.version()) > 36 {
+	if catalog.Minor(c.version()) > 36 {
 		c.note("kubernetes.version", "Kamaji 26.8 supports Kubernetes up to 1.36.")
 	}
 	controlPlane := c.hostedControlPlane(o)

@@ -9,17 +9,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/redact"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // A value under a harmless key is secret if its chart puts it into a Secret, which only a rendering shows.
 
-const fetchLimit = time.Minute
+const fetchTimeout = time.Minute
 
 // FetchChart is release.Fetch.
-type FetchChart func(ctx context.Context, repository, name, version string) (*release.Chart, error)
+type FetchChart func(ctx context.Context, repository, name, version string) (*helm.Chart, error)
 
 // leaves returns, by field, the values that can be traced into a Secret.
 func leaves(field string, values any) map[string]any {
@@ -42,7 +42,7 @@ func (s *screen) sealLanded(values map[string]any, landed []string) {
 }
 
 // undecided returns, by field, the user's values of a release that would be written for all that is known so far.
-func (b *builder) undecided(r addon.Release) map[string]any {
+func (b *builder) undecided(r addons.Release) map[string]any {
 	// The charts of the CCM and the CSI driver get their login from a Secret that is not theirs.
 	if r.Field == "csi" || r.Field == "ccm" && b.file.CCM.Chart == "" {
 		return nil
@@ -62,7 +62,7 @@ func (b *builder) undecided(r addon.Release) map[string]any {
 }
 
 // traceValues renders a release's chart, and makes secret those of the open values that it puts into a Secret.
-func (b *builder) traceValues(ctx context.Context, r addon.Release, open map[string]any, kubernetesVersion string) error {
+func (b *builder) traceValues(ctx context.Context, r addons.Release, open map[string]any, kubernetesVersion string) error {
 	if len(open) == 0 {
 		return nil
 	}
@@ -70,24 +70,24 @@ func (b *builder) traceValues(ctx context.Context, r addon.Release, open map[str
 	if err != nil {
 		return err
 	}
-	rendered := release.Release{Name: r.Name, Namespace: r.Namespace, Chart: chart, Values: r.Values, Secrets: b.file.Secrets()}
+	rendered := helm.Release{Name: r.Name, Namespace: r.Namespace, Chart: chart, Values: r.Values, Secrets: b.file.Secrets()}
 	landed, err := rendered.Landed(ctx, kubernetesVersion)
 	b.screen.sealLanded(open, landed)
 	return err
 }
 
-func (b *builder) chartOf(ctx context.Context, r addon.Release) (*release.Chart, error) {
-	ctx, cancel := context.WithTimeout(ctx, fetchLimit)
+func (b *builder) chartOf(ctx context.Context, r addons.Release) (*helm.Chart, error) {
+	ctx, cancel := context.WithTimeout(ctx, fetchTimeout)
 	defer cancel()
 	if r.Local {
-		return release.Locate(ctx, r.Chart)
+		return helm.Locate(ctx, r.Chart)
 	}
 	return b.screen.Fetch(ctx, r.Repository, r.Chart, r.Version)
 }
 
 // findLanding looks at the running revision, and at the chart unless that revision has all the answers. It does not
 // guess, as the folder and --print-secrets come from two runs, which must agree.
-func (g *gitOps) findLanding(ctx context.Context, r addon.Release, installed Installed) error {
+func (g *gitOps) findLanding(ctx context.Context, r addons.Release, installed Installed) error {
 	field := r.Field + ".values"
 	g.screen.sealLanded(leaves(field, installed.Values[r.Name]), installed.Landed)
 	if !r.Local && r.Version == installed.Versions[r.Name] && bytes.Equal(g.encode(r.Values), g.encode(installed.Values[r.Name])) {
@@ -100,7 +100,7 @@ func (g *gitOps) findLanding(ctx context.Context, r addon.Release, installed Ins
 }
 
 // findLanding takes all that is undecided for secret if the chart cannot tell, so that the export works offline.
-func (c *newCluster) findLanding(ctx context.Context, r addon.Release) {
+func (c *newCluster) findLanding(ctx context.Context, r addons.Release) {
 	open := c.undecided(r)
 	if c.traceValues(ctx, r, open, c.talos.KubernetesVersion) == nil {
 		return

@@ -8,22 +8,22 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-func emptyChart(ctx context.Context, _, _, _ string) (*release.Chart, error) {
-	return release.Fetch(ctx, "", "", "")
+func emptyChart(ctx context.Context, _, _, _ string) (*helm.Chart, error) {
+	return helm.Fetch(ctx, "", "", "")
 }
 
-func shopChart(context.Context, string, string, string) (*release.Chart, error) {
-	return release.Embedded(fstest.MapFS{
+func shopChart(context.Context, string, string, string) (*helm.Chart, error) {
+	return helm.Embedded(fstest.MapFS{
 		"Chart.yaml":         {Data: []byte("{apiVersion: v2, name: shop, version: 1.0.0}")},
 		"templates/all.yaml": {Data: []byte(`{apiVersion: v1, kind: Secret, metadata: {name: shop}, data: {a: "{{ b64enc .Values.word }}"}}`)},
 	})
 }
 
-func noChart(context.Context, string, string, string) (*release.Chart, error) {
+func noChart(context.Context, string, string, string) (*helm.Chart, error) {
 	return nil, errors.New("the repository is down")
 }
 

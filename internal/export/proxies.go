@@ -9,12 +9,12 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/cni"
-	"github.com/openstack-talos/openstack-talos/internal/csi"
-	"github.com/openstack-talos/openstack-talos/internal/infra"
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -52,7 +52,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	releases := []addon.Release{manager}
+	releases := []addons.Release{manager}
 	if !c.file.CSI.Off() {
 		driver, err := c.upstreamCSI(options)
 		if err != nil {
@@ -63,9 +63,9 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	// No address is reserved here.
 	file := *c.file
 	file.Ingress.ReserveAddress = false
-	releases = append(releases, addon.Resolve(&file, addon.Addresses{})...)
+	releases = append(releases, addons.Resolve(&file, addons.Addresses{})...)
 	if c.hosted && file.CNI.Name == spec.CNIFlannel {
-		releases = append(releases, addon.Release{
+		releases = append(releases, addons.Release{
 			Name: spec.CNIFlannel, Namespace: "kube-flannel", Field: "cni", PodSecurity: "privileged",
 			Repository: "https://flannel-io.github.io/flannel", Chart: "flannel", Version: "v0.28.9",
 			Values: object{"podCidr": file.Kubernetes.PodCIDR, "flannel": object{"backendPort": cni.Ports(spec.CNIFlannel)[0].Low}},
@@ -99,7 +99,7 @@ func (c *newCluster) selector() object {
 }
 
 // namespaces returns those of the releases that Kubernetes does not bring itself, or only those with a Pod Security level.
-func namespaces(releases []addon.Release, onlyLabelled bool) []object {
+func namespaces(releases []addons.Release, onlyLabelled bool) []object {
 	levels := map[string]string{}
 	for _, r := range releases {
 		levels[r.Namespace] = cmp.Or(levels[r.Namespace], r.PodSecurity)
@@ -117,7 +117,7 @@ func namespaces(releases []addon.Release, onlyLabelled bool) []object {
 	return objects
 }
 
-func (c *newCluster) addProxy(ctx context.Context, r addon.Release) {
+func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 	switch {
 	case r.Chart == "":
 		c.note(r.Field, "%s is left out: the Helm add-on provider installs no kustomization.", r.Name)
@@ -206,14 +206,14 @@ func withCredentials(values object, volumes, mounts string) {
 	}
 }
 
-func (c *newCluster) upstreamCCM(options ccm.Options) (addon.Release, error) {
+func (c *newCluster) upstreamCCM(options ccm.Options) (addons.Release, error) {
 	built, err := options.Release()
 	if err != nil {
-		return addon.Release{}, err
+		return addons.Release{}, err
 	}
 	conf, omitted, err := options.ConfWithoutLogin(credentialsFolder+"/clouds.yaml", cmp.Or(c.file.CCM.CredentialCloud, c.cloudEntry()), c.file.Region)
 	if err != nil {
-		return addon.Release{}, err
+		return addons.Release{}, err
 	}
 	for _, key := range omitted {
 		c.note("ccm.values.cloudConfig.global."+key, "The login comes from the clouds.yaml in Secret %s-%s.", c.file.Name, credentialsSecret)
@@ -226,7 +226,7 @@ func (c *newCluster) upstreamCCM(options ccm.Options) (addon.Release, error) {
 	if _, set := values["nodeSelector"]; c.hosted && !set {
 		values["nodeSelector"] = nil // There are no control-plane nodes.
 	}
-	r := addon.Release{Name: built.Name, Namespace: built.Namespace, Field: "ccm", Values: values, Kustomize: c.file.CCM.Kustomize}
+	r := addons.Release{Name: built.Name, Namespace: built.Namespace, Field: "ccm", Values: values, Kustomize: c.file.CCM.Kustomize}
 	if given := c.file.CCM.Chart; given != "" && !locate(&r, given) {
 		c.note("ccm.chart", "The upstream chart takes its place: the Helm add-on provider needs a repository's URL, without a login.")
 	}
@@ -237,7 +237,7 @@ func (c *newCluster) upstreamCCM(options ccm.Options) (addon.Release, error) {
 }
 
 // locate reads a chart of the form REPOSITORY-URL/NAME@VERSION or oci://HOST/PATH:VERSION, and reports whether it is one.
-func locate(r *addon.Release, reference string) bool {
+func locate(r *addons.Release, reference string) bool {
 	at := strings.LastIndex(reference, "/")
 	if !strings.Contains(reference, "://") || strings.HasSuffix(reference, ".tgz") || strings.ContainsAny(reference[:at], "@?") {
 		return false
@@ -257,7 +257,7 @@ func locate(r *addon.Release, reference string) bool {
 }
 
 // upstreamCSI says to the upstream chart what the file says to ours.
-func (c *newCluster) upstreamCSI(manager ccm.Options) (addon.Release, error) {
+func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	// This chart's controller runs on the pod network.
 	manager.KubePrism = false
 	if c.hosted {
@@ -265,11 +265,11 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addon.Release, error) {
 	}
 	built, err := csi.Release(csi.Options{CSI: c.file.CSI, CCM: manager})
 	if err != nil {
-		return addon.Release{}, err
+		return addons.Release{}, err
 	}
 	classes, err := storageClasses(built, c.talos.KubernetesVersion)
 	if err != nil {
-		return addon.Release{}, err
+		return addons.Release{}, err
 	}
 	ours := built.Values
 	for _, key := range sortedKeys(c.file.CSI.Values) {
@@ -279,7 +279,7 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addon.Release, error) {
 	}
 	reach, err := manager.Reach()
 	if err != nil {
-		return addon.Release{}, err
+		return addons.Release{}, err
 	}
 	inherited, _ := reach["extraVolumeMounts"].([]any)
 	plugin := filled(object{
@@ -305,7 +305,7 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addon.Release, error) {
 		"secret":       object{"enabled": true, "create": false, "hostMount": false, "name": ccm.SecretName},
 		"storageClass": object{"enabled": false, "custom": string(c.encode(classes...))},
 	})
-	return addon.Release{
+	return addons.Release{
 		Name: built.Name, Namespace: built.Namespace, Field: "csi", Values: values, Kustomize: c.file.CSI.Kustomize,
 		Repository: upstreamCharts, Chart: "openstack-cinder-csi", Version: upstreamVersion,
 	}, nil

@@ -5,8 +5,8 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/openstack-talos/openstack-talos/internal/cni"
-	"github.com/openstack-talos/openstack-talos/internal/infra"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 

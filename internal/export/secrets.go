@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/redact"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 

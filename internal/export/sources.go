@@ -17,9 +17,9 @@ import (
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/yaml"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/redact"
-	"github.com/openstack-talos/openstack-talos/internal/release"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 )
 
 // decode returns the documents of a manifest, without their comments.
@@ -38,7 +38,7 @@ func decode(manifest []byte) ([]any, error) {
 	}
 }
 
-func objectsOf(ctx context.Context, r *release.Release, kubernetesVersion string) ([]object, error) {
+func objectsOf(ctx context.Context, r *helm.Release, kubernetesVersion string) ([]object, error) {
 	manifest, err := r.Render(ctx, kubernetesVersion)
 	if err != nil {
 		return nil, err
@@ -53,7 +53,7 @@ func objectsOf(ctx context.Context, r *release.Release, kubernetesVersion string
 	return objects, err
 }
 
-func storageClasses(driver *release.Release, kubernetesVersion string) ([]object, error) {
+func storageClasses(driver *helm.Release, kubernetesVersion string) ([]object, error) {
 	bare := *driver
 	bare.Overlay = ""
 	objects, err := objectsOf(context.Background(), &bare, kubernetesVersion)
@@ -69,7 +69,7 @@ func (g *gitOps) addChart(h *handover, files map[string][]byte) {
 
 // copyChart puts a chart of the user's into the tree, unless a file of it may hold a secret.
 func (g *gitOps) copyChart(ctx context.Context, h *handover) error {
-	chart, err := release.Locate(ctx, h.Chart)
+	chart, err := helm.Locate(ctx, h.Chart)
 	if err != nil {
 		return err
 	}
@@ -109,13 +109,13 @@ func (g *gitOps) holdsSecret(name string, data []byte) bool {
 }
 
 // addObjects writes a release as the objects that it renders to. Without a chart, it is a plain kustomization.
-func (g *gitOps) addObjects(ctx context.Context, h *handover, r *release.Release) error {
+func (g *gitOps) addObjects(ctx context.Context, h *handover, r *helm.Release) error {
 	if r == nil {
-		chart, err := release.Fetch(ctx, "", "", "")
+		chart, err := helm.Fetch(ctx, "", "", "")
 		if err != nil {
 			return err
 		}
-		r = &release.Release{Name: h.Name, Namespace: h.Namespace, Chart: chart, Overlay: h.Kustomize}
+		r = &helm.Release{Name: h.Name, Namespace: h.Namespace, Chart: chart, Overlay: h.Kustomize}
 	}
 	objects, err := objectsOf(ctx, r, g.kubernetesVersion)
 	if err != nil {
@@ -202,7 +202,7 @@ func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note
 	if err != nil {
 		return nil, nil, problem.Usage("the Kustomize overlay %s has no valid kustomization.yaml", folder)
 	}
-	written, _, err := release.ReadKustomization(file, text)
+	written, _, err := helm.ReadKustomization(file, text)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -261,7 +261,7 @@ func (g *gitOps) readPatch(field, folder string, entry any) (patch object, lack 
 		if text, err = io.ReadAll(file); err != nil {
 			return nil, "", err
 		}
-		if text, err = release.ReadPatch(file.Name(), text); err != nil {
+		if text, err = helm.ReadPatch(file.Name(), text); err != nil {
 			return nil, "", err
 		}
 	}

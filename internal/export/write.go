@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/atomicfile"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // RecordFile lists what an export wrote. Only that may later be replaced or deleted.

@@ -15,7 +15,7 @@ import (
 	"k8s.io/client-go/restmapper"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 const (
@@ -26,23 +26,23 @@ const (
 	requestTimeout = 30 * time.Second
 )
 
-// Cluster is a way to one cluster. Making one sends no request.
-type Cluster struct {
+// Client is a way to one cluster. Making one sends no request.
+type Client struct {
 	// Context is the kubeconfig context, for messages.
 	Context string
 	// Getter serves Helm and kubectl's libraries. It caches discovery in memory only.
 	Getter genericclioptions.RESTClientGetter
 	// Config ends every request after 30 seconds, unless the user chose another limit.
 	// Copy it and clear Timeout for a long watch.
-	Config *rest.Config
-	Client kubernetes.Interface
+	Config    *rest.Config
+	Clientset kubernetes.Interface
 }
 
 // FromKubeconfig uses the current context of a kubeconfig, and touches no file.
-func FromKubeconfig(kubeconfig []byte) (*Cluster, error) { return FromKubeconfigAs(kubeconfig, "") }
+func FromKubeconfig(kubeconfig []byte) (*Client, error) { return FromKubeconfigAs(kubeconfig, "") }
 
 // FromKubeconfigAs expects serverName in the certificate, in place of the server's address.
-func FromKubeconfigAs(kubeconfig []byte, serverName string) (*Cluster, error) {
+func FromKubeconfigAs(kubeconfig []byte, serverName string) (*Client, error) {
 	raw, err := clientcmd.Load(kubeconfig)
 	if err != nil {
 		// The parser's message can quote the file, keys and all.
@@ -62,7 +62,7 @@ func FromKubeconfigAs(kubeconfig []byte, serverName string) (*Cluster, error) {
 }
 
 // FromGetter follows kubectl's flags. An empty contextName stands for the current context.
-func FromGetter(flags genericclioptions.RESTClientGetter, contextName string) (*Cluster, error) {
+func FromGetter(flags genericclioptions.RESTClientGetter, contextName string) (*Client, error) {
 	loader := flags.ToRawKubeConfigLoader()
 	config, err := flags.ToRESTConfig()
 	if err != nil {
@@ -74,7 +74,7 @@ func FromGetter(flags genericclioptions.RESTClientGetter, contextName string) (*
 	return connect(config, loader, contextName)
 }
 
-func connect(config *rest.Config, loader clientcmd.ClientConfig, contextName string) (*Cluster, error) {
+func connect(config *rest.Config, loader clientcmd.ClientConfig, contextName string) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS, config.Burst = queriesPerSecond, burst
 	if config.Timeout == 0 {
@@ -87,11 +87,11 @@ func connect(config *rest.Config, loader clientcmd.ClientConfig, contextName str
 		return nil, fmt.Errorf("context %q cannot be used: %w", contextName, err)
 	}
 	cache := memory.NewMemCacheClient(client.Discovery())
-	return &Cluster{
-		Context: contextName,
-		Getter:  &getter{config: config, loader: loader, discovery: cache, mapper: restmapper.NewDeferredDiscoveryRESTMapper(cache)},
-		Config:  config,
-		Client:  client,
+	return &Client{
+		Context:   contextName,
+		Getter:    &getter{config: config, loader: loader, discovery: cache, mapper: restmapper.NewDeferredDiscoveryRESTMapper(cache)},
+		Config:    config,
+		Clientset: client,
 	}, nil
 }
 

@@ -13,13 +13,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-func reach(t *testing.T, settings string) *Cluster {
+func reach(t *testing.T, settings string) *Client {
 	t.Helper()
-	cluster, err := FromKubeconfig(fmt.Appendf(nil, "{current-context: demo, contexts: [{name: demo, context: {cluster: c}}], clusters: [{name: c, cluster: {%s}}]}", settings))
+	kubeClient, err := FromKubeconfig(fmt.Appendf(nil, "{current-context: demo, contexts: [{name: demo, context: {cluster: c}}], clusters: [{name: c, cluster: {%s}}]}", settings))
 	if err != nil {
 		t.Fatal(err)
 	}
-	return cluster
+	return kubeClient
 }
 
 func TestProxyURLIsHonoured(t *testing.T) {
@@ -27,10 +27,10 @@ func TestProxyURLIsHonoured(t *testing.T) {
 		_, _ = fmt.Fprintf(w, `{"gitVersion": %q}`, "proxied to "+r.Host)
 	}))
 	defer proxy.Close()
-	cluster := reach(t, fmt.Sprintf("server: 'http://127.0.0.1:1', proxy-url: %q", proxy.URL))
-	discovery, _ := cluster.Getter.ToDiscoveryClient()
-	if version, err := discovery.ServerVersion(); err != nil || version.GitVersion != "proxied to 127.0.0.1:1" || cluster.Context != "demo" {
-		t.Errorf("context %q: %v, %v", cluster.Context, version, err)
+	kubeClient := reach(t, fmt.Sprintf("server: 'http://127.0.0.1:1', proxy-url: %q", proxy.URL))
+	discovery, _ := kubeClient.Getter.ToDiscoveryClient()
+	if version, err := discovery.ServerVersion(); err != nil || version.GitVersion != "proxied to 127.0.0.1:1" || kubeClient.Context != "demo" {
+		t.Errorf("context %q: %v, %v", kubeClient.Context, version, err)
 	}
 }
 
@@ -43,7 +43,7 @@ func TestBrokenKubeconfigIsNotQuoted(t *testing.T) {
 func TestTransient(t *testing.T) {
 	call := func(server *httptest.Server) error {
 		defer server.Close()
-		_, err := reach(t, fmt.Sprintf("server: %q", server.URL)).Client.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
+		_, err := reach(t, fmt.Sprintf("server: %q", server.URL)).Clientset.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
 		return err
 	}
 	answering := func(status int) error {

@@ -12,8 +12,8 @@ import (
 )
 
 // Volumes lists the PersistentVolumes.
-func (c *Cluster) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error) {
-	list, err := c.Client.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+func (c *Client) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error) {
+	list, err := c.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
@@ -70,7 +70,7 @@ var otherOperators = map[corev1.NodeSelectorOperator]selection.Operator{
 }
 
 // VolumesOf names the PersistentVolumes that only that CSI driver can mount, other than the released ones.
-func (c *Cluster) VolumesOf(ctx context.Context, driver string) (names []string, err error) {
+func (c *Client) VolumesOf(ctx context.Context, driver string) (names []string, err error) {
 	volumes, err := c.Volumes(ctx)
 	for _, volume := range volumes {
 		if Released(volume) {

@@ -16,7 +16,7 @@ import (
 	"google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/codes"
 
-	"github.com/openstack-talos/openstack-talos/internal/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 )
 
 // Port is where every node serves the Talos API.

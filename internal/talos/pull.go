@@ -12,11 +12,11 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
-// pullRetryLimit is how long a pull may go on after its first failure.
-const pullRetryLimit = 3 * time.Minute
+// pullRetryTimeout is how long a pull may go on after its first failure.
+const pullRetryTimeout = 3 * time.Minute
 
 var registryRefusal = regexp.MustCompile(`401 Unauthorized|403 Forbidden|pull access denied`)
 
@@ -55,7 +55,7 @@ func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) e
 		// The log's oldest lines drop out.
 		if earlier = min(earlier, len(failures)); len(failures) == earlier {
 			lastSound = time.Now()
-		} else if last := failures[len(failures)-1]; registryRefusal.MatchString(last) || time.Since(lastSound) > pullRetryLimit {
+		} else if last := failures[len(failures)-1]; registryRefusal.MatchString(last) || time.Since(lastSound) > pullRetryTimeout {
 			return errors.New(last)
 		}
 	}

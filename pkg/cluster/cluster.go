@@ -12,30 +12,30 @@ import (
 	"context"
 	"errors"
 
-	"github.com/openstack-talos/openstack-talos/internal/addon"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/health"
-	"github.com/openstack-talos/openstack-talos/internal/infra"
-	"github.com/openstack-talos/openstack-talos/internal/lease"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/loss"
-	"github.com/openstack-talos/openstack-talos/internal/preflight"
-	"github.com/openstack-talos/openstack-talos/internal/progress"
-	"github.com/openstack-talos/openstack-talos/internal/roll"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // What the methods take.
 type (
 	// Options say where credentials and state are found, and who hears of progress.
-	Options = lifecycle.Options
+	Options = reconcile.Options
 	// UpOptions adjust Plan and Up.
-	UpOptions = lifecycle.UpOptions
+	UpOptions = reconcile.UpOptions
 	// DownOptions adjust Down.
-	DownOptions = lifecycle.DownOptions
+	DownOptions = reconcile.DownOptions
 	// Stage is how far Up goes.
-	Stage = lifecycle.Stage
+	Stage = reconcile.Stage
 	// Event is one piece of progress.
 	Event = progress.Event
 )
@@ -43,63 +43,63 @@ type (
 // The stages.
 const (
 	// Verified, the default, is a cluster whose proofs have passed.
-	Verified = lifecycle.Verified
+	Verified = reconcile.Verified
 	// Installed is a cluster with a running cloud controller manager.
-	Installed = lifecycle.Installed
+	Installed = reconcile.Installed
 	// Provisioned is a cluster whose Nodes have registered.
-	Provisioned = lifecycle.Provisioned
+	Provisioned = reconcile.Provisioned
 	// Active is servers and a load balancer that OpenStack reports as ACTIVE.
-	Active = lifecycle.Active
+	Active = reconcile.Active
 )
 
 // What the methods return.
 type (
 	// Plan is what Up would do.
-	Plan = lifecycle.Plan
+	Plan = reconcile.Plan
 	// Change is one step of a Plan or a Removal.
-	Change = lifecycle.Change
+	Change = reconcile.Change
 	// NodeChange is what a Plan does to one node.
 	NodeChange = roll.Change
 	// ReleaseChange is what a Plan does to the CNI or an add-on.
-	ReleaseChange = addon.Change
+	ReleaseChange = addons.Change
 	// Loss is data that a Plan destroys or strands.
 	Loss = loss.Loss
 	// Quota compares what a Plan needs with what is free.
 	Quota = preflight.Quota
 	// Endpoint is how a cluster's APIs are reached.
-	Endpoint = lifecycle.Endpoint
+	Endpoint = reconcile.Endpoint
 	// DNSRecord is the record that endpoint.dnsName needs.
-	DNSRecord = lifecycle.DNSRecord
+	DNSRecord = reconcile.DNSRecord
 	// UpResult is a cluster as Up left it.
-	UpResult = lifecycle.UpResult
+	UpResult = reconcile.UpResult
 	// Node is a server and the Kubernetes Node on it.
-	Node = lifecycle.Node
+	Node = reconcile.Node
 	// Status is what there is of a cluster.
-	Status = lifecycle.Status
+	Status = reconcile.Status
 	// Fault is something wrong with a cluster that Up does not mend.
 	Fault = health.Fault
 	// Drift is how a cluster differs from its file.
-	Drift = lifecycle.Drift
+	Drift = reconcile.Drift
 	// Etcd is etcd's health by its own member list.
-	Etcd = lifecycle.Etcd
+	Etcd = reconcile.Etcd
 	// Credential describes the cloud credential in a cluster.
 	Credential = ccm.InUse
 	// Certificate says when one that does not renew itself expires.
-	Certificate = lifecycle.Certificate
+	Certificate = reconcile.Certificate
 	// Proof is the outcome of one verification, with its evidence.
 	Proof = verify.Result
 	// Removal is what Down is about to do, or did.
-	Removal = lifecycle.Removal
+	Removal = reconcile.Removal
 	// Kept is a resource that Down leaves on purpose.
 	Kept = infra.Kept
 )
 
 // Cluster is one cluster.yaml. Its methods must not be called side by side.
-type Cluster struct{ flows *lifecycle.Cluster }
+type Cluster struct{ flows *reconcile.Cluster }
 
 // New checks the file, and makes no call.
 func New(file *spec.Cluster, opts Options) (*Cluster, error) {
-	flows, err := lifecycle.New(file, opts)
+	flows, err := reconcile.New(file, opts)
 	if err != nil {
 		return nil, err
 	}
@@ -142,4 +142,4 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (*Removal, error) 
 func LeaseHeld(err error) bool { return errors.Is(err, lease.ErrHeld) }
 
 // NothingChanged reports whether Up or Down failed before its first write.
-func NothingChanged(err error) bool { return errors.As(err, new(lifecycle.Unchanged)) }
+func NothingChanged(err error) bool { return errors.As(err, new(reconcile.Unchanged)) }

@@ -8,8 +8,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 // Role is the kind of node that a patch is for.
@@ -68,13 +68,13 @@ func ExternalCloudProvider(role Role, talosVersion string) ([]byte, error) {
 	if !slices.Contains([]Role{AnyRole, ControlPlane, Worker}, role) {
 		return nil, problem.Usage("%q is not a role", role).Next("Choose controlplane or worker, or none for a patch that suits both.")
 	}
-	if talosVersion == "" || versions.Minor(talosVersion) > versions.NewestTalos {
+	if talosVersion == "" || catalog.Minor(talosVersion) > catalog.NewestTalos {
 		return render([]setting{enabled()})
 	}
-	if err := versions.Supported(talosVersion, ""); err != nil {
+	if err := catalog.Supported(talosVersion, ""); err != nil {
 		return nil, err
 	}
-	return render(settings(role, func(string) bool { return versions.KubernetesDocuments(talosVersion) }))
+	return render(settings(role, func(string) bool { return catalog.KubernetesDocuments(talosVersion) }))
 }
 
 func render(all []setting) ([]byte, error) {

@@ -20,7 +20,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 func must[T any](value T, err error) T {

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // The values of Addon.Preset.

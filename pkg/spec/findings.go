@@ -9,7 +9,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 const maxFindings = 50

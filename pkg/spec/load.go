@@ -5,9 +5,9 @@ import (
 	"io/fs"
 	"reflect"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/textfile"
-	"github.com/openstack-talos/openstack-talos/internal/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // Load reads a cluster.yaml, its patches and the secrets that they name,

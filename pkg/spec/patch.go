@@ -9,8 +9,8 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/openstack-talos/openstack-talos/internal/textfile"
-	"github.com/openstack-talos/openstack-talos/internal/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // MarshalJSON writes the patch as Load reads it: its path, or else its text.

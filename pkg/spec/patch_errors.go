@@ -12,7 +12,7 @@ import (
 	"go.yaml.in/yaml/v3"
 	talosyaml "go.yaml.in/yaml/v4"
 
-	"github.com/openstack-talos/openstack-talos/internal/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 const (

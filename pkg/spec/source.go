@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // source remembers where a Cluster was read from.

@@ -12,9 +12,9 @@ import (
 	"filippo.io/age"
 	"github.com/siderolabs/talos/pkg/machinery/labels"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
-	"github.com/openstack-talos/openstack-talos/internal/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 // Validate applies the defaults, brings each value into its normal form, reads
@@ -133,10 +133,10 @@ func (v validator) versions() {
 		*version = full
 		return true
 	}
-	talos := normal("talos.version", &v.c.Talos.Version, versions.NormalizeTalos)
-	kubernetes := normal("kubernetes.version", &v.c.Kubernetes.Version, versions.NormalizeKubernetes)
+	talos := normal("talos.version", &v.c.Talos.Version, catalog.NormalizeTalos)
+	kubernetes := normal("kubernetes.version", &v.c.Kubernetes.Version, catalog.NormalizeKubernetes)
 	if talos && kubernetes {
-		if err := versions.Supported(v.c.Talos.Version, v.c.Kubernetes.Version); err != nil {
+		if err := catalog.Supported(v.c.Talos.Version, v.c.Kubernetes.Version); err != nil {
 			v.add("kubernetes.version", "", "%w", err)
 		}
 	}

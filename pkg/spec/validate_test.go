@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/internal/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // Each file has one mistake, and must give exactly one error.

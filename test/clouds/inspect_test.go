@@ -24,9 +24,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -108,13 +108,13 @@ func (s *site) config(node cluster.Node) string {
 		s.Fatal("the test would dial private addresses")
 	}
 	ctx := s.patience()
-	api := must(talos.Connect(ctx, talos.Options{
+	talosClient := must(talos.Connect(ctx, talos.Options{
 		Talosconfig: must(os.ReadFile(s.result.Talosconfig))(s.T), Dial: must(dial.Via(s.file["endpoint.socks5"]))(s.T),
 	}))(s.T)
-	defer api.Close()
+	defer talosClient.Close()
 	var text []byte
 	if err := errors.Join(s.lab.Sync(ctx), wait.For(ctx, node.Name+" to answer", time.Minute, func(ctx context.Context) (string, error) {
-		config, err := api.Node(node.Address).Config(ctx)
+		config, err := talosClient.Node(node.Address).Config(ctx)
 		if err != nil {
 			return err.Error(), nil
 		}

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/buildinfo"
+	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 

@@ -18,7 +18,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 

@@ -39,10 +39,10 @@ func TestADocumentOfANewerTalosIsNamedAndUndone(t *testing.T) {
 	s.set(fields{"talos.version": "v1.14.9", "kubernetes.version": "1.36.3"})
 	s.up()
 	node := s.result.Nodes[0]
-	api := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(os.ReadFile(s.result.Talosconfig))(t)}))(t)
-	defer api.Close()
+	talosClient := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(os.ReadFile(s.result.Talosconfig))(t)}))(t)
+	defer talosClient.Close()
 	patched := s.config(node) + "---\napiVersion: v1alpha1\nkind: SecurityProfileConfig\nworkloadIsolation: true\n"
-	if err := api.Node(node.Address).ApplyConfig(t.Context(), []byte(patched)); err != nil {
+	if err := talosClient.Node(node.Address).ApplyConfig(t.Context(), []byte(patched)); err != nil {
 		t.Fatal(err)
 	}
 
@@ -57,5 +57,5 @@ func TestADocumentOfANewerTalosIsNamedAndUndone(t *testing.T) {
 	s.says(s.config(node), "no:SecurityProfileConfig")
 
 	s.patchesManifests()
-	s.outlivesARefusedPatch(api.Node(node.Address))
+	s.outlivesARefusedPatch(talosClient.Node(node.Address))
 }

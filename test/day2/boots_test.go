@@ -10,7 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
-	"github.com/openstack-talos/openstack-talos/internal/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 )
 
 func TestABootMustEnd(t *testing.T) {
@@ -72,10 +72,10 @@ func TestABootMustEnd(t *testing.T) {
 			s.run("plan", `^`+node+` +replace +only a new server has the guest agent's device`)
 		})
 		before := s.nodes()[node].Status
-		api := s.talos()
-		defer api.Close()
+		talosClient := s.talos()
+		defer talosClient.Close()
 		plain := must(image.InstallerOf(s.Context(), image.Source{FactoryURL: s.Factory.URL, Version: "v1.13.9"}))(s.T)
-		s.must(api.Node(before.Addresses[0].Address).Upgrade(s.Context(), plain.Image))
+		s.must(talosClient.Node(before.Addresses[0].Address).Upgrade(s.Context(), plain.Image))
 		s.until("the node to come back", func() string {
 			out, _ := s.command("plan").CombinedOutput()
 			if !strings.Contains(string(out), "it runs other extensions than the file's (schematic 37656798)") {

@@ -20,17 +20,17 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/kubernetes"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
 )
 
 // connect uses the kubeconfig that `up` merged, and so goes through the endpoint.
-func (s *site) connect() *kube.Cluster {
+func (s *site) connect() *kube.Client {
 	return must(kube.FromKubeconfig(must(os.ReadFile(filepath.Join(s.Dir, "kubeconfig")))(s.T)))(s.T)
 }
 
-func (s *site) kube() kubernetes.Interface { return s.connect().Client }
+func (s *site) kube() kubernetes.Interface { return s.connect().Clientset }
 
 func (s *site) nodes() map[string]corev1.Node {
 	s.Helper()
@@ -48,10 +48,10 @@ func (s *site) talos() *talos.Client {
 // leader demands that etcd's members are the control planes, and names the one that leads.
 func (s *site) leader() (name string) {
 	s.Helper()
-	api := s.talos()
-	defer api.Close()
+	talosClient := s.talos()
+	defer talosClient.Close()
 	planes := s.pool("cp")
-	node := api.Node(s.nodes()[planes[0]].Status.Addresses[0].Address)
+	node := talosClient.Node(s.nodes()[planes[0]].Status.Addresses[0].Address)
 	status := must(node.EtcdStatus(s.Context()))(s.T)
 	var members []string
 	for _, member := range must(node.EtcdMembers(s.Context()))(s.T) {

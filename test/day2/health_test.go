@@ -12,7 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/machineconfig"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 // sick demands that no command calls the cluster well.
@@ -86,10 +86,10 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 
 // giveEarlierConfigs takes the checksum and the metadata block from nodes. Control planes get the blackhole route that they had instead.
 func (s *site) giveEarlierConfigs(names ...string) {
-	api, nodes := s.talos(), s.nodes()
-	defer api.Close()
+	talosClient, nodes := s.talos(), s.nodes()
+	defer talosClient.Close()
 	for _, name := range names {
-		node := api.Node(nodes[name].Status.Addresses[0].Address)
+		node := talosClient.Node(nodes[name].Status.Addresses[0].Address)
 		cfg := must(machineconfig.WithoutMetadataBlock(must(node.Config(s.Context()))(s.T)))(s.T)
 		cfg.RawV1Alpha1().MachineConfig.MachineNodeAnnotations = nil
 		text := must(cfg.Bytes())(s.T)

@@ -291,9 +291,9 @@ func TestNodesChangeInPlace(t *testing.T) {
 	})
 
 	s.step("a change by talosctl is undone only after a look and a yes", func(s *site) {
-		name, api := s.pool("web")[0], s.talos()
-		defer api.Close()
-		node := api.Node(s.nodes()[name].Status.Addresses[0].Address)
+		name, talosClient := s.pool("web")[0], s.talos()
+		defer talosClient.Close()
+		node := talosClient.Node(s.nodes()[name].Status.Addresses[0].Address)
 		text := must(must(node.Config(s.Context()))(s.T).Bytes())(s.T)
 		s.must(node.ApplyConfig(s.Context(), bytes.Replace(text, []byte("vm.swappiness"), []byte("vm.dirty_ratio"), 1)))
 		const undoes = `live +its config changes; it was changed with talosctl`

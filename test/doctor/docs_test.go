@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 )
 
 func TestEveryCodeIsDocumented(t *testing.T) {

@@ -20,11 +20,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/progress"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
 func TestFaultsOfANewCluster(t *testing.T) {
@@ -49,7 +49,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 			if r.describe(3, c.file); c.fault != "" {
 				check(t, r.Fault(c.fault))
 			}
-			check(t, r.up(t.Context(), lifecycle.Active, nil))
+			check(t, r.up(t.Context(), reconcile.Active, nil))
 			expect(t, r.ofFile, only(c.code), c.text)
 		})
 	}
@@ -58,7 +58,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 		r := newRig(t, lab.Options{NoKubernetes: true})
 		r.describe(1, "")
 		r.Simulator.FailServers(regexp.MustCompile("^demo-"), "No valid host was found. There are not enough hosts available.")
-		if err := r.up(t.Context(), lifecycle.Active, nil); err == nil {
+		if err := r.up(t.Context(), reconcile.Active, nil); err == nil {
 			t.Fatal("up passed")
 		}
 		expect(t, r.ofFile, only(doctor.NoValidHost), "not enough hosts")
@@ -163,7 +163,7 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
 	check(t, r.Fault(fault.NTPBlocked))
-	check(t, r.up(t.Context(), lifecycle.Active, nil))
+	check(t, r.up(t.Context(), reconcile.Active, nil))
 	check(t, r.Sync(t.Context()))
 	check(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), "SeaBIOS\nBooting from Hard Disk...\nNo bootable device.\n"))
 	// A cloud may offer no console, and Talos's own word must then do.
@@ -171,7 +171,7 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 
 	ctx := deadline{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })
-	err := r.up(ctx, lifecycle.Provisioned, func(event progress.Event) {
+	err := r.up(ctx, reconcile.Provisioned, func(event progress.Event) {
 		if event.Task == "etcd" && strings.Contains(event.Detail, "clock") {
 			expire()
 		}
@@ -191,7 +191,7 @@ func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
-	check(t, r.up(t.Context(), lifecycle.Active, nil))
+	check(t, r.up(t.Context(), reconcile.Active, nil))
 	check(t, r.Simulator.SetLoadBalancerStatus("demo-api", "PENDING_UPDATE"))
 
 	ctx := deadline{context.Background(), make(chan struct{})}
@@ -200,7 +200,7 @@ func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
 		if strings.Contains(event.Task, "load balancer") && event.Kind == progress.Started {
 			expire()
 		}
-	}).Down(ctx, lifecycle.DownOptions{})
+	}).Down(ctx, reconcile.DownOptions{})
 	if err == nil || !strings.Contains(err.Error(), "[LoadBalancerPending]") || strings.Count(err.Error(), "✗") != 1 {
 		t.Errorf("down gives %v", err)
 	}

@@ -17,9 +17,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
 )
 
@@ -50,9 +50,9 @@ func (s *shop) add(t *testing.T, name string, userData []byte, controlPlane bool
 
 // bootstrap also writes the kubeconfig.
 func (s *shop) bootstrap(t *testing.T, r *rig) {
-	api := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(must(s.input.Talosconfig()).Bytes())}))
-	defer func() { _ = api.Close() }()
-	node := api.Node(s.first.Address.String())
+	talosClient := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(must(s.input.Talosconfig()).Bytes())}))
+	defer func() { _ = talosClient.Close() }()
+	node := talosClient.Node(s.first.Address.String())
 	check(t, wait.For(t.Context(), "the bootstrap", time.Minute, func(ctx context.Context) (string, error) {
 		if err := node.Bootstrap(ctx); err != nil {
 			return err.Error(), nil

@@ -25,11 +25,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/progress"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
 const (
@@ -52,7 +52,7 @@ func TestClustersWithKubernetes(t *testing.T) {
   patches:
     - machine: {env: {REGISTRY_LOGIN: `+patchSecret+`}}
 `)
-	check(t, r.up(t.Context(), lifecycle.Installed, nil))
+	check(t, r.up(t.Context(), reconcile.Installed, nil))
 
 	const all = "No fault found in: servers, network, console logs, Talos services, etcd, Nodes, ProviderIDs, cloud controller manager, the CCM's credential, CSI driver, CNI and add-ons, Services."
 	t.Run("hand-made", func(t *testing.T) {
@@ -81,7 +81,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	t.Run("a monitor in ERROR", func(t *testing.T) {
 		check(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ERROR"))
 		expect(t, r.ofFile, only(doctor.LoadBalancerBroken), "monitor of port 50000 (ERROR)")
-		if status := must(r.open(nil).Status(t.Context())); status.State != lifecycle.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
+		if status := must(r.open(nil).Status(t.Context())); status.State != reconcile.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
 			t.Errorf("the status is %s: %s", status.State, status.Reason)
 		}
 		check(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ACTIVE"))
@@ -99,7 +99,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 			if event.Task == "cloud credential" {
 				expire()
 			}
-		}).RotateCredential(ctx, lifecycle.RotateOptions{})
+		}).RotateCredential(ctx, reconcile.RotateOptions{})
 		if err == nil || !strings.Contains(err.Error(), "Diagnosis:") {
 			t.Errorf("the rotation gives %v", err)
 		}
@@ -109,7 +109,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 // bundle has every source repeat every secret, and looks for them in the archive and the output.
 func bundle(t *testing.T, r *rig) {
 	ctx := t.Context()
-	core := must(r.open(nil).Kube(ctx)).Client.CoreV1()
+	core := must(r.open(nil).Kube(ctx)).Clientset.CoreV1()
 	conf := must(core.Secrets(ccm.Namespace).Get(ctx, ccm.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
 	talos := sharedSecrets()
 	planted := []string{

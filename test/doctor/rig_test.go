@@ -24,12 +24,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cli"
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/progress"
-	"github.com/openstack-talos/openstack-talos/internal/state"
-	"github.com/openstack-talos/openstack-talos/internal/wait"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -84,20 +84,20 @@ workers: [{name: work, count: 1, flavor: m1.medium, disk: 20}]
 %s`, planes, more))
 }
 
-func (r *rig) open(hear func(progress.Event)) *lifecycle.Cluster {
+func (r *rig) open(hear func(progress.Event)) *reconcile.Cluster {
 	env := map[string]string{}
 	for _, entry := range slices.Concat(r.Vars(), r.env) {
 		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
-	return must(lifecycle.New(must(spec.Load(filepath.Join(r.dir, "cluster.yaml"))), lifecycle.Options{
+	return must(reconcile.New(must(spec.Load(filepath.Join(r.dir, "cluster.yaml"))), reconcile.Options{
 		Getenv: func(name string) string { return env[name] }, Progress: hear,
 	}))
 }
 
-func (r *rig) up(ctx context.Context, until lifecycle.Stage, hear func(progress.Event)) error {
+func (r *rig) up(ctx context.Context, until reconcile.Stage, hear func(progress.Event)) error {
 	file := r.write("secrets.yaml", string(must(yaml.Marshal(sharedSecrets()))))
-	_, err := r.open(hear).Up(ctx, lifecycle.UpOptions{Until: until, Secrets: file, NoMerge: true})
+	_, err := r.open(hear).Up(ctx, reconcile.UpOptions{Until: until, Secrets: file, NoMerge: true})
 	return err
 }
 
@@ -106,8 +106,8 @@ func (r *rig) bootstrap(t *testing.T) {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	check(t, r.up(ctx, lifecycle.Active, nil))
-	err := r.up(ctx, lifecycle.Provisioned, func(event progress.Event) {
+	check(t, r.up(ctx, reconcile.Active, nil))
+	err := r.up(ctx, reconcile.Provisioned, func(event progress.Event) {
 		if strings.HasPrefix(event.Detail, "waiting for https://") {
 			stop()
 		}
@@ -145,7 +145,7 @@ type examination func(t *testing.T, limit time.Duration) *doctor.Report
 
 func (r *rig) ofFile(t *testing.T, limit time.Duration) *doctor.Report {
 	t.Helper()
-	report, err := r.open(nil).Doctor(t.Context(), doctor.Options{Limit: limit})
+	report, err := r.open(nil).Doctor(t.Context(), doctor.Options{Timeout: limit})
 	check(t, err)
 	return report
 }
@@ -172,7 +172,7 @@ func expect(t *testing.T, examine examination, codes []doctor.Code, texts ...str
 	t.Helper()
 	limit := time.Second
 	check(t, wait.For(t.Context(), fmt.Sprint(codes, texts), 15*time.Second, func(context.Context) (string, error) {
-		report, limit = examine(t, limit), min(limit+time.Second/2, doctor.DefaultLimit)
+		report, limit = examine(t, limit), min(limit+time.Second/2, doctor.DefaultTimeout)
 		var got []doctor.Code
 		for _, f := range report.Findings {
 			if got = append(got, f.Code); f.Subject == "" || f.Cause == "" || f.Next == "" {

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/charts"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 )
 
 // cniStandIn has what matters of an agent: it starts on any node, and leaves a CNI config there.

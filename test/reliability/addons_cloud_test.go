@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/charts"
-	"github.com/openstack-talos/openstack-talos/internal/addon"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -32,7 +32,7 @@ addons:
   - {preset: envoy-gateway}
   - {name: issuers, namespace: cert-manager, chart: issuers}`)
 	var got []string
-	releases := addon.Resolve(file, addon.Addresses{Ingress: "203.0.113.7", ControlPlanes: []string{"10.0.0.5"}})
+	releases := addons.Resolve(file, addons.Addresses{Ingress: "203.0.113.7", ControlPlanes: []string{"10.0.0.5"}})
 	for _, r := range releases {
 		got = append(got, fmt.Sprintf("%s/%s %s %s %t %s %v", r.Namespace, r.Name, r.Repository, r.Chart, r.DefaultVersion, r.PodSecurity, r.DependsOn))
 	}
@@ -49,11 +49,11 @@ addons:
 	w.must(err)
 	w.mustSay(string(values), `"masterNodes":["10.0.0.5"]`, `"pods":{"cidr":{"v4":"10.32.0.0/16"},"gateways":{"v4":"10.32.0.1"},"mtu":1300}`, `"loadBalancerIP":"203.0.113.7"`)
 
-	w.mustFail(addon.Check(file), "addons[3].chart", "issuers")
-	w.mustFail(addon.Check(load("cni: {name: kube-ovn}\ntalos: {tailscale: {}}")), "overlaps Tailscale's range")
-	w.must(addon.Check(load("cni: {name: kube-ovn, values: {networking: {join: {cidr: {v4: 172.31.0.0/16}}}}}\ntalos: {tailscale: {}}")))
-	w.mustFail(addon.Check(load("addons: [{preset: metrics-server, podSecurity: restricted}]")), "exempts kube-system")
-	w.mustFail(addon.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")), "flux makes namespace flux-system restricted")
+	w.mustFail(addons.Check(file), "addons[3].chart", "issuers")
+	w.mustFail(addons.Check(load("cni: {name: kube-ovn}\ntalos: {tailscale: {}}")), "overlaps Tailscale's range")
+	w.must(addons.Check(load("cni: {name: kube-ovn, values: {networking: {join: {cidr: {v4: 172.31.0.0/16}}}}}\ntalos: {tailscale: {}}")))
+	w.mustFail(addons.Check(load("addons: [{preset: metrics-server, podSecurity: restricted}]")), "exempts kube-system")
+	w.mustFail(addons.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")), "flux makes namespace flux-system restricted")
 }
 
 func TestBadAddonsStopANewClusterBeforeItsFirstWrite(t *testing.T) {

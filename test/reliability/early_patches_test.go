@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -30,9 +30,9 @@ func TestPatchesOfAClusterThatDoesNotRunYet(t *testing.T) {
 	w.must(os.Remove(w.path("token")))
 	file, err := spec.LoadLenient(w.path("cluster.yaml"))
 	w.must(err)
-	c, err := lifecycle.New(file, options)
+	c, err := reconcile.New(file, options)
 	w.must(err)
-	report, err := c.Doctor(w.Context(), doctor.Options{Limit: time.Second})
+	report, err := c.Doctor(w.Context(), doctor.Options{Timeout: time.Second})
 	w.must(err)
 	if strings.Contains(report.String(), "this differs") {
 		t.Errorf("the doctor says:\n%s", report)

@@ -21,8 +21,8 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/verify"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -58,7 +58,7 @@ func (w *world) mount(claim string) (volumeID, node string) {
 }
 
 func (w *world) saveSnapshot() []byte {
-	_, err := w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
 	file, unread := os.ReadFile(w.path(snapshotFile))
 	w.must(errors.Join(err, unread))
 	return file
@@ -68,7 +68,7 @@ func TestARestoreKeepsOnlyALoginToItsOwnProject(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	keystone := w.as("lab").Identity.Endpoint
-	plans := restoreWith(lifecycle.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return fmt.Errorf("removed: %t", strings.Contains(fmt.Sprint(plan.Changes), "without the cloud login in kube-system/other-ccm"))
 	}}, etcdIsWhole)
 	for _, c := range []struct{ project, password, more, says string }{
@@ -98,7 +98,7 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 		return bundle.Cluster.Secret
 	}
 	original := keyIn(w.path("secrets.yaml"))
-	resume := restoreWith(lifecycle.RestoreOptions{Secrets: w.path("secrets.yaml")}, etcdIsWhole)
+	resume := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml")}, etcdIsWhole)
 	w.run(up, disaster(1, 0))
 	w.must(os.RemoveAll(w.path(".openstack-talos")))
 	w.run(resume)
@@ -118,7 +118,7 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 		drill.killAt(stop{write{at, 1}, false}, resume)
 		takeFolder()
 	}
-	drill.run(restoreWith(lifecycle.RestoreOptions{Secrets: drill.path("own.yaml")}, etcdIsWhole))
+	drill.run(restoreWith(reconcile.RestoreOptions{Secrets: drill.path("own.yaml")}, etcdIsWhole))
 	takeFolder()
 	if len(keys) != 1 || keys[original] {
 		t.Errorf("the copy had %d keys, the original's among them: %t", len(keys), keys[original])
@@ -149,7 +149,7 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	w.must(os.Symlink(w.path("kubeconfig"), drill.path("kubeconfig")))
 	drill.keepSnapshot(file)
 	w.Simulator.ResetCalls()
-	drill.run(restoreWith(lifecycle.RestoreOptions{Secrets: w.path("secrets.yaml")}, ""))
+	drill.run(restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml")}, ""))
 	if changes, err := drill.open(nil).Up(w.Context(), cluster.UpOptions{Until: cluster.Installed}); err != nil || len(changes.Changes) > 0 {
 		t.Fatalf("up after the restore gave %+v, %v", changes, err)
 	}
@@ -215,7 +215,7 @@ func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
 	}
 	h.do("DELETE", "lbaas/loadbalancers/"+w.find("loadbalancer", "kube_service_").id()+"?cascade=true", "")
 
-	w.run(restoreWith(lifecycle.RestoreOptions{}, ""))
+	w.run(restoreWith(reconcile.RestoreOptions{}, ""))
 	if _, err := attachments.Get(w.Context(), "on-the-plane", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("the old control plane's VolumeAttachment is left: %v", err)
 	}

@@ -30,16 +30,16 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
-	"github.com/openstack-talos/openstack-talos/internal/backup"
-	"github.com/openstack-talos/openstack-talos/internal/lifecycle"
-	"github.com/openstack-talos/openstack-talos/internal/versions"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
 const snapshotFile = "etcd.snapshot"
 
-func (w *world) flows(progress func(cluster.Event)) *lifecycle.Cluster {
-	c, err := lifecycle.New(w.load(progress))
+func (w *world) flows(progress func(cluster.Event)) *reconcile.Cluster {
+	c, err := reconcile.New(w.load(progress))
 	w.must(err)
 	return c
 }
@@ -122,7 +122,7 @@ func (w *world) lose(ctx context.Context, deleted, stopped int) error {
 }
 
 // restoreWith ends once the task is done, if one is named.
-func restoreWith(opts lifecycle.RestoreOptions, until string) flow {
+func restoreWith(opts reconcile.RestoreOptions, until string) flow {
 	return func(ctx context.Context, w *world) error {
 		ctx, cancel := context.WithTimeout(ctx, runLimit)
 		defer cancel()
@@ -152,7 +152,7 @@ const etcdIsWhole = "etcd members"
 
 // restore gives up the control planes that are off.
 func restore(ctx context.Context, w *world) error {
-	return restoreWith(lifecycle.RestoreOptions{DeleteLocalData: true}, etcdIsWhole)(ctx, w)
+	return restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, etcdIsWhole)(ctx, w)
 }
 
 // mustBeRestored demands so many etcd clusters in all, of which the last came from a snapshot.
@@ -193,7 +193,7 @@ func TestAKilledRestoreRecoversOnce(t *testing.T) {
 	for _, at := range []stop{{write{"talos EtcdRecover", 1}, true}, {write{"talos Bootstrap", 1}, false}, {write{"talos Bootstrap", 1}, true}} {
 		w.killAt(at, restore)
 	}
-	for _, at := range w.record(restoreWith(lifecycle.RestoreOptions{}, "etcd")) {
+	for _, at := range w.record(restoreWith(reconcile.RestoreOptions{}, "etcd")) {
 		if strings.HasPrefix(at.call, "talos") {
 			t.Errorf("%s was sent again", at.call)
 		}
@@ -269,7 +269,7 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 		w.must(err)
 		w.must(etcd.CheckSnapshot(file, false))
 	}
-	_, err := w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Node: survivor, Path: w.path("last.snapshot")})
+	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: survivor, Path: w.path("last.snapshot")})
 	w.must(err)
 	mustBeSnapshot(w.path("last.snapshot"))
 
@@ -307,25 +307,25 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	w.must(err)
 	w.must(w.kube().CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/json").Body(localVolume(last)).Do(w.Context()).Error())
 	time.Sleep(time.Second) // A member moves writes from its log to its database every tenth of that.
-	_, err = w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Node: w.rebootOne(), Path: w.path(snapshotFile)})
+	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: w.rebootOne(), Path: w.path(snapshotFile)})
 	w.must(err)
 	file, err := os.ReadFile(w.path(snapshotFile))
 	w.must(err)
 	database, err := backup.Open(snapshotFile, bytes.NewReader(file))
 	w.must(err)
 	defer database.Close()
-	if database.Talos != versions.DefaultTalos || !strings.HasPrefix(database.Etcd, "3.") {
+	if database.Talos != catalog.DefaultTalos || !strings.HasPrefix(database.Etcd, "3.") {
 		t.Errorf("the snapshot is taken to be of Talos %q and etcd %q", database.Talos, database.Etcd)
 	}
 
 	// Only the member's own data tells of a local volume that is younger than the snapshot.
 	w.must(w.lose(w.Context(), 2, 0))
 	w.keepSnapshot(early)
-	w.mustFail(restoreWith(lifecycle.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
+	w.mustFail(restoreWith(reconcile.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
 	w.find("server", last)
 
 	w.keepSnapshot(file)
-	w.run(restoreWith(lifecycle.RestoreOptions{DeleteLocalData: true}, ""))
+	w.run(restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, ""))
 	_, err = w.kube().CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
 	w.must(err)
 }
@@ -334,7 +334,7 @@ func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
 	skipIfShort(t)
 	w := newWorld(t, "", onePlane)
 	// Only a run that nothing else stops comes to ask.
-	plans := restoreWith(lifecycle.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return errors.New("it plans " + plan.TalosVersion)
 	}}, etcdIsWhole)
 	const older = "talos: {version: v1.13.9}\n"
@@ -372,7 +372,7 @@ func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
 	w.must(os.RemoveAll(w.path(".openstack-talos")))
 
 	w.mustRefuse(restore, "--talosconfig")
-	withIt := restoreWith(lifecycle.RestoreOptions{Talosconfig: w.path("admin.talosconfig")}, etcdIsWhole)
+	withIt := restoreWith(reconcile.RestoreOptions{Talosconfig: w.path("admin.talosconfig")}, etcdIsWhole)
 	// By now the control plane that gave the secrets is gone.
 	w.killAt(stop{write{"talos EtcdRecover", 1}, false}, withIt)
 	w.run(withIt)
@@ -427,7 +427,7 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	// No answer to the question gives up a disk that cannot be read, or a local volume.
 	local := localVolume(planes[2].Name)
 	w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error { return put(tx, 2, "/registry/persistentvolumes/pv", local) })))
-	w.mustRefuse(restoreWith(lifecycle.RestoreOptions{}, etcdIsWhole), planes[0].Name+", which is SHUTOFF", planes[1].Name+", which is SHUTOFF",
+	w.mustRefuse(restoreWith(reconcile.RestoreOptions{}, etcdIsWhole), planes[0].Name+", which is SHUTOFF", planes[1].Name+", which is SHUTOFF",
 		planes[2].Name+" destroys the local PersistentVolume pv (shop/db)", "--delete-local-data")
 	w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error {
 		return put(tx, 2, "/registry/secrets/kube-system/sh.helm.release.v1.kube-ovn.v1", []byte("any"))
@@ -435,8 +435,8 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.mustRefuse(restore, "Kube-OVN", "build a new cluster")
 
 	w.keepSnapshot(withHash(sound))
-	w.mustRefuse(restoreWith(lifecycle.RestoreOptions{Node: "10.9.9.9"}, etcdIsWhole), "--nodes")
-	w.mustRefuse(restoreWith(lifecycle.RestoreOptions{DeleteLocalData: true, Approve: func(plan *cluster.Plan) error {
+	w.mustRefuse(restoreWith(reconcile.RestoreOptions{Node: "10.9.9.9"}, etcdIsWhole), "--nodes")
+	w.mustRefuse(restoreWith(reconcile.RestoreOptions{DeleteLocalData: true, Approve: func(plan *cluster.Plan) error {
 		if goes := slices.DeleteFunc(plan.Changes, func(c cluster.Change) bool { return c.Kind != "control plane" }); len(goes) != 3 || !strings.Contains(goes[2].Detail, "newer data") {
 			t.Errorf("the question names these: %+v", goes)
 		}
@@ -447,13 +447,13 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.edit(threePlanes)
 
 	// Without a leader, only a member that is named gives a snapshot.
-	_, err = w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{})
+	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{})
 	w.mustFail(err, "--nodes")
-	_, err = w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Node: planes[2].Name})
+	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: planes[2].Name})
 	w.must(err)
 
 	// The quorum comes back while the question waits for its answer.
-	err = restoreWith(lifecycle.RestoreOptions{DeleteLocalData: true, Approve: func(*cluster.Plan) error {
+	err = restoreWith(reconcile.RestoreOptions{DeleteLocalData: true, Approve: func(*cluster.Plan) error {
 		w.as("lab").act(planes[0].Name, "os-start")
 		return w.Sync(w.Context())
 	}}, etcdIsWhole)(w.Context(), w)
@@ -474,7 +474,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "early"}, StringData: map[string]string{"word": "remembered"},
 	}, metav1.CreateOptions{})
 	w.must(err)
-	_, err = w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
 	w.must(err)
 	whole := w.census()
 	mustRemember := func(etcdClusters int) {
@@ -488,7 +488,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	}
 
 	w.must(w.lose(w.Context(), 0, 1))
-	all := restoreWith(lifecycle.RestoreOptions{DeleteLocalData: true}, "")
+	all := restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, "")
 	for _, at := range []stop{
 		{write{"POST keystone /v3/users/ID/application_credentials", 1}, true},
 		{write{"DELETE keystone /v3/users/ID/application_credentials/ID", 1}, true},
@@ -502,7 +502,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	var removal cluster.Removal
 	w.run(downWith(cluster.DownOptions{}, &removal))
 	w.mustRefuse(all, "--secrets")
-	w.run(restoreWith(lifecycle.RestoreOptions{Secrets: filepath.Join(removal.SecretsDir, "secrets.yaml")}, ""))
+	w.run(restoreWith(reconcile.RestoreOptions{Secrets: filepath.Join(removal.SecretsDir, "secrets.yaml")}, ""))
 	mustRemember(3)
 }
 
@@ -513,13 +513,13 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	cloudName := w.cloudName()
-	_, err := w.flows(nil).Snapshot(w.Context(), lifecycle.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
 	w.must(errors.Join(err, w.lose(w.Context(), 1, 0)))
 	later := w.as("lab").volume("claimed-later", cloudName)
 	w.as("lab").volume("a neighbour's", cloudName+"0")
 	file, err := os.ReadFile(w.path(snapshotFile))
 	w.must(err)
-	restored, err := w.flows(nil).Restore(w.Context(), lifecycle.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
+	restored, err := w.flows(nil).Restore(w.Context(), reconcile.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
 	if w.must(err); len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
 		t.Errorf("the orphans are %+v, want the volume %s", restored.Orphans, later.id())
 	}

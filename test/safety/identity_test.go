@@ -18,7 +18,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 
-	"github.com/openstack-talos/openstack-talos/internal/access"
+	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -159,14 +159,14 @@ func TestUpRenewsClientCertificates(t *testing.T) {
 	if err := json.Unmarshal([]byte(d.get(state("state.json"))), &place); err != nil {
 		t.Fatal(err)
 	}
-	to := access.Cluster{
+	to := userconfig.Cluster{
 		Name: "demo", ID: built.ID, ProjectID: place.ProjectID, Region: place.Region, Secrets: bundle, KubernetesHost: strings.TrimPrefix(built.Endpoint.URL, "https://"),
 	}
 	const day = 24 * time.Hour
 	// From a certificate's age to the days it has left after up.
 	for age, want := range map[time.Duration]time.Duration{300: 65, 350: 365, 400: 365} {
 		issued := time.Now().Add(-age * day)
-		old := [][]byte{must(access.Kubeconfig(to, nil, issued)), must(access.Talosconfig(to, nil, issued))}
+		old := [][]byte{must(userconfig.Kubeconfig(to, nil, issued)), must(userconfig.Talosconfig(to, nil, issued))}
 		for i, name := range files {
 			d.put(name, string(old[i%2]))
 		}

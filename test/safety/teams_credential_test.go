@@ -16,9 +16,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/credentials"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
 // Beside the CCM and the CSI controller, a Deployment and a bare pod read the Secret, and another Deployment has never run.
@@ -134,8 +134,8 @@ func (m team) testRotation() {
 func (m team) testSuppliedCredential() {
 	labtest.Heavy(m.t) // It restarts the CCM three times.
 	ctx, made := m.t.Context(), m.status().Credential.ID
-	login := must(credentials.Load(credentials.Options{Getenv: func(name string) string { return m.env[name] }}))
-	session, end := must(cloud.Connect(ctx, login, cloud.Options{})), time.Now().Add(72*time.Hour).UTC().Truncate(time.Second)
+	login := must(clouds.Load(clouds.Options{Getenv: func(name string) string { return m.env[name] }}))
+	session, end := must(openstack.Connect(ctx, login, openstack.Options{})), time.Now().Add(72*time.Hour).UTC().Truncate(time.Second)
 	given := must(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: "given", ExpiresAt: &end}).Extract())
 	m.put("clouds.yaml", m.get("clouds.yaml")+fmt.Sprintf("  given:\n    auth_type: v3applicationcredential\n"+
 		"    auth: {auth_url: %q, application_credential_id: %q, application_credential_secret: %q}\n", login.AuthURL, given.ID, given.Secret))

@@ -15,14 +15,14 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/cloud"
-	"github.com/openstack-talos/openstack-talos/internal/credentials"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
-func (d *desk) login(name string) *cloud.Session {
-	found := must(credentials.Load(credentials.Options{Cloud: name, Getenv: func(key string) string { return d.env[key] }}))
-	return must(cloud.Connect(d.t.Context(), found, cloud.Options{}))
+func (d *desk) login(name string) *openstack.Session {
+	found := must(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return d.env[key] }}))
+	return must(openstack.Connect(d.t.Context(), found, openstack.Options{}))
 }
 
 func (d *desk) holds(servers int) {

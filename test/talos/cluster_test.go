@@ -48,7 +48,7 @@ type cluster struct {
 	real          bool
 	dir           string
 	timeout       time.Duration // for what a node does by itself
-	api           *talos.Client
+	talosClient   *talos.Client
 	plane, worker node
 }
 
@@ -60,14 +60,14 @@ func newCluster(t *testing.T, opts lab.Options, timeout time.Duration) *cluster 
 	c.check(os.WriteFile(filepath.Join(c.dir, "cluster.yaml"), file, 0o600))
 	c.provision("--wait=cloud")
 	talosconfig := must(os.ReadFile(filepath.Join(c.dir, ".openstack-talos", "demo", "talosconfig")))(c)
-	c.api = must(talos.Connect(context.Background(), talos.Options{Talosconfig: talosconfig}))(c)
-	t.Cleanup(func() { _ = c.api.Close() })
+	c.talosClient = must(talos.Connect(context.Background(), talos.Options{Talosconfig: talosconfig}))(c)
+	t.Cleanup(func() { _ = c.talosClient.Close() })
 	admin := must(cloudview.Connect(t.Context(), c.lab.CloudsFile, "lab-admin"))(c)
 	defer admin.Close()
 	cloud := must((&cloudview.Reader{Client: admin}).Read(t.Context()))(c)
 	for _, server := range cloud.Servers {
 		first := slices.MinFunc(cloud.PortsOf(server.ID), func(a, b *cloudview.Port) int { return c.lab.Simulator.Slot(a.ID) - c.lab.Simulator.Slot(b.ID) })
-		found := node{c.api.Node(first.FixedIPs[0].Address.String()), server.ID, server.Name}
+		found := node{c.talosClient.Node(first.FixedIPs[0].Address.String()), server.ID, server.Name}
 		if strings.HasPrefix(server.Name, "demo-cp-") {
 			c.plane = found
 		} else {

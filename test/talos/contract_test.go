@@ -24,7 +24,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -116,7 +116,7 @@ func etcd(c *cluster) {
 
 	status := must(n.EtcdStatus(ctx))(c)
 	c.expect(status.GetLeader() == status.GetMemberId() && !status.GetIsLearner() && len(status.GetErrors()) == 0, "the status is %v", status)
-	for _, members := range [][]*machine.EtcdMember{must(n.EtcdMembers(ctx))(c), must(c.api.EtcdMembers(ctx))(c)} {
+	for _, members := range [][]*machine.EtcdMember{must(n.EtcdMembers(ctx))(c), must(c.talosClient.EtcdMembers(ctx))(c)} {
 		c.expect(len(members) == 1 && members[0].GetHostname() == n.name && members[0].GetId() == status.GetMemberId(), "the members are %v", members)
 	}
 	c.refused(n.ForfeitLeadership(ctx), codes.Unknown, "only one member")
@@ -174,7 +174,7 @@ func worker(c *cluster) {
 	c.refused(errorOf(n.EtcdStatus(ctx)), codes.Unimplemented, "only available on control plane nodes")
 	c.refused(n.Bootstrap(ctx), codes.Unimplemented, "only available on control plane nodes")
 
-	err := errorOf(c.api.Node("10.0.0.254").Version(ctx))
+	err := errorOf(c.talosClient.Node("10.0.0.254").Version(ctx))
 	c.expect(talos.Transient(err), "an address without a node: got %v, want a call that may be repeated", err)
 }
 

@@ -1,0 +1,134 @@
+// Package graph owns the steps of a run and their order. A step starts as soon
+// as the steps it names are done: there are no phases.
+package graph
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+)
+
+// Action is what a step does to its subject.
+type Action string
+
+// The actions. All but Wait are changes.
+const (
+	Create  Action = "create"
+	Update  Action = "update"
+	Replace Action = "replace"
+	Delete  Action = "delete"
+	Wait    Action = "wait"
+)
+
+// Step is one piece of work.
+type Step struct {
+	// ID is the name by which other steps wait for this one. Steps may share
+	// an ID, and are then waited for together.
+	ID string
+	// Also is a second ID, if the step is one of a set as well.
+	Also   string
+	Action Action
+	// Kind and Name are the subject, such as "network" and "demo". The Kind of a change is a noun, as scripts read it.
+	Kind, Name string
+	// Lead stands for Kind in the title, such as "ports of".
+	Lead string
+	// Detail says more in a plan.
+	Detail string
+	// Group names like steps that a progress view may fold into one line.
+	Group string
+	// After holds IDs. One that is not in the graph stands for work that is
+	// not needed, and counts as done.
+	After []string
+	// Needs is the quota that the step uses up, or frees if negative.
+	Needs map[string]int
+	// Disruptive steps interrupt a running cluster, so the user must agree.
+	Disruptive bool
+	// Losses take more than agreement: the user must allow them.
+	Losses []loss.Loss
+	Run    func(context.Context, *progress.Task) error
+}
+
+// Title names the step's subject for people.
+func (s *Step) Title() string {
+	if s.Name == "" {
+		return s.Kind
+	}
+	return cmp.Or(s.Lead, s.Kind) + " " + s.Name
+}
+
+// Graph is a set of steps. The zero value is empty and ready.
+type Graph struct {
+	steps []*Step
+	byID  map[string][]*Step
+}
+
+// Add adds a step.
+func (g *Graph) Add(step Step) {
+	if g.byID == nil {
+		g.byID = map[string][]*Step{}
+	}
+	g.steps = append(g.steps, &step)
+	for _, id := range step.ids() {
+		g.byID[id] = append(g.byID[id], &step)
+	}
+}
+
+func (s *Step) ids() []string {
+	if s.Also == "" {
+		return []string{s.ID}
+	}
+	return []string{s.ID, s.Also}
+}
+
+// Delay makes the steps of one ID wait for further steps.
+func (g *Graph) Delay(id string, after ...string) {
+	for _, step := range g.byID[id] {
+		step.After = slices.Concat(step.After, after)
+	}
+}
+
+// Has reports whether a step has that ID.
+func (g *Graph) Has(id string) bool { return len(g.byID[id]) > 0 }
+
+// Steps returns all steps, in the order they were added.
+func (g *Graph) Steps() []*Step { return g.steps }
+
+// Changes returns the steps that change something.
+func (g *Graph) Changes() []*Step {
+	return slices.DeleteFunc(slices.Clone(g.steps), func(s *Step) bool { return s.Action == Wait })
+}
+
+// checkAcyclic fails if some steps would wait for each other for ever.
+func (g *Graph) checkAcyclic() error {
+	const open, closed = 1, 2
+	states := map[string]int{}
+	var visit func(id string) error
+	visit = func(id string) error {
+		switch states[id] {
+		case open:
+			return fmt.Errorf("internal error: the step %q waits for itself", id)
+		case closed:
+			return nil
+		}
+		states[id] = open
+		for _, step := range g.byID[id] {
+			for _, before := range step.After {
+				if err := visit(before); err != nil {
+					return err
+				}
+			}
+		}
+		states[id] = closed
+		return nil
+	}
+	for _, step := range g.steps {
+		if err := visit(step.ID); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package yamlfile
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+)
+
+// The tags by which a value comes from outside the file.
+const (
+	tagEnv  = "!env"
+	tagFile = "!file"
+)
+
+// IsSecret reports whether a node is !env NAME or !file PATH.
+func IsSecret(node *yaml.Node) bool {
+	return node.Kind == yaml.ScalarNode && (node.Tag == tagEnv || node.Tag == tagFile)
+}
+
+// Secrets resolves !env and !file.
+type Secrets struct {
+	// Texts are those that have been resolved, which no output may show.
+	Texts []string
+}
+
+// Resolve gives a node for which IsSecret holds its text. Paths start at dir.
+func (s *Secrets) Resolve(node *yaml.Node, dir string) *Fault {
+	var text string
+	var fault *Fault
+	if node.Tag == tagFile {
+		text, fault = readFile(node, dir)
+	} else {
+		text, fault = readVariable(node)
+	}
+	if fault != nil {
+		return fault
+	}
+	node.Tag, node.Style, node.Value = "!!str", yaml.DoubleQuotedStyle, text
+	if !slices.Contains(s.Texts, text) {
+		s.Texts = append(s.Texts, text)
+	}
+	return nil
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+// IsVariableName reports whether a shell could export name.
+func IsVariableName(name string) bool { return variableName.MatchString(name) }
+
+func readVariable(node *yaml.Node) (string, *Fault) {
+	name := node.Value
+	if !IsVariableName(name) {
+		return "", &Fault{node.Line, "!env needs the name of an environment variable", "Write it as !env NAME, with no $."}
+	}
+	text := os.Getenv(name)
+	switch {
+	case text == "":
+		// CI systems give a secret that they lack as an empty variable.
+		return "", &Fault{node.Line, fmt.Sprintf("the variable %s is not set, or is empty", name), "Export it, and run the command again."}
+	case !utf8.ValidString(text):
+		return "", &Fault{node.Line, fmt.Sprintf("the variable %s is not UTF-8", name), "Give binary data in base64."}
+	}
+	return text, nil
+}
+
+func readFile(node *yaml.Node, dir string) (string, *Fault) {
+	const next = "Write it as !file PATH. The path starts at the folder of the file that names it."
+	if node.Value == "" {
+		return "", &Fault{node.Line, "!file needs a path", next}
+	}
+	path := ResolvePath(dir, node.Value)
+	content, err := textfile.Read(path)
+	if err != nil {
+		return "", &Fault{node.Line, err.Error(), next}
+	}
+	text := string(content)
+	if strings.TrimSpace(text) == "" {
+		return "", &Fault{node.Line, path + " is empty", "Save the secret in that file."}
+	}
+	// The line end that an editor adds is no part of a password, but a key of several lines needs its last one.
+	if line := strings.TrimRight(text, "\n"); !strings.Contains(line, "\n") {
+		return line, nil
+	}
+	return text, nil
+}
+
+// Folder returns where the paths in a file start. For a pipe, that is the working directory.
+func Folder(file string) string {
+	if info, err := os.Stat(file); err == nil && info.Mode().IsRegular() && filepath.Dir(file) != "/dev" {
+		return filepath.Dir(file)
+	}
+	return ""
+}
+
+// ResolvePath returns what a path in a file means: relative to dir, or with ~/
+// to the home folder. An empty path stays empty.
+func ResolvePath(dir, path string) string {
+	if rest, ok := strings.CutPrefix(filepath.ToSlash(path), "~/"); ok {
+		if home, err := os.UserHomeDir(); err == nil {
+			return filepath.Join(home, rest)
+		}
+	}
+	if path == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}

@@ -1,0 +1,194 @@
+// Package scaffold owns the first cluster.yaml: what a cloud offers, what suits
+// Talos among it, and the file that says so.
+package scaffold
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/availabilityzones"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/external"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+// Inventory is what one region of a cloud has to choose from.
+type Inventory struct {
+	// Flavors are sorted from small to large.
+	Flavors []Flavor
+	// External are the networks that routers and floating IPs can use.
+	External []Resource
+	// Networks are those to which the project can attach nodes.
+	Networks []Resource
+	Zones    []string
+	// Routers and Volumes say whether Neutron has routers, and whether there is a Cinder.
+	Routers, Volumes bool
+}
+
+// Resource is something that a cluster file names.
+type Resource struct {
+	ID, Name string
+	// Ref is how the file names it: by name, unless that is empty or ambiguous.
+	Ref string
+}
+
+func (r Resource) resource() Resource { return r }
+
+func (r Resource) String() string {
+	if r.Ref == r.Name || r.Name == "" {
+		return r.Ref
+	}
+	return fmt.Sprintf("%s (%s)", r.Name, r.ID)
+}
+
+// namer returns a function that makes Resources, given all names of their kind.
+func namer[T any](all []T, name func(T) string) func(id, name string) Resource {
+	uses := map[string]int{}
+	for _, item := range all {
+		uses[name(item)]++
+	}
+	return func(id, name string) Resource {
+		if name == "" || uses[name] > 1 {
+			return Resource{ID: id, Name: name, Ref: id}
+		}
+		return Resource{ID: id, Name: name, Ref: name}
+	}
+}
+
+// find returns the one item with that ID or name.
+func find[T interface{ resource() Resource }](kind, given string, items []T) (T, error) {
+	var matches []T
+	var names, ids []string
+	for _, item := range items {
+		r := item.resource()
+		if r.Name == given {
+			matches, ids = append(matches, item), append(ids, r.ID)
+		}
+		names = append(names, cmp.Or(r.Name, r.ID))
+	}
+	var none T
+	if len(matches) == 1 {
+		return matches[0], nil
+	}
+	if i := slices.IndexFunc(items, func(item T) bool { return item.resource().ID == given }); i >= 0 {
+		return items[i], nil
+	}
+	if len(matches) > 1 {
+		return none, problem.Usage("more than one %s is named %q", kind, given).Next("Give one of the IDs: %s.", problem.List(ids))
+	}
+	return none, problem.Usage("this cloud has no %s %q", kind, given).Next("%s", problem.Suggest(given, names))
+}
+
+// Survey reads the offer, and changes nothing.
+func Survey(ctx context.Context, session *openstack.Session) (*Inventory, error) {
+	if err := session.Require(openstack.Compute, openstack.Network); err != nil {
+		return nil, err
+	}
+	offer := &Inventory{Volumes: session.Volume != nil}
+	group, ctx := errgroup.WithContext(ctx)
+	for what, read := range map[string]func(context.Context, *openstack.Session) error{
+		"flavors": offer.readFlavors, "networks": offer.readNetworks, "zones": offer.readZones, "Neutron's extensions": offer.readRouters,
+	} {
+		group.Go(func() error {
+			if err := read(ctx, session); err != nil {
+				return fmt.Errorf("reading %s: %w", what, err)
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return offer, nil
+}
+
+func (o *Inventory) readFlavors(ctx context.Context, session *openstack.Session) error {
+	listed, err := openstack.List(ctx, flavors.ListDetail(session.Compute, nil), flavors.ExtractFlavors)
+	if err != nil {
+		return err
+	}
+	name := namer(listed, func(f flavors.Flavor) string { return f.Name })
+	o.Flavors = make([]Flavor, len(listed))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(openstack.MaxInFlight)
+	for i, flavor := range listed {
+		group.Go(func() (err error) {
+			// Lists include extra specs from 2.61 on.
+			if !session.ComputeAtLeast(61) {
+				flavor.ExtraSpecs, err = flavors.ListExtraSpecs(ctx, session.Compute, flavor.ID).Extract()
+			}
+			o.Flavors[i] = Flavor{
+				Resource: name(flavor.ID, flavor.Name), VCPUs: flavor.VCPUs, RAM: flavor.RAM, Disk: flavor.Disk,
+				Special: special(flavor.Name, flavor.ExtraSpecs),
+			}
+			if openstack.IsForbidden(err) || openstack.IsNotFound(err) {
+				return nil
+			}
+			return err
+		})
+	}
+	err = group.Wait()
+	slices.SortFunc(o.Flavors, compareSize)
+	return err
+}
+
+func (o *Inventory) readNetworks(ctx context.Context, session *openstack.Session) error {
+	type network struct {
+		networks.Network
+		external.NetworkExternalExt
+	}
+	listed, err := openstack.List(ctx, networks.List(session.Network, nil), func(page pagination.Page) (found []network, err error) {
+		err = networks.ExtractNetworksInto(page, &found)
+		return found, err
+	})
+	if err != nil {
+		return err
+	}
+	v6, err := session.IPv6Subnets(ctx)
+	if err != nil && !openstack.IsForbidden(err) {
+		return err
+	}
+	slices.SortFunc(listed, func(a, b network) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	name := namer(listed, func(n network) string { return n.Name })
+	for _, n := range listed {
+		if v6.All(n.Subnets) {
+			continue // Nodes and floating IPs need IPv4.
+		}
+		if n.External {
+			o.External = append(o.External, name(n.ID, n.Name))
+		}
+		if len(n.Subnets) > 0 && (n.Shared || n.ProjectID == session.ProjectID) {
+			o.Networks = append(o.Networks, name(n.ID, n.Name))
+		}
+	}
+	return nil
+}
+
+func (o *Inventory) readRouters(ctx context.Context, session *openstack.Session) error {
+	_, err := session.Network.Get(ctx, session.Network.ServiceURL("extensions", "router"), nil, nil)
+	if o.Routers = !openstack.IsNotFound(err); openstack.IsNotFound(err) || openstack.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+func (o *Inventory) readZones(ctx context.Context, session *openstack.Session) error {
+	listed, err := openstack.List(ctx, availabilityzones.List(session.Compute), availabilityzones.ExtractAvailabilityZones)
+	if openstack.IsForbidden(err) || openstack.IsNotFound(err) {
+		return nil
+	}
+	for _, zone := range listed {
+		if zone.ZoneState.Available {
+			o.Zones = append(o.Zones, zone.ZoneName)
+		}
+	}
+	slices.Sort(o.Zones)
+	return err
+}

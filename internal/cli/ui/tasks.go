@@ -1,0 +1,114 @@
+package ui
+
+import (
+	"slices"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+)
+
+// task is what the events have said of one task so far.
+type task struct {
+	title, detail string
+	group         *group
+	// state is Queued, Started, Done or Failed.
+	state      progress.Kind
+	start, end time.Time
+
+	bytes, total int64
+	// The speed is measured from the transfer's first event, as a task may do other work before.
+	firstBytes int64
+	firstTime  time.Time
+	speed      float64
+
+	told told
+	// held is an update that a program has not been sent yet.
+	held *progress.Event
+}
+
+func (t *task) over() bool { return t.state == progress.Done || t.state == progress.Failed }
+
+// group is a run of like tasks. It lasts until none of them is left to do.
+type group struct {
+	name  string
+	tasks []*task
+	open  int
+	told  told
+}
+
+// foldAbove is the most tasks of a group that are drawn one by one.
+const foldAbove = 4
+
+func (g *group) folded() bool { return g != nil && len(g.tasks) > foldAbove }
+
+// board holds the tasks that are not over, in the order they were announced.
+type board struct {
+	open   []*task
+	titled map[string]*task
+	groups map[string]*group
+}
+
+func newBoard() *board { return &board{titled: map[string]*task{}, groups: map[string]*group{}} }
+
+// apply records an event and returns its task.
+func (b *board) apply(event progress.Event) *task {
+	t := b.titled[event.Task]
+	if t == nil {
+		t = b.add(event)
+	}
+	if event.Kind != progress.Updated {
+		t.state = event.Kind
+	}
+	if t.state != progress.Queued && t.start.IsZero() {
+		t.start = event.Time
+	}
+	t.detail = oneLine(event.Detail)
+	if event.Bytes > 0 && (t.bytes == 0 || event.Bytes < t.bytes) {
+		t.firstBytes, t.firstTime, t.speed = event.Bytes, event.Time, 0
+	} else if seconds := event.Time.Sub(t.firstTime).Seconds(); event.Bytes > 0 && seconds >= 0.5 {
+		t.speed = float64(event.Bytes-t.firstBytes) / seconds
+	}
+	t.bytes, t.total = event.Bytes, event.Total
+	if t.over() {
+		t.end = event.Time
+		delete(b.titled, event.Task)
+		b.open = slices.DeleteFunc(b.open, func(other *task) bool { return other == t })
+		if t.group != nil {
+			if t.group.open--; t.group.open == 0 {
+				delete(b.groups, t.group.name)
+			}
+		}
+	}
+	return t
+}
+
+func (b *board) add(event progress.Event) *task {
+	t := &task{title: oneLine(event.Task), state: progress.Started}
+	b.titled[event.Task] = t
+	b.open = append(b.open, t)
+	if name := oneLine(event.Group); name != "" {
+		if b.groups[name] == nil {
+			b.groups[name] = &group{name: name}
+		}
+		t.group = b.groups[name]
+		t.group.tasks = append(t.group.tasks, t)
+		t.group.open++
+	}
+	return t
+}
+
+// lines gives a task for each line of the live view.
+func (b *board) lines() []*task {
+	var lines []*task
+	seen := map[*group]bool{}
+	for _, t := range b.open {
+		switch {
+		case !t.group.folded():
+			lines = append(lines, t)
+		case !seen[t.group]:
+			seen[t.group] = true
+			lines = append(lines, t.group.summary())
+		}
+	}
+	return lines
+}

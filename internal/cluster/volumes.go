@@ -1,0 +1,79 @@
+package cluster
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+// LocalVolumes lists, by node, the PersistentVolumes that are tied to one node.
+func LocalVolumes(ctx context.Context, kubeClient *kube.Client) (map[string][]string, error) {
+	var found Cluster
+	err := found.readVolumes(ctx, kubeClient)
+	return found.LocalVolumes, err
+}
+
+func (c *Cluster) readVolumes(ctx context.Context, kubeClient *kube.Client) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	defer cancel()
+	if c.Volumes, err = kubeClient.Volumes(ctx); err != nil {
+		return err
+	}
+	c.LocalVolumes, err = LocalAmong(c.Volumes, func(namespace string) ([]corev1.Pod, error) {
+		pods, err := kubeClient.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return nil, err
+		}
+		return pods.Items, nil
+	})
+	return err
+}
+
+// LocalAmong is LocalVolumes for volumes and pods from any source.
+func LocalAmong(volumes []corev1.PersistentVolume, podsIn func(namespace string) ([]corev1.Pod, error)) (map[string][]string, error) {
+	byNode := map[string][]string{}
+	for _, volume := range volumes {
+		nodes, err := holders(volume, podsIn)
+		if err != nil {
+			return nil, err
+		}
+		for _, node := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
+			byNode[node] = append(byNode[node], kube.VolumeName(volume))
+		}
+	}
+	return byNode, nil
+}
+
+// holders names the nodes on whose disk a volume may lie. Provisioners of local
+// storage each use a label of their own, with the node's name as its value.
+func holders(volume corev1.PersistentVolume, podsIn func(string) ([]corev1.Pod, error)) (nodes []string, err error) {
+	terms, claim := kube.VolumeTerms(volume), volume.Spec.ClaimRef
+	for _, term := range terms {
+		for _, rule := range slices.Concat(term.MatchExpressions, term.MatchFields) {
+			// A local volume that several nodes can mount is another folder on each.
+			if rule.Operator == corev1.NodeSelectorOpIn && (len(rule.Values) == 1 || volume.Spec.Local != nil) {
+				nodes = append(nodes, rule.Values...)
+			}
+		}
+	}
+	if volume.Spec.HostPath == nil || claim == nil {
+		return nodes, nil
+	}
+	// A host's path needs no affinity. Its data is where its pods run.
+	pods, err := podsIn(claim.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	for _, pod := range pods {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool {
+			return v.PersistentVolumeClaim != nil && v.PersistentVolumeClaim.ClaimName == claim.Name
+		}) {
+			nodes = append(nodes, pod.Spec.NodeName)
+		}
+	}
+	return nodes, nil
+}

@@ -1,0 +1,127 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+)
+
+// Report is a diagnosis. People script against its JSON form.
+type Report struct {
+	Cluster string `json:"cluster"`
+	// Findings come root causes first. What another finding explains is left out.
+	Findings    []Finding `json:"findings"`
+	Examined    []string  `json:"examined"`
+	NotExamined []Gap     `json:"notExamined"`
+
+	// files is the raw material for a bundle, by path.
+	files  map[string]string
+	redact func(string) string
+}
+
+// Finding is one thing that is wrong, and the way out of it.
+type Finding struct {
+	Code     Code     `json:"code"`
+	Subject  string   `json:"subject"`
+	Cause    string   `json:"cause"`
+	Evidence []string `json:"evidence,omitempty"`
+	// Console is the end of the console log of the first node in Subject, if it did not answer.
+	Console []string `json:"console,omitempty"`
+	Next    string   `json:"next"`
+}
+
+// Gap is something of which nothing is known, good or bad.
+type Gap struct {
+	Area   string `json:"area"`
+	Reason string `json:"reason"`
+}
+
+func finding(code Code, subject, cause, next string, evidence ...string) Finding {
+	return Finding{Code: code, Subject: subject, Cause: cause, Next: next, Evidence: evidence}
+}
+
+// fromError splits an error that knows its next step, which it carries on an indented line.
+func fromError(code Code, subject string, err error, next string) Finding {
+	cause, own, _ := strings.Cut(err.Error(), "\n  ")
+	return finding(code, subject, cause, cmp.Or(own, next))
+}
+
+// arrange orders the findings, and tells a fault of many nodes once.
+func arrange(findings []Finding) []Finding {
+	const mostEvidence = 5
+	order := Codes()
+	rank := func(f Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	merged := []Finding{}
+	var subjects [][]string
+	for _, f := range findings {
+		i := slices.IndexFunc(merged, func(m Finding) bool { return m.Code == f.Code && m.Cause == f.Cause && m.Next == f.Next })
+		if i < 0 {
+			merged, subjects = append(merged, f), append(subjects, []string{f.Subject})
+			continue
+		}
+		if !slices.Contains(subjects[i], f.Subject) {
+			subjects[i] = append(subjects[i], f.Subject)
+		}
+		for _, line := range f.Evidence {
+			if len(merged[i].Evidence) < mostEvidence && !slices.Contains(merged[i].Evidence, line) {
+				merged[i].Evidence = append(merged[i].Evidence, line)
+			}
+		}
+	}
+	for i := range merged {
+		merged[i].Subject = problem.List(subjects[i])
+	}
+	return merged
+}
+
+// clean makes text from outside fit to show: on one line, short, and without secrets.
+func (r *Report) clean() {
+	const longest = 600
+	line := func(text *string) {
+		if *text = strings.Join(strings.Fields(r.redact(*text)), " "); len(*text) > longest {
+			*text = strings.ToValidUTF8((*text)[:longest], "") + "…"
+		}
+	}
+	for i := range r.Findings {
+		f := &r.Findings[i]
+		line(&f.Cause)
+		line(&f.Next)
+		for _, lines := range [][]string{f.Evidence, f.Console} {
+			for j := range lines {
+				line(&lines[j])
+			}
+		}
+	}
+	for i := range r.NotExamined {
+		line(&r.NotExamined[i].Reason)
+	}
+}
+
+// String is the report as people read it.
+func (r *Report) String() string {
+	var text strings.Builder
+	for _, f := range r.Findings {
+		fmt.Fprintf(&text, "✗ %s: %s [%s]\n", f.Subject, f.Cause, f.Code)
+		for _, line := range f.Evidence {
+			fmt.Fprintf(&text, "    %s\n", line)
+		}
+		if len(f.Console) > 0 {
+			fmt.Fprintf(&text, "    The console log ends:\n    | %s\n", strings.Join(f.Console, "\n    | "))
+		}
+		fmt.Fprintf(&text, "  Next: %s\n\n", f.Next)
+	}
+	if len(r.Findings) == 0 && len(r.Examined) > 0 {
+		fmt.Fprintf(&text, "No fault found in: %s.\n", strings.Join(r.Examined, ", "))
+	}
+	if len(r.NotExamined) > 0 {
+		text.WriteString("Not examined:\n")
+	}
+	for _, gap := range r.NotExamined {
+		fmt.Fprintf(&text, "  ? %s: %s\n", gap.Area, gap.Reason)
+	}
+	return strings.TrimRight(text.String(), "\n")
+}

@@ -1,0 +1,127 @@
+// Package repair owns mending nodes that joined their cluster without the
+// external cloud provider, so that they need not be rebuilt.
+package repair
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+)
+
+// Options tunes a repair.
+type Options struct {
+	// Nodes limits the repair to these, by name or address.
+	Nodes []string
+	// Expect is as in verify.NodesOptions.
+	Expect map[string]string
+	// Wait limits the wait for each node. Zero stands for DefaultWait, which also caps it.
+	Wait time.Duration
+}
+
+// Step is the repair of one node.
+type Step struct {
+	Node, Address, ServerID string
+	// Patch is false if the node's config is right already, as after an interrupted repair.
+	Patch bool
+	// ready is whether the node was Ready before, and so must be afterwards.
+	ready bool
+}
+
+// Action says what the step does.
+func (s Step) Action() string {
+	if s.Patch {
+		return "patch its config (the kubelet restarts), then have the CCM initialise it"
+	}
+	return "have the CCM initialise it (its config is right already)"
+}
+
+// Plan is what a repair would do. Making one changes nothing.
+type Plan struct {
+	Steps []Step
+	// Refused explains each node that needs this repair and cannot safely have it.
+	// Faults of other kinds are left to verify.Nodes to explain.
+	Refused error
+
+	target verify.Target
+	talos  *talos.Client
+	wait   time.Duration
+}
+
+// NewPlan finds the nodes that lack both ProviderID and taint, and for which
+// the cloud controller manager would find the right server.
+func NewPlan(ctx context.Context, target verify.Target, client *talos.Client, options Options) (*Plan, error) {
+	quiet := target
+	quiet.Report = nil
+	survey := verify.Nodes(ctx, quiet, verify.NodesOptions{Expect: options.Expect})
+	if survey.Outcome == verify.NotRun {
+		return nil, survey.Err()
+	}
+	nodes, err := choose(survey.Nodes, options.Nodes)
+	if err != nil {
+		return nil, err
+	}
+	plan := &Plan{target: target, talos: client, wait: options.Wait}
+	if nodes = slices.DeleteFunc(nodes, func(node verify.NodeEvidence) bool { return node.Code != verify.NotPatched }); len(nodes) == 0 {
+		return plan, nil
+	}
+	if err := plan.requireCCM(ctx); err != nil {
+		return nil, err
+	}
+
+	steps, refusals := make([]Step, len(nodes)), make([]error, len(nodes))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, node := range nodes {
+		steps[i] = Step{Node: node.Name, Address: node.Address, ServerID: node.ServerID, ready: node.Ready}
+		group.Go(func() error {
+			patched, err := plan.inspect(ctx, steps[i])
+			steps[i].Patch, refusals[i] = patched != nil, err
+			return ctx.Err()
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	for i, step := range steps {
+		if refusals[i] == nil {
+			plan.Steps = append(plan.Steps, step)
+		}
+	}
+	plan.Refused = errors.Join(refusals...)
+	return plan, nil
+}
+
+func choose(nodes []verify.NodeEvidence, wanted []string) ([]verify.NodeEvidence, error) {
+	if len(wanted) == 0 {
+		return nodes, nil
+	}
+	var names []string
+	for _, node := range nodes {
+		names = append(names, node.Name)
+	}
+	for _, name := range wanted {
+		if name == "" || !slices.ContainsFunc(nodes, func(node verify.NodeEvidence) bool { return node.Name == name || node.Address == name }) {
+			return nil, problem.Usage("--nodes: no node has the name or address %q", name).Next("%s", problem.Suggest(name, names))
+		}
+	}
+	return slices.DeleteFunc(nodes, func(node verify.NodeEvidence) bool {
+		return !slices.Contains(wanted, node.Name) && !slices.Contains(wanted, node.Address)
+	}), nil
+}
+
+// requireCCM guards the taint, which keeps new pods off a node until a CCM removes it.
+func (p *Plan) requireCCM(ctx context.Context) error {
+	fault, err := verify.CheckCCM(ctx, p.target.Kube)
+	if err != nil || fault == nil {
+		return err
+	}
+	return problem.New("a repair needs a working %s: %s [%s]", fault.Subject, fault.Cause, fault.Code).
+		Next("%s Then repair again.", fault.Next)
+}

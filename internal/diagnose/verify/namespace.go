@@ -1,0 +1,298 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const (
+	namespacePrefix = "openstack-talos-verify-"
+	proofLabel      = "openstack-talos/proof"
+	keepLabel       = "openstack-talos/keep"
+
+	// A run shows that it is alive by changing this annotation. Others watch
+	// for the change rather than read the time, as clocks disagree.
+	heartbeatAnnotation = "openstack-talos/heartbeat"
+	heartbeatPeriod     = 2 * time.Second
+	heartbeatSilence    = 10 * heartbeatPeriod
+
+	removalTimeout            = 6 * time.Minute
+	interruptedRemovalTimeout = time.Minute
+)
+
+// sandbox is the namespace in which one run of a proof makes its things.
+type sandbox struct {
+	Target
+	task             *progress.Task
+	proof, namespace string
+	keep             bool
+	deadline         *time.Time
+
+	// holds names what the namespace costs in the cloud. If that is not seen
+	// to go, the finding has the code notRemoved and the next step later.
+	holds, later string
+	notRemoved   Code
+	// release deletes what holds the cloud's side, and remains looks for what is left of it.
+	release func(ctx context.Context, namespace string)
+	remains func(ctx context.Context, subject, namespace string) (*suspicion, error)
+}
+
+func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text()[:8]) }
+
+func (t *trial) sandbox() *sandbox {
+	return &sandbox{
+		Target: t.Target, task: t.task, proof: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+		holds: "load balancer", notRemoved: NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
+		remains: t.lookAtRemains,
+		release: func(ctx context.Context, namespace string) {
+			_ = t.Kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
+		},
+	}
+}
+
+// use clears up after killed runs, makes the namespace, lets exercise work in it, and
+// removes it again. It reports whether anything was made, and whether that was seen to go.
+func (t *sandbox) use(ctx context.Context, result *Result, exercise func(context.Context) ([]Finding, error)) (made, removed bool) {
+	if err := t.sweep(ctx); err != nil {
+		result.conclude(nil, err)
+		return false, false
+	}
+	var findings []Finding
+	err := t.createNamespace(ctx)
+	switch {
+	// Only after a plain refusal is there sure to be nothing to remove.
+	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
+		result.conclude(nil, err)
+		return false, false
+	case err == nil:
+		stop := t.startHeartbeat(ctx)
+		findings, err = exercise(ctx)
+		stop()
+	}
+	if t.keep {
+		t.Report.Notice("Kept namespace %[1]s and its %[2]s. Remove both with: kubectl delete namespace %[1]s", t.namespace, t.holds)
+	} else {
+		left := t.remove(ctx, t.namespace)
+		findings, removed = append(findings, left...), len(left) == 0
+		// An interruption during removal still ends the command as interrupted.
+		if err == nil && !removed && errors.Is(ctx.Err(), context.Canceled) {
+			err = ctx.Err()
+		}
+	}
+	if result.conclude(findings, err); len(result.Findings) == 0 {
+		result.Outcome = Passed
+	}
+	return true, removed
+}
+
+// create makes an object of the run's namespace. The names are this run's
+// alone, so one that exists was made by a call whose reply was lost.
+func create[T any](ctx context.Context, what string, call func(context.Context, T, metav1.CreateOptions) (T, error), object T) error {
+	return insist(ctx, "creating "+what, func(ctx context.Context) error {
+		if _, err := call(ctx, object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+			return err
+		}
+		return nil
+	})
+}
+
+// insist repeats a call to Kubernetes through a short outage.
+func insist(ctx context.Context, doing string, call func(context.Context) error) error {
+	err := wait.For(ctx, "Kubernetes", outage, func(ctx context.Context) (string, error) {
+		err := call(ctx)
+		if err != nil && kube.Transient(err) {
+			return err.Error(), nil
+		}
+		return "", err
+	})
+	if err != nil {
+		return fmt.Errorf("%s: %w", doing, err)
+	}
+	return nil
+}
+
+func (t *sandbox) createNamespace(ctx context.Context) error {
+	labels := map[string]string{
+		"app.kubernetes.io/managed-by":       "openstack-talos",
+		"pod-security.kubernetes.io/enforce": "restricted",
+		proofLabel:                           t.proof,
+	}
+	if t.keep {
+		labels[keepLabel] = "true"
+	}
+	return create(ctx, "the test namespace", t.Kube.Clientset.CoreV1().Namespaces().Create,
+		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace, Labels: labels}})
+}
+
+func (t *sandbox) startHeartbeat(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for wait.Sleep(ctx, heartbeatPeriod) == nil {
+			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, heartbeatAnnotation, time.Now().UTC().Format(time.RFC3339))
+			beat, end := context.WithTimeout(ctx, 2*heartbeatPeriod)
+			// The next beat makes up for one that is lost.
+			_, _ = t.Kube.Clientset.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
+			end()
+		}
+	}()
+	return func() { cancel(); <-done }
+}
+
+// sweep removes what killed runs left. It comes first, as that may hold the quota that this run needs.
+func (t *sandbox) sweep(ctx context.Context) error {
+	start := time.Now()
+	names, err := t.abandoned(ctx)
+	for _, name := range names {
+		if left := t.remove(ctx, name); len(left) > 0 {
+			t.Report.Warn("%s, left by an earlier run: %s. %s", left[0].Subject, left[0].Cause, left[0].Next)
+		} else {
+			t.Report.Notice("Removed namespace %s, which an earlier run left.", name)
+		}
+	}
+	// Clearing up after others does not count against this run.
+	*t.deadline = t.deadline.Add(time.Since(start))
+	return cmp.Or(err, ctx.Err())
+}
+
+// abandoned returns the namespaces of runs whose heartbeat has stopped.
+func (t *sandbox) abandoned(ctx context.Context) ([]string, error) {
+	var silent map[string]string // Namespace → its heartbeat when first seen.
+	start := time.Now()
+	for {
+		var list *corev1.NamespaceList
+		if err := insist(ctx, "listing namespaces", func(ctx context.Context) (err error) {
+			list, err = t.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: proofLabel + "=" + t.proof})
+			return err
+		}); err != nil {
+			return nil, err
+		}
+		still := map[string]string{}
+		for _, namespace := range list.Items {
+			beat := namespace.Annotations[heartbeatAnnotation]
+			before, known := silent[namespace.Name]
+			switch {
+			case !strings.HasPrefix(namespace.Name, namespacePrefix) || namespace.DeletionTimestamp != nil:
+			case namespace.Labels[keepLabel] != "":
+				if silent == nil {
+					t.Report.Notice("An earlier run kept namespace %[1]s. Remove it with: kubectl delete namespace %[1]s", namespace.Name)
+				}
+			case silent == nil || known && before == beat:
+				still[namespace.Name] = beat
+			}
+		}
+		if silent = still; len(silent) == 0 || time.Since(start) >= heartbeatSilence {
+			return slices.Sorted(maps.Keys(silent)), nil
+		}
+		t.task.Status("watching whether an earlier run is still alive")
+		if err := wait.Sleep(ctx, heartbeatPeriod/2); err != nil {
+			return nil, err
+		}
+	}
+}
+
+// remove deletes a run's namespace, and waits until the cluster has removed the
+// cloud's side. It goes on when the run is interrupted, for a shorter time.
+func (t *sandbox) remove(run context.Context, name string) []Finding {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(run))
+	defer cancel()
+	defer context.AfterFunc(run, func() {
+		_ = wait.Sleep(ctx, interruptedRemovalTimeout)
+		cancel()
+	})()
+
+	subject, core := "namespace "+name, t.Kube.Clientset.CoreV1()
+	t.task.Status("removing %s", subject)
+	// The namespace controller would get to it only after some seconds.
+	err := insist(ctx, "deleting it", func(ctx context.Context) error {
+		t.release(ctx, name)
+		err := core.Namespaces().Delete(ctx, name, metav1.DeleteOptions{})
+		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+			return nil
+		}
+		return err
+	})
+	if err != nil {
+		return []Finding{{subject, t.notRemoved, err.Error(), "Run `kubectl delete namespace " + name + "`, or leave it to the next run."}}
+	}
+	findings, err := settle(ctx, t.task, time.Now().Add(removalTimeout), single(func(ctx context.Context) (*suspicion, error) {
+		return t.remains(ctx, subject, name)
+	}))
+	if errors.Is(err, context.Canceled) {
+		err = errors.New("the wait was cut short")
+	}
+	if err != nil {
+		return []Finding{{subject, t.notRemoved, "it is being deleted, but its " + t.holds + " was not seen to go: " + err.Error(), t.later}}
+	}
+	if len(findings) == 0 {
+		t.awaitNamespace(ctx, name)
+	}
+	return findings
+}
+
+func (t *trial) lookAtRemains(ctx context.Context, subject, name string) (*suspicion, error) {
+	// The Service is read first: while it exists, the CCM may still make a load balancer.
+	_, err := t.Kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
+	released := apierrors.IsNotFound(err)
+	if err != nil && !released {
+		return nil, fmt.Errorf("reading the test Service: %w", err)
+	}
+	balancer, err := t.findInOctavia(ctx, name)
+	const logs = "The CCM keeps trying, and its log in kube-system says what stops it."
+	switch {
+	case err != nil:
+		return nil, err
+	case balancer != nil && released && balancer.ProvisioningStatus != "PENDING_DELETE":
+		return suspect(15*time.Second, subject, NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
+			next("Run `openstack loadbalancer delete --cascade %s`, and release its floating IP.", balancer.ID), nil
+	case balancer != nil:
+		return suspect(untilTheEnd, subject, NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
+	case !released:
+		return suspect(2*time.Minute, subject, NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
+	}
+	ips, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
+	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
+		return nil, fmt.Errorf("listing floating IPs: %w", err)
+	}
+	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
+		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
+	}); i >= 0 {
+		return suspect(10*time.Second, subject, NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
+			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
+	}
+	return nil, nil
+}
+
+// awaitNamespace only warns, since an unrelated API that is down holds up the
+// deletion of every namespace.
+func (t *sandbox) awaitNamespace(ctx context.Context, name string) {
+	t.task.Status("removing namespace %s", name)
+	err := wait.For(ctx, "namespace "+name+" to go", time.Minute, func(ctx context.Context) (string, error) {
+		if _, err := t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+			return "", nil
+		}
+		return "Terminating", nil
+	})
+	if err != nil {
+		t.Report.Warn("Namespace %[1]s is still terminating, though its %[2]s is gone. `kubectl describe namespace %[1]s` says why.", name, t.holds)
+	}
+}

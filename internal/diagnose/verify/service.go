@@ -1,0 +1,189 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const (
+	servicePort    = 80
+	serviceSubject = "test Service"
+)
+
+func (t *trial) createService(ctx context.Context) error {
+	annotations := map[string]string{}
+	maps.Copy(annotations, t.options.Annotations)
+	if t.options.Internal {
+		annotations[internalAnnotation] = "true"
+	}
+	policy := corev1.ServiceExternalTrafficPolicyCluster
+	if t.options.local() {
+		policy = corev1.ServiceExternalTrafficPolicyLocal
+	}
+	return create(ctx, "the test Service", t.Kube.Clientset.CoreV1().Services(t.evidence.Namespace).Create, &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels(), Annotations: annotations},
+		Spec: corev1.ServiceSpec{
+			Type:                  corev1.ServiceTypeLoadBalancer,
+			Selector:              backendLabels(),
+			ExternalTrafficPolicy: policy,
+			Ports:                 []corev1.ServicePort{{Name: "http", Port: servicePort, TargetPort: intstr.FromInt32(backendPort)}},
+		},
+	})
+}
+
+// lookAtService is satisfied once the Service has the address of its own Octavia load balancer.
+func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
+	service, err := t.Kube.Clientset.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading the test Service: %w", err)
+	}
+	t.evidence.NodePort = int(service.Spec.Ports[0].NodePort)
+	balancer, err := t.findInOctavia(ctx, t.evidence.Namespace)
+	if err != nil {
+		return nil, err
+	}
+	if balancer != nil {
+		t.evidence.ID, t.evidence.Provider = balancer.ID, balancer.Provider
+	}
+	if len(service.Status.LoadBalancer.Ingress) == 0 {
+		events, err := t.serviceEvents(ctx, t.evidence.Namespace)
+		if err != nil {
+			return nil, err
+		}
+		return judgePending(balancer, events), nil
+	}
+
+	// With the hostname annotation, the status holds a name that nothing resolves yet.
+	ingress := service.Status.LoadBalancer.Ingress[0]
+	address := cmp.Or(ingress.IP, service.Annotations[annotationPrefix+"load-balancer-address"], ingress.Hostname)
+	t.evidence.Address = address
+	const rival = "Another controller, such as MetalLB, may serve Services here. If not, choose the cluster's project with --os-cloud."
+	if balancer == nil {
+		return suspect(15*time.Second, serviceSubject, NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
+	}
+	if t.floating = address != balancer.VipAddress; !t.floating {
+		return nil, nil
+	}
+	attached, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{PortID: balancer.VipPortID}), floatingips.ExtractFloatingIPs)
+	if err != nil {
+		return nil, fmt.Errorf("listing floating IPs: %w", err)
+	}
+	if !slices.ContainsFunc(attached, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) {
+		return suspect(15*time.Second, serviceSubject, NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
+	}
+	return nil, nil
+}
+
+// findInOctavia returns the load balancer of the test Service in a namespace,
+// or nil. It goes by name, since the CCM notes the ID on the Service only when
+// it is done. The namespace's random suffix makes the name unique.
+func (t *trial) findInOctavia(ctx context.Context, namespace string) (*loadbalancers.LoadBalancer, error) {
+	ours := func(lb loadbalancers.LoadBalancer) bool {
+		return strings.HasPrefix(lb.Name, "kube_service_") && strings.HasSuffix(lb.Name, "_"+namespace+"_"+backendName) &&
+			lb.ProvisioningStatus != "DELETED"
+	}
+	if t.evidence.ID != "" && namespace == t.evidence.Namespace {
+		known, err := loadbalancers.Get(ctx, t.Cloud.LoadBalancer, t.evidence.ID).Extract()
+		if err != nil && !openstack.IsNotFound(err) {
+			return nil, fmt.Errorf("reading load balancer %s: %w", t.evidence.ID, err)
+		}
+		if err == nil && ours(*known) {
+			return known, nil
+		}
+	}
+	all, err := openstack.List(ctx, loadbalancers.List(t.Cloud.LoadBalancer, nil), loadbalancers.ExtractLoadBalancers)
+	if err != nil {
+		return nil, fmt.Errorf("listing load balancers: %w", err)
+	}
+	if i := slices.IndexFunc(all, ours); i >= 0 {
+		return &all[i], nil
+	}
+	return nil, nil
+}
+
+// serviceEvents returns the events of the test Service, oldest first.
+func (t *trial) serviceEvents(ctx context.Context, namespace string) ([]corev1.Event, error) {
+	list, err := t.Kube.Clientset.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Service"})
+	if err != nil {
+		return nil, fmt.Errorf("listing the test Service's events: %w", err)
+	}
+	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	return list.Items, nil
+}
+
+// judgePending says why a Service has no address.
+func judgePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event) *suspicion {
+	var failure, status string
+	for _, event := range events {
+		if event.Reason == "SyncLoadBalancerFailed" {
+			failure = event.Message
+		}
+	}
+	if balancer != nil {
+		status = balancer.ProvisioningStatus
+	}
+	says := func(phrases ...string) bool {
+		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(failure, phrase) })
+	}
+	refused := func(patience time.Duration) *suspicion {
+		return suspect(patience, serviceSubject, NoAddress, "the CCM reports: %s", gist(failure))
+	}
+	const operator = "Octavia gives a project no reason. Ask the cloud's operator to look in its log: common causes are no room for an amphora and a broken amphora image."
+	switch {
+	case status == "ERROR":
+		return suspect(atOnce, serviceSubject, OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
+	// The CCM deletes a load balancer in ERROR so quickly that often only the event is left.
+	case says("ERROR state"):
+		return suspect(atOnce, serviceSubject, OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
+	case says("Quota has been met", "Quota exceeded", "OverQuota"):
+		return suspect(atOnce, serviceSubject, QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
+			next("The proof needs one load balancer, its ports and a floating IP. Free some, or have the quota raised.")
+	case strings.HasPrefix(status, "PENDING_"):
+		return suspect(untilTheEnd, serviceSubject, NoAddress, "its load balancer is %s in Octavia", status).
+			next("On a slow cloud, raise --timeout. If it stays pending, give the cloud's operator the ID %s.", balancer.ID)
+	case says("ExternalGatewayForFloatingIPNotFound"):
+		return refused(atOnce).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
+	case says("but got 400", "but got 401", "but got 403", "but got 404"):
+		return refused(10 * time.Second).next("Check the annotations, the roles and access rules of the CCM's credential, and lb-provider, lb-method and the IDs in its cloud.conf.")
+	case failure != "":
+		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
+	case len(events) == 0 && balancer == nil:
+		return suspect(90*time.Second, serviceSubject, NoAddress, "the CCM has not taken it up").
+			next("Check in the CCM's log that it holds the leader lease and has started its service controller.")
+	}
+	return suspect(untilTheEnd, serviceSubject, NoAddress, "the CCM is at work on it, and reports no error").
+		next("Raise --timeout, or read the CCM's log in kube-system.")
+}
+
+var cloudMessage = regexp.MustCompile(`"(?:faultstring|message)":\s*"((?:[^"\\]|\\.)*)"`)
+
+// gist shortens an event of the CCM, which quotes whole requests and replies,
+// to the cloud's own words.
+func gist(message string) string {
+	if match := cloudMessage.FindStringSubmatch(message); match != nil {
+		return strings.ReplaceAll(match[1], `\"`, `"`)
+	}
+	message = strings.TrimPrefix(message, "Error syncing load balancer: ")
+	message = strings.TrimPrefix(message, "failed to ensure load balancer: ")
+	message = strings.Join(strings.Fields(message), " ")
+	// The cause stands at the end of a chain of errors.
+	const most = 300
+	if runes := []rune(message); len(runes) > most {
+		return "…" + string(runes[len(runes)-most:])
+	}
+	return message
+}

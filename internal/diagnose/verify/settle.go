@@ -1,0 +1,116 @@
+package verify
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const (
+	atOnce      time.Duration = 0
+	untilTheEnd time.Duration = math.MaxInt64
+	// outage is how long an API that has answered before may fail.
+	outage = time.Minute
+)
+
+// suspicion is a finding that may yet mend itself. It is certain once it has
+// lasted for its patience.
+type suspicion struct {
+	Finding
+	patience time.Duration
+}
+
+func suspect(patience time.Duration, subject string, code Code, format string, args ...any) *suspicion {
+	return &suspicion{Finding{Subject: subject, Code: code, Cause: fmt.Sprintf(format, args...)}, patience}
+}
+
+func (s *suspicion) next(format string, args ...any) *suspicion {
+	s.Next = fmt.Sprintf(format, args...)
+	return s
+}
+
+// lookFunc looks once, and returns what is amiss.
+type lookFunc func(context.Context) ([]*suspicion, error)
+
+// single adapts a look that finds one thing at most.
+func single(look func(context.Context) (*suspicion, error)) lookFunc {
+	return func(ctx context.Context) ([]*suspicion, error) {
+		found, err := look(ctx)
+		if found == nil {
+			return nil, err
+		}
+		return []*suspicion{found}, err
+	}
+}
+
+// settle looks until nothing is amiss, something is certain, or the deadline
+// has passed, and returns what the last look found. The deadline never cuts a
+// look short, as half a look would name the wrong cause.
+func settle(ctx context.Context, task *progress.Task, deadline time.Time, look lookFunc) ([]Finding, error) {
+	type key struct {
+		subject  string
+		code     Code
+		patience time.Duration
+	}
+	start := time.Now()
+	// A cluster that has never answered is more likely the wrong one than a busy one.
+	tolerateUntil := start.Add(2 * time.Second)
+	since := map[key]time.Time{}
+	var findings []Finding
+	ended := func() ([]Finding, error) {
+		// When the caller's own deadline strikes, what was last seen says more than that it did.
+		if errors.Is(ctx.Err(), context.DeadlineExceeded) && len(findings) > 0 {
+			return findings, nil
+		}
+		return nil, ctx.Err()
+	}
+	for {
+		suspicions, err := look(ctx)
+		now := time.Now()
+		over := !now.Before(deadline)
+		switch {
+		case ctx.Err() != nil:
+			return ended()
+		case err != nil && (over || !passing(err) || now.After(tolerateUntil)):
+			return nil, err
+		case err == nil && len(suspicions) == 0:
+			return nil, nil
+		case err == nil:
+			tolerateUntil = now.Add(outage)
+			findings = nil
+			lasting := map[key]time.Time{}
+			for _, s := range suspicions {
+				k := key{s.Subject, s.Code, s.patience}
+				if lasting[k] = since[k]; lasting[k].IsZero() {
+					lasting[k] = now
+				}
+				over = over || now.Sub(lasting[k]) >= s.patience
+				findings = append(findings, s.Finding)
+			}
+			if since = lasting; over {
+				return findings, nil
+			}
+			first := Merge(findings)[0]
+			task.Status("%s: %s", first.Subject, first.Cause)
+		}
+		if wait.Sleep(ctx, min(wait.Pause(now.Sub(start)), deadline.Sub(now))) != nil {
+			return ended()
+		}
+	}
+}
+
+// passing reports whether an error of Kubernetes or the cloud may be gone at the next look.
+func passing(err error) bool {
+	if status := openstack.Status(err); status != 0 {
+		return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
+	}
+	return kube.Transient(err)
+}

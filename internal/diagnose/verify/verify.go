@@ -1,0 +1,192 @@
+// Package verify owns the proofs that a cluster's cloud integration works:
+// each ProviderID is compared with Nova, real requests are sent through a load
+// balancer that the cluster made, and a volume carries data from pod to pod.
+package verify
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+// Target is the cluster to prove, and the cloud that it runs on.
+type Target struct {
+	Kube  *kube.Client
+	Cloud *openstack.Session
+	// Dial reaches the test load balancer. If it is nil, connections are direct.
+	Dial   dial.Func
+	Report progress.Reporter
+}
+
+// The names of the proofs.
+const (
+	NodesCheck        = "nodes"
+	LoadBalancerCheck = "load-balancer"
+	VolumeCheck       = "volume"
+)
+
+// Outcome is how a proof ended.
+type Outcome string
+
+// NotRun means that nothing was proved either way. NotApplicable means that
+// the cloud or the cluster is meant to lack what the proof is about.
+const (
+	Passed        Outcome = "passed"
+	Failed        Outcome = "failed"
+	NotApplicable Outcome = "notApplicable"
+	NotRun        Outcome = "notRun"
+)
+
+// Result is one proof with its evidence. People script against its JSON form.
+type Result struct {
+	Name         string                `json:"name"`
+	Outcome      Outcome               `json:"outcome"`
+	Summary      string                `json:"summary"`
+	Findings     []Finding             `json:"findings,omitempty"`
+	Nodes        []NodeEvidence        `json:"nodes,omitempty"`
+	LoadBalancer *LoadBalancerEvidence `json:"loadBalancer,omitempty"`
+	Volume       *VolumeEvidence       `json:"volume,omitempty"`
+	Seconds      float64               `json:"seconds"`
+
+	// stopped is the error that kept the proof from running.
+	stopped error
+}
+
+// Finding is one thing that is wrong, and the way out of it.
+type Finding struct {
+	Subject string `json:"subject"`
+	Code    Code   `json:"code"`
+	Cause   string `json:"cause"`
+	Next    string `json:"next"`
+}
+
+// Err is nil if the proof passed or does not apply. Otherwise it holds every
+// finding, and wraps the error that stopped the proof, if one did.
+func (r Result) Err() error {
+	if r.Outcome == Passed || r.Outcome == NotApplicable {
+		return nil
+	}
+	var all []error
+	for _, finding := range Merge(r.Findings) {
+		if r.stopped != nil && (finding.Code == CouldNotRun || finding.Code == Interrupted) {
+			stopped := fmt.Errorf("the proof could not run: %w", r.stopped)
+			if finding.Next == checkAccess {
+				stopped = problem.New("%w", stopped).Next(checkAccess)
+			}
+			all = append(all, stopped)
+			continue
+		}
+		all = append(all, problem.New("%s: %s [%s]", finding.Subject, finding.Cause, finding.Code).Next("%s", finding.Next))
+	}
+	if len(all) == 0 {
+		return fmt.Errorf("the %s proof did not pass: %s", r.Name, r.Summary)
+	}
+	return errors.Join(all...)
+}
+
+// Errs joins the errors of several proofs. What stopped them all is told once.
+func Errs(results ...Result) error {
+	var all []error
+	for _, result := range results {
+		if err := result.Err(); err != nil {
+			all = append(all, problem.Split(err)...)
+		}
+	}
+	told := map[string]bool{}
+	return errors.Join(slices.DeleteFunc(all, func(err error) bool {
+		defer func() { told[err.Error()] = true }()
+		return told[err.Error()]
+	})...)
+}
+
+// Both runs the two proofs that make something side by side, as each mostly waits for the cloud.
+func Both(ctx context.Context, target Target, forBalancer LoadBalancerOptions, forVolume VolumeOptions) (balancer, volume Result) {
+	var running sync.WaitGroup
+	running.Go(func() { volume = Volume(ctx, target, forVolume) })
+	balancer = LoadBalancer(ctx, target, forBalancer)
+	running.Wait()
+	return balancer, volume
+}
+
+// Merge makes one finding of those that differ only in their subject, so that
+// a fault of a hundred nodes is told once.
+func Merge(findings []Finding) []Finding {
+	var merged []Finding
+	subjects := map[Finding][]string{}
+	for _, finding := range findings {
+		subject := finding.Subject
+		finding.Subject = ""
+		if subjects[finding] == nil {
+			merged = append(merged, finding)
+		}
+		subjects[finding] = append(subjects[finding], subject)
+	}
+	for i, finding := range merged {
+		merged[i].Subject = problem.List(subjects[finding])
+	}
+	return merged
+}
+
+// Stopped is the result of a proof that err kept from running, such as a
+// failed login.
+func Stopped(name string, err error) Result {
+	result := Result{Name: name}
+	result.conclude(nil, err)
+	return result
+}
+
+const checkAccess = "Check the kubeconfig context and the cloud credentials, then run it again."
+
+// conclude sets the outcome of a proof that has findings or was stopped.
+func (r *Result) conclude(findings []Finding, err error) {
+	r.Findings, r.stopped = findings, err
+	switch {
+	case errors.Is(err, context.Canceled):
+		r.Findings = slices.Insert(findings, 0, Finding{r.Name, Interrupted, "the run was interrupted", "Run it again."})
+	case err != nil:
+		// An error that knows its next step carries it on an indented line.
+		cause, next, _ := strings.Cut(err.Error(), "\n  ")
+		r.Findings = slices.Insert(findings, 0, Finding{r.Name, CouldNotRun, cause, cmp.Or(next, checkAccess)})
+	}
+	if len(r.Findings) == 0 {
+		return
+	}
+	r.Outcome = NotRun
+	if slices.ContainsFunc(r.Findings, func(f Finding) bool { return !f.Code.inconclusive() }) {
+		r.Outcome = Failed
+	}
+	r.Summary = r.Findings[0].Code.Meaning()
+}
+
+// prove runs a proof as a task. A proof that sets no outcome has not run.
+func prove(target Target, name string, proof func(*progress.Task, *Result)) Result {
+	start := time.Now()
+	result := Result{Name: name, Outcome: NotRun}
+	task := target.Report.Task("", "verify "+name)
+	_ = task.Run(func() error { // The error is in the result.
+		proof(task, &result)
+		task.Result("%s", result.Summary)
+		return result.Err()
+	})
+	result.Seconds = math.Round(time.Since(start).Seconds()*1000) / 1000
+	return result
+}
+
+func count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}

@@ -1,0 +1,145 @@
+package verify
+
+import (
+	"context"
+	"encoding/json"
+	"encoding/xml"
+	"errors"
+	"io"
+	"os"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+)
+
+func TestSettle(t *testing.T) {
+	denied := errors.New("denied")
+	fault := func(code Code, patience time.Duration) *suspicion { return suspect(patience, "x", code, "cause") }
+	for _, test := range []struct {
+		name string
+		look func(since time.Duration) (*suspicion, error)
+		want Code
+		err  error
+		// takes is on the test's fake clock, and may be exceeded by one pause.
+		takes time.Duration
+	}{
+		{"certain", func(time.Duration) (*suspicion, error) { return fault(NoCCM, atOnce), nil }, NoCCM, nil, 0},
+		{"lasting", func(time.Duration) (*suspicion, error) { return fault(NoTraffic, time.Minute), nil }, NoTraffic, nil, time.Minute},
+		{"open to the end", func(time.Duration) (*suspicion, error) { return fault(NoAddress, untilTheEnd), nil }, NoAddress, nil, time.Hour},
+		{"each fault has its own patience", func(since time.Duration) (*suspicion, error) {
+			if since < 50*time.Second {
+				return fault(NoAddress, time.Minute), nil
+			} else if since < 100*time.Second {
+				return fault(NoTraffic, time.Minute), nil
+			}
+			return nil, nil
+		}, "", nil, 100 * time.Second},
+		{"refused", func(time.Duration) (*suspicion, error) { return nil, denied }, "", denied, 0},
+		{"never reached", func(time.Duration) (*suspicion, error) { return nil, io.EOF }, "", io.EOF, 2 * time.Second},
+		{"a short outage", func(since time.Duration) (*suspicion, error) {
+			if since == 0 {
+				return fault(NoAddress, untilTheEnd), nil
+			} else if since < 40*time.Second {
+				return nil, io.EOF
+			}
+			return nil, nil
+		}, "", nil, 40 * time.Second},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				findings, err := settle(t.Context(), progress.Reporter(nil).Task("", ""), start.Add(time.Hour),
+					single(func(context.Context) (*suspicion, error) { return test.look(time.Since(start)) }))
+				var got Code
+				if len(findings) > 0 {
+					got = findings[0].Code
+				}
+				if took := time.Since(start); got != test.want || !errors.Is(err, test.err) || took < test.takes || took > test.takes+min(test.takes, 5*time.Second) {
+					t.Errorf("got %q, %v after %s", got, err, took)
+				}
+			})
+		})
+	}
+}
+
+func concluded(findings ...Finding) Result {
+	result := Result{Name: NodesCheck}
+	result.conclude(findings, nil)
+	return result
+}
+
+func TestOutcomes(t *testing.T) {
+	if (Result{}).Err() == nil {
+		t.Error("a result without an outcome counts as passed")
+	}
+	if result := concluded(Finding{Code: NotRoutable}); result.Outcome != NotRun || result.Err() == nil {
+		t.Errorf("an unroutable address gives %s", result.Outcome)
+	}
+	if result := concluded(Finding{Code: NotRoutable}, Finding{Code: NotRemoved}); result.Outcome != Failed {
+		t.Errorf("a load balancer that stays gives %s", result.Outcome)
+	}
+	if result := Stopped("p", context.Canceled); result.Findings[0].Code != Interrupted || !errors.Is(result.Err(), context.Canceled) {
+		t.Errorf("an interruption gives %+v", result)
+	}
+	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; got != (Finding{"p", CouldNotRun, "no login", "Log in."}) {
+		t.Errorf("a failed login gives %+v", got)
+	}
+	got := concluded(Finding{"node a", NotPatched, "100% so", "Repair."}, Finding{"node b", ServerDown, "off", "Start."}, Finding{"node c", NotPatched, "100% so", "Repair."}).Err().Error()
+	if want := "node a, node c: 100% so [NotPatched]\n  Repair.\nnode b: off [ServerDown]\n  Start."; got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+}
+
+func TestJSONKeepsItsNames(t *testing.T) {
+	got, err := json.Marshal(Result{
+		Name: "n", Outcome: NotApplicable, Summary: "s", Seconds: 1.5, Findings: []Finding{{"a", NoCCM, "b", "c"}},
+		Nodes:        []NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, NoCCM}},
+		LoadBalancer: &LoadBalancerEvidence{"a", "b", "c", "d", 1, 2, 3, true},
+	})
+	const want = `{"name":"n","outcome":"notApplicable","summary":"s","findings":[{"subject":"a","code":"NoCCM","cause":"b","next":"c"}],` +
+		`"nodes":[{"name":"a","providerID":"b","serverID":"c","serverName":"d","serverStatus":"e","address":"f","zone":"g","ready":true,"code":"NoCCM"}],` +
+		`"loadBalancer":{"namespace":"a","address":"b","id":"c","provider":"d","nodePort":1,"requests":2,"answerBytes":3,"removed":true},"seconds":1.5}`
+	if err != nil || string(got) != want {
+		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+func TestJUnit(t *testing.T) {
+	var text strings.Builder
+	if err := WriteJUnit(&text, []Result{
+		{Name: "a", Outcome: Passed, Seconds: 1},
+		concluded(Finding{"lb", WrongBackend, "<h1>]]>&\x00", "Look."}),
+		{Name: "c", Outcome: NotApplicable, Summary: "no Octavia", Seconds: 0.5},
+		Stopped("d", errors.New("no login")),
+	}); err != nil {
+		t.Fatal(err)
+	}
+	var report struct {
+		Suite junitSuite `xml:"testsuite"`
+	}
+	if err := xml.Unmarshal([]byte(text.String()), &report); err != nil {
+		t.Fatal(err)
+	}
+	s := report.Suite
+	if s.Tests != 4 || s.Failures != 1 || s.Skipped != 1 || s.Errors != 1 || s.Time != "1.500" ||
+		s.Cases[1].Failure.Type != WrongBackend || !strings.Contains(s.Cases[1].Failure.Text, "<h1>]]>&") ||
+		s.Cases[2].Skipped.Message != "no Octavia" || !strings.Contains(s.Cases[3].Error.Text, "no login") {
+		t.Errorf("got\n%s", text.String())
+	}
+}
+
+func TestEveryCodeIsDocumented(t *testing.T) {
+	page, err := os.ReadFile("../../../docs/verify.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	for code := range meanings() {
+		if !strings.Contains(string(page), "| `"+string(code)+"` |") {
+			t.Errorf("docs/verify.md has no row for %s", code)
+		}
+	}
+}

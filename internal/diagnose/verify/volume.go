@@ -1,0 +1,331 @@
+package verify
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+)
+
+// VolumeGiB is the size of the test volume, unless another is asked for.
+const VolumeGiB = 1
+
+const (
+	claimName     = "data"
+	volumeSubject = "test volume"
+	driverSubject = "Cinder CSI driver"
+	// namespaceKey is where the driver notes on a volume which namespace it was made for.
+	namespaceKey = "csi.storage.k8s.io/pvc/namespace"
+)
+
+// VolumeOptions tunes Volume. The zero value is usable.
+type VolumeOptions struct {
+	// StorageClass defaults to the cluster's default if that is Cinder's, and else to the first that is.
+	StorageClass string
+	// GiB defaults to VolumeGiB, or to the least that Cinder takes for the class's type.
+	GiB int
+	// Image replaces BackendImage with a mirror of it.
+	Image string
+	// Keep leaves everything in place.
+	Keep bool
+	// Timeout limits the wait for the data, and defaults to DefaultTimeout. Removal has a limit of its own.
+	Timeout time.Duration
+}
+
+// Validate refuses options with which the proof could not be made.
+func (o VolumeOptions) Validate() error {
+	if o.GiB < 0 || o.GiB > 1<<20 {
+		return problem.Usage("a volume cannot have %d GiB", o.GiB).Next("Give a whole number of GiB, such as 1.")
+	}
+	return LoadBalancerOptions{Image: o.Image}.Validate()
+}
+
+// VolumeEvidence is what the proof made and saw.
+type VolumeEvidence struct {
+	Namespace    string `json:"namespace"`
+	StorageClass string `json:"storageClass"`
+	// ID, Type and Zone are Cinder's.
+	ID   string `json:"id,omitempty"`
+	Type string `json:"type,omitempty"`
+	Zone string `json:"zone,omitempty"`
+	// WrittenOn and ReadOn are the nodes of the two pods.
+	WrittenOn string `json:"writtenOn,omitempty"`
+	ReadOn    string `json:"readOn,omitempty"`
+	// ReadBack is set once the second pod has returned this run's nonce.
+	ReadBack bool `json:"readBack"`
+	// Removed is set once the volume was seen to be gone from Cinder.
+	Removed bool `json:"removed"`
+}
+
+// volumeTrial is one run of the volume proof.
+type volumeTrial struct {
+	Target
+	options  VolumeOptions
+	task     *progress.Task
+	deadline time.Time
+	nonce    string
+	evidence VolumeEvidence
+	class    storagev1.StorageClass
+	// hosts are the nodes that know the driver, and everywhere says that all do.
+	hosts      []corev1.Node
+	everywhere bool
+	// handles holds the Cinder ID behind each namespace's claim, once a PersistentVolume has told it.
+	handles map[string]string
+	// leastGiB is set once Cinder has refused the volume as too small.
+	leastGiB int
+}
+
+// Volume proves that a claim gets a Cinder volume which carries data from one
+// pod to the next, and that deleting the claim removes it again.
+func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
+	return prove(target, VolumeCheck, func(task *progress.Task, result *Result) {
+		t := &volumeTrial{Target: target, options: options, task: task, nonce: rand.Text(), handles: map[string]string{}}
+		t.deadline, t.evidence.Namespace = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout)), newNamespace()
+		if err := options.Validate(); err != nil {
+			result.conclude(nil, err)
+			return
+		}
+		var absent bool
+		findings, err := t.await(ctx, func(ctx context.Context) (*suspicion, error) {
+			_, err := t.Kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
+			if absent = apierrors.IsNotFound(err); absent {
+				return nil, nil
+			} else if err != nil {
+				return nil, fmt.Errorf("looking for the CSI driver: %w", err)
+			}
+			if fault, err := t.chooseClass(ctx); fault != nil || err != nil {
+				return fault, err
+			}
+			return t.findHosts(ctx)
+		})
+		if absent {
+			result.Outcome, result.Summary = NotApplicable, "this cluster has no Cinder CSI driver, so nothing was tested"
+			return
+		}
+		if err == nil && len(findings) == 0 {
+			err = t.Cloud.Require(openstack.Volume)
+		}
+		if err == nil && len(findings) == 0 {
+			// Without the right to read Cinder the proof could not be finished, so find out before making anything.
+			_, err = t.findInCinder(ctx, t.evidence.Namespace)
+		}
+		if err != nil || len(findings) > 0 {
+			result.conclude(findings, err)
+			return
+		}
+		t.run(ctx, result)
+		// Only an administrator can read a type's least size beforehand, and a claim that is pending cannot grow.
+		if options.GiB == 0 && t.leastGiB > VolumeGiB && len(result.Findings) == 1 && ctx.Err() == nil {
+			t.options.GiB, *result = t.leastGiB, Result{Name: VolumeCheck, Outcome: NotRun}
+			t.evidence = VolumeEvidence{Namespace: newNamespace(), StorageClass: t.evidence.StorageClass}
+			t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
+			t.run(ctx, result)
+		}
+		if result.Outcome == Passed {
+			result.Summary = fmt.Sprintf("a second pod read back what the first wrote, on class %s", t.evidence.StorageClass)
+		}
+	})
+}
+
+func (t *volumeTrial) run(ctx context.Context, result *Result) {
+	var made bool
+	if made, t.evidence.Removed = t.sandbox().use(ctx, result, t.exercise); made {
+		result.Volume = &t.evidence
+	}
+}
+
+func (t *volumeTrial) await(ctx context.Context, look func(context.Context) (*suspicion, error)) ([]Finding, error) {
+	return settle(ctx, t.task, t.deadline, single(look))
+}
+
+func (t *volumeTrial) sandbox() *sandbox {
+	return &sandbox{
+		Target: t.Target, task: t.task, proof: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+		holds: "volume", notRemoved: VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
+		remains: t.lookAtRemains,
+		release: func(ctx context.Context, namespace string) {
+			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
+			_, _ = t.findPersistentVolume(ctx, namespace)
+			core := t.Kube.Clientset.CoreV1()
+			_ = core.Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+			_ = core.PersistentVolumeClaims(namespace).Delete(ctx, claimName, metav1.DeleteOptions{})
+			_ = t.Kube.Clientset.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
+		},
+	}
+}
+
+func (t *volumeTrial) chooseClass(ctx context.Context) (*suspicion, error) {
+	list, err := t.Kube.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing StorageClasses: %w", err)
+	}
+	classes := slices.DeleteFunc(list.Items, func(class storagev1.StorageClass) bool {
+		return class.Provisioner != csi.Driver || class.Labels[proofLabel] != ""
+	})
+	var names []string
+	for _, class := range classes {
+		names = append(names, class.Name)
+	}
+	switch named := t.options.StorageClass; {
+	case len(names) == 0:
+		return suspect(atOnce, driverSubject, NoStorageClass, "no StorageClass has it as its provisioner").
+			next("Run `kubectl openstack-talos up`, or add a class with the provisioner %s.", csi.Driver), nil
+	case named != "" && !slices.Contains(names, named):
+		return suspect(atOnce, driverSubject, NoStorageClass, "it has no StorageClass %q", named).next("%s", problem.Suggest(named, names)), nil
+	}
+	t.evidence.StorageClass = cmp.Or(t.options.StorageClass, names[max(slices.IndexFunc(classes, csi.IsDefault), 0)])
+	t.class = classes[slices.Index(names, t.evidence.StorageClass)]
+	return nil, nil
+}
+
+func (t *volumeTrial) findHosts(ctx context.Context) (*suspicion, error) {
+	registered, err := csi.Registered(ctx, t.Kube)
+	if err != nil {
+		return nil, err
+	}
+	list, err := t.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing the nodes: %w", err)
+	}
+	total := len(list.Items)
+	t.hosts = slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !registered[node.Name] })
+	if t.everywhere = len(t.hosts) == total; len(t.hosts) > 0 {
+		return nil, nil
+	}
+	return t.blameDriver(ctx, suspect(3*time.Minute, driverSubject, DriverNotReady, "no node has registered it").
+		next("See that its node pods run: kubectl get pods -n %s", csi.Namespace))
+}
+
+// blameDriver returns why a pod of the driver does not run, if one does not, and else otherwise.
+func (t *volumeTrial) blameDriver(ctx context.Context, otherwise *suspicion) (*suspicion, error) {
+	trouble, err := csi.Diagnose(ctx, t.Kube)
+	if apierrors.IsForbidden(err) || err == nil && trouble == nil {
+		return otherwise, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return suspect(90*time.Second, driverSubject, DriverNotReady, "%s", trouble.Reason).next("%s", trouble.Next), nil
+}
+
+// copyClass makes a class for this run alone, named as its namespace is. With the class itself,
+// the claim could take a free PersistentVolume that holds someone's data, or leave a volume behind.
+func (t *volumeTrial) copyClass(ctx context.Context) error {
+	var namespace *corev1.Namespace
+	if err := insist(ctx, "reading the test namespace", func(ctx context.Context) (err error) {
+		namespace, err = t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
+		return err
+	}); err != nil {
+		return err
+	}
+	class := t.class.DeepCopy()
+	class.ReclaimPolicy = new(corev1.PersistentVolumeReclaimDelete)
+	class.ObjectMeta = metav1.ObjectMeta{
+		Name: namespace.Name, Labels: map[string]string{proofLabel: VolumeCheck},
+		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
+	}
+	return create(ctx, "the test StorageClass", t.Kube.Clientset.StorageV1().StorageClasses().Create, class)
+}
+
+func (t *volumeTrial) exercise(ctx context.Context) ([]Finding, error) {
+	if err := t.copyClass(ctx); err != nil {
+		return nil, err
+	}
+	size := resource.NewQuantity(int64(cmp.Or(t.options.GiB, VolumeGiB))<<30, resource.BinarySI)
+	if err := create(ctx, "the test claim", t.Kube.Clientset.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
+		ObjectMeta: metav1.ObjectMeta{Name: claimName},
+		Spec: corev1.PersistentVolumeClaimSpec{
+			StorageClassName: &t.evidence.Namespace,
+			AccessModes:      []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
+			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *size}},
+		},
+	}); err != nil {
+		return nil, err
+	}
+	for _, step := range []volumePod{t.writer(), t.reader()} {
+		if findings, err := t.await(ctx, func(ctx context.Context) (*suspicion, error) { return t.advance(ctx, step) }); err != nil || len(findings) > 0 {
+			return findings, err
+		}
+	}
+	return nil, nil
+}
+
+// findPersistentVolume returns the one that the driver made for a run's claim, or nil.
+func (t *volumeTrial) findPersistentVolume(ctx context.Context, namespace string) (*corev1.PersistentVolume, error) {
+	list, err := t.Kube.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
+	}
+	for _, volume := range list.Items {
+		if claim := volume.Spec.ClaimRef; claim != nil && claim.Namespace == namespace && claim.Name == claimName && volume.Spec.CSI != nil {
+			t.handles[namespace] = volume.Spec.CSI.VolumeHandle
+			return &volume, nil
+		}
+	}
+	return nil, nil
+}
+
+// findInCinder returns the volume of a run's claim, or nil. Until its ID is known, it goes by what the driver notes on it.
+func (t *volumeTrial) findInCinder(ctx context.Context, namespace string) (*volumes.Volume, error) {
+	if id := t.handles[namespace]; id != "" {
+		volume, err := volumes.Get(ctx, t.Cloud.Volume, id).Extract()
+		if openstack.IsNotFound(err) {
+			return nil, nil
+		} else if err != nil {
+			return nil, fmt.Errorf("reading volume %s: %w", id, err)
+		}
+		return volume, nil
+	}
+	all, err := openstack.List(ctx, volumes.List(t.Cloud.Volume, volumes.ListOpts{Metadata: map[string]string{namespaceKey: namespace}}), volumes.ExtractVolumes)
+	if err != nil {
+		return nil, fmt.Errorf("listing volumes: %w", err)
+	}
+	if i := slices.IndexFunc(all, func(volume volumes.Volume) bool { return volume.Metadata[namespaceKey] == namespace }); i >= 0 {
+		return &all[i], nil
+	}
+	return nil, nil
+}
+
+func (t *volumeTrial) lookAtRemains(ctx context.Context, subject, namespace string) (*suspicion, error) {
+	// The claim is read first: while it exists, the driver may still make a volume.
+	_, err := t.Kube.Clientset.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
+	released := apierrors.IsNotFound(err)
+	if err != nil && !released {
+		return nil, fmt.Errorf("reading the test claim: %w", err)
+	}
+	persistent, err := t.findPersistentVolume(ctx, namespace)
+	if err != nil {
+		return nil, err
+	}
+	volume, err := t.findInCinder(ctx, namespace)
+	const logs = "The CSI driver keeps trying, and its controller's log in kube-system says what stops it."
+	switch {
+	case err != nil:
+		return nil, err
+	case volume != nil && volume.Status == "error_deleting":
+		return suspect(atOnce, subject, VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
+	case volume != nil && released && persistent == nil && volume.Status != "deleting":
+		return suspect(time.Minute, subject, VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
+	case volume != nil:
+		return suspect(untilTheEnd, subject, VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
+	case persistent != nil:
+		return suspect(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
+	case !released:
+		return suspect(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and its claim is still there").
+			next("A pod on a node that does not answer holds it. See `kubectl get pods -n %s`.", namespace), nil
+	}
+	return nil, nil
+}

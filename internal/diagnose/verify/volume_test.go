@@ -1,0 +1,108 @@
+package verify
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+)
+
+func TestJudgeVolume(t *testing.T) {
+	const attached = "SuccessfulAttachVolume=ok"
+	unschedulable := corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "volume node affinity conflict"}}}
+	for _, test := range []struct {
+		status     string
+		pod        corev1.PodStatus
+		events     []string
+		want, says string
+	}{
+		{"", corev1.PodStatus{}, nil, "NotProvisioned…", "reports no error"},
+		{"", unschedulable, nil, "VolumePodNotReady…", "cannot be scheduled"},
+		{"", unschedulable, []string{"ExternalProvisioning=waiting"}, "NotProvisioned…", "reports no error"},
+		{"", corev1.PodStatus{}, []string{`ProvisioningFailed=but got 400 instead: {"message": "size must be at least 10"}`}, "NotProvisioned…", "--volume-size"},
+		{"", corev1.PodStatus{}, []string{"ProvisioningFailed=but got 503"}, "NotProvisioned…", "has the rest"},
+		{"available", unschedulable, nil, "VolumePodNotReady…", "set csi.zone"},
+		{"creating", corev1.PodStatus{}, []string{"FailedAttachVolume=is creating"}, "NotProvisioned…", "still being created"},
+		{"error", corev1.PodStatus{}, nil, "CinderError", "no backend has room"},
+		{"available", corev1.PodStatus{}, []string{"FailedAttachVolume=but got 403"}, "NotAttached…", "roles"},
+		{"in-use", corev1.PodStatus{}, []string{"FailedAttachVolume=Multi-Attach error"}, "NotAttached…", "not yet on the pod's node"},
+		{"in-use", corev1.PodStatus{}, []string{"FailedAttachVolume=is creating", attached, "FailedMount=no device"}, "NotMounted…", "no device"},
+		{"in-use", corev1.PodStatus{}, []string{attached}, "VolumePodNotReady…", "CNI"},
+	} {
+		var events []corev1.Event
+		for _, text := range test.events {
+			reason, message, _ := strings.Cut(text, "=")
+			events = append(events, corev1.Event{InvolvedObject: corev1.ObjectReference{Name: "read"}, Reason: reason, Message: message})
+		}
+		// What the first pod went through says nothing of the second.
+		events = append(events, corev1.Event{InvolvedObject: corev1.ObjectReference{Name: "write"}, Reason: "SuccessfulAttachVolume", Message: "ok"})
+		var volume *volumes.Volume
+		if test.status != "" {
+			volume = &volumes.Volume{Status: test.status}
+		}
+		fault, _ := judgeVolume(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "read"}, Status: test.pod}, volume, events)
+		checkSuspicions(t, test.want, test.says, fault)
+	}
+}
+
+// The lab only models a shell, so the pods' two lines are given to a real one here.
+func TestThePodsLinesInARealShell(t *testing.T) {
+	shell, err := exec.LookPath("sh")
+	if err != nil {
+		t.Skip("this machine has no sh")
+	}
+	run := &volumeTrial{nonce: "NONCE234"}
+	play := func(step volumePod, volume string) *suspicion {
+		message := filepath.Join(t.TempDir(), "message")
+		cmd := exec.Command(shell, "-c", strings.NewReplacer("/data", `"$1"`, corev1.TerminationMessagePathDefault, `"$2"`).Replace(step.script), "sh", volume, message)
+		complaint, _ := cmd.CombinedOutput()
+		text, _ := os.ReadFile(message)
+		return step.ended(&corev1.ContainerStateTerminated{ExitCode: int32(cmd.ProcessState.ExitCode()), Message: string(text) + string(complaint)})
+	}
+	volume := t.TempDir()
+	checkSuspicions(t, "DataLost", "No such file", play(run.reader(), volume))
+	checkSuspicions(t, "NotWritable", "fsGroup", play(run.writer(), filepath.Join(volume, "absent")))
+	checkSuspicions(t, "", "", play(run.writer(), volume), play(run.reader(), volume))
+	run.nonce = "ANOTHER"
+	checkSuspicions(t, "DataLost", "NONCE234", play(run.reader(), volume))
+}
+
+func TestCinderHasTheLastWord(t *testing.T) {
+	ctx := t.Context()
+	_, session := simulate(t, "")
+	crashed := corev1.ContainerStatus{
+		Name: "cinder-csi-plugin", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}},
+		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "Authentication failed"}},
+	}
+	client := fake.NewClientset(
+		&corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}},
+		&storagev1.StorageClass{ObjectMeta: metav1.ObjectMeta{Name: "other"}, Provisioner: "example.com/disks"},
+		&corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}, Spec: corev1.PersistentVolumeSpec{
+			ClaimRef:               &corev1.ObjectReference{Namespace: "run", Name: claimName},
+			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
+		}})
+	run := &volumeTrial{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
+	checkSuspicions(t, "NoStorageClass", "add a class", must(run.chooseClass(ctx)))
+	checkSuspicions(t, "DriverNotReady…", "no node has registered", must(run.findHosts(ctx)))
+	must(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
+		ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: crashed.Name}}},
+		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{crashed}},
+	}, metav1.CreateOptions{}))
+	checkSuspicions(t, "DriverNotReady…", "Authentication failed", must(run.findHosts(ctx)))
+
+	checkSuspicions(t, "NotInCinder…", "--os-cloud", must(run.advance(ctx, run.writer())))
+	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must(run.lookAtRemains(ctx, "x", "run")))
+	leaked := must(volumes.Create(ctx, session.Volume, volumes.CreateOpts{Size: 1, Metadata: map[string]string{namespaceKey: "leaky"}}, nil).Extract())
+	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must(run.lookAtRemains(ctx, "x", "leaky")))
+	checkSuspicions(t, "", "", must(run.lookAtRemains(ctx, "x", "clean")))
+}

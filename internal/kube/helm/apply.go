@@ -1,0 +1,180 @@
+package helm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"helm.sh/helm/v3/pkg/action"
+	helm "helm.sh/helm/v3/pkg/release"
+	"helm.sh/helm/v3/pkg/releaseutil"
+	"helm.sh/helm/v3/pkg/storage/driver"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+const (
+	// ownerLabel on a release's record tells ours from one that merely has the same name.
+	ownerLabel = "openstack-talos/managed"
+	// roleLabel holds Release.Role, and readyLabel the revision that Await saw rolled out.
+	roleLabel  = "openstack-talos/role"
+	readyLabel = "openstack-talos/ready"
+	// overlayLabel holds the digest of the overlay of a release that has a role.
+	overlayLabel = "openstack-talos/overlay"
+	revisions    = 10
+	hookTimeout  = 5 * time.Minute
+)
+
+// Apply brings the release to the cluster and says what it changed, or "" if
+// nothing, in which case there is no new revision. It waits for hooks but not for pods.
+func (r *Release) Apply(ctx context.Context, kubeClient *kube.Client) (string, error) {
+	config := connect(kubeClient, r.Namespace)
+	p, err := r.plan(ctx, kubeClient, config)
+	if err != nil || p.change == "" {
+		return "", r.withoutQuotes(err, nil)
+	}
+	result, err := r.apply(ctx, kubeClient, config, p)
+	if err == nil {
+		return p.change, nil
+	}
+	return "", r.withoutQuotes(fmt.Errorf("installing Helm release %s: %w", r.Name, err), p.quotable(r.Values, result))
+}
+
+func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) (*helm.Release, error) {
+	parsed, values, err := r.fresh()
+	if err != nil {
+		return nil, err
+	}
+	if err := r.refuseLosses(ctx, kubeClient, config, p.history, p.manifest); err != nil {
+		return nil, err
+	}
+	for _, work := range p.groundwork {
+		if err := work.write(ctx); err != nil {
+			return nil, fmt.Errorf("%s: %w", work.change, err)
+		}
+	}
+	if err := r.settleLasting(ctx, kubeClient, config, p); err != nil {
+		return nil, err
+	}
+	if err := unwedge(ctx, kubeClient, config, p.history, p.manifest); err != nil {
+		return nil, err
+	}
+	labels, renderer := map[string]string{ownerLabel: "true"}, kustomizer{r, io.Discard}
+	if r.Role != "" {
+		labels[roleLabel] = r.Role
+		labels[overlayLabel] = p.overlay
+	}
+	if upgradable(p.history) {
+		upgrade := action.NewUpgrade(config)
+		upgrade.Namespace, upgrade.Labels, upgrade.Description = r.Namespace, labels, p.description()
+		upgrade.PostRenderer, upgrade.Timeout = renderer, hookTimeout
+		upgrade.ResetValues, upgrade.MaxHistory = true, revisions
+		return upgrade.RunWithContext(ctx, r.Name, parsed, values)
+	}
+	install := action.NewInstall(config)
+	install.ReleaseName, install.Namespace, install.Labels, install.Description = r.Name, r.Namespace, labels, p.description()
+	install.PostRenderer, install.Timeout = renderer, hookTimeout
+	install.Replace, install.SkipCRDs = true, true
+	return install.RunWithContext(ctx, parsed, values)
+}
+
+// Uninstall removes a release of ours that has no role, with its history. One that is gone is no error.
+func Uninstall(kubeClient *kube.Client, namespace, name string) error {
+	return (&Release{Name: name, Namespace: namespace}).Remove(context.Background(), kubeClient)
+}
+
+// Remove is Uninstall for any role. It needs no chart.
+func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
+	config := connect(kubeClient, r.Namespace)
+	all, err := r.ownHistory(config)
+	if len(all) == 0 {
+		return err
+	}
+	if err := r.refuseLosses(ctx, kubeClient, config, all, ""); err != nil {
+		return err
+	}
+	if err = unwedge(ctx, kubeClient, config, all, all[len(all)-1].Manifest); err == nil {
+		uninstall := action.NewUninstall(config)
+		uninstall.Timeout, uninstall.DeletionPropagation = hookTimeout, "background"
+		// An object's finalizer may need the release that goes next, and a successor may need its name.
+		uninstall.Wait = r.Role != ""
+		_, err = interruptibly(ctx, func() (*helm.UninstallReleaseResponse, error) { return uninstall.Run(r.Name) })
+	}
+	if err != nil && ctx.Err() == nil {
+		err = errors.Join(err, heldBack(config, all[len(all)-1].Manifest))
+	}
+	if err != nil {
+		return r.withoutQuotes(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(all...))
+	}
+	return nil
+}
+
+// heldBack names the objects that wait for a finalizer, of which Helm's error says nothing.
+func heldBack(config *action.Configuration, manifest string) (held error) {
+	for _, o := range split(manifest) {
+		_, live, err := read(config, o)
+		if err != nil {
+			break
+		}
+		if live != nil && live.GetDeletionTimestamp() != nil && len(live.GetFinalizers()) > 0 {
+			held = errors.Join(held, fmt.Errorf("%s waits for the finalizer %s", o, problem.List(live.GetFinalizers())))
+		}
+	}
+	return held
+}
+
+// interruptibly runs one of Helm's calls that take no context.
+func interruptibly[T any](ctx context.Context, call func() (*T, error)) (*T, error) {
+	var result *T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		result, err = call()
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case err := <-done:
+		return result, err
+	}
+}
+
+func history(config *action.Configuration, name string) ([]*helm.Release, error) {
+	all, err := config.Releases.History(name)
+	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
+		return nil, fmt.Errorf("reading Helm release %s: %w", name, err)
+	}
+	releaseutil.SortByRevision(all)
+	return all, nil
+}
+
+func (r *Release) ownHistory(config *action.Configuration) ([]*helm.Release, error) {
+	all, err := history(config, r.Name)
+	if len(all) > 0 {
+		last := all[len(all)-1]
+		err = r.Owns(&Info{Ours: ours(last), Role: last.Labels[roleLabel]})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return all, nil
+}
+
+// Owns refuses a release of the same name that is someone else's. It may be nil.
+func (r *Release) Owns(found *Info) error {
+	switch {
+	case found == nil:
+	case !found.Ours:
+		return problem.New("Helm release %s in %s was installed by another tool", r.Name, r.Namespace).
+			Next("Keep managing it there, or remove it first with `helm uninstall %s -n %s`.", r.Name, r.Namespace)
+	case found.Role != r.Role:
+		return problem.New("Helm release %s in %s is another part of this cluster", r.Name, r.Namespace).Next("Choose another name.")
+	}
+	return nil
+}
+
+func ours(revision *helm.Release) bool { return revision.Labels[ownerLabel] == "true" }

@@ -1,0 +1,258 @@
+package helm
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"helm.sh/helm/v3/pkg/action"
+	helmkube "helm.sh/helm/v3/pkg/kube"
+	"helm.sh/helm/v3/pkg/releaseutil"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/cli-runtime/pkg/resource"
+	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+// CRDs, Namespaces, claims and volumes hold what others put into them, so they outlast their release.
+
+const (
+	kindCRD = "CustomResourceDefinition"
+
+	// keptAnnotation marks a lasting object that we made, which a later release may take over.
+	keptAnnotation = "openstack-talos/kept"
+	// A CRD from a chart's crds folder is in no manifest, so it records its release and its text itself.
+	crdOwnerAnnotation    = "openstack-talos/crd-of"
+	crdChecksumAnnotation = "openstack-talos/crd-checksum"
+	// levelAnnotation says that the namespace's level is of our setting.
+	levelAnnotation = "openstack-talos/pod-security"
+	levelLabel      = "pod-security.kubernetes.io/enforce"
+
+	helmName      = "meta.helm.sh/release-name"
+	helmNamespace = "meta.helm.sh/release-namespace"
+	fieldManager  = "openstack-talos"
+)
+
+// LastingKinds are the kinds whose objects outlast a release that has a role.
+func LastingKinds() []string {
+	return []string{kindCRD, "Namespace", "PersistentVolume", "PersistentVolumeClaim"}
+}
+
+func (o object) lasting() bool { return slices.Contains(LastingKinds(), o.Kind) }
+
+func (o object) kept() bool {
+	return o.Metadata.Annotations[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy
+}
+
+// arrange marks the lasting objects, and restores the order that Kustomize loses.
+func arrange(manifest string) (string, error) {
+	objects := split(manifest)
+	rank := func(o object) int {
+		if i := slices.Index(releaseutil.InstallOrder, o.Kind); i >= 0 {
+			return i
+		}
+		return len(releaseutil.InstallOrder)
+	}
+	slices.SortStableFunc(objects, func(a, b object) int { return rank(a) - rank(b) })
+	var text strings.Builder
+	for _, o := range objects {
+		if o.lasting() {
+			node, err := kyaml.Parse(o.text)
+			if err == nil {
+				err = node.PipeE(kyaml.SetAnnotation(helmkube.ResourcePolicyAnno, helmkube.KeepPolicy))
+			}
+			if err == nil {
+				err = node.PipeE(kyaml.SetAnnotation(keptAnnotation, "true"))
+			}
+			if err == nil {
+				o.text, err = node.String()
+			}
+			if err != nil {
+				return "", fmt.Errorf("marking %s: %w", o, err)
+			}
+		}
+		text.WriteString("---\n" + o.text)
+	}
+	return text.String(), nil
+}
+
+// groundwork is a write that Helm would not make, and that must come before its own.
+type groundwork struct {
+	change string
+	write  func(context.Context) error
+}
+
+// planNamespace keeps the level in step, also when the file no longer names one.
+func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]groundwork, error) {
+	namespaces := kubeClient.Clientset.CoreV1().Namespaces()
+	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
+	var work []groundwork
+	if apierrors.IsNotFound(err) {
+		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Annotations: map[string]string{keptAnnotation: "true"}}}
+		work = append(work, groundwork{"add Namespace " + r.Namespace, func(ctx context.Context) error {
+			if _, err := namespaces.Create(ctx, live, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
+				return err
+			}
+			return nil
+		}})
+	} else if err != nil {
+		return nil, fmt.Errorf("reading Namespace %s: %w", r.Namespace, err)
+	}
+	var level, mark any
+	change := "leave Pod Security in " + r.Namespace + " to the cluster's default"
+	switch {
+	case r.PodSecurity != "" && live.Labels[levelLabel] != r.PodSecurity:
+		level, mark, change = r.PodSecurity, "true", "enforce Pod Security "+r.PodSecurity+" in "+r.Namespace
+	case r.PodSecurity != "" || r.Role == "" || live.Annotations[levelAnnotation] == "":
+		return work, nil
+	}
+	return append(work, groundwork{change, func(ctx context.Context) error {
+		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(levelLabel, level, map[string]any{levelAnnotation: mark}), metav1.PatchOptions{})
+		return err
+	}}), nil
+}
+
+func metadataPatch(label string, value any, annotations map[string]any) []byte {
+	// Strings always encode.
+	patch, _ := json.Marshal(map[string]any{"metadata": map[string]any{"labels": map[string]any{label: value}, "annotations": annotations}})
+	return patch
+}
+
+// planCRDs covers a chart's crds folder, which Helm installs once and never
+// upgrades. One that was there before us is left as it is.
+func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration, crds string) (work []groundwork, err error) {
+	for _, o := range split(crds) {
+		info, live, err := read(config, o)
+		if err != nil {
+			return nil, err
+		}
+		own, checksum, verb := r.Namespace+"/"+r.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(o.text)))[:16], "add "
+		if live != nil {
+			owner := live.GetAnnotations()[crdOwnerAnnotation]
+			if verb = "update "; owner == "" || live.GetAnnotations()[crdChecksumAnnotation] == checksum {
+				continue
+			}
+			if owner != own {
+				namespace, name, _ := strings.Cut(owner, "/")
+				if other, err := Find(kubeClient, namespace, name); err != nil {
+					return nil, err
+				} else if other != nil {
+					continue
+				}
+			}
+		}
+		if info != nil {
+			work = append(work, groundwork{verb + o.String(), func(ctx context.Context) error {
+				return define(ctx, kubeClient, info, nil, map[string]string{crdOwnerAnnotation: own, crdChecksumAnnotation: checksum})
+			}})
+		}
+	}
+	return work, nil
+}
+
+// settleLasting takes over what an earlier release left behind, and defines the
+// manifest's CRDs, since Helm reads no object whose kind it does not know yet.
+func (r *Release) settleLasting(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) error {
+	const managedBy = "app.kubernetes.io/managed-by"
+	for _, o := range split(p.manifest) {
+		if !o.lasting() {
+			continue
+		}
+		info, live, err := read(config, o)
+		if err != nil {
+			return err
+		}
+		var owner map[string]string
+		if live != nil {
+			owner = live.GetAnnotations()
+		}
+		own := owner[helmName] == r.Name && owner[helmNamespace] == r.Namespace
+		if !own && owner[keptAnnotation] != "" {
+			var other *Info
+			if owner[helmName] != "" {
+				other, err = Find(kubeClient, owner[helmNamespace], owner[helmName])
+			}
+			if own = err == nil && other == nil; own {
+				patch := metadataPatch(managedBy, "Helm", map[string]any{helmName: r.Name, helmNamespace: r.Namespace})
+				_, err = resource.NewHelper(info.Client, info.Mapping).Patch(info.Namespace, info.Name, types.MergePatchType, patch, nil)
+			}
+		}
+		edited := slices.ContainsFunc(p.edits, func(e edit) bool { return e.after.id() == o.id() })
+		if err == nil && o.Kind == kindCRD && info != nil && (live == nil || own && edited) {
+			err = define(ctx, kubeClient, info, map[string]string{managedBy: "Helm"}, map[string]string{helmName: r.Name, helmNamespace: r.Namespace})
+		}
+		if err != nil {
+			return fmt.Errorf("%s: %w", o, err)
+		}
+	}
+	return nil
+}
+
+// read returns no live object if there is none, and no info either if its kind is not served.
+func read(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
+	info, err := locate(config, o)
+	if info == nil {
+		return nil, nil, err
+	}
+	live, err := resource.NewHelper(info.Client, info.Mapping).Get(info.Namespace, info.Name)
+	if apierrors.IsNotFound(err) {
+		return info, nil, nil
+	} else if err != nil {
+		return nil, nil, fmt.Errorf("reading %s: %w", o, err)
+	}
+	return info, live.(*unstructured.Unstructured), nil
+}
+
+// define applies a CRD and waits until its kind can be used.
+func define(ctx context.Context, kubeClient *kube.Client, info *resource.Info, labels, annotations map[string]string) error {
+	crd := info.Object.(*unstructured.Unstructured)
+	for field, added := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
+		for key, value := range added {
+			if existing, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "metadata", field); existing == nil {
+				unstructured.RemoveNestedField(crd.Object, "metadata", field)
+			}
+			if err := unstructured.SetNestedField(crd.Object, value, "metadata", field, key); err != nil {
+				return err
+			}
+		}
+	}
+	text, err := json.Marshal(crd)
+	if err != nil {
+		return err
+	}
+	helper := resource.NewHelper(info.Client, info.Mapping).WithFieldManager(fieldManager)
+	if _, err := helper.Patch(info.Namespace, info.Name, types.ApplyPatchType, text, &metav1.PatchOptions{Force: new(true)}); err != nil || crd.GetKind() != kindCRD {
+		return err
+	}
+	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
+	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
+	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
+	versions, _ := field.([]any)
+	mapper, err := kubeClient.Getter.ToRESTMapper()
+	if err != nil {
+		return err
+	}
+	return wait.For(ctx, "the API server to serve "+info.Name, time.Minute, func(context.Context) (string, error) {
+		meta.MaybeResetRESTMapper(mapper)
+		for _, entry := range versions {
+			if version, _ := entry.(map[string]any); version["served"] == true {
+				if _, err := mapper.RESTMapping(schema.GroupKind{Group: group, Kind: kind}, fmt.Sprint(version["name"])); err != nil {
+					return err.Error(), nil
+				}
+			}
+		}
+		return "", nil
+	})
+}

@@ -1,0 +1,96 @@
+package helm
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	helm "helm.sh/helm/v3/pkg/release"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/metadata"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+// Info describes the newest revision of a release.
+type Info struct {
+	Name     string `json:"name"`
+	Chart    string `json:"chart"`
+	Revision int    `json:"revision"`
+	Status   string `json:"status"`
+	// Ours is false for a release that another tool installed.
+	Ours bool `json:"-"`
+
+	Namespace    string `json:"-"`
+	Role         string `json:"-"`
+	ChartName    string `json:"-"`
+	ChartVersion string `json:"-"`
+	// Ready says that Await has seen this revision rolled out.
+	Ready bool `json:"-"`
+
+	last *helm.Release
+}
+
+// Find returns nil if the namespace has no such release.
+func Find(kubeClient *kube.Client, namespace, name string) (*Info, error) {
+	all, err := history(connect(kubeClient, namespace), name)
+	if len(all) == 0 {
+		return nil, err
+	}
+	last := all[len(all)-1]
+	info := &Info{
+		Name: name, Namespace: namespace, Revision: last.Version, Status: last.Info.Status.String(), Ours: ours(last),
+		Role: last.Labels[roleLabel], Ready: last.Labels[readyLabel] == strconv.Itoa(last.Version), last: last,
+	}
+	if last.Chart != nil && last.Chart.Metadata != nil {
+		info.ChartName, info.ChartVersion = last.Chart.Name(), last.Chart.Metadata.Version
+		info.Chart = info.ChartName + "-" + info.ChartVersion
+	}
+	return info, nil
+}
+
+// List returns our releases of one role, in the order in which they were first installed.
+func List(ctx context.Context, kubeClient *kube.Client, role string) ([]*Info, error) {
+	client, err := metadata.NewForConfig(kubeClient.Config)
+	if err != nil {
+		return nil, err
+	}
+	records, err := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).
+		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm," + ownerLabel + "=true," + roleLabel + "=" + role})
+	if err != nil {
+		return nil, fmt.Errorf("listing Helm releases: %w", err)
+	}
+	var found []*Info
+	seen := map[[2]string]bool{}
+	for _, record := range records.Items {
+		key := [2]string{record.Namespace, record.Labels["name"]}
+		if seen[key] {
+			continue
+		}
+		seen[key] = true
+		if info, err := Find(kubeClient, key[0], key[1]); err != nil {
+			return nil, err
+		} else if info != nil && info.Ours && info.Role == role && info.last.Info.Status != helm.StatusUninstalled {
+			found = append(found, info)
+		}
+	}
+	slices.SortStableFunc(found, func(a, b *Info) int {
+		return time.Time.Compare(a.last.Info.FirstDeployed.Time, b.last.Info.FirstDeployed.Time)
+	})
+	return found, nil
+}
+
+// Removal lists what Uninstall would do to each object.
+func (i *Info) Removal() []string { return summarize(edits(i.last.Manifest, "")) }
+
+// HasVersion reports whether the chart is of that version, with or without a leading v.
+func (i *Info) HasVersion(version string) bool {
+	return strings.TrimPrefix(i.ChartVersion, "v") == strings.TrimPrefix(version, "v")
+}
+
+// HasValues reports whether the revision was given exactly these values.
+func (i *Info) HasValues(values map[string]any) bool { return sameValues(i.last.Config, values) }

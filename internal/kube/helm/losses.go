@@ -1,0 +1,248 @@
+package helm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/action"
+	helm "helm.sh/helm/v3/pkg/release"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/metadata"
+	"sigs.k8s.io/yaml"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+// Helm keeps the lasting objects of a manifest. Kubernetes may still delete them, for an owner that Helm removes.
+
+var lastingResources = map[string]schema.GroupVersionResource{
+	kindCRD:                 {Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
+	"Namespace":             corev1.SchemeGroupVersion.WithResource("namespaces"),
+	"PersistentVolume":      corev1.SchemeGroupVersion.WithResource("persistentvolumes"),
+	"PersistentVolumeClaim": corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
+}
+
+// RemovalLosses says what data would go with the release.
+func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]loss.Loss, error) {
+	config := connect(kubeClient, r.Namespace)
+	all, err := r.ownHistory(config)
+	if err != nil {
+		return nil, err
+	}
+	return r.losses(ctx, kubeClient, config, all, "")
+}
+
+// refuseLosses looks again at the time of the write, as a claim may be newer than the plan.
+func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) error {
+	if r.DeleteData {
+		return nil
+	}
+	losses, err := r.losses(ctx, kubeClient, config, history, manifest)
+	if err != nil {
+		return err
+	}
+	return loss.Refuse(losses)
+}
+
+// losses says what the step to a manifest does to data. An empty one stands for the removal.
+// The releases without a role are our own, and hold none.
+func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) ([]loss.Loss, error) {
+	if r.Role == "" {
+		return nil, nil
+	}
+	cause := "changing the release " + r.Name
+	if manifest == "" {
+		cause = "removing the release " + r.Name
+	}
+	var losses []loss.Loss
+	removed := map[types.UID]bool{}
+	stays := map[string]bool{}
+	for _, o := range split(manifest) {
+		stays[r.place(o)] = true
+	}
+	for _, e := range edits(standing(history), manifest) {
+		goes := e.after.text == "" && !e.before.kept() && !stays[r.place(e.before)]
+		if !goes && (e.before.text == "" || e.after.Kind != "StatefulSet") {
+			continue
+		}
+		info, live, err := read(config, e.before)
+		if err != nil {
+			return nil, err
+		}
+		if live == nil {
+			continue
+		}
+		if !goes {
+			claims, err := claimsScaledAway(ctx, kubeClient, info.Namespace, e.after)
+			if err != nil {
+				return nil, err
+			}
+			losses = append(losses, loss.Of(cause, loss.Destroys, "PersistentVolumeClaim", claims)...)
+			continue
+		}
+		removed[live.GetUID()] = true
+		if e.before.Kind == "CSIDriver" {
+			volumes, err := kubeClient.VolumesOf(ctx, live.GetName())
+			if err != nil {
+				return nil, err
+			}
+			losses = append(losses, loss.Of(cause, loss.Strands, "PersistentVolume", volumes)...)
+		}
+	}
+	if len(removed) == 0 {
+		return losses, nil
+	}
+	collector, err := newCollector(kubeClient, removed)
+	if err != nil {
+		return nil, err
+	}
+	for _, kind := range LastingKinds() {
+		names, err := collector.collected(ctx, lastingResources[kind])
+		if err != nil {
+			return nil, fmt.Errorf("reading who owns each %s: %w", kind, err)
+		}
+		losses = append(losses, loss.Of(cause, loss.Destroys, kind, names)...)
+	}
+	return losses, nil
+}
+
+// place tells an object from others, whether or not it spells out the release's namespace.
+func (r *Release) place(o object) string {
+	o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, r.Namespace)
+	return o.id()
+}
+
+// standing joins the manifests whose objects may be in the cluster: the last deployed one, and the failed ones since.
+func standing(history []*helm.Release) string {
+	var manifests []string
+	for _, revision := range history {
+		if revision.Info.Status == helm.StatusDeployed {
+			manifests = nil
+		}
+		manifests = append(manifests, revision.Manifest)
+	}
+	return strings.Join(manifests, "\n---\n")
+}
+
+// claimsScaledAway names the claims that a StatefulSet deletes once it is as the object says.
+func claimsScaledAway(ctx context.Context, kubeClient *kube.Client, namespace string, o object) (names []string, err error) {
+	var set appsv1.StatefulSet
+	if err := yaml.Unmarshal([]byte(o.text), &set); err != nil {
+		return nil, fmt.Errorf("reading %s: %w", o, err)
+	}
+	policy := set.Spec.PersistentVolumeClaimRetentionPolicy
+	if policy == nil || policy.WhenScaled != appsv1.DeletePersistentVolumeClaimRetentionPolicyType {
+		return nil, nil
+	}
+	first, replicas := 0, 1
+	if set.Spec.Ordinals != nil {
+		first = int(set.Spec.Ordinals.Start)
+	}
+	if set.Spec.Replicas != nil {
+		replicas = int(*set.Spec.Replicas)
+	}
+	claims, err := kubeClient.Clientset.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing the claims of %s: %w", o, err)
+	}
+	for _, claim := range claims.Items {
+		for _, template := range set.Spec.VolumeClaimTemplates {
+			suffix, fromTemplate := strings.CutPrefix(claim.Name, template.Name+"-"+set.Name+"-")
+			ordinal, err := strconv.Atoi(suffix)
+			if fromTemplate && err == nil && (ordinal < first || ordinal >= first+replicas) {
+				names = append(names, namespace+"/"+claim.Name)
+			}
+		}
+	}
+	return names, nil
+}
+
+// collector foresees Kubernetes's garbage collection.
+type collector struct {
+	client metadata.Interface
+	mapper meta.RESTMapper
+	// goes holds what is known of each object.
+	goes map[types.UID]bool
+}
+
+func newCollector(kubeClient *kube.Client, removed map[types.UID]bool) (*collector, error) {
+	client, err := metadata.NewForConfig(kubeClient.Config)
+	if err != nil {
+		return nil, err
+	}
+	mapper, err := kubeClient.Getter.ToRESTMapper()
+	return &collector{client: client, mapper: mapper, goes: removed}, err
+}
+
+// collected names the objects of a resource that go with the removed ones.
+func (c *collector) collected(ctx context.Context, resource schema.GroupVersionResource) (names []string, err error) {
+	list, err := c.client.Resource(resource).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	for _, item := range list.Items {
+		// The claim of an ephemeral volume is meant to end with its pod.
+		if slices.ContainsFunc(item.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "Pod" }) {
+			continue
+		}
+		goes, err := c.orphaned(ctx, item.ObjectMeta)
+		if err != nil {
+			return nil, err
+		}
+		if goes || c.goes[item.UID] {
+			names = append(names, strings.TrimPrefix(item.Namespace+"/"+item.Name, "/"))
+		}
+	}
+	return names, nil
+}
+
+// orphaned reports whether an object has owners, and all of them go.
+func (c *collector) orphaned(ctx context.Context, object metav1.ObjectMeta) (bool, error) {
+	for _, owner := range object.OwnerReferences {
+		if _, known := c.goes[owner.UID]; !known {
+			c.goes[owner.UID] = false // Owners may form a cycle.
+			found, err := c.owner(ctx, object.Namespace, owner)
+			if err != nil {
+				return false, err
+			}
+			if c.goes[owner.UID], err = c.orphaned(ctx, found); err != nil {
+				return false, err
+			}
+		}
+		if !c.goes[owner.UID] {
+			return false, nil
+		}
+	}
+	return len(object.OwnerReferences) > 0, nil
+}
+
+// owner returns the zero value for one that does not exist.
+func (c *collector) owner(ctx context.Context, namespace string, owner metav1.OwnerReference) (none metav1.ObjectMeta, _ error) {
+	mapping, err := c.mapper.RESTMapping(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
+	if meta.IsNoMatchError(err) {
+		return none, nil
+	} else if err != nil {
+		return none, err
+	}
+	if mapping.Scope.Name() == meta.RESTScopeNameRoot {
+		namespace = ""
+	}
+	found, err := c.client.Resource(mapping.Resource).Namespace(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return none, nil
+	} else if err != nil {
+		return none, err
+	}
+	return found.ObjectMeta, nil
+}

@@ -1,0 +1,121 @@
+package helm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"helm.sh/helm/v3/pkg/action"
+	helmkube "helm.sh/helm/v3/pkg/kube"
+	helm "helm.sh/helm/v3/pkg/release"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+)
+
+func succeeded(revision *helm.Release) bool {
+	return revision.Info.Status == helm.StatusDeployed || revision.Info.Status == helm.StatusSuperseded
+}
+
+// upgradable reports whether the next revision is an upgrade.
+func upgradable(history []*helm.Release) bool {
+	if len(history) == 0 || history[len(history)-1].Info.Status == helm.StatusUninstalled {
+		return false
+	}
+	// Only an install runs the install hooks.
+	return slices.ContainsFunc(history, succeeded) || hooksOf(history[len(history)-1]) == ""
+}
+
+// unwedge clears up after a revision that failed or was killed. Objects of the manifest stay.
+func unwedge(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) error {
+	if len(history) == 0 {
+		return nil
+	}
+	last := history[len(history)-1]
+	if succeeded(last) || last.Info.Status == helm.StatusUninstalled {
+		return nil
+	}
+	if last.Info.Status != helm.StatusFailed {
+		// Helm would wait for it for ever.
+		last.SetStatus(helm.StatusFailed, "Interrupted while "+last.Info.Status.String())
+		if err := config.Releases.Update(last); err != nil {
+			return err
+		}
+	}
+	return errors.Join(removeHooks(ctx, kubeClient, config, last), removeStrays(config, history, manifest))
+}
+
+// removeHooks deletes the hooks that Helm would refuse to create again.
+func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, last *helm.Release) error {
+	for _, hook := range last.Hooks {
+		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helm.HookBeforeHookCreation) {
+			continue
+		}
+		record, err := kubeClient.Clientset.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
+		if err != nil {
+			return err
+		}
+		for _, o := range split(hook.Manifest) {
+			// A hook bears no mark. One that is older than the revision is what it failed on.
+			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
+				return !live.GetCreationTimestamp().Time.Before(record.CreationTimestamp.Time)
+			}); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// removeStrays deletes what Helm would lose track of, as it compares only two revisions.
+func removeStrays(config *action.Configuration, history []*helm.Release, manifest string) error {
+	seen := map[string]bool{}
+	first := func(o object) bool {
+		o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, history[0].Namespace)
+		before := seen[o.id()]
+		seen[o.id()] = true
+		return !before
+	}
+	for _, o := range split(manifest) {
+		first(o)
+	}
+	for _, revision := range slices.Backward(history) {
+		for _, o := range split(revision.Manifest) {
+			if !first(o) {
+				continue
+			}
+			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
+				marks := live.GetAnnotations()
+				return marks[helmName] == revision.Name && marks[helmNamespace] == revision.Namespace
+			}); err != nil {
+				return err
+			}
+		}
+		if succeeded(revision) {
+			break
+		}
+	}
+	return nil
+}
+
+func removeIf(config *action.Configuration, o object, ours func(*unstructured.Unstructured) bool) error {
+	if o.lasting() || o.kept() {
+		return nil
+	}
+	info, live, err := read(config, o)
+	if live == nil || !ours(live) || live.GetAnnotations()[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy {
+		return err
+	}
+	if _, errs := config.KubeClient.Delete(helmkube.ResourceList{info}); len(errs) > 0 {
+		return fmt.Errorf("removing %s, which a failed revision left: %w", o, errors.Join(errs...))
+	}
+	return nil
+}
+
+// recordName is that of the Secret in which Helm keeps a revision.
+func recordName(revision *helm.Release) string {
+	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", revision.Name, revision.Version)
+}

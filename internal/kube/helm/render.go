@@ -1,0 +1,194 @@
+// Package helm owns the one way in which charts reach a cluster: rendered by
+// Helm, passed through Kustomize, and installed as a Helm release.
+package helm
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sort"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/action"
+	"helm.sh/helm/v3/pkg/chart"
+	"helm.sh/helm/v3/pkg/chartutil"
+	"helm.sh/helm/v3/pkg/releaseutil"
+	"sigs.k8s.io/yaml"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+)
+
+// Release is a chart as it should be installed.
+type Release struct {
+	Name, Namespace string
+	Chart           *Chart
+	Values          map[string]any
+	// Kustomization is the text of our own kustomization.yaml, if any.
+	Kustomization []byte
+	// Overlay is the user's Kustomize folder, if any. It is applied last.
+	Overlay string
+	// Secrets are kept out of errors, as is all that the chart puts into a Secret.
+	Secrets []string
+	// Role is recorded with a release that the user chose, so that List finds it.
+	// Its objects of the LastingKinds then outlast it.
+	Role string
+	// Given, unless it is nil, names the settings that the user chose. It is recorded with the release.
+	Given []string
+	// PodSecurity is the level that the namespace enforces, or "" for the cluster's default.
+	PodSecurity string
+	// DeleteData allows a change or a removal that has losses.
+	DeleteData bool
+}
+
+type rendering struct {
+	manifest, hooks string
+	// crds holds the crds folders of the chart and its enabled parts.
+	crds string
+	// version is the chart's.
+	version string
+	// inputs is a digest of all that went in.
+	inputs string
+	// overlay is a digest of the overlay's files alone, or "" without one.
+	overlay string
+}
+
+// ErrRender is a fault in a chart or its values, as against its overlay.
+var ErrRender = errors.New("does not render")
+
+// target is what a chart can learn of a cluster.
+type target struct {
+	getter  action.RESTClientGetter
+	apis    chartutil.VersionSet
+	upgrade bool
+}
+
+// Render returns the release's objects, with its CRDs and hooks, and asks no cluster.
+func (r *Release) Render(ctx context.Context, kubernetesVersion string) (string, error) {
+	rendered, err := r.render(ctx, kubernetesVersion, target{})
+	if err != nil {
+		return "", r.withoutQuotes(err, nil)
+	}
+	return rendered.crds + rendered.manifest + rendered.hooks, nil
+}
+
+func (r *Release) render(ctx context.Context, kubernetesVersion string, in target) (*rendering, error) {
+	parsed, values, err := r.fresh()
+	if err != nil {
+		return nil, err
+	}
+	inputs, given := sha256.New(), []any{r.Chart.files, values, kubernetesVersion}
+	if r.Role != "" {
+		// Upgrading Kubernetes is no reason to let a chart make up its certificates anew.
+		given = given[:2]
+	}
+	if err := json.NewEncoder(inputs).Encode(given); err != nil {
+		return nil, err
+	}
+	install := action.NewInstall(&action.Configuration{RESTClientGetter: in.getter, Log: quiet})
+	install.ReleaseName, install.Namespace = r.Name, r.Namespace
+	install.ClientOnly, install.DryRun, install.IsUpgrade = true, true, in.upgrade
+	overlay := sha256.New()
+	install.APIVersions, install.PostRenderer = in.apis, kustomizer{r, io.MultiWriter(inputs, overlay)}
+	if in.getter != nil {
+		install.DryRunOption = "server" // which lets the chart look objects up
+	}
+	if install.KubeVersion, err = chartutil.ParseKubeVersion(kubernetesVersion); err != nil {
+		return nil, problem.Usage("%q is not a Kubernetes version", kubernetesVersion).Next("Write it as 1.36.3.")
+	}
+	result, err := install.RunWithContext(ctx, parsed, values)
+	if overlay := (*problem.Error)(nil); errors.As(err, &overlay) {
+		return nil, overlay
+	} else if err != nil {
+		return nil, problem.Usage("chart %s %w: %w", parsed.Name(), ErrRender, err).Next("Check the values that it is given.")
+	}
+	var crds strings.Builder
+	for _, file := range parsed.CRDObjects() {
+		crds.WriteString("---\n" + strings.TrimSpace(string(file.File.Data)) + "\n")
+	}
+	return &rendering{
+		manifest: result.Manifest, hooks: hooksOf(result), crds: crds.String(),
+		version: parsed.Metadata.Version, inputs: fmt.Sprintf("%x", inputs.Sum(nil)[:8]), overlay: r.overlayDigest(overlay),
+	}, nil
+}
+
+// fresh returns a chart and values that Helm may change.
+func (r *Release) fresh() (*chart.Chart, map[string]any, error) {
+	parsed, err := r.Chart.parse()
+	if err != nil {
+		return nil, nil, err
+	}
+	r.noteGiven(parsed)
+	text, err := json.Marshal(r.Values)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the values of %s: %w", r.Name, err)
+	}
+	values, err := chartutil.ReadValues(text)
+	if values == nil {
+		values = map[string]any{}
+	}
+	return parsed, values, err
+}
+
+// sameValues compares as Helm stores them, in JSON.
+func sameValues(a, b map[string]any) bool {
+	first, _ := json.Marshal(a) // fresh reports values that do not encode.
+	second, _ := json.Marshal(b)
+	return len(a)+len(b) == 0 || string(first) == string(second)
+}
+
+func quiet(string, ...any) {}
+
+// object is one document of a manifest.
+type object struct {
+	APIVersion string `json:"apiVersion"`
+	Kind       string `json:"kind"`
+	Metadata   struct {
+		Name        string         `json:"name"`
+		Namespace   string         `json:"namespace"`
+		Annotations map[string]any `json:"annotations"`
+	} `json:"metadata"`
+	Data       map[string]any `json:"data"`
+	StringData map[string]any `json:"stringData"`
+	text       string
+}
+
+func (o object) id() string { return o.Kind + "/" + o.Metadata.Namespace + "/" + o.Metadata.Name }
+
+func (o object) String() string { return o.Kind + " " + o.Metadata.Name }
+
+func split(manifest string) []object {
+	documents := releaseutil.SplitManifests(manifest)
+	order := slices.Collect(maps.Keys(documents))
+	sort.Sort(releaseutil.BySplitManifestsOrder(order))
+	var objects []object
+	for _, key := range order {
+		o := object{text: strings.TrimSpace(documents[key]) + "\n"}
+		// A custom resource may use "data" in another way, and its other fields are still read.
+		if _ = yaml.Unmarshal([]byte(o.text), &o); o.Kind != "" {
+			objects = append(objects, o.unlisted()...)
+		}
+	}
+	return objects
+}
+
+// unlisted returns the items of a List, or else the object itself. Helm would
+// delete a List as a whole, with whatever is to outlast the release.
+func (o object) unlisted() (items []object) {
+	var list struct{ Items []map[string]any }
+	kind, isList := strings.CutSuffix(o.Kind, "List")
+	if !isList || yaml.Unmarshal([]byte(o.text), &list) != nil || len(list.Items) == 0 {
+		return []object{o}
+	}
+	for _, item := range list.Items {
+		fields := map[string]any{"apiVersion": o.APIVersion, "kind": kind}
+		maps.Copy(fields, item)
+		text, _ := yaml.Marshal(fields) // It was read from YAML.
+		items = append(items, split(string(text))...)
+	}
+	return items
+}

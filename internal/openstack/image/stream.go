@@ -1,0 +1,182 @@
+package image
+
+import (
+	"cmp"
+	"context"
+	"crypto/md5" // Some clouds give no other hash, and it only has to show damage.
+	"crypto/sha256"
+	"crypto/sha512"
+	"encoding/hex"
+	"errors"
+	"hash"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/imagedata"
+	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const reportEvery = 100 * time.Millisecond
+
+// bar shows the progress of a transfer.
+type bar struct {
+	task  *progress.Task
+	total int64
+	shown time.Time
+}
+
+func (b *bar) show(bytes int64) {
+	if bytes > 0 && (bytes == b.total || time.Since(b.shown) > reportEvery) {
+		b.shown = time.Now()
+		b.task.Transferred(bytes, b.total)
+	}
+}
+
+// stream is one pass of an image from its source, through decompression, to Glance.
+type stream struct {
+	upload *upload
+	body   io.ReadCloser
+	disk   *disk
+	bar    bar
+
+	// broken keeps the source's own failure, which a decompressor may disguise or swallow.
+	broken error
+	packed hash.Hash
+
+	length      int64
+	sha512, md5 hash.Hash
+	// doubt is an unclear reply to an upload that was sent in full.
+	doubt error
+}
+
+func newStream(body io.ReadCloser, total int64, u *upload) (*stream, error) {
+	s := &stream{upload: u, body: body, packed: sha256.New(), sha512: sha512.New(), md5: md5.New()}
+	var err error
+	if s.disk, err = openDisk(s); err != nil {
+		_ = body.Close()
+		return nil, s.blame(err)
+	}
+	s.bar = bar{task: u.task, total: s.disk.length(total)}
+	return s, nil
+}
+
+func (s *stream) close() {
+	s.disk.close()
+	_ = s.body.Close()
+}
+
+// Read gives the packed bytes.
+func (s *stream) Read(p []byte) (int, error) {
+	n, err := s.body.Read(p)
+	s.packed.Write(p[:n])
+	if err != nil && !errors.Is(err, io.EOF) {
+		s.broken = cmp.Or(s.broken, err)
+	}
+	return n, err
+}
+
+// blame explains why the source gave no whole disk.
+func (s *stream) blame(err error) error {
+	switch {
+	case s.broken != nil:
+		return s.broken
+	case s.upload.factory == nil:
+		return notADisk(s.upload.source.File, err)
+	}
+	s.upload.download.discard()
+	return passing{problem.New("from %s: %w", s.upload.factory, err).Next("Check whether a proxy answers in its place. %s", withoutFactory), setback}
+}
+
+// send passes the disk to Glance. It succeeds once all was sent and not refused,
+// even if the reply was lost: the image itself then tells how it went.
+func (s *stream) send(ctx context.Context, session *openstack.Session, id string) error {
+	reader, writer := io.Pipe()
+	reply := make(chan error, 1)
+	go func() {
+		reply <- imagedata.Upload(ctx, session.Image, id, reader).ExtractErr()
+		_ = reader.Close()
+	}()
+	// Go's HTTP client waits for its read of the body, even when it is cancelled.
+	defer context.AfterFunc(ctx, func() { writer.CloseWithError(ctx.Err()) })()
+	sent, failure := s.copy(writer)
+	// An error breaks the request off, so that Glance cannot take a part for the whole.
+	writer.CloseWithError(failure)
+	err := <-reply
+
+	status := openstack.Status(err)
+	switch {
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case failure != nil:
+		return failure
+	case err == nil, sent && openstack.IsAmbiguous(err):
+		s.doubt = err
+		return nil
+	// With the image still there, a 410 means that Glance's store takes no uploads.
+	case status == http.StatusNotFound, status == http.StatusGone && !exists(ctx, session, id):
+		return passing{errors.New("the image was deleted during its upload"), setback}
+	case status == 0, status >= http.StatusInternalServerError, status == http.StatusUnauthorized,
+		status == http.StatusRequestTimeout, status == http.StatusConflict, status == http.StatusTooManyRequests:
+		return passing{err, hiccup}
+	}
+	return explainRefusal(err)
+}
+
+func exists(ctx context.Context, session *openstack.Session, id string) bool {
+	image, err := images.Get(ctx, session.Image, id).Extract()
+	return err == nil && !isDeleted(image)
+}
+
+// copy reports whether w took everything, and any fault of the source.
+func (s *stream) copy(w io.Writer) (sent bool, failure error) {
+	buffer := make([]byte, bufferSize)
+	for {
+		n, err := s.disk.Read(buffer)
+		s.length += int64(n)
+		// Either hash alone is slower than a fast network.
+		var hashing sync.WaitGroup
+		hashing.Go(func() { s.sha512.Write(buffer[:n]) })
+		hashing.Go(func() { s.md5.Write(buffer[:n]) })
+		_, refused := w.Write(buffer[:n])
+		if hashing.Wait(); refused != nil {
+			return false, nil // Glance's reply has the reason.
+		}
+		s.bar.show(s.length)
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return false, s.blame(damaged(err))
+		}
+	}
+	if err := cmp.Or(s.broken, s.disk.whole(s.length)); err != nil {
+		return false, s.blame(err)
+	}
+	if sum := s.upload.fileSum; sum != "" && sum != hex.EncodeToString(s.packed.Sum(nil)) {
+		return false, problem.New("%s changed while it was read", s.upload.source.File).Next("Run the command again once the file is complete.")
+	}
+	return true, nil
+}
+
+// verify compares what Glance stored with what was sent, and says by what.
+func (s *stream) verify(stored *images.Image) (proof string, err error) {
+	algorithm, ours, theirs := "sha512", hex.EncodeToString(s.sha512.Sum(nil)), property(stored, "os_hash_value")
+	if property(stored, "os_hash_algo") != algorithm || theirs == "" {
+		algorithm, ours, theirs = "md5", hex.EncodeToString(s.md5.Sum(nil)), stored.Checksum
+	}
+	if stored.SizeBytes != s.length || theirs != "" && !strings.EqualFold(ours, theirs) {
+		return "", passing{problem.New("Glance stored other data than was sent: %d bytes with %s %.16s…, not %d with %.16s…", stored.SizeBytes, algorithm, theirs, s.length, ours).
+			Next("Run the command again. If this stays, tell the cloud's operator."), setback}
+	}
+	if theirs == "" {
+		s.upload.task.Warn("Glance gives neither SHA-512 nor MD5 for image %s, so only its size was checked", stored.Name)
+		return "size", nil
+	}
+	return algorithm + ":" + ours, nil
+}

@@ -1,0 +1,89 @@
+package infra
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+)
+
+// AllowEdit is a difference between who may reach one of the two APIs, and who the file says.
+type AllowEdit struct {
+	Port int
+	// Was and Is are sorted ranges. Anyone is 0.0.0.0/0.
+	Was, Is []string
+}
+
+// Narrows reports whether an address that may reach the API is not within one of the new ranges.
+func (e AllowEdit) Narrows() bool {
+	return slices.ContainsFunc(e.Was, func(text string) bool {
+		was, _ := netip.ParsePrefix(text)
+		return !slices.ContainsFunc(e.Is, func(text string) bool {
+			is, _ := netip.ParsePrefix(text)
+			return is.Bits() <= was.Bits() && is.Contains(was.Addr())
+		})
+	})
+}
+
+// AllowEdits compares the file with what enforces its allow-lists. An API that has lost
+// its listener, or all of its rules, is only being mended.
+func (l *Layout) AllowEdits() (edits []AllowEdit) {
+	for _, api := range l.apis() {
+		edit := AllowEdit{Port: api.port, Was: l.admitted(api.port), Is: api.allow}
+		if edit.Was == nil {
+			continue
+		}
+		if l.desired.Endpoint.Proxied() {
+			edit.Is = l.allowedCIDRs(api)
+		}
+		if len(edit.Is) == 0 {
+			edit.Is = []string{anyone}
+		}
+		edit.Was, edit.Is = l.outsiders(edit.Was), l.outsiders(edit.Is)
+		if !slices.Equal(edit.Was, edit.Is) {
+			edits = append(edits, edit)
+		}
+	}
+	return edits
+}
+
+// admitted returns the ranges that reach a port now.
+func (l *Layout) admitted(port int) (ranges []string) {
+	if l.desired.Endpoint.Proxied() {
+		listener := first(l.observed.balancing.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == port })
+		switch {
+		case listener == nil:
+			return nil
+		case len(listener.AllowedCIDRs) == 0:
+			return []string{anyone}
+		}
+		return listener.AllowedCIDRs
+	}
+	group := l.observed.securityGroup(roleControlPlane)
+	if group == nil {
+		return nil
+	}
+	for _, stored := range where(group.Rules, func(stored rules.SecGroupRule) bool {
+		return stored.RemoteGroupID == "" && l.observed.Owner.On(stored.Description)
+	}) {
+		if r := l.readRule(stored); r == tcp(port, r.peer) {
+			ranges = append(ranges, r.peer)
+		}
+	}
+	return ranges
+}
+
+// outsiders leaves out the nodes' subnet, which a load balancer admits whatever the file says.
+func (l *Layout) outsiders(ranges []string) (others []string) {
+	for _, text := range ranges {
+		text = rule{peer: text}.normal().peer
+		if l.desired.Endpoint.Backend != BackendLoadBalancer || text != l.addresses.Subnet.String() {
+			others = append(others, text)
+		}
+	}
+	return slices.Compact(slices.Sorted(slices.Values(others)))
+}
+
+// AfterAllowLists are the steps after which the allow-lists are the file's.
+func AfterAllowLists() []string { return append(AfterEndpoint(), "remove rules") }

@@ -1,0 +1,203 @@
+package infra
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+)
+
+const stepRemoveFloatingIPs = "remove floating IPs"
+
+func (p Project) listAllFloatingIPs(ctx context.Context) ([]floatingips.FloatingIP, error) {
+	found, err := openstack.List(ctx, floatingips.List(p.Network, floatingips.ListOpts{ProjectID: p.ProjectID}), floatingips.ExtractFloatingIPs)
+	// A Neutron without the router extension has no such path.
+	return where(found, func(ip floatingips.FloatingIP) bool { return ip.ProjectID == p.ProjectID }), gone(err)
+}
+
+func (s *Observed) observeFloatingIPs(ctx context.Context) error {
+	found, err := s.listAllFloatingIPs(ctx)
+	for _, ip := range found {
+		if s.owns(ip.Description, ip.ProjectID) {
+			s.FloatingIPs = append(s.FloatingIPs, ip)
+		} else {
+			s.otherFloatingIPs = append(s.otherFloatingIPs, ip)
+		}
+	}
+	return err
+}
+
+// OtherFloatingIPs returns the project's floating IPs that are not the cluster's.
+func (s *Observed) OtherFloatingIPs() []floatingips.FloatingIP { return s.otherFloatingIPs }
+
+func (s *Observed) holds(address string) bool {
+	return first(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) != nil
+}
+
+// PublicAddress returns the address at which the APIs are reached, or were last, or "".
+func (s *Observed) PublicAddress() string {
+	if endpoint, _ := s.Endpoint(); !endpoint.Floating() || len(s.Launched()) == 0 {
+		return s.fact(factPublic)
+	}
+	// The servers' record is that of their birth, and the address may have moved since.
+	for _, server := range s.Launched() {
+		if address := server.metadata(factPublic); s.holds(address) {
+			return address
+		}
+	}
+	moved := first(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool {
+		onEndpoint := s.balancesOn(ip.PortID) || slices.ContainsFunc(s.Ports, func(p ports.Port) bool { return p.ID == ip.PortID && portRole(p) == roleAPI })
+		return ip.PortID != "" && onEndpoint || ip.Description == s.Owner.With("role", roleAPI)
+	})
+	if moved != nil {
+		return moved.FloatingIP
+	}
+	return s.fact(factPublic)
+}
+
+// floating is a floating IP and the port it belongs on.
+type floating struct {
+	name string
+	// description is the mark of the address, and portID its port. Both are
+	// known once the steps named beside them are done.
+	description      func() string
+	afterDescription []string
+	portID           *string
+	afterPort        []string
+	use              func(address string)
+}
+
+func (l *Layout) planFloatingIPs() {
+	if !l.desired.Endpoint.Floating() {
+		return
+	}
+	api := floating{
+		name: l.observed.Owner.Name + "-api", description: func() string { return l.observed.Owner.With("role", roleAPI) },
+		afterDescription: []string{stepAnchor}, portID: &l.vipPortID, afterPort: []string{stepVIP},
+		use: func(address string) { l.addresses.Public, _ = netip.ParseAddr(address) },
+	}
+	if l.desired.Endpoint.Provider == ProviderOVN {
+		// OVN wires up a floating IP only when it sees it attached to a load balancer that exists.
+		api.afterPort = append(api.afterPort, stepLoadBalancer)
+	}
+	recorded := l.observed.PublicAddress()
+	found := l.desired.FloatingIP
+	if found == nil {
+		found = l.findFloatingIP(api, recorded)
+	} else if found.PortID != "" && !l.observed.ownsPort(found.PortID) && !l.observed.balancesOn(found.PortID) {
+		l.refusals = append(l.refusals, problem.New("%s: %s is attached to the port %s", l.desired.Spec.Locate("endpoint.floatingIP"), found.FloatingIP, found.PortID).
+			Next("Detach it, or name an address that is free."))
+	}
+	switch {
+	case recorded == "" || found != nil && found.FloatingIP == recorded:
+		l.planFloatingIP(api, found)
+	case l.observed.holds(recorded):
+		l.refusals = append(l.refusals, problem.New("%s: the endpoint is at %s", l.desired.Spec.Locate("endpoint.floatingIP"), recorded).
+			Next("Undo the edit. To move the endpoint, release that address first; `up` then puts the new one into the certificates."))
+	case l.observed.Bootstrap().Done:
+		l.Warnings = append(l.Warnings, "the endpoint's floating IP "+recorded+" was released, so the cluster moves to another address, and its users need a new kubeconfig")
+		l.planFloatingIP(api, found)
+	default:
+		l.refusals = append(l.refusals, problem.New("the endpoint's floating IP %s was released, and the nodes' certificates are made for it", recorded).
+			Next("Have that address allocated to the project again and set endpoint.floatingIP to it, or remove the cluster with `down`."))
+	}
+
+	if l.desired.Endpoint.Backend == BackendLoadBalancer {
+		return
+	}
+	for _, node := range l.ControlPlanes() {
+		own := floating{
+			name: node.Name, description: func() string { return l.observed.Owner.With("role", roleNode, "port", node.portID) },
+			afterDescription: []string{stepPlanePorts}, portID: &node.portID,
+			use: func(address string) { node.FloatingIP = address },
+		}
+		if found := l.findFloatingIP(own, node.server.metadata(factFloatingIP)); found != nil || node.server == nil {
+			l.planFloatingIP(own, found)
+		} else {
+			// A new address would not be in the node's certificate; the other control planes forward its calls.
+			l.Warnings = append(l.Warnings, "the floating IP of "+node.Name+" was released, so its Talos API is reached through the other control planes")
+		}
+	}
+}
+
+func (l *Layout) findFloatingIP(wanted floating, recorded string) *floatingips.FloatingIP {
+	candidates := where(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool {
+		return ip.Description == wanted.description() && (recorded == "" || ip.FloatingIP == recorded)
+	})
+	return inUse(candidates, func(ip floatingips.FloatingIP) bool { return ip.PortID != "" })
+}
+
+// planFloatingIP allocates and attaches in two steps, as certificates need the
+// address long before a router can carry its traffic.
+func (l *Layout) planFloatingIP(wanted floating, found *floatingips.FloatingIP) {
+	var id string
+	l.holdFloatingIP(wanted, found, &id)
+	if found != nil && found.PortID != "" && found.PortID == *wanted.portID {
+		return
+	}
+	l.graph.Add(graph.Step{
+		ID: stepEndpoint, Action: graph.Update, Kind: "floating IP association", Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
+		After: append([]string{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			return floatingips.Update(ctx, l.observed.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err
+		},
+	})
+}
+
+// holdFloatingIP claims the address that was found, or allocates one.
+func (l *Layout) holdFloatingIP(wanted floating, found *floatingips.FloatingIP, id *string) {
+	if found != nil {
+		*id = l.claim(found.ID)
+		wanted.use(found.FloatingIP)
+		return
+	}
+	l.graph.Add(graph.Step{
+		ID: stepFloatingIPs, Action: graph.Create, Kind: "floating IP", Name: wanted.name, Detail: "on " + l.desired.External.Name,
+		After: wanted.afterDescription, Needs: map[string]int{QuotaFloatingIPs: 1},
+		Run: func(ctx context.Context, task *progress.Task) error {
+			description := wanted.description()
+			made, err := create(ctx, l.changes, func(ctx context.Context) (*floatingips.FloatingIP, error) {
+				return floatingips.Create(ctx, l.observed.Network, floatingips.CreateOpts{Description: description, FloatingNetworkID: l.desired.External.ID}).Extract()
+			}, finder(l.observed.listAllFloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.Description == description }))
+			if err == nil {
+				*id = l.claim(made.ID)
+				wanted.use(made.FloatingIP)
+				task.Result("%s", made.FloatingIP)
+			}
+			return err
+		},
+	})
+}
+
+func (c *changes) removeFloatingIPs() {
+	for _, ip := range c.observed.FloatingIPs {
+		if c.claimed(ip.ID) {
+			continue
+		}
+		c.removeFloatingIP(ip, owner.Attribute(ip.Description, roleService))
+	}
+}
+
+// removeFloatingIP keeps the endpoint reachable until the Services' addresses are
+// sorted out, and those until no CCM is left to replace them.
+func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
+	step := graph.Step{ID: stepRemoveFloatingIPs, Kind: "floating IP", Name: ip.FloatingIP, After: []string{stepTakeOver}}
+	noCCM := c.inTeardown(c.observed.AfterControlPlanes(), stepRemoveServers)
+	if service != "" {
+		step.Detail, step.After = "of the Service "+service, append(step.After, noCCM...)
+	} else if c.teardown && c.observed.isIngress(ip) {
+		step.Detail, step.After = "the ingress address", append(step.After, noCCM...)
+	} else if port := owner.Attribute(ip.Description, "port"); c.teardown && port != "" {
+		// A node that outlasts the run must stay reachable, and its certificate would lack a new address.
+		step.After = append(step.After, c.observed.afterServers(func(server Server) bool { return server.metadata(factPort) == port })...)
+	}
+	c.remove(step, func(ctx context.Context) error { return floatingips.Delete(ctx, c.observed.Network, ip.ID).Err })
+}

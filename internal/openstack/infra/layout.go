@@ -1,0 +1,199 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Steps that work outside this package may wait for.
+const (
+	StepControlPlanes      = "control planes"
+	StepWorkers            = "workers"
+	StepRemoveServerGroups = "remove server groups"
+)
+
+const (
+	stepEndpoint     = "endpoint"
+	stepAnchor       = "node security group"
+	stepGroups       = "control plane security group"
+	stepNetwork      = "network"
+	stepSubnet       = "subnet"
+	stepRouter       = "router"
+	stepInterface    = "router interface"
+	stepVIP          = "endpoint address"
+	stepFloatingIPs  = "floating IPs"
+	stepLoadBalancer = "load balancer"
+	stepPlanePorts   = "control plane ports"
+)
+
+// Layout is a planned cluster. A step fills in the fields of its own resource,
+// and they are read only by steps that wait for it.
+type Layout struct {
+	Nodes []*Node
+	// Leaving are the nodes that the roster sends away. No step of this package removes them.
+	Leaving  []*Node
+	SubnetID string
+	// Warnings are what the plan found and leaves as it is.
+	Warnings []string
+
+	*changes
+	desired  *Desired
+	refusals []error
+
+	addresses                                      Addresses
+	networkID, routerID, vipPortID, loadBalancerID string
+	nodeGroupID, planeGroupID                      string
+	ingressAddress                                 string
+	// serial is set once this run has seen Octavia leave nested parts pending.
+	serial bool
+	// tagging keeps a replacement of the anchor's tags from undoing another step's change.
+	tagging sync.Mutex
+}
+
+// changes is what building and tearing down share.
+type changes struct {
+	observed *Observed
+	graph    *graph.Graph
+	// teardown allows the removal of servers that have run.
+	teardown bool
+	servers  *serverWatch
+
+	claims sync.Map
+	// created is set once the run has sent a create.
+	created atomic.Bool
+}
+
+func newChanges(observed *Observed, g *graph.Graph) *changes {
+	return &changes{observed: observed, graph: g, servers: newServerWatch(observed.Project)}
+}
+
+// inTeardown chooses what a removal waits for. A teardown goes on past failures, so
+// its steps name single resources. Other runs also remove servers by steps of their own.
+func (c *changes) inTeardown(exact []string, otherwise ...string) []string {
+	if c.teardown {
+		return exact
+	}
+	return otherwise
+}
+
+// claim records that the cluster uses a resource, and returns its ID.
+func (c *changes) claim(id string) string {
+	c.claims.Store(id, true)
+	return id
+}
+
+func (c *changes) claimed(id string) bool {
+	_, ok := c.claims.Load(id)
+	return ok
+}
+
+// Plan adds to g the steps that lead from the snapshot to what is wanted. It
+// makes no call. Edits that cannot be applied are all returned as errors.
+func Plan(g *graph.Graph, observed *Observed, desired *Desired) (*Layout, error) {
+	l := &Layout{changes: newChanges(observed, g), desired: desired}
+	l.matchNodes()
+	l.planSecurityGroups()
+	l.planProtection()
+	l.planNetwork()
+	l.planRouter()
+	l.planRules()
+	l.planVIP()
+	l.planPorts()
+	l.planLoadBalancer()
+	l.planFloatingIPs()
+	l.planIngress()
+	l.giveBackFloatingIPs(func(string) bool { return true })
+	l.planServerGroups()
+	l.planServers()
+	l.removeUnclaimed()
+	return l, errors.Join(l.refusals...)
+}
+
+// removeUnclaimed adds the steps that delete what is marked as the cluster's and is not in use.
+func (c *changes) removeUnclaimed() {
+	c.removeServers()
+	c.removeServerGroups()
+	c.removeLoadBalancers()
+	c.removeFloatingIPs()
+	c.removePorts()
+	c.removeRouters()
+	c.removeNetworks()
+	c.removeRules()
+	c.removeSecurityGroups()
+}
+
+// RemoveDuplicates follows a run, and deletes the copies that the cluster does not
+// use. They come of a create that went unanswered and was repeated, or that a
+// killed run sent and the cloud carried out only after this run's first look.
+func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter) error {
+	if !l.created.Load() {
+		return nil
+	}
+	observed, err := observe(ctx, &Observed{Project: l.observed.Project, forRemoval: true})
+	if err != nil {
+		return err
+	}
+	tidy := newChanges(observed, &graph.Graph{})
+	for id := range l.claims.Range {
+		tidy.claims.Store(id, true)
+	}
+	tidy.removeUnclaimed()
+	return tidy.graph.Run(ctx, report)
+}
+
+// AfterAddresses are the steps that fix the addresses of the endpoint and the control planes.
+func AfterAddresses() []string { return []string{stepVIP, stepFloatingIPs, stepPlanePorts} }
+
+// Addresses may be called once the steps of AfterAddresses are done.
+func (l *Layout) Addresses() Addresses {
+	addresses := l.addresses
+	if !l.desired.Endpoint.Floating() {
+		addresses.Public = addresses.Private
+	}
+	return addresses
+}
+
+// AfterEndpoint are the steps after which the endpoint lets traffic through.
+func AfterEndpoint() []string {
+	return append(AfterAddresses(), stepRouter, stepInterface, stepEndpoint, stepLoadBalancer)
+}
+
+// ControlPlanes returns the nodes that run etcd.
+func (l *Layout) ControlPlanes() []*Node {
+	return where(l.Nodes, func(n *Node) bool { return n.Pool.ControlPlane })
+}
+
+// TalosEndpoints returns the addresses at which this machine reaches the Talos API of those control planes.
+// Talos's shared address is never one: it does not exist until etcd runs.
+func (l *Layout) TalosEndpoints(controlPlanes []*Node) []string {
+	if l.desired.Endpoint.Backend == BackendLoadBalancer {
+		return []string{l.Addresses().Public.String()}
+	}
+	var endpoints []string
+	for _, node := range controlPlanes {
+		if !l.desired.Endpoint.Floating() {
+			endpoints = append(endpoints, node.Address)
+		} else if node.FloatingIP != "" {
+			endpoints = append(endpoints, node.FloatingIP)
+		}
+	}
+	return endpoints
+}
+
+// refuse records an edit of field that cannot be applied.
+func (l *Layout) refuse(field, format string, args ...any) {
+	l.refusals = append(l.refusals, Refusal(l.desired.Spec, field, format, args...))
+}
+
+// Refusal is the error for an edit of field that cannot be applied to the cluster as it exists.
+func Refusal(file *spec.Cluster, field, format string, args ...any) error {
+	return problem.New("%s: "+format, append([]any{file.Locate(field)}, args...)...).
+		Next("This cannot be changed on a cluster that exists. Undo the edit, or remove the cluster with `down` and build it anew.")
+}

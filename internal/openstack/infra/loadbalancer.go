@@ -1,0 +1,350 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+const (
+	stepRemoveLoadBalancers = "remove load balancers"
+
+	loadBalancerTimeout = 20 * time.Minute
+	// remakeLimit is how often one part in ERROR is made anew, before the fault counts as the cloud's.
+	remakeLimit = 2
+
+	// tagSerial, on the anchor, records that this Octavia never finishes what is nested in a create call.
+	tagSerial = "octavia-serial"
+)
+
+// SerialOctavia reports whether load balancers must be built piece by piece here.
+func (s *Observed) SerialOctavia() bool {
+	anchor := s.securityGroup(roleNode)
+	endpoint, _ := s.Endpoint()
+	return anchor != nil && (slices.Contains(anchor.Tags, tagSerial) || s.untriedOctavia(endpoint))
+}
+
+// untriedOctavia reports an Octavia that the endpoint does not use, so that nothing shows whether it finishes nested parts.
+func (s *Observed) untriedOctavia(endpoint Endpoint) bool {
+	return endpoint.Backend != BackendLoadBalancer && s.LoadBalancer != nil && s.OctaviaRefusal == nil
+}
+
+// SerialOctavia may be called once the steps of AfterEndpoint are done.
+func (l *Layout) SerialOctavia() bool {
+	return l.serial || l.observed.SerialOctavia() || l.observed.untriedOctavia(l.desired.Endpoint)
+}
+
+// listProjectLoadBalancers checks the project itself, as Octavia drops the filters after the first page.
+func (p Project) listProjectLoadBalancers(ctx context.Context, description string) ([]loadbalancers.LoadBalancer, error) {
+	opts := loadbalancers.ListOpts{ProjectID: p.ProjectID, Description: description}
+	found, err := openstack.List(ctx, loadbalancers.List(p.LoadBalancer, opts), loadbalancers.ExtractLoadBalancers)
+	return where(found, func(lb loadbalancers.LoadBalancer) bool {
+		return lb.ProjectID == p.ProjectID && lb.ProvisioningStatus != "DELETED"
+	}), err
+}
+
+func (p Project) listLoadBalancers(ctx context.Context) ([]loadbalancers.LoadBalancer, error) {
+	found, err := p.listProjectLoadBalancers(ctx, p.Owner.String())
+	return where(found, func(lb loadbalancers.LoadBalancer) bool { return p.owns(lb.Description, lb.ProjectID) }), err
+}
+
+func (s *Observed) observeLoadBalancers(ctx context.Context) (err error) {
+	if s.LoadBalancer == nil {
+		return nil
+	}
+	if s.LoadBalancers, err = s.listLoadBalancers(ctx); openstack.IsForbidden(err) {
+		s.OctaviaRefusal = err
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if lb := s.loadBalancer(); lb != nil && !s.forRemoval {
+		s.balancing, err = s.readEndpointBalancing(ctx, lb)
+	}
+	return err
+}
+
+func usable(lb loadbalancers.LoadBalancer) bool {
+	return lb.ProvisioningStatus != statusError && lb.ProvisioningStatus != "PENDING_DELETE"
+}
+
+// loadBalancer returns the oldest that works or may yet, or nil.
+func (s *Observed) loadBalancer() *loadbalancers.LoadBalancer {
+	var oldest *loadbalancers.LoadBalancer
+	for i, lb := range s.LoadBalancers {
+		if usable(lb) && (oldest == nil || lb.CreatedAt.Before(oldest.CreatedAt)) {
+			oldest = &s.LoadBalancers[i]
+		}
+	}
+	return oldest
+}
+
+// HasLoadBalancer reports whether the endpoint has one that works or may yet.
+func (s *Observed) HasLoadBalancer() bool { return s.loadBalancer() != nil }
+
+func (s *Observed) balancesOn(portID string) bool {
+	return first(s.LoadBalancers, func(lb loadbalancers.LoadBalancer) bool { return lb.VipPortID == portID }) != nil
+}
+
+func (l *Layout) planLoadBalancer() {
+	if l.desired.Endpoint.Backend != BackendLoadBalancer {
+		return
+	}
+	step := graph.Step{ID: stepLoadBalancer, Kind: "load balancer", Name: l.observed.Owner.Name + "-api", After: []string{stepVIP, stepPlanePorts}}
+	found := l.observed.loadBalancer()
+	if found != nil {
+		step.Action = graph.Wait
+		if err := l.useLoadBalancer(found); err != nil {
+			l.refusals = append(l.refusals, err)
+		}
+		l.checkPlacement(found, "flavor", found.FlavorID, l.desired.BalancerFlavorID)
+		l.checkPlacement(found, "zone", found.AvailabilityZone, l.desired.BalancerZone)
+		if mends := l.mends(l.observed.balancing); len(mends) > 0 || l.observed.balancing.pending() {
+			step.Action, step.Detail = graph.Update, describeMends(mends)
+			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(mends, mend.interrupts)
+		} else if found.ProvisioningStatus == statusActive {
+			return
+		}
+		step.Run = l.finishLoadBalancer
+		l.graph.Add(step)
+		return
+	}
+
+	step.Action, step.Detail = graph.Create, l.desired.Endpoint.Provider+", TCP 6443 and 50000"
+	step.After = append(step.After, stepRemoveLoadBalancers)
+	apis := len(l.apis())
+	step.Needs = map[string]int{
+		QuotaLoadBalancers: 1, QuotaListeners: apis, QuotaPools: apis, QuotaMonitors: apis,
+		QuotaMembers: apis * len(l.ControlPlanes()),
+	}
+	if len(l.observed.LoadBalancers) > 0 {
+		step.Needs = nil // It takes the place of a failed one.
+	}
+	request := func(ctx context.Context, _ *progress.Task) error {
+		return l.createLoadBalancer(ctx, !l.SerialOctavia())
+	}
+	step.Run = func(ctx context.Context, task *progress.Task) error {
+		if l.desired.Endpoint.Provider != ProviderOVN {
+			if err := request(ctx, task); err != nil {
+				return err
+			}
+		}
+		return l.finishLoadBalancer(ctx, task)
+	}
+	if l.desired.Endpoint.Provider == ProviderOVN {
+		// OVN serves a floating IP only on a port that it made itself, so the
+		// address comes from its reply, and the servers wait for no more than that.
+		l.graph.Add(graph.Step{
+			ID: stepVIP, Action: graph.Create, Kind: "load balancer address", Lead: "address of", Name: step.Name, Detail: "from OVN",
+			After: []string{stepAnchor, stepSubnet, stepInterface, stepPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
+		})
+	}
+	l.graph.Add(step)
+}
+
+// checkPlacement refuses what Octavia cannot change. To replace a load balancer that
+// works is left to the user, as the cloud may then fail to build the new one.
+func (l *Layout) checkPlacement(lb *loadbalancers.LoadBalancer, kind, has, wanted string) {
+	if wanted != "" && wanted != has {
+		l.refusals = append(l.refusals, problem.New("%s: the load balancer was built with another %s, which Octavia cannot change", l.desired.Spec.Locate("endpoint."+kind), kind).
+			Next("Undo the edit. Or run `openstack loadbalancer delete --cascade %s`: the APIs are then out of reach until `up` has built another at the same address.", lb.ID))
+	}
+}
+
+// useLoadBalancer takes the endpoint's address from OVN, and only checks it otherwise.
+func (l *Layout) useLoadBalancer(lb *loadbalancers.LoadBalancer) error {
+	l.loadBalancerID = l.claim(lb.ID)
+	address, err := netip.ParseAddr(lb.VipAddress)
+	if err != nil {
+		return problem.New("Octavia reports no address for the load balancer %s", lb.ID).Next("Delete it; the next `up` builds another.")
+	}
+	if l.desired.Endpoint.Provider == ProviderOVN {
+		l.vipPortID = lb.VipPortID
+		if !l.addresses.Private.IsValid() {
+			l.addresses.Private = address
+		}
+	}
+	if l.addresses.Private != address || l.vipPortID != lb.VipPortID {
+		return problem.New("the load balancer %s is not on the endpoint's port any more", lb.ID).
+			Next("Delete it with `openstack loadbalancer delete --cascade %s`; the next `up` builds another.", lb.ID)
+	}
+	return nil
+}
+
+func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
+	opts := loadbalancers.CreateOpts{
+		Name: l.observed.Owner.Name + "-api", Description: l.observed.Owner.String(), Provider: l.desired.Endpoint.Provider, VipSubnetID: l.SubnetID,
+		FlavorID: l.desired.BalancerFlavorID, AvailabilityZone: l.desired.BalancerZone,
+	}
+	if l.desired.Endpoint.Provider != ProviderOVN {
+		opts.VipPortID = l.vipPortID
+	} else if l.addresses.Private.IsValid() {
+		opts.VipAddress = l.addresses.Private.String()
+	}
+	if whole {
+		for _, api := range l.apis() {
+			listener, pool := l.listenerOpts(api), l.poolOpts(api)
+			pool.Members, pool.Monitor = l.memberOpts(api), l.monitorOpts(api)
+			listener.DefaultPool = &pool
+			opts.Listeners = append(opts.Listeners, listener)
+		}
+	}
+	previous := l.loadBalancerID
+	made, err := create(ctx, l.changes, func(ctx context.Context) (*loadbalancers.LoadBalancer, error) {
+		return loadbalancers.Create(ctx, l.observed.LoadBalancer, opts).Extract()
+	}, finder(l.observed.listLoadBalancers, func(lb loadbalancers.LoadBalancer) bool {
+		known := first(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID }) != nil
+		return lb.ID != previous && !known
+	}))
+	if err != nil {
+		return err
+	}
+	return l.useLoadBalancer(made)
+}
+
+// finishLoadBalancer makes one change at a time, as Octavia demands, until nothing is lacking.
+func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) error {
+	rebuilt, remade := false, map[string]int{}
+	for range 8 * createAttempts {
+		lb, err := l.awaitLoadBalancer(ctx, task)
+		if err != nil {
+			return err
+		}
+		inside, err := awaitParts(ctx, partsLimit(l.desired.Endpoint.Provider), func(ctx context.Context) (balancing, error) {
+			return l.observed.readEndpointBalancing(ctx, lb)
+		})
+		switch {
+		case wait.IsTimeout(err) && ctx.Err() == nil && !inside.pending():
+			continue // Only the reading was slow.
+		case wait.IsTimeout(err) && ctx.Err() == nil && !rebuilt && !l.observed.Bootstrap().Done:
+			// Some releases of Octavia never finish what was nested in the create call.
+			task.Status("Octavia left its parts pending, so it is built again piece by piece")
+			rebuilt, l.serial = true, true
+			if err := l.tagAnchor(ctx, tagSerial); err != nil {
+				return err
+			}
+			if err := l.deleteLoadBalancer(ctx, task, l.loadBalancerID); err != nil {
+				return err
+			}
+			err = l.createLoadBalancer(ctx, false)
+		case err == nil:
+			mends := l.mends(inside)
+			if len(mends) == 0 {
+				task.Result("%s, ACTIVE", l.addresses.Private)
+				return nil
+			}
+			err = l.applyMend(ctx, task, mends[0], remade)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return errors.New("it does not keep the changes that are made to it")
+}
+
+// applyMend counts in remade how often it has deleted each failed part.
+func (l *Layout) applyMend(ctx context.Context, task *progress.Task, m mend, remade map[string]int) error {
+	if m.failed != nil && remade[m.what] == remakeLimit {
+		return problem.New("Octavia keeps putting the %s in ERROR, and tells only the operator why", m.failed).
+			Next("Give the operator the load balancer's ID, %s. The next `up` tries again.", l.loadBalancerID)
+	}
+	task.Status("%s", m.what)
+	err := m.apply(ctx)
+	// Each part is unique in its parent, so a repeat is refused and not doubled.
+	if openstack.IsAmbiguous(err) || openstack.IsConflict(err) {
+		return wait.Sleep(ctx, 200*time.Millisecond)
+	}
+	remade[m.what]++
+	return err
+}
+
+// otherEndpoints says what to try where this provider builds nothing. Octavia lists
+// the providers that are enabled, whether they work or not.
+func (l *Layout) otherEndpoints() string {
+	if l.observed.Bootstrap().Done {
+		return ""
+	}
+	return " Or run `down`, and start anew with endpoint.provider: " + strings.Join(append(slices.Clone(l.desired.OtherProviders), spec.ProviderNone), " or ") + "."
+}
+
+func (l *Layout) awaitLoadBalancer(ctx context.Context, task *progress.Task) (lb *loadbalancers.LoadBalancer, err error) {
+	err = wait.Paced(ctx, "the load balancer to be ACTIVE", loadBalancerTimeout, wait.Gently, func(ctx context.Context) (_ string, err error) {
+		lb, err = loadbalancers.Get(ctx, l.observed.LoadBalancer, l.loadBalancerID).Extract()
+		switch {
+		case err != nil:
+			return "", err
+		case lb.ProvisioningStatus == statusActive:
+			return "", nil
+		case lb.ProvisioningStatus == statusError:
+			return "", problem.New("Octavia put it in ERROR, and tells only the operator why").
+				Next("The next `up` replaces it. If it fails again, give the operator its ID, %s.%s", lb.ID, l.otherEndpoints())
+		}
+		task.Status("%s", lb.ProvisioningStatus)
+		return lb.ProvisioningStatus, nil
+	})
+	if wait.IsTimeout(err) {
+		err = problem.New("%w", err).Next("The next `up` waits on. If it stays so, only the operator can free it: give them its ID, %s.%s", l.loadBalancerID, l.otherEndpoints())
+	}
+	return lb, err
+}
+
+func (c *changes) removeLoadBalancers() {
+	for _, lb := range c.observed.LoadBalancers {
+		if c.claimed(lb.ID) {
+			continue
+		}
+		step := graph.Step{Kind: "load balancer", After: []string{stepTakeOver}}
+		if !c.teardown {
+			// One in ERROR may still carry the cluster's traffic.
+			step.Kind, step.Detail = "old load balancer", lb.ProvisioningStatus
+			step.Disruptive = c.observed.Bootstrap().Done && lb.ProvisioningStatus == statusError
+		}
+		c.removeLoadBalancer(step, lb)
+	}
+}
+
+func (c *changes) removeLoadBalancer(step graph.Step, lb loadbalancers.LoadBalancer) {
+	step.ID, step.Also, step.Action, step.Name = stepRemoveLoadBalancers, removal(lb.ID), graph.Delete, lb.Name
+	step.Run = func(ctx context.Context, task *progress.Task) error { return c.deleteLoadBalancer(ctx, task, lb.ID) }
+	c.graph.Add(step)
+}
+
+func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, id string) error {
+	accepted := 0
+	err := wait.Paced(ctx, "the load balancer to be gone", loadBalancerTimeout, wait.Gently, func(ctx context.Context) (string, error) {
+		lb, err := loadbalancers.Get(ctx, c.observed.LoadBalancer, id).Extract()
+		if err != nil || lb.ProvisioningStatus == "DELETED" {
+			return "", gone(err)
+		}
+		switch status := lb.ProvisioningStatus; {
+		case status == "PENDING_DELETE":
+			return status, nil
+		case strings.HasPrefix(status, "PENDING_"):
+			task.Status("Octavia deletes nothing that is %s", status)
+			return status, nil
+		case status == statusError && accepted >= 3:
+			return "", problem.New("Octavia could not delete it, and left it in ERROR").Next("Give the cloud's operator its ID, %s.", id)
+		}
+		if err = gone(loadbalancers.Delete(ctx, c.observed.LoadBalancer, id, loadbalancers.DeleteOpts{Cascade: true}).Err); openstack.IsConflict(err) {
+			return lb.ProvisioningStatus, nil
+		}
+		accepted++
+		return lb.ProvisioningStatus, err
+	})
+	if err == nil {
+		task.Result("deleted")
+	}
+	return err
+}

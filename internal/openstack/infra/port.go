@@ -1,0 +1,366 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+)
+
+// A node's own port has no role.
+const (
+	roleAPI   = "api"
+	roleExtra = "extra"
+
+	stepRemovePorts = "remove ports"
+
+	// portsPerCall keeps a bulk call to some seconds, and lets the first servers start early.
+	portsPerCall = 25
+)
+
+func portRole(port ports.Port) string { return owner.Attribute(port.Description, "role") }
+
+func addressOn(port ports.Port, subnetID string) string {
+	if ip := first(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }); ip != nil {
+		return ip.IPAddress
+	}
+	return ""
+}
+
+// ipv4Of passes over the address that Neutron adds by itself on a network with SLAAC, and may list first.
+func ipv4Of(port ports.Port) ports.IP {
+	if ip := first(port.FixedIPs, func(ip ports.IP) bool { return !strings.Contains(ip.IPAddress, ":") }); ip != nil {
+		return *ip
+	}
+	return ports.IP{}
+}
+
+// portQuery lists ports by filters that may have several values, of which any matches.
+type portQuery url.Values
+
+func (q portQuery) ToPortListQuery() (string, error) { return "?" + url.Values(q).Encode(), nil }
+
+func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
+	query := portQuery{"description": {p.Owner.String(), p.Owner.With("role", roleAPI), p.Owner.With("role", roleExtra)}}
+	found, err := openstack.List(ctx, ports.List(p.Network, query), ports.ExtractPorts)
+	found = where(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
+	slices.SortFunc(found, func(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
+	return found, err
+}
+
+func (s *Observed) observePorts(ctx context.Context) (err error) {
+	s.Ports, err = s.listPorts(ctx)
+	return err
+}
+
+// createPorts makes ports in one call, which Neutron carries out whole or not at all.
+func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]ports.Port, error) {
+	inOrder := func(found []ports.Port) *[]ports.Port {
+		var ordered []ports.Port
+		for _, opts := range wanted {
+			port := first(found, func(p ports.Port) bool {
+				return p.Name == opts.Name && p.NetworkID == opts.NetworkID && !l.claimed(p.ID)
+			})
+			if port == nil {
+				return nil
+			}
+			ordered = append(ordered, *port)
+		}
+		return &ordered
+	}
+	made, err := create(ctx, l.changes, func(ctx context.Context) (*[]ports.Port, error) {
+		var reply struct{ Ports []ports.Port }
+		response, err := l.observed.Network.Post(ctx, l.observed.Network.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil)
+		if err != nil {
+			return nil, err
+		}
+		_ = response.Body.Close() // gophercloud has read it.
+		if ordered := inOrder(reply.Ports); ordered != nil {
+			return ordered, nil
+		}
+		return nil, fmt.Errorf("asked for %d ports, Neutron answered with %d others", len(wanted), len(reply.Ports))
+	}, func(ctx context.Context) (*[]ports.Port, error) {
+		found, err := l.observed.listPorts(ctx)
+		return inOrder(found), err
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, port := range *made {
+		l.claim(port.ID)
+	}
+	return *made, nil
+}
+
+// planVIP reserves the endpoint's private address on a port of its own, so that
+// it outlives whatever answers there.
+func (l *Layout) planVIP() {
+	// The nodes' configs hold the address, so only the same one will do.
+	recorded := l.observed.fact(factPrivate)
+	l.addresses.Private, _ = netip.ParseAddr(recorded)
+	if endpoint := l.desired.Endpoint; endpoint.Backend == BackendNode || endpoint.Provider == ProviderOVN {
+		return
+	}
+	use := func(port ports.Port) (err error) {
+		l.vipPortID = l.claim(port.ID)
+		l.addresses.Private, err = netip.ParseAddr(addressOn(port, l.SubnetID))
+		return err
+	}
+	candidates := where(l.observed.Ports, func(port ports.Port) bool {
+		address := addressOn(port, l.SubnetID)
+		return portRole(port) == roleAPI && address != "" && (recorded == "" || address == recorded)
+	})
+	found := inUse(candidates, func(port ports.Port) bool { return l.observed.balancesOn(port.ID) })
+	if found != nil && use(*found) == nil {
+		return
+	}
+	name := l.observed.Owner.Name + "-api"
+	l.graph.Add(graph.Step{
+		ID: stepVIP, Action: graph.Create, Kind: "port", Name: name, Detail: "the endpoint's private address",
+		After: []string{stepAnchor, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
+		Run: func(ctx context.Context, task *progress.Task) error {
+			made, err := l.createPorts(ctx, []ports.CreateOpts{{
+				Name: name, Description: l.observed.Owner.With("role", roleAPI), NetworkID: l.networkID,
+				FixedIPs: []ports.IP{{SubnetID: l.SubnetID, IPAddress: recorded}}, SecurityGroups: &[]string{},
+			}})
+			if err != nil {
+				return err
+			}
+			task.Result("%s", addressOn(made[0], l.SubnetID))
+			return use(made[0])
+		},
+	})
+}
+
+// securityGroupIDs returns the groups that the node's ports must be in.
+func (l *Layout) securityGroupIDs(node *Node, network *ExistingNetwork) []string {
+	if network != nil && network.Unfiltered {
+		return []string{}
+	}
+	ids := append([]string{l.nodeGroupID}, node.Pool.SecurityGroupIDs...)
+	if node.Pool.ControlPlane {
+		ids = append(ids, l.planeGroupID)
+	}
+	return ids
+}
+
+func (l *Layout) holdsSharedIP(pool *Pool) bool {
+	return pool.ControlPlane && l.desired.Endpoint.Backend == BackendSharedIP && (l.desired.Existing == nil || !l.desired.Existing.Unfiltered)
+}
+
+// portStep is the ID of the steps that get the node's ports ready.
+func (l *Layout) portStep(node *Node) string {
+	if node.Pool.ControlPlane {
+		return stepPlanePorts
+	}
+	return fmt.Sprintf("worker ports %d", slices.Index(l.Nodes, node)/portsPerCall)
+}
+
+func (l *Layout) planPorts() {
+	batches, order := map[string][]*Node{}, []string{}
+	for _, node := range l.Nodes {
+		node.extraPortIDs = make([]string, len(node.Pool.Networks))
+		lacking := node.port == nil
+		for i, network := range node.Pool.Networks {
+			extra := first(l.observed.Ports, func(p ports.Port) bool {
+				return portRole(p) == roleExtra && p.Name == node.Name && p.NetworkID == network.ID && (p.DeviceID == "" || l.observed.ownsServer(p.DeviceID))
+			})
+			if extra != nil && (node.server == nil || extra.DeviceID == "") {
+				node.extraPortIDs[i] = l.claim(extra.ID)
+			}
+			lacking = lacking || extra == nil
+		}
+		if node.port != nil {
+			l.setPort(node, *node.port)
+			l.planPortUpdate(node)
+		}
+		if id := l.portStep(node); lacking && node.server == nil {
+			if batches[id] == nil {
+				order = append(order, id)
+			}
+			batches[id] = append(batches[id], node)
+		}
+	}
+	if private := l.addresses.Private; l.desired.Endpoint.Backend == BackendNode && private.IsValid() &&
+		!slices.ContainsFunc(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Address == private.String() }) {
+		l.refusals = append(l.refusals, problem.New("the port with the endpoint's address, %s, was deleted", private).
+			Next("The nodes know no other. Remove the cluster with `down` and build it anew."))
+	}
+	for _, id := range order {
+		l.planPortBatch(id, batches[id])
+	}
+	// Whatever a running server holds stays, whether or not the file still names its network.
+	for _, port := range l.observed.Ports {
+		if port.DeviceID != "" && (l.claimed(port.DeviceID) || !l.observed.ownsServer(port.DeviceID)) {
+			l.claim(port.ID)
+		}
+		// It may be a node whose metadata was edited, and a successor would put it out of etcd.
+		if portRole(port) == "" && l.observed.heldByStranger(port) {
+			l.refusals = append(l.refusals, problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark", port.Name, port.DeviceID).
+				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", factPrefix, factOwner, l.observed.Owner))
+		}
+	}
+}
+
+func (s *Observed) heldByStranger(port ports.Port) bool {
+	return strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != "" && !s.ownsServer(port.DeviceID)
+}
+
+func (l *Layout) setPort(node *Node, port ports.Port) {
+	node.portID, node.Address = port.ID, addressOn(port, l.SubnetID)
+	if l.desired.Endpoint.Backend == BackendNode && node == l.Nodes[0] && !l.addresses.Private.IsValid() {
+		l.addresses.Private, _ = netip.ParseAddr(node.Address)
+	}
+}
+
+func (l *Layout) planPortBatch(id string, nodes []*Node) {
+	count := 0
+	for _, node := range nodes {
+		if node.port == nil {
+			count++
+		}
+		count += len(where(node.extraPortIDs, func(id string) bool { return id == "" }))
+	}
+	name := nodes[0].Name
+	if len(nodes) > 1 {
+		name = fmt.Sprintf("%s and %d more", name, len(nodes)-1)
+	}
+	after := []string{stepAnchor, stepGroups, stepSubnet}
+	if l.holdsSharedIP(nodes[0].Pool) {
+		after = append(after, stepVIP)
+	}
+	l.graph.Add(graph.Step{
+		ID: id, Action: graph.Create, Kind: "ports", Lead: "ports of", Name: name, Group: "ports", After: after, Needs: map[string]int{QuotaPorts: count},
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			var wanted []ports.CreateOpts
+			var uses []func(ports.Port) error
+			for _, node := range nodes {
+				if node.port == nil {
+					groupIDs := l.securityGroupIDs(node, l.desired.Existing)
+					opts := ports.CreateOpts{
+						Name: node.portName(), Description: l.observed.Owner.String(), NetworkID: l.networkID,
+						FixedIPs: []ports.IP{{SubnetID: l.SubnetID}}, SecurityGroups: &groupIDs,
+					}
+					if l.holdsSharedIP(node.Pool) {
+						opts.AllowedAddressPairs = []ports.AddressPair{{IPAddress: l.addresses.Private.String()}}
+					}
+					wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
+						l.setPort(node, port)
+						// Some releases of Neutron, Zed among them, drop the address pairs of a bulk call.
+						return l.mendPort(ctx, node, &port)
+					})
+				}
+				for i, network := range node.Pool.Networks {
+					if node.extraPortIDs[i] == "" {
+						groupIDs := l.securityGroupIDs(node, &network)
+						opts := ports.CreateOpts{Name: node.Name, Description: l.observed.Owner.With("role", roleExtra), NetworkID: network.ID, SecurityGroups: &groupIDs}
+						wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
+							node.extraPortIDs[i] = port.ID
+							return nil
+						})
+					}
+				}
+			}
+			made, err := l.createPorts(ctx, wanted)
+			for i, port := range made {
+				err = cmp.Or(err, uses[i](port))
+			}
+			return err
+		},
+	})
+}
+
+// portUpdate only ever adds to a port, as the CCM attaches groups of its own.
+func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts, what []string) {
+	if name := node.portName(); node.server == nil && port.Name != name {
+		opts.Name, what = &name, append(what, "takes over the free port "+port.Name)
+	}
+	if lacking := where(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) }); len(lacking) > 0 {
+		opts.SecurityGroups, what = new(append(lacking, port.SecurityGroups...)), append(what, "security groups")
+	}
+	if !port.AdminStateUp {
+		opts.AdminStateUp, what = new(true), append(what, enablesIt)
+	}
+	if l.holdsSharedIP(node.Pool) {
+		vip := ports.AddressPair{IPAddress: l.addresses.Private.String()}
+		if !slices.ContainsFunc(port.AllowedAddressPairs, func(pair ports.AddressPair) bool { return pair.IPAddress == vip.IPAddress }) {
+			opts.AllowedAddressPairs, what = new(append([]ports.AddressPair{vip}, port.AllowedAddressPairs...)), append(what, "the shared address")
+		}
+	}
+	return opts, what
+}
+
+func (l *Layout) mendPort(ctx context.Context, node *Node, port *ports.Port) error {
+	if opts, what := l.portUpdate(node, port); len(what) > 0 {
+		return ports.Update(ctx, l.observed.Network, port.ID, opts).Err
+	}
+	return nil
+}
+
+func (l *Layout) planPortUpdate(node *Node) {
+	_, what := l.portUpdate(node, node.port)
+	if len(what) == 0 {
+		return
+	}
+	after := []string{stepAnchor, stepGroups}
+	if l.holdsSharedIP(node.Pool) {
+		after = append(after, stepVIP)
+	}
+	l.graph.Add(graph.Step{
+		ID: l.portStep(node), Action: graph.Update, Kind: "port", Name: node.Name, Detail: strings.Join(what, ", "), Group: "ports", After: after,
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			now, err := ports.Get(ctx, l.observed.Network, node.portID).Extract()
+			if err != nil {
+				return err
+			}
+			return l.mendPort(ctx, node, now)
+		},
+	})
+}
+
+func (c *changes) removePorts() {
+	for _, port := range c.observed.Ports {
+		if c.claimed(port.ID) {
+			continue
+		}
+		// A server that is being built does not hold its ports yet.
+		users := c.observed.afterServers(func(server Server) bool {
+			return server.ID == port.DeviceID || server.metadata(factPort) == port.ID || server.NodeName() == port.Name
+		})
+		after := c.inTeardown(users, stepRemoveServers)
+		if portRole(port) == roleAPI {
+			after = nil
+			for _, lb := range c.observed.LoadBalancers {
+				after = append(after, removal(lb.ID))
+			}
+		}
+		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Kind: "port", Name: port.Name, Group: "ports", After: after},
+			func(ctx context.Context) error { return ports.Delete(ctx, c.observed.Network, port.ID).Err })
+	}
+}
+
+// afterPorts names the steps that delete the ports which pass the test.
+func (s *Observed) afterPorts(test func(ports.Port) bool) []string {
+	var after []string
+	for _, port := range where(s.Ports, test) {
+		after = append(after, removal(port.ID))
+	}
+	return after
+}
+
+// afterNetworkUsers are the steps after which nothing of the cluster is on its own networks.
+func (s *Observed) afterNetworkUsers() []string {
+	onOurs := s.afterPorts(func(port ports.Port) bool { return slices.Contains(s.networkIDs(), port.NetworkID) })
+	return append(onOurs, stepRemoveLate, stepRemoveLoadBalancers)
+}

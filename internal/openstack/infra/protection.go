@@ -1,0 +1,43 @@
+package infra
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+)
+
+// tagProtected is on the anchor, so that it holds for every copy of the file, and without any.
+const tagProtected = "deletion-protection"
+
+// Protected reports whether the cloud records that the cluster must not be removed.
+func (s *Observed) Protected() bool {
+	anchor := s.securityGroup(roleNode)
+	return anchor != nil && slices.Contains(anchor.Tags, tagProtected)
+}
+
+// UnprotectCommand lifts the protection of a cluster that has it, without an `up`.
+func (s *Observed) UnprotectCommand() string {
+	return "openstack security group unset --tag " + tagProtected + " " + s.securityGroup(roleNode).ID
+}
+
+func (l *Layout) planProtection() {
+	step := graph.Step{ID: "deletion protection", Kind: "deletion protection", After: []string{stepAnchor}}
+	switch wanted, held := l.desired.Spec.DeletionProtection, l.observed.Protected(); {
+	case wanted && !held:
+		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"
+		step.Run = func(ctx context.Context, _ *progress.Task) error { return l.tagAnchor(ctx, tagProtected) }
+		l.graph.Add(step)
+	case held && !wanted && !l.observed.KeepProtection:
+		step.Action, step.Detail, step.Disruptive = graph.Delete, "the file does not set deletionProtection: true", true
+		step.Run = func(ctx context.Context, _ *progress.Task) error {
+			l.tagging.Lock()
+			defer l.tagging.Unlock()
+			return gone(attributestags.Delete(ctx, l.observed.Network, "security-groups", l.nodeGroupID, tagProtected).ExtractErr())
+		}
+		l.graph.Add(step)
+	}
+}

@@ -1,0 +1,174 @@
+package infra
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+// An unfinished restore is recorded in tags of the anchor, beside the bootstrap.
+const (
+	tagRestore   = "restore-"
+	tagRestoreOf = tagRestore + "of="
+	tagRestoreOn = tagRestore + "on="
+)
+
+// Restore is the cloud's record of an unfinished restore of etcd. The zero
+// value says that there is none. It is written once the old control planes are gone,
+// so all that exist beside it were built for a restore.
+type Restore struct {
+	// Snapshot starts the checksum of the file.
+	Snapshot string
+	// Chosen is the server that holds the whole file, and may have been told to recover etcd from it.
+	Chosen string
+}
+
+// Restore returns the record.
+func (s *Observed) Restore() (record Restore) {
+	if anchor := s.securityGroup(roleNode); anchor != nil {
+		for _, tag := range anchor.Tags {
+			if sum, ok := strings.CutPrefix(tag, tagRestoreOf); ok {
+				record.Snapshot = sum
+			} else if id, ok := strings.CutPrefix(tag, tagRestoreOn); ok {
+				record.Chosen = id
+			}
+		}
+	}
+	return record
+}
+
+// UnfinishedRestore is the refusal of every other change while a restore is on record, or nil.
+func (s *Observed) UnfinishedRestore() error {
+	if sum := s.Restore().Snapshot; sum != "" {
+		return problem.New("a restore of etcd from the snapshot with the checksum %s is not finished", sum).
+			Next("Run `talosctl openstack etcd restore FILE` again with that snapshot, or remove the cluster with `down`.")
+	}
+	return nil
+}
+
+// RecordRestore replaces the record in one call, and keeps every other tag.
+// It may be called once the steps of AfterAddresses are done.
+func (l *Layout) RecordRestore(ctx context.Context, record Restore) error {
+	var tags []string
+	if record.Snapshot != "" {
+		tags = append(tags, tagRestoreOf+record.Snapshot)
+	}
+	if record.Chosen != "" {
+		tags = append(tags, tagRestoreOn+record.Chosen)
+	}
+	return l.retagAnchor(ctx, tags, tagRestore)
+}
+
+// tagOwnDiscovery stays on the anchor for as long as the cluster lasts.
+const tagOwnDiscovery = "own-discovery"
+
+// OwnDiscovery reports whether a restore built the cluster anew, and so with a discovery key of its own.
+func (s *Observed) OwnDiscovery() bool {
+	anchor := s.securityGroup(roleNode)
+	return anchor != nil && slices.Contains(anchor.Tags, tagOwnDiscovery)
+}
+
+// RecordOwnDiscovery may be called once the steps of AfterAddresses are done.
+func (l *Layout) RecordOwnDiscovery(ctx context.Context) error {
+	return l.tagAnchor(ctx, tagOwnDiscovery)
+}
+
+// ForRestore returns the snapshot as it will be once those servers are gone, for
+// planning their successors. These take over the ports, and with them the
+// floating IPs and the places in the load balancer. The port with the endpoint's
+// address, if that is a node's, is taken first.
+func (s *Observed) ForRestore(old []Server, versions Versions, endpoint string) *Observed {
+	goes := func(id string) bool {
+		return slices.ContainsFunc(old, func(server Server) bool { return server.ID == id })
+	}
+	after := *s
+	after.Membership = Membership{Restoring: true, Versions: versions}
+	after.Servers = where(s.Servers, func(server Server) bool { return !goes(server.ID) })
+	isEndpoint := func(port ports.Port) bool {
+		return slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == endpoint })
+	}
+	after.Ports = slices.Concat(where(s.Ports, isEndpoint), slices.DeleteFunc(slices.Clone(s.Ports), isEndpoint))
+	for i, port := range after.Ports {
+		if goes(port.DeviceID) {
+			after.Ports[i].DeviceID = ""
+		}
+	}
+	return &after
+}
+
+// Off reports whether Nova vouches that the server runs nothing of Talos. One in ERROR may.
+func (s *Server) Off() bool {
+	return s.failed() || openstack.ServerOff(s.Status)
+}
+
+// Deleting reports whether Nova is deleting the server.
+func (s *Server) Deleting() bool { return s.leaving() }
+
+// Frees is the quota that the server's removal gives back.
+func (s *Server) Frees() map[string]int { return (&Node{server: s}).Frees() }
+
+// DeleteServers deletes servers with their boot volumes, and leaves their ports.
+func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, old []Server) (err error) {
+	own := &Observed{Project: s.Project, Servers: old}
+	t := &Teardown{changes: newChanges(own, &graph.Graph{}), found: &Surroundings{Observed: own}}
+	t.teardown = true
+	if slices.ContainsFunc(old, func(server Server) bool { return server.volumeGiB() > 0 }) {
+		if err := t.found.observeVolumes(ctx, s.Project); err != nil {
+			return err
+		}
+	}
+	// What other servers left behind may be stuck, and must not hold these up.
+	t.found.volumes = where(t.found.volumes, func(volume volumes.Volume) bool {
+		return volume.Status == "available" || slices.ContainsFunc(old, func(server Server) bool { return server.names(volume.ID) })
+	})
+	t.removeVolumes()
+	t.removeServers()
+	return t.graph.Run(ctx, report)
+}
+
+// ServerExists asks Nova about any server of the project.
+func (p Project) ServerExists(ctx context.Context, id string) (bool, error) {
+	server, err := p.getServer(ctx, id)
+	return server != nil && server.ProjectID == p.ProjectID, err
+}
+
+// Orphans returns the load balancers and volumes that were made for the cluster's
+// workloads and that it does not know. services holds the NAMESPACE/NAME of its
+// Services of type LoadBalancer, and ids what they and its PersistentVolumes refer to.
+func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]Kept, error) {
+	orphans := []Kept{}
+	if p.LoadBalancer != nil {
+		found, err := p.listProjectLoadBalancers(ctx, "")
+		if err != nil && !openstack.IsForbidden(err) {
+			return nil, err
+		}
+		for _, lb := range found {
+			if service := p.serviceOf(serviceLoadBalancer, lb.Description); service != "" && !services[service] && !ids[lb.ID] {
+				orphans = append(orphans, Kept{Kind: "load balancer", Name: lb.Name, ID: lb.ID, Reason: "made for the Service " + service})
+			}
+		}
+	}
+	found, err := p.listVolumes(ctx)
+	if err != nil && !openstack.IsForbidden(err) {
+		return nil, err
+	}
+	for _, volume := range found {
+		if volume.Metadata[volumeCluster] != p.Owner.CloudName() || ids[volume.ID] {
+			continue
+		}
+		reason := "made for a PersistentVolume"
+		if claim := volume.Metadata["csi.storage.k8s.io/pvc/name"]; claim != "" {
+			reason = "made for the claim " + volume.Metadata["csi.storage.k8s.io/pvc/namespace"] + "/" + claim
+		}
+		orphans = append(orphans, Kept{Kind: "volume", Name: volume.Name, ID: volume.ID, Reason: reason})
+	}
+	return orphans, nil
+}

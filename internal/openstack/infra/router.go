@@ -1,0 +1,238 @@
+package infra
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const stepRemoveRouters = "remove routers"
+
+// Router is a router and the subnets it is attached to.
+type Router struct {
+	routers.Router
+	SubnetIDs []string
+}
+
+// IsRouterInterface reports whether the port is a router's own, on a tenant subnet.
+func IsRouterInterface(port ports.Port) bool {
+	return strings.HasPrefix(port.DeviceOwner, "network:router_interface") || port.DeviceOwner == "network:ha_router_replicated_interface"
+}
+
+func (p Project) listRouters(ctx context.Context) ([]routers.Router, error) {
+	found, err := openstack.List(ctx, routers.List(p.Network, routers.ListOpts{Description: p.Owner.String()}), routers.ExtractRouters)
+	// A Neutron without the router extension has no such path.
+	return where(found, func(r routers.Router) bool { return p.owns(r.Description, r.ProjectID) }), gone(err)
+}
+
+func (p Project) attachedSubnets(ctx context.Context, routerID string) ([]string, error) {
+	found, err := openstack.List(ctx, ports.List(p.Network, ports.ListOpts{DeviceID: routerID}), ports.ExtractPorts)
+	var ids []string
+	for _, port := range where(found, IsRouterInterface) {
+		for _, ip := range port.FixedIPs {
+			ids = append(ids, ip.SubnetID)
+		}
+	}
+	return ids, err
+}
+
+func (s *Observed) observeRouters(ctx context.Context) error {
+	found, err := s.listRouters(ctx)
+	if err != nil {
+		return err
+	}
+	for _, router := range found {
+		ids, err := s.attachedSubnets(ctx, router.ID)
+		if err != nil {
+			return err
+		}
+		s.Routers = append(s.Routers, Router{Router: router, SubnetIDs: ids})
+	}
+	return nil
+}
+
+func (s *Observed) router() *Router {
+	return inUse(s.Routers, func(r Router) bool { return len(r.SubnetIDs) > 0 })
+}
+
+// ExternalNetworkID returns the external network that the cluster already uses, or "".
+func (s *Observed) ExternalNetworkID() string {
+	if router := s.router(); router != nil && router.GatewayInfo.NetworkID != "" {
+		return router.GatewayInfo.NetworkID
+	}
+	if len(s.FloatingIPs) > 0 {
+		return s.FloatingIPs[0].FloatingNetworkID
+	}
+	return ""
+}
+
+func (l *Layout) planRouter() {
+	external := l.desired.External
+	if current := l.observed.ExternalNetworkID(); current != "" && current != external.ID {
+		l.refuse("network.external", "the cluster uses the external network %s, and the file says %s", current, external.Name)
+	}
+	if l.desired.Existing != nil || external.ID == "" {
+		return
+	}
+	gateway := &routers.GatewayInfo{NetworkID: external.ID}
+	step := graph.Step{ID: stepRouter, Kind: "router", Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []string{stepAnchor}}
+	found := l.observed.router()
+	if found == nil {
+		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
+		step.Run = func(ctx context.Context, task *progress.Task) error {
+			made, err := create(ctx, l.changes, func(ctx context.Context) (*routers.Router, error) {
+				return routers.Create(ctx, l.observed.Network, routers.CreateOpts{Name: step.Name, Description: l.observed.Owner.String(), GatewayInfo: gateway}).Extract()
+			}, finder(l.observed.listRouters, anyOne))
+			if err == nil {
+				l.routerID = l.claim(made.ID)
+				task.Result("%s", step.Detail)
+			}
+			return err
+		}
+		l.graph.Add(step)
+	} else if l.routerID = l.claim(found.ID); found.GatewayInfo.NetworkID == "" || !found.AdminStateUp {
+		step.Action = graph.Update
+		update := routers.UpdateOpts{GatewayInfo: gateway, AdminStateUp: new(true)}
+		if found.GatewayInfo.NetworkID != "" {
+			update.GatewayInfo, step.Detail = nil, enablesIt
+		}
+		step.Run = func(ctx context.Context, _ *progress.Task) error {
+			return routers.Update(ctx, l.observed.Network, found.ID, update).Err
+		}
+		l.graph.Add(step)
+	}
+
+	if found == nil || !slices.Contains(found.SubnetIDs, l.SubnetID) {
+		l.graph.Add(graph.Step{
+			ID: stepInterface, Action: graph.Create, Kind: "router interface", Name: step.Name,
+			After: []string{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
+			Run: l.addInterface,
+		})
+	}
+}
+
+func (l *Layout) addInterface(ctx context.Context, _ *progress.Task) error {
+	err := routers.AddInterface(ctx, l.observed.Network, l.routerID, routers.AddInterfaceOpts{SubnetID: l.SubnetID}).Err
+	if err != nil {
+		// This PUT is not idempotent: a repeat after a lost reply is refused.
+		if ids, _ := l.observed.attachedSubnets(ctx, l.routerID); slices.Contains(ids, l.SubnetID) {
+			return nil
+		}
+	}
+	return err
+}
+
+func (s *Observed) ownsSubnet(id string) bool {
+	return slices.ContainsFunc(s.Subnets, func(subnet subnets.Subnet) bool { return subnet.ID == id })
+}
+
+// strangersSubnets are those on the router that are not the cluster's.
+func (s *Observed) strangersSubnets(router Router) []string {
+	return where(router.SubnetIDs, func(id string) bool { return !s.ownsSubnet(id) })
+}
+
+func (c *changes) removeRouters() {
+	for _, router := range c.observed.Routers {
+		if c.claimed(router.ID) {
+			continue
+		}
+		step := graph.Step{ID: stepRemoveRouters, Also: removal(router.ID), Kind: "router", Name: router.Name, After: c.observed.afterNetworkUsers()}
+		if c.teardown && len(c.observed.strangersSubnets(router)) > 0 {
+			// Those hold the router, which need not hold the network.
+			if slices.ContainsFunc(router.SubnetIDs, c.observed.ownsSubnet) {
+				c.remove(graph.Step{ID: stepRemoveRouters, Kind: "router interface", Name: router.Name, After: step.After},
+					func(ctx context.Context) error { return c.detachRouter(ctx, router.ID) })
+			}
+			step.ID = "remove shared routers"
+		}
+		c.remove(step, func(ctx context.Context) error {
+			if err := c.detachRouter(ctx, router.ID); err != nil {
+				return err
+			}
+			return routers.Delete(ctx, c.observed.Network, router.ID).Err
+		})
+	}
+}
+
+// detachRouter reads the interfaces at each try, so that one which the snapshot missed cannot hold the router for ever.
+func (c *changes) detachRouter(ctx context.Context, routerID string) error {
+	ids, err := c.observed.attachedSubnets(ctx, routerID)
+	if err != nil {
+		return err
+	}
+	for _, subnet := range where(c.observed.Subnets, func(s subnets.Subnet) bool { return slices.Contains(ids, s.ID) }) {
+		detach := func() error {
+			return gone(routers.RemoveInterface(ctx, c.observed.Network, routerID, routers.RemoveInterfaceOpts{SubnetID: subnet.ID}).Err)
+		}
+		err := detach()
+		if openstack.IsConflict(err) {
+			if err := c.clearRoutes(ctx, routerID, subnet); err != nil {
+				return err
+			}
+			err = detach()
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clearRoutes drops the routes that lead into the subnet, such as the CCM's route controller leaves.
+func (c *changes) clearRoutes(ctx context.Context, routerID string, subnet subnets.Subnet) error {
+	router, err := routers.Get(ctx, c.observed.Network, routerID).Extract()
+	if err != nil {
+		return err
+	}
+	cidr, err := netip.ParsePrefix(subnet.CIDR)
+	if err != nil {
+		return err
+	}
+	others := where(router.Routes, func(route routers.Route) bool {
+		hop, err := netip.ParseAddr(route.NextHop)
+		return err != nil || !cidr.Contains(hop)
+	})
+	if len(others) == len(router.Routes) {
+		return nil
+	}
+	return routers.Update(ctx, c.observed.Network, routerID, routers.UpdateOpts{Routes: &others}).Err
+}
+
+// observeRoutes reads the project's routers if the nodes are on a network that is not the cluster's.
+func (s *Surroundings) observeRoutes(ctx context.Context) (err error) {
+	if s.SubnetID() == "" || s.ownsSubnet(s.SubnetID()) {
+		return nil
+	}
+	s.routers, err = openstack.List(ctx, routers.List(s.Network, routers.ListOpts{ProjectID: s.ProjectID}), routers.ExtractRouters)
+	if openstack.IsForbidden(err) {
+		return nil
+	}
+	return gone(err)
+}
+
+// keepRoutes names the routes to the nodes that stay on other people's routers.
+func (t *Teardown) keepRoutes() {
+	toNode := func(route routers.Route) bool {
+		return slices.ContainsFunc(t.observed.Ports, func(port ports.Port) bool { return ipv4Of(port).IPAddress == route.NextHop })
+	}
+	for _, router := range t.found.routers {
+		var destinations []string
+		for _, route := range where(router.Routes, toNode) {
+			destinations = append(destinations, route.DestinationCIDR)
+		}
+		if len(destinations) > 0 && !t.observed.Owner.On(router.Description) {
+			t.keep("router", router.Name, router.ID, "it is not the cluster's, and routes "+problem.List(destinations)+
+				" to the nodes' addresses; `openstack router remove route` ends that")
+		}
+	}
+}

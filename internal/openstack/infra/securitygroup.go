@@ -1,0 +1,180 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// The group of all nodes is the cluster's anchor. It is made before any other
+// resource and deleted after all of them, so one list of security groups tells
+// which clusters a project holds. Its mark records the endpoint, and its tags
+// the bootstrap.
+const (
+	roleNode         = "node"
+	roleControlPlane = "controlplane"
+
+	stepRemoveGroups = "remove security groups"
+	stepRemoveAnchor = "remove anchor"
+)
+
+// defaultRules is how many egress rules Neutron puts into a new group.
+const defaultRules = 2
+
+func (p Project) listAllSecurityGroups(ctx context.Context) ([]groups.SecGroup, error) {
+	found, err := openstack.List(ctx, groups.List(p.Network, groups.ListOpts{ProjectID: p.ProjectID}), extractGroups)
+	return where(found, func(g groups.SecGroup) bool { return g.ProjectID == p.ProjectID }), err
+}
+
+// extractGroups counts a group as stateful on a Neutron that knows no other kind.
+func extractGroups(page pagination.Page) ([]groups.SecGroup, error) {
+	found, err := groups.ExtractGroups(page)
+	var said struct {
+		Groups []struct{ Stateful *bool } `json:"security_groups"`
+	}
+	if err := cmp.Or(err, page.(groups.SecGroupPage).ExtractInto(&said)); err != nil {
+		return nil, err
+	}
+	for i, group := range said.Groups {
+		found[i].Stateful = group.Stateful == nil || *group.Stateful
+	}
+	return found, nil
+}
+
+func (s *Observed) observeSecurityGroups(ctx context.Context) error {
+	found, err := s.listAllSecurityGroups(ctx)
+	for _, group := range found {
+		if s.owns(group.Description, group.ProjectID) {
+			s.SecurityGroups = append(s.SecurityGroups, group)
+			continue
+		}
+		s.otherGroups = append(s.otherGroups, group)
+		if other, _, ok := owner.Parse(group.Description); ok && other.Name == s.Owner.Name && !slices.Contains(s.OtherIDs, other.ClusterID) {
+			s.OtherIDs = append(s.OtherIDs, other.ClusterID)
+		}
+	}
+	slices.Sort(s.OtherIDs)
+	return err
+}
+
+// OtherClusters returns the marks of the project's other clusters, of any name.
+func (s *Observed) OtherClusters() []owner.ID {
+	var marks []owner.ID
+	for _, group := range s.otherGroups {
+		if other, _, ok := owner.Parse(group.Description); ok && !slices.Contains(marks, other) {
+			marks = append(marks, other)
+		}
+	}
+	return marks
+}
+
+// ClusterIDs returns the IDs of the project's clusters of that name.
+func ClusterIDs(ctx context.Context, session *openstack.Session, name string) ([]string, error) {
+	s := &Observed{Project: Project{Session: session, Owner: owner.ID{Name: name}}}
+	err := s.observeSecurityGroups(ctx)
+	return s.OtherIDs, err
+}
+
+func (s *Observed) securityGroup(role string) *groups.SecGroup {
+	ofRole := where(s.SecurityGroups, func(g groups.SecGroup) bool { return owner.Attribute(g.Description, "role") == role })
+	return inUse(ofRole, func(g groups.SecGroup) bool {
+		return len(g.Tags) > 0 || slices.ContainsFunc(s.Ports, inGroup(g))
+	})
+}
+
+// Endpoint returns the endpoint that the cluster was started with, if it was.
+func (s *Observed) Endpoint() (Endpoint, bool) {
+	anchor := s.securityGroup(roleNode)
+	if anchor == nil {
+		return Endpoint{}, false
+	}
+	_, facts, _ := owner.Parse(anchor.Description)
+	return Endpoint{Mode: spec.Mode(facts["mode"]), Backend: Backend(facts["front"]), Provider: facts["provider"]}, true
+}
+
+func (l *Layout) planSecurityGroups() {
+	endpoint := l.desired.Endpoint
+	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepAnchor}, roleNode,
+		"mode", string(endpoint.Mode), "front", string(endpoint.Backend), "provider", endpoint.Provider)
+	l.planSecurityGroup(&l.planeGroupID, graph.Step{ID: stepGroups, After: []string{stepAnchor}}, roleControlPlane)
+}
+
+func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, facts ...string) {
+	if found := l.observed.securityGroup(role); found != nil {
+		*id = l.claim(found.ID)
+		// Neutron cannot change that while ports are in the group. A cluster that has run has rules of its owner's for it.
+		if !found.Stateful && !l.observed.Bootstrap().Done {
+			l.refusals = append(l.refusals, problem.New("the security group %s is stateless, so the nodes would get no replies", found.Name).
+				Next("Remove the cluster with `down` and build it anew, which makes stateful groups."))
+		}
+		return
+	}
+	description := l.observed.Owner.With(append([]string{"role", role}, facts...)...)
+	step.Action, step.Kind, step.Name = graph.Create, "security group", l.observed.Owner.Name+"-"+role
+	step.Needs = map[string]int{QuotaSecurityGroups: 1, QuotaRules: defaultRules}
+	step.Run = func(ctx context.Context, _ *progress.Task) error {
+		made, err := create(ctx, l.changes, func(ctx context.Context) (*groups.SecGroup, error) {
+			return l.observed.createGroup(ctx, groups.CreateOpts{Name: step.Name, Description: description})
+		}, finder(l.observed.listAllSecurityGroups, func(g groups.SecGroup) bool { return g.Description == description }))
+		if err == nil {
+			*id = l.claim(made.ID)
+		}
+		return err
+	}
+	l.graph.Add(step)
+}
+
+// createGroup asks for a stateful group, as the rules admit no replies and an operator can choose another default.
+func (p Project) createGroup(ctx context.Context, opts groups.CreateOpts) (*groups.SecGroup, error) {
+	stateful := opts
+	stateful.Stateful = new(true)
+	made, err := groups.Create(ctx, p.Network, stateful).Extract()
+	if openstack.Status(err) == http.StatusBadRequest && strings.Contains(err.Error(), "stateful") {
+		return groups.Create(ctx, p.Network, opts).Extract() // A Neutron without the extension has no other kind.
+	}
+	return made, err
+}
+
+func (c *changes) removeSecurityGroups() {
+	var anchors []groups.SecGroup
+	for _, group := range c.observed.SecurityGroups {
+		switch {
+		case c.claimed(group.ID):
+		case owner.Attribute(group.Description, "role") == roleNode && c.teardown:
+			anchors = append(anchors, group)
+		default:
+			c.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, After: c.observed.afterPorts(inGroup(group))}, group)
+		}
+	}
+	var everything []string
+	for _, step := range c.graph.Steps() {
+		if !slices.Contains(everything, step.ID) {
+			everything = append(everything, step.ID)
+		}
+	}
+	for _, anchor := range anchors {
+		c.removeSecurityGroup(graph.Step{ID: stepRemoveAnchor, After: everything}, anchor)
+	}
+}
+
+func inGroup(group groups.SecGroup) func(ports.Port) bool {
+	return func(port ports.Port) bool { return slices.Contains(port.SecurityGroups, group.ID) }
+}
+
+func (c *changes) removeSecurityGroup(step graph.Step, group groups.SecGroup) {
+	step.Also, step.Kind, step.Name = removal(group.ID), "security group", group.Name
+	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.observed.Network, group.ID).Err })
+}

@@ -1,0 +1,296 @@
+package infra
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+const (
+	statusActive = "ACTIVE"
+	statusBuild  = "BUILD"
+	statusError  = "ERROR"
+
+	stepRemoveServers = "remove servers"
+
+	// A first boot on a host includes fetching the image.
+	bootTimeout         = 30 * time.Minute
+	serverDeleteTimeout = 15 * time.Minute
+	// createsAtOnce leaves requests free for the other steps, as a create can take many seconds.
+	createsAtOnce = 10
+)
+
+func extractServers(page pagination.Page) (found []Server, err error) {
+	err = servers.ExtractServersInto(page, &found)
+	return found, err
+}
+
+// Nova takes tags in the create call from this microversion on.
+func (p Project) tagsServers() bool { return p.ComputeAtLeast(52) }
+
+func (p Project) listServers(ctx context.Context) ([]Server, error) {
+	// The name is a DNS label, so it means itself in Nova's regular expression.
+	opts := servers.ListOpts{Name: "^" + p.Owner.Name + "-"}
+	if p.tagsServers() {
+		opts = servers.ListOpts{Tags: p.Owner.Tag()}
+	}
+	found, err := openstack.List(ctx, servers.List(p.Compute, opts), extractServers)
+	return where(found, p.provenServer), err
+}
+
+func (p Project) provenServer(server Server) bool {
+	return p.owns(server.metadata(factOwner), server.ProjectID) && server.Status != "DELETED"
+}
+
+// getServer returns nil if the server is gone.
+func (p Project) getServer(ctx context.Context, id string) (*Server, error) {
+	var server Server
+	if err := servers.Get(ctx, p.Compute, id).ExtractInto(&server); err != nil || server.Status == "DELETED" {
+		return nil, gone(err)
+	}
+	return &server, nil
+}
+
+func (s *Observed) observeServers(ctx context.Context) (err error) {
+	s.Servers, err = s.listServers(ctx)
+	return err
+}
+
+// observeUnlistedServers finds, by their ports, servers that lost their tag or
+// name, or that a lagging list left out.
+func (s *Observed) observeUnlistedServers(ctx context.Context) error {
+	s.serverIDs = map[string]bool{}
+	for _, server := range s.Servers {
+		s.serverIDs[server.ID] = true
+	}
+	for i, port := range s.Ports {
+		if port.DeviceID == "" || !strings.HasPrefix(port.DeviceOwner, "compute:") || s.ownsServer(port.DeviceID) {
+			continue
+		}
+		server, err := s.getServer(ctx, port.DeviceID)
+		switch {
+		case err != nil:
+			return err
+		case server == nil:
+			s.Ports[i].DeviceID = ""
+		case s.provenServer(*server):
+			s.Servers, s.serverIDs[server.ID] = append(s.Servers, *server), true
+		}
+	}
+	slices.SortFunc(s.Servers, func(a, b Server) int { return strings.Compare(a.NodeName()+a.ID, b.NodeName()+b.ID) })
+	return nil
+}
+
+func (s *Observed) ownsServer(id string) bool { return s.serverIDs[id] }
+
+// Launched returns the servers that have run, or may yet.
+func (s *Observed) Launched() []Server {
+	return where(s.Servers, func(server Server) bool { return !server.failed() && !server.leaving() })
+}
+
+func (l *Layout) planServers() {
+	creating := make(chan struct{}, createsAtOnce)
+	for _, node := range l.Nodes {
+		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Kind: "server", Name: node.Name, Group: "servers"}
+		if node.Pool.ControlPlane {
+			step.Also = StepControlPlanes
+		}
+		switch {
+		case node.server == nil:
+			step.Action, step.Detail, step.Needs = graph.Create, node.describe(), node.Pool.Needs()
+			step.After = append(AfterAddresses(), stepRemoveServers, l.portStep(node), node.Pool.Image.Step)
+			if node.group != nil {
+				step.After = slices.Insert(step.After, 0, node.group.step)
+			}
+			step.Run = func(ctx context.Context, task *progress.Task) error {
+				select {
+				case creating <- struct{}{}:
+				case <-ctx.Done():
+					return ctx.Err()
+				}
+				err := l.createServer(ctx, node)
+				<-creating
+				if err != nil {
+					return err
+				}
+				return l.awaitServer(ctx, task, node)
+			}
+		case node.Status == statusBuild:
+			step.Action = graph.Wait
+			step.Run = func(ctx context.Context, task *progress.Task) error { return l.awaitServer(ctx, task, node) }
+		default:
+			continue
+		}
+		l.graph.Add(step)
+	}
+}
+
+func (n *Node) describe() string {
+	text := n.Pool.Flavor + ", local disk"
+	if n.Pool.VolumeGiB > 0 {
+		text = fmt.Sprintf("%s, %d GiB volume", n.Pool.Flavor, n.Pool.VolumeGiB)
+	}
+	if n.Zone != "" {
+		text += ", zone " + n.Zone
+	}
+	return text
+}
+
+// Needs is the quota that one server of the pool uses up.
+func (p *Pool) Needs() map[string]int {
+	needs := map[string]int{QuotaServers: 1, QuotaCores: p.VCPUs, QuotaRAM: p.RAM}
+	if p.VolumeGiB > 0 {
+		needs[QuotaVolumes], needs[QuotaVolumeGiB] = 1, p.VolumeGiB
+		if p.VolumeType != "" {
+			needs[OfType(QuotaVolumes, p.VolumeType)], needs[OfType(QuotaVolumeGiB, p.VolumeType)] = 1, p.VolumeGiB
+		}
+	}
+	return needs
+}
+
+func (l *Layout) createServer(ctx context.Context, node *Node) error {
+	userData, err := l.desired.UserData(node, l.Addresses())
+	if err != nil {
+		return err
+	}
+	nics := []servers.Network{{Port: node.portID}}
+	for _, id := range node.extraPortIDs {
+		nics = append(nics, servers.Network{Port: id})
+	}
+	opts := servers.CreateOpts{
+		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
+		Metadata: l.serverFacts(node), UserData: userData, ConfigDrive: new(true),
+	}
+	if l.observed.tagsServers() {
+		opts.Tags = []string{l.observed.Owner.Tag()}
+	}
+	if pool := node.Pool; pool.VolumeGiB > 0 {
+		// A boot volume cannot be marked, so it goes with its server.
+		opts.BlockDevice = []servers.BlockDevice{{
+			SourceType: servers.SourceImage, UUID: pool.Image.ID, DestinationType: servers.DestinationVolume,
+			VolumeSize: pool.VolumeGiB, VolumeType: pool.VolumeType, DeleteOnTermination: true,
+		}}
+	} else {
+		opts.ImageRef = pool.Image.ID
+	}
+	var hints servers.SchedulerHintOpts
+	if node.group != nil {
+		hints.Group = node.group.id
+	}
+	made, err := create(ctx, l.changes, func(ctx context.Context) (*Server, error) {
+		var server Server
+		return &server, servers.Create(ctx, l.observed.Compute, opts, hints).ExtractInto(&server)
+	}, finder(l.observed.listServers, func(s Server) bool {
+		return s.metadata(factPort) == node.portID && s.NodeName() == node.Name && !l.observed.ownsServer(s.ID)
+	}))
+	if err == nil {
+		node.ServerID = l.claim(made.ID)
+	} else if node.pinned && strings.Contains(err.Error(), "availability zone") {
+		return problem.New("%w", err).Next("%s", node.wayOutOfZone())
+	}
+	return err
+}
+
+func (n *Node) wayOutOfZone() string {
+	return "It is built in the zone " + n.Zone + " for the volumes that are tied to it. Run the command again once that zone has room. " +
+		"To build it elsewhere, pass --delete-local-data, and take the zone out of its pool's zones if it is there. The volumes stay in Cinder."
+}
+
+func (l *Layout) awaitServer(ctx context.Context, task *progress.Task, node *Node) error {
+	return l.servers.until(ctx, node.ServerID, "the server to be ACTIVE", bootTimeout, func(server *Server) (string, error) {
+		if server == nil {
+			return "", errors.New("it was deleted while it was being built")
+		}
+		switch node.Status = server.Status; node.Status {
+		case statusActive:
+			node.PlacedIn = server.Zone
+			task.Result("%s", node.Address)
+			return "", nil
+		case statusError:
+			if server.abandonedVolume() != "" {
+				return "", problem.New("Cinder did not deliver its boot volume to Nova%s", server.reason()).
+					Next("The next `up` deletes that volume and replaces the server. If it fails again, use another volumeType or a flavor with a disk, " +
+						"or ask the cloud's operator to look at Cinder and at Nova's block_device_allocate_retries.")
+			}
+			if node.pinned && strings.Contains(server.Fault.Message, "No valid host") {
+				return "", problem.New("Nova put it in ERROR%s", server.reason()).Next("%s", node.wayOutOfZone())
+			}
+			return "", problem.New("Nova put it in ERROR%s", server.reason()).
+				Next("Try another flavor or zone, or ask the cloud's operator. The next `up` replaces this server, as it never ran.")
+		}
+		task.Status("%s", strings.TrimSpace(server.Status+" "+server.TaskState))
+		return server.Status, nil
+	})
+}
+
+func (c *changes) removeServers() {
+	for _, server := range c.observed.Servers {
+		if c.claimed(server.ID) || !server.NeverRan() && !server.leaving() && !c.teardown {
+			continue
+		}
+		step := graph.Step{
+			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Kind: "server", Name: server.Name, Group: "servers",
+			After: []string{marking(server.ID)},
+			Needs: map[string]int{QuotaServers: -1, QuotaCores: -server.Flavor.VCPUs, QuotaRAM: -server.Flavor.RAM},
+			Run:   func(ctx context.Context, task *progress.Task) error { return c.deleteServer(ctx, task, server) },
+		}
+		if isControlPlane(server) {
+			step.After = append(step.After, stepTakeOver)
+		}
+		if !c.teardown && !server.leaving() {
+			step.Kind, step.Detail = "failed server", "it never ran"+server.reason()
+			c.removeAbandonedVolume(server)
+		}
+		c.graph.Add(step)
+	}
+}
+
+func isControlPlane(server Server) bool { return server.Pool() == spec.ControlPlanePool }
+
+// afterServers names the steps that delete the servers which pass the test.
+func (s *Observed) afterServers(test func(Server) bool) []string {
+	var after []string
+	for _, server := range where(s.Servers, test) {
+		after = append(after, removal(server.ID))
+	}
+	return after
+}
+
+// AfterControlPlanes are the steps of a teardown after which the cluster's controllers can make nothing more.
+func (s *Observed) AfterControlPlanes() []string { return s.afterServers(isControlPlane) }
+
+func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server Server) error {
+	if err := gone(servers.Delete(ctx, c.observed.Compute, server.ID).Err); openstack.IsConflict(err) {
+		return problem.New("%w", err).Next("If it is locked, run `openstack server unlock %s` and try again.", server.ID)
+	} else if err != nil {
+		return err
+	}
+	err := c.servers.until(ctx, server.ID, "the server to be gone", serverDeleteTimeout, func(now *Server) (string, error) {
+		switch {
+		case now == nil:
+			return "", nil
+		case now.Status == "SOFT_DELETED":
+			// Such a cloud would keep the server's ports and volume in use for days.
+			return now.Status, gone(servers.ForceDelete(ctx, c.observed.Compute, server.ID).Err)
+		case now.Status == statusError && server.Status != statusError && server.Status != statusBuild && now.TaskState == "":
+			return "", problem.New("Nova could not delete it%s", now.reason()).Next("Try again, or give the cloud's operator its ID, %s.", server.ID)
+		}
+		return now.Status + now.reason(), nil
+	})
+	if err == nil {
+		task.Result("deleted")
+	}
+	return err
+}

@@ -1,0 +1,114 @@
+package infra
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// serverGroup is the group that a new server joins. Its ID is set by the end of its step.
+type serverGroup struct{ id, step string }
+
+// listServerGroups goes by name, the only text that a server group has.
+func (p Project) listServerGroups(ctx context.Context) ([]servergroups.ServerGroup, error) {
+	found, err := openstack.List(ctx, servergroups.List(p.Compute, nil), servergroups.ExtractServerGroups)
+	return where(found, func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) }), err
+}
+
+func (s *Observed) observeServerGroups(ctx context.Context) (err error) {
+	s.ServerGroups, err = s.listServerGroups(ctx)
+	return err
+}
+
+// planServerGroups fills each pool's groups in turn, up to the member quota.
+func (l *Layout) planServerGroups() {
+	for _, group := range l.observed.ServerGroups {
+		// A group whose members all leave would be left empty.
+		if slices.ContainsFunc(group.Members, func(id string) bool { return l.claimed(id) && !l.observed.Membership.ToRemove[id] }) {
+			l.claim(group.ID)
+		}
+	}
+	for _, pool := range l.desired.Pools {
+		if pool.AntiAffinity == spec.AntiAffinityNone {
+			continue
+		}
+		for _, node := range l.Nodes {
+			grouped := slices.ContainsFunc(l.observed.ServerGroups, func(g servergroups.ServerGroup) bool { return slices.Contains(g.Members, node.ServerID) })
+			if node.Pool == pool && openstack.ServerRuns(node.Status) && !grouped {
+				l.Warnings = append(l.Warnings, "the server group of "+node.Name+" was deleted, and Nova lets only new servers join one, so it may come to share a host")
+			}
+		}
+		waiting := where(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
+		for part := 0; len(waiting) > 0; part++ {
+			name := l.observed.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
+			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
+			group, room := &serverGroup{step: name}, l.desired.GroupSize
+			if found := inUse(where(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
+				if room -= len(where(found.Members, l.claimed)); room > 0 || l.desired.GroupSize == 0 {
+					group.id = l.claim(found.ID)
+				}
+			} else {
+				l.planServerGroup(group, pool, named)
+			}
+			if l.desired.GroupSize == 0 {
+				room = len(waiting)
+			}
+			for ; room > 0 && len(waiting) > 0; room-- {
+				waiting[0].group, waiting = group, waiting[1:]
+			}
+		}
+	}
+}
+
+func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(servergroups.ServerGroup) bool) {
+	policy := "soft-anti-affinity"
+	if pool.AntiAffinity == spec.AntiAffinityHard {
+		policy = "anti-affinity"
+	}
+	opts := servergroups.CreateOpts{Name: group.step, Policy: policy}
+	if !l.observed.ComputeAtLeast(64) {
+		opts.Policy, opts.Policies = "", []string{policy}
+	}
+	l.graph.Add(graph.Step{
+		ID: group.step, Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.step), Detail: policy, Group: "server groups",
+		After: []string{stepAnchor}, Needs: map[string]int{QuotaServerGroups: 1},
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
+				return servergroups.Create(ctx, l.observed.Compute, opts).Extract()
+			}, finder(l.observed.listServerGroups, named))
+			if err == nil {
+				group.id = l.claim(made.ID)
+			}
+			return err
+		},
+	})
+}
+
+func serverGroupTitle(name string) string {
+	cluster, facts, _ := owner.Parse(name)
+	title := cluster.Name + "-" + facts["pool"]
+	if facts["part"] != "0" {
+		title += fmt.Sprintf(" (part %s)", facts["part"])
+	}
+	return title
+}
+
+func (c *changes) removeServerGroups() {
+	for _, group := range c.observed.ServerGroups {
+		if !c.claimed(group.ID) {
+			// A server cannot join a group later, so the group must outlive it in case the run is stopped.
+			after := c.observed.afterServers(func(server Server) bool { return slices.Contains(group.Members, server.ID) })
+			c.remove(graph.Step{ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups", After: c.inTeardown(after, stepTakeOver, stepRemoveServers)},
+				func(ctx context.Context) error { return servergroups.Delete(ctx, c.observed.Compute, group.ID).Err })
+		}
+	}
+}

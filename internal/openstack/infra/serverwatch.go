@@ -1,0 +1,80 @@
+package infra
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+)
+
+// serverWatch lets any number of steps wait for their servers at the cost of one list a poll.
+type serverWatch struct {
+	project Project
+
+	mu sync.Mutex
+	// asked is when the latest list was asked for, and due when the next may be.
+	asked, due time.Time
+	// stirred is when a server last changed its status or went. Its fellows are
+	// then likely to follow, so the pauses start short again.
+	stirred time.Time
+	servers map[string]*Server
+}
+
+func newServerWatch(project Project) *serverWatch { return &serverWatch{project: project} }
+
+// until waits for check to be satisfied. A server that is gone is passed as nil.
+func (w *serverWatch) until(ctx context.Context, id, what string, limit time.Duration, check func(*Server) (string, error)) error {
+	since := time.Now()
+	return wait.Paced(ctx, what, limit, w.untilDue, func(ctx context.Context) (string, error) {
+		server, current, err := w.look(ctx, id, since)
+		if err != nil || !current {
+			return "not listed yet", err
+		}
+		if server == nil {
+			// Lists lag, and hide soft-deleted servers. Only the server's own 404 says that it is gone.
+			if server, err = w.project.getServer(ctx, id); err != nil {
+				return "", err
+			}
+		}
+		return check(server)
+	})
+}
+
+// untilDue wakes all steps together, so that each sees a list the moment it arrives.
+func (w *serverWatch) untilDue(_, _ time.Duration) time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Until(w.due)
+}
+
+// look returns the server as last listed, and whether that list is newer than since.
+func (w *serverWatch) look(ctx context.Context, id string, since time.Time) (*Server, bool, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if now := time.Now(); !now.Before(w.due) {
+		listed, err := w.project.listServers(ctx)
+		if err != nil {
+			return nil, false, err
+		}
+		before := w.servers
+		w.asked, w.servers = now, make(map[string]*Server, len(listed))
+		for i, server := range listed {
+			w.servers[server.ID] = &listed[i]
+		}
+		if before == nil || anyChanged(before, w.servers) {
+			w.stirred = now
+		}
+		w.due = time.Now().Add(wait.Gently(time.Since(w.stirred), time.Since(now)))
+	}
+	return w.servers[id], !w.asked.Before(since), nil
+}
+
+func anyChanged(before, now map[string]*Server) bool {
+	for id, server := range before {
+		if now[id] == nil || now[id].Status != server.Status {
+			return true
+		}
+	}
+	return false
+}

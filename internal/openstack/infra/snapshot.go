@@ -1,0 +1,150 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+)
+
+// Project is one cluster's view of an OpenStack project.
+type Project struct {
+	*openstack.Session
+	Owner owner.ID
+}
+
+// owns is the only proof of ownership: the exact mark, in the exact project.
+func (p Project) owns(text, projectID string) bool {
+	return projectID == p.ProjectID && p.Owner.On(text)
+}
+
+// Observed is what the project holds of one cluster.
+type Observed struct {
+	Project
+	Networks       []networks.Network
+	Subnets        []subnets.Subnet
+	Routers        []Router
+	SecurityGroups []groups.SecGroup
+	Ports          []ports.Port
+	FloatingIPs    []floatingips.FloatingIP
+	ServerGroups   []servergroups.ServerGroup
+	Servers        []Server
+	LoadBalancers  []loadbalancers.LoadBalancer
+
+	// Membership may be set before planning.
+	Membership Membership
+	// KeepProtection is set before planning by a run that is no `up`, and so must not lift the deletion protection.
+	KeepProtection bool
+
+	// OtherIDs are those of other clusters of the same name.
+	OtherIDs []string
+
+	// OctaviaRefusal is set if the login may not even list load balancers.
+	OctaviaRefusal error
+
+	serverIDs map[string]bool
+	// balancing is the inside of the first load balancer. It is not read
+	// forRemoval, as a load balancer goes as a whole.
+	balancing  balancing
+	forRemoval bool
+	// tolerant is for a teardown, which does what it can without Octavia, and keeps the failure.
+	tolerant       bool
+	octaviaFailure error
+	// The project's other groups and addresses, among which are the CCM's.
+	otherGroups      []groups.SecGroup
+	otherFloatingIPs []floatingips.FloatingIP
+}
+
+// Observe reads the cluster's resources. It writes nothing.
+func Observe(ctx context.Context, project Project) (*Observed, error) {
+	return observe(ctx, &Observed{Project: project})
+}
+
+// ObserveNew is Observe for a mark that no resource can bear yet. It reads
+// only what tells of other people's resources, and whether Octavia admits the login.
+func ObserveNew(ctx context.Context, project Project) (*Observed, error) {
+	s := &Observed{Project: project}
+	if err := all(ctx, s.observeSecurityGroups, s.observeFloatingIPs, s.observeLoadBalancers); err != nil {
+		return nil, err
+	}
+	return s, nil
+}
+
+func observe(ctx context.Context, s *Observed) (*Observed, error) {
+	observeOctavia := func(ctx context.Context) error { return s.tolerate(s.observeLoadBalancers(ctx)) }
+	if err := all(ctx, s.observeNetworks, s.observeSubnets, s.observeRouters, s.observeSecurityGroups, s.observePorts,
+		s.observeFloatingIPs, s.observeServerGroups, s.observeServers, observeOctavia); err != nil {
+		return nil, err
+	}
+	if endpoint, _ := s.Endpoint(); endpoint.Backend == BackendLoadBalancer {
+		// Without Octavia's answer, a load balancer that exists would look missing.
+		if err := s.tolerate(cmp.Or(s.Require(openstack.LoadBalancer), s.OctaviaRefusal)); err != nil {
+			return nil, err
+		}
+	}
+	// A server may have got its port between the two reads, and would seem to have lost it.
+	if slices.ContainsFunc(s.Servers, func(server Server) bool {
+		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == server.metadata(factPort) && port.DeviceID == "" })
+	}) {
+		if err := s.observePorts(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return s, s.observeUnlistedServers(ctx)
+}
+
+// tolerate returns Octavia's failure, unless the snapshot can do without.
+func (s *Observed) tolerate(err error) error {
+	if !s.tolerant {
+		return err
+	}
+	s.octaviaFailure = cmp.Or(s.octaviaFailure, err)
+	return nil
+}
+
+// Empty reports whether nothing bears the cluster's mark.
+func (s *Observed) Empty() bool {
+	return len(s.Networks)+len(s.Subnets)+len(s.Routers)+len(s.SecurityGroups)+len(s.Ports)+
+		len(s.FloatingIPs)+len(s.ServerGroups)+len(s.Servers)+len(s.LoadBalancers) == 0
+}
+
+// all runs reads side by side.
+func all(ctx context.Context, reads ...func(context.Context) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	for _, read := range reads {
+		group.Go(func() error { return read(ctx) })
+	}
+	return group.Wait()
+}
+
+// where returns the items that pass the test.
+func where[T any](items []T, test func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !test(item) })
+}
+
+// first returns the first item that passes the test, or nil.
+func first[T any](items []T, test func(T) bool) *T {
+	if i := slices.IndexFunc(items, test); i >= 0 {
+		return &items[i]
+	}
+	return nil
+}
+
+// inUse picks, among duplicates, the one that something depends on, else any. It is nil if there is none.
+func inUse[T any](items []T, used func(T) bool) *T {
+	if found := first(items, used); found != nil || len(items) == 0 {
+		return found
+	}
+	return &items[0]
+}

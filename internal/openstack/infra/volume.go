@@ -1,0 +1,212 @@
+package infra
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const (
+	// volumeCluster is where the Cinder CSI driver notes the cluster that a volume was made for.
+	volumeCluster = "cinder.csi.openstack.org/cluster"
+
+	volumeTimeout = 15 * time.Minute
+)
+
+var rootDevice = regexp.MustCompile(`^/dev/(v|s|xv|h)da$`)
+
+func (p Project) listVolumes(ctx context.Context) ([]volumes.Volume, error) {
+	if p.Volume == nil {
+		return nil, nil
+	}
+	return openstack.List(ctx, volumes.List(p.Volume, nil), volumes.ExtractVolumes)
+}
+
+func (s *Surroundings) observeVolumes(ctx context.Context, project Project) (err error) {
+	if s.volumes, err = project.listVolumes(ctx); openstack.IsForbidden(err) {
+		s.CinderRefusal = err
+		return nil
+	} else if err != nil || len(s.volumes) == 0 {
+		return err
+	}
+	found, err := openstack.List(ctx, snapshots.List(project.Volume, nil), snapshots.ExtractSnapshots)
+	s.snapshotted = map[string]bool{}
+	for _, snapshot := range found {
+		s.snapshotted[snapshot.VolumeID] = true
+	}
+	if openstack.IsForbidden(err) {
+		return nil // Cinder still refuses to delete a volume that has some.
+	}
+	return err
+}
+
+// bootMark holds the volume's ID, so that it is void on a copy.
+func (p Project) bootMark(id string) string { return p.Owner.With("role", "boot", "volume", id) }
+
+func (t *Teardown) removeVolumes() {
+	// doomed are the volumes that Nova deletes with their servers.
+	doomed, attached := map[string]bool{}, map[string]bool{}
+	serverOf := map[string]string{}
+	for _, server := range t.observed.Servers {
+		for _, volume := range server.Volumes {
+			doomed[volume.ID], attached[volume.ID], serverOf[volume.ID] = volume.DeleteOnTermination && !t.spared[volume.ID], true, server.ID
+		}
+		if id := server.abandonedVolume(); id != "" {
+			serverOf[id] = server.ID
+			if t.found.CinderRefusal != nil {
+				t.keep("volume", id, id, "Nova gave up on it for "+server.Name+", and this login may not look at it")
+			}
+		}
+	}
+	var theirServers []string
+	leaving := map[string]bool{}
+	for _, volume := range t.found.volumes {
+		name := cmp.Or(volume.Name, volume.ID)
+		marked := volume.Metadata[factPrefix+factOwner] == t.observed.bootMark(volume.ID)
+		// Any other disk could be detached to save it, and so must not keep a mark.
+		root := first(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) }) != nil
+		abandoned := serverOf[volume.ID] != "" && !attached[volume.ID] && unused(volume)
+		goes := doomed[volume.ID] && root || marked && !attached[volume.ID] || abandoned
+		ours := volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
+		elsewhere := first(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) }) != nil
+		if serverOf[volume.ID] != "" && marked != goes {
+			t.markBootVolume(serverOf[volume.ID], volume.ID, goes)
+		}
+		afterServer := []string{removal(serverOf[volume.ID])}
+		switch {
+		case (goes || doomed[volume.ID] || ours && t.opts.DeleteVolumes) && t.found.snapshotted[volume.ID]:
+			t.keep("volume", name, volume.ID, "it has snapshots, which would have to go first")
+		case (ours || marked) && elsewhere && !doomed[volume.ID]:
+			t.keep("volume", name, volume.ID, "it is attached to a server that is not the cluster's")
+		case goes && !attached[volume.ID]:
+			t.graph.Add(graph.Step{
+				ID: "remove volumes", Action: graph.Delete, Kind: "boot volume", Name: name, Group: "volumes",
+				Detail: "which Nova left behind", After: []string{marking(serverOf[volume.ID])},
+				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
+			})
+		case goes:
+			leaving[volume.ID] = true
+			theirServers = append(theirServers, afterServer...)
+		case doomed[volume.ID]:
+			t.graph.Add(graph.Step{
+				ID: "remove volumes", Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes", After: afterServer,
+				Detail: fmt.Sprintf("%d GiB of data, which you set to go with its server", volume.Size),
+				Run:    func(context.Context, *progress.Task) error { return nil }, // Nova deletes it.
+			})
+		case ours && t.opts.DeleteVolumes:
+			t.graph.Add(graph.Step{
+				ID: "remove volumes", Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes",
+				Detail: fmt.Sprintf("%d GiB of data", volume.Size), After: append(afterServer, t.observed.AfterControlPlanes()...),
+				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
+			})
+		case ours:
+			t.keep("volume", name, volume.ID, "it holds data; --delete-volumes deletes it")
+		case attached[volume.ID]:
+			t.keep("volume", name, volume.ID, "you attached it, or set it to outlive its server")
+		}
+	}
+	if len(leaving) > 0 {
+		t.graph.Add(graph.Step{
+			ID: "boot volumes", Action: graph.Delete, Kind: "boot volumes", Name: fmt.Sprintf("(%d)", len(leaving)),
+			Detail: "they go with their servers", After: theirServers,
+			Run: func(ctx context.Context, task *progress.Task) error { return t.awaitBootVolumes(ctx, task, leaving) },
+		})
+	}
+}
+
+// marking is the ID of the steps that see to a server's volumes before it goes.
+func marking(serverID string) string { return "volumes of " + serverID }
+
+// markBootVolume comes before the servers go, as after that nothing else would tell a
+// later run that a volume which Nova left behind was the cluster's.
+func (c *changes) markBootVolume(serverID, id string, goes bool) {
+	c.graph.Add(graph.Step{
+		ID: marking(serverID), Action: graph.Wait, Kind: "marking", Name: fmt.Sprintf("boot volume %.8s", id), Group: "marking boot volumes",
+		Run: func(ctx context.Context, _ *progress.Task) error { return c.setBootMark(ctx, id, goes) },
+	})
+}
+
+func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
+	text := ""
+	if goes {
+		text = c.observed.bootMark(id)
+	}
+	body := map[string]any{"metadata": map[string]string{factPrefix + factOwner: text}}
+	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
+		// Only this call adds a key and leaves the others.
+		_, err := c.observed.Volume.Post(ctx, c.observed.Volume.ServiceURL("volumes", id, "metadata"), body, nil, &gophercloud.RequestOpts{OkCodes: []int{200}}) //nolint:bodyclose // gophercloud closes it.
+		switch {
+		case openstack.IsAmbiguous(err):
+			return err.Error(), nil
+		case goes && openstack.Status(err) != 0:
+			return "", nil // It is deleted all the same.
+		}
+		return "", gone(err)
+	})
+}
+
+// awaitBootVolumes sees them go. Nova gives up silently on one that it cannot
+// delete, so one that stays available is deleted here.
+func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, ids map[string]bool) error {
+	available := map[string]int{}
+	return wait.Paced(ctx, "the boot volumes to be gone", volumeTimeout, wait.Gently, func(ctx context.Context) (string, error) {
+		listed, err := t.observed.listVolumes(ctx)
+		left := where(listed, func(v volumes.Volume) bool { return ids[v.ID] })
+		if err != nil || len(left) == 0 {
+			task.Result("deleted")
+			return "", err
+		}
+		for _, volume := range left {
+			if volume.Status == "available" || strings.HasPrefix(volume.Status, "error") {
+				if available[volume.ID]++; available[volume.ID] > 5 {
+					return "some are left", t.deleteVolume(ctx, task, volume.ID)
+				}
+			}
+		}
+		return fmt.Sprintf("%s is %s", left[0].ID, left[0].Status), nil
+	})
+}
+
+func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id string) error {
+	err := wait.For(ctx, "the volume to be gone", volumeTimeout, func(ctx context.Context) (string, error) {
+		volume, err := volumes.Get(ctx, c.observed.Volume, id).Extract()
+		if err != nil {
+			return "", gone(err)
+		}
+		switch volume.Status {
+		case "error_deleting":
+			return "", problem.New("Cinder could not delete the volume %s", id).Next("Give the cloud's operator that ID.")
+		case "available", "error", "error_extending", "error_restoring":
+			// Snapshots are data too, so the delete does not cascade.
+			if err := gone(volumes.Delete(ctx, c.observed.Volume, id, nil).Err); err != nil {
+				if now, again := volumes.Get(ctx, c.observed.Volume, id).Extract(); again == nil && now.Status == volume.Status {
+					return "", problem.New("volume %s: %w", id, err).Next("If it has snapshots, delete them first.")
+				}
+			}
+		case "deleting":
+		default:
+			task.Status("Cinder deletes nothing that is %s", volume.Status)
+		}
+		return volume.Status, nil
+	})
+	if wait.IsTimeout(err) && ctx.Err() == nil {
+		return problem.New("%w", err).Next("Give the cloud's operator its ID, %s.", id)
+	}
+	if err == nil {
+		task.Result("deleted")
+	}
+	return err
+}

@@ -1,0 +1,64 @@
+package openstack
+
+import (
+	"context"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+)
+
+// IPv6Subnets holds the IDs of the IPv6 subnets that a login can see.
+type IPv6Subnets map[string]bool
+
+// IPv6Subnets lists them.
+func (s *Session) IPv6Subnets(ctx context.Context) (IPv6Subnets, error) {
+	found, err := List(ctx, subnets.List(s.Network, subnets.ListOpts{IPVersion: 6}), subnets.ExtractSubnets)
+	ids := IPv6Subnets{}
+	for _, subnet := range found {
+		ids[subnet.ID] = subnet.IPVersion == 6
+	}
+	return ids, err
+}
+
+// All reports whether a network with those subnets has no IPv4, and so no floating IPs.
+// Many clouds hide an external network's subnets, and a hidden one may be IPv4.
+func (v6 IPv6Subnets) All(subnetIDs []string) bool {
+	return len(subnetIDs) > 0 && !slices.ContainsFunc(subnetIDs, func(id string) bool { return !v6[id] })
+}
+
+// Routing is what a login can see of a subnet's routers.
+type Routing struct {
+	// Attached says that the subnet has a router, and Foreign that it has one which this login cannot read.
+	Attached, Foreign bool
+	// ExternalID is the network that the subnet is routed to, or "".
+	ExternalID string
+}
+
+// RoutingOf needs Neutron's router extension. On another project's network it may see nothing.
+func (s *Session) RoutingOf(ctx context.Context, networkID, subnetID string) (Routing, error) {
+	var routing Routing
+	all, err := List(ctx, routers.List(s.Network, routers.ListOpts{}), routers.ExtractRouters)
+	if err != nil {
+		return routing, err
+	}
+	// Asking by owner keeps the list short on a network with thousands of ports.
+	for _, owner := range []string{"network:router_interface", "network:ha_router_replicated_interface", "network:router_interface_distributed"} {
+		found, err := List(ctx, ports.List(s.Network, ports.ListOpts{NetworkID: networkID, DeviceOwner: owner}), ports.ExtractPorts)
+		if err != nil {
+			return routing, err
+		}
+		for _, port := range found {
+			if !slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }) {
+				continue
+			}
+			router := slices.IndexFunc(all, func(r routers.Router) bool { return r.ID == port.DeviceID })
+			routing.Attached, routing.Foreign = true, routing.Foreign || router < 0
+			if router >= 0 && all[router].GatewayInfo.NetworkID != "" {
+				return Routing{Attached: true, ExternalID: all[router].GatewayInfo.NetworkID}, nil
+			}
+		}
+	}
+	return routing, nil
+}

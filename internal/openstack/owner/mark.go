@@ -1,0 +1,73 @@
+// Package owner owns the text by which a cloud resource is proved to belong to
+// a cluster. It is sent in the call that creates the resource, and is a stored
+// format: every later release must read it.
+package owner
+
+import "strings"
+
+const product = "openstack-talos"
+
+// ID names a cluster.
+type ID struct {
+	Name, ClusterID string
+}
+
+// String gives the mark as it stands in a description:
+// "openstack-talos cluster=demo id=0123456789ab".
+func (m ID) String() string { return product + " cluster=" + m.Name + " id=" + m.ClusterID }
+
+// With gives the mark followed by facts about one resource, as pairs of key
+// and value. Neither may hold a space.
+func (m ID) With(pairs ...string) string {
+	var text strings.Builder
+	text.WriteString(m.String())
+	for i := 0; i+1 < len(pairs); i += 2 {
+		text.WriteString(" " + pairs[i] + "=" + pairs[i+1])
+	}
+	return text.String()
+}
+
+// Tag is the form by which Nova can list servers. It only narrows a list, and proves nothing.
+func (m ID) Tag() string { return product + ":" + m.ClusterID }
+
+// CloudName is the name under which the cluster's controllers label what they
+// make. It is unique in the project, as they adopt whatever bears it.
+func (m ID) CloudName() string { return m.Name + "-" + m.ClusterID }
+
+// Attributes are the pairs that follow a mark.
+type Attributes map[string]string
+
+// Parse reads a mark. Anything but the exact form is not one: OpenStack's own
+// filters ignore case and trailing spaces, so their results prove nothing.
+func Parse(text string) (ID, Attributes, bool) {
+	words := strings.Split(text, " ")
+	if len(words) < 3 || words[0] != product {
+		return ID{}, nil, false
+	}
+	name, hasName := strings.CutPrefix(words[1], "cluster=")
+	id, hasID := strings.CutPrefix(words[2], "id=")
+	if !hasName || !hasID || name == "" || id == "" {
+		return ID{}, nil, false
+	}
+	facts := Attributes{}
+	for _, word := range words[3:] {
+		key, value, ok := strings.Cut(word, "=")
+		if !ok || key == "" {
+			return ID{}, nil, false
+		}
+		facts[key] = value
+	}
+	return ID{Name: name, ClusterID: id}, facts, true
+}
+
+// On reports whether text is this mark, with or without facts.
+func (m ID) On(text string) bool {
+	found, _, ok := Parse(text)
+	return ok && found == m
+}
+
+// Attribute returns one fact of the mark in text, or "".
+func Attribute(text, key string) string {
+	_, facts, _ := Parse(text)
+	return facts[key]
+}

@@ -1,0 +1,260 @@
+package ccm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+// handoverAnnotation holds a handover on the Secret, and its ID on the pods that started after it.
+const handoverAnnotation = "openstack-talos/credential-handover"
+
+// handover is a change of credential that is not over. It is stored in the
+// write that stores the credential, so any later run can finish it.
+type handover struct {
+	ID string `json:"id"`
+	// Old are the application credentials that pods may still hold. Those that we did not make have no owner.
+	Old []Credential `json:"old,omitempty"`
+	// Down are the workloads that had no ready pod before, and so are not waited for.
+	Down []string `json:"down,omitempty"`
+	// Loose are the pods that read the Secret and that nothing restarts.
+	Loose []types.UID `json:"loose,omitempty"`
+}
+
+// handoverIn returns nil if none is under way.
+func handoverIn(secret *corev1.Secret) *handover {
+	var h handover
+	if secret == nil || json.Unmarshal([]byte(secret.Annotations[handoverAnnotation]), &h) != nil || h.ID == "" {
+		return nil
+	}
+	return &h
+}
+
+// heldIn lists the IDs of the application credentials that pods may be using.
+func heldIn(secret *corev1.Secret) (ids []string) {
+	if secret == nil {
+		return nil
+	}
+	ids = append(ids, credentialIn(secret).ID, secret.Annotations[credentialAnnotation])
+	for _, old := range cmp.Or(handoverIn(secret), &handover{}).Old {
+		ids = append(ids, old.ID)
+	}
+	return ids
+}
+
+// credentialIn has no ID for a password, and no owner unless we made it.
+func credentialIn(secret *corev1.Secret) Credential {
+	c := Credential{ID: cmp.Or(readConf(secret.Data[confKey]), &stored{}).Global.CredentialID}
+	if made := madeIn(secret); made != nil && made.ID == c.ID {
+		return *made
+	}
+	return c
+}
+
+func sameLogin(a, b *corev1.Secret) bool {
+	was, is := readConf(a.Data[confKey]), readConf(b.Data[confKey])
+	if was == nil || is == nil {
+		return false
+	}
+	was.Global.AuthURL = is.Global.AuthURL
+	return was.Global == is.Global
+}
+
+// beginHandover notes on next that it replaces the credential of live.
+func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *corev1.Secret) error {
+	consumers, loose, err := findConsumers(ctx, kubeClient)
+	if err != nil {
+		return err
+	}
+	if len(consumers)+len(loose) == 0 && live.Data == nil {
+		return nil
+	}
+	h := handover{ID: strings.ToLower(rand.Text()[:10]), Old: append(cmp.Or(handoverIn(live), &handover{}).Old, credentialIn(live))}
+	h.Old = slices.DeleteFunc(h.Old, func(old Credential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
+	for _, c := range consumers {
+		// The CCM is waited for in any case.
+		if c.wanted > 0 && !slices.ContainsFunc(c.template.Spec.Containers, isCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
+			h.Down = append(h.Down, c.String())
+		}
+	}
+	for _, pod := range loose {
+		h.Loose = append(h.Loose, pod.UID)
+	}
+	text, err := json.Marshal(h)
+	metav1.SetMetaDataAnnotation(&next.ObjectMeta, handoverAnnotation, string(text))
+	return err
+}
+
+// restart returns the names of all the workloads that read the Secret.
+func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names []string, err error) {
+	err = patiently(ctx, func(ctx context.Context) error {
+		consumers, _, err := findConsumers(ctx, kubeClient)
+		names = nil
+		for _, c := range consumers {
+			if names = append(names, c.String()); c.template.Annotations[handoverAnnotation] != h.ID {
+				if err := c.restart(ctx, kubeClient, h.ID); err != nil {
+					return err
+				}
+			}
+		}
+		return err
+	})
+	return names, err
+}
+
+// await returns once no pod that runs holds an old credential.
+func (h *handover) await(ctx context.Context, kubeClient *kube.Client, task *progress.Task) error {
+	var stuck []string
+	err := wait.For(ctx, "the pods to take the new credential", startTimeout, func(ctx context.Context) (pending string, err error) {
+		if pending, stuck, err = h.look(ctx, kubeClient); kube.Transient(err) {
+			return err.Error(), nil
+		} else if pending != "" {
+			task.Status("%s", pending)
+		}
+		return pending, err
+	})
+	switch {
+	case wait.IsTimeout(err):
+		return problem.New("%w", err).Next("The old credential was not deleted. See `kubectl get pods -n %s`, then run the command again.", Namespace)
+	case err == nil && len(stuck) > 0:
+		return problem.New("nothing restarts these pods in %s, which may still use the old credential: %s", Namespace, problem.List(stuck)).
+			Next("It was not deleted. Delete the pods or let them end, then run the command again.")
+	case err == nil && len(h.Down) > 0:
+		task.Warn("restarted but not waited for, as they had no ready pod before: %s", problem.List(h.Down))
+	}
+	return err
+}
+
+func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending string, stuck []string, err error) {
+	consumers, loose, err := findConsumers(ctx, kubeClient)
+	if err != nil {
+		return "", nil, err
+	}
+	nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return "", nil, err
+	}
+	for _, c := range consumers {
+		if c.template.Annotations[handoverAnnotation] != h.ID {
+			// It is new, or was put back as it was.
+			return c.String() + " is restarting", nil, c.restart(ctx, kubeClient, h.ID)
+		}
+		switch ready, wanted, old := c.progress(h.ID, nodes.Items); {
+		case slices.Contains(h.Down, c.String()):
+		case c.manual && len(old) > 0:
+			stuck = append(stuck, old...)
+		case !c.observed || ready < wanted || len(old) > 0:
+			return fmt.Sprintf("%s: %d of %d new pods ready, %d old ones left", c, ready, wanted, len(old)), nil, nil
+		}
+	}
+	for _, pod := range loose {
+		if slices.Contains(h.Loose, pod.UID) && !kube.NodeLost(nodes.Items, pod.Spec.NodeName) {
+			stuck = append(stuck, pod.Name)
+		}
+	}
+	return "", stuck, nil
+}
+
+// settle waits until all that reads the Secret runs with its credential, and
+// only then deletes the cluster's others. See awaitRunning for retry.
+func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string, task *progress.Task, retry bool, secrets []string) (*Rotation, error) {
+	var secret *corev1.Secret
+	read := func(ctx context.Context) (err error) {
+		if secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err == nil && secret == nil {
+			return problem.New("Secret %s was deleted while the run was under way", SecretName).Next("Install the CCM again.")
+		}
+		return err
+	}
+	if err := patiently(ctx, read); err != nil {
+		return nil, err
+	}
+	h, conf := handoverIn(secret), secret.Data[confKey]
+	done := &Rotation{Credential: credentialIn(secret), Deleted: []Credential{}, Left: []Left{}}
+	if h == nil {
+		if err := awaitRunning(ctx, kubeClient, task, retry, secrets); err != nil {
+			return nil, err
+		}
+		return done, sweep(ctx, s.session, s.options.ClusterName, uid, heldIn(secret)...)
+	}
+	var err error
+	if done.Restarted, err = h.restart(ctx, kubeClient); err != nil {
+		return nil, err
+	}
+	if err := awaitRunning(ctx, kubeClient, task, retry, secrets); err != nil {
+		return nil, problem.New("%w", err).Next("The old credential was not deleted.")
+	}
+	if err := h.await(ctx, kubeClient, task); err != nil {
+		return nil, err
+	}
+	// Commands that go by a context hold no lease.
+	if err := patiently(ctx, read); err != nil {
+		return nil, err
+	}
+	if !bytes.Equal(conf, secret.Data[confKey]) {
+		return nil, problem.New("another run has changed Secret %s, so no credential was deleted", SecretName).Next("Wait for that run to end.")
+	}
+	for _, old := range h.Old {
+		if err := s.retire(ctx, old, uid, done); err != nil {
+			return nil, err
+		}
+	}
+	if err := sweep(ctx, s.session, s.options.ClusterName, uid, done.Credential.ID); err != nil {
+		return nil, err
+	}
+	for _, left := range done.Left {
+		task.Warn("application credential %s is no longer used here, and stays: %s", left.ID, left.Reason)
+	}
+	task.Result("runs with its new credential")
+	return done, patiently(ctx, func(ctx context.Context) error {
+		if err := read(ctx); err != nil || cmp.Or(handoverIn(secret), &handover{}).ID != h.ID {
+			return err
+		}
+		delete(secret.Annotations, handoverAnnotation)
+		_, err := kubeClient.Clientset.CoreV1().Secrets(Namespace).Update(ctx, secret, metav1.UpdateOptions{})
+		return err
+	})
+}
+
+// retire deletes an old credential if Keystone, and not only the Secret, says that it is this cluster's.
+func (s *setup) retire(ctx context.Context, old Credential, uid string, done *Rotation) error {
+	leave := func(reason string) error {
+		done.Left = append(done.Left, Left{Credential: old, Reason: reason})
+		return nil
+	}
+	const notOurs = "it was not made for this cluster. Revoke it yourself, once nothing else uses it"
+	if login := s.session.ApplicationCredential; old.Owner == "" || login != nil && login.ID == old.ID {
+		return leave(notOurs)
+	}
+	found, err := applicationcredentials.Get(ctx, s.session.Identity, old.Owner, old.ID).Extract()
+	if err == nil {
+		if found.Description != markOf(s.session, s.options.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.options.ClusterName, uid)) {
+			return leave(notOurs)
+		}
+		old.Name = found.Name
+		err = applicationcredentials.Delete(ctx, s.session.Identity, old.Owner, old.ID).ExtractErr()
+	}
+	switch {
+	case openstack.IsForbidden(err):
+		return leave(cannotDelete(old))
+	case err != nil && !openstack.IsNotFound(err):
+		return fmt.Errorf("deleting application credential %s: %w", old.ID, err)
+	}
+	done.Deleted = append(done.Deleted, old)
+	return nil
+}

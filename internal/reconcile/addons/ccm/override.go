@@ -1,0 +1,140 @@
+package ccm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/external"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"helm.sh/helm/v3/pkg/chartutil"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+// Overrides are a user's choices, which beat the file's and what Discover found.
+type Overrides struct {
+	// Subnet and FloatingNetwork are names or IDs.
+	ClusterName, Subnet, FloatingNetwork, Provider string
+	InternalOnly, NoLoadBalancers                  bool
+	Chart, Kustomize                               string
+	Values                                         map[string]any
+	// Secrets are the texts in Values that no output may show.
+	Secrets []string
+}
+
+// Override applies the user's choices, after checking them against the cloud.
+func (o *Options) Override(ctx context.Context, session *openstack.Session, v Overrides) error {
+	if v.InternalOnly && v.FloatingNetwork != "" {
+		return problem.Usage("--internal and --floating-network contradict each other")
+	}
+	if v.NoLoadBalancers && (v.InternalOnly || v.Subnet+v.FloatingNetwork+v.Provider != "") {
+		return problem.Usage("--no-load-balancers contradicts the other flags for load balancers")
+	}
+	cluster, _ := v.Values["cluster"].(map[string]any)
+	inValues, _ := cluster["name"].(string)
+	if name := cmp.Or(v.ClusterName, inValues); name != "" && name != o.ClusterName {
+		switch {
+		case !o.discovered:
+			return problem.Usage("the CCM's cluster name must be %q, by which `down` finds its load balancers", o.ClusterName)
+		case name == "kubernetes" && v.ClusterName == "":
+			return problem.Usage("values: cluster.name is the upstream chart's default, and clusters of one name take over each other's load balancers").
+				Next("Leave it out. To go on with the load balancers of a CCM that had that name, give --cluster-name kubernetes.")
+		case strings.Contains(name, "_"):
+			return problem.Usage("cluster name %q holds an underscore, on which the CCM splits the names of load balancers", name).Next("Use a hyphen.")
+		}
+		o.ClusterName = name
+	}
+	o.Chart, o.Kustomize = cmp.Or(v.Chart, o.Chart), cmp.Or(v.Kustomize, o.Kustomize)
+	o.Values, o.Secrets = chartutil.MergeTables(v.Values, o.Values), slices.Concat(o.Secrets, v.Secrets)
+	if o.discovered && o.Provider != "" && v.Provider+v.FloatingNetwork != "" {
+		o.NoLoadBalancers = false // The user knows of a router that this login cannot see.
+	}
+	o.declinesBalancers = v.NoLoadBalancers
+	o.NoLoadBalancers, o.InternalOnly = o.NoLoadBalancers || v.NoLoadBalancers, v.InternalOnly || o.InternalOnly && v.FloatingNetwork == ""
+	return errors.Join(o.setSubnet(ctx, session, v.Subnet), o.setFloatingNetwork(ctx, session, v.FloatingNetwork), o.setProvider(ctx, session, v.Provider))
+}
+
+func (o *Options) setSubnet(ctx context.Context, session *openstack.Session, given string) error {
+	if given == "" {
+		return nil
+	}
+	all, err := openstack.List(ctx, subnets.List(session.Network, nil), subnets.ExtractSubnets)
+	if err == nil {
+		o.SubnetID, err = pick("subnet", given, all, func(s subnets.Subnet) (string, string) { return s.ID, s.Name })
+	}
+	return err
+}
+
+func (o *Options) setFloatingNetwork(ctx context.Context, session *openstack.Session, given string) error {
+	if given == "" {
+		return nil
+	}
+	query := external.ListOptsExt{ListOptsBuilder: networks.ListOpts{}, External: new(true)}
+	all, err := openstack.List(ctx, networks.List(session.Network, query), networks.ExtractNetworks)
+	if err == nil {
+		o.FloatingNetworkID, err = pick("external network", given, all, func(n networks.Network) (string, string) { return n.ID, n.Name })
+	}
+	return err
+}
+
+func (o *Options) setProvider(ctx context.Context, session *openstack.Session, given string) error {
+	if given == "" {
+		return nil
+	}
+	if err := session.Require(openstack.LoadBalancer); err != nil {
+		return err
+	}
+	o.Provider = given
+	offered, err := session.OctaviaProviders(ctx)
+	if openstack.IsForbidden(err) {
+		return nil
+	} else if err == nil && !slices.Contains(offered, given) {
+		return problem.Usage("this cloud's Octavia has no provider %q", given).Next("%s", problem.Suggest(given, offered))
+	}
+	return err
+}
+
+func pick[T any](what, given string, all []T, identify func(T) (id, name string)) (string, error) {
+	var matches, names []string
+	for _, item := range all {
+		id, name := identify(item)
+		if id == given {
+			return id, nil
+		} else if name == given {
+			matches = append(matches, id)
+		}
+		names = append(names, cmp.Or(name, id))
+	}
+	switch len(matches) {
+	case 0:
+		return "", problem.Usage("this project has no %s %q", what, given).Next("%s", problem.Suggest(given, names))
+	case 1:
+		return matches[0], nil
+	}
+	return "", problem.Usage("more than one %s is named %q", what, given).Next("Give its ID: %s.", problem.List(matches))
+}
+
+// Balancing returns what cloud.conf will say of load balancers, the values taken into account.
+func (o Options) Balancing(session *openstack.Session) (*LoadBalancing, error) {
+	values, err := o.copyValues()
+	if err != nil {
+		return nil, err
+	}
+	settings, err := readValues(values["cloudConfig"])
+	if err != nil {
+		return nil, err
+	}
+	if err := o.balance(settings[loadBalancer], session.LoadBalancer != nil); err != nil {
+		return nil, err
+	}
+	text, err := conf{loadBalancer: settings[loadBalancer]}.write()
+	if err != nil {
+		return nil, err
+	}
+	return readConf(append(text, '\n')).balancing(), nil
+}

@@ -1,0 +1,121 @@
+package ccm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+const markStart = "openstack-talos ccm cluster="
+
+// markOf is a stored format. Credentials belong to no region, so it names the cluster's.
+func markOf(session *openstack.Session, clusterName string) string {
+	return markStart + clusterName + " region=" + session.Region
+}
+
+// prefix starts the names of this cluster's credentials. The UID keeps apart two
+// clusters that were given one name, which would otherwise revoke each other's.
+func prefix(clusterName, uid string) string {
+	return fmt.Sprintf("openstack-talos-%s-%.8s-", clusterName, uid)
+}
+
+func listCredentials(ctx context.Context, session *openstack.Session) ([]applicationcredentials.ApplicationCredential, error) {
+	return openstack.List(ctx, applicationcredentials.List(session.Identity, session.UserID, nil), applicationcredentials.ExtractApplicationCredentials)
+}
+
+// Credentials lists what the session's user has made for the cluster. It needs no cluster.
+func Credentials(ctx context.Context, session *openstack.Session, clusterName string) ([]Credential, error) {
+	all, err := listCredentials(ctx, session)
+	if err != nil && !refused(err) {
+		return nil, fmt.Errorf("listing application credentials: %w", err)
+	}
+	var ours []Credential
+	for _, c := range all {
+		isLogin := session.ApplicationCredential != nil && session.ApplicationCredential.ID == c.ID
+		if c.Description == markOf(session, clusterName) && c.ProjectID == session.ProjectID && !isLogin &&
+			strings.HasPrefix(c.Name, "openstack-talos-"+clusterName+"-") {
+			ours = append(ours, Credential{ID: c.ID, Name: c.Name, Owner: session.UserID})
+		}
+	}
+	return ours, nil
+}
+
+// DeleteCredential deletes one that Credentials listed. One that is gone is no error.
+// For a restricted login, which may list but not delete, the error is cloud.IsForbidden.
+func DeleteCredential(ctx context.Context, session *openstack.Session, id string) error {
+	err := applicationcredentials.Delete(ctx, session.Identity, session.UserID, id).ExtractErr()
+	if err != nil && !openstack.IsNotFound(err) {
+		return fmt.Errorf("deleting application credential %s: %w", id, err)
+	}
+	return nil
+}
+
+// InstalledCredential returns the credential in the cluster if we made it, and else nil.
+func InstalledCredential(ctx context.Context, kubeClient *kube.Client) (*Credential, error) {
+	secret, err := readSecret(ctx, kubeClient, Namespace, SecretName)
+	return madeIn(secret), err
+}
+
+func madeIn(secret *corev1.Secret) *Credential {
+	if !isOurs(secret) || secret.Annotations[credentialAnnotation] == "" {
+		return nil
+	}
+	return &Credential{ID: secret.Annotations[credentialAnnotation], Owner: secret.Annotations[ownerAnnotation]}
+}
+
+// unused lists this very cluster's credentials, other than inUse, that the session can delete.
+func unused(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) ([]Credential, error) {
+	if !mayManage(session) {
+		return nil, nil
+	}
+	all, err := Credentials(ctx, session, clusterName)
+	return slices.DeleteFunc(all, func(c Credential) bool {
+		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(clusterName, uid))
+	}), err
+}
+
+func sweep(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) error {
+	stale, err := unused(ctx, session, clusterName, uid, inUse...)
+	for _, c := range stale {
+		err = errors.Join(err, DeleteCredential(ctx, session, c.ID))
+	}
+	return err
+}
+
+// deleteAll deletes the credentials of the cluster with that UID, whatever name it went by.
+// Of another project than the session's, it takes only the one that the cluster holds.
+func deleteAll(ctx context.Context, session *openstack.Session, uid string, installed *Credential) error {
+	all, err := listCredentials(ctx, session)
+	if refused(err) {
+		return nil
+	}
+	for _, c := range all {
+		rest, marked := strings.CutPrefix(c.Description, markStart)
+		name, _, _ := strings.Cut(rest, " ")
+		here := c.ProjectID == session.ProjectID && c.Description == markOf(session, name)
+		if marked && strings.HasPrefix(c.Name, prefix(name, uid)) && (here || installed != nil && installed.ID == c.ID) {
+			err = errors.Join(err, DeleteCredential(ctx, session, c.ID))
+		}
+	}
+	return err
+}
+
+// warnLeft tells of a credential that is no longer used and that the session could not delete.
+func warnLeft(report progress.Reporter, session *openstack.Session, c *Credential) {
+	if c != nil && (session == nil || !mayManage(session) || c.Owner != session.UserID) {
+		report.Warn("application credential %s is no longer used, but %s", c.ID, cannotDelete(*c))
+	}
+}
+
+func cannotDelete(c Credential) string {
+	return fmt.Sprintf("this login cannot delete it. User %s can, with: openstack application credential delete %s", c.Owner, c.ID)
+}

@@ -1,0 +1,235 @@
+package ccm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"strings"
+
+	"gopkg.in/gcfg.v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+)
+
+// The Secret is written beside the Helm release, not by it: that keeps the credential out of
+// Helm's history, leaves room for a CA with any chart, and stores a new credential in one write.
+const (
+	mountPath = "/etc/config/"
+	confKey   = "cloud.conf"
+	caKey     = "ca.crt"
+	certKey   = "tls.crt"
+	keyKey    = "tls.key"
+
+	managedByLabel = "app.kubernetes.io/managed-by"
+	manager        = "openstack-talos"
+
+	clusterAnnotation  = "openstack-talos/cluster-name"
+	checksumAnnotation = "openstack-talos/config-checksum"
+	// These two are there only if we made the credential.
+	credentialAnnotation = "openstack-talos/credential-id"
+	ownerAnnotation      = "openstack-talos/credential-owner"
+)
+
+const loginKeys = "application-credential-id application-credential-name application-credential-secret " +
+	"user-id username password user-domain-id user-domain-name domain-id domain-name " +
+	"tenant-id tenant-name tenant-domain-id tenant-domain-name trust-id"
+
+// loginFields ties the keys of [Global] to the fields of a login.
+func loginFields(c *clouds.Cloud) map[string]*string {
+	return map[string]*string{
+		"application-credential-id": &c.ApplicationCredentialID, "application-credential-name": &c.ApplicationCredentialName,
+		"application-credential-secret": (*string)(&c.ApplicationCredentialSecret), "password": (*string)(&c.Password),
+		"user-id": &c.UserID, "username": &c.Username, "user-domain-id": &c.UserDomainID, "user-domain-name": &c.UserDomainName,
+		"tenant-id": &c.ProjectID, "tenant-name": &c.ProjectName, "trust-id": &c.TrustID,
+		"tenant-domain-id": &c.ProjectDomainID, "tenant-domain-name": &c.ProjectDomainName,
+	}
+}
+
+// reachedAs returns a login with no identity that reaches the cloud as via does.
+func reachedAs(via *clouds.Cloud, source string) *clouds.Cloud {
+	return &clouds.Cloud{
+		Source: source, AuthURL: via.AuthURL, Region: via.Region, Interface: via.Interface, Services: via.Services, Timeout: via.Timeout,
+		CACert: via.CACert, ClientCert: via.ClientCert, ClientKey: via.ClientKey, Insecure: via.Insecure,
+	}
+}
+
+// loginIn reads the identity in a [Global] section, or returns nil if it has no secret.
+// The secret is only ever sent to the Keystone of via.
+func loginIn(s section, via *clouds.Cloud, source string) *clouds.Cloud {
+	login := reachedAs(via, source)
+	for key, field := range loginFields(login) {
+		*field = s.get(key)
+	}
+	if login.UserDomainID+login.UserDomainName == "" {
+		login.UserDomainID, login.UserDomainName = s.get("domain-id"), s.get("domain-name")
+	}
+	if login.ProjectDomainID+login.ProjectDomainName == "" {
+		login.ProjectDomainID, login.ProjectDomainName = login.UserDomainID, login.UserDomainName
+	}
+	switch {
+	case login.Password != "":
+		login.Method = clouds.MethodPassword
+	case login.ApplicationCredentialSecret != "":
+		login.Method = clouds.MethodApplicationCredential
+	default:
+		return nil
+	}
+	return login
+}
+
+// secret builds the Secret for a credential.
+func (s *setup) secret(c *credential) (*corev1.Secret, error) {
+	login, settings := c.login, maps.Clone(s.conf)
+	g := maps.Clone(settings[global])
+	settings[global] = g
+	for key := range strings.FieldsSeq(loginKeys) {
+		delete(g, key)
+	}
+	for key, field := range loginFields(login) {
+		g.fill(key, *field)
+	}
+	g.fill("auth-url", login.AuthURL)
+	g.fill("region", login.Region)
+	g.fill("os-endpoint-type", login.Interface)
+	if login.Insecure {
+		g.fill("tls-insecure", "true")
+	}
+	data := maps.Clone(s.secretEnv)
+	for _, file := range []struct {
+		setting, key string
+		pem          []byte
+	}{{"ca-file", caKey, login.CACert}, {"cert-file", certKey, login.ClientCert}, {"key-file", keyKey, []byte(login.ClientKey.Reveal())}} {
+		if len(file.pem) > 0 {
+			data[file.key] = file.pem
+			g.fill(file.setting, mountPath+file.key)
+		}
+	}
+	var err error
+	if data[confKey], err = settings.write(); err != nil {
+		return nil, err
+	}
+	annotations := map[string]string{clusterAnnotation: s.options.ClusterName}
+	if c.owner != "" {
+		annotations[credentialAnnotation], annotations[ownerAnnotation] = login.ApplicationCredentialID, c.owner
+	}
+	return &corev1.Secret{
+		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+		ObjectMeta: metav1.ObjectMeta{Name: SecretName, Namespace: Namespace, Labels: map[string]string{managedByLabel: manager}, Annotations: annotations},
+		Data:       data,
+	}, nil
+}
+
+// checksum leaves out the login. A handover restarts the pods for that, so a new credential changes no Helm release.
+func checksum(secret *corev1.Secret) string {
+	data := maps.Clone(secret.Data)
+	if data[confKey] != nil {
+		data[confKey] = withLogin(data[confKey], nil)
+	}
+	return checksumOf(data)
+}
+
+func checksumOf(data map[string][]byte) string {
+	text, _ := json.Marshal(data)
+	return fmt.Sprintf("%x", sha256.Sum256(text))
+}
+
+func isOurs(secret *corev1.Secret) bool {
+	return secret != nil && secret.Labels[managedByLabel] == manager
+}
+
+// readSecret returns nil if there is none.
+func readSecret(ctx context.Context, kubeClient *kube.Client, namespace, name string) (*corev1.Secret, error) {
+	secret, err := kubeClient.Clientset.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading Secret %s in %s: %w", name, namespace, err)
+	}
+	return secret, nil
+}
+
+// updated returns live with the contents of wanted, or nil if it has them.
+func updated(live, wanted *corev1.Secret) *corev1.Secret {
+	next := live.DeepCopy()
+	delete(next.Annotations, credentialAnnotation)
+	delete(next.Annotations, ownerAnnotation)
+	for key, value := range wanted.Annotations {
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
+	}
+	if next.Data = wanted.Data; maps.EqualFunc(live.Data, next.Data, bytes.Equal) && maps.Equal(live.Annotations, next.Annotations) {
+		return nil
+	}
+	return next
+}
+
+func writeSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
+	live, err := readSecret(ctx, kubeClient, Namespace, SecretName)
+	secrets := kubeClient.Clientset.CoreV1().Secrets(Namespace)
+	switch {
+	case err != nil:
+		return err
+	case live == nil:
+		next := wanted.DeepCopy()
+		// Pods outlive a Secret that was deleted by hand.
+		if err = beginHandover(ctx, kubeClient, &corev1.Secret{}, next); err == nil {
+			_, err = secrets.Create(ctx, next, metav1.CreateOptions{})
+		}
+	case !isOurs(live):
+		return foreignSecret()
+	case updated(live, wanted) != nil:
+		next := updated(live, wanted)
+		// Unless it is written alone, other settings reach the pods by the checksum in the release.
+		if !sameLogin(live, next) || alone && checksum(live) != checksum(next) {
+			err = beginHandover(ctx, kubeClient, live, next)
+		}
+		if err == nil {
+			_, err = secrets.Update(ctx, next, metav1.UpdateOptions{})
+		}
+	}
+	if err != nil {
+		return fmt.Errorf("writing Secret %s: %w", SecretName, err)
+	}
+	return nil
+}
+
+// stored is what we read back from a cloud.conf.
+type stored struct {
+	Global struct {
+		CredentialID     string `gcfg:"application-credential-id"`
+		CredentialSecret string `gcfg:"application-credential-secret"`
+		UserID           string `gcfg:"user-id"`
+		Password         string
+		ProjectID        string `gcfg:"tenant-id"`
+		AuthURL          string `gcfg:"auth-url"`
+	}
+	Route struct {
+		RouterID string `gcfg:"router-id"`
+	}
+	LoadBalancer struct {
+		Enabled              bool
+		Provider             string `gcfg:"lb-provider"`
+		SubnetID             string `gcfg:"subnet-id"`
+		FloatingNetworkID    string `gcfg:"floating-network-id"`
+		Internal             bool   `gcfg:"internal-lb"`
+		ManageSecurityGroups bool   `gcfg:"manage-security-groups"`
+	}
+}
+
+// readConf returns nil for what the CCM could not read either.
+func readConf(text []byte) *stored {
+	var s stored
+	s.LoadBalancer.Enabled = true
+	if len(text) == 0 || gcfg.FatalOnly(gcfg.ReadInto(&s, bytes.NewReader(text))) != nil {
+		return nil
+	}
+	s.LoadBalancer.Provider = cmp.Or(s.LoadBalancer.Provider, "amphora")
+	return &s
+}

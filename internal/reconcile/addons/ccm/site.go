@@ -1,0 +1,287 @@
+package ccm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+)
+
+// site is what a cluster holds that concerns the CCM.
+type site struct {
+	version string
+	// uid is that of kube-system, which lasts as long as the cluster.
+	uid string
+	// secret is ours or nil; taken says that someone else's has its name.
+	secret *corev1.Secret
+	taken  bool
+	// release may be someone else's.
+	release   *helm.Info
+	workloads []workload
+	// handedOver lets another engine run the CCM that reads our Secret.
+	handedOver bool
+}
+
+// workload is whatever runs a CCM.
+type workload struct {
+	kind string
+	metav1.ObjectMeta
+	selector  *metav1.LabelSelector
+	pod       corev1.PodSpec
+	container corev1.Container
+	// observed says that the controller has seen the latest change.
+	observed bool
+	wanted   int32
+}
+
+func (w workload) String() string { return w.kind + " " + w.Namespace + "/" + w.Name }
+
+func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
+	system, err := kubeClient.Clientset.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reaching the cluster: %w", err)
+	}
+	version, err := kubeClient.Clientset.Discovery().ServerVersion()
+	if err != nil {
+		return nil, fmt.Errorf("reading the cluster's version: %w", err)
+	}
+	found := &site{version: version.GitVersion, uid: string(system.UID)}
+	// Someone who may not read Secrets can still be told what runs.
+	if found.workloads, err = findWorkloads(ctx, kubeClient, metav1.NamespaceAll); err != nil {
+		return nil, err
+	}
+	if found.secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err != nil {
+		return found, err
+	}
+	if found.secret != nil && !isOurs(found.secret) {
+		found.secret, found.taken = nil, true
+	}
+	found.release, err = helm.Find(kubeClient, Namespace, ReleaseName)
+	return found, err
+}
+
+func findWorkloads(ctx context.Context, kubeClient *kube.Client, namespace string) ([]workload, error) {
+	apps, all := kubeClient.Clientset.AppsV1(), metav1.ListOptions{}
+	daemonSets, err := apps.DaemonSets(namespace).List(ctx, all)
+	if err != nil {
+		return nil, fmt.Errorf("looking for a CCM: %w", err)
+	}
+	deployments, err := apps.Deployments(namespace).List(ctx, all)
+	if err != nil {
+		return nil, fmt.Errorf("looking for a CCM: %w", err)
+	}
+	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, all)
+	if err != nil {
+		return nil, fmt.Errorf("looking for a CCM: %w", err)
+	}
+	var found []workload
+	add := func(w workload) {
+		if i := slices.IndexFunc(w.pod.Containers, isCCM); i >= 0 && w.DeletionTimestamp == nil && !w.servesAnother(w.pod.Containers[i]) {
+			w.container = w.pod.Containers[i]
+			found = append(found, w)
+		}
+	}
+	for _, d := range daemonSets.Items {
+		add(workload{kind: "DaemonSet", ObjectMeta: d.ObjectMeta, selector: d.Spec.Selector, pod: d.Spec.Template.Spec,
+			observed: d.Status.ObservedGeneration >= d.Generation, wanted: d.Status.DesiredNumberScheduled})
+	}
+	for _, d := range deployments.Items {
+		add(workload{kind: "Deployment", ObjectMeta: d.ObjectMeta, selector: d.Spec.Selector, pod: d.Spec.Template.Spec,
+			observed: d.Status.ObservedGeneration >= d.Generation && d.Status.UpdatedReplicas == d.Status.Replicas,
+			wanted:   d.Status.Replicas})
+	}
+	// What is left are static pods, bare pods and those of other controllers.
+	for _, pod := range pods.Items {
+		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "ReplicaSet" {
+			add(workload{kind: "Pod", ObjectMeta: pod.ObjectMeta, pod: pod.Spec, observed: true, wanted: 1})
+		}
+	}
+	return found, nil
+}
+
+func isCCM(c corev1.Container) bool {
+	line := strings.Join(slices.Concat([]string{c.Image}, c.Command, c.Args), " ")
+	return strings.Contains(line, program) || flag(c, "cloud-provider") == "openstack" && strings.Contains(line, "cloud-controller")
+}
+
+// servesAnother recognizes the CCM of a control plane that this cluster only hosts.
+func (w workload) servesAnother(c corev1.Container) bool {
+	return w.Namespace != Namespace && flag(c, "kubeconfig") != ""
+}
+
+// flag returns the last value of a container's flag, with its variables put in.
+func flag(c corev1.Container, name string) string {
+	// Fields also splits a command that is given to a shell as one word.
+	words, value := strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " ")), ""
+	for i, word := range words {
+		if rest, ok := strings.CutPrefix(word, "--"+name+"="); ok {
+			value = rest
+		} else if word == "--"+name && i+1 < len(words) {
+			value = words[i+1]
+		}
+	}
+	for _, variable := range c.Env {
+		if variable.ValueFrom == nil {
+			value = strings.ReplaceAll(value, "$("+variable.Name+")", variable.Value)
+		}
+	}
+	return strings.Trim(value, `"'`)
+}
+
+func (w workload) clusterName() string {
+	return cmp.Or(flag(w.container, "cluster-name"), "kubernetes")
+}
+
+// settings reads the cloud.conf that the workload mounts. It returns nil if that is not in a Secret that we may read.
+func (w workload) settings(ctx context.Context, kubeClient *kube.Client) (*stored, error) {
+	file := flag(w.container, "cloud-config")
+	for _, mount := range w.container.VolumeMounts {
+		i := slices.IndexFunc(w.pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
+		if folder := path.Clean(mount.MountPath); i < 0 || folder != path.Dir(file) && folder != file {
+			continue
+		}
+		source, key := w.pod.Volumes[i].Secret, cmp.Or(mount.SubPath, path.Base(file))
+		if item := slices.IndexFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item >= 0 {
+			key = source.Items[item].Key
+		}
+		secret, err := readSecret(ctx, kubeClient, w.Namespace, source.SecretName)
+		if secret != nil {
+			return readConf(secret.Data[key]), nil
+		} else if !apierrors.IsForbidden(err) {
+			return nil, err
+		}
+	}
+	return nil, nil
+}
+
+// pods returns the workload's pods, and whether each is of its latest revision.
+func (w workload) pods(ctx context.Context, kubeClient *kube.Client) (pods []corev1.Pod, isCurrent func(*corev1.Pod) bool, err error) {
+	options := metav1.ListOptions{FieldSelector: "metadata.name=" + w.Name}
+	if w.selector != nil {
+		var selector labels.Selector
+		if selector, err = metav1.LabelSelectorAsSelector(w.selector); err != nil {
+			return nil, nil, err
+		}
+		options = metav1.ListOptions{LabelSelector: selector.String()}
+	}
+	list, err := kubeClient.Clientset.CoreV1().Pods(w.Namespace).List(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	if w.kind != "DaemonSet" {
+		return list.Items, func(pod *corev1.Pod) bool {
+			return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == w.container.Image })
+		}, nil
+	}
+	revisions, err := kubeClient.Clientset.AppsV1().ControllerRevisions(w.Namespace).List(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	var latest appsv1.ControllerRevision
+	for _, revision := range revisions.Items {
+		if metav1.IsControlledBy(&revision, &w.ObjectMeta) && revision.Revision > latest.Revision {
+			latest = revision
+		}
+	}
+	return list.Items, func(pod *corev1.Pod) bool {
+		const hash = appsv1.DefaultDaemonSetUniqueLabelKey
+		return pod.DeletionTimestamp == nil && metav1.IsControlledBy(pod, &w.ObjectMeta) && pod.Labels[hash] == latest.Labels[hash]
+	}, nil
+}
+
+func (w workload) inOurRelease() bool {
+	return w.Annotations["meta.helm.sh/release-name"] == ReleaseName && w.Annotations["meta.helm.sh/release-namespace"] == Namespace
+}
+
+func (w workload) usesOurSecret() bool { return w.Namespace == Namespace && readsSecret(w.pod) }
+
+func (s *site) installed() bool { return s.release != nil && s.release.Ours }
+
+// foreign returns a CCM that we did not install.
+func (s *site) foreign() *workload {
+	for _, w := range s.workloads {
+		if s.handedOver && !s.taken && w.usesOurSecret() {
+			continue
+		}
+		// Helm's mark outlives a record that was deleted by hand, and our Secret then vouches for it.
+		if !w.inOurRelease() || !s.installed() && (s.release != nil || s.secret == nil) {
+			return &w
+		}
+	}
+	return nil
+}
+
+// clusterName is the name that a CCM here has or had, or "".
+func (s *site) clusterName() string {
+	if len(s.workloads) > 0 {
+		return s.workloads[0].clusterName()
+	}
+	if s.secret != nil {
+		return s.secret.Annotations[clusterAnnotation]
+	}
+	return ""
+}
+
+// admit refuses what would harm a CCM that is there, or its load balancers.
+func (s *site) admit(ctx context.Context, kubeClient *kube.Client, o Options) error {
+	clusterName := o.ClusterName
+	s.handedOver = o.SecretOnly
+	const next = "Two would fight over the load balancers. Keep that one and prove it with `verify`, or remove it first"
+	if other := s.foreign(); other != nil {
+		return problem.New("this cluster already has a CCM that was installed another way: %s, with cluster name %q", other, other.clusterName()).
+			Next(next+" and install with --cluster-name %s.", other.clusterName())
+	}
+	if s.taken {
+		return foreignSecret()
+	}
+	if name := s.clusterName(); name != "" && name != clusterName {
+		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, clusterName).
+			Next("Its load balancers are known by that name. Leave the name as it is.")
+	}
+	if s.release != nil || s.secret != nil || s.handedOver {
+		return nil
+	}
+	// A CCM that runs outside the cluster shows only in the lease that it keeps renewing.
+	before, err := leaseRenewal(ctx, kubeClient)
+	if err != nil || time.Since(before).Abs() > 10*time.Minute {
+		return err
+	}
+	if err := wait.Sleep(ctx, 5*time.Second); err != nil {
+		return err
+	}
+	after, err := leaseRenewal(ctx, kubeClient)
+	if err == nil && after.After(before) {
+		return problem.New("a CCM that is not among this cluster's workloads keeps renewing Lease %s in %s", leaseName, Namespace).Next(next + ".")
+	}
+	return err
+}
+
+// leaseRenewal returns when a CCM last said that it leads, or the zero time.
+func leaseRenewal(ctx context.Context, kubeClient *kube.Client) (time.Time, error) {
+	lease, err := kubeClient.Clientset.CoordinationV1().Leases(Namespace).Get(ctx, leaseName, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return time.Time{}, nil
+	} else if err != nil || lease.Spec.RenewTime == nil {
+		return time.Time{}, err
+	}
+	return lease.Spec.RenewTime.Time, nil
+}
+
+func foreignSecret() error {
+	return problem.New("there is already a Secret %s in %s that was made another way", SecretName, Namespace).
+		Next("Save a copy and delete it, and give any settings you need under cloudConfig in --values. The new one serves Cinder CSI too.")
+}

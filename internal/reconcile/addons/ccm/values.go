@@ -1,0 +1,157 @@
+package ccm
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"helm.sh/helm/v3/pkg/chartutil"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+)
+
+// Validate checks the values, and renders them with the overlay unless they are for another chart. It needs no cloud and no network.
+func Validate(ctx context.Context, o Options) error {
+	// The name ends in an ID, which only the cluster's secrets give.
+	cluster, _ := o.Values["cluster"].(map[string]any)
+	if given, _ := cluster["name"].(string); strings.HasPrefix(given, o.ClusterName+"-") {
+		o.ClusterName = given
+	}
+	_, badConf := o.given()
+	chart, err := o.Release()
+	if err = errors.Join(badConf, err); err != nil || chart.Chart == nil {
+		return err
+	}
+	objects, err := chart.Render(ctx, o.versionOffline())
+	if err != nil {
+		return err
+	}
+	return (&setup{options: o}).inspect(objects)
+}
+
+// given returns the settings of cloud.conf in the values, checked as far as that takes no cloud.
+func (o Options) given() (conf, error) {
+	values, err := o.copyValues()
+	if err != nil {
+		return nil, err
+	}
+	c, err := readValues(values["cloudConfig"])
+	if err != nil {
+		return nil, err
+	}
+	g := c[global]
+	if !slices.Contains([]string{"", "public", "internal", "admin"}, g.get("os-endpoint-type")) {
+		return nil, problem.Usage("cloudConfig.global.os-endpoint-type must be public, internal or admin")
+	}
+	for key := range strings.FieldsSeq(loginKeys) {
+		if g.get(key) != "" && g.get("password")+g.get("application-credential-secret") == "" {
+			return nil, problem.Usage("cloudConfig.global.%s is part of a login that has no password or application-credential-secret", key).
+				Next("Leave it out, and the cluster is given a credential.")
+		}
+	}
+	return c, nil
+}
+
+// checkValues refuses what would have no effect, and puts in what the plugin decides. defaults are the embedded chart's.
+func (s *setup) checkValues(defaults map[string]any) error {
+	var faults []error
+	if _, set := s.values["cloudConfigContents"]; set {
+		faults = append(faults, problem.Usage("values: cloudConfigContents is not supported, as cloud.conf is written for you").
+			Next("Give its settings under cloudConfig."))
+	}
+	for _, key := range []string{"cluster", "image", "podAnnotations", "secret"} {
+		table, err := asMap("values: "+key, s.values[key])
+		if faults = append(faults, err); table == nil {
+			s.values[key] = map[string]any{}
+		}
+	}
+	for _, fixed := range []struct {
+		table, key string
+		value      any
+	}{{"cluster", "name", s.options.ClusterName}, {"secret", "name", SecretName}, {"secret", "enabled", true}} {
+		if given, set := s.table(fixed.table)[fixed.key]; set && given != fixed.value {
+			faults = append(faults, problem.Usage("values: %s.%s must be %#v here", fixed.table, fixed.key, fixed.value).Next("Leave it out."))
+		}
+	}
+	faults = append(faults, unknownKeys("secret.", s.table("secret"), "create", "enabled", "name"), s.checkImage(), s.checkHostFolders())
+	if s.options.Chart == "" {
+		faults = append(faults,
+			unknownKeys("", s.values, append(slices.Collect(maps.Keys(defaults)), "cloudConfig", "cloudConfigContents")...),
+			unknownKeys("cluster.", s.table("cluster"), "name"),
+			unknownKeys("image.", s.table("image"), "repository", "tag"))
+	}
+	// This is the upstream chart's way to say none, of which Helm would warn.
+	if flags, isMap := s.values["controllerExtraArgs"].(map[string]any); isMap && len(flags) == 0 {
+		delete(s.values, "controllerExtraArgs")
+	}
+	s.table("cluster")["name"] = s.options.ClusterName
+	s.values["secret"] = map[string]any{"enabled": true, "create": false, "name": SecretName}
+	return errors.Join(faults...)
+}
+
+func unknownKeys(path string, values map[string]any, known ...string) error {
+	var faults []error
+	for _, key := range slices.Sorted(maps.Keys(values)) {
+		if !slices.Contains(known, key) {
+			faults = append(faults, problem.Usage("values: the CCM's chart has no value %q", path+key).
+				Next("%s A Kustomize overlay can change anything else.", problem.Suggest(key, slices.Sorted(slices.Values(known)))))
+		}
+	}
+	return errors.Join(faults...)
+}
+
+// checkImage takes an empty name or tag for the default, as the upstream chart does.
+func (s *setup) checkImage() error {
+	for _, key := range []string{"repository", "tag"} {
+		switch value := s.table("image")[key]; value {
+		case nil, "":
+			delete(s.table("image"), key)
+		default:
+			if _, isText := value.(string); !isText {
+				return problem.Usage("values: image.%s must be text", key).Next("Put it in quotes, or use --set-string.")
+			}
+		}
+	}
+	return nil
+}
+
+// imageFor returns the value image, with the tag that fits unless the user has chosen one.
+func (s *setup) imageFor(kubernetesVersion string) map[string]any {
+	tag, _ := imageTag(kubernetesVersion)
+	return chartutil.MergeTables(maps.Clone(s.table("image")), map[string]any{"tag": tag})
+}
+
+// checkHostFolders refuses the upstream chart's default mounts, which are those of kubeadm's nodes.
+func (s *setup) checkHostFolders() error {
+	volumes, _ := s.values["extraVolumes"].([]any)
+	for _, entry := range volumes {
+		volume, _ := entry.(map[string]any)
+		host, _ := volume["hostPath"].(map[string]any)
+		if path, _ := host["path"].(string); path == "/usr/libexec/kubernetes/kubelet-plugins/volume/exec" {
+			return problem.Usage("values: extraVolumes mounts %s, which Talos lacks", path).
+				Next("Leave out the upstream chart's flexvolume-dir and k8s-certs, in extraVolumeMounts too. The CCM needs neither.")
+		}
+	}
+	return nil
+}
+
+// checkKeysOf refuses a value that another chart names nowhere, not even in a comment.
+func (o Options) checkKeysOf(chart *helm.Chart) error {
+	defaults, err := chart.Defaults()
+	if err != nil {
+		return err
+	}
+	known := append(slices.Collect(maps.Keys(defaults)), "cloudConfig", "global")
+	for _, text := range chart.Files() {
+		for key := range o.Values {
+			if bytes.Contains(text, []byte(key)) && !slices.Contains(known, key) {
+				known = append(known, key)
+			}
+		}
+	}
+	return unknownKeys("", o.Values, known...)
+}

@@ -1,0 +1,71 @@
+package ccm
+
+import (
+	"testing"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	appsv1 "k8s.io/api/apps/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+)
+
+func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
+	sim := simulate(t, "")
+	values := parse(t, `{
+		image: {repository: mirror/ccm, tag: ""}, secret: {enabled: true, create: true, name: cloud-config}, serviceMonitor: {}, controllerExtraArgs: {},
+		commonAnnotations: {team: a}, extraInitContainers: [{name: wait, image: wait}], livenessProbe: {exec: {command: [live]}}, priorityClassName: null,
+		podSecurityContext: {runAsUser: 7}, securityContext: {readOnlyRootFilesystem: false}, serviceAccountName: account, clusterRoleName: "system:ccm",
+		cloudConfig: {global: null, route: null}}`)
+	manifest := must(Render(t.Context(), nil, sim.restricted, Options{ClusterName: "demo", KubernetesVersion: "1.35.2", Values: values}, true))(t)
+	set, binding := object[appsv1.DaemonSet](t, manifest, "DaemonSet"), object[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")
+	pod := set.Spec.Template.Spec
+	container := pod.Containers[0]
+	for name, holds := range map[string]bool{
+		"image":               container.Image == "mirror/ccm:v1.35.0",
+		"commonAnnotations":   set.Annotations["team"] == "a" && set.Spec.Template.Annotations["team"] == "a" && binding.Annotations["team"] == "a",
+		"extraInitContainers": len(pod.InitContainers) == 1,
+		"livenessProbe":       container.LivenessProbe != nil,
+		"podSecurityContext":  *pod.SecurityContext.RunAsUser == 7 && *pod.SecurityContext.RunAsNonRoot,
+		"securityContext":     !*container.SecurityContext.ReadOnlyRootFilesystem && len(container.SecurityContext.Capabilities.Drop) == 1,
+		"serviceAccountName":  pod.ServiceAccountName == "account" && binding.Subjects[0].Name == "account",
+		"clusterRoleName":     binding.RoleRef.Name == "system:ccm" && object[rbacv1.ClusterRole](t, manifest, "ClusterRole").Name == "system:ccm",
+	} {
+		if !holds {
+			t.Errorf("%s has no effect on:\n%s", name, manifest)
+		}
+	}
+}
+
+func TestTheUpstreamClusterNameIsTakenOnlyOnPurpose(t *testing.T) {
+	session, values := simulate(t, "").password, parse(t, "cluster: {name: kubernetes}")
+	o := must(Defaults(t.Context(), session))(t)
+	wantError(t, o.Override(t.Context(), session, Overrides{Values: values}), "cluster.name", "--cluster-name kubernetes")
+	if err := o.Override(t.Context(), session, Overrides{Values: values, ClusterName: "kubernetes"}); err != nil || o.ClusterName != "kubernetes" {
+		t.Errorf("with the flag: %v, and the name %q", err, o.ClusterName)
+	}
+}
+
+func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
+	sim := simulate(t, "existing-network")
+	subnet := must(openstack.List(t.Context(), subnets.List(sim.password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
+	check := func(settings string) error {
+		return Check(t.Context(), sim.password, Options{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)})
+	}
+	for settings, want := range map[string]string{
+		"{loadBalancer: {subnet-id: <id>}}":                               `cloudConfig.loadBalancer.subnet-id: this project has no subnet with the ID "<id>"`,
+		"{loadBalancer: {floating-network-id: public}}":                   "openstack network list --external",
+		"{loadBalancer: {floating-network-id: " + subnet.NetworkID + "}}": "is not external",
+		"{loadBalancer: {lb-provider: ovn}}":                              `lb-provider: this cloud's Octavia has no provider "ovn"`,
+		"{loadBalancerClass: {a: {member-subnet-id: b}}}":                 `cloudConfig.loadBalancerClass."a".member-subnet-id`,
+		"{route: {router-id: team}}":                                      "cloudConfig.route.router-id",
+		"{global: {os-endpoint-type: admin}}":                             "Nova has no admin interface",
+	} {
+		err := check(settings)
+		if wantError(t, err, want); !problem.IsUsage(err) {
+			t.Errorf("%s: not a usage error", settings)
+		}
+	}
+	must(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
+}

@@ -1,0 +1,44 @@
+package addons
+
+import "github.com/openstack-talos/openstack-talos/pkg/spec"
+
+type (
+	table = map[string]any
+	list  = []any
+)
+
+// preset returns the defaults of a preset, or none for "".
+func preset(name string, file *spec.Cluster) Release {
+	switch name {
+	case spec.PresetCertManager:
+		return Release{
+			Namespace: "cert-manager", Chart: "oci://quay.io/jetstack/charts/cert-manager", Version: "v1.21.3",
+			Values: table{"crds": table{"enabled": true}},
+		}
+	case spec.PresetMetricsServer:
+		return Release{
+			Namespace: "kube-system", Repository: "https://kubernetes-sigs.github.io/metrics-server", Chart: "metrics-server", Version: "3.13.1",
+			// Talos's kubelets sign their own serving certificates.
+			Values: table{"args": list{"--kubelet-insecure-tls"}},
+		}
+	case spec.PresetEnvoyGateway:
+		gateway := Release{Namespace: "envoy-gateway-system", Chart: "oci://docker.io/envoyproxy/gateway-helm", Version: "v1.10.0"}
+		if file.Ingress.ReserveAddress {
+			// One address serves one Service, so the Gateways of a class share theirs.
+			gateway.Values = table{"config": table{"envoyGateway": table{"envoyProxy": table{
+				"mergeGateways": true,
+				"provider":      table{"type": "Kubernetes", "kubernetes": table{"envoyService": table{"loadBalancerIP": spec.IngressAddress}}},
+			}}}}
+		}
+		return gateway
+	case spec.PresetFlux:
+		return Release{Namespace: "flux-system", Repository: "https://fluxcd-community.github.io/helm-charts", Chart: "flux2", Version: "2.18.3"}
+	case spec.PresetKamaji:
+		return Release{
+			// Kamaji publishes its chart under this one version, so only the image can be pinned.
+			Namespace: "kamaji-system", Repository: "https://clastix.github.io/charts", Chart: "kamaji", Version: "0.0.0+latest",
+			Values: table{"image": table{"tag": "26.8.2-edge"}},
+		}
+	}
+	return Release{}
+}

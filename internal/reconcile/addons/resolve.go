@@ -1,0 +1,133 @@
+// Package addons owns the releases that the file asks for beside the CCM and the
+// CSI driver: the CNI and the add-ons.
+package addons
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Release is the CNI or an add-on, with its defaults filled in.
+type Release struct {
+	// Name is unique in a file.
+	Name, Namespace string
+	// Field is its place in the file: "cni" or "addons[2]".
+	Field string
+	// CNI marks the release that all others wait for.
+	CNI bool
+	// PodSecurity is the level that the namespace enforces, or "" for the cluster's default.
+	PodSecurity string
+	// Chart is a name in Repository, an oci:// reference without a tag, a path if
+	// Local is set, or "" for a plain kustomization.
+	Chart, Repository string
+	Local             bool
+	// Version is exact, and empty only without a remote chart.
+	Version string
+	// DefaultVersion says that the file names none, so a release that exists keeps its own.
+	DefaultVersion bool
+	// Values are Helm's, and the caller's to change. A nil removes a default of the chart.
+	Values map[string]any
+	// Secrets are the texts that the file took from variables and files.
+	Secrets []string
+	// Kustomize is the folder of the overlay or the plain kustomization. Paths are resolved.
+	Kustomize string
+	// DependsOn names earlier releases, the CNI's included.
+	DependsOn []string
+}
+
+// Addresses are what only the cloud knows.
+type Addresses struct {
+	// Ingress takes the place of spec.IngressAddress, which stays in the values without it.
+	Ingress string
+	// ControlPlanes are the private addresses. Without them, Kube-OVN's chart looks them up.
+	ControlPlanes []string
+}
+
+// Resolve returns the releases of a valid file: the CNI if it has a chart, then
+// each add-on after those that it depends on. It reads nothing.
+func Resolve(file *spec.Cluster, known Addresses) []Release {
+	var releases []Release
+	var first []string
+	if file.CNI.HasChart() {
+		chart := cni.ChartOf(file, known.ControlPlanes)
+		r := Release{
+			Name: file.CNI.Name, Field: "cni", CNI: true, Namespace: chart.Namespace, PodSecurity: chart.PodSecurity,
+			Chart: chart.Chart, Repository: chart.Repository, Version: chart.Version, Values: chart.Values,
+		}
+		releases, first = append(releases, r.with(file, file.CNI.Release, known)), []string{r.Name}
+	}
+	for _, i := range file.AddonOrder() {
+		written := file.Addons[i]
+		r := preset(written.Preset, file)
+		r.Name, r.Field, r.PodSecurity = written.Name, fmt.Sprintf("addons[%d]", i), written.PodSecurity
+		r.Namespace, r.DependsOn = cmp.Or(written.Namespace, r.Namespace, written.Name), slices.Concat(first, written.DependsOn)
+		releases = append(releases, r.with(file, written.Release, known))
+	}
+	// A level is the namespace's, whichever of its releases names it.
+	for i, r := range releases {
+		for _, other := range releases {
+			if other.Namespace == r.Namespace && r.Namespace != "kube-system" {
+				releases[i].PodSecurity = cmp.Or(releases[i].PodSecurity, other.PodSecurity)
+			}
+		}
+	}
+	return releases
+}
+
+// with lays the file's settings over the defaults.
+func (r Release) with(file *spec.Cluster, written spec.Release, known Addresses) Release {
+	switch {
+	case written.Local():
+		r.Chart, r.Repository, r.Version, r.Local = file.Resolve(written.Chart), "", "", true
+	case written.Chart != "":
+		r.Chart, r.Repository = written.Chart, written.Repository
+	case written.Repository != "":
+		r.Chart, r.Repository = path.Base(r.Chart), written.Repository
+	}
+	r.DefaultVersion, r.Version = written.Version == "" && r.Version != "", cmp.Or(written.Version, r.Version)
+	r.Kustomize, r.Secrets = file.Resolve(written.Kustomize), file.Secrets()
+	r.Values = expand(merge(r.Values, written.Values), cmp.Or(known.Ingress, spec.IngressAddress)).(table)
+	return r
+}
+
+// merge returns base with top laid over it.
+func merge(base, top table) table {
+	if base == nil {
+		base = table{}
+	}
+	for key, value := range top {
+		below, isTable := base[key].(table)
+		if above, ok := value.(table); ok && isTable {
+			value = merge(below, above)
+		}
+		base[key] = value
+	}
+	return base
+}
+
+// expand copies a value, with the ingress address filled in.
+func expand(value any, address string) any {
+	switch value := value.(type) {
+	case string:
+		return strings.ReplaceAll(value, spec.IngressAddress, address)
+	case list:
+		copied := make(list, len(value))
+		for i, entry := range value {
+			copied[i] = expand(entry, address)
+		}
+		return copied
+	case table:
+		copied := make(table, len(value))
+		for key, entry := range value {
+			copied[key] = expand(entry, address)
+		}
+		return copied
+	}
+	return value
+}

@@ -1,0 +1,135 @@
+package reconcile
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+)
+
+const (
+	stepAllow = "allow-list"
+	// Neutron's agents enforce a rule some seconds after its API has taken it.
+	enforceTime = 5 * time.Second
+	// lockOutTime outlasts the reload of a load balancer.
+	lockOutTime = 20 * time.Second
+)
+
+// planAccess shows each change of who may reach the cluster or read its secrets, and has it approved.
+func (r *run) planAccess() {
+	r.planRecipients()
+	if r.decision == nil {
+		return
+	}
+	for _, edit := range r.layout.AllowEdits() {
+		step := graph.Step{
+			ID: stepAllow, Action: graph.Update, Kind: "allow-list", Lead: "allow-list of", Name: "port " + strconv.Itoa(edit.Port), Disruptive: true,
+			Detail: rangesText(edit.Was) + " → " + rangesText(edit.Is), After: infra.AfterAllowLists(),
+			Run: func(ctx context.Context, task *progress.Task) error { return r.checkWayIn(ctx, task, edit) },
+		}
+		if edit.Narrows() {
+			step.Detail += "; all others are locked out, this machine too unless it is among them"
+		}
+		r.graph.Add(step)
+	}
+	// No node is touched by a run that is about to lose its way to it.
+	r.graph.Delay(roll.Step, stepAllow)
+}
+
+func rangesText(ranges []string) string {
+	if slices.Contains(ranges, "0.0.0.0/0") {
+		return "anyone"
+	}
+	return cmp.Or(strings.Join(ranges, ", "), "the nodes")
+}
+
+// checkWayIn tells a user who could reach an API before the edit, and no longer can.
+func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.AllowEdit) error {
+	hosts, reached := []string{r.layout.Addresses().Public.String()}, r.decision.Live.NoKubernetes == nil
+	if edit.Port == infra.PortTalos {
+		hosts, _ = r.observed.TalosAccess()
+		reached = r.decision.Live.NoTalos == nil
+	}
+	if !reached || !edit.Narrows() {
+		return nil
+	}
+	task.Status("checking that this machine still gets in")
+	if err := wait.Sleep(ctx, enforceTime); err != nil {
+		return err
+	}
+	err := wait.For(ctx, "a new connection", lockOutTime, func(ctx context.Context) (pending string, _ error) {
+		for _, host := range hosts {
+			err := r.greet(ctx, net.JoinHostPort(host, strconv.Itoa(edit.Port)))
+			if err == nil {
+				task.Result("this machine still gets in")
+				return "", nil
+			}
+			pending = err.Error()
+		}
+		return pending, nil
+	})
+	if !wait.IsTimeout(err) || ctx.Err() != nil {
+		return err
+	}
+	lockOut := problem.New("this machine is locked out: port %d now admits only %s", edit.Port, rangesText(edit.Is)).
+		Next("Add this machine's address to endpoint.allow and run `up`, which needs only OpenStack for that.")
+	if r.opts.Until == Active {
+		task.Warn("%s", lockOut) // Such a run needs no more than OpenStack either.
+		return nil
+	}
+	return lockOut
+}
+
+// greet opens a new connection, as an allow-list lets the open ones live on. It goes as far as
+// the server's certificate, since a proxy may accept a connection that leads nowhere.
+func (r *run) greet(ctx context.Context, address string) error {
+	ctx, cancel := context.WithTimeout(ctx, enforceTime)
+	defer cancel()
+	conn, err := r.Dial(ctx, "tcp", address)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	err = tls.Client(conn, &tls.Config{ServerName: "kubernetes", NextProtos: []string{"h2"}}).HandshakeContext(ctx)
+	if errors.As(err, new(*tls.CertificateVerificationError)) {
+		return nil
+	}
+	return err
+}
+
+func (r *run) planRecipients() {
+	if r.folder == nil {
+		return
+	}
+	added, removed, changed := r.folder.RecipientEdits()
+	if !changed {
+		return
+	}
+	var parts []string
+	if len(added) > 0 {
+		parts = append(parts, fmt.Sprintf("%s can read the secrets", strings.Join(added, ", ")))
+	}
+	if len(removed) > 0 {
+		parts = append(parts, fmt.Sprintf("%s no longer can", strings.Join(removed, ", ")))
+	}
+	if len(r.Spec.State.AgeRecipients) == 0 {
+		parts = []string{"the secrets, and new snapshots of etcd, are no longer encrypted"}
+	}
+	r.graph.Add(graph.Step{
+		ID: "recipients", Action: graph.Update, Kind: "state.ageRecipients", Detail: strings.Join(parts, "; "), Disruptive: true,
+		Run: func(context.Context, *progress.Task) error { return nil }, // saveIdentity has done it.
+	})
+}

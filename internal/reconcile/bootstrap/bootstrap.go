@@ -1,0 +1,181 @@
+// Package bootstrap owns etcd's first start, empty or from a snapshot, and the
+// joining of the other members. Talos lets any number of nodes be bootstrapped,
+// each into a cluster of its own, so the care that exactly one is lies here.
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"google.golang.org/grpc/codes"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+)
+
+const (
+	answerTimeout = 15 * time.Minute
+	// etcdTimeout includes pulling etcd's image.
+	etcdTimeout = 15 * time.Minute
+)
+
+// ControlPlane is a server that is to run etcd.
+type ControlPlane struct {
+	Name, Address, ServerID string
+}
+
+// Record is where the bootstrap is noted, in the cloud.
+type Record interface {
+	RecordChosen(ctx context.Context, serverID string) error
+	RecordDone(ctx context.Context) error
+}
+
+// Etcd starts etcd unless it has run, and waits until it does. chosen holds the
+// servers that earlier runs may have told to start it.
+func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []ControlPlane, chosen []string, record Record) error {
+	// An earlier call may take effect at any moment, so only its node may be called again.
+	index := slices.IndexFunc(controlPlanes, func(plane ControlPlane) bool { return slices.Contains(chosen, plane.ServerID) })
+	recorded := index >= 0
+	target := controlPlanes[max(index, 0)]
+
+	started, err := awaitPlanes(ctx, task, talosClient, controlPlanes)
+	if err != nil {
+		return err
+	}
+	if started != nil {
+		target = *started
+	} else {
+		if !recorded {
+			if err := record.RecordChosen(ctx, target.ServerID); err != nil {
+				return err
+			}
+		}
+		if err := start(ctx, task, talosClient.Node(target.Address), target, talos.Node.Bootstrap); err != nil {
+			return err
+		}
+	}
+	if err := awaitEtcd(ctx, task, talosClient.Node(target.Address), target, false); err != nil {
+		return err
+	}
+	task.Result("running on %s", target.Name)
+	return record.RecordDone(ctx)
+}
+
+// awaitPlanes waits until every control plane can say whether it has etcd
+// data, and returns one that has, or nil.
+func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []ControlPlane) (*ControlPlane, error) {
+	var started *ControlPlane
+	var last error
+	err := wait.For(ctx, "the control planes' Talos API", answerTimeout, func(ctx context.Context) (string, error) {
+		for i, plane := range controlPlanes {
+			has, err := ask(ctx, talosClient.Node(plane.Address), plane)
+			if errors.As(err, new(*problem.Error)) {
+				return "", err
+			} else if err != nil {
+				if ctx.Err() == nil {
+					last = err
+				}
+				if errors.Is(err, errNoTime) {
+					task.Status("waiting for %s to set its clock", plane.Name)
+				} else {
+					task.Status("waiting for %s to answer", plane.Name)
+				}
+				return plane.Name + ": " + talos.Reason(err), nil
+			}
+			if has {
+				started = &controlPlanes[i]
+				break
+			}
+		}
+		return "", nil
+	})
+	switch {
+	case !wait.IsTimeout(err):
+		return started, err
+	case errors.Is(last, errNoTime):
+		return nil, problem.New("%w", err).Next("The nodes reach no time server, or cannot resolve its name. Set talos.ntpServers or network.nameservers, then run `down` and `up`.")
+	default:
+		return nil, problem.New("%w", err).Next("Check that endpoint.allow holds this machine's address, and read `openstack console log show %s`.", controlPlanes[0].Name)
+	}
+}
+
+var errNoTime = errors.New("its clock is not set")
+
+func ask(ctx context.Context, node talos.Node, plane ControlPlane) (hasData bool, err error) {
+	id, err := node.ServerID(ctx)
+	if err != nil {
+		return false, err
+	}
+	if id != plane.ServerID {
+		return false, problem.New("%s is the address of %s (%s), but the server %q answers there", plane.Address, plane.Name, plane.ServerID, id).
+			Next("Nothing was bootstrapped. Find out which server holds that address.")
+	}
+	services, err := node.Services(ctx)
+	if err != nil {
+		return false, err
+	}
+	if services["etcd"].Running() {
+		return true, nil
+	}
+	if services["etcd"].State == "" {
+		// Until then the partition with etcd's data may not be mounted, and would look empty.
+		return false, errBooting
+	}
+	if hasData, err = node.HasEtcdData(ctx); hasData || err != nil {
+		return hasData, err
+	}
+	if synced, err := node.TimeSynced(ctx); err != nil || synced {
+		return false, err
+	}
+	return false, errNoTime
+}
+
+func start(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane, bootstrap func(talos.Node, context.Context) error) error {
+	task.Status("bootstrapping %s", plane.Name)
+	return wait.For(ctx, plane.Name+" to accept the bootstrap", answerTimeout, func(ctx context.Context) (string, error) {
+		// After a dropped call, look before repeating it.
+		has, err := node.HasEtcdData(ctx)
+		if err == nil && !has {
+			err = bootstrap(node, ctx)
+		}
+		switch code := client.StatusCode(err); {
+		case err == nil, code == codes.AlreadyExists, strings.Contains(err.Error(), "etcd data directory is not empty"):
+			return "", nil
+		case code == codes.FailedPrecondition, talos.Transient(err):
+			return talos.Reason(err), nil
+		default:
+			return "", fmt.Errorf("%s refused the bootstrap: %s", plane.Name, talos.Reason(err))
+		}
+	})
+}
+
+func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane, recovering bool) error {
+	task.Status("waiting for etcd on %s", plane.Name)
+	err := wait.For(ctx, "etcd on "+plane.Name, etcdTimeout, func(ctx context.Context) (string, error) {
+		services, err := node.Services(ctx)
+		if err != nil {
+			return talos.Reason(err), nil
+		}
+		if etcd := services["etcd"]; recovering && etcd.Failed() {
+			return "", fmt.Errorf("%s %w: %s", plane.Name, errNotRecovered, etcd.LastEvent)
+		} else if !etcd.Running() || !etcd.Healthy {
+			return fmt.Sprintf("%s (%s)", etcd.State, etcd.LastEvent), nil
+		}
+		return "", nil
+	})
+	if !wait.IsTimeout(err) {
+		return err
+	}
+	next := "The node may be unable to pull etcd's image. Check DNS, talos.proxy and talos.registryMirrors."
+	if recovering {
+		next += " To start the restore anew, delete the control planes' servers."
+	}
+	return problem.New("%w", err).Next("%s", next)
+}

@@ -1,0 +1,116 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+)
+
+const stepCSI = "csi"
+
+// csiProbe is what a plan read of the CSI driver in the running cluster.
+type csiProbe struct {
+	change string
+	diff   []string
+	// taken says that another tool's driver is left in charge.
+	taken bool
+	// remove says that ours is there though the file turns it off, and volumes names those that depend on it.
+	remove  bool
+	volumes []string
+}
+
+func (r *run) wantsCSI() bool { return r.resolved.Storage != nil && !r.Spec.GitOps.Managed }
+
+// csiOptions are for the Kubernetes version that the run ends with, as the driver's step follows the nodes'.
+func (r *run) csiOptions() csi.Options {
+	options := csi.Options{CSI: r.Spec.CSI, CCM: r.ccmOptions(), Zones: r.resolved.Storage.Zones}
+	options.Kustomize = r.Spec.Resolve(options.Kustomize)
+	if r.decision != nil {
+		options.CCM.KubernetesVersion = r.decision.KubernetesVersion()
+	}
+	return options
+}
+
+// checkCSI follows checkCCM, and leaves the CCM's own faults to it.
+func (r *run) checkCSI(ctx context.Context) error {
+	if _, err := r.ccm.Reach(); err != nil || r.opts.Until > Installed || !r.wantsCSI() || r.ccm.KubernetesVersion == "" {
+		return nil //nolint:nilerr
+	}
+	_, err := csi.Images(ctx, r.csiOptions())
+	return err
+}
+
+func (r *run) probeCSI(ctx context.Context, warnings *[]string) error {
+	if !r.found.answered || r.opts.Until > Installed || r.Spec.GitOps.Managed {
+		return nil
+	}
+	kubeClient, err := r.kube(r.secrets, r.observed.PublicAddress())
+	if err != nil {
+		return err
+	}
+	found := &r.found.csi
+	// A catalog that has lost Cinder removes nothing: only the file does.
+	if r.Spec.CSI.Off() {
+		found.remove, found.volumes, err = csi.Installed(ctx, kubeClient)
+	} else if r.wantsCSI() {
+		found.change, found.diff, err = csi.Pending(ctx, kubeClient, r.csiOptions())
+	}
+	if found.taken = errors.Is(err, csi.ErrTaken) && !r.Spec.CSI.Demanded(); found.taken {
+		*warnings = append(*warnings, strings.Replace(err.Error(), "\n  ", ". ", 1))
+		return nil
+	}
+	return err
+}
+
+// csiChanges is the driver's entry among a plan's releases, if it runs and is to differ.
+func (r *run) csiChanges() []addons.Change {
+	if found := r.found.csi; len(found.diff) > 0 && found.change != "install" {
+		return []addons.Change{{Name: csi.ReleaseName, Namespace: csi.Namespace, Action: graph.Update, Diff: found.diff}}
+	}
+	return nil
+}
+
+func (r *run) planCSI() {
+	found := r.found.csi
+	step := graph.Step{ID: stepCSI, Action: graph.Update, Kind: "Cinder CSI driver", Detail: found.change, After: []string{"ccm", "ccm follows", stepNodes}}
+	if found.remove {
+		step.Action, step.Disruptive = graph.Delete, len(found.volumes) > 0
+		if step.Disruptive {
+			step.Detail = fmt.Sprintf("its volumes (%d) stay in Cinder, but can then be neither mounted nor unmounted", len(found.volumes))
+		}
+		step.Losses = loss.Of("removing the Cinder CSI driver", loss.Strands, "PersistentVolume", found.volumes)
+		step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			return csi.Uninstall(ctx, kubeClient, task)
+		})
+		r.graph.Add(step)
+		return
+	}
+	switch {
+	case !r.wantsCSI() || found.taken:
+		return
+	case r.found.unreachable != nil:
+		step.Detail = "if need be, once the cluster answers"
+	case !r.found.answered || found.change == "install":
+		step.Action, step.Detail = graph.Create, r.csiOptions().Summary()
+	case found.change == "":
+		step.Action = graph.Wait
+	}
+	step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		err := csi.Install(ctx, kubeClient, r.csiOptions(), task)
+		if errors.Is(err, csi.ErrTaken) && !r.Spec.CSI.Demanded() {
+			// The plan could not see it: the cluster was silent, or Talos brought it with its manifests.
+			task.Result("left to the tool that installed it")
+			return nil
+		}
+		return err
+	})
+	r.graph.Add(step)
+}

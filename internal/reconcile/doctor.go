@@ -1,0 +1,211 @@
+package reconcile
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// Doctor says what is wrong with the file's cluster, and why. It writes nothing.
+func (c *Cluster) Doctor(ctx context.Context, opts doctor.Options) (*doctor.Report, error) {
+	folder, err := c.Folder()
+	if err != nil {
+		return nil, err
+	}
+	if folder == nil {
+		return nil, problem.New("the cluster %s has no state folder at %s", c.Spec.Name, c.dir).
+			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
+	}
+	target := doctor.Target{Name: c.Spec.Name, Dial: c.Dial, Proxied: c.Spec.Endpoint.SOCKS5 != "", Own: &doctor.Own{File: c.Spec}, Secrets: c.secretsOf(folder)}
+	if err := c.reachCloud(ctx, &target, folder, opts); err != nil {
+		return nil, err
+	}
+	c.reachAPIs(ctx, &target, folder)
+	if target.Talos != nil {
+		defer target.Talos.Close()
+	}
+	read := c.Status
+	if target.Cloud == nil {
+		read = func(context.Context) (*Status, error) { return nil, target.CloudErr }
+	}
+	report := examine(ctx, target, opts, read)
+	if opts.Collect {
+		c.attachFiles(report)
+	}
+	return report, ctx.Err()
+}
+
+// DoctorOf is Doctor for a cluster that was built elsewhere.
+func DoctorOf(ctx context.Context, target doctor.Target, opts doctor.Options) (*doctor.Report, error) {
+	return examine(ctx, target, opts, func(ctx context.Context) (*Status, error) {
+		if target.Kube == nil {
+			return nil, target.KubeErr
+		}
+		return StatusOf(ctx, target.Kube)
+	}), ctx.Err()
+}
+
+// examine reads the status for a bundle while the doctor works.
+func examine(ctx context.Context, target doctor.Target, opts doctor.Options, read func(context.Context) (*Status, error)) *doctor.Report {
+	if !opts.Collect {
+		return doctor.Examine(ctx, target, opts)
+	}
+	status := make(chan []byte, 1)
+	go func() {
+		ctx, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
+		defer cancel()
+		found, err := read(ctx)
+		if found == nil {
+			found = &Status{Cluster: target.Name, State: StateUnreachable, Reason: err.Error()}
+		}
+		text, _ := json.MarshalIndent(found, "", "  ") // It holds only text and numbers.
+		status <- text
+	}()
+	report := doctor.Examine(ctx, target, opts)
+	report.Attach("status.json", <-status)
+	return report
+}
+
+// reachCloud fails only if the login leads elsewhere. A cloud that cannot be read is for the doctor to tell.
+func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder *state.Store, opts doctor.Options) error {
+	// The login may ask for a password, so it is bounded by the cloud's own limits.
+	if _, target.CloudErr = c.Cloud(ctx); target.CloudErr != nil {
+		return ctx.Err()
+	}
+	project, err := c.project(ctx, folder)
+	if err != nil {
+		return err
+	}
+	bounded, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
+	defer cancel()
+	observed, err := infra.Observe(bounded, project)
+	if target.CloudErr = err; err != nil {
+		return ctx.Err()
+	}
+	target.Cloud, target.Own.Observed, target.Own.Pools = project.Session, observed, c.poolsOf(observed)
+	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
+		r := &run{Cluster: c, opts: UpOptions{Until: Active}, folder: folder, secrets: folder.Secrets, observed: observed}
+		if r.resolved, err = preflight.Resolve(ctx, observed, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
+			return nil, nil, err
+		}
+		count := 0
+		refusals = r.buildGraph(func() string { count++; return fmt.Sprintf("<new%d>", count) })
+		return r.graph.Changes(), refusals, nil
+	}
+	return nil
+}
+
+// reachAPIs takes the addresses from the cloud, or from the state folder if the cloud cannot be read.
+func (c *Cluster) reachAPIs(ctx context.Context, target *doctor.Target, folder *state.Store) {
+	switch observed := target.Own.Observed; {
+	case observed == nil:
+		var kubeconfig, talosconfig []byte
+		if kubeconfig, target.KubeErr = folder.Read(state.Kubeconfig); target.KubeErr == nil {
+			target.Kube, target.KubeErr = kube.FromKubeconfig(kubeconfig)
+		}
+		if talosconfig, target.TalosErr = folder.Read(state.Talosconfig); target.TalosErr == nil {
+			target.TalosErr = target.UseTalosconfig(ctx, talos.Options{Talosconfig: talosconfig})
+		}
+	case observed.PublicAddress() == "":
+		target.KubeErr = errors.New("the cluster has no server that was launched")
+		target.TalosErr = target.KubeErr
+	default:
+		target.Kube, target.KubeErr = c.kube(folder.Secrets, observed.PublicAddress())
+		target.TalosEndpoints, _ = observed.TalosAccess()
+		target.Talos, target.TalosErr = c.talos(ctx, folder.Secrets, target.TalosEndpoints, observed.PrivateAddress())
+	}
+}
+
+// secretsOf returns every secret that this machine knows of the cluster.
+func (c *Cluster) secretsOf(folder *state.Store) []string {
+	bundle, _ := yaml.Marshal(folder.Secrets) // It was read from YAML.
+	file, _ := json.Marshal(c.Spec)
+	key, _ := machineconfig.TailscaleKey(c.Spec, c.opts.Getenv)
+	secrets := slices.Concat(redact.FindAll(redact.Documents(bundle), redact.Documents(file)), c.Spec.Secrets(), []string{key})
+	patches := slices.Clone(c.Spec.Talos.Patches)
+	for _, pool := range c.Spec.Pools() {
+		patches = append(patches, pool.Patches...)
+	}
+	for _, patch := range patches {
+		secrets = append(secrets, redact.FindAll(redact.Documents(patch.YAML))...)
+	}
+	return secrets
+}
+
+// attachFiles adds the redacted file and the run logs. One that cannot be read is replaced by the reason.
+func (c *Cluster) attachFiles(report *doctor.Report) {
+	attach := func(path string, text []byte, err error) {
+		if err != nil {
+			text = []byte("# " + err.Error() + "\n")
+		}
+		report.Attach(path, text)
+	}
+	text, err := textfile.Read(c.Spec.File())
+	if err == nil {
+		text, err = doctor.RedactFile(text)
+	}
+	attach("cluster.yaml", text, err)
+	dir := os.DirFS(c.dir)
+	logs, _ := fs.Glob(dir, "logs/*.log") // The pattern is valid.
+	for _, path := range logs {
+		text, err := fs.ReadFile(dir, path)
+		attach(path, text, err)
+	}
+}
+
+// explainStall adds the doctor's diagnosis to the error of a wait that ran out
+// of time, by its own limit or by that of ctx. It is meant to be deferred. With
+// codes, it tells only those findings.
+func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...doctor.Code) {
+	stalled := wait.IsTimeout(*err) || errors.Is(ctx.Err(), context.DeadlineExceeded)
+	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(Unchanged)) {
+		return
+	}
+	var opts doctor.Options
+	// The run's own time may be up, but an interrupt that comes before that still counts.
+	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*opts.CloudTimeout())
+	defer cancel()
+	defer context.AfterFunc(ctx, func() {
+		if errors.Is(ctx.Err(), context.Canceled) {
+			cancel()
+		}
+	})()
+	c.report.Notice("The wait ran out. Looking for the cause.")
+	report, failure := c.Doctor(bounded, opts)
+	if report == nil {
+		c.report.Warn("no diagnosis could be made: %v", failure)
+		return
+	}
+	// That the run did not get to its end is no news.
+	report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool {
+		return f.Code == doctor.Unfinished || f.Code == verify.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
+	})
+	if len(codes) > 0 {
+		if report.NotExamined = nil; len(report.Findings) == 0 {
+			return
+		}
+	}
+	*err = fmt.Errorf("%w\n  Diagnosis:\n  %s", *err, strings.ReplaceAll(report.String(), "\n", "\n  "))
+}

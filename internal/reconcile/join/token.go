@@ -1,0 +1,107 @@
+package join
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+const (
+	// tokenLife outlasts Limit, and matters only if the run is stopped.
+	tokenLife = Limit + 10*time.Minute
+	// nodeLabel marks a token's Secret as ours, and names its worker.
+	nodeLabel = "openstack-talos/joining"
+	// nodesGroup is the group for which Talos has kubelets' certificates approved.
+	nodesGroup = "system:bootstrappers:nodes"
+)
+
+// Invited returns the names of the workers whose token has a Secret, which says that their join is not over.
+func Invited(ctx context.Context, client kubernetes.Interface) (map[string]bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	list, err := client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: nodeLabel})
+	if err != nil {
+		return nil, err
+	}
+	names := map[string]bool{}
+	for _, secret := range list.Items {
+		names[secret.Labels[nodeLabel]] = true
+	}
+	return names, nil
+}
+
+// token is one worker's bootstrap token. It is valid while its Secret exists and has not expired.
+type token struct {
+	api           typedcorev1.SecretInterface
+	node, id, key string
+}
+
+func (w *Worker) token(client kubernetes.Interface) token {
+	id, key, _ := strings.Cut(machineconfig.JoinToken(w.Secrets, w.Name), ".")
+	return token{client.CoreV1().Secrets(metav1.NamespaceSystem), w.Name, id, key}
+}
+
+func (t token) secretName() string { return "bootstrap-token-" + t.id }
+
+// find returns the token's Secret, or nil.
+func (t token) find(ctx context.Context) (*corev1.Secret, error) {
+	secret, err := t.api.Get(ctx, t.secretName(), metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	if err == nil && secret.Labels[nodeLabel] != t.node {
+		return nil, problem.New("the Secret kube-system/%s, which is the name of this worker's token, is another's", secret.Name).
+			Next("Delete the server of %s. The next run builds one with another name and token.", t.node)
+	}
+	return secret, err
+}
+
+// enable makes the token valid for tokenLife from now.
+func (t token) enable(ctx context.Context) error {
+	// The API server judges the expiry, and this machine's clock may be off.
+	probe, err := t.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "clock-"}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	if err != nil {
+		return err
+	}
+	old, err := t.find(ctx)
+	if err != nil {
+		return err
+	}
+	secret := &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: t.secretName(), Labels: map[string]string{nodeLabel: t.node}},
+		Type:       corev1.SecretTypeBootstrapToken,
+		StringData: map[string]string{
+			"token-id":                       t.id,
+			"token-secret":                   t.key,
+			"expiration":                     probe.CreationTimestamp.Add(tokenLife).UTC().Format(time.RFC3339),
+			"usage-bootstrap-authentication": "true",
+			"auth-extra-groups":              nodesGroup,
+		},
+	}
+	if old == nil {
+		_, err = t.api.Create(ctx, secret, metav1.CreateOptions{})
+		return err
+	}
+	secret.ResourceVersion = old.ResourceVersion
+	_, err = t.api.Update(ctx, secret, metav1.UpdateOptions{})
+	return err
+}
+
+func (t token) revoke(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	secret, err := t.find(ctx)
+	if secret == nil || err != nil {
+		return err
+	}
+	return t.api.Delete(ctx, secret.Name, metav1.DeleteOptions{Preconditions: metav1.NewUIDPreconditions(string(secret.UID))})
+}

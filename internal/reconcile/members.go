@@ -1,0 +1,95 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+)
+
+const (
+	stepMembers = "etcd members"
+	stepRevive  = "reboot to join etcd"
+)
+
+// notJoined names the control planes that etcd does not list, if its list could be read.
+func notJoined(cluster *cluster.Cluster) (names []string) {
+	for name, node := range cluster.Nodes {
+		if node.ControlPlane && cluster.NoEtcd == nil && cluster.Etcd.Find(name) == nil {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// probeMembers finds the control planes of a running cluster that have given up joining etcd.
+func (r *run) probeMembers(ctx context.Context) error {
+	r.gaveUp = nil
+	if r.decision == nil || r.opts.request.Node != "" {
+		return nil
+	}
+	cluster := r.decision.Live
+	names := slices.DeleteFunc(notJoined(cluster), func(name string) bool { return cluster.Nodes[name].Unread != nil })
+	if len(names) == 0 {
+		return nil
+	}
+	endpoints, _ := r.observed.TalosAccess()
+	talosClient, err := r.talos(ctx, r.secrets, endpoints, r.observed.PrivateAddress())
+	if err != nil {
+		return err
+	}
+	defer talosClient.Close()
+	for _, name := range names {
+		// The roll waits for one that cannot tell, as for any that is still joining.
+		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(cluster.Nodes[name].Address)); cause != "" {
+			r.gaveUp = append(r.gaveUp, name)
+		}
+	}
+	return ctx.Err()
+}
+
+// planMembers sees to it that no run ends with a control plane outside etcd.
+func (r *run) planMembers() {
+	controlPlanes := r.layout.ControlPlanes()
+	if r.recovery != nil || r.graph.Has(stepEtcd) && len(controlPlanes) > 1 {
+		r.graph.Add(graph.Step{ID: stepMembers, Action: graph.Wait, Kind: "etcd members", After: []string{stepEtcd}, Run: r.withTalos(controlPlanes, r.awaitMembers)})
+	}
+	for _, node := range controlPlanes {
+		if !slices.Contains(r.gaveUp, node.Name) {
+			continue
+		}
+		r.graph.Add(graph.Step{
+			ID: stepRevive, Action: graph.Update, Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
+			Disruptive: r.Spec.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
+			Run: r.withTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+				return bootstrap.Revive(ctx, task, talosClient, etcd.Plane{Name: node.Name, Address: node.Address})
+			}),
+		})
+	}
+	// The roll then waits for them to join.
+	r.graph.Delay(roll.Step, stepRevive)
+}
+
+func (r *run) awaitMembers(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+	// A server that was deleted between two runs of a restore leaves a dead member.
+	members := bootstrap.Members{RemoveOthers: r.recovery != nil}
+	for _, node := range r.layout.ControlPlanes() {
+		members.Planes = append(members.Planes, etcd.Plane{Name: node.Name, Address: node.Address})
+	}
+	err := members.Await(ctx, task, talosClient)
+	if wait.IsTimeout(err) {
+		return problem.New("%w", err).
+			Next("Control planes must reach the endpoint, and each other on TCP 2379 and 2380. Delete the server of one that cannot join, and the next run builds another.")
+	}
+	return err
+}

@@ -1,0 +1,317 @@
+package preflight
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+)
+
+type network struct {
+	ID           string   `json:"id"`
+	Name         string   `json:"name"`
+	ProjectID    string   `json:"project_id"`
+	External     bool     `json:"router:external"`
+	Shared       bool     `json:"shared"`
+	Subnets      []string `json:"subnets"`
+	MTU          int      `json:"mtu"`
+	PortSecurity *bool    `json:"port_security_enabled"`
+}
+
+func (n network) named() infra.Named { return infra.Named{ID: n.ID, Name: n.Name} }
+
+func (n network) usable() infra.ExistingNetwork {
+	return infra.ExistingNetwork{Named: n.named(), Unfiltered: n.PortSecurity != nil && !*n.PortSecurity}
+}
+
+func (c *check) listNetworks(ctx context.Context) ([]network, error) {
+	return openstack.List(ctx, networks.List(c.observed.Network, nil), func(page pagination.Page) (found []network, err error) {
+		err = networks.ExtractNetworksInto(page, &found)
+		return found, err
+	})
+}
+
+// attachable returns the networks on which the project may make ports.
+func (c *check) attachable(all []network) []network {
+	return slices.DeleteFunc(slices.Clone(all), func(n network) bool { return n.External && !n.Shared && n.ProjectID != c.observed.ProjectID })
+}
+
+// site is what the nodes' network allows.
+type site struct {
+	// noFloating says why the nodes can have no floating IPs, or is "".
+	noFloating string
+	// noRouterAPI means that Neutron cannot even list routers and floating IPs.
+	noRouterAPI bool
+	// owned networks take allowed address pairs; by default policy, others do not.
+	owned bool
+	// unrouted says that the nodes' subnet has no router, as far as this login and the file tell.
+	unrouted bool
+}
+
+// resolveNetwork reports false if the nodes' network could not be settled.
+func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
+	wanted := c.file.Network
+	all, err := c.listNetworks(ctx)
+	if c.add(err) {
+		return site{}, false
+	}
+	offered, err := openstack.List(ctx, extensions.List(c.observed.Network), extensions.ExtractExtensions)
+	if c.add(err) {
+		return site{}, false
+	}
+	offers := func(alias string) bool {
+		return slices.ContainsFunc(offered, func(e extensions.Extension) bool { return e.Alias == alias })
+	}
+	if !offers("standard-attr-tag") && !c.observed.Bootstrap().Begun() {
+		c.add(problem.New("this Neutron cannot tag security groups, where a cluster records that etcd was started").
+			Next("Ask the cloud's operator for the extension standard-attr-tag."))
+	}
+	externals, ok := c.externalNetworks(ctx, all)
+	if !ok {
+		return site{}, false
+	}
+	found := site{owned: true}
+	if !offers("router") {
+		found.noRouterAPI, found.noFloating = true, "this cloud has no routers or floating IPs"
+	} else if len(externals) == 0 {
+		found.noFloating = "this cloud has no external network with IPv4"
+	}
+
+	implied := c.observed.ExternalNetworkID()
+	if wanted.Existing == "" {
+		if found.noFloating != "" {
+			c.wrong("network", found.noFloating+", so a new network would have no way out", "Set network.existing. "+problem.Suggest("", namesOf(c.attachable(all))))
+			return found, false
+		}
+		if len(c.observed.Subnets) == 0 && len(wanted.Nameservers) == 0 {
+			c.warn("the subnet will have no nameservers; if the cloud supplies none, set network.nameservers")
+		}
+		if i := slices.IndexFunc(all, func(n network) bool { return len(c.observed.Networks) > 0 && n.ID == c.observed.Networks[0].ID }); i >= 0 {
+			c.MTU = all[i].MTU
+		}
+	} else {
+		existing := choose(c, "network.existing", "network", wanted.Existing, c.attachable(all), network.named)
+		if existing == nil || !c.resolveSubnet(ctx, *existing) {
+			return found, false
+		}
+		c.MTU, found.owned = existing.MTU, existing.ProjectID == c.observed.ProjectID
+		var routing openstack.Routing
+		if !found.noRouterAPI {
+			routing, err = c.observed.RoutingOf(ctx, existing.ID, c.desired.Existing.SubnetID)
+			c.add(err)
+		}
+		isGateway := func(n network) bool { return n.ID == routing.ExternalID }
+		if slices.ContainsFunc(all, isGateway) && !slices.ContainsFunc(externals, isGateway) {
+			routing.ExternalID = "" // That network has no IPv4.
+		}
+		if found.noFloating == "" {
+			switch implied = cmp.Or(routing.ExternalID, implied); {
+			case implied != "":
+			case found.owned && !routing.Foreign:
+				found.noFloating = "no router connects the network " + existing.Name + " to an external one"
+			case wanted.External == "":
+				// Another project's router cannot be read, so the file's word counts.
+				found.noFloating = "this login sees no router of the network " + existing.Name + " (if it has one, set network.external)"
+			}
+		}
+		found.unrouted = !routing.Attached && found.noFloating != ""
+	}
+	if found.noFloating != "" {
+		if wanted.External != "" {
+			c.wrong("network.external", found.noFloating, "Leave the field out, and the nodes are reached at their own addresses.")
+		}
+		return found, true
+	}
+	return found, c.resolveExternal(externals, implied)
+}
+
+// externalNetworks returns those that can give floating IPs. It reports false if the file names another.
+func (c *check) externalNetworks(ctx context.Context, all []network) ([]network, bool) {
+	externals := slices.DeleteFunc(slices.Clone(all), func(n network) bool { return !n.External })
+	if len(externals) == 0 || c.observed.ExternalNetworkID() != "" && c.observed.PublicAddress() != "" {
+		return externals, true // The choice is made.
+	}
+	v6, err := c.observed.IPv6Subnets(ctx)
+	if c.unreadable("whether the external networks have IPv4", err) {
+		return externals, true
+	}
+	usable := slices.DeleteFunc(slices.Clone(externals), func(n network) bool { return v6.All(n.Subnets) })
+	given := c.file.Network.External
+	isGiven := func(n network) bool { return given != "" && (n.ID == given || n.Name == given) }
+	if slices.ContainsFunc(externals, isGiven) && !slices.ContainsFunc(usable, isGiven) {
+		c.wrong("network.external", "the network "+given+" has only IPv6 subnets, and floating IPs need IPv4", problem.Suggest("", namesOf(usable)))
+		return nil, false
+	}
+	return usable, true
+}
+
+func namesOf(networks []network) []string {
+	var names []string
+	for _, n := range networks {
+		names = append(names, cmp.Or(n.Name, n.ID))
+	}
+	return names
+}
+
+func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
+	found, err := openstack.List(ctx, subnets.List(c.observed.Network, subnets.ListOpts{NetworkID: existing.ID, IPVersion: 4}), subnets.ExtractSubnets)
+	if c.add(err) {
+		return false
+	}
+	// A subnet that is added later must not make the cluster's own ambiguous.
+	inUse := slices.IndexFunc(found, func(s subnets.Subnet) bool { return len(c.observed.Launched()) > 0 && s.ID == c.observed.SubnetID() })
+	var subnet *subnets.Subnet
+	switch {
+	case c.file.Network.Subnet != "":
+		subnet = choose(c, "network.subnet", "IPv4 subnet", c.file.Network.Subnet, found, func(s subnets.Subnet) infra.Named { return infra.Named{ID: s.ID, Name: s.Name} })
+	case len(found) == 1 || inUse >= 0:
+		subnet = &found[max(inUse, 0)]
+	case len(found) == 0:
+		c.wrong("network.existing", "the network "+existing.Name+" has no IPv4 subnet that this login can see", "Name another network.")
+	default:
+		var names []string
+		for _, s := range found {
+			names = append(names, fmt.Sprintf("%s (%s)", cmp.Or(s.Name, s.ID), s.CIDR))
+		}
+		c.wrong("network.subnet", fmt.Sprintf("the network %s has %d subnets", existing.Name, len(found)), "Set network.subnet to one of: "+problem.List(names)+".")
+	}
+	if subnet == nil {
+		return false
+	}
+	if inUse >= 0 && subnet.ID != found[inUse].ID {
+		c.add(infra.Refusal(c.file, "network.subnet", "the nodes are on the subnet %s", cmp.Or(found[inUse].Name, found[inUse].ID)))
+		return false
+	}
+	usable := existing.usable()
+	if usable.CIDR, err = netip.ParsePrefix(subnet.CIDR); c.add(err) {
+		return false
+	}
+	usable.SubnetID, c.desired.Existing = subnet.ID, &usable
+	for field, text := range map[string]string{"kubernetes.podCIDR": c.file.Kubernetes.PodCIDR, "kubernetes.serviceCIDR": c.file.Kubernetes.ServiceCIDR} {
+		if netip.MustParsePrefix(text).Overlaps(usable.CIDR) {
+			c.wrong(field, fmt.Sprintf("%s overlaps the nodes' subnet, %s", text, subnet.CIDR), "Choose another range.")
+		}
+	}
+	if len(c.observed.Servers) == 0 && len(subnet.DNSNameservers)+len(c.file.Network.Nameservers) == 0 {
+		c.warn("the subnet %s has no nameservers; if the cloud supplies none, set network.nameservers", cmp.Or(subnet.Name, subnet.ID))
+	}
+	if usable.Unfiltered {
+		c.warn("the network %s has port security off, so no security group protects the nodes", existing.Name)
+		for _, pool := range c.file.Pools() {
+			if len(pool.SecurityGroups) > 0 && len(pool.Networks) == 0 {
+				c.wrong(pool.Field+".securityGroups", "the network "+existing.Name+" has port security off, and takes no security groups", "Leave the field out.")
+			}
+		}
+	}
+	return true
+}
+
+func (c *check) resolveExternal(externals []network, implied string) bool {
+	routed := implied
+	if address := c.file.Endpoint.FloatingIP; address != "" {
+		if c.desired.FloatingIP = c.resolveFloatingIP(address); c.desired.FloatingIP != nil {
+			implied = cmp.Or(implied, c.desired.FloatingIP.FloatingNetworkID)
+		}
+	}
+	var external *network
+	switch given := cmp.Or(c.file.Network.External, implied); {
+	case given != "":
+		external = choose(c, "network.external", "external network", given, externals, network.named)
+	case len(externals) == 1:
+		external = &externals[0]
+	default:
+		c.wrong("network.external", fmt.Sprintf("this cloud has %d external networks", len(externals)), "Set network.external. "+problem.Suggest("", namesOf(externals)))
+	}
+	if external == nil {
+		return false
+	}
+	c.desired.External = external.named()
+	if c.desired.Existing != nil && routed != "" && routed != external.ID {
+		c.wrong("network.external", fmt.Sprintf("the network %s is not routed to %s", c.desired.Existing.Name, external.Name), "Leave the field out, and the router's own external network is used.")
+	}
+	if ip := c.desired.FloatingIP; ip != nil && ip.FloatingNetworkID != external.ID {
+		c.wrong("endpoint.floatingIP", fmt.Sprintf("%s is not on the external network %s", ip.FloatingIP, external.Name), "Name an address of that network.")
+	}
+	return true
+}
+
+func (c *check) resolveFloatingIP(address string) *floatingips.FloatingIP {
+	if slices.ContainsFunc(c.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address || ip.ID == address }) {
+		c.wrong("endpoint.floatingIP", address+" was allocated for this cluster, and is released with it",
+			"To keep it, clear its description with `openstack floating ip set --description '' "+address+"`. Otherwise leave the field out.")
+		return nil
+	}
+	return choose(c, "endpoint.floatingIP", "floating IP", address, c.observed.OtherFloatingIPs(), func(ip floatingips.FloatingIP) infra.Named {
+		return infra.Named{ID: ip.ID, Name: ip.FloatingIP}
+	})
+}
+
+// resolveAttachments finds the user's own networks and security groups that pools name.
+func (c *check) resolveAttachments(ctx context.Context) {
+	var all []network
+	var groupsOnOffer []groups.SecGroup
+	var err error
+	for _, pool := range c.desired.Pools {
+		if len(pool.NodePool.Networks) > 0 && all == nil {
+			if all, err = c.listNetworks(ctx); c.add(err) {
+				return
+			}
+		}
+		for i, name := range pool.NodePool.Networks {
+			if found := choose(c, element(pool.Field+".networks", i), "network", name, c.attachable(all), network.named); found != nil {
+				pool.Networks = append(pool.Networks, found.usable())
+				c.checkFurtherSubnets(ctx, element(pool.Field+".networks", i), name, found.ID)
+			}
+		}
+		if len(pool.SecurityGroups) > 0 && groupsOnOffer == nil {
+			if groupsOnOffer, err = openstack.List(ctx, groups.List(c.observed.Network, groups.ListOpts{}), groups.ExtractGroups); c.add(err) {
+				return
+			}
+		}
+		for i, name := range pool.SecurityGroups {
+			named := func(g groups.SecGroup) infra.Named { return infra.Named{ID: g.ID, Name: g.Name} }
+			if found := choose(c, element(pool.Field+".securityGroups", i), "security group", name, groupsOnOffer, named); found != nil {
+				pool.SecurityGroupIDs = append(pool.SecurityGroupIDs, found.ID)
+			}
+		}
+	}
+}
+
+// checkFurtherSubnets refuses a second default route that no config can rank below the first.
+// Without DHCP, Talos takes a subnet's routes from Nova, and gives them the metric of the nodes' own network.
+func (c *check) checkFurtherSubnets(ctx context.Context, field, name, networkID string) {
+	found, err := openstack.List(ctx, subnets.List(c.observed.Network, subnets.ListOpts{NetworkID: networkID, IPVersion: 4}), subnets.ExtractSubnets)
+	if c.add(err) {
+		return
+	}
+	if len(found) > 0 && !slices.ContainsFunc(found, func(s subnets.Subnet) bool { return s.EnableDHCP }) {
+		c.StaticNetworks = append(c.StaticNetworks, name)
+	}
+	for _, subnet := range found {
+		toAnywhere := slices.ContainsFunc(subnet.HostRoutes, func(route subnets.HostRoute) bool { return route.DestinationCIDR == "0.0.0.0/0" })
+		if subnet.EnableDHCP || subnet.GatewayIP == "" && !toAnywhere {
+			continue
+		}
+		cause := fmt.Sprintf("the subnet %s has a default route and no DHCP, so a node might send all its traffic there", cmp.Or(subnet.Name, subnet.CIDR))
+		next := "Run `openstack subnet set --dhcp " + subnet.ID + "`, or take away its gateway and any host route to 0.0.0.0/0."
+		// A cluster that is on the network already must stay open to repair and restore.
+		if slices.ContainsFunc(c.observed.Ports, func(port ports.Port) bool { return port.NetworkID == networkID }) {
+			c.warn("%s. %s", cause, next)
+		} else {
+			c.wrong(field, cause, next)
+		}
+	}
+}

@@ -1,0 +1,152 @@
+// Package preflight owns finding out, before the first write, whether a cloud
+// can hold what a cluster.yaml asks for. It reports all its findings at once.
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Result is a file resolved against a cloud.
+type Result struct {
+	// Desired is nil if the findings leave too little to plan with.
+	Desired *infra.Desired
+	// Why says how the endpoint's mode was chosen.
+	Why string
+	// Provider is Octavia's, or "" if the CCM can make no load balancer here.
+	Provider string
+	// MTU is that of the nodes' network, if it exists.
+	MTU     int
+	Uploads []Upload
+	// StaticNetworks are the pools' further networks that have no DHCP for IPv4, as the file names them.
+	StaticNetworks []string
+	// Storage is nil if the cluster is to have no CSI driver.
+	Storage *Storage
+	// Warnings include what this login may not read, and so is unchecked.
+	Warnings []string
+
+	// missing counts the servers that each pool lacks.
+	missing map[*infra.Pool]int
+	// defaultVolumeType is that of a boot volume whose pool names none, or "" if it is unknown.
+	defaultVolumeType string
+}
+
+// Upload is an image that Glance lacks.
+type Upload struct {
+	Source image.Source
+	Image  *infra.Image
+}
+
+// check collects the findings of reads that run side by side.
+type check struct {
+	observed *infra.Observed
+	file     *spec.Cluster
+	desired  *infra.Desired
+	Result
+
+	mu       sync.Mutex
+	findings []error
+}
+
+// Resolve turns the file's names into the cloud's IDs and chooses the endpoint.
+// It writes nothing. The result is not nil, even with an error.
+func Resolve(ctx context.Context, observed *infra.Observed, file *spec.Cluster, factoryURL string) (*Result, error) {
+	c := &check{observed: observed, file: file, desired: &infra.Desired{Spec: file}}
+	c.missing = map[*infra.Pool]int{}
+	for _, wanted := range file.Pools() {
+		pool := &infra.Pool{NodePool: wanted, Image: &infra.Image{}}
+		c.desired.Pools, c.missing[pool] = append(c.desired.Pools, pool), max(observed.Missing(pool.Name, pool.Count), 0)
+	}
+	c.checkRoles()
+	var placed bool
+	var reads sync.WaitGroup
+	reads.Go(func() { placed = c.resolveEndpoint(ctx) })
+	reads.Go(func() { c.resolveAttachments(ctx) })
+	reads.Go(func() { c.resolveMachines(ctx, factoryURL) })
+	reads.Go(func() { c.resolveStorage(ctx) })
+	reads.Wait()
+	if err := ctx.Err(); err != nil {
+		return &c.Result, err
+	}
+	if placed {
+		c.Desired = c.desired
+	}
+	slices.Sort(c.Warnings)
+	c.Warnings = slices.Compact(c.Warnings)
+	slices.SortFunc(c.findings, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	return &c.Result, errors.Join(slices.CompactFunc(c.findings, func(a, b error) bool { return a.Error() == b.Error() })...)
+}
+
+func (c *check) checkRoles() {
+	if roles := c.observed.Roles; len(roles) > 0 && !slices.ContainsFunc(roles, func(role string) bool { return !strings.HasSuffix(role, "reader") }) {
+		c.add(problem.New("this login has only the role %s in the project %s", strings.Join(roles, ", "), c.observed.ProjectName).
+			Next("Use a login with the role member."))
+	}
+}
+
+// add records a finding, and reports whether there was one.
+func (c *check) add(err error) bool {
+	if err == nil {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.findings = append(c.findings, problem.Split(err)...)
+	return true
+}
+
+// wrong records that the cloud cannot give what a field asks for.
+func (c *check) wrong(field, cause, next string) {
+	c.add(problem.New("%s: %s", c.file.Locate(field), cause).Next("%s", next))
+}
+
+func (c *check) warn(format string, args ...any) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.Warnings = append(c.Warnings, fmt.Sprintf(format, args...))
+}
+
+// unreadable handles a failed read of something that a run can do without.
+func (c *check) unreadable(what string, err error) bool {
+	if openstack.IsForbidden(err) || openstack.IsNotFound(err) {
+		c.warn("unchecked: %s, which this login may not read", what)
+		return true
+	}
+	return c.add(err)
+}
+
+// choose finds what the user named, by ID or else by name. Two of one name are a finding.
+func choose[T any](c *check, field, kind, given string, items []T, identify func(T) infra.Named) *T {
+	var names, ids []string
+	var match *T
+	for i, item := range items {
+		named := identify(item)
+		if named.ID == given {
+			return &items[i]
+		}
+		if names = append(names, named.Name); named.Name == given {
+			match, ids = &items[i], append(ids, named.ID)
+		}
+	}
+	switch len(ids) {
+	case 0:
+		c.wrong(field, fmt.Sprintf("this cloud has no %s %q", kind, given), problem.Suggest(given, slices.DeleteFunc(names, func(name string) bool { return name == "" })))
+	case 1:
+		return match
+	default:
+		c.wrong(field, fmt.Sprintf("%d are named %q", len(ids), given), fmt.Sprintf("Give the ID of the %s that you mean: %s.", kind, problem.List(ids)))
+	}
+	return nil
+}
+
+func element(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }

@@ -1,0 +1,193 @@
+package reconcile
+
+import (
+	"context"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/uuid"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// The restored controllers start before the API takes any write of ours. So what
+// ties them to another cluster's resources is taken out of the snapshot beforehand.
+
+const cloudSecretKey = "secrets/" + ccm.Namespace + "/" + ccm.SecretName
+
+// separation is what is taken out of a snapshot that may be another cluster's.
+type separation struct {
+	// copy is true if the snapshot is of a cluster with another name, which may run in this very project.
+	copy bool
+	// hadCCM and hadCSI say which of our releases a copy must get anew.
+	hadCCM, hadCSI bool
+	// secrets names those that are removed.
+	secrets []string
+	// shared names the PersistentVolumes that a cluster of the same name has in common with the original, if that still runs.
+	shared []string
+}
+
+// describe continues the detail of etcd's step.
+func (s separation) describe() (text string) {
+	if s.copy {
+		text = ", as a copy that is cut off from the original's load balancers, floating IPs and volumes"
+	}
+	if len(s.secrets) > 0 {
+		text += ", without the cloud login in " + problem.List(s.secrets)
+	}
+	if len(s.shared) > 0 {
+		text += "; if the original still runs, both can write to and delete the volumes " + problem.List(s.shared)
+	}
+	return text
+}
+
+// separate notes the changes in objects.
+func (r *run) separate(ctx context.Context, objects *backup.Objects) (s separation, err error) {
+	nodes := objects.Keys("minions/")
+	if slices.ContainsFunc(nodes, func(key string) bool { return r.knowsNode(path.Base(key)) }) {
+		return s, nil
+	}
+	ownPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(r.Spec.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
+	s.copy = !slices.ContainsFunc(nodes, ownPlane.MatchString)
+
+	// Under the same name, the original is this cluster or lives in another project, where a new credential cannot reach.
+	found := backup.List[corev1.Secret](objects, "secrets/")
+	for _, key := range objects.Keys("secrets/") {
+		stays := key != cloudSecretKey
+		if secret := found[key]; secret != nil {
+			if stays, err = r.mayStay(ctx, objects, secret, s.copy); err != nil {
+				return s, err
+			}
+		}
+		if !stays {
+			objects.Delete(key)
+			s.secrets = append(s.secrets, strings.TrimPrefix(key, "secrets/"))
+		}
+	}
+	if !s.copy {
+		s.shared = sharedVolumes(objects)
+		return s, nil
+	}
+	// This comes first, as it would bring back a workload that is removed below.
+	separatePods(objects)
+	s.hadCCM, s.hadCSI = removeRelease(objects, found, ccm.ReleaseName), removeRelease(objects, found, csi.ReleaseName)
+	foreign := removeCCM(objects, s.hadCCM)
+	separateServices(objects)
+	separateVolumes(objects)
+	// Our credentials are told by this UID.
+	for key, namespace := range backup.List[corev1.Namespace](objects, "namespaces/"+ccm.Namespace) {
+		if namespace.Name == ccm.Namespace {
+			namespace.UID = uuid.NewUUID()
+			objects.Replace(key, namespace)
+		}
+	}
+	const next = "Restore it under its own name, which for a drill takes another project."
+	switch {
+	case len(objects.Unread) > 0:
+		return s, problem.New("the snapshot is of a cluster with another name, and a copy could reach its resources through objects that cannot be read: %s", problem.List(objects.Unread)).Next(next)
+	case foreign || r.Spec.GitOps.Managed:
+		return s, problem.New("the snapshot is of a cluster with another name, and another tool manages its CCM, which in a copy would take over the original's load balancers").Next(next)
+	}
+	return s, nil
+}
+
+// knowsNode reports whether the node's server, or the port that it left, is this cluster's.
+func (r *run) knowsNode(name string) bool {
+	return r.observed.FreePort(name) || slices.ContainsFunc(r.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+}
+
+// mayStay is false for a Secret with which a controller could reach the original's resources.
+func (r *run) mayStay(ctx context.Context, objects *backup.Objects, secret *corev1.Secret, isCopy bool) (bool, error) {
+	confs := ccm.AccessIn(secret)
+	if isCopy {
+		return len(confs) == 0 && !holdsLogin(secret), nil
+	}
+	for _, access := range confs {
+		// Other logins may rightly lead elsewhere, as those of the clusters that this one manages.
+		if secret.Namespace != ccm.Namespace && !runsCinderCSI(objects, secret.Namespace) {
+			return true, nil
+		}
+		if here, err := access.LeadsTo(ctx, r.observed.Session); !here {
+			return false, err
+		}
+	}
+	return true, nil
+}
+
+func runsCinderCSI(objects *backup.Objects, namespace string) bool {
+	return slices.ContainsFunc(values(backup.List[corev1.Pod](objects, "pods/"+namespace+"/")), func(pod corev1.Pod) bool {
+		return slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return strings.Contains(c.Image, "cinder-csi-plugin") })
+	})
+}
+
+// removeRelease takes out the workloads and the history of a release of ours, which bear the original's name.
+func removeRelease(objects *backup.Objects, found map[string]*corev1.Secret, name string) (had bool) {
+	records := objects.Keys(releaseKeys(name))
+	if !slices.ContainsFunc(records, func(key string) bool { return found[key] != nil && found[key].Labels["openstack-talos/managed"] != "" }) {
+		return false
+	}
+	objects.Delete(records...)
+	for key, set := range backup.List[appsv1.DaemonSet](objects, "daemonsets/"+ccm.Namespace+"/") {
+		if releaseOf(set.ObjectMeta) == name {
+			objects.Delete(key)
+		}
+	}
+	return true
+}
+
+func releaseKeys(name string) string {
+	return "secrets/" + ccm.Namespace + "/sh.helm.release.v1." + name + ".v"
+}
+
+// releaseOf is "" for an object that Flux or Argo CD has taken over.
+func releaseOf(object metav1.ObjectMeta) string {
+	for _, keys := range []map[string]string{object.Labels, object.Annotations} {
+		for key := range keys {
+			if domain := path.Dir(key); strings.HasSuffix(domain, ".fluxcd.io") || domain == "argocd.argoproj.io" {
+				return ""
+			}
+		}
+	}
+	return object.Annotations["meta.helm.sh/release-name"]
+}
+
+// removeCCM takes out the pods of our CCM, and reports whether the cluster has another.
+func removeCCM(objects *backup.Objects, hadOurs bool) (foreign bool) {
+	for _, set := range backup.List[appsv1.DaemonSet](objects, "daemonsets/"+ccm.Namespace+"/") {
+		foreign = foreign || ccm.RunsIn(set.Spec.Template.Spec) && (!hadOurs || releaseOf(set.ObjectMeta) != ccm.ReleaseName)
+	}
+	for key, pod := range backup.List[corev1.Pod](objects, "pods/"+ccm.Namespace+"/") {
+		if ccm.RunsIn(pod.Spec) {
+			owner := metav1.GetControllerOf(pod)
+			foreign = foreign || owner == nil || owner.Kind != "DaemonSet"
+			objects.Delete(key)
+		}
+	}
+	return foreign
+}
+
+// separateServices has each get a load balancer and an address of its own.
+func separateServices(objects *backup.Objects) {
+	for key, service := range backup.List[corev1.Service](objects, "services/specs/") {
+		if service.Spec.Type != corev1.ServiceTypeLoadBalancer && service.Annotations[ccm.BalancerAnnotation] == "" && len(service.Finalizers) == 0 {
+			continue
+		}
+		for _, name := range []string{ccm.BalancerAnnotation, "loadbalancer.openstack.org/load-balancer-address", "loadbalancer.openstack.org/port-id"} {
+			delete(service.Annotations, name)
+		}
+		service.Spec.LoadBalancerIP, service.Status.LoadBalancer = "", corev1.LoadBalancerStatus{}
+		// The CCM finds a Service's security group by this alone.
+		service.UID = uuid.NewUUID()
+		objects.Replace(key, service)
+	}
+}

@@ -1,0 +1,209 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+const (
+	stepDeparted  = "departed Nodes"
+	stepRejoin    = "workers rejoin"
+	stepBalancers = "lost load balancers"
+)
+
+// planAftermath brings what the snapshot says in line with what the cloud holds.
+func (r *run) planAftermath(controlPlanes []*infra.Node) {
+	r.graph.Add(graph.Step{
+		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []string{stepAPI, infra.StepWorkers},
+		Run: r.patiently(r.deleteDeparted),
+	})
+	r.graph.Add(graph.Step{
+		ID: stepBalancers, Action: graph.Wait, Kind: "Services without their load balancer", After: []string{stepAPI}, Run: r.patiently(r.forgetBalancers),
+	})
+	// The pods of departed Nodes would pass for a running CCM.
+	r.graph.Add(graph.Step{
+		ID: "ccm", Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []string{stepDeparted, stepBalancers}, Run: r.renewCCM,
+	})
+	if r.recovery.separation.hadCSI && r.resolved.Storage != nil {
+		r.planCSI()
+	}
+	r.graph.Add(graph.Step{
+		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []string{stepAPI},
+		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			return r.withTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+				return r.awaitWorkers(ctx, task, kubeClient, talosClient)
+			})(ctx, task)
+		}),
+	})
+	r.graph.Add(graph.Step{
+		ID: "attachments", Action: graph.Wait, Kind: "attachments of volumes", After: []string{stepDeparted, stepRejoin}, Run: r.patiently(r.settleAttachments),
+	})
+	r.graph.Delay(stepNodes, stepRejoin, stepMembers)
+	r.graph.Add(graph.Step{ID: "orphans", Action: graph.Wait, Kind: "orphans", After: []string{stepAPI}, Run: r.patiently(r.findOrphans)})
+}
+
+// patiently repeats work while API servers come and etcd's members join.
+func (r *run) patiently(work func(context.Context, *progress.Task, *kube.Client) error) func(context.Context, *progress.Task) error {
+	return r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		return wait.For(ctx, "the Kubernetes API", newAPITimeout, func(ctx context.Context) (string, error) {
+			err := work(ctx, task, kubeClient)
+			if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
+				return err.Error(), nil
+			}
+			return "", err
+		})
+	})
+}
+
+// renewCCM leaves a CCM that another tool manages alone, as the restore could otherwise never end.
+func (r *run) renewCCM(ctx context.Context, task *progress.Task) error {
+	var found *ccm.State
+	switch err := r.patiently(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
+		found, err = ccm.Status(ctx, kubeClient)
+		return err
+	})(ctx, task); {
+	case err != nil:
+		return err
+	// A GitOps engine may keep no Helm record, and the Secret is still ours to renew.
+	case found.Ours, r.recovery.separation.hadCCM, found.Installed && r.Spec.GitOps.Managed:
+		return r.installCCM(r.ccm.KubernetesVersion)(ctx, task)
+	case found.Installed && len(r.recovery.separation.secrets) > 0:
+		task.Warn("the CCM was installed another way; with the same tool, give it a credential for this project")
+	case found.Installed:
+		task.Warn("the CCM was installed another way, so it keeps the credential that it had at the snapshot; replace that with the same tool")
+	default:
+		task.Warn("the snapshot holds no cloud controller manager; `up` installs it")
+	}
+	task.Result("left as it is")
+	return nil
+}
+
+// deleteDeparted deletes the Nodes whose server is gone, and their pods and VolumeAttachments, which no kubelet will ever end.
+func (r *run) deleteDeparted(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	nodes, err := cluster.Nodes(ctx, kubeClient)
+	if err != nil {
+		return err
+	}
+	core, deleted := kubeClient.Clientset.CoreV1(), &r.recovery.result.DeletedNodes
+	if *deleted == nil {
+		*deleted = []string{}
+	}
+	for _, name := range slices.Sorted(maps.Keys(nodes)) {
+		if gone, err := r.departed(ctx, nodes[name]); err != nil {
+			return err
+		} else if !gone {
+			continue
+		}
+		// The pods go first, as after that nothing would lead a later run to them.
+		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name})
+		if err != nil {
+			return err
+		}
+		for _, pod := range pods.Items {
+			now := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
+			if err := core.Pods(pod.Namespace).Delete(ctx, pod.Name, now); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+				return err
+			}
+		}
+		if err := core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+			return err
+		}
+		*deleted = append(*deleted, name)
+		delete(nodes, name)
+	}
+	_, err = kubeClient.DeleteAttachments(ctx, func(name string) bool {
+		_, registered := nodes[name]
+		return !registered && !r.hasNode(name)
+	})
+	if err != nil {
+		return err
+	}
+	task.Result("%d deleted", len(*deleted))
+	return nil
+}
+
+// hasNode reports whether the cluster has a server of that name, or is getting one.
+func (r *run) hasNode(name string) bool {
+	return slices.ContainsFunc(r.layout.Nodes, func(n *infra.Node) bool { return n.Name == name }) ||
+		slices.ContainsFunc(r.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+}
+
+// departed spares a Node that someone joined by hand, unless Nova says that its server is gone.
+func (r *run) departed(ctx context.Context, node corev1.Node) (bool, error) {
+	if r.hasNode(node.Name) {
+		return false, nil
+	}
+	if r.recovery.separation.copy {
+		return true, nil // It is the original's.
+	}
+	if id, ok := strings.CutPrefix(node.Spec.ProviderID, "openstack:///"); ok && id != "" {
+		exists, err := r.observed.ServerExists(ctx, id)
+		return !exists, err
+	}
+	return node.Spec.ProviderID == "" && slices.ContainsFunc(r.Spec.Pools(), func(pool spec.NodePool) bool {
+		return strings.HasPrefix(node.Name, r.Spec.Name+"-"+pool.Name+"-")
+	}), nil
+}
+
+// awaitWorkers waits for a sign of life from each worker that outlived etcd. That its
+// Node is Ready is no such sign, as the snapshot says so too.
+func (r *run) awaitWorkers(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
+	workers := slices.DeleteFunc(r.observed.Launched(), func(server infra.Server) bool {
+		return server.Pool() == spec.ControlPlanePool || !openstack.ServerRuns(server.Status)
+	})
+	total, restarted := len(workers), map[string]bool{}
+	err := wait.For(ctx, "the workers to rejoin", nodesTimeout, func(ctx context.Context) (string, error) {
+		nodes, err := cluster.Nodes(ctx, kubeClient)
+		if err != nil {
+			return err.Error(), nil
+		}
+		leases, err := kubeClient.Clientset.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return err.Error(), nil
+		}
+		for _, lease := range leases.Items {
+			revision, _ := strconv.ParseInt(lease.ResourceVersion, 10, 64)
+			if _, known := nodes[lease.Name]; known && revision > r.recovery.database.Revision {
+				workers = slices.DeleteFunc(workers, func(server infra.Server) bool { return server.NodeName() == lease.Name })
+			}
+		}
+		var pending []string
+		for _, server := range workers {
+			name := server.NodeName()
+			// One that is younger than the snapshot has no Node, and a kubelet registers only when it starts.
+			if _, known := nodes[name]; !known && !restarted[name] {
+				err := talosClient.Node(r.observed.Address(server)).RestartKubelet(ctx)
+				if restarted[name] = err == nil; err != nil {
+					name += " (" + talos.Reason(err) + ")"
+				}
+			}
+			pending = append(pending, name)
+		}
+		task.Status("%d of %d rejoined", total-len(workers), total)
+		return problem.List(pending), nil
+	})
+	if wait.IsTimeout(err) {
+		return problem.New("%w", err).Next("Reboot, stop or delete the server of one that is dead.")
+	}
+	return err
+}

@@ -1,0 +1,202 @@
+package roll
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// configure brings a node to the config of its subject, and waits until it is healthy with it.
+func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) error {
+	upgraded := func(_ context.Context, _ look, object corev1.Node) string {
+		if version := n.subject.Components[machineconfig.Kubelet]; version != "" && version == r.kubernetes && object.Status.NodeInfo.KubeletVersion != "v"+version {
+			return "its kubelet is still " + object.Status.NodeInfo.KubeletVersion
+		}
+		return ""
+	}
+	if err := r.readConfig(ctx, task, n); err != nil {
+		return err
+	}
+	text, change, err := r.newConfig(n.subject)
+	if err != nil {
+		return err
+	}
+	if text == nil {
+		return r.awaitWell(ctx, task, n, &effect{}, upgraded)
+	}
+	if err := r.checkUnedited(n); err != nil {
+		return err
+	}
+	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
+	if n.was != nil && change.outgrows(n.was.server.TalosVersion()) {
+		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, l look) (string, error) {
+			return Booting(ctx, l.talosClient.Node(n.Address), n.Name)
+		}); err != nil {
+			return err
+		}
+	}
+	return r.tryOut(ctx, task, n, func() (undo func() error, err error) {
+		mode := onlyLive
+		if n.action() == Reboot || n.action() == Upgrade {
+			mode = asNeeded
+		}
+		sent, err := r.prepare(ctx, task, n, text, mode)
+		if err != nil {
+			return nil, err
+		}
+		undo = func() error { return r.revert(ctx, task, n, sent) }
+		if !sent.staged {
+			if err := r.rehearse(ctx, task, n, text); err != nil {
+				return undo, err
+			}
+		}
+		err = r.deliver(ctx, task, n, text, sent)
+		if err != nil && !wait.IsTimeout(err) {
+			return nil, err
+		}
+		if err == nil {
+			err = r.awaitEffect(ctx, task, n, sent, upgraded)
+		}
+		return undo, err
+	})
+}
+
+// checkUnedited protects a change that was made with talosctl since the plan, which did not show it.
+func (r *roll) checkUnedited(n *node) error {
+	if n.was == nil || n.was.origin != machineconfig.Ours {
+		return nil
+	}
+	origin, err := machineconfig.OriginOf(n.subject.Running, r.Secrets)
+	if err == nil && origin != machineconfig.Ours {
+		return problem.New("its config was changed with talosctl during this run, and is left as it is").Next("Run `plan` again.")
+	}
+	return err
+}
+
+func (r *roll) readConfig(ctx context.Context, task *progress.Task, n *node) error {
+	return r.call(ctx, task, "the node's config", n, func(ctx context.Context, machine talos.Node) (err error) {
+		n.subject.Running, err = machine.Config(ctx)
+		return err
+	})
+}
+
+// newConfig returns the config that the file gives a subject, or no text if that is the one that runs.
+func (r *roll) newConfig(subject Subject) ([]byte, edit, error) {
+	text, err := r.Configure(subject)
+	if err != nil {
+		return nil, edit{}, err
+	}
+	wanted, err := machineconfig.Load(text)
+	if err != nil {
+		return nil, edit{}, err
+	}
+	if err := r.checkFixed(subject.Running, wanted); err != nil {
+		return nil, edit{}, err
+	}
+	if diff, err := machineconfig.Changes(subject.Running, wanted); err != nil || len(diff) == 0 {
+		return nil, edit{}, err
+	}
+	change, err := editOf(subject.Running, wanted)
+	return text, change, err
+}
+
+// sendMode says whether a config may wait for the next boot.
+type sendMode int
+
+const (
+	onlyLive sendMode = iota
+	asNeeded
+	onlyStaged
+)
+
+// delivery is a config that a node was given.
+type delivery struct {
+	effect
+	staged bool
+}
+
+// send applies a config, or stages it. The delivery is nil if the node was given nothing.
+func (r *roll) send(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (*delivery, error) {
+	sent, err := r.prepare(ctx, task, n, text, mode)
+	if err != nil {
+		return nil, err
+	}
+	return sent, r.deliver(ctx, task, n, text, sent)
+}
+
+// prepare is apart from deliver, as a call that got no answer may have taken effect.
+func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
+	err = r.offer(ctx, task, text, func(ctx context.Context, l look) (err error) {
+		sent, err = l.deliveryOf(ctx, n, text, mode)
+		return err
+	})
+	return sent, err
+}
+
+func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text []byte, sent *delivery) error {
+	return r.offer(ctx, task, text, func(ctx context.Context, l look) error {
+		if sent.staged {
+			return l.talosClient.Node(n.Address).StageConfig(ctx, text)
+		}
+		return l.talosClient.Node(n.Address).ApplyConfig(ctx, text)
+	})
+}
+
+// offer repeats a call about a config while it gets no answer, and keeps the config's secrets out of a refusal.
+func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call func(context.Context, look) error) error {
+	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, l look) (string, error) {
+		pending, err := pendingOr(call(ctx, l))
+		if err != nil {
+			err = errors.New(machineconfig.Hide(talos.Reason(err), text))
+		}
+		return pending, err
+	})
+}
+
+// deliveryOf notes how the node is before it gets a config.
+func (l look) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
+	machine := l.talosClient.Node(n.Address)
+	wanted, err := machineconfig.Load(text)
+	if err != nil {
+		return nil, err
+	}
+	version, err := machine.Version(ctx)
+	if err != nil {
+		return nil, err
+	}
+	before, err := observe(ctx, machine)
+	if err != nil {
+		return nil, err
+	}
+	change, err := editOf(before.config, wanted)
+	if err != nil {
+		return nil, err
+	}
+	reboot, err := change.needsReboot(ctx, machine, version, text)
+	if err != nil {
+		return nil, err
+	}
+	if reboot && mode == onlyLive {
+		return nil, problem.New("its config now takes a reboot, which the plan did not show").Next("Run `plan` again.")
+	}
+	// Before the config, which is all that remembers the old taints.
+	if err := l.retaint(ctx, n, before.config, wanted); err != nil {
+		return nil, err
+	}
+	return &delivery{effect: effect{before: &before, programs: change.programs()}, staged: reboot || mode == onlyStaged}, nil
+}
+
+// awaitEffect reboots a node whose config was staged, and waits until it is healthy with it.
+func (r *roll) awaitEffect(ctx context.Context, task *progress.Task, n *node, sent *delivery, also demand) error {
+	if sent.staged {
+		return r.restart(ctx, task, n, "the reboot", talos.Node.Reboot)
+	}
+	return r.awaitWell(ctx, task, n, &sent.effect, also)
+}

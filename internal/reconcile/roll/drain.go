@@ -1,0 +1,248 @@
+package roll
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/util/retry"
+	"k8s.io/kubectl/pkg/drain"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// busyAnnotation is set on a Node in the same write that cordons it. Its value
+// says whether the cordon is ours to lift.
+const (
+	busyAnnotation = "openstack-talos/changing"
+	ourCordon      = "cordoned"
+	theirCordon    = "was-cordoned"
+)
+
+const detachTimeout = 3 * time.Minute
+
+// edit changes a Node, and returns it. One that does not exist is no error, and is returned as nil.
+func (l look) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	nodes := l.kubernetes.Clientset.CoreV1().Nodes()
+	var object *corev1.Node
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+		if object, err = nodes.Get(ctx, name, metav1.GetOptions{}); err == nil && change(object) {
+			_, err = nodes.Update(ctx, object, metav1.UpdateOptions{})
+		}
+		return err
+	})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return object, err
+}
+
+// drain empties a node of its pods and their volumes.
+func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
+	var object *corev1.Node
+	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, l look) (_ string, err error) {
+		object, err = l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+			if object.Annotations[busyAnnotation] == "" {
+				metav1.SetMetaDataAnnotation(&object.ObjectMeta, busyAnnotation, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
+			}
+			object.Spec.Unschedulable = true
+			return true
+		})
+		return pendingOr(err)
+	}); err != nil {
+		return err
+	}
+	// The pods of the only node have nowhere to go.
+	if object == nil || n.was.server.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
+		return nil
+	}
+	if err := r.evict(ctx, task, n); err != nil {
+		return err
+	}
+	return r.awaitDetached(ctx, task, n)
+}
+
+// evict has the node's pods leave within their disruption budgets.
+func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
+	kubeClient, err := r.Kube()
+	if err != nil {
+		return err
+	}
+	helper := &drain.Helper{
+		Client: kubeClient.Clientset, Out: io.Discard, ErrOut: io.Discard,
+		Force: r.DeleteLocalData, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
+		// Short rounds keep the list of pods that are left current.
+		Timeout: 10 * time.Second, EvictErrorRetryDelay: time.Second,
+	}
+	err = wait.For(ctx, "its pods to leave", r.DrainTimeout, func(ctx context.Context) (string, error) {
+		pods, err := podsToEvict(ctx, helper, n.Name)
+		if err != nil || len(pods) == 0 {
+			return pendingOr(err)
+		}
+		names := make([]string, len(pods))
+		for i, pod := range pods {
+			names[i] = pod.Namespace + "/" + pod.Name
+		}
+		task.Status("draining %s", problem.List(names))
+		_ = helper.DeleteOrEvictPods(pods) // The next list shows what did not go.
+		return problem.List(names), nil
+	})
+	if !wait.IsTimeout(err) || ctx.Err() != nil {
+		return err
+	}
+	pods, unread := podsToEvict(ctx, helper, n.Name)
+	if unread != nil {
+		return err
+	} else if len(pods) == 0 {
+		return nil
+	}
+	reasons := make([]string, len(pods))
+	for i, pod := range pods {
+		reasons[i] = pod.Namespace + "/" + pod.Name + " " + whyItStays(ctx, kubeClient, pod)
+	}
+	return problem.New("it is not drained after %s: the pod %s", r.DrainTimeout, problem.List(reasons)).
+		Next("The node is cordoned, and was not deleted or rebooted. Make room for the pod, loosen its budget or raise --drain-timeout.")
+}
+
+// podsToEvict points the helper at ctx. It lists nothing on a dead node, whose pods never finish leaving.
+func podsToEvict(ctx context.Context, helper *drain.Helper, name string) ([]corev1.Pod, error) {
+	helper.Ctx = ctx
+	object, err := helper.Client.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && !kube.NodeReady(*object) {
+		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	pods, errs := helper.GetPodsForDeletion(name)
+	switch err := errors.Join(errs...); {
+	case err == nil:
+		return pods.Pods(), nil
+	case pods == nil || kube.Transient(err):
+		return nil, err
+	default:
+		// The flag that the library names is kubectl's.
+		return nil, problem.New("it cannot be drained: %s", strings.ReplaceAll(err.Error(), " (use --force to override)", "")).
+			Next("Delete those pods, or accept their loss with --delete-local-data. The node is cordoned, and nothing was deleted.")
+	}
+}
+
+func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) string {
+	if pod.DeletionTimestamp != nil {
+		return "is still terminating"
+	}
+	if budgets, err := kubeClient.Clientset.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
+		for _, budget := range budgets.Items {
+			if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.Labels)) {
+				return "is held by the PodDisruptionBudget " + budget.Name
+			}
+		}
+	}
+	return "cannot be evicted"
+}
+
+// awaitDetached lets the kubelet give back the volumes of the pods that left. Of one that it still
+// held when it stopped, Kubernetes would let go only after six minutes, and the pod would wait that
+// long. A DaemonSet's volume never leaves, and must not keep the node for ever.
+func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) error {
+	var volumes []string
+	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, l look) (string, error) {
+		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		// One that was found dead during its drain gives nothing back.
+		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) || err == nil && !kube.NodeReady(*object) {
+			return "", nil
+		}
+		list, err := l.kubernetes.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+		if err != nil {
+			return pendingOr(err)
+		}
+		volumes = nil
+		for _, attachment := range list.Items {
+			if attachment.Spec.NodeName == n.Name {
+				volumes = append(volumes, *cmp.Or(attachment.Spec.Source.PersistentVolumeName, &attachment.Name))
+			}
+		}
+		return problem.List(volumes), nil
+	})
+	if wait.IsTimeout(err) && ctx.Err() == nil && len(volumes) > 0 {
+		task.Warn("the volume %s is still attached to %s; a pod that needs it elsewhere may wait some minutes", problem.List(volumes), n.Name)
+		return nil
+	}
+	return err
+}
+
+// leaveServices has the CCM take a node out of the Services' load balancers while it still forwards
+// their traffic. A CCM that does not do so must not keep the node for ever.
+func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) error {
+	if !r.healthy(n.was) {
+		return nil
+	}
+	const limit = 3 * time.Minute
+	var services []string
+	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, l look) (string, error) {
+		found, err := r.Observed.ServicesSendingTo(ctx, n.Address)
+		if err != nil || len(found) == 0 {
+			return "", err
+		}
+		services = found
+		if _, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+			_, excluded := object.Labels[corev1.LabelNodeExcludeBalancers]
+			metav1.SetMetaDataLabel(&object.ObjectMeta, corev1.LabelNodeExcludeBalancers, "")
+			return !excluded
+		}); err != nil {
+			return pendingOr(err)
+		}
+		return problem.List(services), nil
+	})
+	if wait.IsTimeout(err) && ctx.Err() == nil {
+		task.Warn("%s goes though the load balancer of %s still sends to it; `ccm status` may say why", n.Name, problem.List(services))
+		return nil
+	}
+	return err
+}
+
+func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
+	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, l look) (string, error) {
+		_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+			cordon := object.Annotations[busyAnnotation]
+			delete(object.Annotations, busyAnnotation)
+			object.Spec.Unschedulable = object.Spec.Unschedulable && cordon != ourCordon
+			return cordon != ""
+		})
+		return pendingOr(err)
+	})
+}
+
+// retaint does what a worker may not: its kubelet sets taints only when it first registers.
+func (l look) retaint(ctx context.Context, n *node, running, wanted config.Provider) error {
+	was, is := machineconfig.RegisteredTaints(running), machineconfig.RegisteredTaints(wanted)
+	if slices.Equal(was, is) {
+		return nil
+	}
+	_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+		object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(taint corev1.Taint) bool {
+			return slices.ContainsFunc(slices.Concat(was, is), func(ours [3]string) bool { return ours[0] == taint.Key && ours[2] == string(taint.Effect) })
+		})
+		for _, taint := range is {
+			object.Spec.Taints = append(object.Spec.Taints, corev1.Taint{Key: taint[0], Value: taint[1], Effect: corev1.TaintEffect(taint[2])})
+		}
+		return true
+	})
+	return err
+}

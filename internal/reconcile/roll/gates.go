@@ -1,0 +1,282 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+)
+
+const (
+	// gateTimeout is how long the cluster gets to be healthy before a change, and
+	// returnTimeout how long a node gets after one.
+	gateTimeout   = 5 * time.Minute
+	returnTimeout = 20 * time.Minute
+	askTimeout    = 10 * time.Second
+)
+
+// look is one try of a wait: a connection to Talos of its own, as the last one
+// may have led to a node that has since gone. Kubernetes is nil if the run does without.
+type look struct {
+	*roll
+	talosClient *talos.Client
+	kubernetes  *kube.Client
+}
+
+func (r *roll) planes() []*node {
+	return r.pick(func(n *node) bool { return n.Pool.ControlPlane && n.present.Load() })
+}
+
+func (r *roll) open(ctx context.Context) (l look, err error) {
+	var through []*infra.Node
+	for _, n := range r.planes() {
+		through = append(through, n.Node)
+	}
+	l.roll = r
+	if r.Kube != nil {
+		if l.kubernetes, err = r.Kube(); err != nil {
+			return l, err
+		}
+	}
+	l.talosClient, err = r.Talos(ctx, through)
+	return l, err
+}
+
+// await repeats check until it has nothing against going on.
+func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, look) (string, error)) error {
+	task.Status("waiting for %s", what)
+	err := wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
+		l, err := r.open(ctx)
+		if err != nil {
+			return "", err
+		}
+		defer l.talosClient.Close()
+		pending, err := check(ctx, l)
+		if pending != "" && ctx.Err() == nil {
+			task.Status("waiting for %s: %.160s", what, pending)
+		}
+		return pending, err
+	})
+	if wait.IsTimeout(err) {
+		return problem.New("%w", err).Next("The roll stops here. `doctor` looks for the cause, and the next `up` goes on.")
+	}
+	return err
+}
+
+// call repeats a call that is safe to repeat, for as long as it gets no answer.
+func (r *roll) call(ctx context.Context, task *progress.Task, what string, n *node, call func(context.Context, talos.Node) error) error {
+	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, l look) (string, error) {
+		return pendingOr(call(ctx, l.talosClient.Node(n.Address)))
+	})
+}
+
+func pendingOr(err error) (string, error) {
+	if err != nil && (talos.Transient(err) || kube.Transient(err) || apierrors.IsConflict(err)) {
+		return talos.Reason(err), nil
+	}
+	return "", err
+}
+
+// etcd judges the member list, which must be readable.
+func (l look) etcd(ctx context.Context, against func(etcd.Members) string) string {
+	var controlPlanes []etcd.Plane
+	for _, n := range l.planes() {
+		controlPlanes = append(controlPlanes, etcd.Plane{Name: n.Name, Address: n.Address})
+	}
+	members, err := etcd.Read(ctx, l.talosClient, controlPlanes)
+	if err != nil {
+		return err.Error()
+	}
+	return against(members)
+}
+
+// gate waits until the cluster can spare the node, and then marks it as busy.
+func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
+	defer n.busy.Store(true)
+	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, l look) (string, error) {
+		if pending := l.etcd(ctx, func(members etcd.Members) string {
+			if n.Pool.ControlPlane {
+				return against(members, n.Name)
+			} else if !members.HasQuorum() {
+				return "etcd has no quorum"
+			}
+			return ""
+		}); pending != "" || r.Live.NoKubernetes != nil {
+			return pending, nil
+		}
+		nodes, err := cluster.Nodes(ctx, l.kubernetes)
+		if err != nil {
+			return err.Error(), nil
+		}
+		// A node that serves nothing can be spared whatever the others do.
+		if l.unwell(ctx, n, nodes[n.Name]) != "" {
+			return "", nil
+		}
+		for _, other := range r.nodes {
+			if other != n && other.Pool.Name == n.Pool.Name && other.present.Load() && !other.busy.Load() && !r.excuses(n, other) {
+				if pending := l.unwell(ctx, other, nodes[other.Name]); pending != "" {
+					return pending, nil
+				}
+			}
+		}
+		return "", nil
+	})
+}
+
+// excuses reports whether the change of n does without the health of a node, which may be n itself.
+// A live change stops no pod, so it waits for none that was sick at the plan. The run's last check names those.
+func (r *roll) excuses(n, sick *node) bool {
+	return n.action() == Live && r.kubernetes == "" && sick.was != nil && !r.healthy(sick.was)
+}
+
+// admit is the gate of a new control plane.
+func (r *roll) admit(ctx context.Context, task *progress.Task) error {
+	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, l look) (string, error) {
+		return l.etcd(ctx, etcd.Members.Unhealthy), nil
+	}))
+}
+
+// unwell says what Kubernetes has against a node, or returns "".
+func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
+	switch {
+	case object.Name == "":
+		return n.Name + " has not registered"
+	case !kube.NodeReady(object):
+		return n.Name + " is not Ready"
+	case !n.Pool.ControlPlane:
+		return ""
+	}
+	if pending := l.unsteady(ctx, n); pending != "" {
+		return pending
+	}
+	wanted, err := l.talosClient.Node(n.Address).StaticPods(ctx)
+	if err != nil {
+		return n.Name + ": " + talos.Reason(err)
+	} else if len(wanted) == 0 {
+		return n.Name + " has not started the control plane"
+	}
+	for _, raw := range wanted {
+		var want corev1.Pod
+		if err := runtime.DefaultUnstructuredConverter.FromUnstructured(raw, &want); err != nil {
+			return n.Name + " describes a pod that cannot be read"
+		}
+		name := want.Name + "-" + n.Name
+		asking, cancel := context.WithTimeout(ctx, askTimeout)
+		pod, err := l.kubernetes.Clientset.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
+		cancel()
+		if err != nil {
+			return err.Error()
+		}
+		if !runs(pod, &want) {
+			return "the pod " + name + " is not Ready with its current config"
+		}
+	}
+	return ""
+}
+
+// unsteady says why a node that looks well may not be so a moment later, or returns "".
+func (l look) unsteady(ctx context.Context, n *node) string {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	if boot, err := l.talosClient.Node(n.Address).Boot(ctx); err != nil {
+		return n.Name + ": " + talos.Reason(err)
+	} else if boot.GoingDown() {
+		return n.Name + " is " + boot.String()
+	}
+	return ""
+}
+
+// awaitSteady lets a reboot end that an earlier run set off.
+func (r *roll) awaitSteady(ctx context.Context, task *progress.Task, n *node) error {
+	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, l look) (string, error) {
+		return l.unsteady(ctx, n), nil
+	})
+}
+
+// runs reports whether a mirror pod is the static pod that Talos wants, and is Ready.
+func runs(pod, want *corev1.Pod) bool {
+	for key, value := range want.Annotations {
+		if pod.Annotations[key] != value {
+			return false
+		}
+	}
+	if len(pod.Spec.Containers) == 0 || len(want.Spec.Containers) == 0 || pod.Spec.Containers[0].Image != want.Spec.Containers[0].Image {
+		return false
+	}
+	return podReady(pod)
+}
+
+func podReady(pod *corev1.Pod) bool {
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodReady {
+			return condition.Status == corev1.ConditionTrue
+		}
+	}
+	return false
+}
+
+// demand says what a healthy Node still lacks, or returns "".
+type demand func(context.Context, look, corev1.Node) string
+
+// awaitWell is the gate after a change. also may be nil.
+func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effect *effect, also demand) error {
+	effect.excused = r.excuses(n, n)
+	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, l look) (string, error) {
+		if pending, err := effect.check(ctx, l.talosClient.Node(n.Address), n.Name); pending != "" || err != nil {
+			return pending, err
+		}
+		if n.Pool.ControlPlane {
+			if pending := l.etcd(ctx, func(members etcd.Members) string {
+				if member := members.Find(n.Name); member == nil {
+					return n.Name + " has not joined etcd"
+				} else if !member.Healthy {
+					return fmt.Sprintf("its etcd member is not healthy: %s", member.Problem)
+				}
+				return ""
+			}); pending != "" {
+				return pending, nil
+			}
+		}
+		if l.kubernetes == nil || effect.excused {
+			return "", nil
+		}
+		asking, cancel := context.WithTimeout(ctx, askTimeout)
+		defer cancel()
+		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
+		if apierrors.IsNotFound(err) {
+			return n.Name + " has not registered", nil
+		} else if err != nil {
+			return err.Error(), nil
+		}
+		if pending := l.unwell(ctx, n, *object); pending != "" || also == nil {
+			return pending, nil
+		}
+		return also(ctx, l, *object), nil
+	})
+}
+
+// initialised demands that the node can take pods, if a CCM is there to let it.
+func initialised(ctx context.Context, l look, object corev1.Node) string {
+	if pending := l.podNetwork(ctx, object.Name); pending != "" || !verify.Tainted(&object) {
+		return pending
+	}
+	if state, err := ccm.Status(ctx, l.kubernetes); err == nil && !state.Installed {
+		return ""
+	}
+	return "the CCM has not initialised " + object.Name
+}

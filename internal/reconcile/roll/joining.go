@@ -1,0 +1,134 @@
+package roll
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/join"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// joinState says whether an earlier run has left a worker on the way to its full config.
+type joinState int
+
+const (
+	joinOver joinState = iota
+	joinOpen
+	// joinEdited is an open one whose first config was changed with talosctl.
+	joinEdited
+	// joinUnknown is a worker of which neither Talos nor Kubernetes could be asked.
+	joinUnknown
+)
+
+func (d *Decision) joinStateOf(m *member) joinState {
+	_, registered := d.Live.Kubernetes[m.Name]
+	switch {
+	case m.ControlPlane || !openstack.ServerRuns(m.Status) && m.Status != "BUILD":
+		return joinOver
+	case machineconfig.IsFirst(m.Config, m.Name) || d.Live.Invited[m.Name]:
+		return joinOpen
+	case m.Unread == nil:
+		return joinOver
+	case d.Live.NoKubernetes != nil:
+		return joinUnknown
+	case !registered:
+		return joinOpen
+	}
+	return joinOver
+}
+
+// joinFields are those of a first config that can keep the kubelet from starting.
+var joinFields = []string{
+	"talos.patches", "patches", "talos.proxy.http", "talos.proxy.https", "talos.proxy.noProxy",
+	"talos.registryMirrors", "talos.ntpServers", "network.nameservers",
+}
+
+// editsBeforeJoin returns the edits that cannot reach a worker, as its Talos API answers only once its kubelet has joined.
+func (d *Decision) editsBeforeJoin(m *member) []string {
+	if _, registered := d.Live.Kubernetes[m.Name]; registered || d.Live.NoKubernetes != nil || m.joinState != joinOpen {
+		return nil
+	}
+	if edits := d.edits(m, joinFields...); len(edits) > 0 {
+		return append([]string{"it has not joined"}, edits...)
+	}
+	return nil
+}
+
+// awaitsJoin reports whether a node that cannot be read is to be looked at again once it has joined.
+func (d *Decision) awaitsJoin(m *member) bool {
+	return m.joinState != joinOver && !errors.Is(d.Live.NoKubernetes, cluster.ErrNotAsked)
+}
+
+// lookPastFirstConfig has a worker compared as it will be with its full config, which comes before any other change.
+func (d *Decision) lookPastFirstConfig(m *member, full []byte) error {
+	if !machineconfig.IsFirst(m.Config, m.Name) {
+		return nil
+	}
+	origin, err := machineconfig.OriginOf(m.Config, d.Secrets)
+	if err != nil {
+		return err
+	}
+	if origin != machineconfig.Ours {
+		m.joinState = joinEdited
+	}
+	text, err := machineconfig.Complete(m.Config, full, d.Secrets)
+	if err != nil {
+		return err
+	}
+	m.Config, err = machineconfig.Load(text)
+	return err
+}
+
+// planOpenJoins finishes the workers that earlier runs have built. The roll does not wait for one
+// that may never answer, nor for a Kubernetes API that one of its own steps may have to bring back.
+func (r *roll) planOpenJoins(after []string) []string {
+	if r.Kube == nil {
+		return after
+	}
+	for _, n := range r.pick(func(n *node) bool { return n.was != nil && n.was.joinState != joinOver && !n.was.leaving() }) {
+		step := graph.Step{
+			Action: graph.Update, Kind: "worker", Name: n.Name, Detail: "joins, and gets its full config", Group: "joining nodes",
+			After: append(infra.AfterEndpoint(), infra.StepServer(n.Node)),
+			Run:   r.onNode(n, r.finishJoin),
+		}
+		if n.was.joinState == joinUnknown {
+			step.Action = graph.Wait
+		}
+		if n.was.joinState == joinEdited {
+			step.Disruptive = true
+			step.Detail += ", which may undo a change that was made with talosctl"
+		}
+		added := r.add(step)
+		if n.Status == "BUILD" || n.was.Unread == nil && r.Live.NoKubernetes == nil {
+			after = slices.Concat(after, added)
+		}
+	}
+	return after
+}
+
+// finishJoin comes before any wait for a worker's boot, which an extension holds up until it has its config.
+func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) error {
+	answers := n.was != nil && n.was.Unread == nil
+	worker := join.Worker{Name: n.Name, Secrets: r.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
+		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: r.Observed.Versions().Talos}
+		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
+		return r.Configure(subject)
+	}}
+	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, l look) (string, error) {
+		return worker.Advance(ctx, l.kubernetes.Clientset, l.talosClient.Node(n.Address))
+	})
+	return result(task, "joined", worker.Explain(err))
+}
+
+// HasOpenJoins reports whether a worker that stays, and could not be read, is known to lack its full config.
+func (d *Decision) HasOpenJoins() bool {
+	return slices.ContainsFunc(d.members, func(m *member) bool { return m.joinState == joinOpen && m.Action == Unknown })
+}

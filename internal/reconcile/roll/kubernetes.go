@@ -1,0 +1,245 @@
+package roll
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"strings"
+	"time"
+
+	"github.com/siderolabs/go-kubernetes/kubernetes/upgrade"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// upgradeOrder is talosctl's.
+var upgradeOrder = []machineconfig.Component{
+	machineconfig.APIServer, machineconfig.ControllerManager, machineconfig.Scheduler, machineconfig.Proxy, machineconfig.Kubelet,
+}
+
+// CheckRemoved refuses an upgrade of Kubernetes while the cluster uses flags,
+// feature gates or APIs that the new version lacks.
+func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, kubeClient *kube.Client) error {
+	if d.kubernetes == "" {
+		return nil
+	}
+	var planes, workers []string
+	for _, m := range d.members {
+		if m.Unread == nil && m.ControlPlane {
+			planes = append(planes, m.Address)
+		} else if m.Unread == nil {
+			workers = append(workers, m.Address)
+		}
+	}
+	path, err := upgrade.NewPath(d.Observed.Versions().Kubernetes, d.kubernetes)
+	if err != nil {
+		return err
+	}
+	if !path.IsSupported() {
+		d.Warnings = append(d.Warnings, "unchecked: what Kubernetes "+d.kubernetes+" removes, which this release does not know; read its release notes")
+		return nil
+	}
+	checks, err := upgrade.NewChecks(path, talosClient.Raw().COSI, kubeClient.Config, planes, workers, func(string, ...any) {})
+	if err == nil {
+		err = checks.Run(ctx)
+	}
+	if err != nil {
+		return problem.New("%s: the cluster is not ready for %s:\n%s", d.File.Locate("kubernetes.version"), d.kubernetes, strings.TrimSpace(err.Error())).
+			Next("Stop using what is listed, in a run of its own, and then upgrade.")
+	}
+	return nil
+}
+
+// checkKubernetes refuses to leave a node behind, as it could end up too old for its control plane.
+func (r *roll) checkKubernetes() error {
+	if unread := r.pick(func(n *node) bool { return n.action() == Unknown }); r.kubernetes != "" && r.Postponed == "" && len(unread) > 0 {
+		return problem.New("Kubernetes is upgraded only while every node answers, and %s does not: %s", unread[0].Name, unread[0].was.Reason).
+			Next("Start its server, or run `talosctl openstack node replace %s`.", unread[0].Name)
+	}
+	return nil
+}
+
+// behind returns the staying nodes whose component is not upgraded yet, control planes first.
+func (r *roll) behind(component machineconfig.Component) []*node {
+	return r.pick(func(n *node) bool {
+		version := n.subject.Components[component]
+		return (n.was == nil || !n.was.leaving()) && (n.Pool.ControlPlane || component == machineconfig.Kubelet) && version != "" && version != r.kubernetes
+	})
+}
+
+func (r *roll) planKubernetes(after []string) []string {
+	if r.kubernetes == "" || r.Postponed != "" {
+		return after
+	}
+	after = r.add(graph.Step{Action: graph.Wait, Kind: "images of Kubernetes", Name: r.kubernetes, Run: r.pullImages}, after...)
+	after = r.add(graph.Step{Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes, Run: func(ctx context.Context, task *progress.Task) error {
+		return result(task, "saved", r.snapshot(ctx, task))
+	}}, after...)
+	for _, component := range upgradeOrder {
+		nodes := r.behind(component)
+		if len(nodes) == 0 {
+			continue
+		}
+		after = r.add(graph.Step{
+			Action: graph.Update, Kind: string(component), Disruptive: true,
+			Detail: fmt.Sprintf("%s → %s on %d of the nodes, one at a time", r.Components[component], r.kubernetes, len(nodes)),
+			Run: func(ctx context.Context, task *progress.Task) error {
+				for _, n := range nodes {
+					if err := r.upgradeComponent(ctx, task, n, component); err != nil {
+						return fmt.Errorf("on %s: %w", n.Name, err)
+					}
+				}
+				task.Result("%s", r.kubernetes)
+				return nil
+			},
+		}, after...)
+	}
+	return after
+}
+
+func (r *roll) upgradeComponent(ctx context.Context, task *progress.Task, n *node, component machineconfig.Component) error {
+	defer n.busy.Store(false)
+	if err := r.gate(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
+		return err
+	}
+	n.subject.Components[component] = r.kubernetes
+	return r.configure(ctx, task, n)
+}
+
+// pullImages finds a missing image or mirror while everything still runs.
+func (r *roll) pullImages(ctx context.Context, task *progress.Task) error {
+	for _, component := range upgradeOrder {
+		task.Status("pulling %s", component)
+		group, ctx := errgroup.WithContext(ctx)
+		group.SetLimit(nodesAtOnce)
+		for _, n := range r.behind(component) {
+			group.Go(func() error { return r.pullComponent(ctx, n, component) })
+		}
+		if err := group.Wait(); err != nil {
+			return err
+		}
+	}
+	task.Result("pulled")
+	return nil
+}
+
+func (r *roll) pullComponent(ctx context.Context, n *node, component machineconfig.Component) error {
+	subject := n.subject
+	subject.Components = maps.Clone(subject.Components)
+	subject.Components[component] = r.kubernetes
+	text, err := r.Configure(subject)
+	if err != nil {
+		return err
+	}
+	upgraded, err := machineconfig.Load(text)
+	if err != nil {
+		return err
+	}
+	// A task belongs to one goroutine, so this one tells nobody.
+	return r.pull(ctx, &progress.Task{}, n, machineconfig.ImageOf(upgraded, component), component == machineconfig.Kubelet,
+		"Check the version, and the nodes' way to the registry. Kubernetes is as it was.")
+}
+
+// planRecord ends an upgrade, also one that an earlier run or talosctl made. The
+// versions are recorded last, so that the manifests are never forgotten.
+func (r *roll) planRecord(after []string) {
+	recorded, final := r.Observed.RecordedVersions(), r.Observed.Versions()
+	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
+		return
+	}
+	if recorded.Kubernetes != final.Kubernetes && recorded.Kubernetes != "" {
+		after = r.add(graph.Step{Action: graph.Update, Kind: "bootstrap manifests", Detail: "kube-proxy, CoreDNS and the CNI follow", Run: r.syncManifests}, after...)
+	}
+	r.add(graph.Step{
+		Action: graph.Update, Kind: "record of versions", Detail: "Talos " + final.Talos + ", Kubernetes " + final.Kubernetes,
+		Run: func(ctx context.Context, _ *progress.Task) error { return r.layout.RecordVersions(ctx, final) },
+	}, after...)
+}
+
+// syncManifests applies the objects that Talos creates once and never updates, and waits
+// for their pods. It removes none.
+func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
+	objects, err := r.readManifests(ctx, task)
+	if err != nil {
+		return err
+	}
+	return result(task, fmt.Sprintf("%d objects", len(objects)), r.applyManifests(ctx, task, objects))
+}
+
+func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
+	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, l look) (string, error) {
+		mapper, err := l.kubernetes.Getter.ToRESTMapper()
+		if err != nil {
+			return pendingOr(err)
+		}
+		client, err := dynamic.NewForConfig(l.kubernetes.Config)
+		if err != nil {
+			return "", err
+		}
+		for _, content := range objects {
+			if err := apply(ctx, client, mapper, &unstructured.Unstructured{Object: content}); err != nil {
+				return pendingOr(err)
+			}
+		}
+		return "", nil
+	})
+	if err != nil {
+		return err
+	}
+	return r.awaitWorkloads(ctx, task, objects)
+}
+
+func (r *roll) awaitWorkloads(ctx context.Context, task *progress.Task, objects []map[string]any) error {
+	// A DaemonSet goes through the nodes one at a time.
+	limit := returnTimeout + time.Duration(len(r.nodes))*time.Minute
+	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, l look) (string, error) {
+		for ; len(objects) > 0; objects = objects[1:] {
+			object := unstructured.Unstructured{Object: objects[0]}
+			if object.GetAPIVersion() != "apps/v1" {
+				continue
+			}
+			pending, err := helm.Rollout(ctx, l.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
+			if err != nil {
+				return pendingOr(err)
+			} else if pending != "" {
+				return pending, nil
+			}
+		}
+		return "", nil
+	})
+}
+
+func apply(ctx context.Context, client dynamic.Interface, mapper meta.RESTMapper, object *unstructured.Unstructured) error {
+	kind := object.GroupVersionKind()
+	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
+		return err
+	}
+	namespace := ""
+	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		namespace = cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
+	}
+	// Talos and talosctl apply them under this manager too, so leaving out their annotation would remove it.
+	annotations := map[string]string{"config.k8s.io/owning-inventory": constants.KubernetesBootstrapManifestsInventoryName}
+	maps.Copy(annotations, object.GetAnnotations())
+	object.SetAnnotations(annotations)
+	_, err = client.Resource(mapping.Resource).Namespace(namespace).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: constants.KubernetesFieldManagerName, Force: true})
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
+	}
+	return nil
+}

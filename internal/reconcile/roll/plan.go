@@ -1,0 +1,389 @@
+package roll
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Step is the ID that all of a roll's steps share.
+const Step = "roll"
+
+// Tools are what the steps work with. They are called only once the endpoint is in place.
+type Tools struct {
+	// Talos connects through the given control planes.
+	Talos func(context.Context, []*infra.Node) (*talos.Client, error)
+	// Kube is nil for a run that stops at the cloud.
+	Kube      func() (*kube.Client, error)
+	Configure Configure
+	Installer func(ctx context.Context, pool spec.NodePool, version string) (image.Installer, error)
+	// Snapshot saves etcd before a risky change.
+	Snapshot func(context.Context, *progress.Task, talos.Node) error
+	// Label gives a Node the labels that it may not give itself.
+	Label func(context.Context, *kube.Client, *infra.Node, corev1.Node) error
+
+	// DeleteLocalData allows the loss of volumes, and of pods that nothing would recreate.
+	DeleteLocalData bool
+	// DrainTimeout is how long the pods of one node may take to leave.
+	DrainTimeout time.Duration
+}
+
+// node is one node while the roll runs.
+type node struct {
+	*infra.Node
+	// was is nil for a new node.
+	was *member
+	// subject follows the node's versions as they change.
+	subject Subject
+	// aside is what a plan adds to its reason.
+	aside string
+	// present is true from its joining until its removal, and busy while it is being changed.
+	present, busy atomic.Bool
+}
+
+func (n *node) action() Action {
+	if n.was == nil {
+		return Create
+	}
+	return n.was.Action
+}
+
+// roll is a Decision being turned into steps, and then carried out.
+type roll struct {
+	*Decision
+	Tools
+	graph  *graph.Graph
+	layout *infra.Layout
+	nodes  []*node
+	// hosts are the nodes that the plan ends with.
+	hosts []host
+	// trials is held for reading by each change that may yet have to be undone.
+	trials   sync.RWMutex
+	stopping atomic.Bool
+}
+
+// Plan adds the steps to a graph that holds the layout's. It makes no call.
+func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Change, error) {
+	r := &roll{Decision: d, Tools: tools, graph: g, layout: layout}
+	for _, planned := range slices.Concat(layout.Nodes, layout.Leaving) {
+		n := &node{Node: planned, was: d.byName[planned.Name]}
+		if n.was == nil {
+			n.subject = Subject{Name: n.Name, Pool: n.Pool.NodePool, Talos: d.Observed.Versions().Talos, Components: maps.Clone(d.Components)}
+		} else if n.present.Store(true); n.was.Unread == nil {
+			n.subject = n.was.subject()
+		}
+		r.nodes = append(r.nodes, n)
+	}
+	r.hosts = r.hostsToBe(d.Live.Kubernetes)
+
+	after := r.planMark(infra.AfterPorts())
+	after = r.planGoneMembers(after)
+	after = r.planSettling(r.planOpenJoins(after))
+	after, planManifestUpdate := r.planManifests(after)
+	growth := r.planGrowth()
+	after = r.planControlPlanes(after, growth)
+	var pools []string
+	for _, n := range r.nodes {
+		if !n.Pool.ControlPlane && !slices.Contains(pools, n.Pool.Name) {
+			pools = append(pools, n.Pool.Name)
+		}
+	}
+	after = slices.Concat(after, growth)
+	for _, pool := range pools {
+		after = r.planPool(pool, after)
+	}
+	r.planRecord(r.planKubernetes(planManifestUpdate(after)))
+	// A roll that stops may be undone, and its nodes could not join another group.
+	g.Delay(infra.StepRemoveServerGroups, Step)
+	return r.changes(), errors.Join(r.checkControlPlanes(), r.checkKubernetes())
+}
+
+func (r *roll) pick(test func(*node) bool) []*node {
+	return slices.DeleteFunc(slices.Clone(r.nodes), func(n *node) bool { return !test(n) })
+}
+
+// add adds a step and returns what the next one must wait for.
+func (r *roll) add(step graph.Step, after ...string) []string {
+	step.ID, step.Also, step.After = Step+": "+step.Title(), Step, slices.Concat(step.After, after)
+	r.graph.Add(step)
+	return []string{step.ID}
+}
+
+// planMark makes a replacement that was asked for outlive this run.
+func (r *roll) planMark(after []string) []string {
+	m := r.byName[r.Request.Node]
+	if m == nil || m.Action != Replace || m.server.MarkedForRemoval() || !m.server.Markable() {
+		return after
+	}
+	marked := r.add(graph.Step{
+		Action: graph.Update, Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
+		Run: func(ctx context.Context, _ *progress.Task) error { return r.Observed.MarkForRemoval(ctx, m.server) },
+	})
+	for _, n := range r.pick(func(n *node) bool { return n.was == nil }) {
+		r.graph.Delay(infra.StepServer(n.Node), marked...)
+	}
+	return slices.Concat(after, marked)
+}
+
+// planGoneMembers removes the etcd members that have no server. It comes first, as etcd admits nobody while one is down.
+func (r *roll) planGoneMembers(after []string) []string {
+	for _, member := range r.Live.Etcd {
+		if r.byName[member.Name] == nil && r.wasOurs(member) {
+			after = r.add(graph.Step{
+				Action: graph.Delete, Kind: "etcd member", Name: member.Name, Detail: "its server is gone",
+				Run: func(ctx context.Context, task *progress.Task) error {
+					if err := r.snapshot(ctx, task); err != nil {
+						return err
+					}
+					return result(task, "removed", r.removeMember(ctx, task, member.Name, nil))
+				},
+			}, after...)
+		}
+	}
+	return after
+}
+
+// planSettling finishes with the nodes that an earlier run left half done.
+func (r *roll) planSettling(after []string) []string {
+	settled := slices.Clone(after)
+	for _, n := range r.pick(func(n *node) bool { return n.action() == None || n.action() == Unknown }) {
+		member := r.Live.Etcd.Find(n.Name)
+		joining := n.Pool.ControlPlane && r.Live.NoEtcd == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
+		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, r.settle)}
+		if r.interrupted(n.was) && n.MayAnswer() && r.Request.Node == "" {
+			step.Action, step.Detail = graph.Update, "uncordon: an earlier run left it cordoned"
+		} else if !joining && n.Status != "BUILD" || r.Kube == nil && !joining {
+			continue
+		}
+		settled = append(settled, r.add(step, append(slices.Clone(after), infra.StepServer(n.Node))...)...)
+	}
+	return settled
+}
+
+func (r *roll) joinStep(n *node) graph.Step {
+	return graph.Step{
+		Action: graph.Wait, Kind: "node", Name: n.Name, Group: "joining nodes", After: []string{infra.StepServer(n.Node)},
+		Needs: r.layout.JoinNeeds(n.Node), Run: r.onNode(n, r.join),
+	}
+}
+
+// planGrowth lets the new workers of pools that lose none start at once.
+func (r *roll) planGrowth() (joined []string) {
+	shrinking := map[string]bool{}
+	for _, n := range r.layout.Leaving {
+		shrinking[n.Pool.Name] = true
+	}
+	for _, n := range r.pick(func(n *node) bool { return n.was == nil && !n.Pool.ControlPlane && !shrinking[n.Pool.Name] }) {
+		joined = append(joined, r.add(r.joinStep(n), infra.AfterEndpoint()...)...)
+	}
+	return joined
+}
+
+// inOrder puts the unhealthy first, as they cost nothing, then those that were begun, and etcd's leader last.
+func (r *roll) inOrder(nodes []*node) []*node {
+	rank := func(n *node) int {
+		member := r.Live.Etcd.Find(n.Name)
+		return 4*count(r.healthy(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.server.MarkedForRemoval()) + count(member != nil && member.Leader)
+	}
+	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
+	return nodes
+}
+
+// work sorts a pool's nodes by what happens to them.
+func (r *roll) work(pool string) (fresh, leaving, changing []*node, size int) {
+	for _, n := range r.pick(func(n *node) bool { return n.Pool.Name == pool }) {
+		switch n.action() {
+		case Create:
+			fresh = append(fresh, n)
+		case Replace, Remove:
+			leaving = append(leaving, n)
+		case Live, Reboot, Upgrade:
+			changing = append(changing, n)
+		}
+		size += count(n.was == nil || !n.was.leaving())
+	}
+	pairByZone(fresh, r.inOrder(leaving))
+	return fresh, leaving, r.inOrder(changing), size
+}
+
+// planControlPlanes makes one chain. A new member comes before a healthy one
+// goes, but a dead one goes first, as etcd admits nobody while it has one.
+func (r *roll) planControlPlanes(after, growth []string) []string {
+	fresh, leaving, changing, size := r.work(spec.ControlPlanePool)
+	for now := size - len(fresh) + len(leaving); len(fresh)+len(leaving) > 0; {
+		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.healthy(leaving[0].was) || now == 1) {
+			n := fresh[0]
+			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.admit}, after...)
+			r.graph.Delay(infra.StepServer(n.Node), admitted...)
+			after, fresh, now = r.add(r.joinStep(n)), fresh[1:], now+1
+		} else {
+			after, leaving, now = r.add(r.removalStep(leaving[0]), after...), leaving[1:], now-1
+		}
+	}
+	for _, n := range changing {
+		// The first workers must be there before the control planes stop taking workloads.
+		after = r.add(r.changeStep(n, size == 1), slices.Concat(after, growth)...)
+	}
+	return after
+}
+
+func (r *roll) wasOurs(member etcd.Member) bool {
+	return strings.HasPrefix(member.Name, r.File.Name+"-"+spec.ControlPlanePool+"-")
+}
+
+// planPool replaces and removes first, and then changes the nodes that stay.
+func (r *roll) planPool(pool string, after []string) []string {
+	fresh, leaving, changing, _ := r.work(pool)
+	surge, unavailable := 1, 0
+	if i := slices.IndexFunc(r.File.Workers, func(p spec.Pool) bool { return p.Name == pool }); i >= 0 {
+		surge, unavailable = *r.File.Workers[i].MaxSurge, r.File.Workers[i].MaxUnavailable
+	}
+	done := slices.Clone(after)
+	if len(leaving) > 0 {
+		pace := pace{fresh: len(fresh), leaving: len(leaving), surge: surge, unavailable: unavailable}
+		joined, removed := make([][]string, len(fresh)), make([][]string, len(leaving))
+		for i, n := range fresh {
+			joined[i] = r.add(r.joinStep(n))
+		}
+		for j, n := range leaving {
+			before := slices.Clone(after)
+			if i := pace.joinBefore(j); i >= 0 {
+				before = append(before, joined[i]...)
+			}
+			if previous := j - (surge + unavailable); previous >= 0 {
+				before = append(before, removed[previous]...)
+			}
+			removed[j] = r.add(r.removalStep(n), before...)
+		}
+		for i, n := range fresh {
+			r.graph.Delay(infra.StepServer(n.Node), after...)
+			if j := pace.removalBefore(i); j >= 0 {
+				r.graph.Delay(infra.StepServer(n.Node), removed[j]...)
+			}
+		}
+		done = slices.Concat(slices.Concat(joined...), slices.Concat(removed...))
+	}
+
+	changed := make([][]string, len(changing))
+	for j, n := range changing {
+		before := done
+		if previous := j - max(unavailable, 1); previous >= 0 {
+			before = changed[previous]
+		}
+		changed[j] = r.add(r.changeStep(n, false), before...)
+	}
+	if len(changed) > 0 {
+		return slices.Concat(changed...)
+	}
+	return done
+}
+
+func (c Change) describe() string { return string(c.Action) + ": " + c.Reason }
+
+func (r *roll) removalStep(n *node) graph.Step {
+	frees := n.Frees()
+	for quota, amount := range r.layout.JoinNeeds(n.Node) {
+		frees[quota] -= amount
+	}
+	return graph.Step{
+		Action: graph.Delete, Kind: "node", Name: n.Name, Detail: n.was.describe(), Disruptive: true, Losses: r.losses(n.was),
+		Needs: frees, Run: r.onNode(n, r.remove),
+	}
+}
+
+func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
+	step := graph.Step{Action: graph.Update, Kind: "node", Name: n.Name, Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, r.change)}
+	step.Disruptive = n.action() != Live || n.was.Undoes || len(step.Losses) > 0
+	if n.action() != Live && onlyControlPlane {
+		n.aside = "; the API is down meanwhile"
+	}
+	step.Detail += n.aside
+	return step
+}
+
+// onNode ends the time in which the gates of other nodes pass this one over.
+func (r *roll) onNode(n *node, work func(context.Context, *progress.Task, *node) error) func(context.Context, *progress.Task) error {
+	return func(ctx context.Context, task *progress.Task) error {
+		defer n.busy.Store(false)
+		err := work(ctx, task, n)
+		if err != nil {
+			r.stop()
+		}
+		return err
+	}
+}
+
+func (r *roll) changes() []Change {
+	var changes []Change
+	for _, n := range r.nodes {
+		change := Change{Node: n.Name, Action: Create}
+		if n.was != nil {
+			change = n.was.Change
+			change.Reason += n.aside
+		}
+		if r.kubernetes != "" && (change.Action == None || change.Action == Live) {
+			change.Action = Live
+			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.Observed.Versions().Kubernetes+" → "+r.kubernetes, "; ")
+		}
+		changes = append(changes, change)
+	}
+	slices.SortStableFunc(changes, func(a, b Change) int {
+		return cmp.Or(count(a.Action == Create)-count(b.Action == Create), strings.Compare(a.Node, b.Node))
+	})
+	return changes
+}
+
+// checkControlPlanes refuses before anything changes what the gates would refuse later.
+func (r *roll) checkControlPlanes() error {
+	touched := r.pick(func(n *node) bool {
+		return n.Pool.ControlPlane && (r.kubernetes != "" || n.action() != None && n.action() != Unknown)
+	})
+	if len(touched) == 0 {
+		return nil
+	}
+	if err := r.Live.NoEtcd; err != nil || !r.Live.Etcd.HasQuorum() {
+		if err == nil {
+			err = errors.New(r.Live.Etcd.Unhealthy())
+		}
+		return problem.New("no control plane is touched while etcd has no quorum: %w", err).
+			Next("Start the control planes that are down. If they are lost, use `talosctl openstack etcd restore FILE`.")
+	}
+	for _, n := range touched {
+		if n.was != nil && n.was.leaving() && n.Address == r.Observed.PrivateAddress() {
+			return problem.New("%s holds the endpoint's address, as this network allows no other way, so it cannot be replaced", n.Name).
+				Next("Undo the edit, or build a new cluster.")
+		}
+	}
+	for _, member := range r.Live.Etcd {
+		m := r.byName[member.Name]
+		if m == nil && !r.wasOurs(member) {
+			return problem.New("etcd has the member %016x %q, which is none of the cluster's servers, so its quorum cannot be judged", member.ID, member.Name).
+				Next("If that machine is gone, run `talosctl etcd remove-member %016x`.", member.ID)
+		}
+		if member.Healthy || member.Learner || m == nil || m.server.MarkedForRemoval() || r.interrupted(m) || m.Action == Remove ||
+			r.Request == (Request{m.Name, Replace}) || len(touched) == 1 && touched[0].was == m {
+			continue
+		}
+		return problem.New("the etcd member %s is not healthy (%s), so touching another control plane could cost the quorum", member.Name, member.Problem).
+			Next("Start its server, or run `talosctl openstack node replace %s`.", member.Name)
+	}
+	return nil
+}

@@ -1,0 +1,197 @@
+package roll
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+)
+
+// system is the image that a node boots.
+type system struct{ version, schematic string }
+
+func (s system) String() string {
+	return fmt.Sprintf("Talos %s (schematic %.8s)", s.version, s.schematic)
+}
+
+func (r *roll) readSystem(ctx context.Context, task *progress.Task, n *node) (found system, err error) {
+	err = r.call(ctx, task, "the node's version", n, func(ctx context.Context, machine talos.Node) (err error) {
+		if found.version, err = machine.Version(ctx); err != nil {
+			return err
+		}
+		extensions, err := machine.Extensions(ctx)
+		found.schematic = extensions.Schematic()
+		return err
+	})
+	return found, err
+}
+
+// pullInstaller finds an installer that the node cannot get while it still has its pods.
+func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) (image.Installer, error) {
+	installer, err := r.Installer(ctx, n.subject.Pool, n.subject.Talos)
+	if err != nil {
+		return installer, err
+	}
+	next := "Check the nodes' way to the Image Factory, and talos.registryMirrors."
+	if installer.Mirror != "" {
+		next = fmt.Sprintf("Nodes look for it at https://%s. In a run of its own, give talos.registryMirrors the entry `%[1]q: [%q]`.", installer.Host, installer.Mirror)
+	}
+	return installer, r.pull(ctx, task, n, installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
+}
+
+// pull has a node fetch an image. next is what to do if it cannot.
+func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image string, system bool, next string) error {
+	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, l look) (string, error) {
+		return pendingOr(l.talosClient.Node(n.Address).PullImage(ctx, image, system))
+	})
+	if err != nil && ctx.Err() == nil && !wait.IsTimeout(err) {
+		return problem.New("%s cannot pull %s: %s", n.Name, image, talos.Reason(err)).Next("%s", next)
+	}
+	return err
+}
+
+// upgrade installs another image, and then applies the config for its version.
+func (r *roll) upgrade(ctx context.Context, task *progress.Task, n *node, installer image.Installer) error {
+	old, err := r.readSystem(ctx, task, n)
+	if err != nil {
+		return err
+	}
+	if old != (system{n.subject.Talos, installer.Schematic}) {
+		if err := r.tryOut(ctx, task, n, func() (func() error, error) { return r.install(ctx, task, n, old, installer) }); err != nil {
+			return err
+		}
+	}
+	if err := r.layout.RecordUpgrade(ctx, n.Node, n.subject.Talos); err != nil {
+		return err
+	}
+	err = r.configure(ctx, task, n)
+	if err != nil && ctx.Err() == nil {
+		task.Warn("%s keeps Talos %s, as only its new config failed", n.Name, n.subject.Talos)
+	}
+	return err
+}
+
+func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old system, installer image.Installer) (undo func() error, _ error) {
+	storage, err := r.etcdStorage(ctx, task, n)
+	if err != nil {
+		return nil, err
+	}
+	staged, err := r.stageForUpgrade(ctx, task, n, old)
+	if err != nil {
+		return nil, err
+	}
+	undo = func() error { return r.rollBack(ctx, task, n, old, staged, storage) }
+	if err := r.restart(ctx, task, n, "the upgrade", func(machine talos.Node, ctx context.Context) error {
+		return machine.Upgrade(ctx, installer.Image)
+	}); err != nil {
+		return undo, err
+	}
+	now, err := r.readSystem(ctx, task, n)
+	if wanted := (system{n.subject.Talos, installer.Schematic}); err == nil && now != wanted {
+		err = problem.New("it came back with %s, not %s, so the new version failed to boot and was rolled back", now, wanted).
+			Next("Read `talosctl openstack node console %s`.", n.Name)
+	}
+	return undo, err
+}
+
+// stageForUpgrade lets the new image boot with the file's edits, without which an extension
+// may never start. That config is made for the old version, so that a rollback can load it.
+// If the old version cannot take the file, the edits follow after the boot, and the delivery is nil.
+func (r *roll) stageForUpgrade(ctx context.Context, task *progress.Task, n *node, old system) (*delivery, error) {
+	if err := r.readConfig(ctx, task, n); err != nil {
+		return nil, err
+	}
+	subject := n.subject
+	subject.Talos = old.version
+	text, _, unfit := r.newConfig(subject)
+	if unfit != nil || text == nil {
+		return nil, nil
+	}
+	staged, err := r.send(ctx, task, n, text, onlyStaged)
+	if staged == nil && !wait.IsTimeout(err) {
+		return nil, ctx.Err()
+	}
+	return staged, err
+}
+
+// etcdStorage returns the version of a control plane's etcd database, or "" if it has none that answers.
+func (r *roll) etcdStorage(ctx context.Context, task *progress.Task, n *node) (version string, err error) {
+	if !n.Pool.ControlPlane {
+		return "", nil
+	}
+	err = r.call(ctx, task, "etcd's version", n, func(ctx context.Context, machine talos.Node) error {
+		if status, err := machine.EtcdStatus(ctx); err == nil {
+			version = status.GetStorageVersion()
+		}
+		return nil
+	})
+	return version, err
+}
+
+// mayBeConverted compares etcd's storage versions from before and after an upgrade. One that
+// could not be read is "", and counts as converted if the two releases of Talos differ in their etcd.
+func mayBeConverted(oldTalos, newTalos, before, after string) bool {
+	if before != "" && after != "" {
+		return before != after
+	}
+	return catalog.Etcd(oldTalos) != catalog.Etcd(newTalos)
+}
+
+// rollBack brings a node back to the image and the config that it had.
+func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old system, staged *delivery, storage string) error {
+	now, err := r.readSystem(ctx, task, n)
+	switch {
+	case err != nil:
+		return err
+	case now == old && staged != nil:
+		return r.revert(ctx, task, n, staged)
+	case now == old:
+		return r.awaitWell(ctx, task, n, &effect{}, nil)
+	}
+	converted, err := r.etcdStorage(ctx, task, n)
+	if err != nil {
+		return err
+	}
+	if n.Pool.ControlPlane && mayBeConverted(old.version, now.version, storage, converted) {
+		return fmt.Errorf("etcd may have converted its data, which the etcd of %s could not read", old.version)
+	}
+	if err := r.awaitSpare(ctx, task, n); err != nil {
+		return err
+	}
+	if staged != nil {
+		text, err := staged.before.config.Bytes()
+		if err != nil {
+			return err
+		}
+		if _, err := r.send(ctx, task, n, text, onlyStaged); err != nil {
+			return err
+		}
+	}
+	if err := r.restart(ctx, task, n, "the rollback", talos.Node.Rollback); err != nil {
+		return err
+	}
+	if now, err = r.readSystem(ctx, task, n); err == nil && now != old {
+		return fmt.Errorf("it still runs %s", now)
+	}
+	return err
+}
+
+// WithoutLogin returns a node of the pool that is to pull its installer from a registry
+// for which its config has neither a login nor a mirror, or "".
+func (d *Decision) WithoutLogin(pool, host string) string {
+	for _, m := range d.inPool(pool) {
+		if m.Action != Upgrade {
+			continue
+		}
+		mirrors := m.Config.RegistryMirrorConfigs()
+		if m.Config.RegistryAuthConfigs()[host] == nil && mirrors[host] == nil && mirrors["*"] == nil {
+			return m.Name
+		}
+	}
+	return ""
+}

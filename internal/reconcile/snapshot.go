@@ -1,0 +1,118 @@
+package reconcile
+
+import (
+	"context"
+	"io"
+	"os"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// SnapshotOptions say where a snapshot of etcd comes from and goes to.
+type SnapshotOptions struct {
+	// Node is a control plane's name or address. The default is etcd's leader.
+	Node string
+	// Talosconfig is used in place of the state folder and the cloud, with its current context.
+	Talosconfig string
+	// Out receives the snapshot, else the file or folder at Path, else the state folder.
+	Out  io.Writer
+	Path string
+}
+
+// Snapshot saves etcd. It takes no lease, as it changes nothing.
+func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.Taken, error) {
+	request := backup.Request{Out: opts.Out, Path: opts.Path, Name: c.Spec.Name, Recipients: c.Spec.State.AgeRecipients}
+	if c.Spec.CNI.Name == spec.CNIKubeOVN {
+		c.report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
+	}
+	if opts.Talosconfig != "" {
+		return snapshotWith(ctx, c.report, c.Dial, opts, request)
+	}
+	folder, observed, err := c.existing(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for _, server := range planeServers(observed.Launched()) {
+		if !server.Off() {
+			request.Planes = append(request.Planes, planeOf(observed, server))
+		}
+	}
+	if len(request.Planes) == 0 {
+		return nil, problem.New("the cluster %s has no control plane that runs", c.Spec.Name).
+			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
+	}
+	if opts.Node != "" {
+		if request.Node, err = findPlane(request.Planes, opts.Node); err != nil {
+			return nil, err
+		}
+	}
+	if opts.Out == nil && opts.Path == "" {
+		request.Path = folder.Path(state.Snapshots)
+		if err := os.MkdirAll(request.Path, 0o700); err != nil {
+			return nil, err
+		}
+	}
+	endpoints, _ := observed.TalosAccess()
+	talosClient, err := c.talos(ctx, folder.Secrets, endpoints, observed.PrivateAddress())
+	if err != nil {
+		return nil, err
+	}
+	defer talosClient.Close()
+	return request.Run(ctx, c.report, talosClient)
+}
+
+// SnapshotOf saves the etcd of any Talos cluster, which opts.Talosconfig leads to.
+func SnapshotOf(ctx context.Context, report progress.Reporter, opts SnapshotOptions) (*backup.Taken, error) {
+	return snapshotWith(ctx, report, nil, opts, backup.Request{Out: opts.Out, Path: opts.Path, Name: "etcd"})
+}
+
+// snapshotWith passes over the talosconfig's nodes, which a replacement of the control planes outdates.
+func snapshotWith(ctx context.Context, report progress.Reporter, dialer dial.Func, opts SnapshotOptions, request backup.Request) (*backup.Taken, error) {
+	if opts.Out == nil && opts.Path == "" {
+		return nil, problem.Usage("with --talosconfig the state folder is not used").Next("Name a file or a folder for the snapshot, or - for stdout.")
+	}
+	text, err := textfile.Read(opts.Talosconfig)
+	if err != nil {
+		return nil, problem.Usage("read the talosconfig: %w", err)
+	}
+	talosClient, err := talos.Connect(ctx, talos.Options{Talosconfig: text, Dial: dialer})
+	if err != nil {
+		return nil, problem.Usage("%s: %w", opts.Talosconfig, err)
+	}
+	defer talosClient.Close()
+	request.Node = etcd.Plane{Name: opts.Node, Address: opts.Node}
+	return request.Run(ctx, report, talosClient)
+}
+
+func planeServers(servers []infra.Server) (controlPlanes []infra.Server) {
+	for _, server := range servers {
+		if server.Pool() == spec.ControlPlanePool {
+			controlPlanes = append(controlPlanes, server)
+		}
+	}
+	return controlPlanes
+}
+
+func planeOf(observed *infra.Observed, server infra.Server) etcd.Plane {
+	return etcd.Plane{Name: server.NodeName(), Address: observed.Address(server)}
+}
+
+// findPlane looks up what --nodes names.
+func findPlane(controlPlanes []etcd.Plane, given string) (etcd.Plane, error) {
+	var known []string
+	for _, plane := range controlPlanes {
+		if known = append(known, plane.Name+" ("+plane.Address+")"); plane.Name == given || plane.Address == given {
+			return plane, nil
+		}
+	}
+	return etcd.Plane{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
+}

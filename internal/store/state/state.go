@@ -1,0 +1,205 @@
+// Package state owns the state folder: the secrets that are a cluster's
+// identity, the record of where the cluster lives, and run logs.
+package state
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+)
+
+// Version is the folder's format.
+const Version = 1
+
+// The files that Folder.Read and Folder.Write handle.
+const (
+	Talosconfig = "talosconfig"
+	Kubeconfig  = "kubeconfig"
+)
+
+// Snapshots is the subfolder for snapshots of etcd.
+const Snapshots = "snapshots"
+
+const (
+	recordFile    = "state.json"
+	plainFile     = "secrets.yaml"
+	encryptedFile = "secrets.yaml.age"
+	ignoreFile    = ".gitignore"
+	logsDir       = "logs"
+	asideDir      = "deleted"
+
+	// Two files cannot appear at once. The record waits under this name, where it
+	// counts only beside the secrets, so their one rename makes or ends the folder.
+	pendingFile = "state.json.pending"
+)
+
+var (
+	// ErrMissing means that the folder holds no cluster.
+	ErrMissing = errors.New("no state folder")
+	// ErrDamaged means that the folder holds a cluster in part, or in a form that cannot be read.
+	ErrDamaged = errors.New("damaged state folder")
+	// ErrExists means that Create found a cluster in the folder.
+	ErrExists = errors.New("the state folder already holds a cluster")
+)
+
+// Record says which cluster a folder belongs to, and where that lives.
+type Record struct {
+	Version   int    `json:"version"`
+	Name      string `json:"name"`
+	ClusterID string `json:"clusterID"`
+	ProjectID string `json:"projectID"`
+	Region    string `json:"region"`
+	AuthURL   string `json:"authURL"`
+}
+
+// stored is state.json.
+type stored struct {
+	Record
+	// An age file does not tell who can read it.
+	Recipients []string `json:"ageRecipients,omitempty"`
+}
+
+// Options say how the secrets are stored.
+type Options struct {
+	// Recipients are age public keys. Without any, the secrets are stored in the clear.
+	Recipients []string
+	// Getenv finds the age identities. The default is os.Getenv.
+	Getenv func(string) string
+}
+
+// Store is an open state folder.
+type Store struct {
+	Dir string
+	Record
+	Secrets *secrets.Bundle
+
+	options     Options
+	secretsYAML []byte
+	encryptedTo []string
+}
+
+// Dir returns the state folder of a cluster: override, or else a folder beside its file.
+func Dir(clusterFile, name, override string) string {
+	if override != "" {
+		return filepath.Clean(override)
+	}
+	return filepath.Join(filepath.Dir(clusterFile), ".openstack-talos", name)
+}
+
+// ClusterID is the public mark of a cluster. The secrets cannot be learned from it.
+func ClusterID(name string, bundle *secrets.Bundle) string {
+	sum := sha256.Sum256([]byte("openstack-talos\x00" + name + "\x00" + bundle.Cluster.ID))
+	return hex.EncodeToString(sum[:6])
+}
+
+// Open reads a folder, and writes nothing.
+func Open(dir string, options Options) (*Store, error) {
+	f := &Store{Dir: dir, options: options}
+	if _, err := os.ReadDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fmt.Errorf("read the state folder: %w", err)
+	}
+	held := f.present(plainFile, encryptedFile)
+	if len(held) == 0 {
+		if rest := f.present(recordFile, Talosconfig, Kubeconfig); len(rest) > 0 {
+			return nil, f.damaged("it has %s but no %s", rest[0], plainFile)
+		}
+		return nil, fmt.Errorf("%w at %s", ErrMissing, dir)
+	}
+	record, err := f.readRecord()
+	if err != nil {
+		return nil, err
+	}
+	f.Record, f.encryptedTo = record.Record, record.Recipients
+	// Both files exist after an interrupted Sync, which will delete one of them.
+	for _, name := range held {
+		if f.secretsYAML, f.Secrets, err = f.readSecrets(name); err != nil {
+			return nil, err
+		}
+		if id := ClusterID(f.Name, f.Secrets); id != f.ClusterID {
+			return nil, f.damaged("%s belongs to cluster %s, but %s to cluster %s", recordFile, f.ClusterID, name, id)
+		}
+	}
+	return f, nil
+}
+
+func (f *Store) readRecord() (record stored, err error) {
+	// The third name covers a rename by another run between the first two reads.
+	var data []byte
+	for _, name := range []string{recordFile, pendingFile, recordFile} {
+		if data, err = os.ReadFile(f.Path(name)); !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return record, f.damaged("it has secrets but no %s", recordFile)
+	} else if err != nil {
+		return record, err
+	}
+	// A newer format may have changed any other field's type.
+	var format struct{ Version int }
+	if json.Unmarshal(data, &format) == nil && format.Version > Version {
+		return record, problem.New("%s has format version %d, and this plugin reads only up to %d", f.Path(recordFile), format.Version, Version).
+			Next("A newer openstack-talos wrote it. Upgrade the plugin.")
+	}
+	if err := json.Unmarshal(data, &record); err != nil {
+		return record, f.damaged("%s: %v", recordFile, err)
+	}
+	if record.Version < 1 || record.Name == "" || record.ClusterID == "" {
+		return record, f.damaged("%s lacks the version, the name or the cluster ID", recordFile)
+	}
+	return record, nil
+}
+
+func (f *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
+	data, err := os.ReadFile(f.Path(name))
+	if err != nil {
+		return nil, nil, err
+	}
+	if name == encryptedFile {
+		if data, err = decrypt(f.Path(name), data, f.options.Getenv); errors.Is(err, errNotAge) {
+			return nil, nil, f.damaged("%v", err)
+		} else if err != nil {
+			return nil, nil, err
+		}
+	}
+	bundle, err := parseSecrets(data)
+	if err != nil {
+		return nil, nil, f.damaged("%s: %v", name, err)
+	}
+	return data, bundle, nil
+}
+
+func (f *Store) damaged(format string, args ...any) error {
+	return problem.New("%w %s: %s", ErrDamaged, f.Dir, fmt.Sprintf(format, args...)).
+		Next("Restore the folder from a backup or from Git. Failing that, move it away, and rebuild it from a copy of the secrets or from a talosconfig.")
+}
+
+// present returns those of the names that the folder holds.
+func (f *Store) present(names ...string) []string {
+	return slices.DeleteFunc(names, func(name string) bool {
+		_, err := os.Lstat(f.Path(name))
+		return errors.Is(err, fs.ErrNotExist)
+	})
+}
+
+// Path returns where a file of the folder is.
+func (f *Store) Path(name string) string { return filepath.Join(f.Dir, name) }
+
+// Read returns Talosconfig or Kubeconfig, and nil if it has not been written yet.
+func (f *Store) Read(name string) ([]byte, error) {
+	data, err := os.ReadFile(f.Path(name))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	return data, err
+}

@@ -1,0 +1,260 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+)
+
+var demo = Record{Name: "demo", ProjectID: "project", Region: "RegionOne", AuthURL: "https://keystone.example.com/v3"}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if err == nil || !strings.Contains(err.Error(), part) {
+			t.Errorf("got error %v, want one with %q", err, part)
+		}
+	}
+}
+
+// This old contract has no RSA key, which is slow to make.
+func newBundle() *secrets.Bundle { return must(NewSecrets("v1.6")) }
+
+func newFolder(t *testing.T, options Options) *Store {
+	t.Helper()
+	return must(Create(filepath.Join(t.TempDir(), "demo"), demo, newBundle(), options))
+}
+
+func put(t *testing.T, path, content string) {
+	t.Helper()
+	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	check(t, os.WriteFile(path, []byte(content), 0o600))
+}
+
+func contents(dir string) map[string]string {
+	files := map[string]string{}
+	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[must(filepath.Rel(dir, path))] = string(must(os.ReadFile(path)))
+		}
+		return nil
+	})
+	return files
+}
+
+// seenByGit lists the files of the folder that `git add` would take.
+func seenByGit(t *testing.T, f *Store) string {
+	t.Helper()
+	repository := filepath.Dir(f.Dir)
+	must(exec.CommandContext(t.Context(), "git", "init", "--quiet", repository).Output())
+	out := must(exec.CommandContext(t.Context(), "git", "-C", f.Dir, "ls-files", "--others", "--exclude-per-directory=.gitignore").Output())
+	return strings.Join(strings.Fields(string(out)), " ")
+}
+
+func TestFormatVersion1StillOpens(t *testing.T) {
+	f := must(Open("testdata/v1", Options{}))
+	want := Record{1, "demo", "c36138ded58a", "0123456789abcdef0123456789abcdef", "RegionOne", "https://keystone.example.com/v3"}
+	if diff := cmp.Diff(want, f.Record); diff != "" {
+		t.Error(diff)
+	}
+	if ClusterID("other", f.Secrets) == f.ClusterID {
+		t.Error("the ID does not depend on the name")
+	}
+	again := must(Create(t.TempDir(), f.Record, f.Secrets, Options{}))
+	for name, written := range contents(again.Dir) {
+		if name != ignoreFile && !strings.HasSuffix(contents(f.Dir)[name], written) {
+			t.Errorf("%s is written in another form than the fixture's", name)
+		}
+	}
+}
+
+func TestDir(t *testing.T) {
+	if got := Dir("prod/cluster.yaml", "demo", ""); got != filepath.FromSlash("prod/.openstack-talos/demo") {
+		t.Errorf("beside the file: %s", got)
+	}
+	if got := Dir("prod/cluster.yaml", "demo", "elsewhere/"); got != "elsewhere" {
+		t.Errorf("with an override: %s", got)
+	}
+}
+
+func TestLifeOfAFolder(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "demo")
+	check(t, must(OpenLog(dir, "up")).Close())
+	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) {
+		t.Fatalf("with only logs: %v", err)
+	}
+	if seen := seenByGit(t, &Store{Dir: dir}); seen != "" {
+		t.Errorf("Git sees %s", seen)
+	}
+	bundle := newBundle()
+	must(Create(dir, demo, bundle, Options{}))
+	f := must(Open(dir, Options{}))
+	if old := must(f.Read(Kubeconfig)); old != nil {
+		t.Errorf("an unwritten file holds %q", old)
+	}
+	check(t, f.Write(Kubeconfig, []byte("kube")))
+	wantError(t, f.Write(plainFile, nil), "not a file that can be written")
+	for name, want := range map[string]fs.FileMode{"": 0o700, plainFile: 0o600, Kubeconfig: 0o600, logsDir: 0o700} {
+		if mode := must(os.Stat(f.Path(name))).Mode().Perm(); mode != want {
+			t.Errorf("%q has mode %v", name, mode)
+		}
+	}
+	if diff := cmp.Diff(bundle.Certs, must(secrets.LoadBundle(f.Path(plainFile))).Certs); diff != "" {
+		t.Errorf("Talos reads other keys: %s", diff)
+	}
+
+	snapshot := filepath.Join(Snapshots, "one.snapshot")
+	check(t, errors.Join(os.Mkdir(f.Path(Snapshots), 0o700), os.WriteFile(f.Path(snapshot), []byte("etcd"), 0o600)))
+	first := must(f.SetAside())
+	if _, err := os.Stat(f.Path(Snapshots)); err == nil || string(must(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
+		t.Error("the snapshots did not go with their secrets")
+	}
+	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) || !errors.Is(f.Write(Kubeconfig, nil), ErrMissing) {
+		t.Errorf("after SetAside: %v", err)
+	}
+	second := must(must(Create(dir, demo, bundle, Options{})).SetAside())
+	kept := must(Open(first, Options{}))
+	if first == second || kept.Record != f.Record || string(must(kept.Read(Kubeconfig))) != "kube" || must(Open(second, Options{})).Record != f.Record {
+		t.Errorf("set aside in %s and %s: %+v", first, second, kept.Record)
+	}
+	if seen := seenByGit(t, f); seen != "" {
+		t.Errorf("Git sees %s", seen)
+	}
+
+	successor := must(Create(dir, demo, newBundle(), Options{}))
+	if _, err := f.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(f.Sync(), ErrExists) || must(Open(dir, Options{})).Record != successor.Record {
+		t.Errorf("a stale Folder acted on its successor: %v", err)
+	}
+}
+
+func TestOneOfManyCreatorsWins(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "demo")
+	var group sync.WaitGroup
+	winners := make(chan string, 10)
+	for range cap(winners) {
+		bundle := newBundle()
+		group.Go(func() {
+			if f, err := Create(dir, demo, bundle, Options{}); err == nil {
+				winners <- f.ClusterID
+			} else if !errors.Is(err, ErrExists) {
+				t.Error(err)
+			}
+		})
+	}
+	group.Wait()
+	if len(winners) != 1 || <-winners != must(Open(dir, Options{})).ClusterID {
+		t.Error("there is not exactly one winner, whose secrets the folder holds")
+	}
+}
+
+func TestEveryInstantOfCreateIsAllOrNothing(t *testing.T) {
+	whole := newFolder(t, Options{})
+	files, dir := contents(whole.Dir), t.TempDir()
+	for _, step := range [][2]string{
+		{ignoreFile, files[ignoreFile]},
+		{pendingFile, files[recordFile]},
+		{".openstack-talos-1.tmp", files[plainFile][:500]},
+	} {
+		put(t, filepath.Join(dir, step[0]), step[1])
+		if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) {
+			t.Errorf("killed after %s: %v", step[0], err)
+		}
+		next := t.TempDir()
+		check(t, os.CopyFS(next, os.DirFS(dir)))
+		if made := must(Create(next, demo, newBundle(), Options{})); must(Open(next, Options{})).Record != made.Record || len(contents(next)) != 3 {
+			t.Errorf("killed after %s, the next run left %d files", step[0], len(contents(next)))
+		}
+	}
+	put(t, filepath.Join(dir, plainFile), files[plainFile])
+	if _, err := Create(dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) {
+		t.Errorf("killed after the secrets: %v", err)
+	}
+	check(t, must(Open(dir, Options{})).Sync())
+	if diff := cmp.Diff(files, contents(dir)); diff != "" {
+		t.Error(diff)
+	}
+}
+
+func TestDamageIsNamedAndNothingOverwritten(t *testing.T) {
+	foreign := contents(newFolder(t, Options{}).Dir)[plainFile]
+	for _, c := range []struct{ file, content, want string }{
+		{plainFile, "", "has state.json but no secrets.yaml"},
+		{recordFile, "", "has secrets but no state.json"},
+		{recordFile, "<<<<<<< HEAD", "state.json: invalid character"},
+		{recordFile, "{}", "lacks the version"},
+		{recordFile, `{"version": 2, "name": {}}`, "format version 2"},
+		{plainFile, foreign, "belongs to cluster"},
+		{plainFile, foreign[:400], "secrets.yaml: "},
+		{encryptedFile, "text", "not an intact age file"},
+	} {
+		t.Run(c.want, func(t *testing.T) {
+			f := newFolder(t, Options{})
+			if put(t, f.Path(c.file), c.content); c.content == "" {
+				check(t, os.Remove(f.Path(c.file)))
+			}
+			before := contents(f.Dir)
+			_, err := Open(f.Dir, Options{})
+			if wantError(t, err, c.want, f.Dir); errors.Is(err, ErrMissing) {
+				t.Error("damage passed for a missing folder")
+			}
+			if _, err := Create(f.Dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) || !cmp.Equal(before, contents(f.Dir)) {
+				t.Errorf("Create with new secrets: %v", err)
+			}
+			if c.content == "" {
+				must(Create(f.Dir, demo, f.Secrets, Options{}))
+				if mended := must(Open(f.Dir, Options{})); mended.Record != f.Record {
+					t.Errorf("mended to %+v", mended.Record)
+				}
+			}
+		})
+	}
+}
+
+func TestCreateLeavesTheUsersFolderAlone(t *testing.T) {
+	for _, name := range []string{"cluster.yaml", ignoreFile} {
+		dir := t.TempDir()
+		put(t, filepath.Join(dir, name), "mine")
+		_, err := Create(dir, demo, newBundle(), Options{})
+		wantError(t, err, "cannot be the state folder", name)
+		if diff := cmp.Diff(map[string]string{name: "mine"}, contents(dir)); diff != "" {
+			t.Error(diff)
+		}
+	}
+}
+
+func TestOldLogsArePruned(t *testing.T) {
+	dir := t.TempDir()
+	put(t, filepath.Join(dir, logsDir, "0-mine.log"), "mine")
+	for i := range 40 {
+		put(t, filepath.Join(dir, logsDir, fmt.Sprintf("20200101T0000%02d.000Z-up.log", i)), "old")
+	}
+	log := must(OpenLog(dir, "node ../replace"))
+	check(t, log.Close())
+	logs := contents(filepath.Join(dir, logsDir))
+	if len(logs) != keptLogs+1 || logs["0-mine.log"] == "" || logs["20200101T000011.000Z-up.log"] == "" || !strings.HasSuffix(log.Name(), "Z-node-replace.log") {
+		t.Errorf("after opening %s: %v", log.Name(), logs)
+	}
+}

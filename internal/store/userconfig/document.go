@@ -1,0 +1,271 @@
+package userconfig
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
+)
+
+// Merged tells where a context went.
+type Merged struct {
+	Path, Context string
+	Changed       bool
+}
+
+// document is one of the user's files. It is edited as a YAML tree, since the
+// clients' own types would drop comments and the fields that they do not know.
+type document struct {
+	path    string
+	tree    yaml.Node
+	root    *yaml.Node
+	isJSON  bool
+	isNew   bool
+	before  any
+	compact bool
+}
+
+// format is how a client keeps its files.
+type format struct {
+	// check is the client's own parser.
+	check func([]byte) error
+	// lock takes the client's own locks, if it has any.
+	lock    func(paths []string) (unlock func(), err error)
+	compact bool
+}
+
+// edit loads the files, lets change work on them, and saves those that changed.
+func (f format) edit(paths []string, change func([]*document)) (changed bool, err error) {
+	var dirs []string
+	for _, path := range paths {
+		real, err := atomicfile.Resolve(path)
+		if err != nil {
+			return false, fmt.Errorf("%s: %w", path, err)
+		}
+		dirs = append(dirs, filepath.Dir(real))
+	}
+	// The same order in every run rules out a deadlock.
+	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
+		unlock, err := atomicfile.Lock(dir)
+		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
+			continue // Nothing can be written there either.
+		} else if err != nil {
+			return false, err
+		}
+		defer unlock()
+	}
+	if f.lock != nil {
+		unlock, err := f.lock(paths)
+		defer unlock()
+		if err != nil {
+			return false, err
+		}
+	}
+	var docs []*document
+	for _, path := range paths {
+		doc := &document{path: path, compact: f.compact}
+		if err := doc.load(f.check); err != nil {
+			return false, err
+		}
+		if !slices.ContainsFunc(docs, doc.sameFile) {
+			docs = append(docs, doc)
+		}
+	}
+	change(docs)
+	for _, doc := range docs {
+		saved, err := doc.save(f.check)
+		if err != nil {
+			return changed, err
+		}
+		changed = changed || saved
+	}
+	return changed, nil
+}
+
+// makeFolder makes the folder in which the file at path will be.
+func makeFolder(path string) error {
+	real, err := atomicfile.Resolve(path)
+	if err != nil {
+		return fmt.Errorf("%s: %w", path, err)
+	}
+	return os.MkdirAll(filepath.Dir(real), 0o700)
+}
+
+func (d *document) sameFile(other *document) bool {
+	a, _ := atomicfile.Resolve(d.path)
+	b, _ := atomicfile.Resolve(other.path)
+	return a == b
+}
+
+var yamlLine = regexp.MustCompile(`line \d+`)
+
+func (d *document) load(check func([]byte) error) error {
+	data, err := os.ReadFile(d.path)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := d.parse(data, check); err != nil {
+		// The parser's message may quote a key.
+		where := yamlLine.FindString(err.Error())
+		if where != "" {
+			where = " at " + where
+		}
+		return problem.New("%s does not parse%s, so it was left alone", d.path, where).Next("Mend the file or move it away, and run the command again.")
+	}
+	return nil
+}
+
+func (d *document) parse(data []byte, check func([]byte) error) error {
+	d.isJSON = json.Valid(data)
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	if err := decoder.Decode(&d.tree); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	for {
+		var further any
+		if err := decoder.Decode(&further); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil || further != nil {
+			return errors.Join(err, errors.New("several documents"))
+		}
+	}
+	if d.isNew = len(d.tree.Content) == 0 || d.tree.Content[0].Tag == "!!null"; d.isNew {
+		d.root = &yaml.Node{Kind: yaml.MappingNode}
+		if bytes.HasPrefix(bytes.TrimSpace(data), []byte("#")) && len(d.tree.Content) == 0 {
+			d.root.HeadComment = string(bytes.TrimSpace(data))
+		}
+		d.tree = yaml.Node{Kind: yaml.DocumentNode, Content: []*yaml.Node{d.root}}
+		return d.root.Decode(&d.before)
+	}
+	d.root = d.tree.Content[0]
+	if err := d.root.Decode(&d.before); err != nil {
+		return err
+	}
+	if d.root.Kind != yaml.MappingNode {
+		return errors.New("not a mapping")
+	}
+	// With aliases written out, a change to one entry cannot reach another.
+	expanded, fault := yamlfile.Expand(d.root)
+	if fault != nil {
+		return fmt.Errorf("line %d: %s", fault.Line, fault.Cause)
+	}
+	*d.root = *expanded
+	return check(data)
+}
+
+func (d *document) save(check func([]byte) error) (bool, error) {
+	var after any
+	if err := d.root.Decode(&after); err != nil || reflect.DeepEqual(d.before, after) {
+		return false, err
+	}
+	var out bytes.Buffer
+	var err error
+	if d.isJSON {
+		encoder := json.NewEncoder(&out)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(after)
+	} else {
+		encoder := yaml.NewEncoder(&out)
+		if d.compact {
+			encoder.SetIndent(2)
+			encoder.CompactSeqIndent()
+		}
+		err = errors.Join(encoder.Encode(&d.tree), encoder.Close())
+	}
+	if err != nil || check(out.Bytes()) != nil {
+		return false, fmt.Errorf("%s was left alone, since it would not have parsed after the change", d.path)
+	}
+	return true, atomicfile.Write(d.path, out.Bytes())
+}
+
+// get follows keys through mappings, and returns nil where they end.
+func get(n *yaml.Node, keys ...string) *yaml.Node {
+	for _, key := range keys {
+		i := index(n, key)
+		if i < 0 {
+			return nil
+		}
+		n = n.Content[i+1]
+	}
+	return n
+}
+
+func index(n *yaml.Node, key string) int {
+	for i := 0; n != nil && n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
+		if n.Content[i].Value == key {
+			return i
+		}
+	}
+	return -1
+}
+
+func text(n *yaml.Node, keys ...string) string {
+	if n = get(n, keys...); n == nil || n.Tag == "!!null" {
+		return ""
+	}
+	return n.Value
+}
+
+func set(n *yaml.Node, key string, value *yaml.Node) {
+	if old := get(n, key); old != nil {
+		value.HeadComment, value.FootComment = old.HeadComment, old.FootComment
+		if value.Kind == yaml.ScalarNode {
+			value.LineComment = old.LineComment
+		}
+		*old = *value
+		return
+	}
+	n.Content = append(n.Content, scalar(key), value)
+}
+
+func unset(n *yaml.Node, keys ...string) {
+	for _, key := range keys {
+		if i := index(n, key); i >= 0 {
+			n.Content = slices.Delete(n.Content, i, i+2)
+		}
+	}
+}
+
+// child returns the mapping or sequence under key, made if need be.
+func child(n *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
+	if old := get(n, key); old == nil || old.Kind != kind || len(old.Content) == 0 {
+		set(n, key, &yaml.Node{Kind: kind})
+	}
+	return get(n, key)
+}
+
+func scalar(value string) *yaml.Node { return node(value) }
+
+// node leaves quoting to the encoder, which knows that kubectl reads a bare `no` as false.
+func node(value any) *yaml.Node {
+	var n yaml.Node
+	_ = n.Encode(value) // Strings and lists of them always encode.
+	return &n
+}
+
+// numbered returns the first of name, name-1, name-2 … that is usable.
+func numbered(name string, usable func(string) bool) string {
+	candidate := name
+	for n := 1; !usable(candidate); n++ {
+		candidate = fmt.Sprintf("%s-%d", name, n)
+	}
+	return candidate
+}
+
+// isNumbered reports whether numbered could have made candidate from name.
+func isNumbered(candidate, name string) bool {
+	return regexp.MustCompile(`^` + regexp.QuoteMeta(name) + `(-\d+)?$`).MatchString(candidate)
+}

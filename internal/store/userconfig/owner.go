@@ -1,0 +1,122 @@
+package userconfig
+
+import (
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/tools/clientcmd/api"
+)
+
+// A copy of a cluster has the CAs of its original, so each entry also bears its cluster's mark.
+const (
+	// markExtension holds it in a kubeconfig's cluster.
+	markExtension = "openstack-talos/cluster"
+	// markPrefix precedes it in the common name of a Talos client certificate, as talosctl drops unknown fields.
+	markPrefix = "openstack-talos-"
+)
+
+// mark includes the place, as a copy in another project or region may have the original's ID.
+func (c Cluster) mark() string {
+	if c.ID == "" {
+		return ""
+	}
+	place := sha256.Sum256([]byte(c.ProjectID + "\x00" + c.Region))
+	return fmt.Sprintf("%s-%x", c.ID, place[:4])
+}
+
+// owner is the cluster that an entry is for.
+type owner struct {
+	mark      string
+	ca        []byte
+	addresses []string
+}
+
+// owns goes by the address for an entry without a mark, as other tools and earlier releases write them.
+func (o owner) owns(entry owner) bool {
+	if !sameCA(entry.ca, o.ca) {
+		return false
+	}
+	if entry.mark != "" {
+		return entry.mark == o.mark
+	}
+	return o.sharesAddress(entry)
+}
+
+func (o owner) sharesAddress(other owner) bool {
+	return slices.ContainsFunc(other.addresses, func(address string) bool { return slices.Contains(o.addresses, address) })
+}
+
+// follows reports whether o is the cluster that before was, with another CA or address.
+func (o owner) follows(before owner) bool {
+	if sameCA(before.ca, o.ca) {
+		return !slices.Equal(before.addresses, o.addresses)
+	}
+	return len(before.ca) > 0 && (o.mark != "" && o.mark == before.mark || o.sharesAddress(before))
+}
+
+type markBody struct {
+	ID string `json:"id" yaml:"id"`
+}
+
+func (c Cluster) extensions() map[string]runtime.Object {
+	if c.mark() == "" {
+		return nil
+	}
+	body, _ := json.Marshal(markBody{c.mark()}) // A string always encodes.
+	return map[string]runtime.Object{markExtension: &runtime.Unknown{Raw: body}}
+}
+
+func ownerOf(cluster *api.Cluster) owner {
+	var body markBody
+	if extension, ok := cluster.Extensions[markExtension].(*runtime.Unknown); ok {
+		_ = json.Unmarshal(extension.Raw, &body) // What does not parse is no mark.
+	}
+	return owner{body.ID, cluster.CertificateAuthorityData, []string{cluster.Server}}
+}
+
+func (e entry) owner() owner {
+	return owner{text(extension(e.body(), markExtension), "extension", "id"), e.data("certificate-authority"), []string{text(e.body(), "server")}}
+}
+
+func (e entry) setMark(mark string) {
+	if mark != "" {
+		setExtension(e.body(), markExtension, markBody{mark})
+	}
+}
+
+func (c talosContext) owner() owner {
+	found := owner{ca: decode(c.CA), addresses: c.Endpoints}
+	if certs := certificates(decode(c.Crt)); len(certs) > 0 {
+		if mark, ok := strings.CutPrefix(certs[0].Subject.CommonName, markPrefix); ok {
+			found.mark = mark
+		}
+	}
+	return found
+}
+
+// extension returns the item of that name among a kubeconfig cluster's extensions, or nil.
+func extension(cluster *yaml.Node, name string) *yaml.Node {
+	if list := get(cluster, "extensions"); list != nil {
+		for _, item := range list.Content {
+			if text(item, "name") == name {
+				return item
+			}
+		}
+	}
+	return nil
+}
+
+func setExtension(cluster *yaml.Node, name string, body any) {
+	item := extension(cluster, name)
+	if item == nil {
+		item = node(map[string]string{"name": name})
+		list := child(cluster, "extensions", yaml.SequenceNode)
+		list.Content = append(list.Content, item)
+	}
+	set(item, "extension", node(body))
+}

@@ -1,0 +1,109 @@
+package userconfig
+
+import (
+	"time"
+
+	"github.com/siderolabs/talos/pkg/machinery/role"
+	"go.yaml.in/yaml/v3"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/tools/clientcmd/api"
+)
+
+// Expiry returns when the first certificate in PEM data ends, or the zero time if there is none.
+func Expiry(data []byte) time.Time {
+	if certs := certificates(data); len(certs) > 0 {
+		return certs[0].NotAfter
+	}
+	return time.Time{}
+}
+
+// KubeconfigExpiry is Expiry for the login of a kubeconfig's current context.
+func KubeconfigExpiry(kubeconfig []byte) time.Time {
+	_, user := currentOf(kubeconfig)
+	return Expiry(user.ClientCertificateData)
+}
+
+// TalosconfigExpiry is Expiry for the login of a talosconfig's current context.
+func TalosconfigExpiry(config []byte) time.Time { return Expiry(decode(currentTalos(config).Crt)) }
+
+// currentOf returns empty entries for a kubeconfig that lacks them.
+func currentOf(kubeconfig []byte) (*api.Cluster, *api.AuthInfo) {
+	if config, err := clientcmd.Load(kubeconfig); err == nil && config.Contexts[config.CurrentContext] != nil {
+		context := config.Contexts[config.CurrentContext]
+		if cluster, user := config.Clusters[context.Cluster], config.AuthInfos[context.AuthInfo]; cluster != nil && user != nil {
+			return cluster, user
+		}
+	}
+	return &api.Cluster{}, &api.AuthInfo{}
+}
+
+func currentTalos(config []byte) talosContext {
+	var file talosconfig
+	_ = yaml.Unmarshal(config, &file) // What does not parse has no context.
+	return file.Contexts[file.Context]
+}
+
+// FollowKubeconfig moves the user's entries from the cluster of the Kubeconfig before to that
+// of the one after, so that a merge still knows them after a change of CA or address.
+func FollowKubeconfig(path string, before, after []byte) error {
+	former, _ := currentOf(before)
+	current, admin := currentOf(after)
+	was, is := ownerOf(former), ownerOf(current)
+	if !is.follows(was) {
+		return nil
+	}
+	was.mark = is.mark
+	paths, _, err := kubeconfigPaths(path)
+	if err != nil {
+		return err
+	}
+	_, err = kubectl().edit(paths, func(docs []*document) {
+		k := kubeconfigs(docs)
+		for _, user := range k.all("user") {
+			if user.isAdmin(was.ca) && !k.usedByOthers(user, was) {
+				user.logInAs(admin)
+			}
+		}
+		for _, cluster := range k.all("cluster") {
+			if !was.owns(cluster.owner()) {
+				continue
+			}
+			cluster.setMark(is.mark)
+			if !cluster.trusts(is.ca) {
+				unset(cluster.body(), "certificate-authority")
+				set(cluster.body(), "certificate-authority-data", scalar(encode(is.ca)))
+			}
+		}
+	})
+	return err
+}
+
+// FollowTalosconfig is FollowKubeconfig for a Talosconfig. A context with a lesser role is left alone.
+func FollowTalosconfig(path string, before, after []byte) error {
+	former, current := currentTalos(before), currentTalos(after)
+	was, is := former.owner(), current.owner()
+	// A merge cannot tell a proxy that we wrote from the user's own.
+	dropsProxy := former.ProxyURL != "" && current.ProxyURL == "" && is.owns(was)
+	if !is.follows(was) && !dropsProxy {
+		return nil
+	}
+	was.mark = is.mark
+	path, err := talosconfigPath(path)
+	if err != nil {
+		return err
+	}
+	_, err = talosctl().edit([]string{path}, func(docs []*document) {
+		for _, name := range talosContexts(docs[0].root, was) {
+			context := get(docs[0].root, "contexts", name)
+			if current.ProxyURL == "" && text(context, "proxy-url") == former.ProxyURL {
+				unset(context, "proxy-url")
+			}
+			if inGroup(issuedBy(decode(text(context, "crt")), was.ca), string(role.Admin)) {
+				set(context, "ca", scalar(current.CA))
+				set(context, "crt", scalar(current.Crt))
+				set(context, "key", scalar(current.Key))
+			}
+		}
+	})
+	return err
+}

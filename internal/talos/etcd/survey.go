@@ -1,0 +1,96 @@
+package etcd
+
+import (
+	"context"
+	"errors"
+	"net/url"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/client"
+	"google.golang.org/grpc/codes"
+
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+)
+
+// Answer is what one control plane says of its own member, which takes no quorum.
+type Answer struct {
+	Plane
+	// Silent says why nothing is known of it.
+	Silent error
+	// Runs is true if its member answers, and Led if that knows a leader, as only a quorum has.
+	Runs, Led bool
+	// HasData is true if its disk holds a member's data, whether or not that answers.
+	HasData bool
+}
+
+// Survey asks every control plane.
+func Survey(ctx context.Context, talosClient *talos.Client, controlPlanes []Plane) []Answer {
+	answers := make([]Answer, len(controlPlanes))
+	var asking sync.WaitGroup
+	for i, plane := range controlPlanes {
+		asking.Go(func() {
+			answers[i].Plane = plane
+			if err := answers[i].ask(ctx, talosClient.Node(plane.Address)); err != nil {
+				answers[i].Silent = errors.New(talos.Reason(err))
+			}
+		})
+	}
+	asking.Wait()
+	return answers
+}
+
+func (a *Answer) ask(ctx context.Context, node talos.Node) error {
+	if a.Address == "" {
+		return errors.New("it has no address")
+	}
+	services, err := within(ctx, node.Services)
+	service := services["etcd"]
+	switch {
+	case client.StatusCode(err) == codes.PermissionDenied: // The role os:etcd:backup may ask only etcd.
+		if err := a.askMember(ctx, node); err != nil {
+			return errors.New("etcd: " + talos.Reason(err) + "; to look at its disk takes the role os:admin")
+		}
+		return nil
+	case err != nil:
+		return err
+	case service.State == "":
+		return errors.New("it is still booting")
+	case service.Running():
+		// A member that has started without a quorum takes no client. But Talos calls
+		// only one with a quorum healthy, and the silence of that one proves nothing.
+		if err := a.askMember(ctx, node); err == nil || service.Healthy {
+			return err
+		}
+	}
+	a.HasData, err = within(ctx, node.HasEtcdData)
+	return err
+}
+
+func (a *Answer) askMember(ctx context.Context, node talos.Node) error {
+	status, err := within(ctx, node.EtcdStatus)
+	a.Runs, a.HasData, a.Led = err == nil, err == nil, status.GetLeader() != 0
+	return err
+}
+
+func within[T any](ctx context.Context, call func(context.Context) (T, error)) (T, error) {
+	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	defer cancel()
+	return call(ctx)
+}
+
+// Planes learns the control planes from etcd's member list.
+func Planes(ctx context.Context, talosClient *talos.Client) ([]Plane, error) {
+	members, err := talosClient.EtcdMembers(ctx)
+	if err != nil {
+		return nil, errors.New("etcd's member list cannot be read: " + talos.Reason(err))
+	}
+	var controlPlanes []Plane
+	for _, member := range members {
+		if urls := member.GetPeerUrls(); len(urls) > 0 {
+			if peer, err := url.Parse(urls[0]); err == nil {
+				controlPlanes = append(controlPlanes, Plane{Name: member.GetHostname(), Address: peer.Hostname()})
+			}
+		}
+	}
+	return controlPlanes, nil
+}

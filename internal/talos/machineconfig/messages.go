@@ -1,0 +1,40 @@
+package machineconfig
+
+import (
+	"bytes"
+	"regexp"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+)
+
+var (
+	errorCount = regexp.MustCompile(`\d+ errors? occurred:\s*\* |v1alpha1\.Config: `)
+	nextError  = regexp.MustCompile(`\s*\n\s*(\* )?`)
+)
+
+// oneLine flattens machinery's nested lists of errors.
+func oneLine(err error) string {
+	return nextError.ReplaceAllString(strings.TrimSpace(errorCount.ReplaceAllString(err.Error(), "")), "; ")
+}
+
+// Hide blanks, in a message of a node or of machinery, the secrets of the config that it is about.
+func Hide(message string, config []byte) string {
+	return redact.New(redact.FindAll(redact.Documents(config))...).Text(message)
+}
+
+// documentsOf splits YAML that is known to be valid.
+func documentsOf(text []byte) []*yaml.Node {
+	var documents []*yaml.Node
+	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
+		var document yaml.Node
+		if decoder.Decode(&document) != nil {
+			return documents
+		}
+		if root := document.Content[0]; root.Tag != "!!null" {
+			documents = append(documents, root)
+		}
+	}
+}

@@ -1,0 +1,61 @@
+package machineconfig
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+)
+
+// tooNew finds what our machinery reads and an older node refuses. That node
+// would stay dark, with the reason only on its console.
+func tooNew(cfg config.Provider, talos string) fault {
+	for _, d := range cfg.Documents() {
+		if since := catalog.DocumentSince(d.Kind()); since > catalog.Minor(talos) {
+			return fault{
+				fmt.Sprintf("Talos %s does not know %s, which came with 1.%d", talos, d.Kind(), since),
+				"Use the v1alpha1 field for it, or a newer talos.version.",
+			}
+		}
+	}
+	text, _ := encode(cfg) // ForNode reports a config that does not encode.
+	for _, document := range documentsOf(text) {
+		var head struct{ Kind string }
+		_ = document.Decode(&head) // The main document has no kind.
+		if found := newerValue(document, head.Kind, talos); found != (fault{}) {
+			return found
+		}
+	}
+	return fault{}
+}
+
+func newerValue(node *yaml.Node, path, talos string) fault {
+	if since := catalog.Needed(talos, path, node.Value); since != "" {
+		what := strings.TrimSuffix(path, "[]")
+		if strings.Contains(path, ".extraArgs.") {
+			what = "a list as the value of " + what
+		} else if strings.HasSuffix(path, ".maxSize") {
+			what = node.Value + " as the value of " + what
+		}
+		return fault{
+			fmt.Sprintf("Talos %s does not know %s, which came with %s", talos, what, since),
+			"Take it out of the patch, or use a newer talos.version.",
+		}
+	}
+	for i, part := range node.Content {
+		below := path + "[]"
+		if node.Kind == yaml.MappingNode {
+			if i%2 == 0 {
+				continue
+			}
+			below = strings.TrimPrefix(path+"."+node.Content[i-1].Value, ".")
+		}
+		if found := newerValue(part, below, talos); found != (fault{}) {
+			return found
+		}
+	}
+	return fault{}
+}

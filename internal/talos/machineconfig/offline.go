@@ -1,0 +1,68 @@
+package machineconfig
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Offline returns an Input with throw-away secrets and made-up addresses, for
+// Check and Images before anything exists. No node may boot from it.
+func Offline(c *spec.Cluster) (Input, error) {
+	// This old contract differs only in an ECDSA key for service accounts, where
+	// the RSA key of later ones takes seconds to make.
+	bundle, err := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
+	if err != nil {
+		return Input{}, err
+	}
+	subnet, err := netip.ParsePrefix(cmp.Or(c.Network.CIDR, "192.0.2.0/24"))
+	if err != nil {
+		return Input{}, err
+	}
+	return Input{
+		Cluster: c, Secrets: bundle,
+		TalosVersion: cmp.Or(c.Talos.Version, catalog.TalosFor(c.Kubernetes.Version)),
+		Endpoint:     subnet.Addr().Next().Next(), NodeSubnet: subnet, SharedVIP: c.Endpoint.Mode == spec.ModeVIP,
+		ProjectID: strings.Repeat("0", 32), TailscaleKey: "placeholder",
+	}.withVersions(), nil
+}
+
+// Check makes the config and user data of one node of each pool, and returns
+// all their faults, each once.
+func Check(in Input) error {
+	var faults []error
+	seen := map[string]bool{}
+	for _, pool := range in.Cluster.Pools() {
+		hostname := sampleHostname(in.Cluster, pool)
+		text, err := ForNode(in, pool, hostname)
+		if err == nil {
+			text, err = First(in.Cluster, in.Secrets, hostname, text)
+		}
+		if err == nil {
+			if _, err = UserData(text); err != nil {
+				err = fmt.Errorf("%s: %w", in.Cluster.Locate(pool.Field), err)
+			}
+		}
+		if err == nil {
+			continue
+		}
+		// A shared patch fails alike in every pool.
+		if cause, _, _ := strings.Cut(strings.ReplaceAll(err.Error(), "config of "+pool.Field, ""), "\n"); !seen[cause] {
+			seen[cause] = true
+			faults = append(faults, err)
+		}
+	}
+	return errors.Join(faults...)
+}
+
+func sampleHostname(c *spec.Cluster, pool spec.NodePool) string {
+	return c.Name + "-" + pool.Name + "-x7k2p"
+}

@@ -1,0 +1,120 @@
+package machineconfig
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	document "github.com/siderolabs/talos/pkg/machinery/config/config"
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	apiserverv1 "k8s.io/apiserver/pkg/apis/apiserver/v1"
+	auditv1 "k8s.io/apiserver/pkg/apis/audit/v1"
+	schedulerv1 "k8s.io/kube-scheduler/config/v1"
+	kubeletv1 "k8s.io/kubelet/config/v1"
+	kubeletv1beta1 "k8s.io/kubelet/config/v1beta1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+)
+
+// Talos validates and stores some settings that its controllers then fail to
+// render. What runs keeps running with the old ones, and is missing after the next boot.
+
+const notRendered = "A node would store it, and lack that part after its next boot."
+
+// CheckUpgrade refuses to take a node to a Talos version that would not render the
+// config it has now. The node boots that version before it is given another config.
+func CheckUpgrade(running config.Provider, from, to string) error {
+	found := forbiddenArgument(running, to)
+	if found == (fault{}) || catalog.Minor(to) == catalog.Minor(from) {
+		return nil
+	}
+	return problem.New("%s, and the nodes have it now", found.cause).
+		Next("Take it out of the patches and run `up` with talos.version at %s. Then upgrade.", from)
+}
+
+// unrenderable finds in a valid config what a Talos version would not render.
+func unrenderable(cfg config.Provider, talos string) fault {
+	kubelet := cfg.Machine().Kubelet()
+	faults := []fault{
+		forbiddenArgument(cfg, talos),
+		misfit[kubeletv1beta1.KubeletConfiguration]("machine.kubelet.extraConfig", kubelet.ExtraConfig(), true),
+		misfit[kubeletv1.CredentialProviderConfig]("machine.kubelet.credentialProviderConfig", kubelet.CredentialProviderConfig(), false),
+		unnamedPod(cfg.Machine().Pods()),
+	}
+	if !cfg.Machine().Type().IsControlPlane() {
+		return cmp.Or(faults...)
+	}
+	cluster := cfg.Cluster()
+	faults = append(faults,
+		misfit[auditv1.Policy]("cluster.apiServer.auditPolicy", cluster.APIServer().AuditPolicy(), true),
+		// Talos hands unknown keys on, and the scheduler does not start with them.
+		misfit[schedulerv1.KubeSchedulerConfiguration]("cluster.scheduler.config", cluster.Scheduler().Config(), true),
+		badQuantity("cluster.apiServer", cluster.APIServer().Resources()),
+		badQuantity("cluster.controllerManager", cluster.ControllerManager().Resources()),
+		badQuantity("cluster.scheduler", cluster.Scheduler().Resources()),
+	)
+	for i, authorizer := range cluster.APIServer().AuthorizationConfig() {
+		field := fmt.Sprintf("cluster.apiServer.authorizationConfig[%d].webhook", i)
+		faults = append(faults, misfit[apiserverv1.WebhookConfiguration](field, authorizer.Webhook(), false))
+	}
+	return cmp.Or(faults...)
+}
+
+func forbiddenArgument(cfg config.Provider, talos string) fault {
+	given := map[string]map[string][]string{"machine.kubelet": cfg.Machine().Kubelet().ExtraArgs()}
+	if cluster := cfg.Cluster(); cfg.Machine().Type().IsControlPlane() {
+		given["cluster.apiServer"] = cluster.APIServer().ExtraArgs()
+		given["cluster.controllerManager"] = cluster.ControllerManager().ExtraArgs()
+		given["cluster.scheduler"] = cluster.Scheduler().ExtraArgs()
+		given["cluster.proxy"] = cluster.Proxy().ExtraArgs()
+		given["cluster.etcd"] = cluster.Etcd().ExtraArgs()
+	}
+	for _, section := range slices.Sorted(maps.Keys(given)) {
+		for _, name := range catalog.ForbiddenArguments(talos, section) {
+			if _, set := given[section][name]; set {
+				return fault{fmt.Sprintf("Talos %s forbids %s.extraArgs.%s", talos, section, name), "Take that argument out. " + notRendered}
+			}
+		}
+	}
+	return fault{}
+}
+
+// misfit decodes a free-form section into Kubernetes' own type, as Talos does.
+// It goes key by key, since the decoder does not say where a value is of the wrong type.
+func misfit[T any](field string, section map[string]any, strict bool) fault {
+	for _, key := range slices.Sorted(maps.Keys(section)) {
+		err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(map[string]any{key: section[key]}, new(T), strict)
+		if err != nil {
+			return fault{
+				fmt.Sprintf("%s.%s cannot be rendered: %s", field, key, oneLine(err)),
+				"Compare it with the Kubernetes configuration reference. " + notRendered,
+			}
+		}
+	}
+	return fault{}
+}
+
+func badQuantity(section string, resources document.Resources) fault {
+	for _, amount := range []string{resources.CPURequests(), resources.MemoryRequests(), resources.CPULimits(), resources.MemoryLimits()} {
+		if _, err := resource.ParseQuantity(amount); amount != "" && err != nil {
+			return fault{fmt.Sprintf("%s.resources cannot be rendered: %q is no quantity", section, amount), "Write it as 500m or 2Gi. " + notRendered}
+		}
+	}
+	return fault{}
+}
+
+func unnamedPod(pods []map[string]any) fault {
+	for i, pod := range pods {
+		name, _, _ := unstructured.NestedString(pod, "metadata", "name")
+		_, _, err := unstructured.NestedString(pod, "metadata", "namespace")
+		if name == "" || err != nil {
+			return fault{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is no text", i), "Set metadata.name. " + notRendered}
+		}
+	}
+	return fault{}
+}
