@@ -103,7 +103,7 @@ func valid(w scaffold.Options, answer func(*scaffold.Options, string)) func(stri
 		trial := w
 		answer(&trial, text)
 		if err := trial.Check(); err != nil {
-			return errors.New(strings.Replace(problem.Split(err)[0].Error(), "\n  ", ". ", 1))
+			return errors.New(problem.OneLine(problem.Split(err)[0]))
 		}
 		return nil
 	}

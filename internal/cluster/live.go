@@ -9,13 +9,13 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/join"
@@ -24,7 +24,6 @@ import (
 )
 
 const (
-	askTimeout  = 10 * time.Second
 	nodesAtOnce = 16
 )
 
@@ -128,7 +127,7 @@ func readAll(ctx context.Context, talosClient *talos.Client, nodes []*Node) {
 
 func (n *Node) read(ctx context.Context, machine talos.Node) (err error) {
 	// A node that has answered once gets the usual time for each further call.
-	first, cancel := context.WithTimeout(ctx, askTimeout)
+	first, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	if n.Talos, err = machine.Version(first); err != nil {
 		return err
@@ -145,7 +144,7 @@ func (n *Node) read(ctx context.Context, machine talos.Node) (err error) {
 
 // Nodes lists the Nodes by name.
 func Nodes(ctx context.Context, kubeClient *kube.Client) (map[string]corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	list, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {

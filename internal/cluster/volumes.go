@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
@@ -18,7 +19,7 @@ func LocalVolumes(ctx context.Context, kubeClient *kube.Client) (map[string][]st
 }
 
 func (c *Cluster) readVolumes(ctx context.Context, kubeClient *kube.Client) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 	defer cancel()
 	if c.Volumes, err = kubeClient.Volumes(ctx); err != nil {
 		return err

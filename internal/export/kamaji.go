@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -127,7 +128,7 @@ func (c *newCluster) hostedControlPlane(o KamajiOptions) object {
 
 func (c *newCluster) kubeadmConfig(pool spec.NodePool) object {
 	// cloud-init fills in the braces. Cluster API matches a Node to its Machine by this form of the ProviderID.
-	flags := []object{{"name": "cloud-provider", "value": "external"}, {"name": "provider-id", "value": "openstack:///{{ instance_id }}"}}
+	flags := []object{{"name": "cloud-provider", "value": "external"}, {"name": "provider-id", "value": kube.ProviderID{ServerID: "{{ instance_id }}"}.String()}}
 	var labels []string
 	restricted := machineconfig.RestrictedLabels(pool)
 	for _, key := range sortedKeys(pool.Labels) {

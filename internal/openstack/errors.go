@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // Error is a call that failed. It holds nothing of the request or of the raw reply.
@@ -39,10 +41,7 @@ func (e *Error) Error() string {
 	if e.Status != 0 {
 		text += fmt.Sprintf(" (%s)", strings.TrimSuffix(fmt.Sprintf("HTTP %d, %s", e.Status, e.RequestID), ", "))
 	}
-	if e.Next != "" {
-		text += "\n  " + e.Next
-	}
-	return text
+	return problem.Text(text, e.Next)
 }
 
 // Unwrap keeps errors.Is(err, context.Canceled) and gophercloud.ResponseCodeIs working.

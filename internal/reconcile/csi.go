@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
@@ -64,7 +64,7 @@ func (r *run) probeCSI(ctx context.Context, warnings *[]string) error {
 		found.change, found.diff, err = csi.Pending(ctx, kubeClient, r.csiOptions())
 	}
 	if found.taken = errors.Is(err, csi.ErrTaken) && !r.Spec.CSI.Demanded(); found.taken {
-		*warnings = append(*warnings, strings.Replace(err.Error(), "\n  ", ". ", 1))
+		*warnings = append(*warnings, problem.OneLine(err))
 		return nil
 	}
 	return err

@@ -311,7 +311,7 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 	if t.folder == nil || !observed.Bootstrap().Done || !running {
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	kubeClient, err := t.kube(t.folder.Secrets, observed.PublicAddress())
 	var services corev1.ServiceList

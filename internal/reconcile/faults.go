@@ -46,7 +46,7 @@ func (c *Cluster) faults(ctx context.Context, nodes *cluster.Cluster, pools map[
 		return slices.DeleteFunc(faults, func(f health.Fault) bool { return !f.OfMachine() }), nil
 	}
 	faults = append(faults, health.UnlikePools(nodes.Kubernetes, pools)...)
-	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 	defer cancel()
 	workloads, err := health.Workloads(ctx, kubeClient, c.Spec)
 	return append(faults, workloads...), err

@@ -27,8 +27,6 @@ import (
 )
 
 const (
-	// askTimeout is how long a cluster that should be running gets to answer a question.
-	askTimeout = 10 * time.Second
 	// A new cluster first pulls its images.
 	newAPITimeout = 15 * time.Minute
 	oldAPITimeout = 5 * time.Minute
@@ -106,7 +104,7 @@ func (r *run) awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kub
 	}
 	task.Status("waiting for %s", kubeClient.Config.Host)
 	err := wait.For(ctx, "the Kubernetes API at "+kubeClient.Config.Host, limit, func(ctx context.Context) (string, error) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		if err := kubeClient.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
 			return fmt.Sprintf("%.200s", err), nil
@@ -181,12 +179,9 @@ func (r *run) labelNodes(ctx context.Context, kubeClient *kube.Client, nodes []*
 		if err != nil {
 			return err
 		}
-		err = wait.For(ctx, "the Node "+node.Name+" to take its labels", time.Minute, func(ctx context.Context) (string, error) {
+		err = kube.Retry(ctx, "the Node "+node.Name+" to take its labels", time.Minute, func(ctx context.Context) error {
 			_, err := kubeClient.Clientset.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
-			if kube.Transient(err) {
-				return err.Error(), nil
-			}
-			return "", err
+			return err
 		})
 		if err != nil {
 			return err

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -65,13 +64,9 @@ func (r *run) planAftermath(controlPlanes []*infra.Node) {
 // patiently repeats work while API servers come and etcd's members join.
 func (r *run) patiently(work func(context.Context, *progress.Task, *kube.Client) error) func(context.Context, *progress.Task) error {
 	return r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-		return wait.For(ctx, "the Kubernetes API", newAPITimeout, func(ctx context.Context) (string, error) {
-			err := work(ctx, task, kubeClient)
-			if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
-				return err.Error(), nil
-			}
-			return "", err
-		})
+		return kube.Retry(ctx, "the Kubernetes API", newAPITimeout, func(ctx context.Context) error {
+			return work(ctx, task, kubeClient)
+		}, kube.TimedOut)
 	})
 }
 
@@ -156,8 +151,8 @@ func (r *run) departed(ctx context.Context, node corev1.Node) (bool, error) {
 	if r.recovery.separation.copy {
 		return true, nil // It is the original's.
 	}
-	if id, ok := strings.CutPrefix(node.Spec.ProviderID, "openstack:///"); ok && id != "" {
-		exists, err := r.observed.ServerExists(ctx, id)
+	if id, ok := kube.ParseProviderID(node.Spec.ProviderID); ok && (id.Region == "" || id.Region == r.observed.Region) {
+		exists, err := r.observed.ServerExists(ctx, id.ServerID)
 		return !exists, err
 	}
 	return node.Spec.ProviderID == "" && slices.ContainsFunc(r.Spec.Pools(), func(pool spec.NodePool) bool {

@@ -5,6 +5,7 @@ package problem
 import (
 	"errors"
 	"fmt"
+	"strings"
 )
 
 // Error is a failure together with the way out of it.
@@ -33,11 +34,37 @@ func (e *Error) Next(format string, args ...any) *Error {
 // Error gives the cause, with the next step indented below it, so that the
 // step survives wrapping and reaches Go programs too.
 func (e *Error) Error() string {
-	if e.next == "" {
-		return e.cause.Error()
-	}
-	return e.cause.Error() + "\n  " + e.next
+	return Text(e.cause.Error(), e.next)
 }
+
+// nextIndent stands between a cause and its next step.
+const nextIndent = "\n  "
+
+// Text lays out a cause and its next step, if any, for the Error method of another type.
+func Text(cause, next string) string {
+	if next == "" {
+		return cause
+	}
+	return cause + nextIndent + next
+}
+
+// Cause returns what went wrong, with all that wrapping has put before it, but without the next step.
+//
+// Cause and NextStep read the outermost message, and not the fields of a wrapped Error: a wrapper
+// may have taken secrets out of the message, and some libraries keep only the message.
+func Cause(err error) string {
+	cause, _, _ := strings.Cut(err.Error(), nextIndent)
+	return cause
+}
+
+// NextStep returns the way out that err carries, or "".
+func NextStep(err error) string {
+	_, next, _ := strings.Cut(err.Error(), nextIndent)
+	return next
+}
+
+// OneLine gives the cause and the next step as consecutive sentences, for a warning or a form.
+func OneLine(err error) string { return strings.Replace(err.Error(), nextIndent, ". ", 1) }
 
 func (e *Error) Unwrap() error { return e.cause }
 

@@ -8,6 +8,9 @@ import (
 	"time"
 )
 
+// CallTimeout is how long a node or a cluster that should be running gets to answer one call.
+const CallTimeout = 10 * time.Second
+
 const (
 	shortestPause = 50 * time.Millisecond
 	longestPause  = 5 * time.Second

@@ -43,10 +43,9 @@ func finding(code Code, subject, cause, next string, evidence ...string) Finding
 	return Finding{Code: code, Subject: subject, Cause: cause, Next: next, Evidence: evidence}
 }
 
-// fromError splits an error that knows its next step, which it carries on an indented line.
+// fromError makes a finding of an error. The error's own next step wins over next.
 func fromError(code Code, subject string, err error, next string) Finding {
-	cause, own, _ := strings.Cut(err.Error(), "\n  ")
-	return finding(code, subject, cause, cmp.Or(own, next))
+	return finding(code, subject, problem.Cause(err), cmp.Or(problem.NextStep(err), next))
 }
 
 // arrange orders the findings, and tells a fault of many nodes once.

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 const reregister = "A ProviderID cannot be changed. Drain the node, run `kubectl delete node %s`, and restart its kubelet " +
@@ -50,8 +51,9 @@ func (s survey) diagnose() ([]NodeEvidence, []*suspicion) {
 	for i := range s.nodes {
 		node := &s.nodes[i]
 		hosts[i] = s.identify(node)
-		if _, id, _ := parseProviderID(node.Spec.ProviderID); hosts[i] != nil && hosts[i].id == id {
-			claims[id]++
+		id, _ := kube.ParseProviderID(node.Spec.ProviderID)
+		if hosts[i] != nil && hosts[i].id == id.ServerID {
+			claims[id.ServerID]++
 		}
 		delete(missing, node.Name)
 	}
@@ -82,7 +84,8 @@ func (s survey) identify(node *corev1.Node) *server {
 	if id := s.expect[node.Name]; id != "" {
 		return s.servers[id]
 	}
-	_, claimed, _ := parseProviderID(node.Spec.ProviderID)
+	id, _ := kube.ParseProviderID(node.Spec.ProviderID)
+	claimed := id.ServerID
 	var best []*server
 	most := 1
 	for _, candidate := range s.servers {
@@ -168,7 +171,8 @@ func (s survey) judgeName(subject string, node *corev1.Node, on *server) *suspic
 
 func (s survey) judgeProviderID(subject string, node *corev1.Node, on *server, claims map[string]int) *suspicion {
 	providerID := node.Spec.ProviderID
-	region, id, ok := parseProviderID(providerID)
+	parsed, ok := kube.ParseProviderID(providerID)
+	region, id := parsed.Region, parsed.ServerID
 	claimed := s.servers[id]
 	wrong := func(format string, args ...any) *suspicion {
 		fault := suspect(atOnce, subject, WrongProviderID, format, args...).next(reregister, node.Name)

@@ -116,13 +116,7 @@ func create[T any](ctx context.Context, what string, call func(context.Context, 
 
 // insist repeats a call to Kubernetes through a short outage.
 func insist(ctx context.Context, doing string, call func(context.Context) error) error {
-	err := wait.For(ctx, "Kubernetes", outage, func(ctx context.Context) (string, error) {
-		err := call(ctx)
-		if err != nil && kube.Transient(err) {
-			return err.Error(), nil
-		}
-		return "", err
-	})
+	err := kube.Retry(ctx, "Kubernetes", outage, call)
 	if err != nil {
 		return fmt.Errorf("%s: %w", doing, err)
 	}

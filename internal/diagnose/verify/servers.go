@@ -14,6 +14,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -79,17 +80,6 @@ func hostLabel(name string) string {
 	return strings.ReplaceAll(strings.ReplaceAll(label, "_", "-"), " ", "-")
 }
 
-// parseProviderID reads openstack:///ID and openstack://REGION/ID.
-func parseProviderID(providerID string) (region, id string, ok bool) {
-	rest, ok := strings.CutPrefix(providerID, "openstack://")
-	if !ok && strings.Contains(providerID, "://") {
-		return "", "", false
-	}
-	// The CCM also accepts the two forms without their scheme.
-	region, id, ok = strings.Cut(rest, "/")
-	return region, id, ok && id != "" && !strings.Contains(id, "/")
-}
-
 // inventory reads the servers that may be a cluster's nodes.
 type inventory struct {
 	session *openstack.Session
@@ -107,8 +97,8 @@ func (inv *inventory) read(ctx context.Context, nodes []corev1.Node, expect map[
 	names, ids := slices.Collect(maps.Keys(expect)), slices.Collect(maps.Values(expect))
 	for _, node := range nodes {
 		names = append(names, node.Name)
-		if _, id, ok := parseProviderID(node.Spec.ProviderID); ok {
-			ids = append(ids, id)
+		if id, ok := kube.ParseProviderID(node.Spec.ProviderID); ok {
+			ids = append(ids, id.ServerID)
 		}
 	}
 	slices.Sort(names)
@@ -152,8 +142,8 @@ func accounted(node *corev1.Node, expect map[string]string, found map[string]*se
 	if expect[node.Name] != "" {
 		return true
 	}
-	_, id, _ := parseProviderID(node.Spec.ProviderID)
-	if claimed := found[id]; claimed != nil && claimed.likeness(node) > 1 {
+	id, _ := kube.ParseProviderID(node.Spec.ProviderID)
+	if claimed := found[id.ServerID]; claimed != nil && claimed.likeness(node) > 1 {
 		return true
 	}
 	for _, candidate := range found {

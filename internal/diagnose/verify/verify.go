@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -156,8 +155,7 @@ func (r *Result) conclude(findings []Finding, err error) {
 	case errors.Is(err, context.Canceled):
 		r.Findings = slices.Insert(findings, 0, Finding{r.Name, Interrupted, "the run was interrupted", "Run it again."})
 	case err != nil:
-		// An error that knows its next step carries it on an indented line.
-		cause, next, _ := strings.Cut(err.Error(), "\n  ")
+		cause, next := problem.Cause(err), problem.NextStep(err)
 		r.Findings = slices.Insert(findings, 0, Finding{r.Name, CouldNotRun, cause, cmp.Or(next, checkAccess)})
 	}
 	if len(r.Findings) == 0 {

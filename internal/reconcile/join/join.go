@@ -25,8 +25,7 @@ import (
 
 const (
 	// Limit is how long a worker gets, from when its server runs and Kubernetes answers.
-	Limit      = 20 * time.Minute
-	askTimeout = 10 * time.Second
+	Limit = 20 * time.Minute
 )
 
 // Worker is one worker that may not have its full config yet.
@@ -53,7 +52,7 @@ func (w *Worker) Advance(ctx context.Context, client kubernetes.Interface, machi
 		}
 		w.looked = true
 	}
-	asking, cancel := context.WithTimeout(ctx, askTimeout)
+	asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	// Each call that a control plane cannot forward lengthens its pause before the next attempt.
 	if !w.Answers {
@@ -85,7 +84,7 @@ func (w *Worker) Advance(ctx context.Context, client kubernetes.Interface, machi
 
 // invite leaves the token of a worker that has a Node as it is, so that a leaked one does not come back to life.
 func (w *Worker) invite(ctx context.Context, client kubernetes.Interface) error {
-	ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 	defer cancel()
 	if err := w.findNode(ctx, client); err != nil {
 		return err
@@ -150,11 +149,7 @@ func (w *Worker) restarting(ctx context.Context, machine talos.Node) string {
 
 // pendingOr allows for Kubernetes' own cleaner of expired tokens, and for a write whose reply was lost.
 func pendingOr(err error) (string, error) {
-	raced := apierrors.IsConflict(err) || apierrors.IsNotFound(err) || apierrors.IsAlreadyExists(err)
-	if raced || kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
-		return err.Error(), nil
-	}
-	return "", err
+	return kube.Pending(err, kube.TimedOut, apierrors.IsConflict, apierrors.IsNotFound, apierrors.IsAlreadyExists)
 }
 
 // Explain gives the error of a wait for Advance its next step.

@@ -12,6 +12,7 @@ import (
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
@@ -26,7 +27,7 @@ const (
 
 // Invited returns the names of the workers whose token has a Secret, which says that their join is not over.
 func Invited(ctx context.Context, client kubernetes.Interface) (map[string]bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	list, err := client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: nodeLabel})
 	if err != nil {
@@ -97,7 +98,7 @@ func (t token) enable(ctx context.Context) error {
 }
 
 func (t token) revoke(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	secret, err := t.find(ctx)
 	if secret == nil || err != nil {

@@ -36,7 +36,7 @@ const detachTimeout = 3 * time.Minute
 
 // edit changes a Node, and returns it. One that does not exist is no error, and is returned as nil.
 func (l look) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	nodes := l.kubernetes.Clientset.CoreV1().Nodes()
 	var object *corev1.Node
@@ -161,7 +161,7 @@ func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) st
 func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) error {
 	var volumes []string
 	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, l look) (string, error) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		// One that was found dead during its drain gives nothing back.
 		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})

@@ -27,7 +27,6 @@ const (
 	// returnTimeout how long a node gets after one.
 	gateTimeout   = 5 * time.Minute
 	returnTimeout = 20 * time.Minute
-	askTimeout    = 10 * time.Second
 )
 
 // look is one try of a wait: a connection to Talos of its own, as the last one
@@ -176,7 +175,7 @@ func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
 			return n.Name + " describes a pod that cannot be read"
 		}
 		name := want.Name + "-" + n.Name
-		asking, cancel := context.WithTimeout(ctx, askTimeout)
+		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		pod, err := l.kubernetes.Clientset.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
 		cancel()
 		if err != nil {
@@ -191,7 +190,7 @@ func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
 
 // unsteady says why a node that looks well may not be so a moment later, or returns "".
 func (l look) unsteady(ctx context.Context, n *node) string {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	if boot, err := l.talosClient.Node(n.Address).Boot(ctx); err != nil {
 		return n.Name + ": " + talos.Reason(err)
@@ -255,7 +254,7 @@ func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effe
 		if l.kubernetes == nil || effect.excused {
 			return "", nil
 		}
-		asking, cancel := context.WithTimeout(ctx, askTimeout)
+		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -157,7 +158,7 @@ func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
 // deletePods removes the pods and the VolumeAttachments of a deleted server. Kubernetes would keep them for minutes.
 func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) error {
 	return r.await(ctx, task, "its pods to be deleted", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		ctx, cancel := context.WithTimeout(ctx, 3*askTimeout)
+		ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 		defer cancel()
 		core := l.kubernetes.Clientset.CoreV1()
 		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name})
@@ -178,7 +179,7 @@ func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) err
 
 // reset has a node withdraw itself, unless it is doing so.
 func (l look) reset(ctx context.Context, n *node) error {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	machine := l.talosClient.Node(n.Address)
 	boot, err := machine.Boot(ctx)
@@ -213,7 +214,7 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 
 func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) error {
 	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		ctx, cancel := context.WithTimeout(ctx, askTimeout)
+		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		nodes := l.kubernetes.Clientset.CoreV1().Nodes()
 		// Kubernetes goes by a deleted Node's last word, and would wait six minutes for it to unmount its volumes.

@@ -4,12 +4,14 @@ import (
 	"context"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
 // podNetwork says why a node cannot give pods an address yet, or returns "". A Node is
 // Ready as soon as Flannel's init container has written its config, before Flannel runs.
 func (l look) podNetwork(ctx context.Context, node string) string {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	pods, err := l.kubernetes.Clientset.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 		LabelSelector: "k8s-app=flannel", FieldSelector: "spec.nodeName=" + node,

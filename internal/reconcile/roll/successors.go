@@ -11,6 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -100,7 +101,7 @@ func succeeds(n, old *node) bool {
 
 // drivers lists the CSI drivers that each node's kubelet knows.
 func (l look) drivers(ctx context.Context) (map[string][]string, error) {
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	list, err := l.kubernetes.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
