@@ -88,16 +88,16 @@ const (
 	areaServices   = "Services"
 )
 
-// collector is one examination. Each probe fills in fields of its own, and the judges read them afterwards.
+// collector is one examination. Each probe fills in fields of its own, and the analyses read them afterwards.
 type collector struct {
 	Target
 	Options
 
-	machines []*machine
-	site     site
-	gates    []*gate
-	plan     planned
-	cluster  clusterFacts
+	machines  []*machine
+	inventory inventory
+	paths     []*apiPath
+	plan      planned
+	cluster   clusterFacts
 
 	mu    sync.Mutex
 	areas map[string]error
@@ -106,12 +106,12 @@ type collector struct {
 
 // Examine diagnoses the cluster. What it cannot read becomes a gap in the report.
 func Examine(ctx context.Context, target Target, options Options) *Report {
-	e := &collector{Target: target, Options: options, areas: map[string]error{}, files: map[string]string{}, gates: gatesOf(target)}
+	e := &collector{Target: target, Options: options, areas: map[string]error{}, files: map[string]string{}, paths: apiPathsOf(target)}
 	var probes sync.WaitGroup
 	probes.Go(func() { e.probeKubernetes(ctx) })
 	probes.Go(func() { e.probePlan(ctx) })
-	for _, g := range e.gates {
-		probes.Go(func() { e.knock(ctx, g) })
+	for _, p := range e.paths {
+		probes.Go(func() { e.probeTCP(ctx, p) })
 	}
 	e.probeCloud(ctx)
 	e.probeMachines(ctx, e.earlyConsoles())
@@ -121,7 +121,7 @@ func Examine(ctx context.Context, target Target, options Options) *Report {
 	e.probeMachines(ctx, func(m *machine) bool { return e.Collect || !m.ready || m.talosErr != nil })
 	e.noteMachines()
 
-	report := &Report{Cluster: e.Name, Findings: arrange(e.judge()), Examined: []string{}, NotExamined: []Gap{}, files: e.files}
+	report := &Report{Cluster: e.Name, Findings: arrange(e.analyze()), Examined: []string{}, NotExamined: []Gap{}, files: e.files}
 	for _, area := range []string{areaServers, areaNetwork, areaConsoles, areaTalos, areaEtcd, areaNodes, areaProviderID, areaCCM, areaCredential, areaWorkloads, areaServices} {
 		switch err, noted := e.areas[area]; {
 		case !noted:

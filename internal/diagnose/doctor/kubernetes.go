@@ -31,8 +31,8 @@ type clusterFacts struct {
 	answered bool
 	err      error
 	nodes    []node
-	// proof is verify's, and nil without a cloud.
-	proof    *verify.Result
+	// check is verify's, and nil without a cloud.
+	check    *verify.Result
 	ccm      []Finding
 	services []Finding
 	faults   []health.Fault
@@ -77,12 +77,12 @@ func (e *collector) probeKubernetes(ctx context.Context) {
 	var probes sync.WaitGroup
 	probes.Go(func() { e.probeCCM(ctx) })
 	probes.Go(func() { e.note(e.probeServices(ctx), areaServices) })
-	probes.Go(func() { e.note(e.proveNodes(ctx), areaProviderID) })
+	probes.Go(func() { e.note(e.checkNodes(ctx), areaProviderID) })
 	probes.Go(func() { e.note(e.probeWorkloads(ctx, list.Items), areaWorkloads) })
 	probes.Wait()
 }
 
-func (e *collector) proveNodes(ctx context.Context) error {
+func (e *collector) checkNodes(ctx context.Context) error {
 	if e.Cloud == nil {
 		return e.CloudErr
 	}
@@ -93,14 +93,14 @@ func (e *collector) proveNodes(ctx context.Context) error {
 			options.Expect[server.NodeName()] = server.ID
 		}
 	}
-	proof := verify.Nodes(ctx, verify.Target{Kube: e.Kube, Cloud: e.Cloud}, options)
-	if proof.Outcome == verify.NotRun {
-		return proof.Err()
+	check := verify.Nodes(ctx, verify.Target{Kube: e.Kube, Cloud: e.Cloud}, options)
+	if check.Outcome == verify.NotRun {
+		return check.Err()
 	}
-	e.cluster.proof = &proof
+	e.cluster.check = &check
 	for i, n := range e.cluster.nodes {
-		// The proof's server is the one that the Node runs on, whatever its ProviderID claims.
-		if evidence := find(proof.Nodes, func(found verify.NodeEvidence) bool { return found.Name == n.name }); evidence != nil {
+		// The check's server is the one that the Node runs on, whatever its ProviderID claims.
+		if evidence := find(check.Nodes, func(found verify.NodeEvidence) bool { return found.Name == n.name }); evidence != nil {
 			e.cluster.nodes[i].serverID, e.cluster.nodes[i].address = evidence.ServerID, cmp.Or(evidence.Address, n.address)
 		}
 	}
@@ -138,60 +138,60 @@ func (e *collector) probeServices(ctx context.Context) error {
 	return nil
 }
 
-func (e *collector) judgeKubernetes(v *verdict) {
+func (e *collector) analyzeKubernetes(a *analysis) {
 	facts := e.cluster
 	if facts.err != nil {
-		e.judgeAPI(v, facts.err)
+		e.analyzeAPI(a, facts.err)
 	}
 	for _, f := range facts.ccm {
 		// The CCM runs on the control planes, and must reach the cloud from there.
-		if f.Code != verify.CCMFailing || !v.noEgress && !v.halted {
-			v.add(f)
+		if f.Code != verify.CCMFailing || !a.noEgress && !a.halted {
+			a.add(f)
 		}
 	}
 	if len(facts.ccm) == 0 {
-		v.findings = append(v.findings, facts.services...)
+		a.findings = append(a.findings, facts.services...)
 	}
-	if facts.proof == nil {
+	if facts.check == nil {
 		for _, n := range facts.nodes {
-			if !n.ready && !v.explained[n.name] && !v.pathCut {
-				v.add(finding(verify.NodeNotReady, n.name, "not Ready: "+n.state, "Check that a CNI is installed, and see `talosctl logs kubelet`."))
+			if !n.ready && !a.explained[n.name] && !a.pathCut {
+				a.add(finding(verify.NodeNotReady, n.name, "not Ready: "+n.state, "Check that a CNI is installed, and see `talosctl logs kubelet`."))
 			}
 		}
 		return
 	}
-	for _, found := range facts.proof.Findings {
+	for _, found := range facts.check.Findings {
 		name := strings.TrimPrefix(found.Subject, "node ")
 		f := finding(found.Code, name, found.Cause, found.Next)
 		stalled := found.Code == verify.NodeMissing || found.Code == verify.NodeNotReady
 		m := find(e.machines, func(m *machine) bool { return m.name == name })
 		switch {
 		case found.Code == verify.NoCCM, found.Code == verify.CCMFailing, found.Code == verify.Uninitialized && len(facts.ccm) > 0:
-		case stalled && (v.pathCut || v.halted), found.Code == verify.ServerNotFound && v.has(ServerMissing):
+		case stalled && (a.pathCut || a.halted), found.Code == verify.ServerNotFound && a.has(ServerMissing):
 		case m != nil:
-			v.about(*m, &f)
+			a.about(*m, &f)
 		default:
-			v.add(f)
+			a.add(f)
 		}
 	}
 }
 
-func (e *collector) judgeAPI(v *verdict, err error) {
+func (e *collector) analyzeAPI(a *analysis, err error) {
 	subject, evidence := "Kubernetes API "+e.Kube.Config.Host, []string{reason(err)}
 	switch {
 	case apierrors.IsForbidden(err), errors.Is(err, context.Canceled):
 	case apierrors.IsUnauthorized(err), certificateFault.MatchString(err.Error()):
-		v.add(finding(AccessRefused, subject, "this machine and the API server do not trust each other",
+		a.add(finding(AccessRefused, subject, "this machine and the API server do not trust each other",
 			"Check that the kubeconfig is this cluster's and has not expired, that the address is in the API server's certSANs, and this machine's clock.", evidence...))
-	case !v.pathCut && !v.planeDown && !v.halted && (v.last == nil || v.last.Code != Unfinished):
-		for _, g := range e.gates {
-			for _, member := range g.members {
-				if g.kubernetes {
+	case !a.pathCut && !a.planeDown && !a.halted && (a.last == nil || a.last.Code != Unfinished):
+		for _, p := range e.paths {
+			for _, member := range p.members {
+				if p.kubernetes {
 					evidence = append(evidence, fmt.Sprintf("Octavia: member %s is %s", member.Address, member.OperatingStatus))
 				}
 			}
 		}
-		v.halt(finding(APIUnreachable, subject, "it does not answer",
+		a.halt(finding(APIUnreachable, subject, "it does not answer",
 			"On a new cluster it needs a few minutes. Otherwise see `talosctl get staticpodstatus` and `talosctl logs kubelet` on a control plane.", evidence...))
 	}
 }

@@ -153,8 +153,8 @@ func (e *collector) noteMachines() {
 	e.note(gapOf(etcd), areaEtcd)
 }
 
-// judgeServer names what Nova itself calls wrong.
-func (e *collector) judgeServer(m *machine) *Finding {
+// analyzeServer names what Nova itself calls wrong.
+func (e *collector) analyzeServer(m *machine) *Finding {
 	if m.runs() {
 		return nil
 	}
@@ -175,8 +175,8 @@ func (e *collector) judgeServer(m *machine) *Finding {
 	return new(finding(verify.ServerDown, m.name, "the server is not running", "`openstack server event list ID` shows who stopped it. Start, unpause or unshelve it.", status))
 }
 
-// judgeBoot names what keeps a running machine from starting its services.
-func (e *collector) judgeBoot(m *machine) *Finding {
+// analyzeBoot names what keeps a running machine from starting its services.
+func (e *collector) analyzeBoot(m *machine) *Finding {
 	// What a node says now outweighs what its console said earlier.
 	etcd, hasEtcd := m.services["etcd"]
 	if m.ready && m.talosErr == nil || m.services["kubelet"].Running() && (!hasEtcd || etcd.Running()) {
@@ -199,7 +199,7 @@ func (e *collector) judgeBoot(m *machine) *Finding {
 // certificateFault matches a TLS handshake that either side turned down.
 var certificateFault = regexp.MustCompile(`x509: |tls: (?:bad|unknown|expired|revoked) cert|tls: certificate required`)
 
-func (e *collector) judgeSilence(m *machine) *Finding {
+func (e *collector) analyzeSilence(m *machine) *Finding {
 	if m.talosErr == nil {
 		return nil
 	}
@@ -215,8 +215,8 @@ func (e *collector) judgeSilence(m *machine) *Finding {
 		"A new node needs a minute or two, and a worker that `up` built needs a run of `up` to join. Otherwise read `openstack console log show NAME`, and try `openstack server reboot --hard NAME`.", evidence))
 }
 
-// judgeServices leaves out etcd, and extensions, of which most have no health check.
-func judgeServices(m *machine) *Finding {
+// analyzeServices leaves out etcd, and extensions, of which most have no health check.
+func analyzeServices(m *machine) *Finding {
 	for _, name := range []string{"containerd", "cri", "trustd", "kubelet"} {
 		if service, loaded := m.services[name]; loaded && !service.Healthy {
 			return new(finding(ServiceUnhealthy, m.name, "the Talos service "+name+" is not healthy", "Read `talosctl --nodes ADDRESS logs "+name+"`.", m.address+": "+describe(name, service)))
@@ -225,8 +225,8 @@ func judgeServices(m *machine) *Finding {
 	return nil
 }
 
-// judgeStage finds a node that may look well, and that Talos will reboot.
-func judgeStage(m *machine) *Finding {
+// analyzeStage finds a node that may look well, and that Talos will reboot.
+func analyzeStage(m *machine) *Finding {
 	if !m.answered() || m.boot.Done() || m.boot.GoingDown() {
 		return nil
 	}

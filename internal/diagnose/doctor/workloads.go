@@ -23,14 +23,14 @@ func (e *collector) probeWorkloads(ctx context.Context, nodes []corev1.Node) (er
 	return err
 }
 
-// judgeWorkloads speaks only while the nodes and the CCM are well, as pods fail with them.
-func (e *collector) judgeWorkloads(v *verdict) {
-	if len(v.explained) > 0 || v.pathCut || v.noEgress || v.halted || len(e.cluster.ccm) > 0 {
+// analyzeWorkloads speaks only while the nodes and the CCM are well, as pods fail with them.
+func (e *collector) analyzeWorkloads(a *analysis) {
+	if len(a.explained) > 0 || a.pathCut || a.noEgress || a.halted || len(e.cluster.ccm) > 0 {
 		return
 	}
 	for _, fault := range e.cluster.faults {
 		if fault.Subject != health.CCM {
-			v.add(finding(Code(fault.Code), fault.Subject, fault.Cause, fault.Next))
+			a.add(finding(Code(fault.Code), fault.Subject, fault.Cause, fault.Next))
 		}
 	}
 }

@@ -59,11 +59,11 @@ type Plan struct {
 func NewPlan(ctx context.Context, target verify.Target, client *talos.Client, options Options) (*Plan, error) {
 	quiet := target
 	quiet.Report = nil
-	survey := verify.Nodes(ctx, quiet, verify.NodesOptions{Expect: options.Expect})
-	if survey.Outcome == verify.NotRun {
-		return nil, survey.Err()
+	result := verify.Nodes(ctx, quiet, verify.NodesOptions{Expect: options.Expect})
+	if result.Outcome == verify.NotRun {
+		return nil, result.Err()
 	}
-	nodes, err := choose(survey.Nodes, options.Nodes)
+	nodes, err := choose(result.Nodes, options.Nodes)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func backendLabels() map[string]string {
 	return map[string]string{"app.kubernetes.io/name": backendName}
 }
 
-func (t *trial) createBackend(ctx context.Context) error {
+func (t *loadBalancerCheck) createBackend(ctx context.Context) error {
 	return create(ctx, "the test Deployment", t.Kube.Clientset.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels()},
 		Spec: appsv1.DeploymentSpec{
@@ -44,7 +44,7 @@ func (t *trial) createBackend(ctx context.Context) error {
 }
 
 // backendPod runs porter, which only ever serves one fixed text: anyone may reach the load balancer.
-func (t *trial) backendPod() corev1.PodSpec {
+func (t *loadBalancerCheck) backendPod() corev1.PodSpec {
 	pod := restrictedPod(corev1.Container{
 		Name:  backendName,
 		Image: cmp.Or(t.options.Image, BackendImage),
@@ -88,7 +88,7 @@ func restrictedPod(container corev1.Container) corev1.PodSpec {
 
 // placement keeps the pod on the load balancer's members, where the Local
 // traffic policy needs it. It tolerates their taints only if none is without,
-// and never those that mark a node as unwell or cordoned, as a blanket
+// and never those that mark a node as unhealthy or cordoned, as a blanket
 // toleration would.
 func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 	exclusion := func(operator corev1.NodeSelectorOperator, values ...string) corev1.NodeSelectorTerm {
@@ -106,8 +106,8 @@ func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 			}
 			free = false
 			toleration := corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists}
-			unwell := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
-			if !unwell && !slices.Contains(tolerations, toleration) {
+			unhealthy := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
+			if !unhealthy && !slices.Contains(tolerations, toleration) {
 				tolerations = append(tolerations, toleration)
 			}
 		}
@@ -118,16 +118,16 @@ func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 	return hosts, tolerations
 }
 
-func (t *trial) lookAtBackend(ctx context.Context) (*suspicion, error) {
+func (t *loadBalancerCheck) probeBackend(ctx context.Context) (*pendingFinding, error) {
 	pods, err := t.Kube.Clientset.CoreV1().Pods(t.evidence.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the test pods: %w", err)
 	}
-	if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return judgePod(&pod) == nil }) {
+	if slices.ContainsFunc(pods.Items, func(pod corev1.Pod) bool { return analyzePod(&pod) == nil }) {
 		return nil, nil
 	}
 	if len(pods.Items) > 0 {
-		return judgePod(&pods.Items[0]), nil
+		return analyzePod(&pods.Items[0]), nil
 	}
 	deployment, err := t.Kube.Clientset.AppsV1().Deployments(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {
@@ -136,18 +136,18 @@ func (t *trial) lookAtBackend(ctx context.Context) (*suspicion, error) {
 	for _, condition := range deployment.Status.Conditions {
 		// A new namespace lacks its ServiceAccount for a moment, which looks the same.
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			return suspect(30*time.Second, "test backend", BackendNotReady, "its pod is refused: %s", condition.Message).
+			return pendingFor(30*time.Second, "test backend", BackendNotReady, "its pod is refused: %s", condition.Message).
 				next("Exempt the namespaces %s* from that policy, or name a permitted mirror with --image.", namespacePrefix), nil
 		}
 	}
-	return suspect(2*time.Minute, "test backend", BackendNotReady, "its pod has not been created").
+	return pendingFor(2*time.Minute, "test backend", BackendNotReady, "its pod has not been created").
 		next("Check that kube-controller-manager is running."), nil
 }
 
-// judgePod returns nil if the backend's pod is ready.
-func judgePod(pod *corev1.Pod) *suspicion {
-	fault := func(patience time.Duration, format string, args ...any) *suspicion {
-		return suspect(patience, "test backend", BackendNotReady, format, args...)
+// analyzePod returns nil if the backend's pod is ready.
+func analyzePod(pod *corev1.Pod) *pendingFinding {
+	fault := func(gracePeriod time.Duration, format string, args ...any) *pendingFinding {
+		return pendingFor(gracePeriod, "test backend", BackendNotReady, format, args...)
 	}
 	for _, condition := range pod.Status.Conditions {
 		switch {
@@ -166,15 +166,15 @@ func judgePod(pod *corev1.Pod) *suspicion {
 		}
 		switch waiting.Reason {
 		case "InvalidImageName", "ErrImageNeverPull":
-			return fault(atOnce, "its image cannot be used: %s", waiting.Message).next(mirror)
-		// The kubelet tries three times within this patience.
+			return fault(noGrace, "its image cannot be used: %s", waiting.Message).next(mirror)
+		// The kubelet tries three times within this grace period.
 		case "ErrImagePull", "ImagePullBackOff":
 			return fault(45*time.Second, "its image cannot be pulled: %s", waiting.Message).next(mirror)
 		case "CrashLoopBackOff", "CreateContainerConfigError", "RunContainerError":
-			return fault(atOnce, "its container does not run: %s: %s", waiting.Reason, waiting.Message).
+			return fault(noGrace, "its container does not run: %s: %s", waiting.Reason, waiting.Message).
 				next("The image must be agnhost, for the node's architecture. Run again with --keep to read the pod's log.")
 		}
 	}
-	return fault(untilTheEnd, "its pod is %s and not ready", pod.Status.Phase).
+	return fault(untilTimeout, "its pod is %s and not ready", pod.Status.Phase).
 		next("Run again with --keep and describe the pod. One that never starts usually lacks a working CNI.")
 }

@@ -15,10 +15,10 @@ import (
 
 const ccmSubject = "cloud controller manager"
 
-// ccmState is what the proofs need to know of the cloud controller manager.
+// ccmState is what the checks need to know of the cloud controller manager.
 type ccmState struct {
 	// fault is nil if it works.
-	fault            *suspicion
+	fault            *pendingFinding
 	loadBalancingOff bool
 }
 
@@ -32,27 +32,27 @@ func readCCM(ctx context.Context, kubeClient *kube.Client) (ccmState, error) {
 			return ccmState{}, err
 		}
 	}
-	return ccmState{fault: judgeCCM(state), loadBalancingOff: state.LoadBalancing != nil && !state.LoadBalancing.Enabled}, nil
+	return ccmState{fault: analyzeCCM(state), loadBalancingOff: state.LoadBalancing != nil && !state.LoadBalancing.Enabled}, nil
 }
 
-func judgeCCM(state *ccm.State) *suspicion {
+func analyzeCCM(state *ccm.State) *pendingFinding {
 	const look = "Run `kubectl openstack-talos ccm status`, mend the cause, and run `ccm install` again."
 	switch {
 	case !state.Installed:
-		return suspect(atOnce, ccmSubject, NoCCM, "none is installed, so nothing sets ProviderIDs or makes load balancers").
+		return pendingFor(noGrace, ccmSubject, NoCCM, "none is installed, so nothing sets ProviderIDs or makes load balancers").
 			next("Run `kubectl openstack-talos ccm install`. Do not remove the nodes' uninitialized taint by hand.")
 	case state.Ready > 0:
 		return nil
 	case len(state.Pods) == 0:
-		return suspect(time.Minute, ccmSubject, CCMFailing, "%s has no pods", state.Workload).next(look)
+		return pendingFor(time.Minute, ccmSubject, CCMFailing, "%s has no pods", state.Workload).next(look)
 	}
 	for _, pod := range state.Pods {
 		// On a young cluster a CCM may crash once or twice, until the API server and DNS answer.
 		if pod.Problem != "" {
-			return suspect(30*time.Second, ccmSubject, CCMFailing, "pod %s %s", pod.Name, pod.Problem).next(look)
+			return pendingFor(30*time.Second, ccmSubject, CCMFailing, "pod %s %s", pod.Name, pod.Problem).next(look)
 		}
 	}
-	return suspect(untilTheEnd, ccmSubject, CCMFailing, "no pod of %s is ready yet", state.Workload).next(look)
+	return pendingFor(untilTimeout, ccmSubject, CCMFailing, "no pod of %s is ready yet", state.Workload).next(look)
 }
 
 // leaseIsRenewed reports whether some CCM is leading, wherever it runs: a
@@ -95,9 +95,9 @@ func CheckCCM(ctx context.Context, kubeClient *kube.Client) (*Finding, error) {
 	if leading, err := leaseIsRenewed(ctx, kubeClient); leading || err != nil {
 		return nil, err
 	}
-	fault := judgeCCM(state)
+	fault := analyzeCCM(state)
 	if fault == nil {
-		fault = suspect(atOnce, ccmSubject, CCMFailing, "it runs, but does not renew the lease kube-system/cloud-controller-manager").
+		fault = pendingFor(noGrace, ccmSubject, CCMFailing, "it runs, but does not renew the lease kube-system/cloud-controller-manager").
 			next("Read its log, and see that leader election is on.")
 	}
 	return &fault.Finding, nil

@@ -94,7 +94,7 @@ func TestNothingToProveIsNoPass(t *testing.T) {
 	controlPlane := testNode("cp", "", "10.0.0.1")
 	controlPlane.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""}
 	must(client.CoreV1().Nodes().Create(t.Context(), &controlPlane, metav1.CreateOptions{}))
-	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must((&trial{Target: target}).findMembers(t.Context())))
+	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must((&loadBalancerCheck{Target: target}).findMembers(t.Context())))
 }
 
 func TestTheCloudHasTheLastWord(t *testing.T) {
@@ -105,7 +105,7 @@ func TestTheCloudHasTheLastWord(t *testing.T) {
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{}}},
 		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "203.0.113.9"}}}},
 	})
-	run := &trial{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
+	run := &loadBalancerCheck{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
 	subnet := must(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
 	balancer := func(namespace string) string {
 		opts := loadbalancers.CreateOpts{Name: "kube_service_c_" + namespace + "_backend", VipSubnetID: subnet.ID}
@@ -113,31 +113,31 @@ func TestTheCloudHasTheLastWord(t *testing.T) {
 	}
 	balancer("other")
 	balancer("rerun")
-	checkSuspicions(t, "NotInOctavia…", "no load balancer for it", must(run.lookAtService(ctx)))
-	checkSuspicions(t, "NotRemoved…", "has not released", must(run.lookAtRemains(ctx, "x", "run")))
+	checkSuspicions(t, "NotInOctavia…", "no load balancer for it", must(run.probeService(ctx)))
+	checkSuspicions(t, "NotRemoved…", "has not released", must(run.probeRemains(ctx, "x", "run")))
 	id := balancer("run")
-	checkSuspicions(t, "NotInOctavia…", "does not belong to its load balancer "+id, must(run.lookAtService(ctx)))
+	checkSuspicions(t, "NotInOctavia…", "does not belong to its load balancer "+id, must(run.probeService(ctx)))
 
 	if err := client.CoreV1().Services("run").Delete(ctx, backendName, metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	checkSuspicions(t, "NotRemoved…", "delete --cascade "+id, must(run.lookAtRemains(ctx, "x", "run")))
+	checkSuspicions(t, "NotRemoved…", "delete --cascade "+id, must(run.probeRemains(ctx, "x", "run")))
 	public := must(openstack.List(ctx, networks.List(session.Network, networks.ListOpts{Name: "public"}), networks.ExtractNetworks))[0]
 	ip := must(floatingips.Create(ctx, session.Network, floatingips.CreateOpts{
 		FloatingNetworkID: public.ID, Description: "Floating IP for Kubernetes external service leaky/backend from cluster c",
 	}).Extract())
-	checkSuspicions(t, "NotRemoved…", "floating ip delete "+ip.ID, must(run.lookAtRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must(run.lookAtRemains(ctx, "x", "clean")))
+	checkSuspicions(t, "NotRemoved…", "floating ip delete "+ip.ID, must(run.probeRemains(ctx, "x", "leaky")))
+	checkSuspicions(t, "", "", must(run.probeRemains(ctx, "x", "clean")))
 }
 
 func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespacePrefix + "unlabelled"}},
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{proofLabel: LoadBalancerCheck}}})
-		start := func(name string, keep bool) (*sandbox, func()) {
-			run := &sandbox{Target: Target{Kube: &kube.Client{Clientset: client}}, task: progress.Reporter(nil).Task("", "")}
-			run.proof, run.namespace, run.keep = LoadBalancerCheck, namespacePrefix+name, keep
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{checkLabel: LoadBalancerCheck}}})
+		start := func(name string, keep bool) (*testNamespace, func()) {
+			run := &testNamespace{Target: Target{Kube: &kube.Client{Clientset: client}}, task: progress.Reporter(nil).Task("", "")}
+			run.check, run.namespace, run.keep = LoadBalancerCheck, namespacePrefix+name, keep
 			if err := run.createNamespace(t.Context()); err != nil {
 				t.Fatal(err)
 			}

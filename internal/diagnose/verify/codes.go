@@ -3,7 +3,7 @@ package verify
 // Code names a kind of finding. Scripts may rely on it, unlike on the wording.
 type Code string
 
-// Findings of any proof.
+// Findings of any check.
 const (
 	CouldNotRun Code = "CouldNotRun"
 	Interrupted Code = "Interrupted"
@@ -65,8 +65,8 @@ func (c Code) Meaning() string { return meanings()[c] }
 
 func meanings() map[Code]string {
 	return map[Code]string{
-		CouldNotRun:         "the proof could not run",
-		Interrupted:         "the proof was interrupted",
+		CouldNotRun:         "the check could not run",
+		Interrupted:         "the check was interrupted",
 		NoCCM:               "no cloud controller manager is installed",
 		CCMFailing:          "the cloud controller manager is not working",
 		NoNodes:             "the cluster has no nodes",

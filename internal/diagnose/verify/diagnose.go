@@ -16,33 +16,33 @@ import (
 const reregister = "A ProviderID cannot be changed. Drain the node, run `kubectl delete node %s`, and restart its kubelet " +
 	"(`talosctl service kubelet restart`) so that it registers again. If its machine config sets provider-id, correct that first."
 
-// survey is one look at the nodes and their servers.
-type survey struct {
+// nodeSurvey is one look at the nodes and their servers.
+type nodeSurvey struct {
 	nodes   []corev1.Node
 	expect  map[string]string
 	servers map[string]*server
 	region  string
 	// ccm is what is wrong with the cloud controller manager, if anything is.
-	ccm *suspicion
+	ccm *pendingFinding
 }
 
 // diagnose returns the evidence for each node, and the first thing that is wrong with each.
-func (s survey) diagnose() ([]NodeEvidence, []*suspicion) {
+func (s nodeSurvey) diagnose() ([]NodeEvidence, []*pendingFinding) {
 	if len(s.nodes) == 0 && len(s.expect) == 0 {
-		return nil, []*suspicion{suspect(time.Minute, "cluster", NoNodes, "no Node has registered").
+		return nil, []*pendingFinding{pendingFor(time.Minute, "cluster", NoNodes, "no Node has registered").
 			next("Check the context. On a new cluster, `talosctl health` and `talosctl logs kubelet` show what the nodes wait for.")}
 	}
 	var evidence []NodeEvidence
-	var suspicions []*suspicion
-	add := func(proof NodeEvidence, on *server, fault *suspicion) {
+	var pending []*pendingFinding
+	add := func(row NodeEvidence, on *server, fault *pendingFinding) {
 		if on != nil {
-			proof.ServerID, proof.ServerName, proof.ServerStatus = on.id, on.name, on.status
+			row.ServerID, row.ServerName, row.ServerStatus = on.id, on.name, on.status
 		}
 		if fault != nil {
-			proof.Code = fault.Code
+			row.Code = fault.Code
 		}
-		if evidence = append(evidence, proof); fault != nil && fault != s.ccm {
-			suspicions = append(suspicions, fault)
+		if evidence = append(evidence, row); fault != nil && fault != s.ccm {
+			pending = append(pending, fault)
 		}
 	}
 
@@ -59,11 +59,11 @@ func (s survey) diagnose() ([]NodeEvidence, []*suspicion) {
 	}
 	for i := range s.nodes {
 		node := &s.nodes[i]
-		proof := NodeEvidence{Name: node.Name, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Ready: unready(node) == ""}
+		row := NodeEvidence{Name: node.Name, ProviderID: node.Spec.ProviderID, Zone: node.Labels[corev1.LabelTopologyZone], Ready: unready(node) == ""}
 		if addresses, _ := ownAddresses(node); len(addresses) > 0 {
-			proof.Address = addresses[0]
+			row.Address = addresses[0]
 		}
-		add(proof, hosts[i], s.judge(node, hosts[i], claims))
+		add(row, hosts[i], s.analyze(node, hosts[i], claims))
 	}
 	for _, name := range slices.Sorted(maps.Keys(missing)) {
 		on, other := s.servers[missing[name]], ""
@@ -73,14 +73,14 @@ func (s survey) diagnose() ([]NodeEvidence, []*suspicion) {
 		add(NodeEvidence{Name: name}, on, absent(name, missing[name], on, other))
 	}
 	if s.ccm != nil {
-		suspicions = slices.Insert(suspicions, 0, s.ccm)
+		pending = slices.Insert(pending, 0, s.ccm)
 	}
 	slices.SortFunc(evidence, func(a, b NodeEvidence) int { return cmp.Compare(a.Name, b.Name) })
-	return evidence, suspicions
+	return evidence, pending
 }
 
 // identify returns the server that a Node runs on, or nil if none can be told.
-func (s survey) identify(node *corev1.Node) *server {
+func (s nodeSurvey) identify(node *corev1.Node) *server {
 	if id := s.expect[node.Name]; id != "" {
 		return s.servers[id]
 	}
@@ -101,13 +101,13 @@ func (s survey) identify(node *corev1.Node) *server {
 	return nil
 }
 
-func (s survey) judge(node *corev1.Node, on *server, claims map[string]int) *suspicion {
+func (s nodeSurvey) analyze(node *corev1.Node, on *server, claims map[string]int) *pendingFinding {
 	subject := "node " + node.Name
-	var fault *suspicion
+	var fault *pendingFinding
 	if node.Spec.ProviderID == "" {
-		fault = s.judgeName(subject, node, on)
+		fault = s.analyzeName(subject, node, on)
 	} else {
-		fault = s.judgeProviderID(subject, node, on, claims)
+		fault = s.analyzeProviderID(subject, node, on, claims)
 	}
 	if fault != nil {
 		return fault
@@ -117,29 +117,29 @@ func (s survey) judge(node *corev1.Node, on *server, claims map[string]int) *sus
 	foreign := slices.DeleteFunc(slices.Clone(addresses), on.holds)
 	switch {
 	case on.down():
-		return suspect(atOnce, subject, ServerDown, "its server %s is %s", on, on.status).
+		return pendingFor(noGrace, subject, ServerDown, "its server %s is %s", on, on.status).
 			next("`openstack server show %s` says why. Start the server, or replace the node.", on.id)
-	// Nova's copy of the addresses can lag behind Neutron, hence the patience.
+	// Nova's copy of the addresses can lag behind Neutron, hence the grace period.
 	case pending && len(foreign) > 0 && (Tainted(node) || len(foreign) == len(addresses)):
-		return suspect(30*time.Second, subject, NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], on).
+		return pendingFor(30*time.Second, subject, NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], on).
 			next("Set the kubelet's nodeIP.validSubnets in the machine config to the subnet of the server's port.")
 	case pending && !Tainted(node):
-		return suspect(atOnce, subject, NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
+		return pendingFor(noGrace, subject, NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
 			next("No rebuild is needed. With the CCM installed, run `kubectl openstack-talos verify-nodes --repair --talosconfig FILE`.")
 	case pending && s.ccm != nil:
 		return s.ccm
 	case pending:
-		return suspect(3*time.Minute, subject, Uninitialized, "the CCM is running but has not initialised it").
+		return pendingFor(3*time.Minute, subject, Uninitialized, "the CCM is running but has not initialised it").
 			next("The CCM's log in kube-system says why; its credential must be for this project and region. Do not remove the taint by hand.")
 	case unready(node) != "":
-		return suspect(untilTheEnd, subject, NodeNotReady, "not Ready: %s", unready(node)).
+		return pendingFor(untilTimeout, subject, NodeNotReady, "not Ready: %s", unready(node)).
 			next("The ProviderID is right. Check that a CNI is installed, and see `talosctl logs kubelet`.")
 	}
 	return nil
 }
 
-// judgeName tells whether the CCM could find the Node's server, which it does by name alone.
-func (s survey) judgeName(subject string, node *corev1.Node, on *server) *suspicion {
+// analyzeName tells whether the CCM could find the Node's server, which it does by name alone.
+func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *server) *pendingFinding {
 	var namesakes []string
 	for _, candidate := range s.servers {
 		if candidate.name == node.Name {
@@ -149,19 +149,19 @@ func (s survey) judgeName(subject string, node *corev1.Node, on *server) *suspic
 	slices.Sort(namesakes)
 	switch {
 	case len(namesakes) > 1:
-		return suspect(atOnce, subject, DuplicateServerName, "%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
+		return pendingFor(noGrace, subject, DuplicateServerName, "%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
 			next("Rename all but the node's own with `openstack server set --name NEW-NAME ID`.")
 	case on == nil:
 		return s.serverless(subject, node)
 	case on.name == node.Name:
 		return nil
 	}
-	patience := atOnce
+	gracePeriod := noGrace
 	// Nova's name filter ignores case on some databases.
 	if strings.EqualFold(on.name, node.Name) && Tainted(node) && s.ccm == nil {
-		patience = 30 * time.Second
+		gracePeriod = 30 * time.Second
 	}
-	fault := suspect(patience, subject, NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", on, node.Name).
+	fault := pendingFor(gracePeriod, subject, NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", on, node.Name).
 		next("Rename the server: `openstack server set --name %s %s`.", node.Name, on.id)
 	if len(namesakes) == 1 {
 		fault.Next = "Server " + namesakes[0] + " bears that name and is not this node, so give it another first. " + fault.Next
@@ -169,13 +169,13 @@ func (s survey) judgeName(subject string, node *corev1.Node, on *server) *suspic
 	return fault
 }
 
-func (s survey) judgeProviderID(subject string, node *corev1.Node, on *server, claims map[string]int) *suspicion {
+func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *server, claims map[string]int) *pendingFinding {
 	providerID := node.Spec.ProviderID
 	parsed, ok := kube.ParseProviderID(providerID)
 	region, id := parsed.Region, parsed.ServerID
 	claimed := s.servers[id]
-	wrong := func(format string, args ...any) *suspicion {
-		fault := suspect(atOnce, subject, WrongProviderID, format, args...).next(reregister, node.Name)
+	wrong := func(format string, args ...any) *pendingFinding {
+		fault := pendingFor(noGrace, subject, WrongProviderID, format, args...).next(reregister, node.Name)
 		if on != nil {
 			fault.Cause += "; the node runs on server " + on.String()
 		}
@@ -185,7 +185,7 @@ func (s survey) judgeProviderID(subject string, node *corev1.Node, on *server, c
 	case !ok:
 		return wrong("ProviderID %q is neither openstack:///ID nor openstack://REGION/ID", providerID)
 	case region != "" && s.region != "" && region != s.region:
-		fault := suspect(atOnce, subject, WrongRegion, "ProviderID %s names region %q, but these credentials are for %q", providerID, region, s.region)
+		fault := pendingFor(noGrace, subject, WrongRegion, "ProviderID %s names region %q, but these credentials are for %q", providerID, region, s.region)
 		if on == nil {
 			return fault.next("Use credentials for that region, with --os-cloud.")
 		}
@@ -197,37 +197,37 @@ func (s survey) judgeProviderID(subject string, node *corev1.Node, on *server, c
 	case claimed != on:
 		return wrong("ProviderID %s names server %q, which is not this node", providerID, claimed.name)
 	case claims[id] > 1:
-		return suspect(atOnce, subject, DuplicateProviderID, "more than one Node has the ProviderID of server %s", on).
+		return pendingFor(noGrace, subject, DuplicateProviderID, "more than one Node has the ProviderID of server %s", on).
 			next("This follows a change of hostname. Remove the Node that is no longer Ready with `kubectl delete node NAME`.")
 	}
 	return nil
 }
 
-func (s survey) serverless(subject string, node *corev1.Node) *suspicion {
+func (s nodeSurvey) serverless(subject string, node *corev1.Node) *pendingFinding {
 	// The CCM deletes a Node whose server is gone, once it is no longer Ready.
 	if node.Spec.ProviderID != "" && unready(node) != "" {
-		return suspect(30*time.Second, subject, ServerNotFound, "it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
+		return pendingFor(30*time.Second, subject, ServerNotFound, "it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
 			next("If the server was deleted, run `kubectl delete node %s`. If not, choose the cluster's project with --os-cloud.", node.Name)
 	}
-	return suspect(atOnce, subject, ServerNotFound, "no server of this project and region can be matched by ID, name or address").
+	return pendingFor(noGrace, subject, ServerNotFound, "no server of this project and region can be matched by ID, name or address").
 		next("Choose the credentials of the cluster's own project and region, with --os-cloud.")
 }
 
-// absent judges a Node that is expected and has not registered. Other is the
+// absent analyzes a Node that is expected and has not registered. Other is the
 // Node, if any, that runs on its server instead.
-func absent(name, id string, on *server, other string) *suspicion {
+func absent(name, id string, on *server, other string) *pendingFinding {
 	subject := "node " + name
 	switch {
 	case on == nil:
-		return suspect(atOnce, subject, NodeMissing, "it has not registered, and its server %s is gone", id).
+		return pendingFor(noGrace, subject, NodeMissing, "it has not registered, and its server %s is gone", id).
 			next("Run `kubectl openstack-talos up` to make it again.")
 	case on.down():
-		return suspect(atOnce, subject, ServerDown, "it has not registered, and its server %s is %s", id, on.status).
+		return pendingFor(noGrace, subject, ServerDown, "it has not registered, and its server %s is %s", id, on.status).
 			next("`openstack server show %s` says why. Start the server, or replace the node.", id)
 	case other != "":
-		return suspect(atOnce, subject, NameMismatch, "its server %s has registered as Node %q instead", id, other).
+		return pendingFor(noGrace, subject, NameMismatch, "its server %s has registered as Node %q instead", id, other).
 			next("Remove whatever sets another hostname or node name from the Talos patches.")
 	}
-	return suspect(untilTheEnd, subject, NodeMissing, "its server is %s, but no Node of that name has registered", on.status).
+	return pendingFor(untilTimeout, subject, NodeMissing, "its server is %s, but no Node of that name has registered", on.status).
 		next("`openstack console log show %s` shows the boot. A node needs DNS, NTP, its container images and the Kubernetes endpoint. A worker that `up` built joins only while `up` runs.", id)
 }

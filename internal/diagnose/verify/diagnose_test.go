@@ -29,24 +29,24 @@ func testNode(name, providerID, address string) corev1.Node {
 }
 
 func TestDiagnose(t *testing.T) {
-	providerID := func(id string) func(*survey) { return func(s *survey) { s.nodes[0].Spec.ProviderID = id } }
-	rename := func(name string) func(*survey) { return func(s *survey) { s.servers["a"].name = name } }
-	status := func(status string) func(*survey) { return func(s *survey) { s.servers["a"].status = status } }
-	foreign := func(name, address string) func(*survey) {
-		return func(s *survey) { s.servers["x"] = testServer("x", name, address) }
+	providerID := func(id string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.nodes[0].Spec.ProviderID = id } }
+	rename := func(name string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers["a"].name = name } }
+	status := func(status string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers["a"].status = status } }
+	foreign := func(name, address string) func(*nodeSurvey) {
+		return func(s *nodeSurvey) { s.servers["x"] = testServer("x", name, address) }
 	}
 	unpatched := providerID("")
-	tainted := func(s *survey) {
+	tainted := func(s *nodeSurvey) {
 		s.nodes[0].Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: UninitializedTaint}}}
 	}
-	notReady := func(s *survey) {
+	notReady := func(s *nodeSurvey) {
 		s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
 	}
-	noCCM := func(s *survey) { s.ccm = suspect(atOnce, ccmSubject, NoCCM, "none").next("Install one.") }
-	expected := func(s *survey) { s.expect = map[string]string{"one": "a", "two": "b"} }
-	unjoined := func(s *survey) { s.nodes = s.nodes[1:] }
-	serverGone := func(s *survey) { delete(s.servers, "a") }
-	type changes = []func(*survey)
+	noCCM := func(s *nodeSurvey) { s.ccm = pendingFor(noGrace, ccmSubject, NoCCM, "none").next("Install one.") }
+	expected := func(s *nodeSurvey) { s.expect = map[string]string{"one": "a", "two": "b"} }
+	unjoined := func(s *nodeSurvey) { s.nodes = s.nodes[1:] }
+	serverGone := func(s *nodeSurvey) { delete(s.servers, "a") }
+	type changes = []func(*nodeSurvey)
 
 	for _, test := range []struct {
 		name    string
@@ -59,9 +59,9 @@ func TestDiagnose(t *testing.T) {
 		{"form without a scheme", changes{providerID("/a")}, "", ""},
 		{"server renamed after initialisation", changes{rename("other")}, "", ""},
 		{"a foreign namesake does no harm once initialised", changes{foreign("one", "10.9.9.9")}, "", ""},
-		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *survey) { s.nodes[0].Status.NodeInfo.SystemUUID = "A" }}, "", ""},
+		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *nodeSurvey) { s.nodes[0].Status.NodeInfo.SystemUUID = "A" }}, "", ""},
 
-		{"no nodes", changes{func(s *survey) { s.nodes = nil }}, "NoNodes…", "no Node"},
+		{"no nodes", changes{func(s *nodeSurvey) { s.nodes = nil }}, "NoNodes…", "no Node"},
 		{"no CCM", changes{tainted, noCCM}, "NoCCM", "Install one"},
 		{"CCM at work", changes{tainted}, "Uninitialized…", "Do not remove the taint"},
 		{"taint on a node with its ProviderID", changes{tainted, providerID("openstack:///a")}, "Uninitialized…", "has not initialised"},
@@ -75,12 +75,12 @@ func TestDiagnose(t *testing.T) {
 		{"only the case differs", changes{tainted, rename("One")}, "NameMismatch…", `"One"`},
 		{"the CCM would take a stranger", changes{unpatched, rename("prod-1"), foreign("one", "10.9.9.9")}, "NameMismatch", "Server x bears that name"},
 		{"two servers of that name", changes{tainted, foreign("one", "10.9.9.9")}, "DuplicateServerName", "(a, x)"},
-		{"node IP unknown to Nova", changes{tainted, func(s *survey) {
+		{"node IP unknown to Nova", changes{tainted, func(s *nodeSurvey) {
 			s.nodes[0].Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "100.64.0.7"}
 		}}, "NodeIPMismatch…", "100.64.0.7"},
 
 		{"another node's ProviderID", changes{providerID("openstack:///b")}, "WrongProviderID", `names server "two", which is not this node; the node runs on server "one" (a)`},
-		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *survey) { s.nodes[0].Status.Addresses[0].Address = "10.0.0.2" }}, "WrongProviderID", "kubectl delete node one"},
+		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *nodeSurvey) { s.nodes[0].Status.Addresses[0].Address = "10.0.0.2" }}, "WrongProviderID", "kubectl delete node one"},
 		{"the same address on another network", changes{providerID("openstack:///x"), foreign("theirs", "10.0.0.1")}, "WrongProviderID", `"theirs"`},
 		{"a stranger's ProviderID, own server unseen", changes{providerID("openstack:///x"), foreign("theirs", "10.9.9.9"), serverGone}, "WrongProviderID", `"theirs"`},
 		{"ProviderID of no server", changes{providerID("openstack:///gone")}, "WrongProviderID", "names no server"},
@@ -89,15 +89,15 @@ func TestDiagnose(t *testing.T) {
 		{"not the server that was made", changes{expected, providerID("openstack:///x"), foreign("one", "10.0.0.1")}, "WrongProviderID", "(a)"},
 		{"another project", changes{serverGone}, "ServerNotFound", "--os-cloud"},
 		{"stale Node", changes{serverGone, notReady}, "ServerNotFound…", "kubectl delete node one"},
-		{"renamed node", changes{func(s *survey) { s.nodes = append(s.nodes, testNode("old", "openstack:///a", "10.0.0.1")) }}, "DuplicateProviderID DuplicateProviderID", "hostname"},
+		{"renamed node", changes{func(s *nodeSurvey) { s.nodes = append(s.nodes, testNode("old", "openstack:///a", "10.0.0.1")) }}, "DuplicateProviderID DuplicateProviderID", "hostname"},
 
 		{"still booting", changes{expected, unjoined}, "NodeMissing…", "openstack console log show a"},
 		{"never to boot", changes{expected, unjoined, status("ERROR")}, "ServerDown", "is ERROR"},
 		{"deleted", changes{expected, unjoined, serverGone}, "NodeMissing", "is gone"},
-		{"joined under another name", changes{expected, func(s *survey) { s.nodes[0].Name = "host-10-0-0-1" }}, "NameMismatch", `"host-10-0-0-1"`},
+		{"joined under another name", changes{expected, func(s *nodeSurvey) { s.nodes[0].Name = "host-10-0-0-1" }}, "NameMismatch", `"host-10-0-0-1"`},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			s := survey{
+			s := nodeSurvey{
 				region:  "north",
 				nodes:   []corev1.Node{testNode("one", "openstack:///a", "10.0.0.1"), testNode("two", "openstack:///b", "10.0.0.2")},
 				servers: map[string]*server{"a": testServer("a", "one", "10.0.0.1"), "b": testServer("b", "two", "10.0.0.2")},
@@ -105,8 +105,8 @@ func TestDiagnose(t *testing.T) {
 			for _, change := range test.changes {
 				change(&s)
 			}
-			evidence, suspicions := s.diagnose()
-			checkSuspicions(t, test.want, test.says, suspicions...)
+			evidence, pending := s.diagnose()
+			checkSuspicions(t, test.want, test.says, pending...)
 			for _, node := range evidence {
 				if node.Name == "two" && (node.Code != "" || node.ServerID != "b") {
 					t.Errorf("the sound node is shown as %+v", node)
@@ -119,16 +119,16 @@ func TestDiagnose(t *testing.T) {
 	}
 }
 
-func checkSuspicions(t *testing.T, want, says string, suspicions ...*suspicion) {
+func checkSuspicions(t *testing.T, want, says string, pending ...*pendingFinding) {
 	t.Helper()
 	var codes []string
 	var text string
-	for _, s := range suspicions {
+	for _, s := range pending {
 		if s == nil {
 			continue
 		}
 		code := string(s.Code)
-		if s.patience != atOnce {
+		if s.gracePeriod != noGrace {
 			code += "…"
 		}
 		codes, text = append(codes, code), text+s.Cause+"\n"+s.Next+"\n"
@@ -160,8 +160,8 @@ func TestNamePrefixes(t *testing.T) {
 
 func TestJudgeCCM(t *testing.T) {
 	crashing := ccm.Pod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
-	checkSuspicions(t, "NoCCM", "ccm install", judgeCCM(&ccm.State{}))
-	checkSuspicions(t, "CCMFailing…", "DaemonSet x has no pods", judgeCCM(&ccm.State{Installed: true, Workload: "DaemonSet x"}))
-	checkSuspicions(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", judgeCCM(&ccm.State{Installed: true, Pods: []ccm.Pod{{}, crashing}}))
-	checkSuspicions(t, "", "", judgeCCM(&ccm.State{Installed: true, Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}}))
+	checkSuspicions(t, "NoCCM", "ccm install", analyzeCCM(&ccm.State{}))
+	checkSuspicions(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(&ccm.State{Installed: true, Workload: "DaemonSet x"}))
+	checkSuspicions(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(&ccm.State{Installed: true, Pods: []ccm.Pod{{}, crashing}}))
+	checkSuspicions(t, "", "", analyzeCCM(&ccm.State{Installed: true, Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}}))
 }

@@ -77,14 +77,14 @@ func (f flow) admission(rule rules.SecGroupRule) admission {
 }
 
 // inspectPath looks in the cloud for the reason why requests do not arrive.
-func (t *trial) inspectPath(ctx context.Context) (*suspicion, error) {
+func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, error) {
 	subject := "load balancer " + t.evidence.Address
 	balancer, err := loadbalancers.Get(ctx, t.Cloud.LoadBalancer, t.evidence.ID).Extract()
 	if err != nil {
 		return nil, err
 	}
 	if balancer.ProvisioningStatus == "ERROR" {
-		return judgePending(balancer, nil), nil
+		return analyzePending(balancer, nil), nil
 	}
 	var members []pools.Member
 	for _, pool := range balancer.Pools {
@@ -95,7 +95,7 @@ func (t *trial) inspectPath(ctx context.Context) (*suspicion, error) {
 		members = append(members, some...)
 	}
 	if len(members) == 0 {
-		return suspect(30*time.Second, subject, NoEligibleNodes, "it has no members").
+		return pendingFor(30*time.Second, subject, NoEligibleNodes, "it has no members").
 			next("Check node-selector in the CCM's cloud.conf and the annotations, and that the nodes have an InternalIP."), nil
 	}
 	subnet, err := subnets.Get(ctx, t.Cloud.Network, cmp.Or(members[0].SubnetID, balancer.VipSubnetID)).Extract()
@@ -129,11 +129,11 @@ func (t *trial) inspectPath(ctx context.Context) (*suspicion, error) {
 			}
 		}
 	}
-	return path.judge(subject, nodePorts, byID), nil
+	return path.analyze(subject, nodePorts, byID), nil
 }
 
-// judge names the security groups that keep the flow from the members' ports.
-func (f flow) judge(subject string, members []memberPort, byID map[string]*groups.SecGroup) *suspicion {
+// analyze names the security groups that keep the flow from the members' ports.
+func (f flow) analyze(subject string, members []memberPort, byID map[string]*groups.SecGroup) *pendingFinding {
 	var names []string
 	var first string
 	barred, sure := 0, 0
@@ -167,19 +167,19 @@ func (f flow) judge(subject string, members []memberPort, byID map[string]*group
 		source, from = "CLIENT-CIDR", "this client, whose address OVN keeps"
 	}
 	// The CCM sets the address only after its own group is in place, but the rule has yet to reach the hypervisors.
-	patience, verb := 5*time.Second, "admits"
+	gracePeriod, verb := 5*time.Second, "admits"
 	if sure < len(members) {
-		patience = time.Minute
+		gracePeriod = time.Minute
 	}
 	if sure == 0 {
 		verb = "is sure to admit"
 	}
 	where := fmt.Sprintf("on %d of %s", barred, count(len(members), "member"))
 	if len(names) == 0 {
-		return suspect(patience, subject, NodePortClosed, "%s the port has no security group, so nothing reaches NodePort %d", where, f.port).
+		return pendingFor(gracePeriod, subject, NodePortClosed, "%s the port has no security group, so nothing reaches NodePort %d", where, f.port).
 			next("Give the nodes' ports a security group that admits TCP 30000-32767 from %s.", source)
 	}
-	return suspect(patience, subject, NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
+	return pendingFor(gracePeriod, subject, NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
 		where, problem.List(slices.Compact(names)), verb, f.port, from).
 		next("Set manage-security-groups=true in the CCM's cloud.conf, or run `openstack security group rule create --protocol tcp --dst-port 30000:32767 --remote-ip %s %s`.", source, first)
 }

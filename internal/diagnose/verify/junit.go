@@ -34,7 +34,7 @@ type junitMessage struct {
 	Text    string `xml:",chardata"`
 }
 
-// WriteJUnit writes one test case for each proof. A proof that did not run is
+// WriteJUnit writes one test case for each check. A check that did not run is
 // an error rather than skipped, since CI systems show a skip as green.
 func WriteJUnit(w io.Writer, results []Result) error {
 	suite := junitSuite{Name: "openstack-talos", Tests: len(results)}

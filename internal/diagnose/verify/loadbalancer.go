@@ -47,7 +47,7 @@ type LoadBalancerOptions struct {
 	Timeout time.Duration
 }
 
-// LoadBalancerEvidence is what the proof made and saw.
+// LoadBalancerEvidence is what the check made and saw.
 type LoadBalancerEvidence struct {
 	Namespace string `json:"namespace"`
 	Address   string `json:"address,omitempty"`
@@ -64,7 +64,7 @@ type LoadBalancerEvidence struct {
 
 func (o LoadBalancerOptions) local() bool { return strings.EqualFold(o.ExternalTrafficPolicy, "Local") }
 
-// Validate refuses options with which the proof could not be made or undone.
+// Validate refuses options with which the check could not be made or undone.
 func (o LoadBalancerOptions) Validate() error {
 	var all []error
 	if policy := o.ExternalTrafficPolicy; policy != "" && !o.local() && !strings.EqualFold(policy, "Cluster") {
@@ -81,11 +81,11 @@ func (o LoadBalancerOptions) Validate() error {
 		case key == internalAnnotation && o.Internal && value != "true":
 			why = "it contradicts --internal"
 		case key == annotationPrefix+"load-balancer-id":
-			why = "the proof would change a load balancer that is not its own"
+			why = "the check would change a load balancer that is not its own"
 		case key == annotationPrefix+"keep-floatingip" && value != "false":
 			why = "the floating IP would be left behind"
 		case key == annotationPrefix+"proxy-protocol" && value != "false", key == annotationPrefix+"default-tls-container-ref":
-			why = "the proof speaks plain HTTP"
+			why = "the check speaks plain HTTP"
 		default:
 			continue
 		}
@@ -94,8 +94,8 @@ func (o LoadBalancerOptions) Validate() error {
 	return errors.Join(all...)
 }
 
-// trial is one run of the load balancer proof.
-type trial struct {
+// loadBalancerCheck is one run of the load balancer check.
+type loadBalancerCheck struct {
 	Target
 	options  LoadBalancerOptions
 	task     *progress.Task
@@ -109,11 +109,11 @@ type trial struct {
 	floating bool
 }
 
-// LoadBalancer proves that a Service of type LoadBalancer gets an Octavia load
+// LoadBalancer checks that a Service of type LoadBalancer gets an Octavia load
 // balancer which carries requests to the right pods, and that deleting the
 // Service removes it again.
 func LoadBalancer(ctx context.Context, target Target, options LoadBalancerOptions) Result {
-	return prove(target, LoadBalancerCheck, func(task *progress.Task, result *Result) {
+	return runCheck(target, LoadBalancerCheck, func(task *progress.Task, result *Result) {
 		if err := options.Validate(); err != nil {
 			result.conclude(nil, err)
 			return
@@ -122,12 +122,12 @@ func LoadBalancer(ctx context.Context, target Target, options LoadBalancerOption
 			result.Outcome, result.Summary = NotApplicable, "this cloud has no Octavia, so nothing was tested"
 			return
 		}
-		t := &trial{Target: target, options: options, task: task, answer: newAnswer()}
+		t := &loadBalancerCheck{Target: target, options: options, task: task, answer: newAnswer()}
 		t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
 		t.evidence.Namespace = newNamespace()
 
 		var manager ccmState
-		findings, err := t.await(ctx, func(ctx context.Context) (fault *suspicion, err error) {
+		findings, err := t.await(ctx, func(ctx context.Context) (fault *pendingFinding, err error) {
 			if manager, err = readCCM(ctx, t.Kube); err != nil || manager.loadBalancingOff {
 				return nil, err
 			}
@@ -148,8 +148,8 @@ func LoadBalancer(ctx context.Context, target Target, options LoadBalancerOption
 	})
 }
 
-func (t *trial) run(ctx context.Context, result *Result) {
-	// Without the right to read Octavia the proof could not be finished, so find out before making anything.
+func (t *loadBalancerCheck) run(ctx context.Context, result *Result) {
+	// Without the right to read Octavia the check could not be finished, so find out before making anything.
 	_, err := t.findInOctavia(ctx, t.evidence.Namespace)
 	if err == nil {
 		err = t.Cloud.Require(openstack.Network)
@@ -159,7 +159,7 @@ func (t *trial) run(ctx context.Context, result *Result) {
 		return
 	}
 	var made bool
-	if made, t.evidence.Removed = t.sandbox().use(ctx, result, t.exercise); made {
+	if made, t.evidence.Removed = t.testNamespace().use(ctx, result, t.exercise); made {
 		result.LoadBalancer = &t.evidence
 	}
 	if result.Outcome == Passed {
@@ -169,28 +169,28 @@ func (t *trial) run(ctx context.Context, result *Result) {
 
 // exercise starts the backend before it asks for a load balancer, so that a
 // backend which cannot start costs no cloud resources.
-func (t *trial) exercise(ctx context.Context) ([]Finding, error) {
+func (t *loadBalancerCheck) exercise(ctx context.Context) ([]Finding, error) {
 	if err := t.createBackend(ctx); err != nil {
 		return nil, err
 	}
-	if findings, err := t.await(ctx, t.lookAtBackend); err != nil || len(findings) > 0 {
+	if findings, err := t.await(ctx, t.probeBackend); err != nil || len(findings) > 0 {
 		return findings, err
 	}
 	if err := t.createService(ctx); err != nil {
 		return nil, err
 	}
-	if findings, err := t.await(ctx, t.lookAtService); err != nil || len(findings) > 0 {
+	if findings, err := t.await(ctx, t.probeService); err != nil || len(findings) > 0 {
 		return findings, err
 	}
-	return t.await(ctx, t.lookAtTraffic)
+	return t.await(ctx, t.probeTraffic)
 }
 
-func (t *trial) await(ctx context.Context, look func(context.Context) (*suspicion, error)) ([]Finding, error) {
-	return settle(ctx, t.task, t.deadline, single(look))
+func (t *loadBalancerCheck) await(ctx context.Context, look func(context.Context) (*pendingFinding, error)) ([]Finding, error) {
+	return pollFindings(ctx, t.task, t.deadline, single(look))
 }
 
 // findMembers applies the service controller's rule for choosing nodes.
-func (t *trial) findMembers(ctx context.Context) (*suspicion, error) {
+func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, error) {
 	list, err := t.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the nodes: %w", err)
@@ -202,10 +202,10 @@ func (t *trial) findMembers(ctx context.Context) (*suspicion, error) {
 	})
 	switch {
 	case total == 0:
-		return suspect(atOnce, "cluster", NoEligibleNodes, "no Node has registered").
+		return pendingFor(noGrace, "cluster", NoEligibleNodes, "no Node has registered").
 			next("Run `kubectl openstack-talos verify-nodes`."), nil
 	case len(t.members) == 0:
-		return suspect(atOnce, "cluster", NoEligibleNodes, "every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
+		return pendingFor(noGrace, "cluster", NoEligibleNodes, "every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
 			next("Add a worker, or delete the label in the machine config with `$patch: delete`. Talos undoes `kubectl label`."), nil
 	}
 	return nil, nil

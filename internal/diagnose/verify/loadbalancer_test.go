@@ -79,7 +79,7 @@ func TestRequests(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			backend := httptest.NewServer(test.backend)
 			defer backend.Close()
-			run := &trial{answer: answer, evidence: LoadBalancerEvidence{Address: "203.0.113.9"}}
+			run := &loadBalancerCheck{answer: answer, evidence: LoadBalancerEvidence{Address: "203.0.113.9"}}
 			if test.address != "" {
 				run.evidence.Address = test.address
 			}
@@ -95,7 +95,7 @@ func TestRequests(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, network, backend.Listener.Addr().String())
 			}
 			if got := run.round(t.Context()); got.reach != rightAnswer {
-				checkSuspicions(t, test.want, test.says, run.judgeTraffic(got))
+				checkSuspicions(t, test.want, test.says, run.analyzeTraffic(got))
 			} else if test.want != "" || run.evidence.Requests != 10 || dials.Load() != 10 {
 				t.Errorf("passed with %d answers on %d connections, want %q", run.evidence.Requests, dials.Load(), test.want)
 			}
@@ -155,10 +155,10 @@ func TestSecurityGroups(t *testing.T) {
 		return p
 	}
 	members := []memberPort{port(true, "id-1", "id-2"), port(false)}
-	checkSuspicions(t, "", "", amphora.judge("lb", members, byID))
-	checkSuspicions(t, "NodePortClosed…", "on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.judge("lb", members, byID))
-	checkSuspicions(t, "NodePortClosed…", "--remote-ip 10.0.0.0/24 id-1", amphora.judge("lb", append(members, port(true, "id-1")), byID))
-	checkSuspicions(t, "NodePortClosed…", "has no security group", amphora.judge("lb", []memberPort{port(true)}, byID))
+	checkSuspicions(t, "", "", amphora.analyze("lb", members, byID))
+	checkSuspicions(t, "NodePortClosed…", "on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.analyze("lb", members, byID))
+	checkSuspicions(t, "NodePortClosed…", "--remote-ip 10.0.0.0/24 id-1", amphora.analyze("lb", append(members, port(true, "id-1")), byID))
+	checkSuspicions(t, "NodePortClosed…", "has no security group", amphora.analyze("lb", []memberPort{port(true)}, byID))
 }
 
 func TestServiceWithoutAddress(t *testing.T) {
@@ -185,7 +185,7 @@ func TestServiceWithoutAddress(t *testing.T) {
 		if test.event != "" {
 			events = []corev1.Event{{Reason: "SyncLoadBalancerFailed", Message: test.event}, {Reason: "EnsuringLoadBalancer"}}
 		}
-		got := judgePending(balancer, events)
+		got := analyzePending(balancer, events)
 		checkSuspicions(t, test.want, test.says, got)
 		if len(got.Cause) > 400 {
 			t.Errorf("the cause is %d bytes long", len(got.Cause))
@@ -199,9 +199,9 @@ func TestBackendPod(t *testing.T) {
 			{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: "because"}}},
 		}}}
 	}
-	checkSuspicions(t, "BackendNotReady…", "cannot be pulled: because\nGive --image", judgePod(waiting("ImagePullBackOff")))
-	checkSuspicions(t, "BackendNotReady", "architecture", judgePod(waiting("CrashLoopBackOff")))
-	checkSuspicions(t, "BackendNotReady…", "CNI", judgePod(waiting("ContainerCreating")))
+	checkSuspicions(t, "BackendNotReady…", "cannot be pulled: because\nGive --image", analyzePod(waiting("ImagePullBackOff")))
+	checkSuspicions(t, "BackendNotReady", "architecture", analyzePod(waiting("CrashLoopBackOff")))
+	checkSuspicions(t, "BackendNotReady…", "CNI", analyzePod(waiting("ContainerCreating")))
 
 	tainted := func(keys ...string) (node corev1.Node) {
 		for _, key := range keys {

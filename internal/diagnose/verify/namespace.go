@@ -25,7 +25,7 @@ import (
 
 const (
 	namespacePrefix = "openstack-talos-verify-"
-	proofLabel      = "openstack-talos/proof"
+	checkLabel      = "openstack-talos/proof"
 	keepLabel       = "openstack-talos/keep"
 
 	// A run shows that it is alive by changing this annotation. Others watch
@@ -38,11 +38,11 @@ const (
 	interruptedRemovalTimeout = time.Minute
 )
 
-// sandbox is the namespace in which one run of a proof makes its things.
-type sandbox struct {
+// testNamespace is the namespace in which one run of a check makes its things.
+type testNamespace struct {
 	Target
 	task             *progress.Task
-	proof, namespace string
+	check, namespace string
 	keep             bool
 	deadline         *time.Time
 
@@ -52,16 +52,16 @@ type sandbox struct {
 	notRemoved   Code
 	// release deletes what holds the cloud's side, and remains looks for what is left of it.
 	release func(ctx context.Context, namespace string)
-	remains func(ctx context.Context, subject, namespace string) (*suspicion, error)
+	remains func(ctx context.Context, subject, namespace string) (*pendingFinding, error)
 }
 
 func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text()[:8]) }
 
-func (t *trial) sandbox() *sandbox {
-	return &sandbox{
-		Target: t.Target, task: t.task, proof: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+func (t *loadBalancerCheck) testNamespace() *testNamespace {
+	return &testNamespace{
+		Target: t.Target, task: t.task, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
 		holds: "load balancer", notRemoved: NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
-		remains: t.lookAtRemains,
+		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
 			_ = t.Kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
 		},
@@ -70,7 +70,7 @@ func (t *trial) sandbox() *sandbox {
 
 // use clears up after killed runs, makes the namespace, lets exercise work in it, and
 // removes it again. It reports whether anything was made, and whether that was seen to go.
-func (t *sandbox) use(ctx context.Context, result *Result, exercise func(context.Context) ([]Finding, error)) (made, removed bool) {
+func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(context.Context) ([]Finding, error)) (made, removed bool) {
 	if err := t.sweep(ctx); err != nil {
 		result.conclude(nil, err)
 		return false, false
@@ -106,7 +106,7 @@ func (t *sandbox) use(ctx context.Context, result *Result, exercise func(context
 // create makes an object of the run's namespace. The names are this run's
 // alone, so one that exists was made by a call whose reply was lost.
 func create[T any](ctx context.Context, what string, call func(context.Context, T, metav1.CreateOptions) (T, error), object T) error {
-	return insist(ctx, "creating "+what, func(ctx context.Context) error {
+	return retryKube(ctx, "creating "+what, func(ctx context.Context) error {
 		if _, err := call(ctx, object, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 			return err
 		}
@@ -114,8 +114,8 @@ func create[T any](ctx context.Context, what string, call func(context.Context, 
 	})
 }
 
-// insist repeats a call to Kubernetes through a short outage.
-func insist(ctx context.Context, doing string, call func(context.Context) error) error {
+// retryKube repeats a call to Kubernetes through a short outage.
+func retryKube(ctx context.Context, doing string, call func(context.Context) error) error {
 	err := kube.Retry(ctx, "Kubernetes", outage, call)
 	if err != nil {
 		return fmt.Errorf("%s: %w", doing, err)
@@ -123,11 +123,11 @@ func insist(ctx context.Context, doing string, call func(context.Context) error)
 	return nil
 }
 
-func (t *sandbox) createNamespace(ctx context.Context) error {
+func (t *testNamespace) createNamespace(ctx context.Context) error {
 	labels := map[string]string{
 		"app.kubernetes.io/managed-by":       "openstack-talos",
 		"pod-security.kubernetes.io/enforce": "restricted",
-		proofLabel:                           t.proof,
+		checkLabel:                           t.check,
 	}
 	if t.keep {
 		labels[keepLabel] = "true"
@@ -136,7 +136,7 @@ func (t *sandbox) createNamespace(ctx context.Context) error {
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace, Labels: labels}})
 }
 
-func (t *sandbox) startHeartbeat(ctx context.Context) (stop func()) {
+func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	done := make(chan struct{})
 	go func() {
@@ -153,7 +153,7 @@ func (t *sandbox) startHeartbeat(ctx context.Context) (stop func()) {
 }
 
 // sweep removes what killed runs left. It comes first, as that may hold the quota that this run needs.
-func (t *sandbox) sweep(ctx context.Context) error {
+func (t *testNamespace) sweep(ctx context.Context) error {
 	start := time.Now()
 	names, err := t.abandoned(ctx)
 	for _, name := range names {
@@ -169,13 +169,13 @@ func (t *sandbox) sweep(ctx context.Context) error {
 }
 
 // abandoned returns the namespaces of runs whose heartbeat has stopped.
-func (t *sandbox) abandoned(ctx context.Context) ([]string, error) {
+func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 	var silent map[string]string // Namespace → its heartbeat when first seen.
 	start := time.Now()
 	for {
 		var list *corev1.NamespaceList
-		if err := insist(ctx, "listing namespaces", func(ctx context.Context) (err error) {
-			list, err = t.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: proofLabel + "=" + t.proof})
+		if err := retryKube(ctx, "listing namespaces", func(ctx context.Context) (err error) {
+			list, err = t.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: checkLabel + "=" + t.check})
 			return err
 		}); err != nil {
 			return nil, err
@@ -206,7 +206,7 @@ func (t *sandbox) abandoned(ctx context.Context) ([]string, error) {
 
 // remove deletes a run's namespace, and waits until the cluster has removed the
 // cloud's side. It goes on when the run is interrupted, for a shorter time.
-func (t *sandbox) remove(run context.Context, name string) []Finding {
+func (t *testNamespace) remove(run context.Context, name string) []Finding {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(run))
 	defer cancel()
 	defer context.AfterFunc(run, func() {
@@ -217,7 +217,7 @@ func (t *sandbox) remove(run context.Context, name string) []Finding {
 	subject, core := "namespace "+name, t.Kube.Clientset.CoreV1()
 	t.task.Status("removing %s", subject)
 	// The namespace controller would get to it only after some seconds.
-	err := insist(ctx, "deleting it", func(ctx context.Context) error {
+	err := retryKube(ctx, "deleting it", func(ctx context.Context) error {
 		t.release(ctx, name)
 		err := core.Namespaces().Delete(ctx, name, metav1.DeleteOptions{})
 		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
@@ -228,7 +228,7 @@ func (t *sandbox) remove(run context.Context, name string) []Finding {
 	if err != nil {
 		return []Finding{{subject, t.notRemoved, err.Error(), "Run `kubectl delete namespace " + name + "`, or leave it to the next run."}}
 	}
-	findings, err := settle(ctx, t.task, time.Now().Add(removalTimeout), single(func(ctx context.Context) (*suspicion, error) {
+	findings, err := pollFindings(ctx, t.task, time.Now().Add(removalTimeout), single(func(ctx context.Context) (*pendingFinding, error) {
 		return t.remains(ctx, subject, name)
 	}))
 	if errors.Is(err, context.Canceled) {
@@ -243,7 +243,7 @@ func (t *sandbox) remove(run context.Context, name string) []Finding {
 	return findings
 }
 
-func (t *trial) lookAtRemains(ctx context.Context, subject, name string) (*suspicion, error) {
+func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name string) (*pendingFinding, error) {
 	// The Service is read first: while it exists, the CCM may still make a load balancer.
 	_, err := t.Kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
@@ -256,12 +256,12 @@ func (t *trial) lookAtRemains(ctx context.Context, subject, name string) (*suspi
 	case err != nil:
 		return nil, err
 	case balancer != nil && released && balancer.ProvisioningStatus != "PENDING_DELETE":
-		return suspect(15*time.Second, subject, NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
+		return pendingFor(15*time.Second, subject, NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
 			next("Run `openstack loadbalancer delete --cascade %s`, and release its floating IP.", balancer.ID), nil
 	case balancer != nil:
-		return suspect(untilTheEnd, subject, NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
+		return pendingFor(untilTimeout, subject, NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
 	case !released:
-		return suspect(2*time.Minute, subject, NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
+		return pendingFor(2*time.Minute, subject, NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
 	}
 	ips, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
 	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
@@ -270,7 +270,7 @@ func (t *trial) lookAtRemains(ctx context.Context, subject, name string) (*suspi
 	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
 		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
 	}); i >= 0 {
-		return suspect(10*time.Second, subject, NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
+		return pendingFor(10*time.Second, subject, NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
 			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
 	}
 	return nil, nil
@@ -278,7 +278,7 @@ func (t *trial) lookAtRemains(ctx context.Context, subject, name string) (*suspi
 
 // awaitNamespace only warns, since an unrelated API that is down holds up the
 // deletion of every namespace.
-func (t *sandbox) awaitNamespace(ctx context.Context, name string) {
+func (t *testNamespace) awaitNamespace(ctx context.Context, name string) {
 	t.task.Status("removing namespace %s", name)
 	err := wait.For(ctx, "namespace "+name+" to go", time.Minute, func(ctx context.Context) (string, error) {
 		if _, err := t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {

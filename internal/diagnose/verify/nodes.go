@@ -42,10 +42,10 @@ type NodeEvidence struct {
 	Code Code `json:"code,omitempty"`
 }
 
-// Nodes proves that every Node is Ready, has been initialised by the cloud
+// Nodes checks that every Node is Ready, has been initialised by the cloud
 // controller manager, and has the ProviderID of the server that it runs on.
 func Nodes(ctx context.Context, target Target, options NodesOptions) Result {
-	return prove(target, NodesCheck, func(task *progress.Task, result *Result) {
+	return runCheck(target, NodesCheck, func(task *progress.Task, result *Result) {
 		if err := target.Cloud.Require(openstack.Compute); err != nil {
 			result.conclude(nil, err)
 			return
@@ -53,12 +53,12 @@ func Nodes(ctx context.Context, target Target, options NodesOptions) Result {
 		nova := &inventory{session: target.Cloud}
 		var manager ccmState
 		var managerRead time.Time
-		look := func(ctx context.Context) ([]*suspicion, error) {
+		look := func(ctx context.Context) ([]*pendingFinding, error) {
 			list, err := target.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 			if err != nil {
 				return nil, fmt.Errorf("listing the nodes: %w", err)
 			}
-			state := survey{nodes: list.Items, expect: options.Expect, region: target.Cloud.Region}
+			state := nodeSurvey{nodes: list.Items, expect: options.Expect, region: target.Cloud.Region}
 			if state.servers, err = nova.read(ctx, state.nodes, state.expect); err != nil {
 				return nil, err
 			}
@@ -72,11 +72,11 @@ func Nodes(ctx context.Context, target Target, options NodesOptions) Result {
 				}
 				state.ccm = manager.fault
 			}
-			var suspicions []*suspicion
-			result.Nodes, suspicions = state.diagnose()
-			return suspicions, nil
+			var pending []*pendingFinding
+			result.Nodes, pending = state.diagnose()
+			return pending, nil
 		}
-		findings, err := settle(ctx, task, time.Now().Add(options.Wait), look)
+		findings, err := pollFindings(ctx, task, time.Now().Add(options.Wait), look)
 		if err != nil || len(findings) > 0 {
 			result.conclude(findings, err)
 			return

@@ -18,7 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
-// server is what the proofs need of a Nova server.
+// server is what the checks need of a Nova server.
 type server struct {
 	id, name, status string
 	addresses        []netip.Addr

@@ -24,7 +24,7 @@ const (
 	serviceSubject = "test Service"
 )
 
-func (t *trial) createService(ctx context.Context) error {
+func (t *loadBalancerCheck) createService(ctx context.Context) error {
 	annotations := map[string]string{}
 	maps.Copy(annotations, t.options.Annotations)
 	if t.options.Internal {
@@ -45,8 +45,8 @@ func (t *trial) createService(ctx context.Context) error {
 	})
 }
 
-// lookAtService is satisfied once the Service has the address of its own Octavia load balancer.
-func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
+// probeService is satisfied once the Service has the address of its own Octavia load balancer.
+func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, error) {
 	service, err := t.Kube.Clientset.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reading the test Service: %w", err)
@@ -64,7 +64,7 @@ func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
 		if err != nil {
 			return nil, err
 		}
-		return judgePending(balancer, events), nil
+		return analyzePending(balancer, events), nil
 	}
 
 	// With the hostname annotation, the status holds a name that nothing resolves yet.
@@ -73,7 +73,7 @@ func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
 	t.evidence.Address = address
 	const rival = "Another controller, such as MetalLB, may serve Services here. If not, choose the cluster's project with --os-cloud."
 	if balancer == nil {
-		return suspect(15*time.Second, serviceSubject, NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
 	}
 	if t.floating = address != balancer.VipAddress; !t.floating {
 		return nil, nil
@@ -83,7 +83,7 @@ func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
 	if !slices.ContainsFunc(attached, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) {
-		return suspect(15*time.Second, serviceSubject, NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
 	}
 	return nil, nil
 }
@@ -91,7 +91,7 @@ func (t *trial) lookAtService(ctx context.Context) (*suspicion, error) {
 // findInOctavia returns the load balancer of the test Service in a namespace,
 // or nil. It goes by name, since the CCM notes the ID on the Service only when
 // it is done. The namespace's random suffix makes the name unique.
-func (t *trial) findInOctavia(ctx context.Context, namespace string) (*loadbalancers.LoadBalancer, error) {
+func (t *loadBalancerCheck) findInOctavia(ctx context.Context, namespace string) (*loadbalancers.LoadBalancer, error) {
 	ours := func(lb loadbalancers.LoadBalancer) bool {
 		return strings.HasPrefix(lb.Name, "kube_service_") && strings.HasSuffix(lb.Name, "_"+namespace+"_"+backendName) &&
 			lb.ProvisioningStatus != "DELETED"
@@ -116,7 +116,7 @@ func (t *trial) findInOctavia(ctx context.Context, namespace string) (*loadbalan
 }
 
 // serviceEvents returns the events of the test Service, oldest first.
-func (t *trial) serviceEvents(ctx context.Context, namespace string) ([]corev1.Event, error) {
+func (t *loadBalancerCheck) serviceEvents(ctx context.Context, namespace string) ([]corev1.Event, error) {
 	list, err := t.Kube.Clientset.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Service"})
 	if err != nil {
 		return nil, fmt.Errorf("listing the test Service's events: %w", err)
@@ -125,8 +125,8 @@ func (t *trial) serviceEvents(ctx context.Context, namespace string) ([]corev1.E
 	return list.Items, nil
 }
 
-// judgePending says why a Service has no address.
-func judgePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event) *suspicion {
+// analyzePending says why a Service has no address.
+func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event) *pendingFinding {
 	var failure, status string
 	for _, event := range events {
 		if event.Reason == "SyncLoadBalancerFailed" {
@@ -139,33 +139,33 @@ func judgePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event) *
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(failure, phrase) })
 	}
-	refused := func(patience time.Duration) *suspicion {
-		return suspect(patience, serviceSubject, NoAddress, "the CCM reports: %s", gist(failure))
+	refused := func(gracePeriod time.Duration) *pendingFinding {
+		return pendingFor(gracePeriod, serviceSubject, NoAddress, "the CCM reports: %s", gist(failure))
 	}
 	const operator = "Octavia gives a project no reason. Ask the cloud's operator to look in its log: common causes are no room for an amphora and a broken amphora image."
 	switch {
 	case status == "ERROR":
-		return suspect(atOnce, serviceSubject, OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
+		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
 	// The CCM deletes a load balancer in ERROR so quickly that often only the event is left.
 	case says("ERROR state"):
-		return suspect(atOnce, serviceSubject, OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
+		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
 	case says("Quota has been met", "Quota exceeded", "OverQuota"):
-		return suspect(atOnce, serviceSubject, QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
-			next("The proof needs one load balancer, its ports and a floating IP. Free some, or have the quota raised.")
+		return pendingFor(noGrace, serviceSubject, QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
+			next("The check needs one load balancer, its ports and a floating IP. Free some, or have the quota raised.")
 	case strings.HasPrefix(status, "PENDING_"):
-		return suspect(untilTheEnd, serviceSubject, NoAddress, "its load balancer is %s in Octavia", status).
+		return pendingFor(untilTimeout, serviceSubject, NoAddress, "its load balancer is %s in Octavia", status).
 			next("On a slow cloud, raise --timeout. If it stays pending, give the cloud's operator the ID %s.", balancer.ID)
 	case says("ExternalGatewayForFloatingIPNotFound"):
-		return refused(atOnce).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
+		return refused(noGrace).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
 	case says("but got 400", "but got 401", "but got 403", "but got 404"):
 		return refused(10 * time.Second).next("Check the annotations, the roles and access rules of the CCM's credential, and lb-provider, lb-method and the IDs in its cloud.conf.")
 	case failure != "":
 		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
 	case len(events) == 0 && balancer == nil:
-		return suspect(90*time.Second, serviceSubject, NoAddress, "the CCM has not taken it up").
+		return pendingFor(90*time.Second, serviceSubject, NoAddress, "the CCM has not taken it up").
 			next("Check in the CCM's log that it holds the leader lease and has started its service controller.")
 	}
-	return suspect(untilTheEnd, serviceSubject, NoAddress, "the CCM is at work on it, and reports no error").
+	return pendingFor(untilTimeout, serviceSubject, NoAddress, "the CCM is at work on it, and reports no error").
 		next("Raise --timeout, or read the CCM's log in kube-system.")
 }
 

@@ -36,7 +36,7 @@ type attempt struct {
 
 // send makes one request on a connection of its own. It bypasses any HTTP
 // proxy, which could answer from its cache or hide an unroutable address.
-func (t *trial) send(ctx context.Context, method string) attempt {
+func (t *loadBalancerCheck) send(ctx context.Context, method string) attempt {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	var connected, answered atomic.Bool
@@ -76,13 +76,13 @@ func (t *trial) send(ctx context.Context, method string) attempt {
 	return attempt{otherAnswer, fmt.Errorf("HTTP status %d and %.40q", response.StatusCode, body)}
 }
 
-func (t *trial) endpoint() string {
+func (t *loadBalancerCheck) endpoint() string {
 	return net.JoinHostPort(t.evidence.Address, strconv.Itoa(servicePort))
 }
 
 // series sends enough requests to pass through each member twice. It returns
 // how many were answered rightly before the first that was not, and that one.
-func (t *trial) series(ctx context.Context, method string) (int, attempt) {
+func (t *loadBalancerCheck) series(ctx context.Context, method string) (int, attempt) {
 	total := min(max(2*len(t.members), 10), 100)
 	for sent := range total {
 		if got := t.send(ctx, method); got.reach != rightAnswer {
@@ -93,7 +93,7 @@ func (t *trial) series(ctx context.Context, method string) (int, attempt) {
 }
 
 // round asks for the whole answer in a series of requests.
-func (t *trial) round(ctx context.Context) attempt {
+func (t *loadBalancerCheck) round(ctx context.Context) attempt {
 	answered, got := t.series(ctx, http.MethodGet)
 	// Where large packets are dropped, the headers are lost along with the body.
 	// HEAD requests, whose answers are small, tell that from a path that is down.
@@ -108,12 +108,12 @@ func (t *trial) round(ctx context.Context) attempt {
 	return got
 }
 
-func (t *trial) lookAtTraffic(ctx context.Context) (*suspicion, error) {
+func (t *loadBalancerCheck) probeTraffic(ctx context.Context) (*pendingFinding, error) {
 	got := t.round(ctx)
 	if got.reach == rightAnswer {
 		return nil, nil
 	}
-	fault := t.judgeTraffic(got)
+	fault := t.analyzeTraffic(got)
 	if got.reach > noAnswer {
 		return fault, nil
 	}
@@ -128,8 +128,8 @@ func (t *trial) lookAtTraffic(ctx context.Context) (*suspicion, error) {
 	return fault, nil
 }
 
-// judgeTraffic names the cause as far as the request itself shows it.
-func (t *trial) judgeTraffic(got attempt) *suspicion {
+// analyzeTraffic names the cause as far as the request itself shows it.
+func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 	subject := "load balancer " + t.evidence.Address
 	// A new floating IP or health monitor can take this long to come into effect.
 	const warmUp = 2 * time.Minute
@@ -138,29 +138,29 @@ func (t *trial) judgeTraffic(got attempt) *suspicion {
 	refused, unroutable := strings.Contains(text, "refused"), strings.Contains(text, "unreachable") && strings.Contains(text, "network")
 	switch {
 	case got.reach == otherAnswer:
-		return suspect(atOnce, subject, WrongBackend, "it answered with %v, not with this run's nonce", got.err).
+		return pendingFor(noGrace, subject, WrongBackend, "it answered with %v, not with this run's nonce", got.err).
 			next("Something else holds that address or NodePort %d. Compare the members of load balancer %s with the nodes, and look for a transparent proxy on the way.", t.evidence.NodePort, t.evidence.ID)
 	case got.reach == cutShort:
-		return suspect(5*time.Second, subject, AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
+		return pendingFor(5*time.Second, subject, AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
 			next("The CNI's MTU must fit into that of the nodes' network (`openstack network show`), less its own overhead: 50 bytes for VXLAN.")
 	case got.reach == notConnected && t.evidence.Requests == 0 && !refused && (unroutable || private(t.evidence.Address)):
-		patience := 20 * time.Second
+		gracePeriod := 20 * time.Second
 		if unroutable {
-			patience = atOnce
+			gracePeriod = noGrace
 		} else if t.floating {
-			patience = warmUp
+			gracePeriod = warmUp
 		}
-		fault := suspect(patience, subject, NotRoutable, "it exists in Octavia, but this machine cannot reach its address: %v", got.err).
-			next("Run the proof from a machine that reaches that network, or through a SOCKS5 proxy there.")
+		fault := pendingFor(gracePeriod, subject, NotRoutable, "it exists in Octavia, but this machine cannot reach its address: %v", got.err).
+			next("Run the check from a machine that reaches that network, or through a SOCKS5 proxy there.")
 		if !t.floating && !t.options.Internal {
 			fault.Next += " It has no floating IP: if it should, check internal-lb and floating-network-id in the CCM's cloud.conf."
 		}
 		return fault
 	case got.reach == notConnected:
-		return suspect(warmUp, subject, NoTraffic, "it has an address, but accepts no connection: %v", got.err).
+		return pendingFor(warmUp, subject, NoTraffic, "it has an address, but accepts no connection: %v", got.err).
 			next("Check for a firewall between here and port %d, and see `openstack loadbalancer status show %s`.", servicePort, t.evidence.ID)
 	}
-	fault := suspect(warmUp, subject, NoTraffic, "it accepts connections, but a request got no answer: %v", got.err).
+	fault := pendingFor(warmUp, subject, NoTraffic, "it accepts connections, but a request got no answer: %v", got.err).
 		next("Check kube-proxy, the CNI's traffic between nodes, network policies and the Talos firewall for NodePort %d.", t.evidence.NodePort)
 	if t.options.local() {
 		fault.Next = "The Local policy needs create-monitor=true in the CCM's cloud.conf. " + fault.Next

@@ -1,4 +1,4 @@
-// Package verify owns the proofs that a cluster's cloud integration works:
+// Package verify owns the checks that a cluster's cloud integration works:
 // each ProviderID is compared with Nova, real requests are sent through a load
 // balancer that the cluster made, and a volume carries data from pod to pod.
 package verify
@@ -20,7 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
-// Target is the cluster to prove, and the cloud that it runs on.
+// Target is the cluster to check, and the cloud that it runs on.
 type Target struct {
 	Kube  *kube.Client
 	Cloud *openstack.Session
@@ -29,18 +29,18 @@ type Target struct {
 	Report progress.Reporter
 }
 
-// The names of the proofs.
+// The names of the checks.
 const (
 	NodesCheck        = "nodes"
 	LoadBalancerCheck = "load-balancer"
 	VolumeCheck       = "volume"
 )
 
-// Outcome is how a proof ended.
+// Outcome is how a check ended.
 type Outcome string
 
-// NotRun means that nothing was proved either way. NotApplicable means that
-// the cloud or the cluster is meant to lack what the proof is about.
+// NotRun means that nothing was shown either way. NotApplicable means that
+// the cloud or the cluster is meant to lack what the check is about.
 const (
 	Passed        Outcome = "passed"
 	Failed        Outcome = "failed"
@@ -48,7 +48,7 @@ const (
 	NotRun        Outcome = "notRun"
 )
 
-// Result is one proof with its evidence. People script against its JSON form.
+// Result is one check with its evidence. People script against its JSON form.
 type Result struct {
 	Name         string                `json:"name"`
 	Outcome      Outcome               `json:"outcome"`
@@ -59,7 +59,7 @@ type Result struct {
 	Volume       *VolumeEvidence       `json:"volume,omitempty"`
 	Seconds      float64               `json:"seconds"`
 
-	// stopped is the error that kept the proof from running.
+	// stopped is the error that kept the check from running.
 	stopped error
 }
 
@@ -71,8 +71,8 @@ type Finding struct {
 	Next    string `json:"next"`
 }
 
-// Err is nil if the proof passed or does not apply. Otherwise it holds every
-// finding, and wraps the error that stopped the proof, if one did.
+// Err is nil if the check passed or does not apply. Otherwise it holds every
+// finding, and wraps the error that stopped the check, if one did.
 func (r Result) Err() error {
 	if r.Outcome == Passed || r.Outcome == NotApplicable {
 		return nil
@@ -80,7 +80,7 @@ func (r Result) Err() error {
 	var all []error
 	for _, finding := range Merge(r.Findings) {
 		if r.stopped != nil && (finding.Code == CouldNotRun || finding.Code == Interrupted) {
-			stopped := fmt.Errorf("the proof could not run: %w", r.stopped)
+			stopped := fmt.Errorf("the check could not run: %w", r.stopped)
 			if finding.Next == checkAccess {
 				stopped = problem.New("%w", stopped).Next(checkAccess)
 			}
@@ -90,12 +90,12 @@ func (r Result) Err() error {
 		all = append(all, problem.New("%s: %s [%s]", finding.Subject, finding.Cause, finding.Code).Next("%s", finding.Next))
 	}
 	if len(all) == 0 {
-		return fmt.Errorf("the %s proof did not pass: %s", r.Name, r.Summary)
+		return fmt.Errorf("the %s check did not pass: %s", r.Name, r.Summary)
 	}
 	return errors.Join(all...)
 }
 
-// Errs joins the errors of several proofs. What stopped them all is told once.
+// Errs joins the errors of several checks. What stopped them all is told once.
 func Errs(results ...Result) error {
 	var all []error
 	for _, result := range results {
@@ -110,7 +110,7 @@ func Errs(results ...Result) error {
 	})...)
 }
 
-// Both runs the two proofs that make something side by side, as each mostly waits for the cloud.
+// Both runs the two checks that make something side by side, as each mostly waits for the cloud.
 func Both(ctx context.Context, target Target, forBalancer LoadBalancerOptions, forVolume VolumeOptions) (balancer, volume Result) {
 	var running sync.WaitGroup
 	running.Go(func() { volume = Volume(ctx, target, forVolume) })
@@ -138,7 +138,7 @@ func Merge(findings []Finding) []Finding {
 	return merged
 }
 
-// Stopped is the result of a proof that err kept from running, such as a
+// Stopped is the result of a check that err kept from running, such as a
 // failed login.
 func Stopped(name string, err error) Result {
 	result := Result{Name: name}
@@ -148,7 +148,7 @@ func Stopped(name string, err error) Result {
 
 const checkAccess = "Check the kubeconfig context and the cloud credentials, then run it again."
 
-// conclude sets the outcome of a proof that has findings or was stopped.
+// conclude sets the outcome of a check that has findings or was stopped.
 func (r *Result) conclude(findings []Finding, err error) {
 	r.Findings, r.stopped = findings, err
 	switch {
@@ -168,13 +168,13 @@ func (r *Result) conclude(findings []Finding, err error) {
 	r.Summary = r.Findings[0].Code.Meaning()
 }
 
-// prove runs a proof as a task. A proof that sets no outcome has not run.
-func prove(target Target, name string, proof func(*progress.Task, *Result)) Result {
+// runCheck runs a check as a task. A check that sets no outcome has not run.
+func runCheck(target Target, name string, check func(*progress.Task, *Result)) Result {
 	start := time.Now()
 	result := Result{Name: name, Outcome: NotRun}
 	task := target.Report.Task("", "verify "+name)
 	_ = task.Run(func() error { // The error is in the result.
-		proof(task, &result)
+		check(task, &result)
 		task.Result("%s", result.Summary)
 		return result.Err()
 	})

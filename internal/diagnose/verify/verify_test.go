@@ -16,21 +16,23 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
-func TestSettle(t *testing.T) {
+func TestPollFindings(t *testing.T) {
 	denied := errors.New("denied")
-	fault := func(code Code, patience time.Duration) *suspicion { return suspect(patience, "x", code, "cause") }
+	fault := func(code Code, gracePeriod time.Duration) *pendingFinding {
+		return pendingFor(gracePeriod, "x", code, "cause")
+	}
 	for _, test := range []struct {
 		name string
-		look func(since time.Duration) (*suspicion, error)
+		look func(since time.Duration) (*pendingFinding, error)
 		want Code
 		err  error
 		// takes is on the test's fake clock, and may be exceeded by one pause.
 		takes time.Duration
 	}{
-		{"certain", func(time.Duration) (*suspicion, error) { return fault(NoCCM, atOnce), nil }, NoCCM, nil, 0},
-		{"lasting", func(time.Duration) (*suspicion, error) { return fault(NoTraffic, time.Minute), nil }, NoTraffic, nil, time.Minute},
-		{"open to the end", func(time.Duration) (*suspicion, error) { return fault(NoAddress, untilTheEnd), nil }, NoAddress, nil, time.Hour},
-		{"each fault has its own patience", func(since time.Duration) (*suspicion, error) {
+		{"certain", func(time.Duration) (*pendingFinding, error) { return fault(NoCCM, noGrace), nil }, NoCCM, nil, 0},
+		{"lasting", func(time.Duration) (*pendingFinding, error) { return fault(NoTraffic, time.Minute), nil }, NoTraffic, nil, time.Minute},
+		{"open to the end", func(time.Duration) (*pendingFinding, error) { return fault(NoAddress, untilTimeout), nil }, NoAddress, nil, time.Hour},
+		{"each fault has its own grace period", func(since time.Duration) (*pendingFinding, error) {
 			if since < 50*time.Second {
 				return fault(NoAddress, time.Minute), nil
 			} else if since < 100*time.Second {
@@ -38,11 +40,11 @@ func TestSettle(t *testing.T) {
 			}
 			return nil, nil
 		}, "", nil, 100 * time.Second},
-		{"refused", func(time.Duration) (*suspicion, error) { return nil, denied }, "", denied, 0},
-		{"never reached", func(time.Duration) (*suspicion, error) { return nil, io.EOF }, "", io.EOF, 2 * time.Second},
-		{"a short outage", func(since time.Duration) (*suspicion, error) {
+		{"refused", func(time.Duration) (*pendingFinding, error) { return nil, denied }, "", denied, 0},
+		{"never reached", func(time.Duration) (*pendingFinding, error) { return nil, io.EOF }, "", io.EOF, 2 * time.Second},
+		{"a short outage", func(since time.Duration) (*pendingFinding, error) {
 			if since == 0 {
-				return fault(NoAddress, untilTheEnd), nil
+				return fault(NoAddress, untilTimeout), nil
 			} else if since < 40*time.Second {
 				return nil, io.EOF
 			}
@@ -52,8 +54,8 @@ func TestSettle(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				findings, err := settle(t.Context(), progress.Reporter(nil).Task("", ""), start.Add(time.Hour),
-					single(func(context.Context) (*suspicion, error) { return test.look(time.Since(start)) }))
+				findings, err := pollFindings(t.Context(), progress.Reporter(nil).Task("", ""), start.Add(time.Hour),
+					single(func(context.Context) (*pendingFinding, error) { return test.look(time.Since(start)) }))
 				var got Code
 				if len(findings) > 0 {
 					got = findings[0].Code

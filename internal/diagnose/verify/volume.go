@@ -46,7 +46,7 @@ type VolumeOptions struct {
 	Timeout time.Duration
 }
 
-// Validate refuses options with which the proof could not be made.
+// Validate refuses options with which the check could not be made.
 func (o VolumeOptions) Validate() error {
 	if o.GiB < 0 || o.GiB > 1<<20 {
 		return problem.Usage("a volume cannot have %d GiB", o.GiB).Next("Give a whole number of GiB, such as 1.")
@@ -54,7 +54,7 @@ func (o VolumeOptions) Validate() error {
 	return LoadBalancerOptions{Image: o.Image}.Validate()
 }
 
-// VolumeEvidence is what the proof made and saw.
+// VolumeEvidence is what the check made and saw.
 type VolumeEvidence struct {
 	Namespace    string `json:"namespace"`
 	StorageClass string `json:"storageClass"`
@@ -71,8 +71,8 @@ type VolumeEvidence struct {
 	Removed bool `json:"removed"`
 }
 
-// volumeTrial is one run of the volume proof.
-type volumeTrial struct {
+// volumeCheck is one run of the volume check.
+type volumeCheck struct {
 	Target
 	options  VolumeOptions
 	task     *progress.Task
@@ -89,18 +89,18 @@ type volumeTrial struct {
 	leastGiB int
 }
 
-// Volume proves that a claim gets a Cinder volume which carries data from one
+// Volume checks that a claim gets a Cinder volume which carries data from one
 // pod to the next, and that deleting the claim removes it again.
 func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
-	return prove(target, VolumeCheck, func(task *progress.Task, result *Result) {
-		t := &volumeTrial{Target: target, options: options, task: task, nonce: rand.Text(), handles: map[string]string{}}
+	return runCheck(target, VolumeCheck, func(task *progress.Task, result *Result) {
+		t := &volumeCheck{Target: target, options: options, task: task, nonce: rand.Text(), handles: map[string]string{}}
 		t.deadline, t.evidence.Namespace = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout)), newNamespace()
 		if err := options.Validate(); err != nil {
 			result.conclude(nil, err)
 			return
 		}
 		var absent bool
-		findings, err := t.await(ctx, func(ctx context.Context) (*suspicion, error) {
+		findings, err := t.await(ctx, func(ctx context.Context) (*pendingFinding, error) {
 			_, err := t.Kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
 			if absent = apierrors.IsNotFound(err); absent {
 				return nil, nil
@@ -120,7 +120,7 @@ func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
 			err = t.Cloud.Require(openstack.Volume)
 		}
 		if err == nil && len(findings) == 0 {
-			// Without the right to read Cinder the proof could not be finished, so find out before making anything.
+			// Without the right to read Cinder the check could not be finished, so find out before making anything.
 			_, err = t.findInCinder(ctx, t.evidence.Namespace)
 		}
 		if err != nil || len(findings) > 0 {
@@ -141,22 +141,22 @@ func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
 	})
 }
 
-func (t *volumeTrial) run(ctx context.Context, result *Result) {
+func (t *volumeCheck) run(ctx context.Context, result *Result) {
 	var made bool
-	if made, t.evidence.Removed = t.sandbox().use(ctx, result, t.exercise); made {
+	if made, t.evidence.Removed = t.testNamespace().use(ctx, result, t.exercise); made {
 		result.Volume = &t.evidence
 	}
 }
 
-func (t *volumeTrial) await(ctx context.Context, look func(context.Context) (*suspicion, error)) ([]Finding, error) {
-	return settle(ctx, t.task, t.deadline, single(look))
+func (t *volumeCheck) await(ctx context.Context, look func(context.Context) (*pendingFinding, error)) ([]Finding, error) {
+	return pollFindings(ctx, t.task, t.deadline, single(look))
 }
 
-func (t *volumeTrial) sandbox() *sandbox {
-	return &sandbox{
-		Target: t.Target, task: t.task, proof: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+func (t *volumeCheck) testNamespace() *testNamespace {
+	return &testNamespace{
+		Target: t.Target, task: t.task, check: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
 		holds: "volume", notRemoved: VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
-		remains: t.lookAtRemains,
+		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
 			_, _ = t.findPersistentVolume(ctx, namespace)
@@ -168,13 +168,13 @@ func (t *volumeTrial) sandbox() *sandbox {
 	}
 }
 
-func (t *volumeTrial) chooseClass(ctx context.Context) (*suspicion, error) {
+func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) {
 	list, err := t.Kube.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing StorageClasses: %w", err)
 	}
 	classes := slices.DeleteFunc(list.Items, func(class storagev1.StorageClass) bool {
-		return class.Provisioner != csi.Driver || class.Labels[proofLabel] != ""
+		return class.Provisioner != csi.Driver || class.Labels[checkLabel] != ""
 	})
 	var names []string
 	for _, class := range classes {
@@ -182,17 +182,17 @@ func (t *volumeTrial) chooseClass(ctx context.Context) (*suspicion, error) {
 	}
 	switch named := t.options.StorageClass; {
 	case len(names) == 0:
-		return suspect(atOnce, driverSubject, NoStorageClass, "no StorageClass has it as its provisioner").
+		return pendingFor(noGrace, driverSubject, NoStorageClass, "no StorageClass has it as its provisioner").
 			next("Run `kubectl openstack-talos up`, or add a class with the provisioner %s.", csi.Driver), nil
 	case named != "" && !slices.Contains(names, named):
-		return suspect(atOnce, driverSubject, NoStorageClass, "it has no StorageClass %q", named).next("%s", problem.Suggest(named, names)), nil
+		return pendingFor(noGrace, driverSubject, NoStorageClass, "it has no StorageClass %q", named).next("%s", problem.Suggest(named, names)), nil
 	}
 	t.evidence.StorageClass = cmp.Or(t.options.StorageClass, names[max(slices.IndexFunc(classes, csi.IsDefault), 0)])
 	t.class = classes[slices.Index(names, t.evidence.StorageClass)]
 	return nil, nil
 }
 
-func (t *volumeTrial) findHosts(ctx context.Context) (*suspicion, error) {
+func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 	registered, err := csi.Registered(ctx, t.Kube)
 	if err != nil {
 		return nil, err
@@ -206,26 +206,26 @@ func (t *volumeTrial) findHosts(ctx context.Context) (*suspicion, error) {
 	if t.everywhere = len(t.hosts) == total; len(t.hosts) > 0 {
 		return nil, nil
 	}
-	return t.blameDriver(ctx, suspect(3*time.Minute, driverSubject, DriverNotReady, "no node has registered it").
+	return t.blameDriver(ctx, pendingFor(3*time.Minute, driverSubject, DriverNotReady, "no node has registered it").
 		next("See that its node pods run: kubectl get pods -n %s", csi.Namespace))
 }
 
 // blameDriver returns why a pod of the driver does not run, if one does not, and else otherwise.
-func (t *volumeTrial) blameDriver(ctx context.Context, otherwise *suspicion) (*suspicion, error) {
+func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding) (*pendingFinding, error) {
 	trouble, err := csi.Diagnose(ctx, t.Kube)
 	if apierrors.IsForbidden(err) || err == nil && trouble == nil {
 		return otherwise, nil
 	} else if err != nil {
 		return nil, err
 	}
-	return suspect(90*time.Second, driverSubject, DriverNotReady, "%s", trouble.Reason).next("%s", trouble.Next), nil
+	return pendingFor(90*time.Second, driverSubject, DriverNotReady, "%s", trouble.Reason).next("%s", trouble.Next), nil
 }
 
 // copyClass makes a class for this run alone, named as its namespace is. With the class itself,
 // the claim could take a free PersistentVolume that holds someone's data, or leave a volume behind.
-func (t *volumeTrial) copyClass(ctx context.Context) error {
+func (t *volumeCheck) copyClass(ctx context.Context) error {
 	var namespace *corev1.Namespace
-	if err := insist(ctx, "reading the test namespace", func(ctx context.Context) (err error) {
+	if err := retryKube(ctx, "reading the test namespace", func(ctx context.Context) (err error) {
 		namespace, err = t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
 		return err
 	}); err != nil {
@@ -234,13 +234,13 @@ func (t *volumeTrial) copyClass(ctx context.Context) error {
 	class := t.class.DeepCopy()
 	class.ReclaimPolicy = new(corev1.PersistentVolumeReclaimDelete)
 	class.ObjectMeta = metav1.ObjectMeta{
-		Name: namespace.Name, Labels: map[string]string{proofLabel: VolumeCheck},
+		Name: namespace.Name, Labels: map[string]string{checkLabel: VolumeCheck},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
 	}
 	return create(ctx, "the test StorageClass", t.Kube.Clientset.StorageV1().StorageClasses().Create, class)
 }
 
-func (t *volumeTrial) exercise(ctx context.Context) ([]Finding, error) {
+func (t *volumeCheck) exercise(ctx context.Context) ([]Finding, error) {
 	if err := t.copyClass(ctx); err != nil {
 		return nil, err
 	}
@@ -256,7 +256,7 @@ func (t *volumeTrial) exercise(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	for _, step := range []volumePod{t.writer(), t.reader()} {
-		if findings, err := t.await(ctx, func(ctx context.Context) (*suspicion, error) { return t.advance(ctx, step) }); err != nil || len(findings) > 0 {
+		if findings, err := t.await(ctx, func(ctx context.Context) (*pendingFinding, error) { return t.advance(ctx, step) }); err != nil || len(findings) > 0 {
 			return findings, err
 		}
 	}
@@ -264,7 +264,7 @@ func (t *volumeTrial) exercise(ctx context.Context) ([]Finding, error) {
 }
 
 // findPersistentVolume returns the one that the driver made for a run's claim, or nil.
-func (t *volumeTrial) findPersistentVolume(ctx context.Context, namespace string) (*corev1.PersistentVolume, error) {
+func (t *volumeCheck) findPersistentVolume(ctx context.Context, namespace string) (*corev1.PersistentVolume, error) {
 	list, err := t.Kube.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
@@ -279,7 +279,7 @@ func (t *volumeTrial) findPersistentVolume(ctx context.Context, namespace string
 }
 
 // findInCinder returns the volume of a run's claim, or nil. Until its ID is known, it goes by what the driver notes on it.
-func (t *volumeTrial) findInCinder(ctx context.Context, namespace string) (*volumes.Volume, error) {
+func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volumes.Volume, error) {
 	if id := t.handles[namespace]; id != "" {
 		volume, err := volumes.Get(ctx, t.Cloud.Volume, id).Extract()
 		if openstack.IsNotFound(err) {
@@ -299,7 +299,7 @@ func (t *volumeTrial) findInCinder(ctx context.Context, namespace string) (*volu
 	return nil, nil
 }
 
-func (t *volumeTrial) lookAtRemains(ctx context.Context, subject, namespace string) (*suspicion, error) {
+func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace string) (*pendingFinding, error) {
 	// The claim is read first: while it exists, the driver may still make a volume.
 	_, err := t.Kube.Clientset.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
@@ -316,15 +316,15 @@ func (t *volumeTrial) lookAtRemains(ctx context.Context, subject, namespace stri
 	case err != nil:
 		return nil, err
 	case volume != nil && volume.Status == "error_deleting":
-		return suspect(atOnce, subject, VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
+		return pendingFor(noGrace, subject, VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
 	case volume != nil && released && persistent == nil && volume.Status != "deleting":
-		return suspect(time.Minute, subject, VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
+		return pendingFor(time.Minute, subject, VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
 	case volume != nil:
-		return suspect(untilTheEnd, subject, VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
+		return pendingFor(untilTimeout, subject, VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
 	case persistent != nil:
-		return suspect(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
+		return pendingFor(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
 	case !released:
-		return suspect(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and its claim is still there").
+		return pendingFor(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and its claim is still there").
 			next("A pod on a node that does not answer holds it. See `kubectl get pods -n %s`.", namespace), nil
 	}
 	return nil, nil

@@ -19,28 +19,28 @@ import (
 // volumePod is one of the two pods, which run a line of the image's shell and end.
 type volumePod struct {
 	name, script string
-	// node receives the name of the pod's node, and ended judges how its container ended.
+	// node receives the name of the pod's node, and ended analyzes how its container ended.
 	node  *string
-	ended func(*corev1.ContainerStateTerminated) *suspicion
+	ended func(*corev1.ContainerStateTerminated) *pendingFinding
 }
 
-func (t *volumeTrial) writer() volumePod {
-	return volumePod{"write", "echo " + t.nonce + " > /data/nonce", &t.evidence.WrittenOn, func(end *corev1.ContainerStateTerminated) *suspicion {
+func (t *volumeCheck) writer() volumePod {
+	return volumePod{"write", "echo " + t.nonce + " > /data/nonce", &t.evidence.WrittenOn, func(end *corev1.ContainerStateTerminated) *pendingFinding {
 		if end.ExitCode == 0 {
 			return nil
 		}
-		return suspect(atOnce, volumeSubject, NotWritable, "the first pod could not write to it: %s", lastWords(end)).
+		return pendingFor(noGrace, volumeSubject, NotWritable, "the first pod could not write to it: %s", lastWords(end)).
 			next("The pod is not root, so the volume must take its fsGroup. Check the class's fsType and mountOptions, and the CSIDriver's fsGroupPolicy.")
 	}}
 }
 
 // reader is not told the nonce. It answers through its status, as the way to its log may be closed.
-func (t *volumeTrial) reader() volumePod {
-	return volumePod{"read", "cat /data/nonce > " + corev1.TerminationMessagePathDefault, &t.evidence.ReadOn, func(end *corev1.ContainerStateTerminated) *suspicion {
+func (t *volumeCheck) reader() volumePod {
+	return volumePod{"read", "cat /data/nonce > " + corev1.TerminationMessagePathDefault, &t.evidence.ReadOn, func(end *corev1.ContainerStateTerminated) *pendingFinding {
 		if t.evidence.ReadBack = end.ExitCode == 0 && strings.TrimSpace(end.Message) == t.nonce; t.evidence.ReadBack {
 			return nil
 		}
-		return suspect(atOnce, volumeSubject, DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
+		return pendingFor(noGrace, volumeSubject, DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
 			next("Keep no data on this class until that is explained. Run again with --keep, and give the cloud's operator the volume's ID.")
 	}}
 }
@@ -49,7 +49,7 @@ func lastWords(end *corev1.ContainerStateTerminated) string {
 	return fmt.Sprintf("exit code %d, %q", end.ExitCode, gist(end.Message))
 }
 
-func (t *volumeTrial) pod(step volumePod) *corev1.Pod {
+func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 	spec := restrictedPod(corev1.Container{
 		Name: step.name, Image: cmp.Or(t.options.Image, BackendImage), Command: []string{"/bin/sh", "-c", step.script},
 		VolumeMounts:             []corev1.VolumeMount{{Name: claimName, MountPath: "/data"}},
@@ -80,14 +80,14 @@ func (t *volumeTrial) pod(step volumePod) *corev1.Pod {
 }
 
 // advance makes the pod if it is not there, and is satisfied once it has done its work on a volume that Cinder has.
-func (t *volumeTrial) advance(ctx context.Context, step volumePod) (*suspicion, error) {
+func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFinding, error) {
 	core, namespace := t.Kube.Clientset.CoreV1(), t.evidence.Namespace
 	pod, err := core.Pods(namespace).Get(ctx, step.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		pod, err = core.Pods(namespace).Create(ctx, t.pod(step), metav1.CreateOptions{})
 		// A new namespace lacks its ServiceAccount for a moment, which looks the same.
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsAlreadyExists(err) {
-			return suspect(30*time.Second, "test pod", VolumePodNotReady, "it is refused: %v", err).
+			return pendingFor(30*time.Second, "test pod", VolumePodNotReady, "it is refused: %v", err).
 				next("Exempt the namespaces %s* from that policy, or name a permitted mirror with --image.", namespacePrefix), nil
 		}
 	}
@@ -105,14 +105,14 @@ func (t *volumeTrial) advance(ctx context.Context, step volumePod) (*suspicion, 
 		if volume, err = t.findInCinder(ctx, namespace); err != nil {
 			return nil, err
 		} else if volume == nil {
-			return suspect(15*time.Second, volumeSubject, NotInCinder, "its PersistentVolume names volume %s, which this project lacks", t.evidence.ID).
+			return pendingFor(15*time.Second, volumeSubject, NotInCinder, "its PersistentVolume names volume %s, which this project lacks", t.evidence.ID).
 				next("Choose the cluster's project and region with --os-cloud."), nil
 		}
 		t.evidence.Type, t.evidence.Zone = volume.VolumeType, volume.AvailabilityZone
 	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if end := status.State.Terminated; end != nil && end.Reason == "StartError" {
-			return suspect(atOnce, "test pod", VolumePodNotReady, "its container does not run: %s", gist(end.Message)).next("The image must be agnhost, for the node's architecture."), nil
+			return pendingFor(noGrace, "test pod", VolumePodNotReady, "its container does not run: %s", gist(end.Message)).next("The image must be agnhost, for the node's architecture."), nil
 		} else if end != nil && volume != nil {
 			return step.ended(end), nil
 		}
@@ -124,16 +124,16 @@ func (t *volumeTrial) advance(ctx context.Context, step volumePod) (*suspicion, 
 	for _, event := range events.Items {
 		t.leastGiB = max(t.leastGiB, leastSize(event.Message))
 	}
-	fault, certain := judgeVolume(pod, volume, events.Items)
+	fault, certain := analyzeVolume(pod, volume, events.Items)
 	if certain {
 		return fault, nil
 	}
 	return t.blameDriver(ctx, fault)
 }
 
-// judgeVolume says why a pod has not run. The volume is nil until the claim has one.
+// analyzeVolume says why a pod has not run. The volume is nil until the claim has one.
 // Unless the cause is certain, a pod of the driver that does not run is the likelier one.
-func judgeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Event) (fault *suspicion, certain bool) {
+func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Event) (fault *pendingFinding, certain bool) {
 	slices.SortStableFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	said := map[string]string{}
 	for _, event := range events {
@@ -142,15 +142,15 @@ func judgeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Event)
 		}
 	}
 	if volume != nil && strings.HasPrefix(volume.Status, "error") {
-		return suspect(atOnce, volumeSubject, CinderError, "volume %s went into %s in Cinder", volume.ID, volume.Status).
+		return pendingFor(noGrace, volumeSubject, CinderError, "volume %s went into %s in Cinder", volume.ID, volume.Status).
 			next("Usually no backend has room for its type in its zone. Try another type or csi.zone, or give the cloud's operator that ID."), true
 	}
 	if failure := said["ProvisioningFailed"]; volume == nil && failure != "" {
-		return judgeProvisioning(failure), true
+		return analyzeProvisioning(failure), true
 	}
 	// While the scheduler waits for the volume, and for a moment after it, the pod may look unschedulable too.
-	blocked := judgePod(pod)
-	if blocked != nil && blocked.patience != untilTheEnd && (pod.Spec.NodeName != "" || volume != nil || said["ExternalProvisioning"] == "") {
+	blocked := analyzePod(pod)
+	if blocked != nil && blocked.gracePeriod != untilTimeout && (pod.Spec.NodeName != "" || volume != nil || said["ExternalProvisioning"] == "") {
 		if blocked.Subject, blocked.Code = "test pod", VolumePodNotReady; pod.Spec.NodeName == "" {
 			blocked.next("It needs a Ready, uncordoned node in its volume's zone. If Nova and Cinder name their zones differently, set csi.zone.")
 		}
@@ -160,25 +160,25 @@ func judgeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Event)
 	const controller = "Read the log of the driver's controller in kube-system."
 	switch attach, mount := said["FailedAttachVolume"], said["FailedMount"]; {
 	case volume == nil:
-		return suspect(4*time.Minute, volumeSubject, NotProvisioned, "the driver has made no volume, and reports no error").next(controller), false
+		return pendingFor(4*time.Minute, volumeSubject, NotProvisioned, "the driver has made no volume, and reports no error").next(controller), false
 	case volume.Status == "creating":
-		return suspect(untilTheEnd, volumeSubject, NotProvisioned, "volume %s is still being created in Cinder", volume.ID).
+		return pendingFor(untilTimeout, volumeSubject, NotProvisioned, "volume %s is still being created in Cinder", volume.ID).
 			next("On a slow cloud, raise --timeout. Else give the cloud's operator that ID."), true
 	case said["SuccessfulAttachVolume"] != "" && mount != "":
-		return suspect(2*time.Minute, volumeSubject, NotMounted, "the kubelet of %s reports: %s", pod.Spec.NodeName, gist(mount)).
+		return pendingFor(2*time.Minute, volumeSubject, NotMounted, "the kubelet of %s reports: %s", pod.Spec.NodeName, gist(mount)).
 			next("Read the log of the driver's pod on that node. The disk must show in /dev/disk/by-id under the volume's ID."), false
 	case said["SuccessfulAttachVolume"] != "":
-		return suspect(untilTheEnd, "test pod", VolumePodNotReady, "it has its volume, and has not run yet").
+		return pendingFor(untilTimeout, "test pod", VolumePodNotReady, "it has its volume, and has not run yet").
 			next("Run again with --keep and describe the pod. One that never starts usually lacks a working CNI."), true
 	case strings.Contains(attach, "availability_zone"):
-		return suspect(atOnce, volumeSubject, NotAttached, "Nova refuses it: %s", gist(attach)).
+		return pendingFor(noGrace, volumeSubject, NotAttached, "Nova refuses it: %s", gist(attach)).
 			next("This cloud attaches a volume only within its zone. Leave csi.zone out, and keep the pools in zones that Cinder has."), true
 	// The second pod waits with such an error until the first one's node has let go.
 	case attach != "" && !strings.Contains(attach, "Multi-Attach"):
-		return suspect(3*time.Minute, volumeSubject, NotAttached, "attaching it to %s fails: %s", pod.Spec.NodeName, gist(attach)).
+		return pendingFor(3*time.Minute, volumeSubject, NotAttached, "attaching it to %s fails: %s", pod.Spec.NodeName, gist(attach)).
 			next("Check the roles and access rules of the cluster's credential. Else give the cloud's operator the ID %s.", volume.ID), false
 	}
-	return suspect(untilTheEnd, volumeSubject, NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).next(controller), false
+	return pendingFor(untilTimeout, volumeSubject, NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).next(controller), false
 }
 
 var tooSmall = regexp.MustCompile(`less than the minimum required size of '(\d{1,6})'`)
@@ -191,22 +191,22 @@ func leastSize(failure string) (gib int) {
 	return gib
 }
 
-func judgeProvisioning(failure string) *suspicion {
+func analyzeProvisioning(failure string) *pendingFinding {
 	says := func(phrases ...string) bool {
 		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(failure, phrase) })
 	}
-	refused := func(patience time.Duration) *suspicion {
-		return suspect(patience, volumeSubject, NotProvisioned, "the driver reports: %s", gist(failure))
+	refused := func(gracePeriod time.Duration) *pendingFinding {
+		return pendingFor(gracePeriod, volumeSubject, NotProvisioned, "the driver reports: %s", gist(failure))
 	}
 	switch {
 	case says("but got 413"):
-		return suspect(atOnce, volumeSubject, VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The proof needs one small volume. Free one, or have the quota raised.")
+		return pendingFor(noGrace, volumeSubject, VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The check needs one small volume. Free one, or have the quota raised.")
 	case leastSize(failure) > 0:
-		return refused(atOnce).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
+		return refused(noGrace).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
 	case says("Availability zone"):
-		return refused(atOnce).next("Cinder lacks that zone. Set csi.zone, or availability in the class, to one from `openstack availability zone list --volume`.")
+		return refused(noGrace).next("Cinder lacks that zone. Set csi.zone, or availability in the class, to one from `openstack availability zone list --volume`.")
 	case says("Volume type"):
-		return refused(atOnce).next("Give the class a type from `openstack volume type list`. That of the default class is csi.defaultVolumeType.")
+		return refused(noGrace).next("Give the class a type from `openstack volume type list`. That of the default class is csi.defaultVolumeType.")
 	case says("but got 400", "but got 401", "but got 403", "but got 404"):
 		return refused(10 * time.Second).next("Check the class's parameters and the roles of the cluster's credential. If volumes have a least size here, run `verify-volume --volume-size`.")
 	}

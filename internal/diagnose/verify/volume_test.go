@@ -50,7 +50,7 @@ func TestJudgeVolume(t *testing.T) {
 		if test.status != "" {
 			volume = &volumes.Volume{Status: test.status}
 		}
-		fault, _ := judgeVolume(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "read"}, Status: test.pod}, volume, events)
+		fault, _ := analyzeVolume(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "read"}, Status: test.pod}, volume, events)
 		checkSuspicions(t, test.want, test.says, fault)
 	}
 }
@@ -61,8 +61,8 @@ func TestThePodsLinesInARealShell(t *testing.T) {
 	if err != nil {
 		t.Skip("this machine has no sh")
 	}
-	run := &volumeTrial{nonce: "NONCE234"}
-	play := func(step volumePod, volume string) *suspicion {
+	run := &volumeCheck{nonce: "NONCE234"}
+	play := func(step volumePod, volume string) *pendingFinding {
 		message := filepath.Join(t.TempDir(), "message")
 		cmd := exec.Command(shell, "-c", strings.NewReplacer("/data", `"$1"`, corev1.TerminationMessagePathDefault, `"$2"`).Replace(step.script), "sh", volume, message)
 		complaint, _ := cmd.CombinedOutput()
@@ -91,7 +91,7 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			ClaimRef:               &corev1.ObjectReference{Namespace: "run", Name: claimName},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
-	run := &volumeTrial{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
+	run := &volumeCheck{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
 	checkSuspicions(t, "NoStorageClass", "add a class", must(run.chooseClass(ctx)))
 	checkSuspicions(t, "DriverNotReady…", "no node has registered", must(run.findHosts(ctx)))
 	must(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
@@ -101,8 +101,8 @@ func TestCinderHasTheLastWord(t *testing.T) {
 	checkSuspicions(t, "DriverNotReady…", "Authentication failed", must(run.findHosts(ctx)))
 
 	checkSuspicions(t, "NotInCinder…", "--os-cloud", must(run.advance(ctx, run.writer())))
-	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must(run.lookAtRemains(ctx, "x", "run")))
+	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must(run.probeRemains(ctx, "x", "run")))
 	leaked := must(volumes.Create(ctx, session.Volume, volumes.CreateOpts{Size: 1, Metadata: map[string]string{namespaceKey: "leaky"}}, nil).Extract())
-	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must(run.lookAtRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must(run.lookAtRemains(ctx, "x", "clean")))
+	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must(run.probeRemains(ctx, "x", "leaky")))
+	checkSuspicions(t, "", "", must(run.probeRemains(ctx, "x", "clean")))
 }

@@ -24,8 +24,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
-// gate is an address at which this machine reaches an API, and what lies behind it in the cloud.
-type gate struct {
+// apiPath is an address at which this machine reaches an API, and what lies behind it in the cloud.
+type apiPath struct {
 	host       string
 	port       int
 	kubernetes bool
@@ -46,24 +46,24 @@ type gate struct {
 	traced bool
 }
 
-func (g *gate) String() string { return net.JoinHostPort(g.host, strconv.Itoa(g.port)) }
+func (p *apiPath) String() string { return net.JoinHostPort(p.host, strconv.Itoa(p.port)) }
 
 // proxied reports whether a load balancer answers connections itself, whatever its members do.
-func (g *gate) proxied() bool { return g.balancer != nil && g.balancer.Provider != "ovn" }
+func (p *apiPath) proxied() bool { return p.balancer != nil && p.balancer.Provider != "ovn" }
 
 func isAddress(text string) bool {
 	_, err := netip.ParseAddr(text)
 	return err == nil
 }
 
-func gatesOf(target Target) (gates []*gate) {
+func apiPathsOf(target Target) (paths []*apiPath) {
 	add := func(address string, usualPort int, kubernetes bool) {
 		host, port, err := net.SplitHostPort(address)
 		if err != nil {
 			host = strings.Trim(address, "[]")
 		}
 		number, _ := strconv.Atoi(port)
-		gates = append(gates, &gate{host: host, port: cmp.Or(number, usualPort), kubernetes: kubernetes})
+		paths = append(paths, &apiPath{host: host, port: cmp.Or(number, usualPort), kubernetes: kubernetes})
 	}
 	if target.Kube != nil {
 		if server, err := url.Parse(target.Kube.Config.Host); err == nil && server.Host != "" {
@@ -73,36 +73,36 @@ func gatesOf(target Target) (gates []*gate) {
 	for _, endpoint := range target.TalosEndpoints {
 		add(strings.TrimPrefix(endpoint, "https://"), talos.Port, false)
 	}
-	return gates
+	return paths
 }
 
-func (e *collector) knock(ctx context.Context, g *gate) {
+func (e *collector) probeTCP(ctx context.Context, p *apiPath) {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout())
 	defer cancel()
-	conn, err := e.Dial(ctx, "tcp", g.String())
+	conn, err := e.Dial(ctx, "tcp", p.String())
 	if err == nil {
 		_ = conn.Close()
 		return
 	}
 	failure, ok := errors.AsType[net.Error](err)
-	g.dropped = ok && failure.Timeout()
-	to, err := netip.ParseAddrPort(g.String())
-	if !g.dropped || e.Proxied || err != nil {
+	p.dropped = ok && failure.Timeout()
+	to, err := netip.ParseAddrPort(p.String())
+	if !p.dropped || e.Proxied || err != nil {
 		return
 	}
 	// Connecting a UDP socket sends nothing, and shows which address the route would use.
 	if route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to)); err == nil {
 		if local, err := netip.ParseAddrPort(route.LocalAddr().String()); err == nil {
-			g.source = local.Addr()
-			g.exact = !g.source.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(g.source)
+			p.source = local.Addr()
+			p.exact = !p.source.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(p.source)
 		}
 		_ = route.Close()
 	}
 }
 
-// trace follows the gate's address through floating IP, router and load balancer to the servers' ports.
-func (e *collector) trace(ctx context.Context, g *gate) (err error) {
-	address := g.host
+// trace follows the path's address through floating IP, router and load balancer to the servers' ports.
+func (e *collector) trace(ctx context.Context, p *apiPath) (err error) {
+	address := p.host
 	if !isAddress(address) {
 		found, err := net.DefaultResolver.LookupNetIP(ctx, "ip4", address)
 		if err != nil {
@@ -110,56 +110,56 @@ func (e *collector) trace(ctx context.Context, g *gate) (err error) {
 		}
 		address = found[0].Unmap().String()
 	}
-	s, port := &e.site, e.site.portAt(address, "")
-	g.floating = find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
-	if g.floating != nil && g.floating.RouterID != "" {
+	s, port := &e.inventory, e.inventory.portAt(address, "")
+	p.floating = find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
+	if p.floating != nil && p.floating.RouterID != "" {
 		// The router may be another project's.
-		if router, err := routers.Get(ctx, e.Cloud.Network, g.floating.RouterID).Extract(); err == nil {
-			g.router = router
+		if router, err := routers.Get(ctx, e.Cloud.Network, p.floating.RouterID).Extract(); err == nil {
+			p.router = router
 		} else if !openstack.IsNotFound(err) && !openstack.IsForbidden(err) {
 			return err
 		}
 	}
-	g.balancer = find(s.balancers, func(lb loadbalancers.LoadBalancer) bool {
-		return g.floating != nil && lb.VipPortID == g.floating.PortID || port != nil && lb.VipPortID == port.ID
+	p.balancer = find(s.balancers, func(lb loadbalancers.LoadBalancer) bool {
+		return p.floating != nil && lb.VipPortID == p.floating.PortID || port != nil && lb.VipPortID == port.ID
 	})
 	switch {
-	case g.balancer != nil:
-		err = e.traceBalancer(ctx, g)
+	case p.balancer != nil:
+		err = e.traceBalancer(ctx, p)
 	case port != nil && port.DeviceID != "":
-		g.backends = []*ports.Port{port}
+		p.backends = []*ports.Port{port}
 	case port != nil && len(port.FixedIPs) > 0: // It reserves an address that the control planes share.
 		for i, holder := range s.ports {
 			if holder.NetworkID == port.NetworkID && slices.ContainsFunc(holder.AllowedAddressPairs, func(pair ports.AddressPair) bool {
 				return strings.TrimSuffix(pair.IPAddress, "/32") == port.FixedIPs[0].IPAddress
 			}) {
-				g.backends = append(g.backends, &s.ports[i])
+				p.backends = append(p.backends, &s.ports[i])
 			}
 		}
-	case g.floating == nil && e.Own == nil:
-		return fmt.Errorf("%s is no address of the project %s", g.host, e.Cloud.ProjectName)
+	case p.floating == nil && e.Own == nil:
+		return fmt.Errorf("%s is no address of the project %s", p.host, e.Cloud.ProjectName)
 	}
-	g.traced = err == nil
+	p.traced = err == nil
 	return err
 }
 
-func (e *collector) traceBalancer(ctx context.Context, g *gate) error {
+func (e *collector) traceBalancer(ctx context.Context, p *apiPath) error {
 	octavia := e.Cloud.LoadBalancer
-	all, err := openstack.List(ctx, listeners.List(octavia, listeners.ListOpts{LoadbalancerID: g.balancer.ID}), listeners.ExtractListeners)
+	all, err := openstack.List(ctx, listeners.List(octavia, listeners.ListOpts{LoadbalancerID: p.balancer.ID}), listeners.ExtractListeners)
 	if err != nil {
 		return err
 	}
-	g.listener = find(all, func(l listeners.Listener) bool {
+	p.listener = find(all, func(l listeners.Listener) bool {
 		// Octavia drops the filters after the first page.
-		return l.ProtocolPort == g.port && slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: g.balancer.ID})
+		return l.ProtocolPort == p.port && slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: p.balancer.ID})
 	})
-	if g.listener == nil || g.listener.DefaultPoolID == "" {
+	if p.listener == nil || p.listener.DefaultPoolID == "" {
 		return nil
 	}
-	g.members, err = openstack.List(ctx, pools.ListMembers(octavia, g.listener.DefaultPoolID, nil), pools.ExtractMembers)
-	for _, member := range g.members {
-		if port := e.site.portAt(member.Address, member.SubnetID); port != nil {
-			g.backends = append(g.backends, port)
+	p.members, err = openstack.List(ctx, pools.ListMembers(octavia, p.listener.DefaultPoolID, nil), pools.ExtractMembers)
+	for _, member := range p.members {
+		if port := e.inventory.portAt(member.Address, member.SubnetID); port != nil {
+			p.backends = append(p.backends, port)
 		}
 	}
 	return err
@@ -167,7 +167,7 @@ func (e *collector) traceBalancer(ctx context.Context, g *gate) error {
 
 // admitted returns the ranges from which a port's groups admit a TCP port, and
 // whether any rule at all covers it. Where we cannot tell, it admits anyone.
-func (s *site) admitted(port *ports.Port, number int) (ranges []string, covered bool) {
+func (s *inventory) admitted(port *ports.Port, number int) (ranges []string, covered bool) {
 	const anyone = "0.0.0.0/0"
 	if len(port.SecurityGroups) == 0 {
 		return []string{anyone}, true
@@ -190,15 +190,15 @@ func (s *site) admitted(port *ports.Port, number int) (ranges []string, covered 
 	return ranges, covered
 }
 
-// allowList returns who may pass the gate, and where that is set. It is "" if anyone may.
-func (e *collector) allowList(g *gate) (ranges []string, where string) {
-	if g.proxied() {
-		if g.listener != nil && len(g.listener.AllowedCIDRs) > 0 {
-			ranges, where = g.listener.AllowedCIDRs, "the load balancer's listener"
+// allowList returns who may use the path, and where that is set. It is "" if anyone may.
+func (e *collector) allowList(p *apiPath) (ranges []string, where string) {
+	if p.proxied() {
+		if p.listener != nil && len(p.listener.AllowedCIDRs) > 0 {
+			ranges, where = p.listener.AllowedCIDRs, "the load balancer's listener"
 		}
 	} else {
-		for _, port := range g.backends {
-			some, _ := e.site.admitted(port, g.backendPort())
+		for _, port := range p.backends {
+			some, _ := e.inventory.admitted(port, p.backendPort())
 			ranges, where = append(ranges, some...), "the security groups"
 		}
 	}
@@ -208,9 +208,9 @@ func (e *collector) allowList(g *gate) (ranges []string, where string) {
 	return slices.Compact(slices.Sorted(slices.Values(ranges))), where
 }
 
-func (g *gate) backendPort() int {
-	if len(g.members) > 0 {
-		return g.members[0].ProtocolPort
+func (p *apiPath) backendPort() int {
+	if len(p.members) > 0 {
+		return p.members[0].ProtocolPort
 	}
-	return g.port
+	return p.port
 }

@@ -20,8 +20,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// site is the part of a project in which the cluster is looked for.
-type site struct {
+// inventory is the part of a project in which the cluster is looked for.
+type inventory struct {
 	servers     []infra.Server
 	ports       []ports.Port
 	groups      []groups.SecGroup
@@ -39,23 +39,23 @@ func (e *collector) probeCloud(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, e.CloudTimeout())
 	defer cancel()
 	if e.Own != nil {
-		e.useSnapshot(e.Own.Observed)
+		e.useObserved(e.Own.Observed)
 	} else {
 		e.note(e.readProject(ctx), areaServers, areaNetwork)
 	}
-	if len(e.gates) == 0 && e.Own == nil {
+	if len(e.paths) == 0 && e.Own == nil {
 		e.note(errors.New("the cluster's endpoint is not known"), areaNetwork)
 	}
 	var traces errgroup.Group
-	for _, g := range e.gates {
-		traces.Go(func() error { return e.trace(ctx, g) })
+	for _, p := range e.paths {
+		traces.Go(func() error { return e.trace(ctx, p) })
 	}
 	e.note(traces.Wait(), areaNetwork)
 	if e.Own == nil {
-		for _, g := range e.gates {
-			for _, port := range g.backends {
+		for _, p := range e.paths {
+			for _, port := range p.backends {
 				if m := e.addServer(port.DeviceID); m != nil {
-					m.controlPlane = m.controlPlane || g.kubernetes
+					m.controlPlane = m.controlPlane || p.kubernetes
 				}
 			}
 		}
@@ -63,8 +63,8 @@ func (e *collector) probeCloud(ctx context.Context) {
 	}
 }
 
-func (e *collector) useSnapshot(observed *infra.Observed) {
-	e.site = site{observed.Servers, observed.Ports, observed.SecurityGroups, slices.Concat(observed.FloatingIPs, observed.OtherFloatingIPs()), observed.LoadBalancers}
+func (e *collector) useObserved(observed *infra.Observed) {
+	e.inventory = inventory{observed.Servers, observed.Ports, observed.SecurityGroups, slices.Concat(observed.FloatingIPs, observed.OtherFloatingIPs()), observed.LoadBalancers}
 	for _, server := range observed.Servers {
 		e.machines = append(e.machines, &machine{
 			name: server.NodeName(), address: observed.Address(server), server: &server, controlPlane: server.Pool() == spec.ControlPlanePool,
@@ -78,7 +78,7 @@ func (e *collector) readProject(ctx context.Context) error {
 	if err := e.Cloud.Require(openstack.Compute, openstack.Network); err != nil {
 		return err
 	}
-	s, neutron, project := &e.site, e.Cloud.Network, e.Cloud.ProjectID
+	s, neutron, project := &e.inventory, e.Cloud.Network, e.Cloud.ProjectID
 	var reads errgroup.Group
 	reads.Go(func() (err error) {
 		s.servers, err = openstack.List(ctx, servers.List(e.Cloud.Compute, nil), func(page pagination.Page) (all []infra.Server, err error) {
@@ -122,7 +122,7 @@ func find[T any](items []T, test func(T) bool) *T {
 
 // portAt returns the port with that address. Without a subnet the address must be
 // unique, as private networks repeat them.
-func (s *site) portAt(address, subnetID string) *ports.Port {
+func (s *inventory) portAt(address, subnetID string) *ports.Port {
 	if ip := find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }); ip != nil {
 		return find(s.ports, func(port ports.Port) bool { return port.ID == ip.PortID })
 	}
@@ -143,12 +143,12 @@ func (e *collector) addServer(id string) *machine {
 	if known := find(e.machines, func(m *machine) bool { return m.server != nil && m.server.ID == id }); known != nil {
 		return *known
 	}
-	server := find(e.site.servers, func(server infra.Server) bool { return server.ID == id })
+	server := find(e.inventory.servers, func(server infra.Server) bool { return server.ID == id })
 	if server == nil {
 		return nil
 	}
 	m := &machine{name: server.Name, server: server}
-	if port := find(e.site.ports, func(port ports.Port) bool { return port.DeviceID == id && len(port.FixedIPs) > 0 }); port != nil {
+	if port := find(e.inventory.ports, func(port ports.Port) bool { return port.DeviceID == id && len(port.FixedIPs) > 0 }); port != nil {
 		m.address = port.FixedIPs[0].IPAddress
 	}
 	e.machines = append(e.machines, m)
@@ -159,8 +159,8 @@ func (e *collector) addServer(id string) *machine {
 func (e *collector) addNamed() {
 	for _, name := range e.Nodes {
 		var m *machine
-		for _, server := range e.site.servers {
-			if port := e.site.portAt(name, ""); server.Name == name || server.ID == name || port != nil && port.DeviceID == server.ID {
+		for _, server := range e.inventory.servers {
+			if port := e.inventory.portAt(name, ""); server.Name == name || server.ID == name || port != nil && port.DeviceID == server.ID {
 				m = e.addServer(server.ID)
 			}
 		}

@@ -15,50 +15,50 @@ import (
 )
 
 const (
-	atOnce      time.Duration = 0
-	untilTheEnd time.Duration = math.MaxInt64
+	noGrace      time.Duration = 0
+	untilTimeout time.Duration = math.MaxInt64
 	// outage is how long an API that has answered before may fail.
 	outage = time.Minute
 )
 
-// suspicion is a finding that may yet mend itself. It is certain once it has
-// lasted for its patience.
-type suspicion struct {
+// pendingFinding is a finding that may yet mend itself. It is certain once it has
+// lasted for its grace period.
+type pendingFinding struct {
 	Finding
-	patience time.Duration
+	gracePeriod time.Duration
 }
 
-func suspect(patience time.Duration, subject string, code Code, format string, args ...any) *suspicion {
-	return &suspicion{Finding{Subject: subject, Code: code, Cause: fmt.Sprintf(format, args...)}, patience}
+func pendingFor(gracePeriod time.Duration, subject string, code Code, format string, args ...any) *pendingFinding {
+	return &pendingFinding{Finding{Subject: subject, Code: code, Cause: fmt.Sprintf(format, args...)}, gracePeriod}
 }
 
-func (s *suspicion) next(format string, args ...any) *suspicion {
+func (s *pendingFinding) next(format string, args ...any) *pendingFinding {
 	s.Next = fmt.Sprintf(format, args...)
 	return s
 }
 
-// lookFunc looks once, and returns what is amiss.
-type lookFunc func(context.Context) ([]*suspicion, error)
+// probeFunc looks once, and returns what is amiss.
+type probeFunc func(context.Context) ([]*pendingFinding, error)
 
 // single adapts a look that finds one thing at most.
-func single(look func(context.Context) (*suspicion, error)) lookFunc {
-	return func(ctx context.Context) ([]*suspicion, error) {
+func single(look func(context.Context) (*pendingFinding, error)) probeFunc {
+	return func(ctx context.Context) ([]*pendingFinding, error) {
 		found, err := look(ctx)
 		if found == nil {
 			return nil, err
 		}
-		return []*suspicion{found}, err
+		return []*pendingFinding{found}, err
 	}
 }
 
-// settle looks until nothing is amiss, something is certain, or the deadline
+// pollFindings looks until nothing is amiss, something is certain, or the deadline
 // has passed, and returns what the last look found. The deadline never cuts a
 // look short, as half a look would name the wrong cause.
-func settle(ctx context.Context, task *progress.Task, deadline time.Time, look lookFunc) ([]Finding, error) {
+func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, look probeFunc) ([]Finding, error) {
 	type key struct {
-		subject  string
-		code     Code
-		patience time.Duration
+		subject     string
+		code        Code
+		gracePeriod time.Duration
 	}
 	start := time.Now()
 	// A cluster that has never answered is more likely the wrong one than a busy one.
@@ -73,26 +73,26 @@ func settle(ctx context.Context, task *progress.Task, deadline time.Time, look l
 		return nil, ctx.Err()
 	}
 	for {
-		suspicions, err := look(ctx)
+		pending, err := look(ctx)
 		now := time.Now()
 		over := !now.Before(deadline)
 		switch {
 		case ctx.Err() != nil:
 			return ended()
-		case err != nil && (over || !passing(err) || now.After(tolerateUntil)):
+		case err != nil && (over || !isTransient(err) || now.After(tolerateUntil)):
 			return nil, err
-		case err == nil && len(suspicions) == 0:
+		case err == nil && len(pending) == 0:
 			return nil, nil
 		case err == nil:
 			tolerateUntil = now.Add(outage)
 			findings = nil
 			lasting := map[key]time.Time{}
-			for _, s := range suspicions {
-				k := key{s.Subject, s.Code, s.patience}
+			for _, s := range pending {
+				k := key{s.Subject, s.Code, s.gracePeriod}
 				if lasting[k] = since[k]; lasting[k].IsZero() {
 					lasting[k] = now
 				}
-				over = over || now.Sub(lasting[k]) >= s.patience
+				over = over || now.Sub(lasting[k]) >= s.gracePeriod
 				findings = append(findings, s.Finding)
 			}
 			if since = lasting; over {
@@ -107,8 +107,8 @@ func settle(ctx context.Context, task *progress.Task, deadline time.Time, look l
 	}
 }
 
-// passing reports whether an error of Kubernetes or the cloud may be gone at the next look.
-func passing(err error) bool {
+// isTransient reports whether an error of Kubernetes or the cloud may be gone at the next look.
+func isTransient(err error) bool {
 	if status := openstack.Status(err); status != 0 {
 		return status >= http.StatusInternalServerError || status == http.StatusTooManyRequests
 	}
