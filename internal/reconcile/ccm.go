@@ -163,7 +163,7 @@ func (c *Cluster) resolved(ctx context.Context) (*run, error) {
 	}
 	r := &run{Cluster: c, folder: folder, observed: observed}
 	// Findings about machines do not concern the releases.
-	if r.resolved, err = preflight.Resolve(ctx, observed, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
+	if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
 		return nil, err
 	}
 	return r, r.prepareCCM()

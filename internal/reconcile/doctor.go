@@ -107,7 +107,7 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	target.Cloud, target.Own.Observed, target.Own.Pools = project.Session, observed, c.poolsOf(observed)
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
 		r := &run{Cluster: c, opts: UpOptions{Until: Active}, folder: folder, secrets: folder.Secrets, observed: observed}
-		if r.resolved, err = preflight.Resolve(ctx, observed, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
+		if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
 			return nil, nil, err
 		}
 		count := 0

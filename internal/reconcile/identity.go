@@ -70,7 +70,6 @@ func (r *run) identify(ctx context.Context) (err error) {
 		return err
 	}
 	r.settleDiscovery()
-	r.observed.KeepProtection = r.recovery != nil || r.opts.request.Node != ""
 	switch authURL := project.Credentials.AuthURL; {
 	case !r.observed.Empty():
 	case known.damage != nil:
@@ -161,6 +160,6 @@ func (r *run) saveIdentity() (err error) {
 		return err
 	}
 	r.keepLog()
-	r.observed.Owner.ClusterID = r.folder.ClusterID
+	r.observed = r.observed.WithClusterID(r.folder.ClusterID)
 	return nil
 }

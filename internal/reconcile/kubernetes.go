@@ -99,7 +99,7 @@ func (r *run) planKubernetes() {
 
 func (r *run) awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	limit := newAPITimeout
-	if r.observed.Bootstrap().Done && !r.observed.Membership.Restoring {
+	if r.observed.Bootstrap().Done && r.recovery == nil {
 		limit = oldAPITimeout
 	}
 	task.Status("waiting for %s", kubeClient.Config.Host)

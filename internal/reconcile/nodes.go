@@ -88,7 +88,7 @@ func (r *run) decide(ctx context.Context) (err error) {
 	}
 	r.decision, err = roll.Decide(in)
 	r.decision.Warnings = append(r.decision.Warnings, warnings...)
-	r.observed.Membership = r.decision.Membership
+	r.membership = r.decision.Membership
 	return err
 }
 
@@ -98,7 +98,7 @@ func (r *run) compareNodes(ctx context.Context) error {
 		return nil
 	}
 	// The user's own image may have told its version.
-	r.observed.Membership.Versions.Talos = r.resolved.Desired.Versions.Talos
+	r.decision.Membership.Versions.Talos = r.resolved.Desired.Versions.Talos
 	endpoints, _ := r.observed.TalosAccess()
 	talosClient, err := r.talos(ctx, r.secrets, endpoints, r.observed.PrivateAddress())
 	if err != nil {

@@ -104,8 +104,9 @@ type run struct {
 	secrets *secrets.Bundle
 	known   identity
 
-	observed *infra.Observed
-	resolved *preflight.Result
+	observed   *infra.Observed
+	membership infra.Membership
+	resolved   *preflight.Result
 	// decision is nil until the cluster runs.
 	decision    *roll.Decision
 	nodeChanges []roll.Change
@@ -155,6 +156,7 @@ func (r *run) plan(ctx context.Context) (*Plan, error) {
 }
 
 func (r *run) planOnce(ctx context.Context) (*Plan, error) {
+	r.membership = infra.Membership{}
 	refusals := r.decide(ctx)
 	if err := r.checkCNI(); err != nil && !r.lostFlannel() {
 		return nil, err
@@ -163,7 +165,7 @@ func (r *run) planOnce(ctx context.Context) (*Plan, error) {
 		return nil, refusals
 	}
 	var findings error
-	r.resolved, findings = preflight.Resolve(ctx, r.observed, r.Spec, image.FactoryURL(r.Cluster.opts.Getenv))
+	r.resolved, findings = preflight.Resolve(ctx, r.observed, r.membership, r.Spec, image.FactoryURL(r.Cluster.opts.Getenv))
 	findings = errors.Join(refusals, findings)
 	desired := r.resolved.Desired
 	if desired == nil {
@@ -267,7 +269,7 @@ func (r *run) needs() map[string]int {
 // checkConfigs makes a config for each pool that needs servers, before any exists.
 func (r *run) checkConfigs() (err error) {
 	desired := r.resolved.Desired
-	if !slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool { return r.observed.Missing(pool.Name, pool.Count) > 0 }) {
+	if !slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool { return r.membership.Missing(r.observed, pool.Name, pool.Count) > 0 }) {
 		return nil
 	}
 	if r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Cluster.opts.Getenv); err != nil {

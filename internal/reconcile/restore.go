@@ -213,7 +213,8 @@ func (r *run) decideRestore(ctx context.Context) (err error) {
 	} else if !v.reissue && r.Spec.CCM.CredentialCloud == "" {
 		r.report.Warn("this login may not make a credential, so the cluster keeps the one in the snapshot if it still works; `credential rotate` replaces it")
 	}
-	r.observed = observed.ForRestore(v.old, r.restoredVersions(), observed.PrivateAddress())
+	r.membership = infra.Membership{Restoring: true, Versions: r.restoredVersions()}
+	r.observed = observed.ForRestore(v.old, observed.PrivateAddress())
 	return nil
 }
 

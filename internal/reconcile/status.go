@@ -146,7 +146,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 		status.degrade("the " + part + " of the endpoint's load balancer is in ERROR; `up` makes it anew")
 	}
 	for _, pool := range c.Spec.Pools() {
-		if observed.Missing(pool.Name, pool.Count) > 0 {
+		if (infra.Membership{}).Missing(observed, pool.Name, pool.Count) > 0 {
 			status.degrade("the pool " + pool.Name + " has fewer servers than the file asks for")
 		}
 	}

@@ -27,6 +27,7 @@ const (
 func (r *run) buildGraph(newSuffix func() string) (refusals error) {
 	desired := r.resolved.Desired
 	desired.NewSuffix, desired.UserData = newSuffix, r.userData
+	desired.KeepProtection = r.recovery != nil || r.opts.request.Node != ""
 	for _, pool := range desired.Pools {
 		pool.Settings = settings(r.Spec, pool.NodePool, r.secrets)
 	}
@@ -49,7 +50,7 @@ func (r *run) buildGraph(newSuffix func() string) (refusals error) {
 		r.planCCM()
 		r.planCSI()
 	}
-	if r.observed.Membership.Restoring {
+	if r.recovery != nil {
 		refusals = errors.Join(refusals, r.planRestore())
 	}
 	refusals = errors.Join(refusals, r.planReleases())
@@ -100,7 +101,7 @@ func controlPlanes(nodes []*infra.Node) []bootstrap.ControlPlane {
 func (r *run) planEtcd(refusals error) error {
 	record, planes := r.observed.Bootstrap(), r.layout.ControlPlanes()
 	existing := slices.DeleteFunc(slices.Clone(planes), func(node *infra.Node) bool { return node.ServerID == "" })
-	if !record.Done && !r.observed.Membership.Restoring && r.opts.Until <= Provisioned {
+	if !record.Done && r.recovery == nil && r.opts.Until <= Provisioned {
 		for _, node := range existing {
 			if !node.MayAnswer() {
 				refusals = errors.Join(refusals, problem.New("the control plane %s is %s, and etcd is not bootstrapped until all of them can be asked", node.Name, node.Status).

@@ -65,7 +65,7 @@ func (l *Layout) matchNodes() {
 	names := map[string]bool{}
 	var leaving []*Server
 	for i, server := range launched {
-		if l.observed.Membership.ToRemove[server.ID] {
+		if l.desired.Membership.ToRemove[server.ID] {
 			leaving, names[server.NodeName()] = append(leaving, &launched[i]), true
 		} else {
 			serversByPool[server.Pool()] = append(serversByPool[server.Pool()], &launched[i])
@@ -93,7 +93,7 @@ func (l *Layout) matchNodes() {
 		}
 	}
 	// A bootstrap that was only begun may have taken effect, and only a control plane could tell.
-	if l.observed.Bootstrap().Begun() && !l.observed.Membership.Restoring && !slices.ContainsFunc(launched, func(s Server) bool { return s.Pool() == spec.ControlPlanePool }) {
+	if l.observed.Bootstrap().Begun() && !l.desired.Membership.Restoring && !slices.ContainsFunc(launched, func(s Server) bool { return s.Pool() == spec.ControlPlanePool }) {
 		l.refusals = append(l.refusals, problem.New("all the cluster's control planes are gone, and new ones would start an empty etcd").
 			Next("Bring it back from a snapshot with `talosctl openstack etcd restore FILE`, or remove it with `down`."))
 	}
@@ -186,10 +186,10 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 	for _, node := range nodes {
 		perZone[node.Zone]++
 	}
-	needed := l.observed.Membership.Zones[pool.Name]
-	for len(nodes) < l.observed.size(pool.Name, pool.Count) {
+	needed := l.desired.Membership.Zones[pool.Name]
+	for len(nodes) < l.desired.Membership.size(pool.Name, pool.Count) {
 		// A control plane that joins a running cluster gets traffic once it is healthy.
-		node := &Node{Pool: pool, outOfPool: l.observed.Bootstrap().Done && !l.observed.Membership.Restoring}
+		node := &Node{Pool: pool, outOfPool: l.observed.Bootstrap().Done && !l.desired.Membership.Restoring}
 		if len(pool.Zones) > 0 {
 			node.Zone = slices.MinFunc(pool.Zones, func(a, b string) int { return perZone[a] - perZone[b] })
 		}
@@ -203,7 +203,7 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 				node.Name = name
 			}
 			// In a pool that names no zones, it is the zone that an interrupted run needed.
-			node.pinned = len(pool.Zones) == 0 && zone != "" && l.observed.Bootstrap().Done && !l.observed.Membership.AnyZone
+			node.pinned = len(pool.Zones) == 0 && zone != "" && l.observed.Bootstrap().Done && !l.desired.Membership.AnyZone
 			if slices.Contains(pool.Zones, zone) && perZone[zone] == perZone[node.Zone] || node.pinned {
 				node.Zone = zone
 			}

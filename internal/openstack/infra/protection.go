@@ -31,7 +31,7 @@ func (l *Layout) planProtection() {
 		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"
 		step.Run = func(ctx context.Context, _ *progress.Task) error { return l.tagAnchor(ctx, tagProtected) }
 		l.graph.Add(step)
-	case held && !wanted && !l.observed.KeepProtection:
+	case held && !wanted && !l.desired.KeepProtection:
 		step.Action, step.Detail, step.Disruptive = graph.Delete, "the file does not set deletionProtection: true", true
 		step.Run = func(ctx context.Context, _ *progress.Task) error {
 			l.tagging.Lock()

@@ -85,12 +85,11 @@ func (l *Layout) RecordOwnDiscovery(ctx context.Context) error {
 // planning their successors. These take over the ports, and with them the
 // floating IPs and the places in the load balancer. The port with the endpoint's
 // address, if that is a node's, is taken first.
-func (s *Observed) ForRestore(old []Server, versions Versions, endpoint string) *Observed {
+func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 	goes := func(id string) bool {
 		return slices.ContainsFunc(old, func(server Server) bool { return server.ID == id })
 	}
 	after := *s
-	after.Membership = Membership{Restoring: true, Versions: versions}
 	after.Servers = where(s.Servers, func(server Server) bool { return !goes(server.ID) })
 	isEndpoint := func(port ports.Port) bool {
 		return slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == endpoint })

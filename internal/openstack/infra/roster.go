@@ -36,17 +36,17 @@ type Membership struct {
 }
 
 // size is how many nodes a pool is to have.
-func (s *Observed) size(pool string, count int) int {
-	if size, ok := s.Membership.Sizes[pool]; ok {
+func (m Membership) size(pool string, count int) int {
+	if size, ok := m.Sizes[pool]; ok {
 		return size
 	}
 	return count
 }
 
 // Missing returns how many servers a pool of that count lacks.
-func (s *Observed) Missing(pool string, count int) int {
-	staying := where(s.Launched(), func(server Server) bool { return server.Pool() == pool && !s.Membership.ToRemove[server.ID] })
-	return s.size(pool, count) - len(staying)
+func (m Membership) Missing(observed *Observed, pool string, count int) int {
+	staying := where(observed.Launched(), func(server Server) bool { return server.Pool() == pool && !m.ToRemove[server.ID] })
+	return m.size(pool, count) - len(staying)
 }
 
 // MarkedForRemoval reports whether an earlier run began to remove the server, or was told to replace it.
@@ -100,7 +100,7 @@ func (l *Layout) claimLeaving(leaving []*Server, portsByID map[string]*ports.Por
 		node := &Node{
 			Name: server.NodeName(), Zone: server.Zone, Pool: pool, ServerID: l.claim(server.ID), Status: server.Status,
 			Address: l.observed.Address(*server), FloatingIP: server.metadata(factFloatingIP), server: server,
-			outOfPool: server.MarkedForRemoval() && !l.observed.Membership.Serving[server.ID],
+			outOfPool: server.MarkedForRemoval() && !l.desired.Membership.Serving[server.ID],
 		}
 		if port := portsByID[server.metadata(factPort)]; port != nil {
 			node.portID = l.claim(port.ID)
@@ -199,15 +199,22 @@ func (s *Observed) FreePort(name string) bool {
 	})
 }
 
-// Versions returns what new nodes get: the roster's, else what is on record.
-// It is empty while the cluster has no server.
+// Versions returns what is on record. It is empty while the cluster has no server.
 func (s *Observed) Versions() Versions {
-	decided, recorded := s.Membership.Versions, s.RecordedVersions()
+	recorded := s.RecordedVersions()
 	return Versions{
-		Talos:      cmp.Or(decided.Talos, recorded.Talos, s.fact(factTalos)),
-		Kubernetes: cmp.Or(decided.Kubernetes, recorded.Kubernetes, s.fact(factKubernetes)),
+		Talos:      cmp.Or(recorded.Talos, s.fact(factTalos)),
+		Kubernetes: cmp.Or(recorded.Kubernetes, s.fact(factKubernetes)),
 		Contract:   cmp.Or(recorded.Contract, s.fact(factContract)),
 	}
+}
+
+// NewNodeVersions returns what new nodes get: the decided versions, else those on record.
+func (m Membership) NewNodeVersions(observed *Observed) Versions {
+	versions := observed.Versions()
+	versions.Talos = cmp.Or(m.Versions.Talos, versions.Talos)
+	versions.Kubernetes = cmp.Or(m.Versions.Kubernetes, versions.Kubernetes)
+	return versions
 }
 
 // HasUnbuiltNode reports whether an earlier run has begun a node in a zone of its choice, and got no server to run there.

@@ -33,7 +33,7 @@ func (s *Observed) observeServerGroups(ctx context.Context) (err error) {
 func (l *Layout) planServerGroups() {
 	for _, group := range l.observed.ServerGroups {
 		// A group whose members all leave would be left empty.
-		if slices.ContainsFunc(group.Members, func(id string) bool { return l.claimed(id) && !l.observed.Membership.ToRemove[id] }) {
+		if slices.ContainsFunc(group.Members, func(id string) bool { return l.claimed(id) && !l.desired.Membership.ToRemove[id] }) {
 			l.claim(group.ID)
 		}
 	}

@@ -29,7 +29,7 @@ func (p Project) owns(text, projectID string) bool {
 	return projectID == p.ProjectID && p.Owner.On(text)
 }
 
-// Observed is what the project holds of one cluster.
+// Observed is what the project holds of one cluster. It is read once, and never changed.
 type Observed struct {
 	Project
 	Networks       []networks.Network
@@ -41,11 +41,6 @@ type Observed struct {
 	ServerGroups   []servergroups.ServerGroup
 	Servers        []Server
 	LoadBalancers  []loadbalancers.LoadBalancer
-
-	// Membership may be set before planning.
-	Membership Membership
-	// KeepProtection is set before planning by a run that is no `up`, and so must not lift the deletion protection.
-	KeepProtection bool
 
 	// OtherIDs are those of other clusters of the same name.
 	OtherIDs []string
@@ -111,6 +106,13 @@ func (s *Observed) tolerate(err error) error {
 	}
 	s.octaviaFailure = cmp.Or(s.octaviaFailure, err)
 	return nil
+}
+
+// WithClusterID returns a copy for a new cluster, whose ID is known only once it has secrets.
+func (s *Observed) WithClusterID(id string) *Observed {
+	named := *s
+	named.Owner.ClusterID = id
+	return &named
 }
 
 // Empty reports whether nothing bears the cluster's mark.

@@ -32,6 +32,10 @@ type Desired struct {
 	// GroupSize is the most members that a server group may have, or 0 for any number.
 	GroupSize int
 	Versions  Versions
+	// Membership says which of the servers stay.
+	Membership Membership
+	// KeepProtection is for a run other than `up`, which must not lift the deletion protection.
+	KeepProtection bool
 
 	// UserData makes what a server boots with.
 	UserData func(*Node, Addresses) ([]byte, error)

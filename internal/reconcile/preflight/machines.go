@@ -68,7 +68,7 @@ func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
 
 // settleVersions gives an omitted version what runs, else what the user's image is, else the default.
 func (c *check) settleVersions(own *image.Image) {
-	running, file := c.observed.Versions(), c.file
+	running, file := c.desired.Membership.NewNodeVersions(c.observed), c.file
 	var ofImage string
 	if own != nil {
 		ofImage, _ = catalog.NormalizeTalos(own.TalosVersion)

@@ -60,12 +60,13 @@ type check struct {
 
 // Resolve turns the file's names into the cloud's IDs and chooses the endpoint.
 // It writes nothing. The result is not nil, even with an error.
-func Resolve(ctx context.Context, observed *infra.Observed, file *spec.Cluster, factoryURL string) (*Result, error) {
-	c := &check{observed: observed, file: file, desired: &infra.Desired{Spec: file}}
+func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Membership, file *spec.Cluster, factoryURL string) (*Result, error) {
+	c := &check{observed: observed, file: file, desired: &infra.Desired{Spec: file, Membership: membership}}
 	c.missing = map[*infra.Pool]int{}
 	for _, wanted := range file.Pools() {
 		pool := &infra.Pool{NodePool: wanted, Image: &infra.Image{}}
-		c.desired.Pools, c.missing[pool] = append(c.desired.Pools, pool), max(observed.Missing(pool.Name, pool.Count), 0)
+		c.desired.Pools = append(c.desired.Pools, pool)
+		c.missing[pool] = max(membership.Missing(observed, pool.Name, pool.Count), 0)
 	}
 	c.checkRoles()
 	var placed bool

@@ -42,6 +42,18 @@ func (m *member) subject() Subject {
 	}
 }
 
+func (m *member) comparable() bool { return m.Unread == nil && m.pool.Name != "" }
+
+// Subjects returns the running nodes for which Compare makes a config.
+func (d *Decision) Subjects() (subjects []Subject) {
+	for _, m := range d.members {
+		if m.comparable() {
+			subjects = append(subjects, m.subject())
+		}
+	}
+	return subjects
+}
+
 // Compare holds each staying node's running config against the file's, and asks
 // the node, in a dry run, what the change would take.
 func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, configure Configure) error {
@@ -52,7 +64,7 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 	var group errgroup.Group
 	group.SetLimit(nodesAtOnce)
 	for i, m := range d.members {
-		if m.Unread == nil && m.pool.Name != "" {
+		if m.comparable() {
 			group.Go(func() error {
 				errs[i] = d.compare(ctx, talosClient, configure, m)
 				return nil

@@ -101,7 +101,7 @@ func (m *member) leaving() bool { return m.Action == Replace || m.Action == Remo
 // Decision is what happens to each node.
 type Decision struct {
 	Input
-	// Membership is for the snapshot.
+	// Membership is for the preflight and for infra.Plan.
 	Membership infra.Membership
 	// Components are the versions that new nodes start with: the lowest that run.
 	Components machineconfig.Components

@@ -118,7 +118,7 @@ func (r *roll) planOpenJoins(after []string) []string {
 func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) error {
 	answers := n.was != nil && n.was.Unread == nil
 	worker := join.Worker{Name: n.Name, Secrets: r.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
-		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: r.Observed.Versions().Talos}
+		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: r.newNodeVersions().Talos}
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
 		return r.Configure(subject)
 	}}

@@ -45,7 +45,7 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 			workers = append(workers, m.Address)
 		}
 	}
-	path, err := upgrade.NewPath(d.Observed.Versions().Kubernetes, d.kubernetes)
+	path, err := upgrade.NewPath(d.newNodeVersions().Kubernetes, d.kubernetes)
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 // planRecord ends an upgrade, also one that an earlier run or talosctl made. The
 // versions are recorded last, so that the manifests are never forgotten.
 func (r *roll) planRecord(after []string) {
-	recorded, final := r.Observed.RecordedVersions(), r.Observed.Versions()
+	recorded, final := r.Observed.RecordedVersions(), r.newNodeVersions()
 	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
 		return
 	}

@@ -86,7 +86,7 @@ func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Ch
 	for _, planned := range slices.Concat(layout.Nodes, layout.Leaving) {
 		n := &node{Node: planned, was: d.byName[planned.Name]}
 		if n.was == nil {
-			n.subject = Subject{Name: n.Name, Pool: n.Pool.NodePool, Talos: d.Observed.Versions().Talos, Components: maps.Clone(d.Components)}
+			n.subject = Subject{Name: n.Name, Pool: n.Pool.NodePool, Talos: d.newNodeVersions().Talos, Components: maps.Clone(d.Components)}
 		} else if n.present.Store(true); n.was.Unread == nil {
 			n.subject = n.was.subject()
 		}
@@ -341,7 +341,7 @@ func (r *roll) changes() []Change {
 		}
 		if r.kubernetes != "" && (change.Action == None || change.Action == Live) {
 			change.Action = Live
-			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.Observed.Versions().Kubernetes+" → "+r.kubernetes, "; ")
+			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.newNodeVersions().Kubernetes+" → "+r.kubernetes, "; ")
 		}
 		changes = append(changes, change)
 	}

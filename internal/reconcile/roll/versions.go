@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
@@ -107,6 +108,8 @@ func (d *Decision) settleVersions() error {
 	return errors.Join(refusals...)
 }
 
+func (d *Decision) newNodeVersions() infra.Versions { return d.Membership.NewNodeVersions(d.Observed) }
+
 // extensionFields are the fields that choose a node's extensions.
 var extensionFields = []string{"talos.extensions", "extensions", "talos.tailscale"}
 
@@ -170,7 +173,7 @@ func (d *Decision) upgradeOf(m *member) string {
 
 // KubernetesVersion is what the cluster runs once the plan is carried out.
 func (d *Decision) KubernetesVersion() string {
-	return cmp.Or(d.kubernetes, d.Observed.Versions().Kubernetes)
+	return cmp.Or(d.kubernetes, d.newNodeVersions().Kubernetes)
 }
 
 // UpgradeInPlace returns the Talos version that nodes of the pool install, or "" if none does.
