@@ -22,11 +22,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-const (
-	stepCNI           = "cni"
-	stepPodNetwork    = "pod network"
-	stepRemoveAddons  = "remove add-ons"
-	podNetworkTimeout = 10 * time.Minute
+const podNetworkTimeout = 10 * time.Minute
+
+var (
+	stepCNI          = graph.NewKey("cni")
+	stepCNIFollows   = graph.NewKey("cni follows")
+	stepAddon        = graph.NewKey("add-on")
+	stepPodNetwork   = graph.NewKey("pod network")
+	stepRemoveAddons = graph.NewKey("remove add-ons")
 )
 
 // releases is what a run knows of the CNI and the add-ons.
@@ -138,23 +141,23 @@ func (r *run) planReleases() error {
 		r.planPostponed()
 	}
 	// Add-ons come last, as one that fails would cancel the work on the nodes.
-	before := []string{stepAPI, "ccm", "ccm follows", stepNodes, stepPodNetwork, stepCSI}
+	before := []graph.Key{stepAPI, stepCCM, stepCCMFollows, stepNodes, stepPodNetwork, stepCSI}
 	if r.Spec.CNI.Name == spec.CNINone {
-		before = []string{stepAPI} // One of them may be the CNI.
+		before = []graph.Key{stepAPI} // One of them may be the CNI.
 	}
 	for _, w := range r.releases.work {
-		step := graph.Step{ID: "add-on " + w.Name, Action: w.Action, Kind: "add-on", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: slices.Clone(before)}
+		step := graph.Step{ID: stepAddon.For(w.Name), Action: w.Action, Kind: "add-on", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: slices.Clone(before)}
 		switch {
 		case w.CNI:
 			r.planCNI(w)
 			continue
 		case w.Action == graph.Delete:
 			// They go one by one, and first: a successor may need the names of their objects.
-			step.ID, step.Run = stepRemoveAddons+" "+w.Namespace+"/"+w.Name, r.withKube(w.Remove)
+			step.ID, step.Run = stepRemoveAddons.For(w.Namespace+"/"+w.Name), r.withKube(w.Remove)
 			before = append(before, step.ID)
 		default:
 			for _, name := range w.DependsOn {
-				step.After = append(step.After, "add-on "+name)
+				step.After = append(step.After, stepAddon.For(name))
 			}
 			step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				if err := w.Apply(ctx, task, kubeClient, r.finalAddresses()); err != nil {
@@ -169,7 +172,7 @@ func (r *run) planReleases() error {
 }
 
 func (r *run) planCNI(w *addons.Work) {
-	step := graph.Step{ID: stepCNI, Action: w.Action, Kind: "CNI", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: []string{stepAPI}}
+	step := graph.Step{ID: stepCNI, Action: w.Action, Kind: "CNI", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: []graph.Key{stepAPI}}
 	working := w.Ready && !slices.ContainsFunc(r.observed.Launched(), func(server infra.Server) bool { return !kube.NodeReady(r.found.nodes[server.NodeName()]) })
 	if w.Disruptive && working {
 		// The roll does not need this, and its drains should not meet restarting agents.
@@ -180,7 +183,7 @@ func (r *run) planCNI(w *addons.Work) {
 	})
 	r.graph.Add(step)
 	r.graph.Add(graph.Step{
-		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []string{"ccm", stepNodes, stepCNI, "cni follows"},
+		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{stepCCM, stepNodes, stepCNI, stepCNIFollows},
 		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			return awaitPodNetwork(ctx, task, kubeClient, w)
 		}),
@@ -190,7 +193,7 @@ func (r *run) planCNI(w *addons.Work) {
 // planPostponed keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
 func (r *run) planPostponed() {
 	r.graph.Add(graph.Step{
-		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: "if need be, once the cluster answers", After: []string{stepAPI},
+		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: "if need be, once the cluster answers", After: []graph.Key{stepAPI},
 		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.firstAddresses()})
 			if err != nil || w == nil || w.Disruptive {
@@ -216,16 +219,16 @@ func (r *run) planOVNMembers() error {
 	}
 	if len(leaving) == 1 && !slices.ContainsFunc(r.layout.ControlPlanes(), func(node *infra.Node) bool { return node.ServerID != "" }) {
 		r.graph.Add(graph.Step{
-			ID: "databases of Kube-OVN", Action: graph.Delete, Kind: "databases of Kube-OVN", Detail: "their only copy is on " + leaving[0].Name, Disruptive: true,
+			Action: graph.Delete, Kind: "databases of Kube-OVN", Detail: "their only copy is on " + leaving[0].Name, Disruptive: true,
 			Losses: loss.Of("removing "+leaving[0].Name, loss.Destroys, "Kube-OVN database", []string{"northbound", "southbound"}),
-			After:  []string{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil }, // They go with the node.
+			After:  []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil }, // They go with the node.
 		})
 	}
 	r.layout.Warnings = append(r.layout.Warnings, "the control planes change, and Kube-OVN keeps one that is gone among its databases' members until you remove it; see docs/cni.md")
 	// Also in `node replace`, as `up` is refused while several control planes are outdated.
 	if r.opts.Until <= Provisioned && !r.Spec.GitOps.Managed {
 		r.graph.Add(graph.Step{
-			ID: "cni follows", Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []string{stepCNI, stepNodes},
+			ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, stepNodes},
 			Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.finalAddresses()})
 				if err != nil || w == nil {

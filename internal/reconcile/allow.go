@@ -21,12 +21,13 @@ import (
 )
 
 const (
-	stepAllow = "allow-list"
 	// Neutron's agents enforce a rule some seconds after its API has taken it.
 	enforceTime = 5 * time.Second
 	// lockOutTime outlasts the reload of a load balancer.
 	lockOutTime = 20 * time.Second
 )
+
+var stepAllow = graph.NewKey("allow-list")
 
 // planAccess shows each change of who may reach the cluster or read its secrets, and has it approved.
 func (r *run) planAccess() {
@@ -129,7 +130,7 @@ func (r *run) planRecipients() {
 		parts = []string{"the secrets, and new snapshots of etcd, are no longer encrypted"}
 	}
 	r.graph.Add(graph.Step{
-		ID: "recipients", Action: graph.Update, Kind: "state.ageRecipients", Detail: strings.Join(parts, "; "), Disruptive: true,
+		Action: graph.Update, Kind: "state.ageRecipients", Detail: strings.Join(parts, "; "), Disruptive: true,
 		Run: func(context.Context, *progress.Task) error { return nil }, // saveIdentity has done it.
 	})
 }

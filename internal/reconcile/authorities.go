@@ -23,7 +23,7 @@ import (
 // the Talos CA and then for the Kubernetes CA: it adds the new CA to acceptedCAs,
 // swaps it with the issuing one, and drops the old. It can be stopped anywhere.
 
-const stepAuthorities = "authorities"
+var stepAuthorities = graph.NewKey("authorities")
 
 // authority is one of a cluster's signing keys.
 type authority struct {
@@ -172,8 +172,8 @@ func (r *run) planAuthorities() {
 	if r.known.dropsCAs.Load() {
 		// The work is in the nodes' live changes, which by themselves would not be asked about.
 		r.graph.Add(graph.Step{
-			ID: "accepted CAs", Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
-			After: []string{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil },
+			Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
+			After: []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil },
 		})
 	}
 }

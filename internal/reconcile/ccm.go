@@ -16,6 +16,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
+var (
+	stepCCM        = graph.NewKey("ccm")
+	stepCCMFollows = graph.NewKey("ccm follows")
+)
+
 // prepareCCM fills in the options that the file and the preflight settle.
 func (r *run) prepareCCM() (err error) {
 	desired, wanted := r.resolved.Desired, r.Spec.CCM
@@ -109,7 +114,7 @@ func (r *run) rehearseCCM(ctx context.Context) error {
 }
 
 func (r *run) planCCM() {
-	step := graph.Step{ID: "ccm", Action: graph.Update, Kind: "cloud controller manager", Detail: r.found.ccmChange, After: []string{stepAPI}}
+	step := graph.Step{ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: r.found.ccmChange, After: []graph.Key{stepAPI}}
 	switch {
 	case r.found.unreachable != nil:
 		step.Detail = "if need be, once the cluster answers"
@@ -129,8 +134,8 @@ func (r *run) planCCM() {
 	now, _ := ccm.Image(running)
 	if next, _ := ccm.Image(r.decision.KubernetesVersion()); next != now {
 		r.graph.Add(graph.Step{
-			ID: "ccm follows", Action: graph.Update, Kind: "cloud controller manager", Name: "for Kubernetes " + r.decision.KubernetesVersion(),
-			Detail: next, After: []string{step.ID, roll.Step}, Run: r.installCCM(r.decision.KubernetesVersion()),
+			ID: stepCCMFollows, Action: graph.Update, Kind: "cloud controller manager", Name: "for Kubernetes " + r.decision.KubernetesVersion(),
+			Detail: next, After: []graph.Key{step.ID, roll.Step}, Run: r.installCCM(r.decision.KubernetesVersion()),
 		})
 	}
 }

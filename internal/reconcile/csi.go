@@ -14,7 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 )
 
-const stepCSI = "csi"
+var stepCSI = graph.NewKey("csi")
 
 // csiProbe is what a plan read of the CSI driver in the running cluster.
 type csiProbe struct {
@@ -80,7 +80,7 @@ func (r *run) csiChanges() []addons.Change {
 
 func (r *run) planCSI() {
 	found := r.found.csi
-	step := graph.Step{ID: stepCSI, Action: graph.Update, Kind: "Cinder CSI driver", Detail: found.change, After: []string{"ccm", "ccm follows", stepNodes}}
+	step := graph.Step{ID: stepCSI, Action: graph.Update, Kind: "Cinder CSI driver", Detail: found.change, After: []graph.Key{stepCCM, stepCCMFollows, stepNodes}}
 	if found.remove {
 		step.Action, step.Disruptive = graph.Delete, len(found.volumes) > 0
 		if step.Disruptive {

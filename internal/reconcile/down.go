@@ -30,9 +30,9 @@ const (
 	keepFloatingIP = "loadbalancer.openstack.org/keep-floatingip"
 	// auditRounds is how often what the audit still finds is removed again.
 	auditRounds = 6
-
-	stepRemoveCredentials = "remove credentials"
 )
+
+var stepRemoveCredentials = graph.NewKey("remove credentials")
 
 // DownOptions adjust Down.
 type DownOptions struct {
@@ -374,7 +374,7 @@ func (t *teardown) planImages(ctx context.Context, steps *graph.Graph) error {
 	found, err := image.Unfinished(ctx, t.project.Session, t.project.Owner.ClusterID)
 	for _, unfinished := range found {
 		steps.Add(graph.Step{
-			ID: "remove images", Action: graph.Delete, Kind: "unfinished image", Name: fmt.Sprintf("%s (%.8s)", unfinished.Name, unfinished.ID),
+			ID: graph.NewKey("remove images"), Action: graph.Delete, Kind: "unfinished image", Name: fmt.Sprintf("%s (%.8s)", unfinished.Name, unfinished.ID),
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return image.Delete(ctx, t.project.Session, unfinished.ID)
 			},

@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
-const stepJoins = "workers join"
+var stepJoins = graph.NewKey("workers join")
 
 // planJoins lets in the workers of a new or restored cluster. On one that runs, the roll does.
 func (r *run) planJoins() {
@@ -28,7 +28,7 @@ func (r *run) planJoins() {
 			continue
 		}
 		r.graph.Add(graph.Step{
-			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers", After: []string{infra.StepServer(node), stepAPI},
+			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers", After: []graph.Key{infra.StepServer(node), stepAPI},
 			Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				return r.withTalos(r.layout.ControlPlanes(), func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 					return r.awaitJoin(ctx, task, kubeClient, talosClient, node)

@@ -77,7 +77,7 @@ func (r *run) planKubernetes() {
 	r.graph.Add(graph.Step{ID: stepAPI, Action: graph.Wait, Kind: "Kubernetes API", After: append(infra.AfterEndpoint(), stepEtcd), Run: r.withKube(r.awaitAPI)})
 	r.graph.Add(graph.Step{
 		ID: stepNodes, Action: graph.Wait, Kind: "nodes",
-		After: []string{stepAPI, infra.StepControlPlanes, infra.StepWorkers, roll.Step}, Run: r.withKube(r.awaitNodes),
+		After: []graph.Key{stepAPI, infra.StepControlPlanes, infra.StepWorkers, roll.Step}, Run: r.withKube(r.awaitNodes),
 	})
 	for _, pool := range r.resolved.Desired.Pools {
 		labels := machineconfig.RestrictedLabels(pool.NodePool)
@@ -88,7 +88,7 @@ func (r *run) planKubernetes() {
 			continue
 		}
 		r.graph.Add(graph.Step{
-			ID: "labels", Action: graph.Update, Kind: "pool labels", Lead: "labels of pool", Name: pool.Name, After: []string{stepNodes},
+			Action: graph.Update, Kind: "pool labels", Lead: "labels of pool", Name: pool.Name, After: []graph.Key{stepNodes},
 			Detail: problem.List(slices.Sorted(maps.Keys(labels))),
 			Run: r.withKube(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) error {
 				return r.labelNodes(ctx, kubeClient, lacking, labels)

@@ -16,9 +16,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
-const (
-	stepMembers = "etcd members"
-	stepRevive  = "reboot to join etcd"
+var (
+	stepMembers = graph.NewKey("etcd members")
+	stepRevive  = graph.NewKey("reboot to join etcd")
 )
 
 // notJoined names the control planes that etcd does not list, if its list could be read.
@@ -62,7 +62,7 @@ func (r *run) probeMembers(ctx context.Context) error {
 func (r *run) planMembers() {
 	controlPlanes := r.layout.ControlPlanes()
 	if r.recovery != nil || r.graph.Has(stepEtcd) && len(controlPlanes) > 1 {
-		r.graph.Add(graph.Step{ID: stepMembers, Action: graph.Wait, Kind: "etcd members", After: []string{stepEtcd}, Run: r.withTalos(controlPlanes, r.awaitMembers)})
+		r.graph.Add(graph.Step{ID: stepMembers, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{stepEtcd}, Run: r.withTalos(controlPlanes, r.awaitMembers)})
 	}
 	for _, node := range controlPlanes {
 		if !slices.Contains(r.gaveUp, node.Name) {

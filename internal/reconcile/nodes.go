@@ -195,7 +195,7 @@ func (r *run) planNodes() (err error) {
 	if r.decision.Postponed != "" {
 		// This keeps the plan from looking empty. The work is that of the second pass.
 		r.graph.Add(graph.Step{
-			ID: "postponed", Action: graph.Update, Kind: "second look at the nodes", Detail: "once the cluster answers",
+			Action: graph.Update, Kind: "second look at the nodes", Detail: "once the cluster answers",
 			After: infra.AfterEndpoint(), Run: r.awaitTalos,
 		})
 	}

@@ -24,30 +24,30 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-const (
-	stepDeparted  = "departed Nodes"
-	stepRejoin    = "workers rejoin"
-	stepBalancers = "lost load balancers"
+var (
+	stepDeparted  = graph.NewKey("departed Nodes")
+	stepRejoin    = graph.NewKey("workers rejoin")
+	stepBalancers = graph.NewKey("lost load balancers")
 )
 
 // planAftermath brings what the snapshot says in line with what the cloud holds.
 func (r *run) planAftermath(controlPlanes []*infra.Node) {
 	r.graph.Add(graph.Step{
-		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []string{stepAPI, infra.StepWorkers},
+		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []graph.Key{stepAPI, infra.StepWorkers},
 		Run: r.patiently(r.deleteDeparted),
 	})
 	r.graph.Add(graph.Step{
-		ID: stepBalancers, Action: graph.Wait, Kind: "Services without their load balancer", After: []string{stepAPI}, Run: r.patiently(r.forgetBalancers),
+		ID: stepBalancers, Action: graph.Wait, Kind: "Services without their load balancer", After: []graph.Key{stepAPI}, Run: r.patiently(r.forgetBalancers),
 	})
 	// The pods of departed Nodes would pass for a running CCM.
 	r.graph.Add(graph.Step{
-		ID: "ccm", Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []string{stepDeparted, stepBalancers}, Run: r.renewCCM,
+		ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
 	})
 	if r.recovery.separation.hadCSI && r.resolved.Storage != nil {
 		r.planCSI()
 	}
 	r.graph.Add(graph.Step{
-		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []string{stepAPI},
+		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []graph.Key{stepAPI},
 		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			return r.withTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 				return r.awaitWorkers(ctx, task, kubeClient, talosClient)
@@ -55,10 +55,10 @@ func (r *run) planAftermath(controlPlanes []*infra.Node) {
 		}),
 	})
 	r.graph.Add(graph.Step{
-		ID: "attachments", Action: graph.Wait, Kind: "attachments of volumes", After: []string{stepDeparted, stepRejoin}, Run: r.patiently(r.settleAttachments),
+		Action: graph.Wait, Kind: "attachments of volumes", After: []graph.Key{stepDeparted, stepRejoin}, Run: r.patiently(r.settleAttachments),
 	})
 	r.graph.Delay(stepNodes, stepRejoin, stepMembers)
-	r.graph.Add(graph.Step{ID: "orphans", Action: graph.Wait, Kind: "orphans", After: []string{stepAPI}, Run: r.patiently(r.findOrphans)})
+	r.graph.Add(graph.Step{Action: graph.Wait, Kind: "orphans", After: []graph.Key{stepAPI}, Run: r.patiently(r.findOrphans)})
 }
 
 // patiently repeats work while API servers come and etcd's members join.

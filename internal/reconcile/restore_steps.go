@@ -13,9 +13,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
-const (
-	stepRescue = "save the old members"
-	stepOld    = "old control planes"
+var (
+	stepRescue = graph.NewKey("save the old members")
+	stepOld    = graph.NewKey("old control planes")
 )
 
 // planRestore adds to the graph that builds the missing servers what comes before and after that.
@@ -85,14 +85,14 @@ func (r *run) planClearing(controlPlanes []*infra.Node) {
 	for _, server := range v.old {
 		r.graph.Add(graph.Step{
 			ID: stepOld, Action: graph.Delete, Kind: "control plane", Name: server.NodeName(), Detail: v.describeOld(server),
-			Disruptive: true, Losses: lossesWith(server, v.local), Needs: server.Frees(), After: []string{stepRescue, controlPlanes[0].Pool.Image.Step},
+			Disruptive: true, Losses: lossesWith(server, v.local), Needs: server.Frees(), After: []graph.Key{stepRescue, controlPlanes[0].Pool.Image.Step},
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return v.before.DeleteServers(ctx, nil, []infra.Server{server})
 			},
 		})
 	}
 	r.graph.Add(graph.Step{
-		ID: "record of the restore", Also: infra.StepServersGone, Action: graph.Wait, Kind: "record of the restore", After: append(infra.AfterAddresses(), stepOld),
+		Also: infra.StepServersGone, Action: graph.Wait, Kind: "record of the restore", After: append(infra.AfterAddresses(), stepOld),
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			if err := r.recordDiscovery(ctx); err != nil || v.before.Restore() == v.record {
 				return err

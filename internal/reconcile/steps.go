@@ -16,10 +16,10 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
-const (
-	stepEtcd  = "etcd"
-	stepAPI   = "Kubernetes API"
-	stepNodes = "nodes"
+var (
+	stepEtcd  = graph.NewKey("etcd")
+	stepAPI   = graph.NewKey("Kubernetes API")
+	stepNodes = graph.NewKey("nodes")
 )
 
 // buildGraph turns what was read into steps. It makes no call, so that `plan`
@@ -39,7 +39,7 @@ func (r *run) buildGraph(newSuffix func() string) (refusals error) {
 	r.planMembers()
 	r.planAccess()
 	r.graph.Add(graph.Step{
-		ID: "access", Action: graph.Wait, Kind: "kubeconfig and talosconfig", After: append(infra.AfterAddresses(), roll.Step, stepAuthorities),
+		Action: graph.Wait, Kind: "kubeconfig and talosconfig", After: append(infra.AfterAddresses(), roll.Step, stepAuthorities),
 		Run: r.writeAccess,
 	})
 	if r.opts.Until <= Provisioned {

@@ -17,20 +17,19 @@ type Action string
 
 // The actions. All but Wait are changes.
 const (
-	Create  Action = "create"
-	Update  Action = "update"
-	Replace Action = "replace"
-	Delete  Action = "delete"
-	Wait    Action = "wait"
+	Create Action = "create"
+	Update Action = "update"
+	Delete Action = "delete"
+	Wait   Action = "wait"
 )
 
 // Step is one piece of work.
 type Step struct {
 	// ID is the name by which other steps wait for this one. Steps may share
-	// an ID, and are then waited for together.
-	ID string
+	// an ID, and are then waited for together. One that nothing waits for needs none.
+	ID Key
 	// Also is a second ID, if the step is one of a set as well.
-	Also   string
+	Also   Key
 	Action Action
 	// Kind and Name are the subject, such as "network" and "demo". The Kind of a change is a noun, as scripts read it.
 	Kind, Name string
@@ -42,7 +41,7 @@ type Step struct {
 	Group string
 	// After holds IDs. One that is not in the graph stands for work that is
 	// not needed, and counts as done.
-	After []string
+	After []Key
 	// Needs is the quota that the step uses up, or frees if negative.
 	Needs map[string]int
 	// Disruptive steps interrupt a running cluster, so the user must agree.
@@ -63,13 +62,13 @@ func (s *Step) Title() string {
 // Graph is a set of steps. The zero value is empty and ready.
 type Graph struct {
 	steps []*Step
-	byID  map[string][]*Step
+	byID  map[Key][]*Step
 }
 
 // Add adds a step.
 func (g *Graph) Add(step Step) {
 	if g.byID == nil {
-		g.byID = map[string][]*Step{}
+		g.byID = map[Key][]*Step{}
 	}
 	g.steps = append(g.steps, &step)
 	for _, id := range step.ids() {
@@ -77,22 +76,19 @@ func (g *Graph) Add(step Step) {
 	}
 }
 
-func (s *Step) ids() []string {
-	if s.Also == "" {
-		return []string{s.ID}
-	}
-	return []string{s.ID, s.Also}
+func (s *Step) ids() []Key {
+	return slices.DeleteFunc([]Key{s.ID, s.Also}, func(id Key) bool { return id == Key{} })
 }
 
 // Delay makes the steps of one ID wait for further steps.
-func (g *Graph) Delay(id string, after ...string) {
+func (g *Graph) Delay(id Key, after ...Key) {
 	for _, step := range g.byID[id] {
 		step.After = slices.Concat(step.After, after)
 	}
 }
 
 // Has reports whether a step has that ID.
-func (g *Graph) Has(id string) bool { return len(g.byID[id]) > 0 }
+func (g *Graph) Has(id Key) bool { return len(g.byID[id]) > 0 }
 
 // Steps returns all steps, in the order they were added.
 func (g *Graph) Steps() []*Step { return g.steps }
@@ -105,9 +101,9 @@ func (g *Graph) Changes() []*Step {
 // checkAcyclic fails if some steps would wait for each other for ever.
 func (g *Graph) checkAcyclic() error {
 	const open, closed = 1, 2
-	states := map[string]int{}
-	var visit func(id string) error
-	visit = func(id string) error {
+	states := map[Key]int{}
+	var visit func(id Key) error
+	visit = func(id Key) error {
 		switch states[id] {
 		case open:
 			return fmt.Errorf("internal error: the step %q waits for itself", id)
@@ -126,8 +122,10 @@ func (g *Graph) checkAcyclic() error {
 		return nil
 	}
 	for _, step := range g.steps {
-		if err := visit(step.ID); err != nil {
-			return err
+		for _, id := range step.ids() {
+			if err := visit(id); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

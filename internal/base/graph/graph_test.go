@@ -25,7 +25,7 @@ func TestTheCriticalPathFollowsWhatEachStepWaitedFor(t *testing.T) {
 			_ = report.Task("", title).Run(func() error { time.Sleep(time.Second); return nil })
 		}
 		add := func(id, name string, seconds time.Duration, after ...string) {
-			g.Add(graph.Step{ID: id, Kind: name, After: after, Run: func(context.Context, *progress.Task) error {
+			g.Add(graph.Step{ID: graph.NewKey(id), Kind: name, After: keys(after), Run: func(context.Context, *progress.Task) error {
 				time.Sleep(seconds * time.Second)
 				return nil
 			}})
@@ -60,7 +60,7 @@ func TestAStepStartsAsSoonAsItsOwnInputsAreDone(t *testing.T) {
 		begin, started := time.Now(), map[string]time.Duration{}
 		g := &graph.Graph{}
 		add := func(id, name string, takes time.Duration, after ...string) {
-			g.Add(graph.Step{ID: id, Name: name, After: after, Run: func(context.Context, *progress.Task) error {
+			g.Add(graph.Step{ID: graph.NewKey(id), Name: name, After: keys(after), Run: func(context.Context, *progress.Task) error {
 				mu.Lock()
 				started[name] = time.Since(begin)
 				mu.Unlock()
@@ -86,14 +86,14 @@ func TestAFailureStopsTheOthersAndWaitsForThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cause, cleaned := errors.New("no valid host"), false
 		g := &graph.Graph{}
-		g.Add(graph.Step{ID: "server", Kind: "server", Name: "a", Run: func(context.Context, *progress.Task) error { time.Sleep(time.Nanosecond); return cause }})
-		g.Add(graph.Step{ID: "image", Run: func(ctx context.Context, _ *progress.Task) error {
+		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", Name: "a", Run: func(context.Context, *progress.Task) error { time.Sleep(time.Nanosecond); return cause }})
+		g.Add(graph.Step{ID: graph.NewKey("image"), Run: func(ctx context.Context, _ *progress.Task) error {
 			<-ctx.Done()
 			time.Sleep(time.Second)
 			cleaned = true
 			return ctx.Err()
 		}})
-		g.Add(graph.Step{ID: "etcd", After: []string{"server"}, Run: never(t)})
+		g.Add(graph.Step{ID: graph.NewKey("etcd"), After: []graph.Key{graph.NewKey("server")}, Run: never(t)})
 		if err := g.Run(t.Context(), nil); !errors.Is(err, cause) || err.Error() != "server a: no valid host" || !cleaned {
 			t.Errorf("got %v; cleaned up: %t", err, cleaned)
 		}
@@ -106,14 +106,14 @@ func never(t *testing.T) run {
 
 func TestNothingRunsInACircleOrAfterACancel(t *testing.T) {
 	g := &graph.Graph{}
-	g.Add(graph.Step{ID: "free", Run: never(t)})
+	g.Add(graph.Step{ID: graph.NewKey("free"), Run: never(t)})
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	if err := g.Run(ctx, nil); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
-	g.Add(graph.Step{ID: "a", After: []string{"b"}, Run: never(t)})
-	g.Add(graph.Step{ID: "b", After: []string{"a"}, Run: never(t)})
+	g.Add(graph.Step{ID: graph.NewKey("a"), After: []graph.Key{graph.NewKey("b")}, Run: never(t)})
+	g.Add(graph.Step{ID: graph.NewKey("b"), After: []graph.Key{graph.NewKey("a")}, Run: never(t)})
 	if err := g.Run(t.Context(), nil); err == nil || !strings.Contains(err.Error(), "waits for itself") {
 		t.Errorf("got %v", err)
 	}
@@ -123,8 +123,8 @@ func TestAQueuedStepSaysWhatItWaitsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &graph.Graph{}
 		pause := func(context.Context, *progress.Task) error { time.Sleep(time.Nanosecond); return nil }
-		g.Add(graph.Step{ID: "image", Kind: "image", Name: "talos", Run: pause})
-		g.Add(graph.Step{ID: "server", Kind: "server", After: []string{"image"}, Run: pause})
+		g.Add(graph.Step{ID: graph.NewKey("image"), Kind: "image", Name: "talos", Run: pause})
+		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", After: []graph.Key{graph.NewKey("image")}, Run: pause})
 		var told []string
 		if err := g.Run(t.Context(), func(event progress.Event) {
 			if event.Task == "server" {
@@ -141,9 +141,9 @@ func TestAQueuedStepSaysWhatItWaitsFor(t *testing.T) {
 
 func TestWaitsAreNoChangesAndFreedQuotaCounts(t *testing.T) {
 	g := &graph.Graph{}
-	g.Add(graph.Step{ID: "old", Action: graph.Delete, Needs: map[string]int{"cores": -2}})
+	g.Add(graph.Step{ID: graph.NewKey("old"), Action: graph.Delete, Needs: map[string]int{"cores": -2}})
 	g.Add(graph.Step{Action: graph.Wait})
-	g.Add(graph.Step{Action: graph.Create, After: []string{"old"}, Needs: map[string]int{"cores": 8, "ports": 1}})
+	g.Add(graph.Step{Action: graph.Create, After: []graph.Key{graph.NewKey("old")}, Needs: map[string]int{"cores": 8, "ports": 1}})
 	if len(g.Changes()) != 2 || len(g.Steps()) != 3 || !maps.Equal(g.Needs(), map[string]int{"cores": 6, "ports": 1}) {
 		t.Errorf("%d changes of %d steps need %v", len(g.Changes()), len(g.Steps()), g.Needs())
 	}
@@ -154,7 +154,7 @@ func TestRunAllHoldsUpOnlyWhatWaitsForAFailure(t *testing.T) {
 		g, refused := &graph.Graph{}, errors.New("refused")
 		var ran sync.Map
 		add := func(id, also string, err error, after ...string) {
-			g.Add(graph.Step{ID: id, Also: also, Kind: also, After: after, Run: func(ctx context.Context, _ *progress.Task) error {
+			g.Add(graph.Step{ID: graph.NewKey(id), Also: graph.NewKey(also), Kind: also, After: keys(after), Run: func(ctx context.Context, _ *progress.Task) error {
 				if err == nil {
 					time.Sleep(time.Second)
 					ran.Store(also, ctx.Err())
@@ -184,16 +184,16 @@ func TestRunAllHoldsUpOnlyWhatWaitsForAFailure(t *testing.T) {
 func TestADeadlineDoesNotHideWhatAStepWaitedFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &graph.Graph{}
-		g.Add(graph.Step{ID: "router", Kind: "router", Run: func(ctx context.Context, _ *progress.Task) error {
+		g.Add(graph.Step{ID: graph.NewKey("router"), Kind: "router", Run: func(ctx context.Context, _ *progress.Task) error {
 			<-ctx.Done()
 			time.Sleep(time.Second)
 			return errors.New("it still has routes")
 		}})
-		g.Add(graph.Step{ID: "image", Kind: "image", Run: func(ctx context.Context, _ *progress.Task) error {
+		g.Add(graph.Step{ID: graph.NewKey("image"), Kind: "image", Run: func(ctx context.Context, _ *progress.Task) error {
 			<-ctx.Done()
 			return ctx.Err()
 		}})
-		g.Add(graph.Step{ID: "network", After: []string{"router"}})
+		g.Add(graph.Step{ID: graph.NewKey("network"), After: []graph.Key{graph.NewKey("router")}})
 		for _, run := range []func(context.Context, progress.Reporter) error{g.Run, g.RunAll} {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			err := run(ctx, nil)
@@ -203,4 +203,12 @@ func TestADeadlineDoesNotHideWhatAStepWaitedFor(t *testing.T) {
 			}
 		}
 	})
+}
+
+func keys(names []string) []graph.Key {
+	var all []graph.Key
+	for _, name := range names {
+		all = append(all, graph.NewKey(name))
+	}
+	return all
 }

@@ -1,12 +1,10 @@
 package graph
 
-import "slices"
-
 // Needs returns the most of each quota that the steps hold at one time. It takes
 // the worst order: nothing is freed while a step that frees nothing can run.
 func (g *Graph) Needs() map[string]int {
-	waits, waiters := map[*Step]int{}, map[string][]*Step{}
-	left := map[string]int{}
+	waits, waiters := map[*Step]int{}, map[Key][]*Step{}
+	left := map[Key]int{}
 	for id, steps := range g.byID {
 		left[id] = len(steps)
 	}
@@ -21,7 +19,7 @@ func (g *Graph) Needs() map[string]int {
 		taking = append(taking, step)
 	}
 	for _, step := range g.steps {
-		for _, id := range slices.Compact(slices.Sorted(slices.Values(step.After))) {
+		for _, id := range step.After {
 			if g.Has(id) {
 				waits[step]++
 				waiters[id] = append(waiters[id], step)

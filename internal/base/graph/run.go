@@ -124,7 +124,7 @@ func (g *Graph) RunAll(ctx context.Context, report progress.Reporter) error {
 
 // run returns the failures in the order in which they came, and the steps that never started.
 func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*progress.Task, error)) (failures []*StepError, held []*Step) {
-	gates := make(map[string]*gate, len(g.byID))
+	gates := make(map[Key]*gate, len(g.byID))
 	for id, steps := range g.byID {
 		gates[id] = &gate{open: make(chan struct{})}
 		gates[id].left.Store(int32(len(steps)))
@@ -169,7 +169,7 @@ func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*
 				}
 			}
 			done := false
-			started[i] = ctx.Err() == nil && !slices.ContainsFunc(step.After, func(id string) bool { return gates[id] != nil && gates[id].spoiled.Load() })
+			started[i] = ctx.Err() == nil && !slices.ContainsFunc(step.After, func(id Key) bool { return gates[id] != nil && gates[id].spoiled.Load() })
 			if started[i] {
 				task.After = lastAwaited(step, gates)
 				done = task.Run(work) == nil
@@ -196,7 +196,7 @@ func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*
 }
 
 // lastAwaited names the step whose end let this one start, or is "".
-func lastAwaited(step *Step, gates map[string]*gate) (title string) {
+func lastAwaited(step *Step, gates map[Key]*gate) (title string) {
 	var latest int32
 	for _, id := range step.After {
 		if before := gates[id]; before != nil && before.turn > latest {
@@ -206,7 +206,7 @@ func lastAwaited(step *Step, gates map[string]*gate) (title string) {
 	return title
 }
 
-func (g *Graph) describe(id string) string {
+func (g *Graph) describe(id Key) string {
 	steps := g.byID[id]
 	if len(steps) > 1 && steps[0].Group != "" {
 		return steps[0].Group

@@ -6,6 +6,8 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 )
 
 // AllowEdit is a difference between who may reach one of the two APIs, and who the file says.
@@ -86,4 +88,4 @@ func (l *Layout) outsiders(ranges []string) (others []string) {
 }
 
 // AfterAllowLists are the steps after which the allow-lists are the file's.
-func AfterAllowLists() []string { return append(AfterEndpoint(), "remove rules") }
+func AfterAllowLists() []graph.Key { return append(AfterEndpoint(), stepRemoveRules) }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
@@ -114,18 +115,18 @@ type blocker struct {
 	kind, name string
 	err        error
 	// holds are the IDs of the steps that cannot be done while it lasts.
-	holds []string
+	holds []graph.Key
 }
 
 // block records a resource of someone else's.
-func (t *Teardown) block(kind, name, id, why string, holds ...string) {
+func (t *Teardown) block(kind, name, id, why string, holds ...graph.Key) {
 	err := problem.New("it %s, and is not the cluster's", why).Next("Delete or move it.")
 	t.blockers = append(t.blockers, blocker{kind, strings.TrimSpace(name + " (" + id + ")"), err, holds})
 }
 
 // holdUp turns a blocker into a step that fails, and that those steps wait for.
 func (t *Teardown) holdUp(b blocker) {
-	id := fmt.Sprint("blocker ", len(t.Blockers))
+	id := graph.NewKey("blocker").For(strconv.Itoa(len(t.Blockers)))
 	step := graph.Step{
 		ID: id, Action: graph.Wait, Kind: b.kind, Name: b.name,
 		Run: func(context.Context, *progress.Task) error { return b.err },
@@ -139,7 +140,7 @@ func (t *Teardown) holdUp(b blocker) {
 
 // Unread records that the cloud did not list some kind of resource. That holds up
 // those steps, and the anchor, by which a later teardown finds the rest.
-func (t *Teardown) Unread(what string, err error, holds ...string) {
+func (t *Teardown) Unread(what string, err error, holds ...graph.Key) {
 	if err == nil {
 		return
 	}
@@ -165,7 +166,7 @@ func (t *Teardown) findBlockers() {
 	for _, port := range t.found.ports {
 		onOurs := slices.Contains(observed.networkIDs(), port.NetworkID) && !t.claimed(port.NetworkID)
 		ourRouter := slices.ContainsFunc(observed.Routers, func(r Router) bool { return r.ID == port.DeviceID })
-		var holds []string
+		var holds []graph.Key
 		for _, group := range slices.Concat(observed.SecurityGroups, observed.otherGroups) {
 			if slices.Contains(port.SecurityGroups, group.ID) {
 				holds = append(holds, removal(group.ID))
@@ -196,7 +197,7 @@ func (t *Teardown) findBlockers() {
 	// Nova would let an administrator delete these.
 	for _, server := range where(observed.Servers, func(server Server) bool { return server.Locked }) {
 		err := problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID)
-		t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []string{removal(server.ID)}})
+		t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
 	}
 	// Neutron would delete these with the network, without a word.
 	for _, subnet := range t.found.subnets {

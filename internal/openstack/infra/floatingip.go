@@ -15,7 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 )
 
-const stepRemoveFloatingIPs = "remove floating IPs"
+var stepRemoveFloatingIPs = graph.NewKey("remove floating IPs")
 
 func (p Project) listAllFloatingIPs(ctx context.Context) ([]floatingips.FloatingIP, error) {
 	found, err := openstack.List(ctx, floatingips.List(p.Network, floatingips.ListOpts{ProjectID: p.ProjectID}), floatingips.ExtractFloatingIPs)
@@ -69,9 +69,9 @@ type floating struct {
 	// description is the mark of the address, and portID its port. Both are
 	// known once the steps named beside them are done.
 	description      func() string
-	afterDescription []string
+	afterDescription []graph.Key
 	portID           *string
-	afterPort        []string
+	afterPort        []graph.Key
 	use              func(address string)
 }
 
@@ -81,7 +81,7 @@ func (l *Layout) planFloatingIPs() {
 	}
 	api := floating{
 		name: l.observed.Owner.Name + "-api", description: func() string { return l.observed.Owner.With("role", roleAPI) },
-		afterDescription: []string{stepAnchor}, portID: &l.vipPortID, afterPort: []string{stepVIP},
+		afterDescription: []graph.Key{stepAnchor}, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
 		use: func(address string) { l.addresses.Public, _ = netip.ParseAddr(address) },
 	}
 	if l.desired.Endpoint.Provider == ProviderOVN {
@@ -116,7 +116,7 @@ func (l *Layout) planFloatingIPs() {
 	for _, node := range l.ControlPlanes() {
 		own := floating{
 			name: node.Name, description: func() string { return l.observed.Owner.With("role", roleNode, "port", node.portID) },
-			afterDescription: []string{stepPlanePorts}, portID: &node.portID,
+			afterDescription: []graph.Key{stepPlanePorts}, portID: &node.portID,
 			use: func(address string) { node.FloatingIP = address },
 		}
 		if found := l.findFloatingIP(own, node.server.metadata(factFloatingIP)); found != nil || node.server == nil {
@@ -145,7 +145,7 @@ func (l *Layout) planFloatingIP(wanted floating, found *floatingips.FloatingIP) 
 	}
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Update, Kind: "floating IP association", Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
-		After: append([]string{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
+		After: append([]graph.Key{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			return floatingips.Update(ctx, l.observed.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err
 		},
@@ -189,7 +189,7 @@ func (c *changes) removeFloatingIPs() {
 // removeFloatingIP keeps the endpoint reachable until the Services' addresses are
 // sorted out, and those until no CCM is left to replace them.
 func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
-	step := graph.Step{ID: stepRemoveFloatingIPs, Kind: "floating IP", Name: ip.FloatingIP, After: []string{stepTakeOver}}
+	step := graph.Step{ID: stepRemoveFloatingIPs, Kind: "floating IP", Name: ip.FloatingIP, After: []graph.Key{stepTakeOver}}
 	noCCM := c.inTeardown(c.observed.AfterControlPlanes(), stepRemoveServers)
 	if service != "" {
 		step.Detail, step.After = "of the Service "+service, append(step.After, noCCM...)

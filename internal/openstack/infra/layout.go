@@ -13,24 +13,24 @@ import (
 )
 
 // Steps that work outside this package may wait for.
-const (
-	StepControlPlanes      = "control planes"
-	StepWorkers            = "workers"
-	StepRemoveServerGroups = "remove server groups"
+var (
+	StepControlPlanes      = graph.NewKey("control planes")
+	StepWorkers            = graph.NewKey("workers")
+	StepRemoveServerGroups = graph.NewKey("remove server groups")
 )
 
-const (
-	stepEndpoint     = "endpoint"
-	stepAnchor       = "node security group"
-	stepGroups       = "control plane security group"
-	stepNetwork      = "network"
-	stepSubnet       = "subnet"
-	stepRouter       = "router"
-	stepInterface    = "router interface"
-	stepVIP          = "endpoint address"
-	stepFloatingIPs  = "floating IPs"
-	stepLoadBalancer = "load balancer"
-	stepPlanePorts   = "control plane ports"
+var (
+	stepEndpoint     = graph.NewKey("endpoint")
+	stepAnchor       = graph.NewKey("node security group")
+	stepGroups       = graph.NewKey("control plane security group")
+	stepNetwork      = graph.NewKey("network")
+	stepSubnet       = graph.NewKey("subnet")
+	stepRouter       = graph.NewKey("router")
+	stepInterface    = graph.NewKey("router interface")
+	stepVIP          = graph.NewKey("endpoint address")
+	stepFloatingIPs  = graph.NewKey("floating IPs")
+	stepLoadBalancer = graph.NewKey("load balancer")
+	stepPlanePorts   = graph.NewKey("control plane ports")
 )
 
 // Layout is a planned cluster. A step fills in the fields of its own resource,
@@ -76,7 +76,7 @@ func newChanges(observed *Observed, g *graph.Graph) *changes {
 
 // inTeardown chooses what a removal waits for. A teardown goes on past failures, so
 // its steps name single resources. Other runs also remove servers by steps of their own.
-func (c *changes) inTeardown(exact []string, otherwise ...string) []string {
+func (c *changes) inTeardown(exact []graph.Key, otherwise ...graph.Key) []graph.Key {
 	if c.teardown {
 		return exact
 	}
@@ -149,7 +149,7 @@ func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter)
 }
 
 // AfterAddresses are the steps that fix the addresses of the endpoint and the control planes.
-func AfterAddresses() []string { return []string{stepVIP, stepFloatingIPs, stepPlanePorts} }
+func AfterAddresses() []graph.Key { return []graph.Key{stepVIP, stepFloatingIPs, stepPlanePorts} }
 
 // Addresses may be called once the steps of AfterAddresses are done.
 func (l *Layout) Addresses() Addresses {
@@ -161,7 +161,7 @@ func (l *Layout) Addresses() Addresses {
 }
 
 // AfterEndpoint are the steps after which the endpoint lets traffic through.
-func AfterEndpoint() []string {
+func AfterEndpoint() []graph.Key {
 	return append(AfterAddresses(), stepRouter, stepInterface, stepEndpoint, stepLoadBalancer)
 }
 

@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	stepRemoveLoadBalancers = "remove load balancers"
-
 	loadBalancerTimeout = 20 * time.Minute
 	// remakeLimit is how often one part in ERROR is made anew, before the fault counts as the cloud's.
 	remakeLimit = 2
@@ -28,6 +26,8 @@ const (
 	// tagSerial, on the anchor, records that this Octavia never finishes what is nested in a create call.
 	tagSerial = "octavia-serial"
 )
+
+var stepRemoveLoadBalancers = graph.NewKey("remove load balancers")
 
 // SerialOctavia reports whether load balancers must be built piece by piece here.
 func (s *Observed) SerialOctavia() bool {
@@ -102,7 +102,7 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return
 	}
-	step := graph.Step{ID: stepLoadBalancer, Kind: "load balancer", Name: l.observed.Owner.Name + "-api", After: []string{stepVIP, stepPlanePorts}}
+	step := graph.Step{ID: stepLoadBalancer, Kind: "load balancer", Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepPlanePorts}}
 	found := l.observed.loadBalancer()
 	if found != nil {
 		step.Action = graph.Wait
@@ -148,7 +148,7 @@ func (l *Layout) planLoadBalancer() {
 		// address comes from its reply, and the servers wait for no more than that.
 		l.graph.Add(graph.Step{
 			ID: stepVIP, Action: graph.Create, Kind: "load balancer address", Lead: "address of", Name: step.Name, Detail: "from OVN",
-			After: []string{stepAnchor, stepSubnet, stepInterface, stepPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
+			After: []graph.Key{stepAnchor, stepSubnet, stepInterface, stepPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
 		})
 	}
 	l.graph.Add(step)
@@ -305,7 +305,7 @@ func (c *changes) removeLoadBalancers() {
 		if c.claimed(lb.ID) {
 			continue
 		}
-		step := graph.Step{Kind: "load balancer", After: []string{stepTakeOver}}
+		step := graph.Step{Kind: "load balancer", After: []graph.Key{stepTakeOver}}
 		if !c.teardown {
 			// One in ERROR may still carry the cluster's traffic.
 			step.Kind, step.Detail = "old load balancer", lb.ProvisioningStatus

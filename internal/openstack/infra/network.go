@@ -14,7 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
-const stepRemoveNetworks = "remove networks"
+var stepRemoveNetworks = graph.NewKey("remove networks")
 
 func (p Project) listNetworks(ctx context.Context) ([]networks.Network, error) {
 	found, err := openstack.List(ctx, networks.List(p.Network, networks.ListOpts{Description: p.Owner.String()}), networks.ExtractNetworks)
@@ -67,7 +67,7 @@ func (l *Layout) planOwnNetwork() {
 	name := l.observed.Owner.Name
 	l.graph.Add(graph.Step{
 		ID: stepNetwork, Action: graph.Create, Kind: "network", Name: name,
-		After: []string{stepAnchor}, Needs: map[string]int{QuotaNetworks: 1},
+		After: []graph.Key{stepAnchor}, Needs: map[string]int{QuotaNetworks: 1},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
 				return networks.Create(ctx, l.observed.Network, networks.CreateOpts{Name: name, Description: l.observed.Owner.String()}).Extract()
@@ -86,7 +86,7 @@ func (l *Layout) planSubnet() {
 	for _, pool := range wanted.AllocationPools {
 		pools = append(pools, subnets.AllocationPool(pool))
 	}
-	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.observed.Owner.Name, After: []string{stepNetwork}}
+	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.observed.Owner.Name, After: []graph.Key{stepNetwork}}
 	onNetwork := func(s subnets.Subnet) bool { return s.NetworkID == l.networkID }
 
 	found := first(l.observed.Subnets, onNetwork)

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -23,11 +24,11 @@ const (
 	roleAPI   = "api"
 	roleExtra = "extra"
 
-	stepRemovePorts = "remove ports"
-
 	// portsPerCall keeps a bulk call to some seconds, and lets the first servers start early.
 	portsPerCall = 25
 )
+
+var stepRemovePorts = graph.NewKey("remove ports")
 
 func portRole(port ports.Port) string { return owner.Attribute(port.Description, "role") }
 
@@ -128,7 +129,7 @@ func (l *Layout) planVIP() {
 	name := l.observed.Owner.Name + "-api"
 	l.graph.Add(graph.Step{
 		ID: stepVIP, Action: graph.Create, Kind: "port", Name: name, Detail: "the endpoint's private address",
-		After: []string{stepAnchor, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
+		After: []graph.Key{stepAnchor, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			made, err := l.createPorts(ctx, []ports.CreateOpts{{
 				Name: name, Description: l.observed.Owner.With("role", roleAPI), NetworkID: l.networkID,
@@ -160,15 +161,15 @@ func (l *Layout) holdsSharedIP(pool *Pool) bool {
 }
 
 // portStep is the ID of the steps that get the node's ports ready.
-func (l *Layout) portStep(node *Node) string {
+func (l *Layout) portStep(node *Node) graph.Key {
 	if node.Pool.ControlPlane {
 		return stepPlanePorts
 	}
-	return fmt.Sprintf("worker ports %d", slices.Index(l.Nodes, node)/portsPerCall)
+	return graph.NewKey("worker ports").For(strconv.Itoa(slices.Index(l.Nodes, node) / portsPerCall))
 }
 
 func (l *Layout) planPorts() {
-	batches, order := map[string][]*Node{}, []string{}
+	batches, order := map[graph.Key][]*Node{}, []graph.Key{}
 	for _, node := range l.Nodes {
 		node.extraPortIDs = make([]string, len(node.Pool.Networks))
 		lacking := node.port == nil
@@ -224,7 +225,7 @@ func (l *Layout) setPort(node *Node, port ports.Port) {
 	}
 }
 
-func (l *Layout) planPortBatch(id string, nodes []*Node) {
+func (l *Layout) planPortBatch(id graph.Key, nodes []*Node) {
 	count := 0
 	for _, node := range nodes {
 		if node.port == nil {
@@ -236,7 +237,7 @@ func (l *Layout) planPortBatch(id string, nodes []*Node) {
 	if len(nodes) > 1 {
 		name = fmt.Sprintf("%s and %d more", name, len(nodes)-1)
 	}
-	after := []string{stepAnchor, stepGroups, stepSubnet}
+	after := []graph.Key{stepAnchor, stepGroups, stepSubnet}
 	if l.holdsSharedIP(nodes[0].Pool) {
 		after = append(after, stepVIP)
 	}
@@ -313,7 +314,7 @@ func (l *Layout) planPortUpdate(node *Node) {
 	if len(what) == 0 {
 		return
 	}
-	after := []string{stepAnchor, stepGroups}
+	after := []graph.Key{stepAnchor, stepGroups}
 	if l.holdsSharedIP(node.Pool) {
 		after = append(after, stepVIP)
 	}
@@ -351,8 +352,8 @@ func (c *changes) removePorts() {
 }
 
 // afterPorts names the steps that delete the ports which pass the test.
-func (s *Observed) afterPorts(test func(ports.Port) bool) []string {
-	var after []string
+func (s *Observed) afterPorts(test func(ports.Port) bool) []graph.Key {
+	var after []graph.Key
 	for _, port := range where(s.Ports, test) {
 		after = append(after, removal(port.ID))
 	}
@@ -360,7 +361,7 @@ func (s *Observed) afterPorts(test func(ports.Port) bool) []string {
 }
 
 // afterNetworkUsers are the steps after which nothing of the cluster is on its own networks.
-func (s *Observed) afterNetworkUsers() []string {
+func (s *Observed) afterNetworkUsers() []graph.Key {
 	onOurs := s.afterPorts(func(port ports.Port) bool { return slices.Contains(s.networkIDs(), port.NetworkID) })
 	return append(onOurs, stepRemoveLate, stepRemoveLoadBalancers)
 }

@@ -25,7 +25,7 @@ func (s *Observed) UnprotectCommand() string {
 }
 
 func (l *Layout) planProtection() {
-	step := graph.Step{ID: "deletion protection", Kind: "deletion protection", After: []string{stepAnchor}}
+	step := graph.Step{ID: graph.NewKey("deletion protection"), Kind: "deletion protection", After: []graph.Key{stepAnchor}}
 	switch wanted, held := l.desired.Spec.DeletionProtection, l.observed.Protected(); {
 	case wanted && !held:
 		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"

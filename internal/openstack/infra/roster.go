@@ -58,11 +58,11 @@ func (s *Server) Markable() bool {
 }
 
 // StepServer is the ID of the step that builds a node's server, or waits for it.
-func StepServer(node *Node) string { return "server " + node.Name }
+func StepServer(node *Node) graph.Key { return graph.NewKey("server").For(node.Name) }
 
 // AfterPorts are the steps that must be done before a node's ports and the load
 // balancer may be changed from outside this package.
-func AfterPorts() []string { return append(AfterEndpoint(), stepRemoveServers, stepRemovePorts) }
+func AfterPorts() []graph.Key { return append(AfterEndpoint(), stepRemoveServers, stepRemovePorts) }
 
 // IsNew reports whether the node's server is made by this run.
 func (n *Node) IsNew() bool { return n.server == nil }

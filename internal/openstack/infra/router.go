@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
-const stepRemoveRouters = "remove routers"
+var stepRemoveRouters = graph.NewKey("remove routers")
 
 // Router is a router and the subnets it is attached to.
 type Router struct {
@@ -85,7 +85,7 @@ func (l *Layout) planRouter() {
 		return
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
-	step := graph.Step{ID: stepRouter, Kind: "router", Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []string{stepAnchor}}
+	step := graph.Step{ID: stepRouter, Kind: "router", Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepAnchor}}
 	found := l.observed.router()
 	if found == nil {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
@@ -115,7 +115,7 @@ func (l *Layout) planRouter() {
 	if found == nil || !slices.Contains(found.SubnetIDs, l.SubnetID) {
 		l.graph.Add(graph.Step{
 			ID: stepInterface, Action: graph.Create, Kind: "router interface", Name: step.Name,
-			After: []string{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
+			After: []graph.Key{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
 			Run: l.addInterface,
 		})
 	}
@@ -153,7 +153,7 @@ func (c *changes) removeRouters() {
 				c.remove(graph.Step{ID: stepRemoveRouters, Kind: "router interface", Name: router.Name, After: step.After},
 					func(ctx context.Context) error { return c.detachRouter(ctx, router.ID) })
 			}
-			step.ID = "remove shared routers"
+			step.ID = graph.NewKey("remove shared routers")
 		}
 		c.remove(step, func(ctx context.Context) error {
 			if err := c.detachRouter(ctx, router.ID); err != nil {

@@ -23,6 +23,8 @@ const (
 	PortTalos      = 50000
 )
 
+var stepRemoveRules = graph.NewKey("remove rules")
+
 const anyone = "0.0.0.0/0"
 
 // rule is a security group rule in the form in which Neutron compares them.
@@ -218,7 +220,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, wanted []rule) {
 	}
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Create, Kind: "security group rules", Lead: "rules of", Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(texts, ", "),
-		After: []string{stepAnchor, stepGroups}, Needs: map[string]int{QuotaRules: len(missing)},
+		After: []graph.Key{stepAnchor, stepGroups}, Needs: map[string]int{QuotaRules: len(missing)},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
 			// look leaves in missing what the group still lacks.
@@ -280,7 +282,7 @@ func (c *changes) removeRules() {
 				continue
 			}
 			shown := rule{protocol: stored.Protocol, low: stored.PortRangeMin, high: stored.PortRangeMax, peer: cmp.Or(stored.RemoteIPPrefix, "a security group")}
-			c.remove(graph.Step{ID: "remove rules", Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []string{stepEndpoint}},
+			c.remove(graph.Step{ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint}},
 				func(ctx context.Context) error { return rules.Delete(ctx, c.observed.Network, stored.ID).Err })
 		}
 	}

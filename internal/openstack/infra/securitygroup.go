@@ -26,9 +26,11 @@ import (
 const (
 	roleNode         = "node"
 	roleControlPlane = "controlplane"
+)
 
-	stepRemoveGroups = "remove security groups"
-	stepRemoveAnchor = "remove anchor"
+var (
+	stepRemoveGroups = graph.NewKey("remove security groups")
+	stepRemoveAnchor = graph.NewKey("remove anchor")
 )
 
 // defaultRules is how many egress rules Neutron puts into a new group.
@@ -109,7 +111,7 @@ func (l *Layout) planSecurityGroups() {
 	endpoint := l.desired.Endpoint
 	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepAnchor}, roleNode,
 		"mode", string(endpoint.Mode), "front", string(endpoint.Backend), "provider", endpoint.Provider)
-	l.planSecurityGroup(&l.planeGroupID, graph.Step{ID: stepGroups, After: []string{stepAnchor}}, roleControlPlane)
+	l.planSecurityGroup(&l.planeGroupID, graph.Step{ID: stepGroups, After: []graph.Key{stepAnchor}}, roleControlPlane)
 }
 
 func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, facts ...string) {
@@ -159,7 +161,7 @@ func (c *changes) removeSecurityGroups() {
 			c.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, After: c.observed.afterPorts(inGroup(group))}, group)
 		}
 	}
-	var everything []string
+	var everything []graph.Key
 	for _, step := range c.graph.Steps() {
 		if !slices.Contains(everything, step.ID) {
 			everything = append(everything, step.ID)

@@ -23,14 +23,14 @@ const (
 	statusBuild  = "BUILD"
 	statusError  = "ERROR"
 
-	stepRemoveServers = "remove servers"
-
 	// A first boot on a host includes fetching the image.
 	bootTimeout         = 30 * time.Minute
 	serverDeleteTimeout = 15 * time.Minute
 	// createsAtOnce leaves requests free for the other steps, as a create can take many seconds.
 	createsAtOnce = 10
 )
+
+var stepRemoveServers = graph.NewKey("remove servers")
 
 func extractServers(page pagination.Page) (found []Server, err error) {
 	err = servers.ExtractServersInto(page, &found)
@@ -112,7 +112,7 @@ func (l *Layout) planServers() {
 			step.Action, step.Detail, step.Needs = graph.Create, node.describe(), node.Pool.Needs()
 			step.After = append(AfterAddresses(), stepRemoveServers, l.portStep(node), node.Pool.Image.Step)
 			if node.group != nil {
-				step.After = slices.Insert(step.After, 0, node.group.step)
+				step.After = slices.Insert(step.After, 0, node.group.step())
 			}
 			step.Run = func(ctx context.Context, task *progress.Task) error {
 				select {
@@ -242,7 +242,7 @@ func (c *changes) removeServers() {
 		}
 		step := graph.Step{
 			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Kind: "server", Name: server.Name, Group: "servers",
-			After: []string{marking(server.ID)},
+			After: []graph.Key{marking(server.ID)},
 			Needs: map[string]int{QuotaServers: -1, QuotaCores: -server.Flavor.VCPUs, QuotaRAM: -server.Flavor.RAM},
 			Run:   func(ctx context.Context, task *progress.Task) error { return c.deleteServer(ctx, task, server) },
 		}
@@ -260,8 +260,8 @@ func (c *changes) removeServers() {
 func isControlPlane(server Server) bool { return server.Pool() == spec.ControlPlanePool }
 
 // afterServers names the steps that delete the servers which pass the test.
-func (s *Observed) afterServers(test func(Server) bool) []string {
-	var after []string
+func (s *Observed) afterServers(test func(Server) bool) []graph.Key {
+	var after []graph.Key
 	for _, server := range where(s.Servers, test) {
 		after = append(after, removal(server.ID))
 	}
@@ -269,7 +269,7 @@ func (s *Observed) afterServers(test func(Server) bool) []string {
 }
 
 // AfterControlPlanes are the steps of a teardown after which the cluster's controllers can make nothing more.
-func (s *Observed) AfterControlPlanes() []string { return s.afterServers(isControlPlane) }
+func (s *Observed) AfterControlPlanes() []graph.Key { return s.afterServers(isControlPlane) }
 
 func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server Server) error {
 	if err := gone(servers.Delete(ctx, c.observed.Compute, server.ID).Err); openstack.IsConflict(err) {

@@ -16,7 +16,9 @@ import (
 )
 
 // serverGroup is the group that a new server joins. Its ID is set by the end of its step.
-type serverGroup struct{ id, step string }
+type serverGroup struct{ id, name string }
+
+func (g *serverGroup) step() graph.Key { return graph.NewKey("server group").For(g.name) }
 
 // listServerGroups goes by name, the only text that a server group has.
 func (p Project) listServerGroups(ctx context.Context) ([]servergroups.ServerGroup, error) {
@@ -51,7 +53,7 @@ func (l *Layout) planServerGroups() {
 		for part := 0; len(waiting) > 0; part++ {
 			name := l.observed.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
-			group, room := &serverGroup{step: name}, l.desired.GroupSize
+			group, room := &serverGroup{name: name}, l.desired.GroupSize
 			if found := inUse(where(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
 				if room -= len(where(found.Members, l.claimed)); room > 0 || l.desired.GroupSize == 0 {
 					group.id = l.claim(found.ID)
@@ -74,13 +76,13 @@ func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(serv
 	if pool.AntiAffinity == spec.AntiAffinityHard {
 		policy = "anti-affinity"
 	}
-	opts := servergroups.CreateOpts{Name: group.step, Policy: policy}
+	opts := servergroups.CreateOpts{Name: group.name, Policy: policy}
 	if !l.observed.ComputeAtLeast(64) {
 		opts.Policy, opts.Policies = "", []string{policy}
 	}
 	l.graph.Add(graph.Step{
-		ID: group.step, Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.step), Detail: policy, Group: "server groups",
-		After: []string{stepAnchor}, Needs: map[string]int{QuotaServerGroups: 1},
+		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: policy, Group: "server groups",
+		After: []graph.Key{stepAnchor}, Needs: map[string]int{QuotaServerGroups: 1},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
 				return servergroups.Create(ctx, l.observed.Compute, opts).Extract()

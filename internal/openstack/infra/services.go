@@ -28,11 +28,14 @@ var (
 )
 
 const (
-	servicePrefix  = "kube_service_"
-	roleService    = "service"
-	stepRemoveLate = "remove late load balancers"
+	servicePrefix = "kube_service_"
+	roleService   = "service"
+)
+
+var (
+	stepRemoveLate = graph.NewKey("remove late load balancers")
 	// stepTakeOver marks what only the running cluster shows to be its own. Nothing is deleted before.
-	stepTakeOver = "take over"
+	stepTakeOver = graph.NewKey("take over")
 )
 
 // serviceOf returns the NAMESPACE/NAME of this cluster's Service that the description names, or "".

@@ -26,7 +26,7 @@ func (t *Teardown) spareVolumes() {
 		if ids := server.DoomedVolumes(); len(ids) > 0 && t.found.CinderRefusal != nil {
 			err := problem.New("Nova would delete the volumes %s with it, and this login may not look at them", problem.List(ids)).
 				Next("Detach those that hold data with `openstack server remove volume %s VOLUME`, or use a login that may list volumes.", server.ID)
-			t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []string{removal(server.ID)}})
+			t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
 		}
 		for _, volume := range t.found.volumes {
 			if server.wouldLose(volume) {

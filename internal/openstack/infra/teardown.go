@@ -18,7 +18,7 @@ import (
 )
 
 // StepServersGone is done when the cluster, and so its controllers, no longer run.
-const StepServersGone = stepRemoveServers
+var StepServersGone = stepRemoveServers
 
 // TeardownOptions say what may go besides the cluster's own resources.
 type TeardownOptions struct {
@@ -135,13 +135,13 @@ func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Te
 }
 
 // needOctavia are the steps that must not be done while the load balancers are unknown.
-func (t *Teardown) needOctavia() []string {
+func (t *Teardown) needOctavia() []graph.Key {
 	steps := append(t.observed.afterPorts(func(port ports.Port) bool { return portRole(port) == roleAPI }), stepRemoveRouters, stepRemoveNetworks)
 	// Only the running cluster can say which of the Services' addresses are to be kept.
 	if slices.ContainsFunc(t.observed.otherFloatingIPs, func(ip floatingips.FloatingIP) bool {
 		return t.observed.serviceOf(serviceFloatingIP, ip.Description) != ""
 	}) {
-		steps = slices.Concat(steps, t.observed.AfterControlPlanes(), []string{stepRemoveFloatingIPs, stepRemoveLoadBalancers})
+		steps = slices.Concat(steps, t.observed.AfterControlPlanes(), []graph.Key{stepRemoveFloatingIPs, stepRemoveLoadBalancers})
 	}
 	return steps
 }

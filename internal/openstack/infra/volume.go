@@ -28,6 +28,8 @@ const (
 
 var rootDevice = regexp.MustCompile(`^/dev/(v|s|xv|h)da$`)
 
+var stepRemoveVolumes = graph.NewKey("remove volumes")
+
 func (p Project) listVolumes(ctx context.Context) ([]volumes.Volume, error) {
 	if p.Volume == nil {
 		return nil, nil
@@ -71,7 +73,7 @@ func (t *Teardown) removeVolumes() {
 			}
 		}
 	}
-	var theirServers []string
+	var theirServers []graph.Key
 	leaving := map[string]bool{}
 	for _, volume := range t.found.volumes {
 		name := cmp.Or(volume.Name, volume.ID)
@@ -85,7 +87,7 @@ func (t *Teardown) removeVolumes() {
 		if serverOf[volume.ID] != "" && marked != goes {
 			t.markBootVolume(serverOf[volume.ID], volume.ID, goes)
 		}
-		afterServer := []string{removal(serverOf[volume.ID])}
+		afterServer := []graph.Key{removal(serverOf[volume.ID])}
 		switch {
 		case (goes || doomed[volume.ID] || ours && t.opts.DeleteVolumes) && t.found.snapshotted[volume.ID]:
 			t.keep("volume", name, volume.ID, "it has snapshots, which would have to go first")
@@ -93,8 +95,8 @@ func (t *Teardown) removeVolumes() {
 			t.keep("volume", name, volume.ID, "it is attached to a server that is not the cluster's")
 		case goes && !attached[volume.ID]:
 			t.graph.Add(graph.Step{
-				ID: "remove volumes", Action: graph.Delete, Kind: "boot volume", Name: name, Group: "volumes",
-				Detail: "which Nova left behind", After: []string{marking(serverOf[volume.ID])},
+				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "boot volume", Name: name, Group: "volumes",
+				Detail: "which Nova left behind", After: []graph.Key{marking(serverOf[volume.ID])},
 				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
 			})
 		case goes:
@@ -102,13 +104,13 @@ func (t *Teardown) removeVolumes() {
 			theirServers = append(theirServers, afterServer...)
 		case doomed[volume.ID]:
 			t.graph.Add(graph.Step{
-				ID: "remove volumes", Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes", After: afterServer,
+				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes", After: afterServer,
 				Detail: fmt.Sprintf("%d GiB of data, which you set to go with its server", volume.Size),
 				Run:    func(context.Context, *progress.Task) error { return nil }, // Nova deletes it.
 			})
 		case ours && t.opts.DeleteVolumes:
 			t.graph.Add(graph.Step{
-				ID: "remove volumes", Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes",
+				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes",
 				Detail: fmt.Sprintf("%d GiB of data", volume.Size), After: append(afterServer, t.observed.AfterControlPlanes()...),
 				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
 			})
@@ -120,7 +122,7 @@ func (t *Teardown) removeVolumes() {
 	}
 	if len(leaving) > 0 {
 		t.graph.Add(graph.Step{
-			ID: "boot volumes", Action: graph.Delete, Kind: "boot volumes", Name: fmt.Sprintf("(%d)", len(leaving)),
+			ID: graph.NewKey("boot volumes"), Action: graph.Delete, Kind: "boot volumes", Name: fmt.Sprintf("(%d)", len(leaving)),
 			Detail: "they go with their servers", After: theirServers,
 			Run: func(ctx context.Context, task *progress.Task) error { return t.awaitBootVolumes(ctx, task, leaving) },
 		})
@@ -128,7 +130,7 @@ func (t *Teardown) removeVolumes() {
 }
 
 // marking is the ID of the steps that see to a server's volumes before it goes.
-func marking(serverID string) string { return "volumes of " + serverID }
+func marking(serverID string) graph.Key { return graph.NewKey("volumes of").For(serverID) }
 
 // markBootVolume comes before the servers go, as after that nothing else would tell a
 // later run that a volume which Nova left behind was the cluster's.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -115,7 +116,7 @@ type Pool struct {
 // Image is a Glance image, whose ID is set by the end of its step.
 type Image struct {
 	ID   string
-	Step string
+	Step graph.Key
 }
 
 // Versions are what the nodes run.

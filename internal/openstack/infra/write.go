@@ -86,7 +86,7 @@ func gone(err error) error {
 }
 
 // removal is the second ID of the step that deletes the resource with that ID.
-func removal(id string) string { return "remove " + id }
+func removal(id string) graph.Key { return graph.NewKey("remove").For(id) }
 
 // remove adds a step that deletes one resource. OpenStack frees some things a
 // moment after their users are gone, so a conflict is tried again for a while.

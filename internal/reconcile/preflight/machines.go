@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/limits"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -154,7 +155,7 @@ func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryU
 			}
 			continue
 		}
-		pool.Image.Step = "image of " + pool.Name
+		pool.Image.Step = graph.NewKey("image of").For(pool.Name)
 		c.Uploads = append(c.Uploads, Upload{Source: source, Image: pool.Image})
 	}
 	return found

@@ -89,7 +89,7 @@ func (d *Decision) lookPastFirstConfig(m *member, full []byte) error {
 
 // planOpenJoins finishes the workers that earlier runs have built. The roll does not wait for one
 // that may never answer, nor for a Kubernetes API that one of its own steps may have to bring back.
-func (r *roll) planOpenJoins(after []string) []string {
+func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 	if r.Kube == nil {
 		return after
 	}

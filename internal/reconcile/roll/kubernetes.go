@@ -81,7 +81,7 @@ func (r *roll) behind(component machineconfig.Component) []*node {
 	})
 }
 
-func (r *roll) planKubernetes(after []string) []string {
+func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 	if r.kubernetes == "" || r.Postponed != "" {
 		return after
 	}
@@ -156,7 +156,7 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 
 // planRecord ends an upgrade, also one that an earlier run or talosctl made. The
 // versions are recorded last, so that the manifests are never forgotten.
-func (r *roll) planRecord(after []string) {
+func (r *roll) planRecord(after []graph.Key) {
 	recorded, final := r.Observed.RecordedVersions(), r.newNodeVersions()
 	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
 		return

@@ -70,11 +70,11 @@ func (r *roll) recordedManifests() (before digests) {
 
 // planManifests adds the step that notes the manifests as they are, and returns what to wait for. The function
 // that it returns adds the step that applies what has changed since.
-func (r *roll) planManifests(after []string) (noted []string, planUpdate func(after []string) []string) {
+func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate func(after []graph.Key) []graph.Key) {
 	before := r.recordedManifests()
 	changing := slices.ContainsFunc(r.members, func(m *member) bool { return m.ControlPlane && m.changesManifests })
 	if before == nil && !changing || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
-		return after, func(after []string) []string { return after }
+		return after, func(after []graph.Key) []graph.Key { return after }
 	}
 	if before == nil {
 		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: func(ctx context.Context, task *progress.Task) error {
@@ -86,7 +86,7 @@ func (r *roll) planManifests(after []string) (noted []string, planUpdate func(af
 			return r.recordManifests(ctx, task, before)
 		}}, after...)
 	}
-	return after, func(after []string) []string {
+	return after, func(after []graph.Key) []graph.Key {
 		return r.add(graph.Step{
 			Action: graph.Update, Kind: "patched manifests", Detail: "the objects that the patches change; none is deleted",
 			Run: func(ctx context.Context, task *progress.Task) error {

@@ -25,7 +25,7 @@ import (
 )
 
 // Step is the ID that all of a roll's steps share.
-const Step = "roll"
+var Step = graph.NewKey("roll")
 
 // Tools are what the steps work with. They are called only once the endpoint is in place.
 type Tools struct {
@@ -121,14 +121,14 @@ func (r *roll) pick(test func(*node) bool) []*node {
 }
 
 // add adds a step and returns what the next one must wait for.
-func (r *roll) add(step graph.Step, after ...string) []string {
-	step.ID, step.Also, step.After = Step+": "+step.Title(), Step, slices.Concat(step.After, after)
+func (r *roll) add(step graph.Step, after ...graph.Key) []graph.Key {
+	step.ID, step.Also, step.After = Step.For(step.Title()), Step, slices.Concat(step.After, after)
 	r.graph.Add(step)
-	return []string{step.ID}
+	return []graph.Key{step.ID}
 }
 
 // planMark makes a replacement that was asked for outlive this run.
-func (r *roll) planMark(after []string) []string {
+func (r *roll) planMark(after []graph.Key) []graph.Key {
 	m := r.byName[r.Request.Node]
 	if m == nil || m.Action != Replace || m.server.MarkedForRemoval() || !m.server.Markable() {
 		return after
@@ -144,7 +144,7 @@ func (r *roll) planMark(after []string) []string {
 }
 
 // planGoneMembers removes the etcd members that have no server. It comes first, as etcd admits nobody while one is down.
-func (r *roll) planGoneMembers(after []string) []string {
+func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 	for _, member := range r.Live.Etcd {
 		if r.byName[member.Name] == nil && r.wasOurs(member) {
 			after = r.add(graph.Step{
@@ -162,7 +162,7 @@ func (r *roll) planGoneMembers(after []string) []string {
 }
 
 // planSettling finishes with the nodes that an earlier run left half done.
-func (r *roll) planSettling(after []string) []string {
+func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	settled := slices.Clone(after)
 	for _, n := range r.pick(func(n *node) bool { return n.action() == None || n.action() == Unknown }) {
 		member := r.Live.Etcd.Find(n.Name)
@@ -180,13 +180,13 @@ func (r *roll) planSettling(after []string) []string {
 
 func (r *roll) joinStep(n *node) graph.Step {
 	return graph.Step{
-		Action: graph.Wait, Kind: "node", Name: n.Name, Group: "joining nodes", After: []string{infra.StepServer(n.Node)},
+		Action: graph.Wait, Kind: "node", Name: n.Name, Group: "joining nodes", After: []graph.Key{infra.StepServer(n.Node)},
 		Needs: r.layout.JoinNeeds(n.Node), Run: r.onNode(n, r.join),
 	}
 }
 
 // planGrowth lets the new workers of pools that lose none start at once.
-func (r *roll) planGrowth() (joined []string) {
+func (r *roll) planGrowth() (joined []graph.Key) {
 	shrinking := map[string]bool{}
 	for _, n := range r.layout.Leaving {
 		shrinking[n.Pool.Name] = true
@@ -226,7 +226,7 @@ func (r *roll) work(pool string) (fresh, leaving, changing []*node, size int) {
 
 // planControlPlanes makes one chain. A new member comes before a healthy one
 // goes, but a dead one goes first, as etcd admits nobody while it has one.
-func (r *roll) planControlPlanes(after, growth []string) []string {
+func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 	fresh, leaving, changing, size := r.work(spec.ControlPlanePool)
 	for now := size - len(fresh) + len(leaving); len(fresh)+len(leaving) > 0; {
 		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.healthy(leaving[0].was) || now == 1) {
@@ -250,7 +250,7 @@ func (r *roll) wasOurs(member etcd.Member) bool {
 }
 
 // planPool replaces and removes first, and then changes the nodes that stay.
-func (r *roll) planPool(pool string, after []string) []string {
+func (r *roll) planPool(pool string, after []graph.Key) []graph.Key {
 	fresh, leaving, changing, _ := r.work(pool)
 	surge, unavailable := 1, 0
 	if i := slices.IndexFunc(r.File.Workers, func(p spec.Pool) bool { return p.Name == pool }); i >= 0 {
@@ -259,7 +259,7 @@ func (r *roll) planPool(pool string, after []string) []string {
 	done := slices.Clone(after)
 	if len(leaving) > 0 {
 		pace := pace{fresh: len(fresh), leaving: len(leaving), surge: surge, unavailable: unavailable}
-		joined, removed := make([][]string, len(fresh)), make([][]string, len(leaving))
+		joined, removed := make([][]graph.Key, len(fresh)), make([][]graph.Key, len(leaving))
 		for i, n := range fresh {
 			joined[i] = r.add(r.joinStep(n))
 		}
@@ -282,7 +282,7 @@ func (r *roll) planPool(pool string, after []string) []string {
 		done = slices.Concat(slices.Concat(joined...), slices.Concat(removed...))
 	}
 
-	changed := make([][]string, len(changing))
+	changed := make([][]graph.Key, len(changing))
 	for j, n := range changing {
 		before := done
 		if previous := j - max(unavailable, 1); previous >= 0 {

@@ -21,16 +21,16 @@ func TestOnlyOurOwnMembersWithoutAServerAreRemoved(t *testing.T) {
 	d.Live.Etcd = append(d.Live.Etcd, etcd.Member{Name: "demo-cp-ccccc"})
 	d.byName["demo-cp-ccccc"] = d.byName["cp0"]
 	r := &roll{Decision: d, graph: &graph.Graph{}}
-	after := r.planGoneMembers([]string{"start"})
+	after := r.planGoneMembers([]graph.Key{graph.NewKey("start")})
 
 	var names []string
-	before := []string{"start"}
+	before := []graph.Key{graph.NewKey("start")}
 	for _, step := range r.graph.Steps() {
 		names = append(names, step.Name)
 		if step.Action != graph.Delete || !slices.Equal(step.After, before) {
 			t.Errorf("%s: want a delete after %q, got %s after %q", step.Title(), before, step.Action, step.After)
 		}
-		before = []string{step.ID}
+		before = []graph.Key{step.ID}
 	}
 	if !slices.Equal(names, []string{"demo-cp-aaaaa", "demo-cp-bbbbb"}) || !slices.Equal(after, before) {
 		t.Errorf("the members %q go, and the rest waits for %q", names, after)
