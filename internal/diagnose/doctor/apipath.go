@@ -20,6 +20,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -94,7 +95,7 @@ func (e *collector) probeTCP(ctx context.Context, p *apiPath) {
 	if route, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to)); err == nil {
 		if local, err := netip.ParseAddrPort(route.LocalAddr().String()); err == nil {
 			p.source = local.Addr()
-			p.exact = !p.source.IsPrivate() && !netip.MustParsePrefix("100.64.0.0/10").Contains(p.source)
+			p.exact = !dial.IsPrivate(p.source)
 		}
 		_ = route.Close()
 	}
@@ -178,11 +179,11 @@ func (s *inventory) admitted(port *ports.Port, number int) (ranges []string, cov
 			return []string{anyone}, true
 		}
 		for _, rule := range group.Rules {
-			if rule.Direction != "ingress" || !slices.Contains([]string{"", "any", "0", "tcp", "6"}, rule.Protocol) ||
-				rule.PortRangeMax != 0 && (number < rule.PortRangeMin || number > rule.PortRangeMax) {
+			if !openstack.RuleOpensTCP(rule, number) {
 				continue
 			}
-			if covered = true; rule.RemoteGroupID == "" && rule.EtherType != "IPv6" {
+			covered = true
+			if rule.RemoteGroupID == "" && rule.EtherType != "IPv6" {
 				ranges = append(ranges, cmp.Or(rule.RemoteIPPrefix, anyone))
 			}
 		}

@@ -48,9 +48,7 @@ const (
 )
 
 func (f flow) admission(rule rules.SecGroupRule) admission {
-	if rule.Direction != "ingress" || (rule.EtherType == "IPv6") != f.subnet.Addr().Is6() ||
-		!slices.Contains([]string{"", "any", "0", "tcp", "6"}, rule.Protocol) ||
-		rule.PortRangeMax != 0 && (f.port < rule.PortRangeMin || f.port > rule.PortRangeMax) {
+	if !openstack.RuleOpensTCP(rule, f.port) || (rule.EtherType == "IPv6") != f.subnet.Addr().Is6() {
 		return closed
 	}
 	source, err := netip.ParsePrefix(rule.RemoteIPPrefix)
@@ -150,7 +148,8 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 		if best == open {
 			continue
 		}
-		if barred++; best == closed {
+		barred++
+		if best == closed {
 			sure++
 		}
 		for _, id := range port.SecurityGroups {

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -60,7 +59,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 		t.evidence.ID, t.evidence.Provider = balancer.ID, balancer.Provider
 	}
 	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		events, err := t.serviceEvents(ctx, t.evidence.Namespace)
+		events, err := listEvents(ctx, t.Kube, t.evidence.Namespace, "involvedObject.kind=Service")
 		if err != nil {
 			return nil, err
 		}
@@ -75,7 +74,8 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 	if balancer == nil {
 		return pendingFor(15*time.Second, serviceSubject, NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
 	}
-	if t.floating = address != balancer.VipAddress; !t.floating {
+	t.floating = address != balancer.VipAddress
+	if !t.floating {
 		return nil, nil
 	}
 	attached, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{PortID: balancer.VipPortID}), floatingips.ExtractFloatingIPs)
@@ -115,16 +115,6 @@ func (t *loadBalancerCheck) findInOctavia(ctx context.Context, namespace string)
 	return nil, nil
 }
 
-// serviceEvents returns the events of the test Service, oldest first.
-func (t *loadBalancerCheck) serviceEvents(ctx context.Context, namespace string) ([]corev1.Event, error) {
-	list, err := t.Kube.Clientset.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: "involvedObject.kind=Service"})
-	if err != nil {
-		return nil, fmt.Errorf("listing the test Service's events: %w", err)
-	}
-	slices.SortStableFunc(list.Items, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
-	return list.Items, nil
-}
-
 // analyzePending says why a Service has no address.
 func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event) *pendingFinding {
 	var failure, status string
@@ -136,9 +126,6 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	if balancer != nil {
 		status = balancer.ProvisioningStatus
 	}
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(failure, phrase) })
-	}
 	refused := func(gracePeriod time.Duration) *pendingFinding {
 		return pendingFor(gracePeriod, serviceSubject, NoAddress, "the CCM reports: %s", gist(failure))
 	}
@@ -147,17 +134,17 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	case status == "ERROR":
 		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
 	// The CCM deletes a load balancer in ERROR so quickly that often only the event is left.
-	case says("ERROR state"):
+	case containsAny(failure, "ERROR state"):
 		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
-	case says("Quota has been met", "Quota exceeded", "OverQuota"):
+	case containsAny(failure, "Quota has been met", "Quota exceeded", "OverQuota"):
 		return pendingFor(noGrace, serviceSubject, QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
 			next("The check needs one load balancer, its ports and a floating IP. Free some, or have the quota raised.")
 	case strings.HasPrefix(status, "PENDING_"):
 		return pendingFor(untilTimeout, serviceSubject, NoAddress, "its load balancer is %s in Octavia", status).
 			next("On a slow cloud, raise --timeout. If it stays pending, give the cloud's operator the ID %s.", balancer.ID)
-	case says("ExternalGatewayForFloatingIPNotFound"):
+	case containsAny(failure, "ExternalGatewayForFloatingIPNotFound"):
 		return refused(noGrace).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
-	case says("but got 400", "but got 401", "but got 403", "but got 404"):
+	case isRefusal(failure):
 		return refused(10 * time.Second).next("Check the annotations, the roles and access rules of the CCM's credential, and lb-provider, lb-method and the IDs in its cloud.conf.")
 	case failure != "":
 		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
@@ -167,23 +154,4 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	}
 	return pendingFor(untilTimeout, serviceSubject, NoAddress, "the CCM is at work on it, and reports no error").
 		next("Raise --timeout, or read the CCM's log in kube-system.")
-}
-
-var cloudMessage = regexp.MustCompile(`"(?:faultstring|message)":\s*"((?:[^"\\]|\\.)*)"`)
-
-// gist shortens an event of the CCM, which quotes whole requests and replies,
-// to the cloud's own words.
-func gist(message string) string {
-	if match := cloudMessage.FindStringSubmatch(message); match != nil {
-		return strings.ReplaceAll(match[1], `\"`, `"`)
-	}
-	message = strings.TrimPrefix(message, "Error syncing load balancer: ")
-	message = strings.TrimPrefix(message, "failed to ensure load balancer: ")
-	message = strings.Join(strings.Fields(message), " ")
-	// The cause stands at the end of a chain of errors.
-	const most = 300
-	if runes := []rune(message); len(runes) > most {
-		return "…" + string(runes[len(runes)-most:])
-	}
-	return message
 }

@@ -13,6 +13,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 )
 
 const requestTimeout = 5 * time.Second
@@ -135,7 +137,9 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 	const warmUp = 2 * time.Minute
 	// Windows and SOCKS5 proxies report these two with the same words but other numbers.
 	text := got.err.Error()
-	refused, unroutable := strings.Contains(text, "refused"), strings.Contains(text, "unreachable") && strings.Contains(text, "network")
+	refused := strings.Contains(text, "refused")
+	unroutable := strings.Contains(text, "unreachable") && strings.Contains(text, "network")
+	address, _ := netip.ParseAddr(t.evidence.Address) // A host name is not private.
 	switch {
 	case got.reach == otherAnswer:
 		return pendingFor(noGrace, subject, WrongBackend, "it answered with %v, not with this run's nonce", got.err).
@@ -143,7 +147,7 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 	case got.reach == cutShort:
 		return pendingFor(5*time.Second, subject, AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
 			next("The CNI's MTU must fit into that of the nodes' network (`openstack network show`), less its own overhead: 50 bytes for VXLAN.")
-	case got.reach == notConnected && t.evidence.Requests == 0 && !refused && (unroutable || private(t.evidence.Address)):
+	case got.reach == notConnected && t.evidence.Requests == 0 && !refused && (unroutable || dial.IsPrivate(address)):
 		gracePeriod := 20 * time.Second
 		if unroutable {
 			gracePeriod = noGrace
@@ -166,10 +170,4 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 		fault.Next = "The Local policy needs create-monitor=true in the CCM's cloud.conf. " + fault.Next
 	}
 	return fault
-}
-
-// private reports whether an address is not routed on the internet.
-func private(text string) bool {
-	address, err := netip.ParseAddr(text)
-	return err == nil && (address.IsPrivate() || netip.MustParsePrefix("100.64.0.0/10").Contains(address))
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -37,7 +36,8 @@ func (t *volumeCheck) writer() volumePod {
 // reader is not told the nonce. It answers through its status, as the way to its log may be closed.
 func (t *volumeCheck) reader() volumePod {
 	return volumePod{"read", "cat /data/nonce > " + corev1.TerminationMessagePathDefault, &t.evidence.ReadOn, func(end *corev1.ContainerStateTerminated) *pendingFinding {
-		if t.evidence.ReadBack = end.ExitCode == 0 && strings.TrimSpace(end.Message) == t.nonce; t.evidence.ReadBack {
+		t.evidence.ReadBack = end.ExitCode == 0 && strings.TrimSpace(end.Message) == t.nonce
+		if t.evidence.ReadBack {
 			return nil
 		}
 		return pendingFor(noGrace, volumeSubject, DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
@@ -101,7 +101,8 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 		}
 	}
 	var volume *volumes.Volume
-	if t.evidence.ID = t.handles[namespace]; t.evidence.ID != "" {
+	t.evidence.ID = t.handles[namespace]
+	if t.evidence.ID != "" {
 		if volume, err = t.findInCinder(ctx, namespace); err != nil {
 			return nil, err
 		} else if volume == nil {
@@ -117,24 +118,23 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 			return step.ended(end), nil
 		}
 	}
-	events, err := core.Events(namespace).List(ctx, metav1.ListOptions{})
+	events, err := listEvents(ctx, t.Kube, namespace, "")
 	if err != nil {
-		return nil, fmt.Errorf("listing the test volume's events: %w", err)
+		return nil, err
 	}
-	for _, event := range events.Items {
+	for _, event := range events {
 		t.leastGiB = max(t.leastGiB, leastSize(event.Message))
 	}
-	fault, certain := analyzeVolume(pod, volume, events.Items)
+	fault, certain := analyzeVolume(pod, volume, events)
 	if certain {
 		return fault, nil
 	}
 	return t.blameDriver(ctx, fault)
 }
 
-// analyzeVolume says why a pod has not run. The volume is nil until the claim has one.
+// analyzeVolume says why a pod has not run. The volume is nil until the claim has one, and the events come oldest first.
 // Unless the cause is certain, a pod of the driver that does not run is the likelier one.
 func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Event) (fault *pendingFinding, certain bool) {
-	slices.SortStableFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
 	said := map[string]string{}
 	for _, event := range events {
 		if name := event.InvolvedObject.Name; name == pod.Name || name == claimName {
@@ -151,7 +151,8 @@ func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Even
 	// While the scheduler waits for the volume, and for a moment after it, the pod may look unschedulable too.
 	blocked := analyzePod(pod)
 	if blocked != nil && blocked.gracePeriod != untilTimeout && (pod.Spec.NodeName != "" || volume != nil || said["ExternalProvisioning"] == "") {
-		if blocked.Subject, blocked.Code = "test pod", VolumePodNotReady; pod.Spec.NodeName == "" {
+		blocked.Subject, blocked.Code = "test pod", VolumePodNotReady
+		if pod.Spec.NodeName == "" {
 			blocked.next("It needs a Ready, uncordoned node in its volume's zone. If Nova and Cinder name their zones differently, set csi.zone.")
 		}
 		blocked.Cause = strings.Replace(blocked.Cause, "its pod", "it", 1)
@@ -192,22 +193,19 @@ func leastSize(failure string) (gib int) {
 }
 
 func analyzeProvisioning(failure string) *pendingFinding {
-	says := func(phrases ...string) bool {
-		return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(failure, phrase) })
-	}
 	refused := func(gracePeriod time.Duration) *pendingFinding {
 		return pendingFor(gracePeriod, volumeSubject, NotProvisioned, "the driver reports: %s", gist(failure))
 	}
 	switch {
-	case says("but got 413"):
+	case containsAny(failure, "but got 413"):
 		return pendingFor(noGrace, volumeSubject, VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The check needs one small volume. Free one, or have the quota raised.")
 	case leastSize(failure) > 0:
 		return refused(noGrace).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
-	case says("Availability zone"):
+	case containsAny(failure, "Availability zone"):
 		return refused(noGrace).next("Cinder lacks that zone. Set csi.zone, or availability in the class, to one from `openstack availability zone list --volume`.")
-	case says("Volume type"):
+	case containsAny(failure, "Volume type"):
 		return refused(noGrace).next("Give the class a type from `openstack volume type list`. That of the default class is csi.defaultVolumeType.")
-	case says("but got 400", "but got 401", "but got 403", "but got 404"):
+	case isRefusal(failure):
 		return refused(10 * time.Second).next("Check the class's parameters and the roles of the cluster's credential. If volumes have a least size here, run `verify-volume --volume-size`.")
 	}
 	return refused(2 * time.Minute).next("The log of the driver's controller in kube-system has the rest.")
