@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -32,12 +33,12 @@ func (a *app) cluster(ctx context.Context) (*cluster.Cluster, error) {
 }
 
 // flows is cluster for the commands that need more than the public facade has.
-func (a *app) flows(ctx context.Context) (*reconcile.Cluster, error) {
+func (a *app) flows(ctx context.Context) (*ops.Cluster, error) {
 	file, err := a.load()
 	if err != nil {
 		return nil, err
 	}
-	return reconcile.New(file, a.clusterOptions(ctx))
+	return ops.New(file, a.clusterOptions(ctx))
 }
 
 // fileCommand spells a command for the same cluster as this run's.
@@ -56,7 +57,7 @@ func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
 
 // outcome ends the error of a run that writes with its log, and with where the run leaves the user.
 func outcome(ctx context.Context, err error, goOn string) error {
-	logged, hasLog := errors.AsType[reconcile.Logged](err)
+	logged, hasLog := errors.AsType[ops.Logged](err)
 	if hasLog {
 		err = logged.Err
 	}
@@ -72,7 +73,7 @@ func outcome(ctx context.Context, err error, goOn string) error {
 		*last = fmt.Errorf("%w\n  %s", *last, goOn)
 	}
 	if hasLog {
-		*last = reconcile.Logged{Err: *last, Path: logged.Path}
+		*last = ops.Logged{Err: *last, Path: logged.Path}
 	}
 	return errors.Join(parts...)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 )
 
@@ -86,10 +86,10 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func (a *app) configs(ctx context.Context) (reconcile.Configs, error) {
+func (a *app) configs(ctx context.Context) (cluster.Configs, error) {
 	c, err := a.flows(ctx)
 	if err != nil {
-		return reconcile.Configs{}, err
+		return cluster.Configs{}, err
 	}
 	return c.Configs(ctx)
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 )
 
 func newCredentialCommand(a *app) *cobra.Command {
@@ -19,7 +19,7 @@ func newCredentialCommand(a *app) *cobra.Command {
 }
 
 func newCredentialRotateCommand(a *app) *cobra.Command {
-	var opts reconcile.RotateOptions
+	var opts ops.RotateOptions
 	cmd := &cobra.Command{
 		Use:   "rotate",
 		Short: "Replace the cluster's cloud credential with no gap",

@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -108,7 +109,7 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 }
 
 func diagnoseCluster(ctx context.Context, a *app, opts doctorOptions) (*doctor.Report, error) {
-	ofFile := func(c *reconcile.Cluster) (*doctor.Report, error) {
+	ofFile := func(c *ops.Cluster) (*doctor.Report, error) {
 		if opts.talosconfig != "" || len(opts.nodes) > 0 {
 			return nil, problem.Usage("--talosconfig and --nodes are for a cluster built elsewhere, and %s is that of %s", c.Spec.Name, a.filename).
 				Next("Leave them out, or name the other cluster with --context.")

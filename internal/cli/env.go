@@ -68,7 +68,7 @@ func runEnv(ctx context.Context, a *app, shell string) error {
 	if _, err := c.Configs(ctx); err != nil {
 		return err
 	}
-	folder, err := c.Folder()
+	folder, err := c.Store()
 	if err != nil {
 		return err
 	}

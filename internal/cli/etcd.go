@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
@@ -38,7 +39,7 @@ func addOptionalNodeFlag(cmd *cobra.Command, usage string) func() (string, error
 }
 
 func newEtcdSnapshotCommand(a *app) *cobra.Command {
-	var opts reconcile.SnapshotOptions
+	var opts ops.SnapshotOptions
 	cmd := &cobra.Command{
 		Use:   "snapshot [FILE|-]",
 		Short: "Save a checked snapshot of etcd",
@@ -85,9 +86,9 @@ the role os:etcd:backup is enough.`,
 	return cmd
 }
 
-func (a *app) snapshot(cmd *cobra.Command, opts reconcile.SnapshotOptions) (*backup.Taken, error) {
+func (a *app) snapshot(cmd *cobra.Command, opts ops.SnapshotOptions) (*backup.Taken, error) {
 	if _, err := os.Lstat(a.filename); errors.Is(err, fs.ErrNotExist) && opts.Talosconfig != "" && !cmd.Flags().Changed("filename") {
-		return reconcile.SnapshotOf(cmd.Context(), a.progress(), opts)
+		return ops.SnapshotOf(cmd.Context(), a.progress(), opts)
 	}
 	c, err := a.flows(cmd.Context())
 	if err != nil {

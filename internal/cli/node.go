@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -25,12 +25,12 @@ func newNodeCommand(a *app) *cobra.Command {
 drain and delete this one. A dead control plane goes first, as etcd admits no new
 member beside it. Edits of the file that concern other nodes wait for "up".`,
 			Example: a.examples("node replace demo-cp-x7k2p"),
-		}, (*reconcile.Cluster).ReplaceNode, "replaced"),
+		}, (*ops.Cluster).ReplaceNode, "replaced"),
 		newNodeChangeCommand(a, &cobra.Command{
 			Use:     "reboot NODE",
 			Short:   "Drain one node, reboot it, and let pods back",
 			Example: a.examples("node reboot demo-general-b4n9q", "node reboot --nodes 10.0.0.17"),
-		}, (*reconcile.Cluster).RebootNode, "rebooted"),
+		}, (*ops.Cluster).RebootNode, "rebooted"),
 		newNodeConsoleCommand(a),
 	)
 	return cmd
@@ -48,7 +48,7 @@ func addNodeArgument(cmd *cobra.Command) func(args []string) (string, error) {
 	}
 }
 
-func newNodeChangeCommand(a *app, cmd *cobra.Command, change func(*reconcile.Cluster, context.Context, string, cluster.UpOptions) (*cluster.UpResult, error), done string) *cobra.Command {
+func newNodeChangeCommand(a *app, cmd *cobra.Command, change func(*ops.Cluster, context.Context, string, cluster.UpOptions) (*cluster.UpResult, error), done string) *cobra.Command {
 	var opts upOptions
 	node := addNodeArgument(cmd)
 	a.addClusterFlags(cmd)

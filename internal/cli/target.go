@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
@@ -62,7 +62,7 @@ type target struct {
 
 	a *app
 	// file is nil unless the cluster is that of a cluster.yaml.
-	file    *reconcile.Cluster
+	file    *ops.Cluster
 	session *openstack.Session
 }
 

@@ -83,7 +83,7 @@ func (r *run) probeReleases(ctx context.Context, warnings *[]string) (err error)
 		r.releases.postponed = r.Spec.CNI.HasChart() || len(r.Spec.Addons) > 0
 		return nil
 	case bootstrapped:
-		if site.Cluster, err = r.kube(r.secrets, r.observed.PublicAddress()); err != nil {
+		if site.Cluster, err = r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx); err != nil {
 			return err
 		}
 	}

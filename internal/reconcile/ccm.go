@@ -7,6 +7,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -49,7 +50,7 @@ func (r *run) prepareCCM() (err error) {
 		r.ccm.Chart = r.Spec.Resolve(wanted.Chart)
 	}
 	if wanted.CredentialCloud != "" {
-		if r.ccm.Credential, err = r.loadCredentials(wanted.CredentialCloud, r.observed.Region); err != nil {
+		if r.ccm.Credential, err = r.LoadLogin(wanted.CredentialCloud, r.observed.Region); err != nil {
 			return fmt.Errorf("%s: %w", r.Spec.Locate("ccm.credentialCloud"), err)
 		}
 	}
@@ -104,7 +105,7 @@ func (r *run) rehearseCCM(ctx context.Context) error {
 		return nil
 	case r.found.ccmChange != "":
 		var err error
-		if kubeClient, err = r.kube(r.secrets, r.observed.PublicAddress()); err != nil {
+		if kubeClient, err = r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx); err != nil {
 			return err
 		}
 	case r.observed.Bootstrap().Done:
@@ -162,20 +163,20 @@ func (c *Cluster) CCMOptions(ctx context.Context) (ccm.Options, error) {
 
 // resolved reads as much of a cluster that exists as its releases depend on.
 func (c *Cluster) resolved(ctx context.Context) (*run, error) {
-	folder, observed, err := c.existing(ctx)
+	folder, observed, err := c.Existing(ctx)
 	if err != nil {
 		return nil, err
 	}
 	r := &run{Cluster: c, folder: folder, observed: observed}
 	// Findings about machines do not concern the releases.
-	if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
+	if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv)); r.resolved.Desired == nil {
 		return nil, err
 	}
 	return r, r.prepareCCM()
 }
 
-// expectedNodes maps each Node's name to its server.
-func expectedNodes(servers []infra.Server) map[string]string {
+// ExpectedNodes maps each Node's name to its server.
+func ExpectedNodes(servers []infra.Server) map[string]string {
 	expected := map[string]string{}
 	for _, server := range servers {
 		expected[server.NodeName()] = server.ID

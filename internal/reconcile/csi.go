@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -52,7 +53,7 @@ func (r *run) probeCSI(ctx context.Context, warnings *[]string) error {
 	if !r.found.answered || r.opts.Until > Installed || r.Spec.GitOps.Managed {
 		return nil
 	}
-	kubeClient, err := r.kube(r.secrets, r.observed.PublicAddress())
+	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -16,9 +15,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -30,12 +28,12 @@ import (
 
 // Doctor says what is wrong with the file's cluster, and why. It writes nothing.
 func (c *Cluster) Doctor(ctx context.Context, opts doctor.Options) (*doctor.Report, error) {
-	folder, err := c.Folder()
+	folder, err := c.Store()
 	if err != nil {
 		return nil, err
 	}
 	if folder == nil {
-		return nil, problem.New("the cluster %s has no state folder at %s", c.Spec.Name, c.dir).
+		return nil, problem.New("the cluster %s has no state folder at %s", c.Spec.Name, c.StateDir).
 			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
 	}
 	target := doctor.Target{Name: c.Spec.Name, Dial: c.Dial, Proxied: c.Spec.Endpoint.SOCKS5 != "", Own: &doctor.Own{File: c.Spec}, Secrets: c.secretsOf(folder)}
@@ -94,7 +92,7 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	if _, target.CloudErr = c.Cloud(ctx); target.CloudErr != nil {
 		return ctx.Err()
 	}
-	project, err := c.project(ctx, folder)
+	project, err := c.Project(ctx, folder)
 	if err != nil {
 		return err
 	}
@@ -107,7 +105,7 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	target.Cloud, target.Own.Observed, target.Own.Pools = project.Session, observed, c.poolsOf(observed)
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
 		r := &run{Cluster: c, opts: UpOptions{Until: Active}, folder: folder, secrets: folder.Secrets, observed: observed}
-		if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.opts.Getenv)); r.resolved.Desired == nil {
+		if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv)); r.resolved.Desired == nil {
 			return nil, nil, err
 		}
 		count := 0
@@ -132,9 +130,9 @@ func (c *Cluster) reachAPIs(ctx context.Context, target *doctor.Target, folder *
 		target.KubeErr = errors.New("the cluster has no server that was launched")
 		target.TalosErr = target.KubeErr
 	default:
-		target.Kube, target.KubeErr = c.kube(folder.Secrets, observed.PublicAddress())
+		target.Kube, target.KubeErr = c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
 		target.TalosEndpoints, _ = observed.TalosAccess()
-		target.Talos, target.TalosErr = c.talos(ctx, folder.Secrets, target.TalosEndpoints, observed.PrivateAddress())
+		target.Talos, target.TalosErr = c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: target.TalosEndpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
 	}
 }
 
@@ -142,7 +140,7 @@ func (c *Cluster) reachAPIs(ctx context.Context, target *doctor.Target, folder *
 func (c *Cluster) secretsOf(folder *state.Store) []string {
 	bundle, _ := yaml.Marshal(folder.Secrets) // It was read from YAML.
 	file, _ := json.Marshal(c.Spec)
-	key, _ := machineconfig.TailscaleKey(c.Spec, c.opts.Getenv)
+	key, _ := machineconfig.TailscaleKey(c.Spec, c.Options.Getenv)
 	secrets := slices.Concat(redact.FindAll(redact.Documents(bundle), redact.Documents(file)), c.Spec.Secrets(), []string{key})
 	patches := slices.Clone(c.Spec.Talos.Patches)
 	for _, pool := range c.Spec.Pools() {
@@ -167,45 +165,10 @@ func (c *Cluster) attachFiles(report *doctor.Report) {
 		text, err = doctor.RedactFile(text)
 	}
 	attach("cluster.yaml", text, err)
-	dir := os.DirFS(c.dir)
+	dir := os.DirFS(c.StateDir)
 	logs, _ := fs.Glob(dir, "logs/*.log") // The pattern is valid.
 	for _, path := range logs {
 		text, err := fs.ReadFile(dir, path)
 		attach(path, text, err)
 	}
-}
-
-// explainStall adds the doctor's diagnosis to the error of a wait that ran out
-// of time, by its own limit or by that of ctx. It is meant to be deferred. With
-// codes, it tells only those findings.
-func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...doctor.Code) {
-	stalled := wait.IsTimeout(*err) || errors.Is(ctx.Err(), context.DeadlineExceeded)
-	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(Unchanged)) {
-		return
-	}
-	var opts doctor.Options
-	// The run's own time may be up, but an interrupt that comes before that still counts.
-	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*opts.CloudTimeout())
-	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		if errors.Is(ctx.Err(), context.Canceled) {
-			cancel()
-		}
-	})()
-	c.report.Notice("The wait ran out. Looking for the cause.")
-	report, failure := c.Doctor(bounded, opts)
-	if report == nil {
-		c.report.Warn("no diagnosis could be made: %v", failure)
-		return
-	}
-	// That the run did not get to its end is no news.
-	report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool {
-		return f.Code == doctor.Unfinished || f.Code == verify.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
-	})
-	if len(codes) > 0 {
-		if report.NotExamined = nil; len(report.Findings) == 0 {
-			return
-		}
-	}
-	*err = fmt.Errorf("%w\n  Diagnosis:\n  %s", *err, strings.ReplaceAll(report.String(), "\n", "\n  "))
 }

@@ -77,7 +77,7 @@ func (r *run) unplannedFaults(ctx context.Context) (faults []health.Fault, err e
 	}
 	var kubeClient *kube.Client
 	if r.opts.Until <= Installed && r.found.answered && !installing {
-		if kubeClient, err = r.kube(r.secrets, r.observed.PublicAddress()); err != nil {
+		if kubeClient, err = r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -102,11 +102,11 @@ func (r *run) currentFaults(ctx context.Context) ([]health.Fault, error) {
 		pools[node.Name] = node.Pool.NodePool
 		machines = append(machines, cluster.Machine{Name: node.Name, Address: node.Address, ControlPlane: node.Pool.ControlPlane, Status: node.Status})
 	}
-	kubeClient, err := r.kube(r.secrets, r.layout.Addresses().Public.String())
+	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.layout.Addresses().Public.String()}).Kube(ctx)
 	if err != nil {
 		return nil, err
 	}
-	talosClient, err := r.talos(ctx, r.secrets, r.layout.TalosEndpoints(r.layout.ControlPlanes()), r.layout.Addresses().Private.String())
+	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: r.layout.TalosEndpoints(r.layout.ControlPlanes()), Private: r.layout.Addresses().Private.String()}).DialTalos(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -151,7 +151,7 @@ func (r *run) awaitHealth(ctx context.Context) error {
 
 // awaitFaults waits until pick finds no fault, or says that they are final.
 func (r *run) awaitFaults(ctx context.Context, pick func([]health.Fault) (faults []health.Fault, final bool)) error {
-	task := r.report.Task("", "health")
+	task := r.Report.Task("", "health")
 	return task.Run(func() error {
 		return wait.For(ctx, "the cluster to be healthy", nodesProofWait, func(ctx context.Context) (string, error) {
 			faults, err := r.currentFaults(ctx)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
@@ -36,11 +37,11 @@ type identity struct {
 // are never made for a name that the project already has.
 func (r *run) identify(ctx context.Context) (err error) {
 	known := &r.known
-	r.folder, known.damage = r.Folder()
+	r.folder, known.damage = r.Store()
 	if known.damage != nil && (!errors.Is(known.damage, state.ErrDamaged) || r.opts.Secrets+r.opts.Talosconfig == "") {
 		return known.damage
 	}
-	project, err := r.project(ctx, r.folder)
+	project, err := r.Project(ctx, r.folder)
 	if err != nil {
 		return err
 	}
@@ -54,13 +55,13 @@ func (r *run) identify(ctx context.Context) (err error) {
 	}
 	if r.folder != nil {
 		if r.secrets = r.folder.Secrets; project.Owner.ClusterID != r.folder.ClusterID {
-			return problem.New("the given secrets are those of the cluster %s, and the state folder %s holds those of %s", project.Owner.ClusterID, r.dir, r.folder.ClusterID).
+			return problem.New("the given secrets are those of the cluster %s, and the state folder %s holds those of %s", project.Owner.ClusterID, r.StateDir, r.folder.ClusterID).
 				Next("Leave the flag out, or use another --state-dir.")
 		}
 		r.adoptAuthorities()
 	}
 	observe := infra.Observe
-	if project.Owner.ClusterID == noClusterID {
+	if project.Owner.ClusterID == cluster.NoClusterID {
 		observe = infra.ObserveNew
 	}
 	reads, ctx := errgroup.WithContext(ctx)
@@ -75,13 +76,13 @@ func (r *run) identify(ctx context.Context) (err error) {
 	case known.damage != nil:
 		return known.damage
 	case len(r.observed.OtherIDs) > 0:
-		return r.nameTaken(r.folder, r.observed.OtherIDs)
+		return r.NameTaken(r.folder, r.observed.OtherIDs)
 	case r.folder != nil && r.folder.AuthURL != authURL:
 		// One cloud may have several addresses, and a copy of a cloud has the same project IDs.
 		return problem.New("the cluster %s lives in the cloud at %s, and the one at %s holds nothing of it", r.Spec.Name, r.folder.AuthURL, authURL).
 			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", r.folder.Path("state.json"))
 	}
-	return cmp.Or(r.refuseTwin(), r.stateOptions().Check())
+	return cmp.Or(r.refuseTwin(), r.StoreOptions().Check())
 }
 
 // refuseTwin keeps a new cluster from being built on the secrets of one that lives: each would
@@ -151,15 +152,15 @@ func (r *run) saveIdentity() (err error) {
 		}
 	}
 	record := state.Record{Name: r.Spec.Name, ProjectID: r.observed.ProjectID, Region: r.observed.Region, AuthURL: r.observed.Credentials.AuthURL}
-	switch r.folder, err = state.Create(r.dir, record, r.secrets, r.stateOptions()); {
+	switch r.folder, err = state.Create(r.StateDir, record, r.secrets, r.StoreOptions()); {
 	case errors.Is(err, state.ErrExists) && r.known.damage != nil:
 		return r.known.damage
 	case errors.Is(err, state.ErrExists):
-		return problem.New("%w: %s", state.ErrExists, r.dir).Next("Another run has just made it. Wait for that run to end.")
+		return problem.New("%w: %s", state.ErrExists, r.StateDir).Next("Another run has just made it. Wait for that run to end.")
 	case err != nil:
 		return err
 	}
-	r.keepLog()
+	r.KeepLog()
 	r.observed = r.observed.WithClusterID(r.folder.ClusterID)
 	return nil
 }

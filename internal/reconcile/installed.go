@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/export"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
@@ -31,7 +32,7 @@ func (c *Cluster) Installed(ctx context.Context) (export.Installed, error) {
 	}
 	installed := export.Installed{CCM: r.ccmOptions(), Addresses: r.seenAddresses(), Versions: map[string]string{}, Values: map[string]map[string]any{}}
 	installed.Addresses.Ingress = r.observed.IngressAddress()
-	kubeClient, err := c.kube(r.folder.Secrets, r.observed.PublicAddress())
+	kubeClient, err := c.Via(cluster.Route{Secrets: r.folder.Secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return installed, err
 	}

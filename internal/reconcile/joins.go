@@ -57,9 +57,9 @@ func (r *run) awaitJoin(ctx context.Context, task *progress.Task, kubeClient *ku
 
 // checkJoinKey finds before the first write that workers which an earlier run has built would lack their Tailscale key.
 func (r *run) checkJoinKey() (err error) {
-	waiting := !r.observed.Bootstrap().Done && len(r.observed.Servers) > len(planeServers(r.observed.Servers)) || r.decision != nil && r.decision.HasOpenJoins()
+	waiting := !r.observed.Bootstrap().Done && len(r.observed.Servers) > len(ControlPlaneServers(r.observed.Servers)) || r.decision != nil && r.decision.HasOpenJoins()
 	if waiting && r.opts.Until <= Provisioned {
-		r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Cluster.opts.Getenv)
+		r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv)
 	}
 	return err
 }

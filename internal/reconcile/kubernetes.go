@@ -52,7 +52,7 @@ func (r *run) probeCluster(ctx context.Context) error {
 	if r.found.nodes, r.found.unreachable = r.decision.Live.Kubernetes, r.decision.Live.NoKubernetes; r.found.unreachable != nil {
 		return nil
 	}
-	kubeClient, err := r.kube(r.secrets, r.observed.PublicAddress())
+	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (r *run) probeCluster(ctx context.Context) error {
 // withKube is for steps that follow infra.AfterAddresses.
 func (r *run) withKube(work func(context.Context, *progress.Task, *kube.Client) error) func(context.Context, *progress.Task) error {
 	return func(ctx context.Context, task *progress.Task) error {
-		kubeClient, err := r.kube(r.secrets, r.layout.Addresses().Public.String())
+		kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.layout.Addresses().Public.String()}).Kube(ctx)
 		if err != nil {
 			return err
 		}

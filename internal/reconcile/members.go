@@ -22,9 +22,9 @@ var (
 )
 
 // notJoined names the control planes that etcd does not list, if its list could be read.
-func notJoined(cluster *cluster.Cluster) (names []string) {
-	for name, node := range cluster.Nodes {
-		if node.ControlPlane && cluster.NoEtcd == nil && cluster.Etcd.Find(name) == nil {
+func notJoined(found *cluster.Cluster) (names []string) {
+	for name, node := range found.Nodes {
+		if node.ControlPlane && found.NoEtcd == nil && found.Etcd.Find(name) == nil {
 			names = append(names, name)
 		}
 	}
@@ -38,20 +38,20 @@ func (r *run) probeMembers(ctx context.Context) error {
 	if r.decision == nil || r.opts.request.Node != "" {
 		return nil
 	}
-	cluster := r.decision.Live
-	names := slices.DeleteFunc(notJoined(cluster), func(name string) bool { return cluster.Nodes[name].Unread != nil })
+	found := r.decision.Live
+	names := slices.DeleteFunc(notJoined(found), func(name string) bool { return found.Nodes[name].Unread != nil })
 	if len(names) == 0 {
 		return nil
 	}
 	endpoints, _ := r.observed.TalosAccess()
-	talosClient, err := r.talos(ctx, r.secrets, endpoints, r.observed.PrivateAddress())
+	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: r.observed.PrivateAddress()}).DialTalos(ctx)
 	if err != nil {
 		return err
 	}
 	defer talosClient.Close()
 	for _, name := range names {
 		// The roll waits for one that cannot tell, as for any that is still joining.
-		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(cluster.Nodes[name].Address)); cause != "" {
+		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(found.Nodes[name].Address)); cause != "" {
 			r.gaveUp = append(r.gaveUp, name)
 		}
 	}

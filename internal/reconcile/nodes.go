@@ -42,13 +42,13 @@ func (c *Cluster) readLive(ctx context.Context, bundle *secrets.Bundle, observed
 	var kubeClient *kube.Client
 	var err error
 	if withKubernetes && observed.PublicAddress() != "" {
-		if kubeClient, err = c.kube(bundle, observed.PublicAddress()); err != nil {
+		if kubeClient, err = c.Via(cluster.Route{Secrets: bundle, Public: observed.PublicAddress()}).Kube(ctx); err != nil {
 			return nil, err
 		}
 	}
 	var talosClient *talos.Client
 	if endpoints, node := observed.TalosAccess(); node != "" {
-		if talosClient, err = c.talos(ctx, bundle, endpoints, observed.PrivateAddress()); err != nil {
+		if talosClient, err = c.Via(cluster.Route{Secrets: bundle, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx); err != nil {
 			return nil, err
 		}
 		defer talosClient.Close()
@@ -100,7 +100,7 @@ func (r *run) compareNodes(ctx context.Context) error {
 	// The user's own image may have told its version.
 	r.decision.Membership.Versions.Talos = r.resolved.Desired.Versions.Talos
 	endpoints, _ := r.observed.TalosAccess()
-	talosClient, err := r.talos(ctx, r.secrets, endpoints, r.observed.PrivateAddress())
+	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: r.observed.PrivateAddress()}).DialTalos(ctx)
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (r *run) compareNodes(ctx context.Context) error {
 	if r.decision.Live.NoKubernetes != nil {
 		return nil
 	}
-	kubeClient, err := r.kube(r.secrets, r.observed.PublicAddress())
+	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return err
 	}
@@ -135,7 +135,7 @@ func (r *run) configure(subject roll.Subject, addresses infra.Addresses) (_ []by
 	}
 	// A node needs its auth key only to join, and keys expire.
 	if in.TailscaleKey = cmp.Or(machineconfig.TailscaleKeyOf(subject.Running), r.tailscaleKey); in.TailscaleKey == "" {
-		if in.TailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Cluster.opts.Getenv); err != nil {
+		if in.TailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv); err != nil {
 			return nil, err
 		}
 	}
@@ -170,7 +170,7 @@ func (r *run) planNodes() (err error) {
 	tools := roll.Tools{
 		DeleteLocalData: r.opts.DeleteLocalData, DrainTimeout: cmp.Or(r.opts.DrainTimeout, DefaultDrainTimeout),
 		Talos: func(ctx context.Context, through []*infra.Node) (*talos.Client, error) {
-			return r.talos(ctx, r.secrets, layout.TalosEndpoints(through), layout.Addresses().Private.String())
+			return r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: layout.TalosEndpoints(through), Private: layout.Addresses().Private.String()}).DialTalos(ctx)
 		},
 		Configure: r.guarded(func(subject roll.Subject) ([]byte, error) { return r.configure(subject, layout.Addresses()) }),
 		Installer: func(ctx context.Context, pool spec.NodePool, version string) (image.Installer, error) {
@@ -189,7 +189,9 @@ func (r *run) planNodes() (err error) {
 		},
 	}
 	if r.opts.Until <= Provisioned {
-		tools.Kube = sync.OnceValues(func() (*kube.Client, error) { return r.kube(r.secrets, layout.Addresses().Public.String()) })
+		tools.Kube = sync.OnceValues(func() (*kube.Client, error) {
+			return r.Via(cluster.Route{Secrets: r.secrets, Public: layout.Addresses().Public.String()}).Kube(context.Background())
+		})
 	}
 	r.nodeChanges, err = r.decision.Plan(r.graph, layout, tools)
 	if r.decision.Postponed != "" {
@@ -222,55 +224,4 @@ func (r *run) awaitTalos(ctx context.Context, task *progress.Task) error {
 		return problem.New("%w", err).Next("Check that endpoint.allow holds this machine's address. `doctor` looks for other causes.")
 	}
 	return err
-}
-
-// ReplaceNode builds a successor for one node, dead or alive, and removes it.
-// Other edits of the file wait for Up.
-func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts UpOptions) (*UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Replace}, opts)
-}
-
-// RebootNode drains one node, reboots it and lets pods back.
-func (c *Cluster) RebootNode(ctx context.Context, name string, opts UpOptions) (*UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Reboot}, opts)
-}
-
-func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts UpOptions) (*UpResult, error) {
-	opts.request, opts.Until, opts.KeepContext = request, Provisioned, true
-	return c.Up(ctx, opts)
-}
-
-// NodeName returns the name of the node that has that name or address.
-func (c *Cluster) NodeName(ctx context.Context, given string) (string, error) {
-	if _, err := netip.ParseAddr(given); err != nil {
-		return given, nil
-	}
-	_, server, err := c.server(ctx, given)
-	if err != nil {
-		return "", err
-	}
-	return server.NodeName(), nil
-}
-
-func (c *Cluster) server(ctx context.Context, given string) (*infra.Observed, *infra.Server, error) {
-	_, observed, err := c.existing(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	var names []string
-	for _, server := range observed.Servers {
-		if names = append(names, server.NodeName()); server.NodeName() == given || observed.Address(server) == given {
-			return observed, &server, nil
-		}
-	}
-	return nil, nil, problem.Usage("the cluster %s has no node %q", c.Spec.Name, given).Next("%s", problem.Suggest(given, names))
-}
-
-// Console returns the last lines of a node's console log, or all of them for 0.
-func (c *Cluster) Console(ctx context.Context, node string, lines int) (string, error) {
-	observed, server, err := c.server(ctx, node)
-	if err != nil {
-		return "", err
-	}
-	return observed.Console(ctx, server.ID, lines)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -20,7 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Stage is how far Up goes.
@@ -49,29 +50,16 @@ type Change struct {
 	Disruptive bool `json:"disruptive,omitempty"`
 }
 
-// Endpoint is how a cluster's APIs are reached.
-type Endpoint struct {
-	Mode spec.Mode `json:"mode"`
-	// Provider is Octavia's, if there is a load balancer.
-	Provider string `json:"provider,omitempty"`
-	// Reason says how the mode was chosen.
-	Reason string `json:"reason,omitempty"`
-	// URL is that of the Kubernetes API, once it has one.
-	URL string `json:"url,omitempty"`
-	// DNS is set beside the URL if the file has endpoint.dnsName.
-	DNS *DNSRecord `json:"dns,omitempty"`
-}
-
 // Plan is what Up would do.
 type Plan struct {
 	Cluster string `json:"cluster"`
 	// ID is empty for a cluster that has no secrets yet.
-	ID                string   `json:"id,omitempty"`
-	Project           string   `json:"project"`
-	Region            string   `json:"region"`
-	TalosVersion      string   `json:"talosVersion"`
-	KubernetesVersion string   `json:"kubernetesVersion"`
-	Endpoint          Endpoint `json:"endpoint"`
+	ID                string       `json:"id,omitempty"`
+	Project           string       `json:"project"`
+	Region            string       `json:"region"`
+	TalosVersion      string       `json:"talosVersion"`
+	KubernetesVersion string       `json:"kubernetesVersion"`
+	Endpoint          api.Endpoint `json:"endpoint"`
 	// MTU is that of the nodes' network, once it exists.
 	MTU     int      `json:"mtu,omitempty"`
 	Changes []Change `json:"changes"`
@@ -87,7 +75,7 @@ type Plan struct {
 	Warnings []string          `json:"warnings,omitempty"`
 }
 
-func changesOf(g *graph.Graph) []Change {
+func ChangesOf(g *graph.Graph) []Change {
 	changes := []Change{}
 	for _, step := range g.Changes() {
 		changes = append(changes, Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
@@ -124,7 +112,7 @@ type run struct {
 
 	graph   *graph.Graph
 	layout  *infra.Layout
-	configs Configs
+	configs cluster.Configs
 }
 
 // Plan reads the cloud and the cluster, and says what Up would do. It writes
@@ -150,7 +138,7 @@ func (r *run) plan(ctx context.Context) (*Plan, error) {
 		plan, err = r.planOnce(ctx)
 	}
 	if err == nil {
-		r.graph.Log(ctx, r.Cluster.opts.Log)
+		r.graph.Log(ctx, r.Options.Log)
 	}
 	return plan, err
 }
@@ -165,7 +153,7 @@ func (r *run) planOnce(ctx context.Context) (*Plan, error) {
 		return nil, refusals
 	}
 	var findings error
-	r.resolved, findings = preflight.Resolve(ctx, r.observed, r.membership, r.Spec, image.FactoryURL(r.Cluster.opts.Getenv))
+	r.resolved, findings = preflight.Resolve(ctx, r.observed, r.membership, r.Spec, image.FactoryURL(r.Options.Getenv))
 	findings = errors.Join(refusals, findings)
 	desired := r.resolved.Desired
 	if desired == nil {
@@ -197,8 +185,8 @@ func (r *run) planOnce(ctx context.Context) (*Plan, error) {
 	plan := &Plan{
 		Cluster: r.Spec.Name, Project: r.observed.ProjectName, Region: r.observed.Region,
 		TalosVersion: desired.Versions.Talos, KubernetesVersion: desired.Versions.Kubernetes,
-		Endpoint: r.locate(ctx, Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: r.resolved.Why}, r.observed),
-		MTU:      r.resolved.MTU, Changes: changesOf(r.graph), Warnings: append(warnings, r.layout.Warnings...),
+		Endpoint: r.Locate(ctx, api.Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: r.resolved.Why}, r.observed),
+		MTU:      r.resolved.MTU, Changes: ChangesOf(r.graph), Warnings: append(warnings, r.layout.Warnings...),
 	}
 	for _, step := range r.graph.Changes() {
 		plan.Losses = append(plan.Losses, step.Losses...)
@@ -272,7 +260,7 @@ func (r *run) checkConfigs() (err error) {
 	if !slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool { return r.membership.Missing(r.observed, pool.Name, pool.Count) > 0 }) {
 		return nil
 	}
-	if r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Cluster.opts.Getenv); err != nil {
+	if r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv); err != nil {
 		return err
 	}
 	trial, err := r.trialInput()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -80,27 +81,24 @@ type recovery struct {
 
 // Restore replaces the control planes, and starts etcd on the new ones from a
 // snapshot. It can be stopped at any instant and run again.
-func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (_ *Restored, err error) {
-	w := writer{command: "etcd-restore", breakLease: opts.BreakLease}
-	defer c.logRun(w.command)(&err)
-	defer c.explainStall(ctx, &err)
+func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions, exclusively Lease) (_ *Restored, err error) {
 	r := &run{Cluster: c, recovery: &recovery{node: opts.Node}, opts: UpOptions{
 		Until: Provisioned, Secrets: opts.Secrets, Talosconfig: opts.Talosconfig, NoMerge: opts.NoMerge, KeepContext: true, Approve: opts.Approve,
 		DeleteLocalData: opts.DeleteLocalData,
 	}}
-	if folder, _ := c.Folder(); folder != nil { // identify tells of a folder that cannot be read.
+	if folder, _ := c.Store(); folder != nil { // identify tells of a folder that cannot be read.
 		r.opts.Talosconfig = "" // The control plane that gave the secrets to an earlier run is gone.
 	}
 	if err := r.openSnapshot(opts); err != nil {
-		return nil, Unchanged{err}
+		return nil, Unchanged{Err: err}
 	}
 	defer r.recovery.database.Close()
 	plan, err := r.prepare(ctx)
 	if err != nil {
-		return nil, Unchanged{err}
+		return nil, Unchanged{Err: err}
 	}
 	result := &r.recovery.result
-	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
+	err = exclusively(ctx, false, func(ctx context.Context) (err error) {
 		if plan, err = r.confirmRestore(ctx, plan); err == nil {
 			err = r.saveSeparation()
 		}
@@ -108,7 +106,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (_ *Restored
 			err = r.saveIdentity()
 		}
 		if err != nil {
-			return Unchanged{err}
+			return Unchanged{Err: err}
 		}
 		if result.UpResult, err = r.apply(ctx, plan); err != nil {
 			return err
@@ -122,7 +120,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (_ *Restored
 }
 
 func (r *run) openSnapshot(opts RestoreOptions) error {
-	task := r.report.Task("", "snapshot "+opts.Name)
+	task := r.Report.Task("", "snapshot "+opts.Name)
 	return task.Run(func() error {
 		database, err := r.openDatabase(opts.Name, opts.Snapshot)
 		if err == nil {
@@ -134,7 +132,7 @@ func (r *run) openSnapshot(opts RestoreOptions) error {
 }
 
 func (r *run) openDatabase(name string, snapshot io.Reader) (*backup.Database, error) {
-	plain, err := r.stateOptions().Plain(name, snapshot)
+	plain, err := r.StoreOptions().Plain(name, snapshot)
 	if err != nil {
 		return nil, err
 	}
@@ -168,16 +166,16 @@ func (r *run) confirmRestore(ctx context.Context, approved *Plan) (*Plan, error)
 func (r *run) decideRestore(ctx context.Context) (err error) {
 	v, observed := r.recovery, r.observed
 	if r.secrets == nil {
-		return problem.New("the cluster %s has no state folder at %s, and a snapshot is of no use without its cluster's secrets", r.Spec.Name, r.dir).
+		return problem.New("the cluster %s has no state folder at %s, and a snapshot is of no use without its cluster's secrets", r.Spec.Name, r.StateDir).
 			Next("Point --state-dir at the folder, or give the secrets with --secrets. `down` sets them aside below deleted/.")
 	}
 	if doubt, err := v.database.BelongsTo(r.secrets); err != nil {
 		return err
 	} else if doubt != "" {
-		r.report.Warn("%s", doubt)
+		r.Report.Warn("%s", doubt)
 	}
 	if observed.Empty() {
-		r.report.Notice("The project holds nothing of this cluster, so all of it is built anew.")
+		r.Report.Notice("The project holds nothing of this cluster, so all of it is built anew.")
 	}
 	if v.objects, err = v.database.Objects(r.secrets); err != nil {
 		return err
@@ -191,7 +189,7 @@ func (r *run) decideRestore(ctx context.Context) (err error) {
 	v.local = localVolumes(v.objects)
 
 	recorded := observed.Restore()
-	v.before, v.old, v.survivors, v.record = observed, planeServers(observed.Servers), nil, infra.Restore{Snapshot: v.database.Sum}
+	v.before, v.old, v.survivors, v.record = observed, ControlPlaneServers(observed.Servers), nil, infra.Restore{Snapshot: v.database.Sum}
 	same := recorded.Snapshot == v.database.Sum
 	switch {
 	case recorded.Snapshot != "" && recorded.Chosen == "":
@@ -211,7 +209,7 @@ func (r *run) decideRestore(ctx context.Context) (err error) {
 	if v.reissue, err = ccm.MayMakeCredential(ctx, observed.Session); err != nil {
 		return err
 	} else if !v.reissue && r.Spec.CCM.CredentialCloud == "" {
-		r.report.Warn("this login may not make a credential, so the cluster keeps the one in the snapshot if it still works; `credential rotate` replaces it")
+		r.Report.Warn("this login may not make a credential, so the cluster keeps the one in the snapshot if it still works; `credential rotate` replaces it")
 	}
 	r.membership = infra.Membership{Restoring: true, Versions: r.restoredVersions()}
 	r.observed = observed.ForRestore(v.old, observed.PrivateAddress())
@@ -224,14 +222,14 @@ func (r *run) findQuorum(ctx context.Context) (led string, err error) {
 	var controlPlanes []etcd.Plane
 	for _, server := range v.old {
 		if !server.Off() && !server.Deleting() {
-			controlPlanes = append(controlPlanes, planeOf(v.before, server))
+			controlPlanes = append(controlPlanes, PlaneOf(v.before, server))
 		}
 	}
 	if len(controlPlanes) == 0 {
 		return "", nil
 	}
 	endpoints, _ := v.before.TalosAccess()
-	talosClient, err := r.talos(ctx, r.secrets, endpoints, v.before.PrivateAddress())
+	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: v.before.PrivateAddress()}).DialTalos(ctx)
 	if err != nil {
 		return "", err
 	}

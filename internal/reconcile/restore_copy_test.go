@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/crypto/nacl/secretbox"
@@ -21,6 +22,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -88,7 +90,7 @@ func uploaded(t *testing.T, name string, stored map[string]string) (*backup.Obje
 	bundle := quickSecrets(t)
 	database := snapshotOf(t, bundle, stored)
 	session := &openstack.Session{Credentials: &clouds.Cloud{AuthURL: "https://here.test/v3"}}
-	r := &run{Cluster: &Cluster{Spec: &spec.Cluster{Name: name}}, secrets: bundle, observed: &infra.Observed{Project: infra.Project{Session: session}}}
+	r := &run{Cluster: &Cluster{Target: &cluster.Target{Spec: &spec.Cluster{Name: name}}}, secrets: bundle, observed: &infra.Observed{Project: infra.Project{Session: session}}}
 	objects, err := database.Objects(bundle)
 	if err != nil {
 		t.Fatal(err)
@@ -243,4 +245,13 @@ func TestACopyHoldsNoLoginToOpenStack(t *testing.T) {
 			t.Errorf("%s: it stays: %t", each.key, stays)
 		}
 	}
+}
+
+// quickSecrets have no RSA key, which is slow to make.
+func quickSecrets(t *testing.T) *secrets.Bundle {
+	bundle, err := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return bundle
 }

@@ -74,7 +74,7 @@ func lossesWith(server infra.Server, local map[string][]string) []loss.Loss {
 func (r *run) rescue(ctx context.Context, task *progress.Task) error {
 	v := r.recovery
 	endpoints, _ := v.before.TalosAccess()
-	talosClient, err := r.talos(ctx, r.secrets, endpoints, v.before.PrivateAddress())
+	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: v.before.PrivateAddress()}).DialTalos(ctx)
 	if err != nil {
 		return err
 	}

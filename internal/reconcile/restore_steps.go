@@ -53,7 +53,7 @@ func (r *run) planRestore() (refusals error) {
 func (r *run) putChosenFirst(controlPlanes []*infra.Node) error {
 	v := r.recovery
 	address := v.node
-	for _, server := range planeServers(v.before.Servers) {
+	for _, server := range ControlPlaneServers(v.before.Servers) {
 		if server.NodeName() == v.node {
 			address = v.before.Address(server)
 		}

@@ -18,7 +18,7 @@ func (r *run) restoredVersions() infra.Versions {
 		running.Kubernetes = cmp.Or(r.Spec.Kubernetes.Version, taken)
 	}
 	if taken != "" && catalog.Minor(taken) != catalog.Minor(running.Kubernetes) {
-		r.report.Warn("the snapshot is of Kubernetes %s, and the control planes get %s", taken, running.Kubernetes)
+		r.Report.Warn("the snapshot is of Kubernetes %s, and the control planes get %s", taken, running.Kubernetes)
 	}
 	running.Talos = r.restoredTalos(running)
 	return running

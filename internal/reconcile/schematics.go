@@ -13,7 +13,7 @@ import (
 
 func (r *run) imageSource(pool spec.NodePool, version string) image.Source {
 	return image.Source{
-		FactoryURL: image.FactoryURL(r.Cluster.opts.Getenv), Version: version, Architecture: r.Spec.Talos.Architecture, Extensions: r.Spec.Extensions(pool),
+		FactoryURL: image.FactoryURL(r.Options.Getenv), Version: version, Architecture: r.Spec.Talos.Architecture, Extensions: r.Spec.Extensions(pool),
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Node is a server and the Kubernetes Node on it, as far as each is known.
@@ -56,12 +57,12 @@ type Status struct {
 	ID      string `json:"id,omitempty"`
 	State   string `json:"state"`
 	// Reason says why the state is not running.
-	Reason            string    `json:"reason,omitempty"`
-	Project           string    `json:"project,omitempty"`
-	Region            string    `json:"region,omitempty"`
-	TalosVersion      string    `json:"talosVersion,omitempty"`
-	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
-	Endpoint          *Endpoint `json:"endpoint,omitempty"`
+	Reason            string        `json:"reason,omitempty"`
+	Project           string        `json:"project,omitempty"`
+	Region            string        `json:"region,omitempty"`
+	TalosVersion      string        `json:"talosVersion,omitempty"`
+	KubernetesVersion string        `json:"kubernetesVersion,omitempty"`
+	Endpoint          *api.Endpoint `json:"endpoint,omitempty"`
 	// LoadBalancer is Octavia's provisioning status of the endpoint.
 	LoadBalancer string     `json:"loadBalancer,omitempty"`
 	Nodes        []Node     `json:"nodes"`
@@ -84,11 +85,11 @@ type Status struct {
 
 // Status reads the cloud and the cluster.
 func (c *Cluster) Status(ctx context.Context) (*Status, error) {
-	folder, err := c.Folder()
+	folder, err := c.Store()
 	if err != nil {
 		return nil, err
 	}
-	project, err := c.project(ctx, folder)
+	project, err := c.Project(ctx, folder)
 	if err != nil {
 		return nil, err
 	}
@@ -99,7 +100,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	status := &Status{Cluster: c.Spec.Name, State: StateAbsent, Project: project.ProjectName, Region: project.Region, Nodes: []Node{}}
 	if observed.Empty() {
 		if len(observed.OtherIDs) > 0 {
-			return nil, c.nameTaken(folder, observed.OtherIDs)
+			return nil, c.NameTaken(folder, observed.OtherIDs)
 		}
 		return status, nil
 	}
@@ -108,7 +109,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 		return nil, err
 	}
 	if endpoint, ok := observed.Endpoint(); ok {
-		status.Endpoint = new(c.locate(ctx, Endpoint{Mode: endpoint.Mode, Provider: endpoint.Provider}, observed))
+		status.Endpoint = new(c.Locate(ctx, api.Endpoint{Mode: endpoint.Mode, Provider: endpoint.Provider}, observed))
 	}
 	status.IngressAddress = observed.IngressAddress()
 	for _, lb := range observed.LoadBalancers {
@@ -128,11 +129,11 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 		status.State, status.Reason = StateIncomplete, "etcd has not been bootstrapped"
 		return status, nil
 	}
-	if len(planeServers(observed.Launched())) == 0 {
+	if len(ControlPlaneServers(observed.Launched())) == 0 {
 		status.State, status.Reason = StateUnreachable, "all its control planes are gone; `talosctl openstack etcd restore FILE` brings it back"
 		return status, nil
 	}
-	kubeClient, err := c.kube(folder.Secrets, observed.PublicAddress())
+	kubeClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
@@ -120,7 +121,7 @@ func (r *run) planEtcd(refusals error) error {
 
 func (r *run) withTalos(through []*infra.Node, work func(context.Context, *progress.Task, *talos.Client) error) func(context.Context, *progress.Task) error {
 	return func(ctx context.Context, task *progress.Task) error {
-		talosClient, err := r.talos(ctx, r.secrets, r.layout.TalosEndpoints(through), r.layout.Addresses().Private.String())
+		talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: r.layout.TalosEndpoints(through), Private: r.layout.Addresses().Private.String()}).DialTalos(ctx)
 		if err != nil {
 			return err
 		}

@@ -13,10 +13,12 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // nodesProofWait allows for the CCM to take its lead and for the CNI to start.
@@ -50,9 +52,9 @@ type UpOptions struct {
 
 // UpResult is a cluster as Up left it.
 type UpResult struct {
-	Cluster  string   `json:"cluster"`
-	ID       string   `json:"id"`
-	Endpoint Endpoint `json:"endpoint"`
+	Cluster  string       `json:"cluster"`
+	ID       string       `json:"id"`
+	Endpoint api.Endpoint `json:"endpoint"`
 	// Kubeconfig and Talosconfig are the files in the state folder.
 	Kubeconfig  string `json:"kubeconfig"`
 	Talosconfig string `json:"talosconfig"`
@@ -64,38 +66,35 @@ type UpResult struct {
 	Proofs       []verify.Result `json:"proofs,omitempty"`
 }
 
-// Unchanged wraps the error of a run that stopped before its first write.
-type Unchanged struct{ error }
+// Lease calls work under the cluster's lease, or without it if the run is idle.
+type Lease func(ctx context.Context, idle bool, work func(context.Context) error) error
 
-func (u Unchanged) Unwrap() error { return u.error }
+// Unchanged wraps the error of a run that stopped before its first write.
+type Unchanged struct{ Err error }
+
+func (u Unchanged) Error() string { return u.Err.Error() }
+
+func (u Unchanged) Unwrap() error { return u.Err }
 
 // Up brings the cluster to what its file says. It can be stopped at any instant
 // and run again. If only a proof fails, or the cluster is not healthy, the result comes with the error.
-func (c *Cluster) Up(ctx context.Context, opts UpOptions) (result *UpResult, err error) {
-	w := writer{command: "up", breakLease: opts.BreakLease}
-	if opts.Until >= Provisioned {
-		w.command = "provision"
-	}
-	if opts.request.Node != "" {
-		w.command = "node-" + string(opts.request.Action)
-	}
-	defer c.logRun(w.command)(&err)
-	defer c.explainStall(ctx, &err)
+func (c *Cluster) Up(ctx context.Context, opts UpOptions, request roll.Request, exclusively Lease) (result *UpResult, err error) {
+	opts.request = request
 	r := &run{Cluster: c, opts: opts}
 	plan, err := r.prepare(ctx)
 	if err != nil {
-		return nil, Unchanged{err}
+		return nil, Unchanged{Err: err}
 	}
-	w.idle = len(plan.Changes) == 0
-	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
-		if !w.idle {
+	idle := len(plan.Changes) == 0
+	err = exclusively(ctx, idle, func(ctx context.Context) (err error) {
+		if !idle {
 			plan, err = r.confirm(ctx, plan)
 		}
 		if err == nil {
 			err = r.saveIdentity()
 		}
 		if err != nil {
-			return Unchanged{err}
+			return Unchanged{Err: err}
 		}
 		result, err = r.apply(ctx, plan)
 		return err
@@ -105,12 +104,12 @@ func (c *Cluster) Up(ctx context.Context, opts UpOptions) (result *UpResult, err
 
 func (r *run) apply(ctx context.Context, plan *Plan) (*UpResult, error) {
 	if err := r.rehearseCCM(ctx); err != nil {
-		return nil, Unchanged{err}
+		return nil, Unchanged{Err: err}
 	}
 	changes, err := r.pass(ctx)
 	if err != nil {
 		if path := r.folder.Path(state.Kubeconfig); r.decision == nil && ctx.Err() == nil && exists(path) && strings.Contains(err.Error(), "kubectl ") {
-			r.report.Notice("Your kubeconfig does not have this cluster yet. Give kubectl --kubeconfig %s.", path)
+			r.Report.Notice("Your kubeconfig does not have this cluster yet. Give kubectl --kubeconfig %s.", path)
 		}
 		return nil, err
 	}
@@ -142,7 +141,7 @@ func (r *run) apply(ctx context.Context, plan *Plan) (*UpResult, error) {
 	}
 
 	address := r.layout.Addresses().Public.String()
-	result := &UpResult{Cluster: r.Spec.Name, ID: r.folder.ClusterID, Endpoint: plan.Endpoint.at(address, r.configs.dns), Changes: changes}
+	result := &UpResult{Cluster: r.Spec.Name, ID: r.folder.ClusterID, Endpoint: cluster.EndpointAt(plan.Endpoint, address, r.configs.DNS), Changes: changes}
 	expected, zones := map[string]string{}, r.zones(ctx)
 	for _, node := range r.layout.Nodes {
 		expected[node.Name] = node.ServerID
@@ -152,18 +151,18 @@ func (r *run) apply(ctx context.Context, plan *Plan) (*UpResult, error) {
 		})
 	}
 	r.mergeAccess(result)
-	if record := r.configs.dns; record != nil && !record.InUse {
-		r.report.Notice("%s. The kubeconfig has the address, and gets the name from the first `up` or `kubeconfig` after that.", record.Advice())
+	if record := r.configs.DNS; record != nil && !record.InUse {
+		r.Report.Notice("%s. The kubeconfig has the address, and gets the name from the first `up` or `kubeconfig` after that.", record.Advice())
 	}
 	if err := r.checkOldFaults(ctx, plan.Faults, len(changes) > 0); err != nil || r.opts.Until > Installed {
 		return result, err
 	}
 	if r.opts.Until == Verified {
-		kubeClient, err := r.kube(r.secrets, address)
+		kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: address}).Kube(ctx)
 		if err != nil {
 			return nil, err
 		}
-		if result.Proofs, err = prove(ctx, verify.Target{Kube: kubeClient, Cloud: r.observed.Session, Dial: r.Dial, Report: r.report}, expected); err != nil {
+		if result.Proofs, err = prove(ctx, verify.Target{Kube: kubeClient, Cloud: r.observed.Session, Dial: r.Dial, Report: r.Report}, expected); err != nil {
 			return result, err
 		}
 	}
@@ -192,7 +191,7 @@ func (r *run) zones(ctx context.Context) map[string]string {
 
 // prepare does all that comes before the first write to the cloud.
 func (r *run) prepare(ctx context.Context) (plan *Plan, err error) {
-	task := r.report.Task("", "preflight")
+	task := r.Report.Task("", "preflight")
 	err = task.Run(func() error {
 		if err := r.identify(ctx); err != nil {
 			return err
@@ -212,10 +211,10 @@ func (r *run) prepare(ctx context.Context) (plan *Plan, err error) {
 		return nil, err
 	}
 	for _, warning := range plan.Warnings {
-		r.report.Warn("%s", warning)
+		r.Report.Warn("%s", warning)
 	}
 	if _, recorded := r.observed.Endpoint(); !recorded {
-		r.report.Notice("The endpoint's mode is %s: %s.", plan.Endpoint.Mode, plan.Endpoint.Reason)
+		r.Report.Notice("The endpoint's mode is %s: %s.", plan.Endpoint.Mode, plan.Endpoint.Reason)
 	}
 	return plan, r.approve(plan)
 }
@@ -257,15 +256,15 @@ func (p *Plan) Disruptive() bool {
 
 // Verify proves the nodes, a load balancer and a volume. The error holds the findings of those that did not pass.
 func (c *Cluster) Verify(ctx context.Context) ([]verify.Result, error) {
-	folder, observed, err := c.existing(ctx)
+	folder, observed, err := c.Existing(ctx)
 	if err != nil {
 		return nil, err
 	}
-	kubeClient, err := c.kube(folder.Secrets, observed.PublicAddress())
+	kubeClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return prove(ctx, verify.Target{Kube: kubeClient, Cloud: observed.Session, Dial: c.Dial, Report: c.report}, expectedNodes(observed.Launched()))
+	return prove(ctx, verify.Target{Kube: kubeClient, Cloud: observed.Session, Dial: c.Dial, Report: c.Report}, ExpectedNodes(observed.Launched()))
 }
 
 func prove(ctx context.Context, target verify.Target, expected map[string]string) ([]verify.Result, error) {
@@ -284,8 +283,8 @@ func (r *run) pass(ctx context.Context) ([]Change, error) {
 	if err := r.buildGraph(func() string { return rand.String(5) }); err != nil {
 		return nil, err
 	}
-	if err := r.graph.Run(ctx, r.report); err != nil {
+	if err := r.graph.Run(ctx, r.Report); err != nil {
 		return nil, err
 	}
-	return changesOf(r.graph), r.layout.RemoveDuplicates(ctx, r.report)
+	return ChangesOf(r.graph), r.layout.RemoveDuplicates(ctx, r.Report)
 }

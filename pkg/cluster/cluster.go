@@ -18,22 +18,24 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // What the methods take.
 type (
 	// Options say where credentials and state are found, and who hears of progress.
-	Options = reconcile.Options
+	Options = api.Options
 	// UpOptions adjust Plan and Up.
 	UpOptions = reconcile.UpOptions
 	// DownOptions adjust Down.
-	DownOptions = reconcile.DownOptions
+	DownOptions = ops.DownOptions
 	// Stage is how far Up goes.
 	Stage = reconcile.Stage
 	// Event is one piece of progress.
@@ -67,9 +69,9 @@ type (
 	// Quota compares what a Plan needs with what is free.
 	Quota = preflight.Quota
 	// Endpoint is how a cluster's APIs are reached.
-	Endpoint = reconcile.Endpoint
+	Endpoint = api.Endpoint
 	// DNSRecord is the record that endpoint.dnsName needs.
-	DNSRecord = reconcile.DNSRecord
+	DNSRecord = api.DNSRecord
 	// UpResult is a cluster as Up left it.
 	UpResult = reconcile.UpResult
 	// Node is a server and the Kubernetes Node on it.
@@ -89,17 +91,17 @@ type (
 	// Proof is the outcome of one verification, with its evidence.
 	Proof = verify.Result
 	// Removal is what Down is about to do, or did.
-	Removal = reconcile.Removal
+	Removal = ops.Removal
 	// Kept is a resource that Down leaves on purpose.
 	Kept = infra.Kept
 )
 
 // Cluster is one cluster.yaml. Its methods must not be called side by side.
-type Cluster struct{ flows *reconcile.Cluster }
+type Cluster struct{ flows *ops.Cluster }
 
 // New checks the file, and makes no call.
 func New(file *spec.Cluster, opts Options) (*Cluster, error) {
-	flows, err := reconcile.New(file, opts)
+	flows, err := ops.New(file, opts)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
@@ -200,7 +201,7 @@ func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
 		if strings.Contains(event.Task, "load balancer") && event.Kind == progress.Started {
 			expire()
 		}
-	}).Down(ctx, reconcile.DownOptions{})
+	}).Down(ctx, ops.DownOptions{})
 	if err == nil || !strings.Contains(err.Error(), "[LoadBalancerPending]") || strings.Count(err.Error(), "✗") != 1 {
 		t.Errorf("down gives %v", err)
 	}

@@ -28,6 +28,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
@@ -99,7 +100,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 			if event.Task == "cloud credential" {
 				expire()
 			}
-		}).RotateCredential(ctx, reconcile.RotateOptions{})
+		}).RotateCredential(ctx, ops.RotateOptions{})
 		if err == nil || !strings.Contains(err.Error(), "Diagnosis:") {
 			t.Errorf("the rotation gives %v", err)
 		}

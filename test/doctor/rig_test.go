@@ -28,8 +28,10 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cli"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -84,13 +86,13 @@ workers: [{name: work, count: 1, flavor: m1.medium, disk: 20}]
 %s`, planes, more))
 }
 
-func (r *rig) open(hear func(progress.Event)) *reconcile.Cluster {
+func (r *rig) open(hear func(progress.Event)) *ops.Cluster {
 	env := map[string]string{}
 	for _, entry := range slices.Concat(r.Vars(), r.env) {
 		name, value, _ := strings.Cut(entry, "=")
 		env[name] = value
 	}
-	return must(reconcile.New(must(spec.Load(filepath.Join(r.dir, "cluster.yaml"))), reconcile.Options{
+	return must(ops.New(must(spec.Load(filepath.Join(r.dir, "cluster.yaml"))), api.Options{
 		Getenv: func(name string) string { return env[name] }, Progress: hear,
 	}))
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/charts"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -378,7 +378,7 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 	s.mustBeSettled()
 	s.change("m1.medium", "m1.large")
 	s.mustRefuse(upTo(cluster.Installed), "3 control planes would go in one run")
-	flows, err := reconcile.New(s.load(nil))
+	flows, err := ops.New(s.load(nil))
 	s.must(err)
 	mustKnow(flows.ReplaceNode(t.Context(), built.Nodes[0].Name, s.upOptions(cluster.Installed)))
 }

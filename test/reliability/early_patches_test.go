@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -30,7 +30,7 @@ func TestPatchesOfAClusterThatDoesNotRunYet(t *testing.T) {
 	w.must(os.Remove(w.path("token")))
 	file, err := spec.LoadLenient(w.path("cluster.yaml"))
 	w.must(err)
-	c, err := reconcile.New(file, options)
+	c, err := ops.New(file, options)
 	w.must(err)
 	report, err := c.Doctor(w.Context(), doctor.Options{Timeout: time.Second})
 	w.must(err)

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -92,6 +92,6 @@ func TestEtcdIsListedWithoutDiscoveryAndWithoutTheAPI(t *testing.T) {
 	w.run(up)
 	w.as("lab").do("DELETE", "lbaas/listeners/"+w.find("listener", `"protocol_port":6443`).id(), "")
 	w.rebootOne()
-	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{})
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{})
 	w.must(err)
 }

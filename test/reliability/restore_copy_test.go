@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -58,7 +59,7 @@ func (w *world) mount(claim string) (volumeID, node string) {
 }
 
 func (w *world) saveSnapshot() []byte {
-	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
 	file, unread := os.ReadFile(w.path(snapshotFile))
 	w.must(errors.Join(err, unread))
 	return file

@@ -31,6 +31,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
@@ -38,8 +39,8 @@ import (
 
 const snapshotFile = "etcd.snapshot"
 
-func (w *world) flows(progress func(cluster.Event)) *reconcile.Cluster {
-	c, err := reconcile.New(w.load(progress))
+func (w *world) flows(progress func(cluster.Event)) *ops.Cluster {
+	c, err := ops.New(w.load(progress))
 	w.must(err)
 	return c
 }
@@ -269,7 +270,7 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 		w.must(err)
 		w.must(etcd.CheckSnapshot(file, false))
 	}
-	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: survivor, Path: w.path("last.snapshot")})
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: survivor, Path: w.path("last.snapshot")})
 	w.must(err)
 	mustBeSnapshot(w.path("last.snapshot"))
 
@@ -307,7 +308,7 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	w.must(err)
 	w.must(w.kube().CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/json").Body(localVolume(last)).Do(w.Context()).Error())
 	time.Sleep(time.Second) // A member moves writes from its log to its database every tenth of that.
-	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: w.rebootOne(), Path: w.path(snapshotFile)})
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: w.rebootOne(), Path: w.path(snapshotFile)})
 	w.must(err)
 	file, err := os.ReadFile(w.path(snapshotFile))
 	w.must(err)
@@ -447,9 +448,9 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.edit(threePlanes)
 
 	// Without a leader, only a member that is named gives a snapshot.
-	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{})
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{})
 	w.mustFail(err, "--nodes")
-	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Node: planes[2].Name})
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: planes[2].Name})
 	w.must(err)
 
 	// The quorum comes back while the question waits for its answer.
@@ -474,7 +475,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 		ObjectMeta: metav1.ObjectMeta{Name: "early"}, StringData: map[string]string{"word": "remembered"},
 	}, metav1.CreateOptions{})
 	w.must(err)
-	_, err = w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
 	w.must(err)
 	whole := w.census()
 	mustRemember := func(etcdClusters int) {
@@ -513,7 +514,7 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	cloudName := w.cloudName()
-	_, err := w.flows(nil).Snapshot(w.Context(), reconcile.SnapshotOptions{Path: w.path(snapshotFile)})
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
 	w.must(errors.Join(err, w.lose(w.Context(), 1, 0)))
 	later := w.as("lab").volume("claimed-later", cloudName)
 	w.as("lab").volume("a neighbour's", cloudName+"0")

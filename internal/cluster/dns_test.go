@@ -1,4 +1,4 @@
-package reconcile
+package cluster
 
 import (
 	"context"
@@ -10,6 +10,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -35,18 +36,18 @@ func TestAKubeconfigHasTheNameOnlyWhileItLeadsToTheCluster(t *testing.T) {
 		{address + " " + plane, name, ""},
 		{address + " 2001:db8::1", address, "and 2001:db8::1, so"},
 	} {
-		c := &Cluster{Spec: &spec.Cluster{Name: "demo", Endpoint: spec.Endpoint{DNSName: name}}}
-		c.opts.LookupHost = func(context.Context, string) ([]string, error) {
+		c := &Target{Spec: &spec.Cluster{Name: "demo", Endpoint: spec.Endpoint{DNSName: name}}}
+		c.Options.LookupHost = func(context.Context, string) ([]string, error) {
 			if each.resolves == "" {
 				return nil, errors.New("no such host")
 			}
 			return strings.Fields(each.resolves), nil
 		}
-		configs, err := c.configs(t.Context(), folder, address, []string{plane}, plane)
+		configs, err := c.WriteConfigs(t.Context(), folder, address, []string{plane}, plane)
 		if err != nil {
 			t.Fatal(err)
 		}
-		url, endpoint := "https://"+each.host+":6443", Endpoint{}.at(address, configs.dns)
+		url, endpoint := "https://"+each.host+":6443", EndpointAt(api.Endpoint{}, address, configs.DNS)
 		if !strings.Contains(string(configs.Kubeconfig), "server: "+url) || endpoint.URL != url || strings.Contains(string(configs.Talosconfig), name) {
 			t.Errorf("with the name at %q, the URL is %s, want %s there and in the kubeconfig", each.resolves, endpoint.URL, url)
 		}

@@ -1,4 +1,4 @@
-package reconcile
+package ops
 
 import (
 	"context"
@@ -9,7 +9,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -32,18 +33,18 @@ type SnapshotOptions struct {
 func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.Taken, error) {
 	request := backup.Request{Out: opts.Out, Path: opts.Path, Name: c.Spec.Name, Recipients: c.Spec.State.AgeRecipients}
 	if c.Spec.CNI.Name == spec.CNIKubeOVN {
-		c.report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
+		c.Report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
 	}
 	if opts.Talosconfig != "" {
-		return snapshotWith(ctx, c.report, c.Dial, opts, request)
+		return snapshotWith(ctx, c.Report, c.Dial, opts, request)
 	}
-	folder, observed, err := c.existing(ctx)
+	folder, observed, err := c.Existing(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, server := range planeServers(observed.Launched()) {
+	for _, server := range reconcile.ControlPlaneServers(observed.Launched()) {
 		if !server.Off() {
-			request.Planes = append(request.Planes, planeOf(observed, server))
+			request.Planes = append(request.Planes, reconcile.PlaneOf(observed, server))
 		}
 	}
 	if len(request.Planes) == 0 {
@@ -51,7 +52,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
 	}
 	if opts.Node != "" {
-		if request.Node, err = findPlane(request.Planes, opts.Node); err != nil {
+		if request.Node, err = reconcile.FindPlane(request.Planes, opts.Node); err != nil {
 			return nil, err
 		}
 	}
@@ -62,12 +63,12 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 		}
 	}
 	endpoints, _ := observed.TalosAccess()
-	talosClient, err := c.talos(ctx, folder.Secrets, endpoints, observed.PrivateAddress())
+	talosClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer talosClient.Close()
-	return request.Run(ctx, c.report, talosClient)
+	return request.Run(ctx, c.Report, talosClient)
 }
 
 // SnapshotOf saves the etcd of any Talos cluster, which opts.Talosconfig leads to.
@@ -91,28 +92,4 @@ func snapshotWith(ctx context.Context, report progress.Reporter, dialer dial.Fun
 	defer talosClient.Close()
 	request.Node = etcd.Plane{Name: opts.Node, Address: opts.Node}
 	return request.Run(ctx, report, talosClient)
-}
-
-func planeServers(servers []infra.Server) (controlPlanes []infra.Server) {
-	for _, server := range servers {
-		if server.Pool() == spec.ControlPlanePool {
-			controlPlanes = append(controlPlanes, server)
-		}
-	}
-	return controlPlanes
-}
-
-func planeOf(observed *infra.Observed, server infra.Server) etcd.Plane {
-	return etcd.Plane{Name: server.NodeName(), Address: observed.Address(server)}
-}
-
-// findPlane looks up what --nodes names.
-func findPlane(controlPlanes []etcd.Plane, given string) (etcd.Plane, error) {
-	var known []string
-	for _, plane := range controlPlanes {
-		if known = append(known, plane.Name+" ("+plane.Address+")"); plane.Name == given || plane.Address == given {
-			return plane, nil
-		}
-	}
-	return etcd.Plane{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
 }

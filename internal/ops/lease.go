@@ -1,9 +1,10 @@
-package reconcile
+package ops
 
 import (
 	"context"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
 // writer describes a flow that changes the cluster.
@@ -25,12 +26,12 @@ func (c *Cluster) exclusively(ctx context.Context, w writer, work func(context.C
 	defer c.logRun(w.command)(&err)
 	session, err := c.Cloud(ctx)
 	if err != nil {
-		return Unchanged{err}
+		return reconcile.Unchanged{Err: err}
 	}
-	opts := lease.Options{Name: c.Spec.Name, Command: w.command, Break: w.breakLease, EvenIfFull: w.freesQuota, Report: c.report}
+	opts := lease.Options{Name: c.Spec.Name, Command: w.command, Break: w.breakLease, EvenIfFull: w.freesQuota, Report: c.Report}
 	if w.idle {
 		if err := lease.Tidy(ctx, session, opts); err != nil {
-			return Unchanged{err}
+			return reconcile.Unchanged{Err: err}
 		}
 		return work(ctx)
 	}
@@ -40,7 +41,7 @@ func (c *Cluster) exclusively(ctx context.Context, w writer, work func(context.C
 		return work(ctx)
 	})
 	if !started {
-		return Unchanged{err}
+		return reconcile.Unchanged{Err: err}
 	}
 	return err
 }

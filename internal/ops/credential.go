@@ -1,14 +1,14 @@
-package reconcile
+package ops
 
 import (
 	"cmp"
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 )
 
 // RotateOptions adjust RotateCredential.
@@ -31,7 +31,7 @@ func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (don
 		err = opts.Approve()
 	}
 	if err != nil {
-		return nil, Unchanged{err}
+		return nil, reconcile.Unchanged{Err: err}
 	}
 	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
 		done, err = rotate(ctx)
@@ -46,7 +46,7 @@ func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func
 		return nil, problem.Usage("%s: the file names %q, so the next `up` would undo --credential-cloud", c.Spec.Locate("ccm.credentialCloud"), wanted.CredentialCloud).
 			Next("Name the new entry in the file, and leave the flag out.")
 	}
-	folder, observed, err := c.existing(ctx)
+	folder, observed, err := c.Existing(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -55,68 +55,20 @@ func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func
 	}
 	options := ccm.Options{AllowPassword: wanted.AllowPassword || opts.AllowPassword, Values: wanted.Values}
 	if entry := cmp.Or(opts.CredentialCloud, wanted.CredentialCloud); entry != "" {
-		if options.Credential, err = c.loadCredentials(entry, observed.Region); err != nil {
+		if options.Credential, err = c.LoadLogin(entry, observed.Region); err != nil {
 			return nil, fmt.Errorf("the new credential: %w", err)
 		}
 	}
-	kubeClient, err := c.kube(folder.Secrets, observed.PublicAddress())
+	kubeClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return nil, err
 	}
 	return func(ctx context.Context) (done *ccm.Rotation, err error) {
-		task := c.report.Task("", "cloud credential")
+		task := c.Report.Task("", "cloud credential")
 		err = task.Run(func() (err error) {
 			done, err = ccm.Rotate(ctx, kubeClient, observed.Session, options, task)
 			return err
 		})
 		return done, err
 	}, nil
-}
-
-// GrantKubeconfig makes a short-lived kubeconfig for someone else. It writes no file.
-func (c *Cluster) GrantKubeconfig(ctx context.Context, person userconfig.Person) (userconfig.Grant, error) {
-	to, err := c.grantor(ctx, person.Check())
-	if err != nil {
-		return userconfig.Grant{}, err
-	}
-	return userconfig.GrantKubeconfig(to, person, time.Now())
-}
-
-// GrantTalosconfig is GrantKubeconfig for the Talos API.
-func (c *Cluster) GrantTalosconfig(ctx context.Context, roles userconfig.Roles) (userconfig.Grant, error) {
-	to, err := c.grantor(ctx, roles.Check())
-	if err != nil {
-		return userconfig.Grant{}, err
-	}
-	return userconfig.GrantTalosconfig(to, roles, time.Now())
-}
-
-// grantor asks the cloud only for a request that is valid.
-func (c *Cluster) grantor(ctx context.Context, invalid error) (userconfig.Cluster, error) {
-	if invalid != nil {
-		return userconfig.Cluster{}, invalid
-	}
-	folder, observed, err := c.existing(ctx)
-	if err != nil {
-		return userconfig.Cluster{}, err
-	}
-	endpoints, node := observed.TalosAccess()
-	to := c.accessOf(folder, c.lookUp(ctx, observed.PublicAddress(), endpoints).host(observed.PublicAddress()))
-	to.TalosEndpoints, to.TalosNodes = endpoints, []string{node}
-	return to, nil
-}
-
-// MergeKubeconfig puts the administrator's context into the file at path, or where kubectl would.
-func (c Configs) MergeKubeconfig(path string, use bool) (userconfig.Merged, error) {
-	if err := userconfig.FollowKubeconfig(path, c.formerKubeconfig, c.Kubeconfig); err != nil {
-		return userconfig.Merged{}, err
-	}
-	return userconfig.MergeKubeconfig(path, c.Kubeconfig, use)
-}
-
-func (c Configs) mergeTalosconfig(path string, use bool) (userconfig.Merged, error) {
-	if err := userconfig.FollowTalosconfig(path, c.formerTalosconfig, c.Talosconfig); err != nil {
-		return userconfig.Merged{}, err
-	}
-	return userconfig.MergeTalosconfig(path, c.Talosconfig, use)
 }

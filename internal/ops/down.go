@@ -1,4 +1,4 @@
-package reconcile
+package ops
 
 import (
 	"cmp"
@@ -16,11 +16,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -52,10 +54,10 @@ type DownOptions struct {
 
 // Removal is what Down is about to do, or did.
 type Removal struct {
-	Cluster string       `json:"cluster"`
-	ID      string       `json:"id,omitempty"`
-	Changes []Change     `json:"changes"`
-	Kept    []infra.Kept `json:"kept"`
+	Cluster string             `json:"cluster"`
+	ID      string             `json:"id,omitempty"`
+	Changes []reconcile.Change `json:"changes"`
+	Kept    []infra.Kept       `json:"kept"`
 	// Blockers are what will hold up some of the changes, each with its next step. The others are made all the same.
 	Blockers []string `json:"blockers,omitempty"`
 	// SecretsDir is where the secrets were set aside.
@@ -82,11 +84,11 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (_ *Removal, err e
 	// The other findings would only say that the cluster is half gone.
 	defer c.explainStall(ctx, &err, doctor.LoginRefused, doctor.CloudUnreachable, doctor.ServerError, doctor.LoadBalancerError, doctor.LoadBalancerPending)
 	t := &teardown{
-		Cluster: c, removal: &Removal{Cluster: c.Spec.Name, Changes: []Change{}, Kept: []infra.Kept{}},
+		Cluster: c, removal: &Removal{Cluster: c.Spec.Name, Changes: []reconcile.Change{}, Kept: []infra.Kept{}},
 		opts: infra.TeardownOptions{ReleaseFloatingIPs: opts.ReleaseFloatingIPs, DeleteVolumes: opts.DeleteVolumes},
 	}
 	if err := t.prepare(ctx, opts); err != nil {
-		return nil, Unchanged{err}
+		return nil, reconcile.Unchanged{Err: err}
 	}
 	// With a folder it is never idle: a first `up` may have just saved these secrets.
 	w := writer{command: "down", breakLease: opts.BreakLease, freesQuota: true, idle: len(t.removal.Changes)+len(t.removal.Blockers) == 0 && t.folder == nil}
@@ -96,7 +98,7 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (_ *Removal, err e
 		}
 		steps, err := t.preview(ctx, opts.Approve)
 		if err != nil {
-			return Unchanged{err}
+			return reconcile.Unchanged{Err: err}
 		}
 		return t.remove(ctx, steps)
 	})
@@ -116,13 +118,13 @@ func (t *teardown) remove(ctx context.Context, steps *graph.Graph) error {
 			return problem.New("the cloud still lists %s", problem.List(left)).Next("Run `down` again in a few minutes.")
 		}
 		known := len(t.planned.Kept)
-		if err := steps.RunAll(ctx, t.report); err != nil {
+		if err := steps.RunAll(ctx, t.Report); err != nil {
 			return unfinished(err)
 		}
 		for _, kept := range t.planned.Kept[known:] {
 			t.keep(kept)
 		}
-		audit := t.report.Task("", "audit")
+		audit := t.Report.Task("", "audit")
 		if err := audit.Run(func() (err error) {
 			steps, err = t.audit(ctx, audit)
 			return err
@@ -190,7 +192,7 @@ func (t *teardown) prepare(ctx context.Context, opts DownOptions) error {
 		return problem.New("%s: the cluster is protected", t.Spec.Locate("deletionProtection")).
 			Next("If you mean to remove the cluster, set deletionProtection to false. `down` then says how to lift the cloud's record of it.")
 	}
-	if err := t.identify(ctx, opts.ClusterID); err != nil || t.project.Owner.ClusterID == noClusterID {
+	if err := t.identify(ctx, opts.ClusterID); err != nil || t.project.Owner.ClusterID == cluster.NoClusterID {
 		return err
 	}
 	_, err := t.preview(ctx, opts.Approve)
@@ -206,12 +208,12 @@ func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*
 	if err != nil {
 		return nil, err
 	}
-	steps.Log(ctx, t.Cluster.opts.Log)
-	t.removal.ID, t.removal.Changes, t.removal.Blockers = t.project.Owner.ClusterID, changesOf(steps), nil
+	steps.Log(ctx, t.Options.Log)
+	t.removal.ID, t.removal.Changes, t.removal.Blockers = t.project.Owner.ClusterID, reconcile.ChangesOf(steps), nil
 	for _, blocker := range t.planned.Blockers {
 		t.removal.Blockers = append(t.removal.Blockers, blocker.Error())
 	}
-	if approve != nil && slices.ContainsFunc(t.removal.Changes, func(change Change) bool {
+	if approve != nil && slices.ContainsFunc(t.removal.Changes, func(change reconcile.Change) bool {
 		return len(approved) == 0 || (change.Kind == "server" || change.Kind == "volume") && !slices.Contains(approved, change)
 	}) {
 		err = approve(t.removal)
@@ -221,14 +223,14 @@ func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*
 
 // identify never guesses an ID: a cluster of this name may be a colleague's.
 func (t *teardown) identify(ctx context.Context, id string) (err error) {
-	t.folder, err = t.Folder()
+	t.folder, err = t.Store()
 	if id != "" && (err != nil || t.folder != nil && t.folder.ClusterID != id) {
 		t.folder, err = nil, nil // The ID alone is enough, and the folder is not this cluster's.
 	}
 	if err != nil {
 		return err
 	}
-	if t.project, err = t.Cluster.project(ctx, t.folder); err != nil || t.folder != nil {
+	if t.project, err = t.Cluster.Project(ctx, t.folder); err != nil || t.folder != nil {
 		return err
 	}
 	ids, err := infra.ClusterIDs(ctx, t.project.Session, t.Spec.Name)
@@ -240,7 +242,7 @@ func (t *teardown) identify(ctx context.Context, id string) (err error) {
 	case id != "":
 		return problem.Usage("the project has no cluster %q with the ID %q", t.Spec.Name, id).Next("%s", problem.Suggest(id, ids))
 	case len(ids) > 0:
-		return problem.Usage("there is no state folder at %s, and the project has a cluster %q with the ID %s", t.dir, t.Spec.Name, strings.Join(ids, " and ")).
+		return problem.Usage("there is no state folder at %s, and the project has a cluster %q with the ID %s", t.StateDir, t.Spec.Name, strings.Join(ids, " and ")).
 			Next("It may be a colleague's. If it is yours, name it with --cluster-id.")
 	}
 	return nil
@@ -263,12 +265,12 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 		return nil, t.refuseProtected(found.Observed)
 	}
 	if others := found.OtherIDs; len(others) > 0 && !t.asked {
-		t.report.Notice("The cluster %q with the ID %s is another one, and stays.", t.Spec.Name, strings.Join(others, " and "))
+		t.Report.Notice("The cluster %q with the ID %s is another one, and stays.", t.Spec.Name, strings.Join(others, " and "))
 	}
 	if refusal := found.CinderRefusal; refusal != nil && t.opts.DeleteVolumes {
 		return nil, problem.New("the cluster's volumes cannot be found: %w", refusal).Next("Use a login that may list them, or leave out --delete-volumes.")
 	} else if refusal != nil && !t.asked {
-		t.report.Warn("this login may not list volumes, so those that stay are not named")
+		t.Report.Warn("this login may not list volumes, so those that stay are not named")
 	}
 	// A cluster that was silent is not waited for twice.
 	if !audit && (!t.asked || t.opts.Services != nil) {
@@ -292,7 +294,7 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 // refuseProtected always gives the way without `up`, as not all that stops an `up` shows in the cloud.
 func (t *teardown) refuseProtected(observed *infra.Observed) error {
 	refusal := problem.New("the cloud records that the cluster %s is protected, whatever this file says", t.Spec.Name)
-	planesGone := observed.Bootstrap().Begun() && len(planeServers(observed.Launched())) == 0
+	planesGone := observed.Bootstrap().Begun() && len(reconcile.ControlPlaneServers(observed.Launched())) == 0
 	if t.folder == nil || planesGone || observed.UnfinishedRestore() != nil {
 		return refusal.Next("If you mean to remove the cluster, lift the protection with `%s`.", observed.UnprotectCommand())
 	}
@@ -313,13 +315,13 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	kubeClient, err := t.kube(t.folder.Secrets, observed.PublicAddress())
+	kubeClient, err := t.Via(cluster.Route{Secrets: t.folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
 	var services corev1.ServiceList
 	if err == nil {
 		err = listServices(ctx, kubeClient, &services)
 	}
 	if err != nil {
-		t.report.Warn("the cluster does not answer: %v", err)
+		t.Report.Warn("the cluster does not answer: %v", err)
 		return
 	}
 	t.opts.Services = map[string]bool{}

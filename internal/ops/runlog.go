@@ -1,4 +1,4 @@
-package reconcile
+package ops
 
 import (
 	"errors"
@@ -8,7 +8,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Logged wraps the error of a run that kept a log.
@@ -31,31 +33,33 @@ type runLog struct {
 	warned sync.Map
 }
 
-// tapOutputs copies the progress events and the requests into the log.
-func (c *Cluster) tapOutputs() {
-	c.runLog.secrets = redact.New(c.Spec.Secrets()...)
-	own := slog.NewJSONHandler(&c.runLog.journal, &slog.HandlerOptions{Level: slog.LevelDebug})
-	c.runLog.log = slog.New(c.runLog.secrets.Handler(own))
+// tap returns options that also copy the progress events and the requests into the log.
+func (l *runLog) tap(opts api.Options, secrets []string) api.Options {
+	l.secrets = redact.New(secrets...)
+	own := slog.NewJSONHandler(&l.journal, &slog.HandlerOptions{Level: slog.LevelDebug})
+	l.log = slog.New(l.secrets.Handler(own))
 	handlers := []slog.Handler{own}
-	if c.opts.Log != nil {
-		handlers = append(handlers, c.opts.Log.Handler())
+	if opts.Log != nil {
+		handlers = append(handlers, opts.Log.Handler())
 	}
-	c.opts.Log = slog.New(c.runLog.secrets.Handler(slog.NewMultiHandler(handlers...)))
-	c.report = func(event progress.Event) {
-		event.Detail = c.runLog.secrets.Text(event.Detail)
+	opts.Log = slog.New(l.secrets.Handler(slog.NewMultiHandler(handlers...)))
+	given := opts.Progress
+	opts.Progress = func(event progress.Event) {
+		event.Detail = l.secrets.Text(event.Detail)
 		if event.Kind == progress.Warning {
-			if _, repeated := c.runLog.warned.LoadOrStore(event.Detail, true); repeated {
+			if _, repeated := l.warned.LoadOrStore(event.Detail, true); repeated {
 				return
 			}
 		}
 		// A transfer reports many times a second.
 		if event.Bytes == 0 {
-			c.runLog.log.Info("progress", "kind", event.Kind, "task", event.Task, "detail", event.Detail)
+			l.log.Info("progress", "kind", event.Kind, "task", event.Task, "detail", event.Detail)
 		}
-		if c.opts.Progress != nil {
-			c.opts.Progress(event)
+		if given != nil {
+			given(event)
 		}
 	}
+	return opts
 }
 
 // Redact takes the file's secrets out of an error, which may quote another program.
@@ -70,13 +74,13 @@ func (c *Cluster) logRun(command string) (end func(*error)) {
 	}
 	c.runLog.warned.Clear()
 	c.runLog.log.Info("start", "command", command, "cluster", c.Spec.Name, "version", buildinfo.Version())
-	if state.Holds(c.dir, c.Spec.Name) {
+	if state.Holds(c.StateDir, c.Spec.Name) {
 		c.keepLog()
 	}
 	return func(err *error) {
 		if *err == nil {
 			c.runLog.log.Info("done")
-		} else if c.runLog.log.Error("failed", "error", (*err).Error()); !errors.As(*err, new(Unchanged)) {
+		} else if c.runLog.log.Error("failed", "error", (*err).Error()); !errors.As(*err, new(reconcile.Unchanged)) {
 			c.keepLog()
 		}
 		if path := c.runLog.journal.End(); *err != nil && path != "" {
@@ -86,7 +90,7 @@ func (c *Cluster) logRun(command string) (end func(*error)) {
 }
 
 func (c *Cluster) keepLog() {
-	if err := c.runLog.journal.Keep(c.dir); err != nil {
-		c.report.Warn("this run keeps no log: %v", err)
+	if err := c.runLog.journal.Keep(c.StateDir); err != nil {
+		c.Report.Warn("this run keeps no log: %v", err)
 	}
 }

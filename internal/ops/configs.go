@@ -1,0 +1,96 @@
+package ops
+
+import (
+	"context"
+	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+)
+
+// Configs returns the administrator's configs, and brings those in the state folder up to date.
+func (c *Cluster) Configs(ctx context.Context) (cluster.Configs, error) {
+	folder, observed, err := c.Existing(ctx)
+	if err != nil {
+		return cluster.Configs{}, err
+	}
+	endpoints, node := observed.TalosAccess()
+	return c.WriteConfigs(ctx, folder, observed.PublicAddress(), endpoints, node)
+}
+
+// MachineConfig returns the config that a node runs with. It holds the cluster's secrets.
+func (c *Cluster) MachineConfig(ctx context.Context, name string) ([]byte, error) {
+	folder, observed, err := c.Existing(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var names []string
+	for _, server := range observed.Launched() {
+		if names = append(names, server.NodeName()); server.NodeName() != name {
+			continue
+		}
+		endpoints, _ := observed.TalosAccess()
+		talosClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer talosClient.Close()
+		live, err := talosClient.Node(observed.Address(server)).Config(ctx)
+		if err != nil {
+			return nil, problem.New("%s does not answer: %s", name, talos.Reason(err)).Next("Check that its server is ACTIVE, and that endpoint.allow holds this machine's address.")
+		}
+		return live.Bytes()
+	}
+	return nil, problem.Usage("the cluster %s has no node %q", c.Spec.Name, name).Next("%s", problem.Suggest(name, names))
+}
+
+// removeAccess takes the folder's cluster out of the user's files. One that cannot be changed fails nothing.
+func (c *Cluster) removeAccess(folder *state.Store) {
+	remove := func(name, path string, from func(string, userconfig.Cluster, []byte) ([]string, error)) {
+		last, err := folder.Read(name)
+		if err == nil {
+			_, err = from(path, c.UserAccess(folder, ""), last)
+		}
+		if err != nil {
+			c.Report.Warn("your %s is as it was: %v", name, err)
+		}
+	}
+	remove(state.Kubeconfig, c.Options.Kubeconfig, userconfig.RemoveKubeconfig)
+	remove(state.Talosconfig, c.Options.Talosconfig, userconfig.RemoveTalosconfig)
+}
+
+// GrantKubeconfig makes a short-lived kubeconfig for someone else. It writes no file.
+func (c *Cluster) GrantKubeconfig(ctx context.Context, person userconfig.Person) (userconfig.Grant, error) {
+	to, err := c.grantor(ctx, person.Check())
+	if err != nil {
+		return userconfig.Grant{}, err
+	}
+	return userconfig.GrantKubeconfig(to, person, time.Now())
+}
+
+// GrantTalosconfig is GrantKubeconfig for the Talos API.
+func (c *Cluster) GrantTalosconfig(ctx context.Context, roles userconfig.Roles) (userconfig.Grant, error) {
+	to, err := c.grantor(ctx, roles.Check())
+	if err != nil {
+		return userconfig.Grant{}, err
+	}
+	return userconfig.GrantTalosconfig(to, roles, time.Now())
+}
+
+// grantor asks the cloud only for a request that is valid.
+func (c *Cluster) grantor(ctx context.Context, invalid error) (userconfig.Cluster, error) {
+	if invalid != nil {
+		return userconfig.Cluster{}, invalid
+	}
+	folder, observed, err := c.Existing(ctx)
+	if err != nil {
+		return userconfig.Cluster{}, err
+	}
+	endpoints, node := observed.TalosAccess()
+	to := c.UserAccess(folder, cluster.Host(c.LookUp(ctx, observed.PublicAddress(), endpoints), observed.PublicAddress()))
+	to.TalosEndpoints, to.TalosNodes = endpoints, []string{node}
+	return to, nil
+}

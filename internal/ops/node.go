@@ -1,0 +1,62 @@
+package ops
+
+import (
+	"context"
+	"net/netip"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+)
+
+// ReplaceNode builds a successor for one node, dead or alive, and removes it.
+// Other edits of the file wait for Up.
+func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
+	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Replace}, opts)
+}
+
+// RebootNode drains one node, reboots it and lets pods back.
+func (c *Cluster) RebootNode(ctx context.Context, name string, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
+	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Reboot}, opts)
+}
+
+func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
+	opts.Until, opts.KeepContext = reconcile.Provisioned, true
+	return c.up(ctx, opts, request)
+}
+
+// NodeName returns the name of the node that has that name or address.
+func (c *Cluster) NodeName(ctx context.Context, given string) (string, error) {
+	if _, err := netip.ParseAddr(given); err != nil {
+		return given, nil
+	}
+	_, server, err := c.server(ctx, given)
+	if err != nil {
+		return "", err
+	}
+	return server.NodeName(), nil
+}
+
+func (c *Cluster) server(ctx context.Context, given string) (*infra.Observed, *infra.Server, error) {
+	_, observed, err := c.Existing(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var names []string
+	for _, server := range observed.Servers {
+		if names = append(names, server.NodeName()); server.NodeName() == given || observed.Address(server) == given {
+			return observed, &server, nil
+		}
+	}
+	return nil, nil, problem.Usage("the cluster %s has no node %q", c.Spec.Name, given).Next("%s", problem.Suggest(given, names))
+}
+
+// Console returns the last lines of a node's console log, or all of them for 0.
+func (c *Cluster) Console(ctx context.Context, node string, lines int) (string, error) {
+	observed, server, err := c.server(ctx, node)
+	if err != nil {
+		return "", err
+	}
+	return observed.Console(ctx, server.ID, lines)
+}
