@@ -44,7 +44,9 @@ func expectPatched(t *testing.T, text []byte, role Role) {
 		t.Error(err)
 	}
 	external := func(args map[string][]string) bool { return slices.Equal(args["cloud-provider"], []string{"external"}) }
-	got := [...]bool{cfg.Cluster().ExternalCloudProvider().Enabled(), external(cfg.Machine().Kubelet().ExtraArgs()), external(cfg.Cluster().ControllerManager().ExtraArgs())}
+	got := [...]bool{
+		cfg.Cluster().ExternalCloudProvider().Enabled(), external(cfg.Machine().Kubelet().ExtraArgs()), external(cfg.Cluster().ControllerManager().ExtraArgs()),
+	}
 	if want := [...]bool{true, true, role == ControlPlane}; got != want {
 		t.Errorf("role %q: provider, kubelet and controller manager are %v, want %v", role, got, want)
 	}
@@ -102,7 +104,9 @@ func TestTalosctlAcceptsThePatches(t *testing.T) {
 			false: {"--config-patch", text(AnyRole)},
 			true:  {"--config-patch-control-plane", text(ControlPlane), "--config-patch-worker", text(Worker)},
 		} {
-			talosctl(append([]string{"gen", "config", "demo", "https://192.0.2.1:6443", "--force", "--with-secrets", "secrets.yaml", "--talos-version", version}, flags...)...)
+			talosctl(append([]string{
+				"gen", "config", "demo", "https://192.0.2.1:6443", "--force", "--with-secrets", "secrets.yaml", "--talos-version", version,
+			}, flags...)...)
 			for _, role := range []Role{ControlPlane, Worker} {
 				file := filepath.Join(dir, string(role)+".yaml")
 				talosctl("validate", "--mode", "cloud", "--strict", "--config", file)

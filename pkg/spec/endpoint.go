@@ -67,7 +67,8 @@ func (v validator) balancer(e *Endpoint) {
 	e.Provider = strings.ToLower(e.Provider)
 	v.text("endpoint.provider", e.Provider)
 	v.exclude("endpoint.provider", e.OctaviaProvider() != "" && e.Mode == ModeVIP, "mode vip", "That mode uses no load balancer. Remove one of the two.")
-	v.exclude("endpoint.provider", e.Provider == ProviderNone && e.Mode == ModeLoadBalancer, "mode loadBalancer", "That mode needs a load balancer. Remove one of the two.")
+	v.exclude("endpoint.provider", e.Provider == ProviderNone && e.Mode == ModeLoadBalancer,
+		"mode loadBalancer", "That mode needs a load balancer. Remove one of the two.")
 	for _, field := range [][2]string{{"endpoint.flavor", e.Flavor}, {"endpoint.zone", e.Zone}} {
 		name, value := field[0], field[1]
 		v.text(name, value)

@@ -80,7 +80,7 @@ func (f *findings) err() error {
 	return all
 }
 
-// invalid is errors.Join for faults that are the user's to mend.
+// invalid is errors.Join for faults that are the user's to fix.
 type invalid []error
 
 func (e invalid) Error() string   { return errors.Join(e...).Error() }

@@ -26,12 +26,14 @@ func TestEveryValueLeftEmptyIsRefused(t *testing.T) {
 			t.Fatal(err)
 		}
 		*entry.Value = kept
-		if _, err := load(t, string(text)); !problem.IsUsage(err) || !strings.Contains(err.Error(), entry.Key+": is empty") && !strings.Contains(err.Error(), entry.Key+" is empty") {
+		if _, err := load(t, string(text)); !problem.IsUsage(err) ||
+			!strings.Contains(err.Error(), entry.Key+": is empty") && !strings.Contains(err.Error(), entry.Key+" is empty") {
 			t.Errorf("%s: got %v", entry.Field, err)
 		}
 	}
 	for _, fields := range []string{"count: null", "count: ~", `count: ""`, `volumeType: ""`} {
-		if _, err := load(t, minimal+"workers: [{name: a, flavor: b, "+fields+"}]"); err == nil || !strings.Contains(err.Error(), ": is empty") || len(problem.Split(err)) != 1 {
+		if _, err := load(t, minimal+"workers: [{name: a, flavor: b, "+fields+"}]"); err == nil ||
+			!strings.Contains(err.Error(), ": is empty") || len(problem.Split(err)) != 1 {
 			t.Errorf("%s: got %v", fields, err)
 		}
 	}
@@ -45,11 +47,13 @@ func TestAPatchFaultHasTheLineOfItsFile(t *testing.T) {
 		line  int
 		cause string
 	}{
-		"machine:\n  sysctls: {a: b}\n  env: TOK=hunter2":                             {3, "machine.env must be a mapping"},
-		"machine:\n  sysctls: &a {a: b}\n  sysfs: *a\n  certSANs: hunter2":            {4, "machine.certSANs must be a list"},
-		"machine:\n  files:\n    - path: /var/a\n    - path: [hunter2]":               {4, "machine.files[1].path must be a single value"},
-		"machine:\n  files:\n    - path: /var/a\n    - contnt: hunter2":               {4, "the patch has a field that Talos does not know: machine.files[1].contnt"},
-		"cluster:\n  apiServer:\n    admissionControl:\n      $$patch: delete":        {4, "cluster.apiServer.admissionControl.$$patch has the doubled $ that talhelper needs\n  Write $patch."},
+		"machine:\n  sysctls: {a: b}\n  env: TOK=hunter2":                  {3, "machine.env must be a mapping"},
+		"machine:\n  sysctls: &a {a: b}\n  sysfs: *a\n  certSANs: hunter2": {4, "machine.certSANs must be a list"},
+		"machine:\n  files:\n    - path: /var/a\n    - path: [hunter2]":    {4, "machine.files[1].path must be a single value"},
+		"machine:\n  files:\n    - path: /var/a\n    - contnt: hunter2":    {4, "the patch has a field that Talos does not know: machine.files[1].contnt"},
+		"cluster:\n  apiServer:\n    admissionControl:\n      $$patch: delete": {
+			4, "cluster.apiServer.admissionControl.$$patch has the doubled $ that talhelper needs\n  Write $patch.",
+		},
 		"cluster:\n  apiServer:\n    admissionControl:\n      a: hunter2":             {3, "cluster.apiServer.admissionControl cannot be a mapping"},
 		"machine:\n  install:\n    disk:":                                             {3, "machine.install.disk is empty"},
 		"machine:\n  env:\n    TOK: !env NOT_SET_NOW":                                 {3, "the variable NOT_SET_NOW is not set"},
@@ -100,7 +104,8 @@ talos:
 	if err := os.Remove(filepath.Join(filepath.Dir(c.File()), "patches", "token")); err != nil {
 		t.Fatal(err)
 	}
-	if _, err := Load(c.File()); err == nil || len(problem.Split(err)) != 4 || !strings.Contains(err.Error(), "cluster.yaml:5: ccm.values.pin: the variable PIN is not set") {
+	if _, err := Load(c.File()); err == nil || len(problem.Split(err)) != 4 ||
+		!strings.Contains(err.Error(), "cluster.yaml:5: ccm.values.pin: the variable PIN is not set") {
 		t.Errorf("got %v", err)
 	}
 	if c, err := LoadLenient(c.File()); err != nil || c.Validate() != nil || !strings.Contains(fmt.Sprint(c.Incomplete()), "PIN is not set") {

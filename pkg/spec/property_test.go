@@ -54,7 +54,9 @@ func drawCluster(t *rapid.T) *Cluster {
 	}
 	c := &Cluster{
 		Name: rapid.StringMatching(`[a-z][a-z0-9]{0,20}`).Draw(t, "name"), Cloud: name.Draw(t, "cloud"),
-		Talos:        Talos{Discovery: rapid.Ptr(rapid.Bool(), true).Draw(t, "discovery"), Patches: []Patch{{Path: "patches/sysctl.yaml", YAML: []byte("machine:\n  sysctls:\n    vm.max_map_count: \"262144\"\n")}, {YAML: []byte("debug: true\n")}}},
+		Talos: Talos{Discovery: rapid.Ptr(rapid.Bool(), true).Draw(t, "discovery"), Patches: []Patch{
+			{Path: "patches/sysctl.yaml", YAML: []byte("machine:\n  sysctls:\n    vm.max_map_count: \"262144\"\n")}, {YAML: []byte("debug: true\n")},
+		}},
 		Endpoint:     Endpoint{Allow: []string{fmt.Sprintf("203.0.113.%d/%d", rapid.Byte().Draw(t, "host"), rapid.IntRange(1, 32).Draw(t, "bits"))}},
 		ControlPlane: ControlPlane{Machine: machine()},
 	}
@@ -103,7 +105,9 @@ func TestAnyDamageLoadsOrIsLocated(t *testing.T) {
 		lines := strings.Split(clean, "\n")
 		for range rapid.IntRange(1, 3).Draw(t, "edits") {
 			i := rapid.IntRange(0, len(lines)-1).Draw(t, "line")
-			junk := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{"", "[]", "{}", "~", "[~]", "-1", "&a [*a]", "{<<: 1}", "''", "[[a]]", "{$patch: delete}"})).Draw(t, "junk")
+			junk := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
+				"", "[]", "{}", "~", "[~]", "-1", "&a [*a]", "{<<: 1}", "''", "[[a]]", "{$patch: delete}",
+			})).Draw(t, "junk")
 			if key, _, ok := strings.Cut(lines[i], ":"); ok && rapid.Bool().Draw(t, "keep the key") {
 				junk = key + ": " + junk
 			}

@@ -70,7 +70,8 @@ func generateSchema(t *testing.T) []byte {
 			case "podSecurity":
 				field.Enum = []any{"privileged", "baseline", "restricted"}
 			case "name":
-				if field.Pattern = dnsLabel.String(); parent == "cni" {
+				field.Pattern = dnsLabel.String()
+				if parent == "cni" {
 					field.Enum = []any{CNIFlannel, CNICilium, CNICalico, CNIKubeOVN, CNINone}
 				}
 			case "count":

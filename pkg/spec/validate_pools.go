@@ -81,7 +81,7 @@ func (v validator) pace(field string, pool *Pool) {
 	}
 }
 
-// nodes counts the nodes of the pools whose count is sound.
+// nodes counts the nodes of the pools whose count is valid.
 func (v validator) nodes() int {
 	total := 0
 	for _, pool := range v.c.Pools() {

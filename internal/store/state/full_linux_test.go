@@ -32,7 +32,10 @@ func TestAFullDiskLeavesAllOrNothing(t *testing.T) {
 	}
 	dir := filepath.Join(t.TempDir(), "demo")
 	for _, room := range []uint64{0, 100, 1000} {
-		limited(room, func() error { _, err := Create(dir, demo, newBundle(), Options{}); return err })
+		limited(room, func() error {
+			_, err := Create(dir, demo, newBundle(), Options{})
+			return err
+		})
 		if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) {
 			t.Errorf("with room for %d bytes: %v", room, err)
 		}

@@ -46,7 +46,8 @@ func (j *Journal) Keep(dir string) (err error) {
 	if j.file != nil || j.command == "" {
 		return nil
 	}
-	if j.file, err = OpenLog(dir, j.command); err == nil {
+	j.file, err = OpenLog(dir, j.command)
+	if err == nil {
 		_, err = j.early.WriteTo(j.file)
 	}
 	return err

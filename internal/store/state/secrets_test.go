@@ -36,7 +36,8 @@ func TestReadSecretsNamesTheFaultAndQuotesNothing(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "secrets.yaml")
 		put(t, path, content)
 		_, err := ReadSecrets(t.Context(), path)
-		if wantError(t, err, want, path); err != nil && strings.Contains(err.Error(), "HUNTER") {
+		wantError(t, err, want, path)
+		if err != nil && strings.Contains(err.Error(), "HUNTER") {
 			t.Errorf("the file is quoted: %v", err)
 		}
 	}

@@ -136,7 +136,8 @@ func (f *Store) readRecord() (record stored, err error) {
 	// The third name covers a rename by another run between the first two reads.
 	var data []byte
 	for _, name := range []string{recordFile, pendingFile, recordFile} {
-		if data, err = os.ReadFile(f.Path(name)); !errors.Is(err, fs.ErrNotExist) {
+		data, err = os.ReadFile(f.Path(name))
+		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
@@ -166,7 +167,8 @@ func (f *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
 		return nil, nil, err
 	}
 	if name == encryptedFile {
-		if data, err = decrypt(f.Path(name), data, f.options.Getenv); errors.Is(err, errNotAge) {
+		data, err = decrypt(f.Path(name), data, f.options.Getenv)
+		if errors.Is(err, errNotAge) {
 			return nil, nil, f.damaged("%v", err)
 		} else if err != nil {
 			return nil, nil, err

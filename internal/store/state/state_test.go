@@ -212,12 +212,14 @@ func TestDamageIsNamedAndNothingOverwritten(t *testing.T) {
 	} {
 		t.Run(c.want, func(t *testing.T) {
 			f := newFolder(t, Options{})
-			if put(t, f.Path(c.file), c.content); c.content == "" {
+			put(t, f.Path(c.file), c.content)
+			if c.content == "" {
 				check(t, os.Remove(f.Path(c.file)))
 			}
 			before := contents(f.Dir)
 			_, err := Open(f.Dir, Options{})
-			if wantError(t, err, c.want, f.Dir); errors.Is(err, ErrMissing) {
+			wantError(t, err, c.want, f.Dir)
+			if errors.Is(err, ErrMissing) {
 				t.Error("damage passed for a missing folder")
 			}
 			if _, err := Create(f.Dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) || !cmp.Equal(before, contents(f.Dir)) {

@@ -84,7 +84,9 @@ func (c Cluster) kubeconfig(name string, login *x509.PEMEncodedCertificateAndKey
 		return nil, errors.New("make a kubeconfig: the cluster has no Kubernetes address yet")
 	}
 	return clientcmd.Write(api.Config{
-		Clusters:       map[string]*api.Cluster{c.Name: {Server: c.server(), CertificateAuthorityData: c.Secrets.Certs.K8s.Crt, ProxyURL: c.SOCKS5, Extensions: c.extensions()}},
+		Clusters: map[string]*api.Cluster{
+			c.Name: {Server: c.server(), CertificateAuthorityData: c.Secrets.Certs.K8s.Crt, ProxyURL: c.SOCKS5, Extensions: c.extensions()},
+		},
 		AuthInfos:      map[string]*api.AuthInfo{name: {ClientCertificateData: login.Crt, ClientKeyData: login.Key}},
 		Contexts:       map[string]*api.Context{name: {Cluster: c.Name, AuthInfo: name, Namespace: "default"}},
 		CurrentContext: name,

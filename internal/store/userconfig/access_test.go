@@ -30,7 +30,10 @@ func must[T any](value T, err error) T {
 func newCluster(name string) Cluster {
 	// This old contract has no RSA key, which is slow to make.
 	bundle := must(secrets.NewBundle(secrets.NewFixedClock(time.Now().Add(-time.Hour)), config.TalosVersion1_6))
-	return Cluster{Name: name, ID: "0123456789ab", ProjectID: "one", Secrets: bundle, KubernetesHost: "192.0.2.1", TalosEndpoints: []string{"192.0.2.1"}, TalosNodes: []string{"192.0.2.10"}}
+	return Cluster{
+		Name: name, ID: "0123456789ab", ProjectID: "one", Secrets: bundle, KubernetesHost: "192.0.2.1",
+		TalosEndpoints: []string{"192.0.2.1"}, TalosNodes: []string{"192.0.2.10"},
+	}
 }
 
 func file(t *testing.T, content string) string {
@@ -81,7 +84,8 @@ func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 		t.Error("Serves does not go by the mark")
 	}
 	for host, want := range map[string]string{"2001:db8::1": "[2001:db8::1]:6443", "api.example.com:443": "api.example.com:443"} {
-		if c.KubernetesHost = host; !bytes.Contains(must(Kubeconfig(c, nil, now)), []byte("server: https://"+want+"\n")) {
+		c.KubernetesHost = host
+		if !bytes.Contains(must(Kubeconfig(c, nil, now)), []byte("server: https://"+want+"\n")) {
 			t.Errorf("%s did not become %s", host, want)
 		}
 	}

@@ -142,7 +142,8 @@ func (d *document) parse(data []byte, check func([]byte) error) error {
 			return errors.Join(err, errors.New("several documents"))
 		}
 	}
-	if d.isNew = len(d.tree.Content) == 0 || d.tree.Content[0].Tag == "!!null"; d.isNew {
+	d.isNew = len(d.tree.Content) == 0 || d.tree.Content[0].Tag == "!!null"
+	if d.isNew {
 		d.root = &yaml.Node{Kind: yaml.MappingNode}
 		if bytes.HasPrefix(bytes.TrimSpace(data), []byte("#")) && len(d.tree.Content) == 0 {
 			d.root.HeadComment = string(bytes.TrimSpace(data))
@@ -213,7 +214,8 @@ func index(n *yaml.Node, key string) int {
 }
 
 func text(n *yaml.Node, keys ...string) string {
-	if n = get(n, keys...); n == nil || n.Tag == "!!null" {
+	n = get(n, keys...)
+	if n == nil || n.Tag == "!!null" {
 		return ""
 	}
 	return n.Value

@@ -38,7 +38,8 @@ func (p Person) Check() error {
 		faults = append(faults, checkName("--group", group))
 	}
 	if p.User == constants.KubernetesAdminCertCommonName {
-		faults = append(faults, problem.Usage("--user %s is the administrator's own name", p.User).Next("Choose another, so that contexts and audit logs tell the two apart."))
+		faults = append(faults, problem.Usage("--user %s is the administrator's own name", p.User).
+			Next("Choose another, so that contexts and audit logs tell the two apart."))
 	}
 	return errors.Join(faults...)
 }

@@ -208,7 +208,8 @@ func TestARenamedContextIsUpdatedInPlace(t *testing.T) {
 func TestARenamedTalosContextIsUpdatedAndAReadersIsNot(t *testing.T) {
 	demo := newCluster("demo")
 	edited := must(clientconfig.FromBytes(must(Talosconfig(demo, nil, time.Now()))))
-	reader := clientconfig.NewConfig("demo", demo.TalosEndpoints, demo.Secrets.Certs.OS.Crt, must(demo.Secrets.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader))))
+	reader := clientconfig.NewConfig("demo", demo.TalosEndpoints, demo.Secrets.Certs.OS.Crt,
+		must(demo.Secrets.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader))))
 	edited.Contexts = map[string]*clientconfig.Context{"prod": edited.Contexts["demo"], "demo": reader.Contexts["demo"]}
 	path := file(t, string(must(edited.Bytes())))
 
@@ -249,12 +250,14 @@ func TestAListOfKubeconfigs(t *testing.T) {
 	}
 	list(absent, "", link, second, first)
 	// A name that a later file defines must not be hidden.
-	if got := must(MergeKubeconfig("", config, true)); got != (Merged{link, "admin@demo-1", true}) || read(second) != usersKubeconfig || server() != "https://192.0.2.1:6443" {
+	if got := must(MergeKubeconfig("", config, true)); got != (Merged{link, "admin@demo-1", true}) ||
+		read(second) != usersKubeconfig || server() != "https://192.0.2.1:6443" {
 		t.Errorf("got %+v, and kubectl would reach %s", got, server())
 	}
 	list(second, link)
 	demo.KubernetesHost = "192.0.2.2"
-	if got := must(MergeKubeconfig("", must(Kubeconfig(demo, config, time.Now())), true)); got.Path != link || read(second) != usersKubeconfig || server() != "https://192.0.2.2:6443" {
+	if got := must(MergeKubeconfig("", must(Kubeconfig(demo, config, time.Now())), true)); got.Path != link ||
+		read(second) != usersKubeconfig || server() != "https://192.0.2.2:6443" {
 		t.Errorf("got %+v, and kubectl would reach %s", got, server())
 	}
 	removed := must(RemoveKubeconfig("", demo, nil))

@@ -84,7 +84,8 @@ func TestOurProxyGoesWithItsSetting(t *testing.T) {
 		if err := c.follow(path, before, after); err != nil {
 			t.Fatal(err)
 		}
-		if must(c.merge(path, after, true)); strings.Contains(read(path), "proxy-url") {
+		must(c.merge(path, after, true))
+		if strings.Contains(read(path), "proxy-url") {
 			t.Errorf("the proxy is left:\n%s", read(path))
 		}
 	})

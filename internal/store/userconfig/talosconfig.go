@@ -20,7 +20,8 @@ func MergeTalosconfig(path string, config []byte, use bool) (merged Merged, err 
 	if yaml.Unmarshal(config, &ours) != nil || ours.Contexts[ours.Context].CA == "" {
 		return merged, errors.New("the cluster's talosconfig has no complete current context")
 	}
-	if merged.Path, err = talosconfigPath(path); err == nil {
+	merged.Path, err = talosconfigPath(path)
+	if err == nil {
 		err = makeFolder(merged.Path)
 	}
 	if err != nil {
@@ -28,7 +29,8 @@ func MergeTalosconfig(path string, config []byte, use bool) (merged Merged, err 
 	}
 	merged.Changed, err = talosctl().edit([]string{merged.Path}, func(docs []*document) {
 		root, want := docs[0].root, ours.Contexts[ours.Context]
-		if merged.Context = ourTalosContext(root, ours); merged.Context == "" {
+		merged.Context = ourTalosContext(root, ours)
+		if merged.Context == "" {
 			merged.Context = numbered(ours.Context, func(name string) bool { return get(root, "contexts", name) == nil })
 		}
 		if use || docs[0].isNew {

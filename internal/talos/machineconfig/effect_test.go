@@ -77,7 +77,10 @@ func TestAPatchWithoutItsEffectIsRefusedByName(t *testing.T) {
 
 		{plane, `{cluster: {externalCloudProvider: {manifests: ["https://example.com/a.yaml"]}}}`, "ccm.values"},
 		{plane, `{cluster: {extraManifests: ["https://example.com/openstack-cloud-controller-manager-ds.yaml"]}}`, "second cloud controller manager"},
-		{plane, inline(`{kind: DaemonSet, spec: {template: {spec: {containers: [{image: "a/openstack-cloud-controller-manager:v1"}]}}}}`), "second cloud controller manager"},
+		{
+			plane, inline(`{kind: DaemonSet, spec: {template: {spec: {containers: [{image: "a/openstack-cloud-controller-manager:v1"}]}}}}`),
+			"second cloud controller manager",
+		},
 		{plane, inline(`{kind: Secret, metadata: {name: cloud-config, namespace: kube-system}, stringData: {a: hunter2}}`), "kube-system/cloud-config"},
 		{plane, inline(`{kind: Pod, spec: {containers: [{image: "a/cinder-csi-plugin:v1"}]}}`), "csi.enabled"},
 
@@ -93,7 +96,8 @@ func TestAPatchWithoutItsEffectIsRefusedByName(t *testing.T) {
 		{worker, inline(`{kind: Namespace}`), "belongs in controlPlane.patches"},
 	} {
 		err := Check(patched(t, "v1.13.9", c[0], c[1]))
-		if !problem.IsUsage(err) || !strings.Contains(err.Error(), c[0]+".patches[0]: ") || !strings.Contains(err.Error(), c[2]) || strings.Contains(err.Error(), "hunter2") {
+		if !problem.IsUsage(err) || !strings.Contains(err.Error(), c[0]+".patches[0]: ") ||
+			!strings.Contains(err.Error(), c[2]) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want a refusal with %q", c[1], err, c[2])
 		}
 	}
@@ -101,7 +105,10 @@ func TestAPatchWithoutItsEffectIsRefusedByName(t *testing.T) {
 
 func TestAPatchThatTakesEffectIsTaken(t *testing.T) {
 	for _, c := range [][2]string{
-		{"controlPlane", `{cluster: {apiServer: {admissionControl: [{name: PodSecurity, $patch: delete}]}}}, ` + strings.Replace(nullExemptions, "exemptions: null", "kind: PodSecurityConfiguration", 1)},
+		{
+			"controlPlane", `{cluster: {apiServer: {admissionControl: [{name: PodSecurity, $patch: delete}]}}}, ` + strings.Replace(nullExemptions,
+				"exemptions: null", "kind: PodSecurityConfiguration", 1),
+		},
 		{"controlPlane", `{machine: {nodeLabels: {node.kubernetes.io/exclude-from-external-load-balancers: {$patch: delete}}}}`},
 		{"workers[0]", `{machine: {nodeLabels: {empty: null}, sysctls: null}}`},
 		{"controlPlane", `{machine: {nodeLabels: {node-role.kubernetes.io/etcd: ""}, nodeTaints: {a: "b:NoSchedule"}}}`},

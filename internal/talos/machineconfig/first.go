@@ -61,7 +61,8 @@ func First(c *spec.Cluster, bundle *secrets.Bundle, hostname string, full []byte
 	}
 	documents := []document.Document{early}
 	if c.Talos.VPNBeforeJoin {
-		early.MachineConfig.MachineNetwork = &v1alpha1.NetworkConfig{NetworkInterfaces: networkOf(cfg.RawV1Alpha1()).NetworkInterfaces} //nolint:staticcheck // See setLateNetwork.
+		//nolint:staticcheck // See setLateNetwork.
+		early.MachineConfig.MachineNetwork = &v1alpha1.NetworkConfig{NetworkInterfaces: networkOf(cfg.RawV1Alpha1()).NetworkInterfaces}
 		documents = append(documents, slices.DeleteFunc(cfg.Documents(), func(d document.Document) bool { return !mayBeVPN(d) })...)
 	}
 	source, err := container.New(documents...)

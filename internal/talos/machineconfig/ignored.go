@@ -63,7 +63,10 @@ func unwritableFile(cfg config.Provider) fault {
 		writable := strings.HasPrefix(strings.TrimLeft(file.Path(), "/"), "var/") || path.Dir(file.Path()) == constants.ManifestsDirectory ||
 			file.Path() == path.Join("/etc", constants.CRICustomizationConfigPart)
 		if file.Op() == "create" && !writable {
-			return fault{fmt.Sprintf("machine.files creates %s outside /var, so the node would not finish its boot", file.Path()), "Put the file under /var, or overwrite one that exists."}
+			return fault{
+				fmt.Sprintf("machine.files creates %s outside /var, so the node would not finish its boot", file.Path()),
+				"Put the file under /var, or overwrite one that exists.",
+			}
 		}
 	}
 	return fault{}
@@ -101,7 +104,9 @@ func (n node) lostInMerge(p patchAt) fault {
 			return fault{field + " has no effect on a worker", "It belongs in controlPlane.patches."}
 		}
 		if list, isList := at(written, "cluster.apiServer.admissionControl").([]any); isList && len(list) == 0 {
-			return fault{"cluster.apiServer.admissionControl is an empty list, which removes nothing", "To remove Talos's settings, write `admissionControl: {$patch: delete}`."}
+			return fault{
+				"cluster.apiServer.admissionControl is an empty list, which removes nothing", "To remove Talos's settings, write `admissionControl: {$patch: delete}`.",
+			}
 		}
 	}
 	return fault{}

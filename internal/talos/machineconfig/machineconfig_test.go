@@ -188,7 +188,8 @@ func TestUserData(t *testing.T) {
 	if _, err := UserData(noise[:49000]); err != nil {
 		t.Errorf("just below the limit: %v", err)
 	}
-	err := Check(input(t, "controlPlane: {flavor: a, patches: [{cluster: {inlineManifests: [{name: a, contents: "+base64.StdEncoding.EncodeToString(noise)+"}]}}]}"))
+	err := Check(input(t, "controlPlane: {flavor: a, patches: [{cluster: {inlineManifests: [{name: a, contents: "+
+		base64.StdEncoding.EncodeToString(noise)+"}]}}]}"))
 	if !problem.IsUsage(err) || !strings.Contains(err.Error(), "cluster.yaml:4: controlPlane: the machine config takes") {
 		t.Errorf("above the limit: %v", err)
 	}
@@ -288,7 +289,9 @@ func BenchmarkForNode(b *testing.B) {
 func TestControlPlaneHostKnowsTheProxy(t *testing.T) {
 	c := &spec.Cluster{Name: "demo", ControlPlane: spec.ControlPlane{Machine: spec.Machine{Flavor: "a"}}}
 	c.Talos.Proxy.HTTP = "http://proxy.example.com:3128"
-	c.Talos.Patches = []spec.Patch{{YAML: []byte("apiVersion: v1alpha1\nkind: EnvironmentConfig\nvariables: {https_proxy: 'http://other.example.com', GOGC: '50'}\n")}}
+	c.Talos.Patches = []spec.Patch{
+		{YAML: []byte("apiVersion: v1alpha1\nkind: EnvironmentConfig\nvariables: {https_proxy: 'http://other.example.com', GOGC: '50'}\n")},
+	}
 	if err := c.Validate(); err != nil {
 		t.Fatal(err)
 	}

@@ -18,7 +18,9 @@ func (n node) secondInstall(cfg config.Provider) fault {
 	)
 	cluster := cfg.Cluster()
 	if len(cluster.ExternalCloudProvider().ManifestURLs()) > 0 {
-		return fault{"cluster.externalCloudProvider.manifests installs a second cloud controller manager", ownCCM + " Other manifests belong in cluster.extraManifests."}
+		return fault{
+			"cluster.externalCloudProvider.manifests installs a second cloud controller manager", ownCCM + " Other manifests belong in cluster.extraManifests.",
+		}
 	}
 	sources := map[string][]any{}
 	for _, pod := range cfg.Machine().Pods() {

@@ -115,7 +115,7 @@ func blame(stages []stage, has func(stage) bool) stage {
 }
 
 func (n node) judge(base, cfg config.Provider) fault {
-	if found := n.brokenPromise(base, cfg); found != (fault{}) {
+	if found := n.checkInvariants(base, cfg); found != (fault{}) {
 		return found
 	}
 	if found := tooNew(cfg, n.TalosVersion); found != (fault{}) {

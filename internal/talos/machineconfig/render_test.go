@@ -67,9 +67,15 @@ func TestEachTalosTakesItsOwnFieldsAndArguments(t *testing.T) {
 		{"{cluster: {apiServer: {extraArgs: {tls-min-version: VersionTLS12}}}}", "v1.14.1", "v1.13.9", "forbids cluster.apiServer.extraArgs.tls-min-version"},
 		{"{cluster: {etcd: {extraArgs: {feature-gates: A=true}}}}", "v1.14.1", "v1.13.9", "forbids cluster.etcd.extraArgs.feature-gates"},
 		{"{cluster: {apiServer: {extraArgs: {api-audiences: [a, b]}}}}", "v1.12.11", "v1.13.0", "a list as the value of cluster.apiServer.extraArgs.api-audiences"},
-		{"{cluster: {network: {cni: {name: flannel, flannel: {kubeNetworkPoliciesEnabled: true}}}}}", "v1.12.11", "v1.13.0-rc.0", "kubeNetworkPoliciesEnabled, which came with v1.13.0"},
+		{
+			"{cluster: {network: {cni: {name: flannel, flannel: {kubeNetworkPoliciesEnabled: true}}}}}",
+			"v1.12.11", "v1.13.0-rc.0", "kubeNetworkPoliciesEnabled, which came with v1.13.0",
+		},
 		{"{machine: {install: {grubUseUKICmdline: true}}}", "v1.11.6", "v1.12.0", "machine.install.grubUseUKICmdline"},
-		{"{machine: {network: {kubespan: {filters: {excludeAdvertisedNetworks: [10.0.0.0/8]}}}}}", "v1.12.3", "v1.12.4", "excludeAdvertisedNetworks, which came with v1.12.4"},
+		{
+			"{machine: {network: {kubespan: {filters: {excludeAdvertisedNetworks: [10.0.0.0/8]}}}}}",
+			"v1.12.3", "v1.12.4", "excludeAdvertisedNetworks, which came with v1.12.4",
+		},
 		{"{machine: {kubelet: {extraConfig: {tlsCurvePreferences: [29]}}}}", "v1.13.0", "v1.13.1", "extraConfig.tlsCurvePreferences"},
 		{"{machine: {kubelet: {extraConfig: {defaultPodSysctls: {a: b}}}}}", "v1.13.14", "v1.14.1", "extraConfig.defaultPodSysctls"},
 		{volume + "provisioning: {maxSize: 50%}}", "v1.11.6", "v1.12.0", "50% as the value of VolumeConfig.provisioning.maxSize"},

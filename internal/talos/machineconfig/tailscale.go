@@ -31,7 +31,8 @@ func TailscaleKey(c *spec.Cluster, getenv func(string) string) (string, error) {
 		}
 		key = string(text)
 	}
-	switch key = strings.TrimSpace(key); {
+	key = strings.TrimSpace(key)
+	switch {
 	case key == "":
 		return "", problem.Usage("%s: %s holds no key", field, holder).Next("Put a reusable Tailscale auth key there.")
 	case strings.ContainsFunc(key, unicode.IsSpace):

@@ -37,6 +37,6 @@ func (s stage) warnings() []string {
 	if !isWhole(s.cfg) {
 		return nil
 	}
-	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may mend its faults.
+	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may fix its faults.
 	return warnings
 }

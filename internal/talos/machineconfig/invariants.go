@@ -14,8 +14,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// brokenPromise finds a change to something that provisioning or the CCM relies on.
-func (n node) brokenPromise(base, cfg config.Provider) fault {
+// checkInvariants finds a change to something that provisioning or the CCM relies on.
+func (n node) checkInvariants(base, cfg config.Provider) fault {
 	if !isWhole(cfg) {
 		return fault{"deletes a section that every node needs", "Delete single fields only."}
 	}
@@ -24,7 +24,7 @@ func (n node) brokenPromise(base, cfg config.Provider) fault {
 		bySecret = "The cluster's secrets come from secrets.yaml in the state folder."
 		byCloud  = "Without it, the cloud controller manager never sets up the node."
 	)
-	for _, promise := range []struct {
+	for _, invariant := range []struct {
 		what, why string
 		of        func(config.Provider) any
 	}{
@@ -80,8 +80,8 @@ func (n node) brokenPromise(base, cfg config.Provider) fault {
 			return c.Cluster().Proxy().Enabled() || prism.Enabled() && prism.Port() == constants.DefaultKubePrismPort
 		}},
 	} {
-		if !reflect.DeepEqual(promise.of(base), promise.of(cfg)) {
-			return fault{"changes " + promise.what + ", which this plugin sets", "Take that out of the patch. " + promise.why}
+		if !reflect.DeepEqual(invariant.of(base), invariant.of(cfg)) {
+			return fault{"changes " + invariant.what + ", which this plugin sets", "Take that out of the patch. " + invariant.why}
 		}
 	}
 	for _, san := range n.sans() {
