@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -53,7 +54,7 @@ func Host(record *api.DNSRecord, address string) string {
 // EndpointAt returns the endpoint with the URL that users reach it by, if it has an address.
 func EndpointAt(endpoint api.Endpoint, address string, record *api.DNSRecord) api.Endpoint {
 	if address != "" {
-		endpoint.URL = "https://" + net.JoinHostPort(Host(record, address), strconv.Itoa(infra.PortKubernetes))
+		endpoint.URL = "https://" + net.JoinHostPort(Host(record, address), strconv.Itoa(firewall.PortKubernetes))
 		endpoint.DNS = record
 	}
 	return endpoint

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -181,7 +181,7 @@ func (c *newCluster) ccmOptions() (ccm.Options, error) {
 	}
 	if c.hosted {
 		// The API's Service address works only once kube-proxy or a CNI does.
-		options.Env = map[string]string{"KUBERNETES_SERVICE_HOST": theAPIHost, "KUBERNETES_SERVICE_PORT": fmt.Sprint(infra.PortKubernetes)}
+		options.Env = map[string]string{"KUBERNETES_SERVICE_HOST": theAPIHost, "KUBERNETES_SERVICE_PORT": fmt.Sprint(firewall.PortKubernetes)}
 		return options, nil
 	}
 	host, err := machineconfig.ControlPlaneHost(c.talos)
@@ -316,7 +316,7 @@ func (c *newCluster) suitKubeadm(values object) {
 	switch c.file.CNI.Name {
 	case spec.CNICilium:
 		if values["k8sServiceHost"] == "localhost" {
-			maps.Copy(values, object{"k8sServiceHost": theAPIHost, "k8sServicePort": infra.PortKubernetes})
+			maps.Copy(values, object{"k8sServiceHost": theAPIHost, "k8sServicePort": firewall.PortKubernetes})
 		}
 	case spec.CNIKubeOVN:
 		values["masterNodesLabels"] = cmp.Or(c.file.CNI.Values["masterNodesLabels"], any(object{"kube-ovn/role": "master"}))

@@ -1,13 +1,12 @@
 package export
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"slices"
 
-	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 )
 
 // The OpenStack provider's names for its two security groups.
@@ -18,55 +17,17 @@ const (
 
 // securityGroups adds to the provider's own rules, which admit etcd, the kubelet, port 6443 and the workers' NodePorts.
 func (c *newCluster) securityGroups() object {
-	rules := map[string][]object{}
-	both := []string{groupControlPlane, groupWorker}
-	admit := func(groups []string, protocol string, low, high int, peers ...string) {
-		for _, group := range groups {
-			for _, peer := range peers {
-				managed := slices.Contains(both, peer)
-				builtIn := managed && (protocol == "tcp" && low == 10250 && high == low || group == groupWorker && low == 30000 && high == 32767 && protocol != "sctp")
-				if builtIn || c.hosted && (group == groupControlPlane || peer == groupControlPlane) {
-					continue
-				}
-				// Neutron refuses a rule that it has.
-				if r := newRule(protocol, low, high, peer, managed); !slices.ContainsFunc(rules[group], func(other object) bool { return reflect.DeepEqual(r, other) }) {
-					rules[group] = append(rules[group], r)
-				}
-			}
-		}
-	}
-
-	admit(both, "icmp", 0, 0, both...)
-	planes := both[:1]
+	purposes := []firewall.Purpose{firewall.Ping, firewall.TalosProxy, firewall.Trustd, firewall.TalosAPI, firewall.CNI, firewall.Custom}
 	if c.hosted {
-		planes = both[1:] // What a CNI would run on control planes runs on workers.
-	} else {
-		admit(both, "tcp", infra.PortTalos, infra.PortTalos, groupControlPlane)
-		admit(planes, "tcp", 50001, 50001, both...) // trustd
-		allowed := c.file.Endpoint.TalosAllow()
-		if allowed == nil {
-			allowed = []string{"0.0.0.0/0"}
-		}
-		admit(planes, "tcp", infra.PortTalos, infra.PortTalos, allowed...)
+		purposes = []firewall.Purpose{firewall.Ping, firewall.CNI, firewall.Custom}
 	}
-	for _, port := range cni.Ports(c.file.CNI.Name) {
-		to, from := both, both
-		if port.ToControlPlanes {
-			to = planes
-		}
-		if port.FromControlPlanes {
-			from = planes
-		}
-		admit(to, port.Protocol, port.Low, port.High, from...)
-	}
-	for _, extra := range c.file.Network.Rules {
-		low, high := extra.PortRange()
-		for _, peer := range extra.From {
-			peers := []string{peer}
-			if peer == spec.FromNodes {
-				peers = both
+	policy := firewall.Policy(c.file, firewall.Path{})
+	rules := map[string][]object{}
+	for _, purpose := range purposes {
+		for _, opening := range policy {
+			if opening.Purpose == purpose {
+				c.admit(rules, opening)
 			}
-			admit(both, extra.Protocol, low, high, peers...)
 		}
 	}
 	return filled(object{
@@ -75,18 +36,57 @@ func (c *newCluster) securityGroups() object {
 	})
 }
 
-func newRule(protocol string, low, high int, peer string, managed bool) object {
+// admit adds an opening to the rules of the provider's groups.
+func (c *newCluster) admit(rules map[string][]object, opening firewall.Opening) {
+	peers, managed := c.groupsOf(opening.Peer)
+	groups, _ := c.groupsOf(opening.To)
+	for _, group := range groups {
+		if managed && providerAdmits(group, opening.Rule) {
+			continue
+		}
+		for _, peer := range peers {
+			r := newRule(opening.Rule, peer, managed)
+			// Neutron refuses a rule that it has.
+			if !slices.ContainsFunc(rules[group], func(other object) bool { return reflect.DeepEqual(r, other) }) {
+				rules[group] = append(rules[group], r)
+			}
+		}
+	}
+}
+
+// groupsOf returns the provider's groups for one of ours. A range is returned as it is.
+func (c *newCluster) groupsOf(peer string) (names []string, managed bool) {
+	switch {
+	case peer != firewall.Nodes && peer != firewall.ControlPlanes:
+		return []string{peer}, false
+	case c.hosted:
+		return []string{groupWorker}, true // What a CNI would run on control planes runs on workers.
+	case peer == firewall.ControlPlanes:
+		return []string{groupControlPlane}, true
+	}
+	return []string{groupControlPlane, groupWorker}, true
+}
+
+// providerAdmits reports whether the provider itself gives a group that rule between the nodes.
+func providerAdmits(group string, r firewall.Rule) bool {
+	nodePorts := r.Low == firewall.FirstNodePort && r.High == firewall.LastNodePort && r.Protocol != "sctp"
+	return r == firewall.TCP(firewall.PortKubelet, r.Peer) || group == groupWorker && nodePorts
+}
+
+func newRule(from firewall.Rule, peer string, managed bool) object {
+	// Neutron stores all ports as none, and the provider would take a full range for another rule.
+	from = from.Normal()
 	r := object{"direction": "ingress", "etherType": "IPv4"}
-	name := protocol
-	if protocol != "any" {
-		r["protocol"] = protocol
+	name := cmp.Or(from.Protocol, "any")
+	if from.Protocol != "" {
+		r["protocol"] = from.Protocol
 	}
-	// Neutron stores all ports as none, and the provider would take that for another rule.
-	if low != 0 && (low != 1 || high != 65535) {
-		r["portRangeMin"], r["portRangeMax"] = low, high
-		name += fmt.Sprintf(" %d-%d", low, high)
+	if from.Low != 0 {
+		r["portRangeMin"], r["portRangeMax"] = from.Low, from.High
+		name += fmt.Sprintf(" %d-%d", from.Low, from.High)
 	}
-	if r["name"] = name + " from " + peer; managed {
+	r["name"] = name + " from " + peer
+	if managed {
 		r["remoteManagedGroups"] = []string{peer}
 	} else {
 		r["remoteIPPrefix"] = peer

@@ -214,7 +214,8 @@ func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*
 		t.removal.Blockers = append(t.removal.Blockers, blocker.Error())
 	}
 	if approve != nil && slices.ContainsFunc(t.removal.Changes, func(change reconcile.Change) bool {
-		return len(approved) == 0 || (change.Kind == "server" || change.Kind == "volume") && !slices.Contains(approved, change)
+		holdsData := change.Kind == string(infra.ResourceServer) || change.Kind == string(infra.ResourceVolume)
+		return len(approved) == 0 || holdsData && !slices.Contains(approved, change)
 	}) {
 		err = approve(t.removal)
 	}

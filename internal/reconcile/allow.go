@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 )
@@ -60,7 +61,7 @@ func rangesText(ranges []string) string {
 // checkWayIn tells a user who could reach an API before the edit, and no longer can.
 func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.AllowEdit) error {
 	hosts, reached := []string{r.layout.Addresses().Public.String()}, r.decision.Live.NoKubernetes == nil
-	if edit.Port == infra.PortTalos {
+	if edit.Port == firewall.PortTalos {
 		hosts, _ = r.observed.TalosAccess()
 		reached = r.decision.Live.NoTalos == nil
 	}

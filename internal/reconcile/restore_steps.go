@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
 var (
@@ -30,7 +31,7 @@ func (r *run) planRestore() (refusals error) {
 	refusals = errors.Join(refusals, r.putChosenFirst(planes), r.checkEtcdVersion())
 	r.planClearing(planes)
 	r.graph.Add(graph.Step{
-		ID: stepEtcd, Action: graph.Create, Kind: "etcd", Detail: "from the snapshot with the checksum " + v.database.Sum + v.separation.describe(), Disruptive: true,
+		ID: stepEtcd, Action: graph.Create, Resource: etcd.Resource, Detail: "from the snapshot with the checksum " + v.database.Sum + v.separation.describe(), Disruptive: true,
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
 		Run: r.withTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			err := bootstrap.Recovery{

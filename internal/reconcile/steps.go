@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
 var (
@@ -110,7 +111,7 @@ func (r *run) planEtcd(refusals error) error {
 			}
 		}
 		r.graph.Add(graph.Step{
-			ID: stepEtcd, Action: graph.Create, Kind: "etcd", Detail: "bootstrapped on one control plane", After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
+			ID: stepEtcd, Action: graph.Create, Resource: etcd.Resource, Detail: "bootstrapped on one control plane", After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
 			Run: r.withTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 				return bootstrap.Etcd(ctx, task, talosClient, controlPlanes(planes), record.Chosen, r.layout)
 			}),

@@ -23,6 +23,12 @@ const (
 	Wait   Action = "wait"
 )
 
+// Resource is a type of thing that steps act on. The package that owns the thing declares it.
+type Resource string
+
+// Effect says what a step finds missing or wrong, as a type that is declared beside its Resource.
+type Effect any
+
 // Step is one piece of work.
 type Step struct {
 	// ID is the name by which other steps wait for this one. Steps may share
@@ -31,7 +37,11 @@ type Step struct {
 	// Also is a second ID, if the step is one of a set as well.
 	Also   Key
 	Action Action
+	// Resource and Effect are for code that decides by a step. They are set where some code does.
+	Resource Resource
+	Effect   Effect
 	// Kind and Name are the subject, such as "network" and "demo". The Kind of a change is a noun, as scripts read it.
+	// It defaults to the Resource.
 	Kind, Name string
 	// Lead stands for Kind in the title, such as "ports of".
 	Lead string
@@ -53,10 +63,11 @@ type Step struct {
 
 // Title names the step's subject for people.
 func (s *Step) Title() string {
+	kind := cmp.Or(s.Kind, string(s.Resource))
 	if s.Name == "" {
-		return s.Kind
+		return kind
 	}
-	return cmp.Or(s.Lead, s.Kind) + " " + s.Name
+	return cmp.Or(s.Lead, kind) + " " + s.Name
 }
 
 // Graph is a set of steps. The zero value is empty and ready.
@@ -70,6 +81,7 @@ func (g *Graph) Add(step Step) {
 	if g.byID == nil {
 		g.byID = map[Key][]*Step{}
 	}
+	step.Kind = cmp.Or(step.Kind, string(step.Resource))
 	g.steps = append(g.steps, &step)
 	for _, id := range step.ids() {
 		g.byID[id] = append(g.byID[id], &step)

@@ -11,7 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 )
 
 const runUp = "Run `kubectl openstack-talos up`, which mends it."
@@ -142,7 +142,7 @@ func (e *collector) analyzeInventory(a *analysis) {
 	}
 	planes := len(e.controlPlanes())
 	for _, m := range e.machines {
-		needed := []int{infra.PortTalos}
+		needed := []int{firewall.PortTalos}
 		for _, p := range e.paths {
 			if p.kubernetes && m.controlPlane {
 				needed = append(needed, p.backendPort())

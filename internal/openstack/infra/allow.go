@@ -8,6 +8,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 )
 
 // AllowEdit is a difference between who may reach one of the two APIs, and who the file says.
@@ -40,7 +41,7 @@ func (l *Layout) AllowEdits() (edits []AllowEdit) {
 			edit.Is = l.allowedCIDRs(api)
 		}
 		if len(edit.Is) == 0 {
-			edit.Is = []string{anyone}
+			edit.Is = []string{firewall.Anyone}
 		}
 		edit.Was, edit.Is = l.outsiders(edit.Was), l.outsiders(edit.Is)
 		if !slices.Equal(edit.Was, edit.Is) {
@@ -58,7 +59,7 @@ func (l *Layout) admitted(port int) (ranges []string) {
 		case listener == nil:
 			return nil
 		case len(listener.AllowedCIDRs) == 0:
-			return []string{anyone}
+			return []string{firewall.Anyone}
 		}
 		return listener.AllowedCIDRs
 	}
@@ -69,8 +70,8 @@ func (l *Layout) admitted(port int) (ranges []string) {
 	for _, stored := range where(group.Rules, func(stored rules.SecGroupRule) bool {
 		return stored.RemoteGroupID == "" && l.observed.Owner.On(stored.Description)
 	}) {
-		if r := l.readRule(stored); r == tcp(port, r.peer) {
-			ranges = append(ranges, r.peer)
+		if r := l.readRule(stored); r == firewall.TCP(port, r.Peer) {
+			ranges = append(ranges, r.Peer)
 		}
 	}
 	return ranges
@@ -79,7 +80,7 @@ func (l *Layout) admitted(port int) (ranges []string) {
 // outsiders leaves out the nodes' subnet, which a load balancer admits whatever the file says.
 func (l *Layout) outsiders(ranges []string) (others []string) {
 	for _, text := range ranges {
-		text = rule{peer: text}.normal().peer
+		text = firewall.Rule{Peer: text}.Normal().Peer
 		if l.desired.Endpoint.Backend != BackendLoadBalancer || text != l.addresses.Subnet.String() {
 			others = append(others, text)
 		}

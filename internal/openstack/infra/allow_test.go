@@ -9,6 +9,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -17,9 +18,9 @@ func TestEditsOfAnAllowListThatRulesEnforce(t *testing.T) {
 	const subnet = "10.0.0.0/24"
 	ours := owner.ID{Name: "demo", ClusterID: "0123456789ab"}
 	for name, c := range map[string]struct{ was, is, want string }{
-		"no list":            {anyone, "", ""},
+		"no list":            {firewall.Anyone, "", ""},
 		"the same list":      {"192.0.2.0/24 198.51.100.0/24", "198.51.100.0/24 192.0.2.0/24", ""},
-		"a first list":       {anyone, "192.0.2.0/24", "[0.0.0.0/0] → [192.0.2.0/24] narrows: true"},
+		"a first list":       {firewall.Anyone, "192.0.2.0/24", "[0.0.0.0/0] → [192.0.2.0/24] narrows: true"},
 		"a wider range":      {"192.0.2.0/25", "192.0.2.0/24", "[192.0.2.0/25] → [192.0.2.0/24] narrows: false"},
 		"a narrower range":   {"192.0.2.0/24", "192.0.2.0/25", "[192.0.2.0/24] → [192.0.2.0/25] narrows: true"},
 		"the list is absent": {"192.0.2.0/24", "", "[192.0.2.0/24] → [0.0.0.0/0] narrows: false"},
@@ -27,7 +28,7 @@ func TestEditsOfAnAllowListThatRulesEnforce(t *testing.T) {
 		group := groups.SecGroup{ID: "planes", Description: ours.With("role", roleControlPlane)}
 		admit := func(peer, description string) {
 			group.Rules = append(group.Rules, rules.SecGroupRule{
-				Direction: "ingress", Protocol: "tcp", PortRangeMin: PortTalos, PortRangeMax: PortTalos, RemoteIPPrefix: peer, Description: description,
+				Direction: "ingress", Protocol: "tcp", PortRangeMin: firewall.PortTalos, PortRangeMax: firewall.PortTalos, RemoteIPPrefix: peer, Description: description,
 			})
 		}
 		for peer := range strings.FieldsSeq(c.was + " " + subnet) {

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -105,7 +106,7 @@ func (b balancing) parts() []part {
 	var parts []part
 	for _, listener := range b.listeners {
 		port := listener.ProtocolPort
-		if port != PortKubernetes && port != PortTalos {
+		if port != firewall.PortKubernetes && port != firewall.PortTalos {
 			continue
 		}
 		parts = append(parts, part{kind: partListener, id: listener.ID, status: listener.ProvisioningStatus, port: port})

@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 )
@@ -63,7 +64,7 @@ func TestPartsGetTimeFromTheLastChange(t *testing.T) {
 						found = append(found, member)
 					}
 					return balancing{
-						listeners: []listeners.Listener{{ProtocolPort: PortTalos, DefaultPoolID: "pool"}}, pools: []pools.Pool{{ID: "pool"}},
+						listeners: []listeners.Listener{{ProtocolPort: firewall.PortTalos, DefaultPoolID: "pool"}}, pools: []pools.Pool{{ID: "pool"}},
 						members: map[string][]pools.Member{"pool": found},
 					}, nil
 				})

@@ -144,7 +144,7 @@ func (l *Layout) planFloatingIP(wanted floating, found *floatingips.FloatingIP) 
 		return
 	}
 	l.graph.Add(graph.Step{
-		ID: stepEndpoint, Action: graph.Update, Kind: "floating IP association", Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
+		ID: stepEndpoint, Action: graph.Update, Resource: ResourceAssociation, Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
 		After: append([]graph.Key{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			return floatingips.Update(ctx, l.observed.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err

@@ -64,6 +64,8 @@ type mend struct {
 	apply func(context.Context) error
 	// failed is the part in ERROR that it deletes, to be made anew by the next mend, or nil.
 	failed *part
+	// members is set if it only brings the members of a pool up to date.
+	members bool
 }
 
 // interrupts reports whether a port is closed for a while. What is in ERROR may still carry traffic.
@@ -168,6 +170,7 @@ func (l *Layout) mends(inside balancing) []mend {
 		}
 		if !sameSet(have, want) {
 			add("members", func(ctx context.Context) error { return pools.BatchUpdateMembers(ctx, octavia, pool.ID, members).Err })
+			mends[len(mends)-1].members = true
 		}
 		if pool.MonitorID == "" {
 			add("monitor", func(ctx context.Context) error {

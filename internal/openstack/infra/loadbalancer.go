@@ -102,7 +102,7 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return
 	}
-	step := graph.Step{ID: stepLoadBalancer, Kind: "load balancer", Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepPlanePorts}}
+	step := graph.Step{ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepPlanePorts}}
 	found := l.observed.loadBalancer()
 	if found != nil {
 		step.Action = graph.Wait
@@ -114,6 +114,9 @@ func (l *Layout) planLoadBalancer() {
 		if mends := l.mends(l.observed.balancing); len(mends) > 0 || l.observed.balancing.pending() {
 			step.Action, step.Detail = graph.Update, describeMends(mends)
 			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(mends, mend.interrupts)
+			if len(mends) > 0 && !slices.ContainsFunc(mends, func(m mend) bool { return !m.members }) {
+				step.Effect = StaleMembers{}
+			}
 		} else if found.ProvisioningStatus == statusActive {
 			return
 		}
@@ -147,7 +150,7 @@ func (l *Layout) planLoadBalancer() {
 		// OVN serves a floating IP only on a port that it made itself, so the
 		// address comes from its reply, and the servers wait for no more than that.
 		l.graph.Add(graph.Step{
-			ID: stepVIP, Action: graph.Create, Kind: "load balancer address", Lead: "address of", Name: step.Name, Detail: "from OVN",
+			ID: stepVIP, Action: graph.Create, Resource: ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
 			After: []graph.Key{stepAnchor, stepSubnet, stepInterface, stepPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
 		})
 	}
@@ -305,7 +308,7 @@ func (c *changes) removeLoadBalancers() {
 		if c.claimed(lb.ID) {
 			continue
 		}
-		step := graph.Step{Kind: "load balancer", After: []graph.Key{stepTakeOver}}
+		step := graph.Step{Resource: ResourceLoadBalancer, After: []graph.Key{stepTakeOver}}
 		if !c.teardown {
 			// One in ERROR may still carry the cluster's traffic.
 			step.Kind, step.Detail = "old load balancer", lb.ProvisioningStatus

@@ -56,7 +56,7 @@ func (l *Layout) planOwnNetwork() {
 	if found := inUse(l.observed.Networks, func(n networks.Network) bool { return len(n.Subnets) > 0 }); found != nil {
 		if l.networkID = l.claim(found.ID); !found.AdminStateUp {
 			l.graph.Add(graph.Step{
-				ID: stepNetwork, Action: graph.Update, Kind: "network", Name: found.Name, Detail: enablesIt,
+				ID: stepNetwork, Action: graph.Update, Resource: ResourceNetwork, Name: found.Name, Detail: enablesIt,
 				Run: func(ctx context.Context, _ *progress.Task) error {
 					return networks.Update(ctx, l.observed.Network, found.ID, networks.UpdateOpts{AdminStateUp: new(true)}).Err
 				},
@@ -66,7 +66,7 @@ func (l *Layout) planOwnNetwork() {
 	}
 	name := l.observed.Owner.Name
 	l.graph.Add(graph.Step{
-		ID: stepNetwork, Action: graph.Create, Kind: "network", Name: name,
+		ID: stepNetwork, Action: graph.Create, Resource: ResourceNetwork, Name: name,
 		After: []graph.Key{stepAnchor}, Needs: map[string]int{QuotaNetworks: 1},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
@@ -144,7 +144,7 @@ func (c *changes) removeNetworks() {
 			detail = "with its subnet " + subnet.CIDR
 		}
 		c.remove(graph.Step{
-			ID: stepRemoveNetworks, Also: removal(network.ID), Kind: "network", Name: network.Name, Detail: detail,
+			ID: stepRemoveNetworks, Also: removal(network.ID), Resource: ResourceNetwork, Name: network.Name, Detail: detail,
 			After: append(c.observed.afterNetworkUsers(), stepRemoveRouters),
 		}, func(ctx context.Context) error { return c.deleteNetwork(ctx, network.ID) })
 	}

@@ -85,7 +85,7 @@ func (l *Layout) planRouter() {
 		return
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
-	step := graph.Step{ID: stepRouter, Kind: "router", Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepAnchor}}
+	step := graph.Step{ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepAnchor}}
 	found := l.observed.router()
 	if found == nil {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
@@ -114,7 +114,7 @@ func (l *Layout) planRouter() {
 
 	if found == nil || !slices.Contains(found.SubnetIDs, l.SubnetID) {
 		l.graph.Add(graph.Step{
-			ID: stepInterface, Action: graph.Create, Kind: "router interface", Name: step.Name,
+			ID: stepInterface, Action: graph.Create, Resource: ResourceRouterInterface, Name: step.Name,
 			After: []graph.Key{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
 			Run: l.addInterface,
 		})
@@ -146,11 +146,11 @@ func (c *changes) removeRouters() {
 		if c.claimed(router.ID) {
 			continue
 		}
-		step := graph.Step{ID: stepRemoveRouters, Also: removal(router.ID), Kind: "router", Name: router.Name, After: c.observed.afterNetworkUsers()}
+		step := graph.Step{ID: stepRemoveRouters, Also: removal(router.ID), Resource: ResourceRouter, Name: router.Name, After: c.observed.afterNetworkUsers()}
 		if c.teardown && len(c.observed.strangersSubnets(router)) > 0 {
 			// Those hold the router, which need not hold the network.
 			if slices.ContainsFunc(router.SubnetIDs, c.observed.ownsSubnet) {
-				c.remove(graph.Step{ID: stepRemoveRouters, Kind: "router interface", Name: router.Name, After: step.After},
+				c.remove(graph.Step{ID: stepRemoveRouters, Resource: ResourceRouterInterface, Name: router.Name, After: step.After},
 					func(ctx context.Context) error { return c.detachRouter(ctx, router.ID) })
 			}
 			step.ID = graph.NewKey("remove shared routers")

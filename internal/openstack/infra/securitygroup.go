@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -24,8 +25,8 @@ import (
 // which clusters a project holds. Its mark records the endpoint, and its tags
 // the bootstrap.
 const (
-	roleNode         = "node"
-	roleControlPlane = "controlplane"
+	roleNode         = firewall.Nodes
+	roleControlPlane = firewall.ControlPlanes
 )
 
 var (

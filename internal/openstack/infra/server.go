@@ -103,7 +103,7 @@ func (s *Observed) Launched() []Server {
 func (l *Layout) planServers() {
 	creating := make(chan struct{}, createsAtOnce)
 	for _, node := range l.Nodes {
-		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Kind: "server", Name: node.Name, Group: "servers"}
+		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Resource: ResourceServer, Name: node.Name, Group: "servers"}
 		if node.Pool.ControlPlane {
 			step.Also = StepControlPlanes
 		}
@@ -241,7 +241,7 @@ func (c *changes) removeServers() {
 			continue
 		}
 		step := graph.Step{
-			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Kind: "server", Name: server.Name, Group: "servers",
+			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Resource: ResourceServer, Name: server.Name, Group: "servers",
 			After: []graph.Key{marking(server.ID)},
 			Needs: map[string]int{QuotaServers: -1, QuotaCores: -server.Flavor.VCPUs, QuotaRAM: -server.Flavor.RAM},
 			Run:   func(ctx context.Context, task *progress.Task) error { return c.deleteServer(ctx, task, server) },

@@ -104,13 +104,13 @@ func (t *Teardown) removeVolumes() {
 			theirServers = append(theirServers, afterServer...)
 		case doomed[volume.ID]:
 			t.graph.Add(graph.Step{
-				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes", After: afterServer,
+				ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes", After: afterServer,
 				Detail: fmt.Sprintf("%d GiB of data, which you set to go with its server", volume.Size),
 				Run:    func(context.Context, *progress.Task) error { return nil }, // Nova deletes it.
 			})
 		case ours && t.opts.DeleteVolumes:
 			t.graph.Add(graph.Step{
-				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "volume", Name: name, Group: "volumes",
+				ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes",
 				Detail: fmt.Sprintf("%d GiB of data", volume.Size), After: append(afterServer, t.observed.AfterControlPlanes()...),
 				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
 			})

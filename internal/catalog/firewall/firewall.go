@@ -1,0 +1,177 @@
+// Package firewall owns the policy of a cluster's security groups: which traffic its nodes admit, and from whom.
+package firewall
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// The TCP ports of Kubernetes, Talos and etcd.
+const (
+	PortKubernetes = 6443
+	PortKubelet    = 10250
+	PortTalos      = 50000
+	PortTrustd     = 50001
+	PortEtcdClient = 2379
+	PortEtcdPeer   = 2380
+)
+
+// The range of NodePorts.
+const (
+	FirstNodePort = 30000
+	LastNodePort  = 32767
+)
+
+// The peers that are not a range of the user's. The names of the two groups are stored in the cloud, as their roles.
+const (
+	Nodes         = "node"
+	ControlPlanes = "controlplane"
+	Anyone        = "0.0.0.0/0"
+)
+
+// Rule is a security group rule.
+type Rule struct {
+	Egress bool
+	// Protocol is "" for all, and Low is 0 for all ports.
+	Protocol  string
+	Low, High int
+	// Peer is a range, Nodes or ControlPlanes.
+	Peer string
+}
+
+// TCP admits one port.
+func TCP(port int, peer string) Rule { return Rule{Protocol: "tcp", Low: port, High: port, Peer: peer} }
+
+// Normal writes a rule as Neutron stores and compares it, where all ports are none.
+func (r Rule) Normal() Rule {
+	if r.Low == 1 && r.High == 65535 {
+		r.Low, r.High = 0, 0
+	}
+	if prefix, err := netip.ParsePrefix(r.Peer); err == nil {
+		r.Peer = prefix.Masked().String()
+	}
+	return r
+}
+
+func (r Rule) String() string {
+	text := cmp.Or(r.Protocol, "all")
+	if r.Low != 0 {
+		text += fmt.Sprintf(" %d", r.Low)
+	}
+	if r.High != r.Low {
+		text += fmt.Sprintf("-%d", r.High)
+	}
+	if r.Egress {
+		return text + " to " + r.Peer
+	}
+	return text + " from " + r.Peer
+}
+
+// Purpose says why a rule is there.
+type Purpose int
+
+// The purposes.
+const (
+	TalosProxy Purpose = iota // control planes forward calls to the Talos API of the other nodes
+	Kubelet
+	Ping
+	NodePorts
+	KubernetesAPI
+	TalosAPI
+	Trustd
+	Etcd
+	CNI
+	Custom // the file's network.rules
+)
+
+// Opening is a rule of the policy.
+type Opening struct {
+	Purpose Purpose
+	// To is Nodes or ControlPlanes.
+	To string
+	Rule
+}
+
+// Path says how traffic from outside gets to the nodes.
+type Path struct {
+	// Subnet is the nodes' range.
+	Subnet string
+	// Balanced is set if a load balancer in that subnet stands before the two APIs.
+	Balanced bool
+	// Proxied is set if it hides the caller's address, and so holds the allow-lists itself.
+	Proxied bool
+}
+
+// Policy returns all that the nodes of a cluster admit. It may hold a rule twice.
+func Policy(file *spec.Cluster, path Path) []Opening {
+	policy := []Opening{
+		{TalosProxy, Nodes, TCP(PortTalos, ControlPlanes)},
+		{Kubelet, Nodes, TCP(PortKubelet, Nodes)},
+		{Ping, Nodes, Rule{Protocol: "icmp", Peer: Nodes}},
+		// Amphorae and health monitors are in no group of ours.
+		{NodePorts, Nodes, Rule{Protocol: "tcp", Low: FirstNodePort, High: LastNodePort, Peer: path.Subnet}},
+		{NodePorts, Nodes, Rule{Protocol: "udp", Low: FirstNodePort, High: LastNodePort, Peer: path.Subnet}},
+		{KubernetesAPI, ControlPlanes, TCP(PortKubernetes, Nodes)},
+		{Trustd, ControlPlanes, TCP(PortTrustd, Nodes)},
+		{Etcd, ControlPlanes, Rule{Protocol: "tcp", Low: PortEtcdClient, High: PortEtcdPeer, Peer: ControlPlanes}},
+	}
+	policy = append(policy, forCNI(file.CNI.Name)...)
+	policy = append(policy, forAPI(KubernetesAPI, PortKubernetes, file.Endpoint.KubernetesAllow(), path)...)
+	policy = append(policy, forAPI(TalosAPI, PortTalos, file.Endpoint.TalosAllow(), path)...)
+	return append(policy, custom(file)...)
+}
+
+func forCNI(name string) []Opening {
+	group := func(onlyControlPlanes bool) string {
+		if onlyControlPlanes {
+			return ControlPlanes
+		}
+		return Nodes
+	}
+	var openings []Opening
+	for _, port := range cni.Ports(name) {
+		rule := Rule{Protocol: port.Protocol, Low: port.Low, High: port.High, Peer: group(port.FromControlPlanes)}
+		openings = append(openings, Opening{CNI, group(port.ToControlPlanes), rule})
+	}
+	return openings
+}
+
+// forAPI opens one of the two APIs to an allow-list, or to anyone if that is nil.
+func forAPI(purpose Purpose, port int, allow []string, path Path) []Opening {
+	var peers []string
+	if path.Balanced {
+		peers = append(peers, path.Subnet)
+	}
+	switch {
+	case path.Proxied:
+	case allow == nil:
+		peers = append(peers, Anyone)
+	default:
+		peers = append(peers, allow...)
+	}
+	var openings []Opening
+	for _, peer := range peers {
+		openings = append(openings, Opening{purpose, ControlPlanes, TCP(port, peer)})
+	}
+	return openings
+}
+
+func custom(file *spec.Cluster) []Opening {
+	var openings []Opening
+	for _, extra := range file.Network.Rules {
+		low, high := extra.PortRange()
+		for _, peer := range extra.From {
+			if peer == spec.FromNodes {
+				peer = Nodes
+			}
+			rule := Rule{Protocol: strings.TrimPrefix(extra.Protocol, "any"), Low: low, High: high, Peer: peer}
+			openings = append(openings, Opening{Custom, Nodes, rule})
+		}
+	}
+	return openings
+}
