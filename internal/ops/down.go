@@ -295,7 +295,7 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 // refuseProtected always gives the way without `up`, as not all that stops an `up` shows in the cloud.
 func (t *teardown) refuseProtected(observed *infra.Observed) error {
 	refusal := problem.New("the cloud records that the cluster %s is protected, whatever this file says", t.Spec.Name)
-	planesGone := observed.Bootstrap().Begun() && len(reconcile.ControlPlaneServers(observed.Launched())) == 0
+	planesGone := observed.Bootstrap().Begun() && len(infra.ControlPlaneServers(observed.Launched())) == 0
 	if t.folder == nil || planesGone || observed.UnfinishedRestore() != nil {
 		return refusal.Next("If you mean to remove the cluster, lift the protection with `%s`.", observed.UnprotectCommand())
 	}

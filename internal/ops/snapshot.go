@@ -10,7 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -42,9 +42,9 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 	if err != nil {
 		return nil, err
 	}
-	for _, server := range reconcile.ControlPlaneServers(observed.Launched()) {
+	for _, server := range infra.ControlPlaneServers(observed.Launched()) {
 		if !server.Off() {
-			request.Planes = append(request.Planes, reconcile.PlaneOf(observed, server))
+			request.Planes = append(request.Planes, cluster.PlaneOf(observed, server))
 		}
 	}
 	if len(request.Planes) == 0 {
@@ -52,7 +52,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
 	}
 	if opts.Node != "" {
-		if request.Node, err = reconcile.FindPlane(request.Planes, opts.Node); err != nil {
+		if request.Node, err = findPlane(request.Planes, opts.Node); err != nil {
 			return nil, err
 		}
 	}
@@ -92,4 +92,15 @@ func snapshotWith(ctx context.Context, report progress.Reporter, dialer dial.Fun
 	defer talosClient.Close()
 	request.Node = etcd.Plane{Name: opts.Node, Address: opts.Node}
 	return request.Run(ctx, report, talosClient)
+}
+
+// findPlane looks up what --nodes names.
+func findPlane(controlPlanes []etcd.Plane, given string) (etcd.Plane, error) {
+	var known []string
+	for _, plane := range controlPlanes {
+		if known = append(known, plane.Name+" ("+plane.Address+")"); plane.Name == given || plane.Address == given {
+			return plane, nil
+		}
+	}
+	return etcd.Plane{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -141,9 +142,9 @@ func (r *run) planReleases() error {
 		r.planPostponed()
 	}
 	// Add-ons come last, as one that fails would cancel the work on the nodes.
-	before := []graph.Key{stepAPI, stepCCM, stepCCMFollows, stepNodes, stepPodNetwork, stepCSI}
+	before := []graph.Key{steps.API, stepCCM, stepCCMFollows, steps.Nodes, stepPodNetwork, stepCSI}
 	if r.Spec.CNI.Name == spec.CNINone {
-		before = []graph.Key{stepAPI} // One of them may be the CNI.
+		before = []graph.Key{steps.API} // One of them may be the CNI.
 	}
 	for _, w := range r.releases.work {
 		step := graph.Step{ID: stepAddon.For(w.Name), Action: w.Action, Kind: "add-on", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: slices.Clone(before)}
@@ -153,13 +154,13 @@ func (r *run) planReleases() error {
 			continue
 		case w.Action == graph.Delete:
 			// They go one by one, and first: a successor may need the names of their objects.
-			step.ID, step.Run = stepRemoveAddons.For(w.Namespace+"/"+w.Name), r.withKube(w.Remove)
+			step.ID, step.Run = stepRemoveAddons.For(w.Namespace+"/"+w.Name), r.steps().WithKube(w.Remove)
 			before = append(before, step.ID)
 		default:
 			for _, name := range w.DependsOn {
 				step.After = append(step.After, stepAddon.For(name))
 			}
-			step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				if err := w.Apply(ctx, task, kubeClient, r.finalAddresses()); err != nil {
 					return err
 				}
@@ -172,19 +173,19 @@ func (r *run) planReleases() error {
 }
 
 func (r *run) planCNI(w *addons.Work) {
-	step := graph.Step{ID: stepCNI, Action: w.Action, Kind: "CNI", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: []graph.Key{stepAPI}}
+	step := graph.Step{ID: stepCNI, Action: w.Action, Kind: "CNI", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: []graph.Key{steps.API}}
 	working := w.Ready && !slices.ContainsFunc(r.observed.Launched(), func(server infra.Server) bool { return !kube.NodeReady(r.found.nodes[server.NodeName()]) })
 	if w.Disruptive && working {
 		// The roll does not need this, and its drains should not meet restarting agents.
 		step.After = append(step.After, roll.Step)
 	}
-	step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 		return w.Apply(ctx, task, kubeClient, r.firstAddresses())
 	})
 	r.graph.Add(step)
 	r.graph.Add(graph.Step{
-		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{stepCCM, stepNodes, stepCNI, stepCNIFollows},
-		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{stepCCM, steps.Nodes, stepCNI, stepCNIFollows},
+		Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			return awaitPodNetwork(ctx, task, kubeClient, w)
 		}),
 	})
@@ -193,8 +194,8 @@ func (r *run) planCNI(w *addons.Work) {
 // planPostponed keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
 func (r *run) planPostponed() {
 	r.graph.Add(graph.Step{
-		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: "if need be, once the cluster answers", After: []graph.Key{stepAPI},
-		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: "if need be, once the cluster answers", After: []graph.Key{steps.API},
+		Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.firstAddresses()})
 			if err != nil || w == nil || w.Disruptive {
 				return err
@@ -228,8 +229,8 @@ func (r *run) planOVNMembers() error {
 	// Also in `node replace`, as `up` is refused while several control planes are outdated.
 	if r.opts.Until <= Provisioned && !r.Spec.GitOps.Managed {
 		r.graph.Add(graph.Step{
-			ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, stepNodes},
-			Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, steps.Nodes},
+			Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.finalAddresses()})
 				if err != nil || w == nil {
 					return err

@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -35,8 +36,8 @@ func (r *run) awaitBoots(ctx context.Context, task *progress.Task) error {
 	if len(booting) == 0 {
 		return nil
 	}
-	err := r.withTalos(r.layout.ControlPlanes(), func(ctx context.Context, _ *progress.Task, talosClient *talos.Client) error {
-		return wait.For(ctx, "the nodes to finish their boot", nodesTimeout, func(ctx context.Context) (string, error) {
+	err := r.steps().WithTalos(r.layout.ControlPlanes(), func(ctx context.Context, _ *progress.Task, talosClient *talos.Client) error {
+		return wait.For(ctx, "the nodes to finish their boot", steps.StartTimeout, func(ctx context.Context) (string, error) {
 			for ; len(booting) > 0; booting = booting[1:] {
 				if pending, err := roll.Booting(ctx, talosClient.Node(booting[0].Address), booting[0].Name); pending != "" || err != nil {
 					task.Status("%.160s", pending)

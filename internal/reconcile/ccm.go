@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
@@ -29,7 +30,7 @@ func (r *run) prepareCCM() (err error) {
 		Provider: r.resolved.Provider, NoLoadBalancers: r.resolved.Provider == "", InternalOnly: !desired.Endpoint.Floating(),
 		AllowPassword: wanted.AllowPassword, Values: wanted.Values, Secrets: r.Spec.Secrets(), KubernetesVersion: desired.Versions.Kubernetes,
 	}
-	r.ccm.NewCredential = r.recovery != nil && r.recovery.reissue
+	r.ccm.NewCredential = r.restored != nil && r.restored.NewCredential
 	r.ccm.SecretOnly, r.ccm.Volumes = r.Spec.GitOps.Managed, r.resolved.Storage != nil
 	if desired.Endpoint.Floating() {
 		r.ccm.FloatingNetworkID = desired.External.ID
@@ -115,7 +116,7 @@ func (r *run) rehearseCCM(ctx context.Context) error {
 }
 
 func (r *run) planCCM() {
-	step := graph.Step{ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: r.found.ccmChange, After: []graph.Key{stepAPI}}
+	step := graph.Step{ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: r.found.ccmChange, After: []graph.Key{steps.API}}
 	switch {
 	case r.found.unreachable != nil:
 		step.Detail = "if need be, once the cluster answers"
@@ -142,7 +143,7 @@ func (r *run) planCCM() {
 }
 
 func (r *run) installCCM(version string) func(context.Context, *progress.Task) error {
-	return r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	return r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 		options := r.ccmOptions()
 		options.SubnetID, options.KubernetesVersion = r.layout.SubnetID, version
 		if r.layout.SerialOctavia() {

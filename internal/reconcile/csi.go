@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 )
 
 var stepCSI = graph.NewKey("csi")
@@ -81,14 +82,14 @@ func (r *run) csiChanges() []addons.Change {
 
 func (r *run) planCSI() {
 	found := r.found.csi
-	step := graph.Step{ID: stepCSI, Action: graph.Update, Kind: "Cinder CSI driver", Detail: found.change, After: []graph.Key{stepCCM, stepCCMFollows, stepNodes}}
+	step := graph.Step{ID: stepCSI, Action: graph.Update, Kind: "Cinder CSI driver", Detail: found.change, After: []graph.Key{stepCCM, stepCCMFollows, steps.Nodes}}
 	if found.remove {
 		step.Action, step.Disruptive = graph.Delete, len(found.volumes) > 0
 		if step.Disruptive {
 			step.Detail = fmt.Sprintf("its volumes (%d) stay in Cinder, but can then be neither mounted nor unmounted", len(found.volumes))
 		}
 		step.Losses = loss.Of("removing the Cinder CSI driver", loss.Strands, "PersistentVolume", found.volumes)
-		step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			return csi.Uninstall(ctx, kubeClient, task)
 		})
 		r.graph.Add(step)
@@ -104,7 +105,7 @@ func (r *run) planCSI() {
 	case found.change == "":
 		step.Action = graph.Wait
 	}
-	step.Run = r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 		err := csi.Install(ctx, kubeClient, r.csiOptions(), task)
 		if errors.Is(err, csi.ErrTaken) && !r.Spec.CSI.Demanded() {
 			// The plan could not see it: the cluster was silent, or Talos brought it with its manifests.

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/join"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
@@ -28,15 +29,15 @@ func (r *run) planJoins() {
 			continue
 		}
 		r.graph.Add(graph.Step{
-			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers", After: []graph.Key{infra.StepServer(node), stepAPI},
-			Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-				return r.withTalos(r.layout.ControlPlanes(), func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers", After: []graph.Key{infra.StepServer(node), steps.API},
+			Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+				return r.steps().WithTalos(r.layout.ControlPlanes(), func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 					return r.awaitJoin(ctx, task, kubeClient, talosClient, node)
 				})(ctx, task)
 			}),
 		})
 	}
-	r.graph.Delay(stepNodes, stepJoins)
+	r.graph.Delay(steps.Nodes, stepJoins)
 }
 
 func (r *run) awaitJoin(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client, node *infra.Node) error {
@@ -57,7 +58,7 @@ func (r *run) awaitJoin(ctx context.Context, task *progress.Task, kubeClient *ku
 
 // checkJoinKey finds before the first write that workers which an earlier run has built would lack their Tailscale key.
 func (r *run) checkJoinKey() (err error) {
-	waiting := !r.observed.Bootstrap().Done && len(r.observed.Servers) > len(ControlPlaneServers(r.observed.Servers)) || r.decision != nil && r.decision.HasOpenJoins()
+	waiting := !r.observed.Bootstrap().Done && len(r.observed.Servers) > len(infra.ControlPlaneServers(r.observed.Servers)) || r.decision != nil && r.decision.HasOpenJoins()
 	if waiting && r.opts.Until <= Provisioned {
 		r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv)
 	}

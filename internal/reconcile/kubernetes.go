@@ -23,14 +23,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 const (
-	// A new cluster first pulls its images.
-	newAPITimeout = 15 * time.Minute
 	oldAPITimeout = 5 * time.Minute
-	nodesTimeout  = 15 * time.Minute
 )
 
 // probe is what a plan read of the running cluster.
@@ -62,22 +60,11 @@ func (r *run) probeCluster(ctx context.Context) error {
 	return err
 }
 
-// withKube is for steps that follow infra.AfterAddresses.
-func (r *run) withKube(work func(context.Context, *progress.Task, *kube.Client) error) func(context.Context, *progress.Task) error {
-	return func(ctx context.Context, task *progress.Task) error {
-		kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.layout.Addresses().Public.String()}).Kube(ctx)
-		if err != nil {
-			return err
-		}
-		return work(ctx, task, kubeClient)
-	}
-}
-
 func (r *run) planKubernetes() {
-	r.graph.Add(graph.Step{ID: stepAPI, Action: graph.Wait, Kind: "Kubernetes API", After: append(infra.AfterEndpoint(), stepEtcd), Run: r.withKube(r.awaitAPI)})
+	r.graph.Add(graph.Step{ID: steps.API, Action: graph.Wait, Kind: "Kubernetes API", After: append(infra.AfterEndpoint(), steps.Etcd), Run: r.steps().WithKube(r.awaitAPI)})
 	r.graph.Add(graph.Step{
-		ID: stepNodes, Action: graph.Wait, Kind: "nodes",
-		After: []graph.Key{stepAPI, infra.StepControlPlanes, infra.StepWorkers, roll.Step}, Run: r.withKube(r.awaitNodes),
+		ID: steps.Nodes, Action: graph.Wait, Kind: "nodes",
+		After: []graph.Key{steps.API, infra.StepControlPlanes, infra.StepWorkers, roll.Step}, Run: r.steps().WithKube(r.awaitNodes),
 	})
 	for _, pool := range r.resolved.Desired.Pools {
 		labels := machineconfig.RestrictedLabels(pool.NodePool)
@@ -88,9 +75,9 @@ func (r *run) planKubernetes() {
 			continue
 		}
 		r.graph.Add(graph.Step{
-			Action: graph.Update, Kind: "pool labels", Lead: "labels of pool", Name: pool.Name, After: []graph.Key{stepNodes},
+			Action: graph.Update, Kind: "pool labels", Lead: "labels of pool", Name: pool.Name, After: []graph.Key{steps.Nodes},
 			Detail: problem.List(slices.Sorted(maps.Keys(labels))),
-			Run: r.withKube(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) error {
+			Run: r.steps().WithKube(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) error {
 				return r.labelNodes(ctx, kubeClient, lacking, labels)
 			}),
 		})
@@ -98,7 +85,7 @@ func (r *run) planKubernetes() {
 }
 
 func (r *run) awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-	limit := newAPITimeout
+	limit := steps.StartTimeout
 	if r.observed.Bootstrap().Done && r.recovery == nil {
 		limit = oldAPITimeout
 	}
@@ -121,7 +108,7 @@ func (r *run) awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kub
 // awaitNodes waits for registration and for the end of each boot. Whether a Node is Ready is for the proof to say.
 func (r *run) awaitNodes(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	var missing []string
-	err := wait.For(ctx, "the nodes to register", nodesTimeout, func(ctx context.Context) (string, error) {
+	err := wait.For(ctx, "the nodes to register", steps.StartTimeout, func(ctx context.Context) (string, error) {
 		nodes, err := cluster.Nodes(ctx, kubeClient)
 		if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
 			return err.Error(), nil

@@ -12,13 +12,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
 var (
-	stepMembers = graph.NewKey("etcd members")
-	stepRevive  = graph.NewKey("reboot to join etcd")
+	stepRevive = graph.NewKey("reboot to join etcd")
 )
 
 // notJoined names the control planes that etcd does not list, if its list could be read.
@@ -61,8 +61,8 @@ func (r *run) probeMembers(ctx context.Context) error {
 // planMembers sees to it that no run ends with a control plane outside etcd.
 func (r *run) planMembers() {
 	controlPlanes := r.layout.ControlPlanes()
-	if r.recovery != nil || r.graph.Has(stepEtcd) && len(controlPlanes) > 1 {
-		r.graph.Add(graph.Step{ID: stepMembers, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{stepEtcd}, Run: r.withTalos(controlPlanes, r.awaitMembers)})
+	if r.recovery != nil || r.graph.Has(steps.Etcd) && len(controlPlanes) > 1 {
+		r.graph.Add(graph.Step{ID: steps.Members, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{steps.Etcd}, Run: r.steps().WithTalos(controlPlanes, r.awaitMembers)})
 	}
 	for _, node := range controlPlanes {
 		if !slices.Contains(r.gaveUp, node.Name) {
@@ -71,7 +71,7 @@ func (r *run) planMembers() {
 		r.graph.Add(graph.Step{
 			ID: stepRevive, Action: graph.Update, Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
 			Disruptive: r.Spec.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
-			Run: r.withTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+			Run: r.steps().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 				return bootstrap.Revive(ctx, task, talosClient, etcd.Plane{Name: node.Name, Address: node.Address})
 			}),
 		})

@@ -208,7 +208,7 @@ func (r *run) planNodes() (err error) {
 func (r *run) awaitTalos(ctx context.Context, task *progress.Task) error {
 	controlPlanes := slices.DeleteFunc(slices.Concat(r.layout.Nodes, r.layout.Leaving), func(node *infra.Node) bool { return !node.Pool.ControlPlane || node.IsNew() })
 	task.Status("waiting for the Talos API")
-	err := r.withTalos(controlPlanes, func(ctx context.Context, _ *progress.Task, talosClient *talos.Client) error {
+	err := r.steps().WithTalos(controlPlanes, func(ctx context.Context, _ *progress.Task, talosClient *talos.Client) error {
 		return wait.For(ctx, "the Talos API", oldAPITimeout, func(ctx context.Context) (pending string, err error) {
 			for _, node := range controlPlanes {
 				if _, err = talosClient.Node(node.Address).Version(ctx); err == nil {

@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -103,7 +104,8 @@ type run struct {
 	// gaveUp names the control planes that no longer try to join etcd.
 	gaveUp []string
 	// recovery is set for a restore of etcd.
-	recovery *recovery
+	recovery *restore.Restore
+	restored *restore.Decision
 	// found is what was read of the running cluster.
 	found        probe
 	ccm          ccm.Options

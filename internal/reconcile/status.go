@@ -129,7 +129,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 		status.State, status.Reason = StateIncomplete, "etcd has not been bootstrapped"
 		return status, nil
 	}
-	if len(ControlPlaneServers(observed.Launched())) == 0 {
+	if len(infra.ControlPlaneServers(observed.Launched())) == 0 {
 		status.State, status.Reason = StateUnreachable, "all its control planes are gone; `talosctl openstack etcd restore FILE` brings it back"
 		return status, nil
 	}

@@ -8,20 +8,16 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
-)
-
-var (
-	stepEtcd  = graph.NewKey("etcd")
-	stepAPI   = graph.NewKey("Kubernetes API")
-	stepNodes = graph.NewKey("nodes")
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 // buildGraph turns what was read into steps. It makes no call, so that `plan`
@@ -91,14 +87,6 @@ func (r *run) planImages() {
 	}
 }
 
-func controlPlanes(nodes []*infra.Node) []bootstrap.ControlPlane {
-	controlPlanes := make([]bootstrap.ControlPlane, len(nodes))
-	for i, node := range nodes {
-		controlPlanes[i] = bootstrap.ControlPlane{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
-	}
-	return controlPlanes
-}
-
 // planEtcd adds to refusals.
 func (r *run) planEtcd(refusals error) error {
 	record, planes := r.observed.Bootstrap(), r.layout.ControlPlanes()
@@ -111,22 +99,28 @@ func (r *run) planEtcd(refusals error) error {
 			}
 		}
 		r.graph.Add(graph.Step{
-			ID: stepEtcd, Action: graph.Create, Resource: etcd.Resource, Detail: "bootstrapped on one control plane", After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
-			Run: r.withTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-				return bootstrap.Etcd(ctx, task, talosClient, controlPlanes(planes), record.Chosen, r.layout)
+			ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource, Detail: "bootstrapped on one control plane", After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
+			Run: r.steps().WithTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+				return bootstrap.Etcd(ctx, task, talosClient, bootstrap.ControlPlanesOf(planes), record.Chosen, r.layout)
 			}),
 		})
 	}
 	return refusals
 }
 
-func (r *run) withTalos(through []*infra.Node, work func(context.Context, *progress.Task, *talos.Client) error) func(context.Context, *progress.Task) error {
-	return func(ctx context.Context, task *progress.Task) error {
-		talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: r.layout.TalosEndpoints(through), Private: r.layout.Addresses().Private.String()}).DialTalos(ctx)
-		if err != nil {
-			return err
-		}
-		defer talosClient.Close()
-		return work(ctx, task, talosClient)
+func (r *run) steps() steps.Cluster {
+	return steps.Cluster{Target: r.Target, Secrets: r.secrets, Layout: r.layout}
+}
+
+func (r *run) planRestore() error {
+	trial, trialErr := r.trialInput()
+	refusals := r.restored.Steps(r.graph, restore.Tools{
+		Cluster: r.steps(), Store: r.folder, Desired: r.resolved.Desired,
+		Trial:   func() (machineconfig.Input, error) { return trial, trialErr },
+		CCMStep: stepCCM, InstallCCM: r.installCCM(r.ccm.KubernetesVersion),
+	})
+	if r.restored.RemovedCSI() && r.resolved.Storage != nil {
+		r.planCSI()
 	}
+	return refusals
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // An unfinished restore is recorded in tags of the anchor, beside the bootstrap.
@@ -170,4 +171,9 @@ func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]
 		orphans = append(orphans, Kept{Kind: "volume", Name: volume.Name, ID: volume.ID, Reason: reason})
 	}
 	return orphans, nil
+}
+
+// ControlPlaneServers returns the control planes among the servers.
+func ControlPlaneServers(servers []Server) []Server {
+	return where(servers, func(server Server) bool { return server.Pool() == spec.ControlPlanePool })
 }

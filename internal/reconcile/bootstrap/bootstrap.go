@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -178,4 +179,13 @@ func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane 
 		next += " To start the restore anew, delete the control planes' servers."
 	}
 	return problem.New("%w", err).Next("%s", next)
+}
+
+// ControlPlanesOf describes planned nodes, once their servers exist.
+func ControlPlanesOf(nodes []*infra.Node) []ControlPlane {
+	controlPlanes := make([]ControlPlane, len(nodes))
+	for i, node := range nodes {
+		controlPlanes[i] = ControlPlane{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
+	}
+	return controlPlanes
 }

@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"bytes"
@@ -22,7 +22,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -90,17 +89,17 @@ func uploaded(t *testing.T, name string, stored map[string]string) (*backup.Obje
 	bundle := quickSecrets(t)
 	database := snapshotOf(t, bundle, stored)
 	session := &openstack.Session{Credentials: &clouds.Cloud{AuthURL: "https://here.test/v3"}}
-	r := &run{Cluster: &Cluster{Target: &cluster.Target{Spec: &spec.Cluster{Name: name}}}, secrets: bundle, observed: &infra.Observed{Project: infra.Project{Session: session}}}
+	d := &Decision{Restore: &Restore{database: database}, file: &spec.Cluster{Name: name}, secrets: bundle, observed: &infra.Observed{Project: infra.Project{Session: session}}}
 	objects, err := database.Objects(bundle)
 	if err != nil {
 		t.Fatal(err)
 	}
-	separation, err := r.separate(t.Context(), objects)
+	separation, err := d.separate(t.Context(), objects)
 	if err != nil {
 		return nil, err
 	}
-	r.recovery = &recovery{objects: objects, separation: separation}
-	if err := r.saveSeparation(); err != nil {
+	d.objects, d.separation = objects, separation
+	if err := d.Save(); err != nil {
 		t.Fatal(err)
 	}
 	sent, err := backup.Open("sent", database.Reader())

@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"context"
@@ -52,12 +52,12 @@ func (s separation) describe() (text string) {
 }
 
 // separate notes the changes in objects.
-func (r *run) separate(ctx context.Context, objects *backup.Objects) (s separation, err error) {
+func (d *Decision) separate(ctx context.Context, objects *backup.Objects) (s separation, err error) {
 	nodes := objects.Keys("minions/")
-	if slices.ContainsFunc(nodes, func(key string) bool { return r.knowsNode(path.Base(key)) }) {
+	if slices.ContainsFunc(nodes, func(key string) bool { return d.knowsNode(path.Base(key)) }) {
 		return s, nil
 	}
-	ownPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(r.Spec.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
+	ownPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(d.file.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
 	s.copy = !slices.ContainsFunc(nodes, ownPlane.MatchString)
 
 	// Under the same name, the original is this cluster or lives in another project, where a new credential cannot reach.
@@ -65,7 +65,7 @@ func (r *run) separate(ctx context.Context, objects *backup.Objects) (s separati
 	for _, key := range objects.Keys("secrets/") {
 		stays := key != cloudSecretKey
 		if secret := found[key]; secret != nil {
-			if stays, err = r.mayStay(ctx, objects, secret, s.copy); err != nil {
+			if stays, err = d.mayStay(ctx, objects, secret, s.copy); err != nil {
 				return s, err
 			}
 		}
@@ -95,19 +95,19 @@ func (r *run) separate(ctx context.Context, objects *backup.Objects) (s separati
 	switch {
 	case len(objects.Unread) > 0:
 		return s, problem.New("the snapshot is of a cluster with another name, and a copy could reach its resources through objects that cannot be read: %s", problem.List(objects.Unread)).Next(next)
-	case foreign || r.Spec.GitOps.Managed:
+	case foreign || d.file.GitOps.Managed:
 		return s, problem.New("the snapshot is of a cluster with another name, and another tool manages its CCM, which in a copy would take over the original's load balancers").Next(next)
 	}
 	return s, nil
 }
 
 // knowsNode reports whether the node's server, or the port that it left, is this cluster's.
-func (r *run) knowsNode(name string) bool {
-	return r.observed.FreePort(name) || slices.ContainsFunc(r.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+func (d *Decision) knowsNode(name string) bool {
+	return d.observed.FreePort(name) || slices.ContainsFunc(d.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
 }
 
 // mayStay is false for a Secret with which a controller could reach the original's resources.
-func (r *run) mayStay(ctx context.Context, objects *backup.Objects, secret *corev1.Secret, isCopy bool) (bool, error) {
+func (d *Decision) mayStay(ctx context.Context, objects *backup.Objects, secret *corev1.Secret, isCopy bool) (bool, error) {
 	confs := ccm.AccessIn(secret)
 	if isCopy {
 		return len(confs) == 0 && !holdsLogin(secret), nil
@@ -117,7 +117,7 @@ func (r *run) mayStay(ctx context.Context, objects *backup.Objects, secret *core
 		if secret.Namespace != ccm.Namespace && !runsCinderCSI(objects, secret.Namespace) {
 			return true, nil
 		}
-		if here, err := access.LeadsTo(ctx, r.observed.Session); !here {
+		if here, err := access.LeadsTo(ctx, d.observed.Session); !here {
 			return false, err
 		}
 	}

@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"context"
@@ -27,7 +27,7 @@ import (
 const unmountTimeout = 3 * time.Minute
 
 // forgetBalancers has the CCM build a new load balancer for each Service whose own is gone. It would look for that one for ever.
-func (r *run) forgetBalancers(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+func (r *runner) forgetBalancers(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	services, err := kubeClient.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -50,7 +50,7 @@ func (r *run) forgetBalancers(ctx context.Context, task *progress.Task, kubeClie
 }
 
 // settleAttachments deals with the volumes that have moved between workers since the snapshot.
-func (r *run) settleAttachments(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+func (r *runner) settleAttachments(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	volumes, err := kubeClient.Volumes(ctx)
 	if err != nil {
 		return err
@@ -93,9 +93,9 @@ func (r *run) settleAttachments(ctx context.Context, task *progress.Task, kubeCl
 }
 
 // staleAttachment reports whether only the snapshot says that it is attached.
-func (r *run) staleAttachment(attachment *storagev1.VolumeAttachment) bool {
+func (r *runner) staleAttachment(attachment *storagev1.VolumeAttachment) bool {
 	revision, _ := strconv.ParseInt(attachment.ResourceVersion, 10, 64)
-	return attachment.Status.Attached && revision <= r.recovery.database.Revision
+	return attachment.Status.Attached && revision <= r.database.Revision
 }
 
 // attachmentsOn returns a node's VolumeAttachments by the ID of their volume. ids holds those by PersistentVolume.
@@ -115,7 +115,7 @@ func attachmentsOn(ctx context.Context, kubeClient *kube.Client, server infra.Se
 
 // detachStray detaches a volume of which the snapshot does not know that it is on this server, so that nothing else would.
 // The Node's list of volumes in use is the snapshot's too. So the volume is put on it, and only the kubelet takes it off.
-func (r *run) detachStray(ctx context.Context, task *progress.Task, kubeClient *kube.Client, server infra.Server, id string, ids map[string]string) error {
+func (r *runner) detachStray(ctx context.Context, task *progress.Task, kubeClient *kube.Client, server infra.Server, id string, ids map[string]string) error {
 	nodes, name := kubeClient.Clientset.CoreV1().Nodes(), corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+id)
 	leave := func(reason string) error {
 		task.Warn("the volume %s stays attached to %s, as %s. No other node can use it before `openstack server remove volume %s %s`", id, server.NodeName(), reason, server.ID, id)
@@ -159,7 +159,7 @@ func (r *run) detachStray(ctx context.Context, task *progress.Task, kubeClient *
 }
 
 // findOrphans only lists: a volume that the snapshot does not know holds data all the same.
-func (r *run) findOrphans(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+func (r *runner) findOrphans(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	services, err := kubeClient.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return err
@@ -179,7 +179,7 @@ func (r *run) findOrphans(ctx context.Context, task *progress.Task, kubeClient *
 			ids[csi.VolumeHandle] = true
 		}
 	}
-	r.recovery.result.Orphans, err = r.observed.Orphans(ctx, balanced, ids)
-	task.Result("%d found", len(r.recovery.result.Orphans))
+	r.result.Orphans, err = r.observed.Orphans(ctx, balanced, ids)
+	task.Result("%d found", len(r.result.Orphans))
 	return err
 }

@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"cmp"
@@ -12,23 +12,23 @@ import (
 )
 
 // restoredVersions are those that the cluster ran. Upgrades in the file wait for `up`.
-func (r *run) restoredVersions() infra.Versions {
-	running, taken := r.observed.Versions(), r.recovery.database.Kubernetes
+func (d *Decision) restoredVersions() infra.Versions {
+	running, taken := d.observed.Versions(), d.database.Kubernetes
 	if running.Kubernetes == "" {
-		running.Kubernetes = cmp.Or(r.Spec.Kubernetes.Version, taken)
+		running.Kubernetes = cmp.Or(d.file.Kubernetes.Version, taken)
 	}
 	if taken != "" && catalog.Minor(taken) != catalog.Minor(running.Kubernetes) {
-		r.Report.Warn("the snapshot is of Kubernetes %s, and the control planes get %s", taken, running.Kubernetes)
+		d.target.Report.Warn("the snapshot is of Kubernetes %s, and the control planes get %s", taken, running.Kubernetes)
 	}
-	running.Talos = r.restoredTalos(running)
+	running.Talos = d.restoredTalos(running)
 	return running
 }
 
 // restoredTalos returns "" to leave the choice to the file and its image.
-func (r *run) restoredTalos(running infra.Versions) string {
-	file, database := r.Spec.Talos, r.recovery.database
+func (d *Decision) restoredTalos(running infra.Versions) string {
+	file, database := d.file.Talos, d.database
 	ran := running.Talos
-	for _, server := range r.observed.Servers {
+	for _, server := range d.observed.Servers {
 		ran = catalog.Newest(ran, server.TalosVersion())
 	}
 	if file.Image+file.ImageFile != "" || ran == "" && file.Version != "" {
@@ -50,8 +50,8 @@ func (r *run) restoredTalos(running infra.Versions) string {
 }
 
 // checkEtcdVersion refuses control planes whose etcd would not start on the snapshot.
-func (r *run) checkEtcdVersion() error {
-	database, talos := r.recovery.database, r.resolved.Desired.Versions.Talos
+func (r *runner) checkEtcdVersion() error {
+	database, talos := r.database, r.Desired.Versions.Talos
 	if database.Etcd == "" {
 		return nil
 	}
@@ -60,17 +60,17 @@ func (r *run) checkEtcdVersion() error {
 		return nil
 	}
 	return problem.New("%s: the snapshot is of etcd %s, and the control planes would run Talos %s with etcd %s, which cannot read it",
-		r.Spec.Locate("talos.version"), database.Etcd, talos, runs).
+		r.file.Locate("talos.version"), database.Etcd, talos, runs).
 		Next("Set talos.version, and the image if it is your own, to %s. Or choose an older snapshot.", cmp.Or(database.Talos, "the release that the cluster ran"))
 }
 
 // patchedEtcd returns the tag of the image that a patch gives etcd, or "". Other checks tell of a config that cannot be made.
-func (r *run) patchedEtcd() string {
-	trial, err := r.trialInput()
+func (r *runner) patchedEtcd() string {
+	trial, err := r.Trial()
 	if err != nil {
 		return ""
 	}
-	text, err := machineconfig.ForNode(trial, r.layout.ControlPlanes()[0].Pool.NodePool, spec.ControlPlanePool)
+	text, err := machineconfig.ForNode(trial, r.Layout.ControlPlanes()[0].Pool.NodePool, spec.ControlPlanePool)
 	if err != nil {
 		return ""
 	}

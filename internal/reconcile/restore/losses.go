@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"context"
@@ -22,8 +22,8 @@ import (
 )
 
 // checkOVN lets a restore that has already deleted the databases come to its end.
-func (r *run) checkOVN(objects *backup.Objects) error {
-	if r.Spec.CNI.Name != spec.CNIKubeOVN && len(objects.Keys(releaseKeys(spec.CNIKubeOVN))) == 0 || r.observed.Restore().Snapshot != "" {
+func (d *Decision) checkOVN(objects *backup.Objects) error {
+	if d.file.CNI.Name != spec.CNIKubeOVN && len(objects.Keys(releaseKeys(spec.CNIKubeOVN))) == 0 || d.observed.Restore().Snapshot != "" {
 		return nil
 	}
 	return problem.New("the cluster's CNI is Kube-OVN, whose databases lie on the control planes' disks and are in no snapshot of etcd, so new control planes would have no pod network").
@@ -71,24 +71,22 @@ func lossesWith(server infra.Server, local map[string][]string) []loss.Loss {
 }
 
 // rescue saves what the old members hold. If it cannot, their disks stay.
-func (r *run) rescue(ctx context.Context, task *progress.Task) error {
-	v := r.recovery
-	endpoints, _ := v.before.TalosAccess()
-	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: v.before.PrivateAddress()}).DialTalos(ctx)
+func (r *runner) rescue(ctx context.Context, task *progress.Task) error {
+	talosClient, err := r.target.Via(cluster.RouteOf(r.secrets, r.observed)).DialTalos(ctx)
 	if err != nil {
 		return err
 	}
 	defer talosClient.Close()
-	for _, member := range v.survivors {
+	for _, member := range r.survivors {
 		task.Status("from %s", member.Name)
-		path, err := backup.BeforeRestore(ctx, talosClient, member, r.folder.Path(state.Snapshots), r.Spec.State.AgeRecipients)
+		path, err := backup.BeforeRestore(ctx, talosClient, member, r.Store.Path(state.Snapshots), r.file.State.AgeRecipients)
 		if err != nil && ctx.Err() != nil {
 			return err
 		} else if err != nil {
 			return problem.New("the data of %s could not be saved, so no control plane was deleted: %s", member.Name, talos.Reason(err)).
 				Next("Run the restore again. To give that data up, stop the server with `openstack server stop %s`, and add --delete-local-data.", member.Name)
 		}
-		v.result.Saved = append(v.result.Saved, path)
+		r.result.Saved = append(r.result.Saved, path)
 		if !r.opts.DeleteLocalData {
 			if err := r.checkSaved(path); err != nil {
 				return fmt.Errorf("no control plane was deleted: %w", err)
@@ -99,7 +97,7 @@ func (r *run) rescue(ctx context.Context, task *progress.Task) error {
 }
 
 // checkSaved looks in what a member held for local volumes that are younger than the snapshot.
-func (r *run) checkSaved(path string) error {
+func (r *runner) checkSaved(path string) error {
 	file, err := os.Open(path)
 	if err != nil {
 		return err
@@ -115,7 +113,7 @@ func (r *run) checkSaved(path string) error {
 		return err
 	}
 	local := localVolumes(objects)
-	for _, server := range r.recovery.old {
+	for _, server := range r.old {
 		err = errors.Join(err, loss.Refuse(lossesWith(server, local)))
 	}
 	return err

@@ -1,4 +1,4 @@
-package reconcile
+package restore
 
 import (
 	"context"
@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -31,58 +32,51 @@ var (
 )
 
 // planAftermath brings what the snapshot says in line with what the cloud holds.
-func (r *run) planAftermath(controlPlanes []*infra.Node) {
+func (r *runner) planAftermath() {
 	r.graph.Add(graph.Step{
-		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []graph.Key{stepAPI, infra.StepWorkers},
-		Run: r.patiently(r.deleteDeparted),
+		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []graph.Key{steps.API, infra.StepWorkers},
+		Run: r.retrying(r.deleteDeparted),
 	})
 	r.graph.Add(graph.Step{
-		ID: stepBalancers, Action: graph.Wait, Kind: "Services without their load balancer", After: []graph.Key{stepAPI}, Run: r.patiently(r.forgetBalancers),
+		ID: stepBalancers, Action: graph.Wait, Kind: "Services without their load balancer", After: []graph.Key{steps.API}, Run: r.retrying(r.forgetBalancers),
 	})
 	// The pods of departed Nodes would pass for a running CCM.
 	r.graph.Add(graph.Step{
-		ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
-	})
-	if r.recovery.separation.hadCSI && r.resolved.Storage != nil {
-		r.planCSI()
-	}
-	r.graph.Add(graph.Step{
-		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []graph.Key{stepAPI},
-		Run: r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-			return r.withTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-				return r.awaitWorkers(ctx, task, kubeClient, talosClient)
-			})(ctx, task)
-		}),
+		ID: r.CCMStep, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
 	})
 	r.graph.Add(graph.Step{
-		Action: graph.Wait, Kind: "attachments of volumes", After: []graph.Key{stepDeparted, stepRejoin}, Run: r.patiently(r.settleAttachments),
+		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []graph.Key{steps.API},
+		Run: r.WithBoth(r.awaitWorkers),
 	})
-	r.graph.Delay(stepNodes, stepRejoin, stepMembers)
-	r.graph.Add(graph.Step{Action: graph.Wait, Kind: "orphans", After: []graph.Key{stepAPI}, Run: r.patiently(r.findOrphans)})
+	r.graph.Add(graph.Step{
+		Action: graph.Wait, Kind: "attachments of volumes", After: []graph.Key{stepDeparted, stepRejoin}, Run: r.retrying(r.settleAttachments),
+	})
+	r.graph.Delay(steps.Nodes, stepRejoin, steps.Members)
+	r.graph.Add(graph.Step{Action: graph.Wait, Kind: "orphans", After: []graph.Key{steps.API}, Run: r.retrying(r.findOrphans)})
 }
 
-// patiently repeats work while API servers come and etcd's members join.
-func (r *run) patiently(work func(context.Context, *progress.Task, *kube.Client) error) func(context.Context, *progress.Task) error {
-	return r.withKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-		return kube.Retry(ctx, "the Kubernetes API", newAPITimeout, func(ctx context.Context) error {
+// retrying repeats work while API servers come and etcd's members join.
+func (r *runner) retrying(work func(context.Context, *progress.Task, *kube.Client) error) steps.Run {
+	return r.WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		return kube.Retry(ctx, "the Kubernetes API", steps.StartTimeout, func(ctx context.Context) error {
 			return work(ctx, task, kubeClient)
 		}, kube.TimedOut)
 	})
 }
 
 // renewCCM leaves a CCM that another tool manages alone, as the restore could otherwise never end.
-func (r *run) renewCCM(ctx context.Context, task *progress.Task) error {
+func (r *runner) renewCCM(ctx context.Context, task *progress.Task) error {
 	var found *ccm.State
-	switch err := r.patiently(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
+	switch err := r.retrying(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
 		found, err = ccm.Status(ctx, kubeClient)
 		return err
 	})(ctx, task); {
 	case err != nil:
 		return err
 	// A GitOps engine may keep no Helm record, and the Secret is still ours to renew.
-	case found.Ours, r.recovery.separation.hadCCM, found.Installed && r.Spec.GitOps.Managed:
-		return r.installCCM(r.ccm.KubernetesVersion)(ctx, task)
-	case found.Installed && len(r.recovery.separation.secrets) > 0:
+	case found.Ours, r.separation.hadCCM, found.Installed && r.file.GitOps.Managed:
+		return r.InstallCCM(ctx, task)
+	case found.Installed && len(r.separation.secrets) > 0:
 		task.Warn("the CCM was installed another way; with the same tool, give it a credential for this project")
 	case found.Installed:
 		task.Warn("the CCM was installed another way, so it keeps the credential that it had at the snapshot; replace that with the same tool")
@@ -94,12 +88,12 @@ func (r *run) renewCCM(ctx context.Context, task *progress.Task) error {
 }
 
 // deleteDeparted deletes the Nodes whose server is gone, and their pods and VolumeAttachments, which no kubelet will ever end.
-func (r *run) deleteDeparted(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	nodes, err := cluster.Nodes(ctx, kubeClient)
 	if err != nil {
 		return err
 	}
-	core, deleted := kubeClient.Clientset.CoreV1(), &r.recovery.result.DeletedNodes
+	core, deleted := kubeClient.Clientset.CoreV1(), &r.result.DeletedNodes
 	if *deleted == nil {
 		*deleted = []string{}
 	}
@@ -138,36 +132,36 @@ func (r *run) deleteDeparted(ctx context.Context, task *progress.Task, kubeClien
 }
 
 // hasNode reports whether the cluster has a server of that name, or is getting one.
-func (r *run) hasNode(name string) bool {
-	return slices.ContainsFunc(r.layout.Nodes, func(n *infra.Node) bool { return n.Name == name }) ||
-		slices.ContainsFunc(r.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+func (r *runner) hasNode(name string) bool {
+	return slices.ContainsFunc(r.Layout.Nodes, func(n *infra.Node) bool { return n.Name == name }) ||
+		slices.ContainsFunc(r.Remaining.Servers, func(server infra.Server) bool { return server.NodeName() == name })
 }
 
 // departed spares a Node that someone joined by hand, unless Nova says that its server is gone.
-func (r *run) departed(ctx context.Context, node corev1.Node) (bool, error) {
+func (r *runner) departed(ctx context.Context, node corev1.Node) (bool, error) {
 	if r.hasNode(node.Name) {
 		return false, nil
 	}
-	if r.recovery.separation.copy {
+	if r.separation.copy {
 		return true, nil // It is the original's.
 	}
 	if id, ok := kube.ParseProviderID(node.Spec.ProviderID); ok && (id.Region == "" || id.Region == r.observed.Region) {
 		exists, err := r.observed.ServerExists(ctx, id.ServerID)
 		return !exists, err
 	}
-	return node.Spec.ProviderID == "" && slices.ContainsFunc(r.Spec.Pools(), func(pool spec.NodePool) bool {
-		return strings.HasPrefix(node.Name, r.Spec.Name+"-"+pool.Name+"-")
+	return node.Spec.ProviderID == "" && slices.ContainsFunc(r.file.Pools(), func(pool spec.NodePool) bool {
+		return strings.HasPrefix(node.Name, r.file.Name+"-"+pool.Name+"-")
 	}), nil
 }
 
 // awaitWorkers waits for a sign of life from each worker that outlived etcd. That its
 // Node is Ready is no such sign, as the snapshot says so too.
-func (r *run) awaitWorkers(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
-	workers := slices.DeleteFunc(r.observed.Launched(), func(server infra.Server) bool {
+func (r *runner) awaitWorkers(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
+	workers := slices.DeleteFunc(r.Remaining.Launched(), func(server infra.Server) bool {
 		return server.Pool() == spec.ControlPlanePool || !openstack.ServerRuns(server.Status)
 	})
 	total, restarted := len(workers), map[string]bool{}
-	err := wait.For(ctx, "the workers to rejoin", nodesTimeout, func(ctx context.Context) (string, error) {
+	err := wait.For(ctx, "the workers to rejoin", steps.StartTimeout, func(ctx context.Context) (string, error) {
 		nodes, err := cluster.Nodes(ctx, kubeClient)
 		if err != nil {
 			return err.Error(), nil
@@ -178,7 +172,7 @@ func (r *run) awaitWorkers(ctx context.Context, task *progress.Task, kubeClient 
 		}
 		for _, lease := range leases.Items {
 			revision, _ := strconv.ParseInt(lease.ResourceVersion, 10, 64)
-			if _, known := nodes[lease.Name]; known && revision > r.recovery.database.Revision {
+			if _, known := nodes[lease.Name]; known && revision > r.database.Revision {
 				workers = slices.DeleteFunc(workers, func(server infra.Server) bool { return server.NodeName() == lease.Name })
 			}
 		}
@@ -187,7 +181,7 @@ func (r *run) awaitWorkers(ctx context.Context, task *progress.Task, kubeClient 
 			name := server.NodeName()
 			// One that is younger than the snapshot has no Node, and a kubelet registers only when it starts.
 			if _, known := nodes[name]; !known && !restarted[name] {
-				err := talosClient.Node(r.observed.Address(server)).RestartKubelet(ctx)
+				err := talosClient.Node(r.Remaining.Address(server)).RestartKubelet(ctx)
 				if restarted[name] = err == nil; err != nil {
 					name += " (" + talos.Reason(err) + ")"
 				}
