@@ -4,13 +4,15 @@ export GOFLAGS += -tags=kustomize_disable_go_plugin_support
 
 # TESTFLAGS go to go test, as in: make test TESTFLAGS='-v -run Shim'
 TESTFLAGS ?=
+# SHARE and HEAVY go to hack/test.sh, as in: make test-heavy SHARE=2/6
+export SHARE HEAVY
 # BENCHFLAGS go to bin/bench, as in: make bench BENCHFLAGS='-rows scale,image -rounds 5'
 BENCHFLAGS ?=
 
 # LABFLAGS go to the lab with real nodes, as in: make demo-talos LABFLAGS='--talos-image openstack-amd64.raw'
 LABFLAGS ?=
 
-.PHONY: build tools talos bench bench-quick test test-all test-sweep test-openstack test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
+.PHONY: build tools talos bench bench-quick test test-e2e test-heavy test-all test-sweep test-openstack test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
 
 build:
 	go build -o bin/ ./cmd/... ./hack/lab/cmd/lab
@@ -21,29 +23,26 @@ tools:
 talos:
 	@hack/real-talos/build.sh
 
-test: tools
-	@hack/tools.sh release
-	@hack/build-releases.sh
-	go mod download
-	hack/loopback-only.sh go test -timeout 20m $(TESTFLAGS) ./...
+test:
+	hack/test.sh unit $(TESTFLAGS)
 
-# One package at a time, as the heavy tests each fill a small machine.
-test-all: tools
-	@hack/tools.sh release
-	@hack/build-releases.sh
-	go mod download
-	OPENSTACK_TALOS_TEST_ALL=1 hack/loopback-only.sh go test -p 1 -timeout 90m $(TESTFLAGS) ./...
+test-e2e:
+	hack/test.sh e2e $(TESTFLAGS)
 
-test-sweep: tools
-	go mod download
-	OPENSTACK_TALOS_TEST_ALL=1 hack/loopback-only.sh go test -count 1 -timeout 60m -v $(TESTFLAGS) ./test/reliability
+test-heavy:
+	hack/test.sh heavy $(TESTFLAGS)
 
-test-openstack: tools
-	hack/test-openstack.sh $(TESTFLAGS)
+test-all:
+	@hack/timed.sh test test-e2e test-heavy 'test-openstack HEAVY=1' test-talos
+
+test-sweep:
+	hack/test.sh sweep $(TESTFLAGS)
+
+test-openstack:
+	hack/test.sh openstack $(TESTFLAGS)
 
 test-talos: talos
-	go mod download
-	OPENSTACK_TALOS_TEST_TALOS=1 unshare --map-root-user --net go test -p 1 -count 1 -timeout 90m -v -run RealTalos $(TESTFLAGS) ./hack/lab/cmd/lab ./test/talos
+	hack/test.sh talos $(TESTFLAGS)
 
 test-talos-day2: build talos
 	bin/lab run --nodes talos $(LABFLAGS) -- hack/real-talos/day2.sh

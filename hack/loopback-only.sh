@@ -21,6 +21,6 @@ elif "${as_user[@]}" true 2>/dev/null; then
 fi
 echo "note: running without a network namespace, which needs unshare, ip and the kernel's leave" >&2
 if ((EUID != 0)); then
-	echo "note: the lab then needs to listen on port 80: sudo sysctl net.ipv4.ip_unprivileged_port_start=80" >&2
+	echo "note: a lab with Kubernetes then needs to listen on port 80: sudo sysctl net.ipv4.ip_unprivileged_port_start=80" >&2
 fi
 exec "$@"

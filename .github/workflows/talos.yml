@@ -20,13 +20,13 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - {target: test-talos}
           - {target: test-talos-day2}
           # Sidero's own image, in place of the one that the lab builds.
           - {target: demo-talos, release: v1.13.9}
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0
           persist-credentials: false
       - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - uses: actions/setup-go@v6
@@ -36,7 +36,7 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
-      - run: apt-get update -q && apt-get install -qy --no-install-recommends cpio dnsmasq-base genisoimage iproute2 kmod nftables squashfs-tools
+      - run: .ci/install
       - if: matrix.release
         run: |
           curl --fail --location --output talos.raw.xz "https://factory.talos.dev/image/$SCHEMATIC/$RELEASE/openstack-amd64.raw.xz"

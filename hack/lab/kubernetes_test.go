@@ -18,7 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // byHand is a cluster that is driven by the real talosctl and kubectl.
@@ -32,7 +32,7 @@ type byHand struct {
 // try runs a command line whose words hold no spaces.
 func (h *byHand) try(line string) (string, error) {
 	words := strings.Fields(line)
-	cmd := exec.CommandContext(h.t.Context(), labtest.Program(h.t, words[0]), words[1:]...)
+	cmd := exec.CommandContext(h.t.Context(), tier.Program(h.t, words[0]), words[1:]...)
 	cmd.Env = append(h.Env(), "HOME="+h.Dir)
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -100,8 +100,9 @@ func (h *byHand) awaitFailures(want int) {
 }
 
 func TestAHandMadeClusterWithTheRealPrograms(t *testing.T) {
-	labtest.Program(t, "talosctl")
-	labtest.Program(t, "kubectl")
+	tier.E2E(t)
+	tier.Program(t, "talosctl")
+	tier.Program(t, "kubectl")
 	h := &byHand{rig: newRig(t, lab.Options{Shape: "odd-catalog"}), servers: map[string]handmade.Server{}}
 	for _, step := range []struct {
 		name string

@@ -26,7 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/etcd"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (c *cluster) bootID(api *client.Client, on handmade.Server) (string, error) {
@@ -187,7 +187,7 @@ func TestAnUpgradeEndsInTheNewVersionOrTheOld(t *testing.T) {
 }
 
 func TestOwnMembersWithTheRealPrograms(t *testing.T) {
-	labtest.Heavy(t) // It starts seven API servers.
+	tier.Heavy(t) // It starts seven API servers.
 	c := newRig(t, lab.Options{OwnMembers: true}).newCluster("demo")
 	api, ctx := c.talos(c.Endpoint), t.Context()
 	cp := c.testMembership(api)

@@ -24,6 +24,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 type texts = map[string]string
@@ -47,10 +48,7 @@ func logIn(t *testing.T, env texts) (*openstack.Session, error) {
 }
 
 func realCloud(t *testing.T, name string) *openstack.Session {
-	path := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if path == "" || testing.Short() {
-		t.Skip("needs the real OpenStack lab: set OPENSTACK_LAB_CLOUDS to its clouds.yaml, and leave out -short")
-	}
+	path := tier.OpenStack(t)
 	return must(logIn(t, texts{"OS_CLIENT_CONFIG_FILE": path, "OS_CLOUD": name}))(t)
 }
 

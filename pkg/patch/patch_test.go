@@ -19,8 +19,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func must[T any](value T, err error) T {
@@ -81,13 +81,8 @@ func TestMachineryAcceptsThePatches(t *testing.T) {
 }
 
 func TestTalosctlAcceptsThePatches(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs talosctl")
-	}
-	program, err := programs.Find("talosctl")
-	if err != nil {
-		t.Fatal(err)
-	}
+	tier.E2E(t)
+	program := tier.Program(t, "talosctl")
 	dir := t.TempDir()
 	talosctl := func(args ...string) {
 		t.Helper()

@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (s *site) warnings() string {
@@ -35,7 +36,8 @@ func (s *site) upFails(texts ...string) {
 }
 
 func TestOVNIsNotChosenWithoutARouter(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "ovn,provider-network")
 	s.set(fields{"network.existing": "provider", "endpoint.provider": "ovn"})
 	s.refused("endpoint.provider: the nodes' subnet has no router")
@@ -58,7 +60,8 @@ func TestOVNIsNotChosenWithoutARouter(t *testing.T) {
 }
 
 func TestTheFileMayAskForNoLoadBalancer(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.set(fields{"endpoint.provider": "none"})
 	s.plansEndpoint(spec.ModeVIP, "")
@@ -72,7 +75,8 @@ func TestTheFileMayAskForNoLoadBalancer(t *testing.T) {
 }
 
 func TestAPartInErrorIsMadeAnew(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.set(fields{"controlPlane.count": "3"})
 	s.lab.Simulator.FailParts("member", 1)
@@ -125,7 +129,8 @@ func TestAPartInErrorIsMadeAnew(t *testing.T) {
 }
 
 func TestOVNMayBuildItsPartsLate(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "ovn")
 	s.lab.Simulator.DelayOVNParts(100 * time.Millisecond)
 	s.up()
@@ -136,7 +141,8 @@ func TestOVNMayBuildItsPartsLate(t *testing.T) {
 }
 
 func TestTheEndpointsProviderFlavorAndZone(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "amphora,ovn")
 	sim := s.lab.Simulator
 	standby := sim.AddLoadBalancerFlavor("standby", true)
@@ -188,7 +194,8 @@ func TestANeutronWithoutTagsIsRefused(t *testing.T) {
 }
 
 func TestALimitThatIsNotRegisteredIsNoLimit(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.lab.Simulator.UnregisterLimits("cores", "ram", "server_groups", "server_group_members")
 	for _, quota := range []string{"cores", "RAM (MiB)", "server groups", "server group members"} {

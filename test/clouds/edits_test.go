@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // The clusters that edits are tried on.
@@ -276,7 +277,8 @@ func TestEveryFieldHasAnEdit(t *testing.T) {
 }
 
 func TestAnEditIsAppliedOrRefusedByName(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	for on, file := range map[int]fields{
 		onItsOwnNetwork: oneWorker().with(fields{
 			"network.external": "public", "network.allocationPools[0].start": "10.0.0.10", "network.allocationPools[0].end": "10.0.0.200",
@@ -293,7 +295,8 @@ func TestAnEditIsAppliedOrRefusedByName(t *testing.T) {
 }
 
 func TestTheFirstWorker(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.up()
 	// A type that is named by its ID must not look edited afterwards.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
@@ -31,7 +32,8 @@ func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 }
 
 func TestTheFormOfInitLeadsToAFileThatPlans(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "several-externals,zero-disk")
 	s.env["TERM"] = "xterm"
 	keyboard, terminal := openTerminal(t)

@@ -12,9 +12,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // dashboardFile is laid out as the dashboard's download for a user, which has no password.
@@ -71,7 +71,8 @@ func (s *site) create(as *cloudview.Client, path, body string) string {
 }
 
 func TestRealOpenStackShapes(t *testing.T) {
-	labtest.RealClouds(t)
+	tier.OpenStack(t)
+	heavy := tier.AlsoHeavy(t)
 	s := newSite(t, lab.Options{Cloud: lab.OpenStack})
 	s.becomeTenant("member", "load-balancer_member")
 
@@ -118,7 +119,7 @@ func TestRealOpenStackShapes(t *testing.T) {
 		})
 
 		s.set(fields{"network.existing": "team", "network.subnet": "team-b", "endpoint.mode": "vip", "controlPlane.flavor": "m1.diskless"})
-		if !labtest.All() {
+		if !heavy {
 			s.until = cluster.Active // A second Kubernetes does not fit into CI.
 		}
 		s.Cleanup(func() {

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (s *site) onlyTheFileExists() {
@@ -113,7 +114,8 @@ func TestRoles(t *testing.T) {
 }
 
 func TestOctaviaThatIsBusyOrFails(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.lab.Simulator.FailLoadBalancers(regexp.MustCompile("demo"))
 	if _, err := s.tryUp(cluster.Active); err == nil || !strings.Contains(err.Error(), "Octavia put it in ERROR") {

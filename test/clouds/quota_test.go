@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const plenty = 1_000_000
@@ -107,7 +108,8 @@ func TestEveryQuotaIsSummed(t *testing.T) {
 }
 
 func TestWhatMayNotBeReadIsUnchecked(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "")
 	s.lab.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		for _, part := range []string{"quota", "/limits", "os-availability-zone", "/types", "/providers"} {

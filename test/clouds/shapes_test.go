@@ -10,11 +10,11 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // shape is what a user writes for a kind of cloud, and what must then be true
@@ -194,9 +194,6 @@ func TestEachShapeWithoutKubernetes(t *testing.T) {
 	t.Parallel()
 	for _, shape := range simulator.Shapes() {
 		t.Run(shape.Name, func(t *testing.T) {
-			if testing.Short() && shape.Name != "ovn" && shape.Name != "no-octavia" {
-				t.Skip("-short takes one shape with a load balancer and one without")
-			}
 			t.Parallel()
 			s := cheapSite(t, shape.Name)
 			s.set(oneWorker())
@@ -221,6 +218,7 @@ func liveOnASharedNetwork(s *site, shapes string) {
 }
 
 func TestShapesCombined(t *testing.T) {
+	tier.E2E(t)
 	combined := map[string]func(s *site, names string){
 		"ovn,several-externals,zero-disk,zones-differ,odd-catalog": func(s *site, names string) {
 			s.set(oneWorker().with(allowLists("127.0.0.1", false)).with(fields{"cloud": "lab-password"}))
@@ -247,15 +245,19 @@ func TestShapesCombined(t *testing.T) {
 }
 
 func TestEachShapeAlone(t *testing.T) {
-	labtest.Heavy(t) // A cluster for each shape takes minutes.
+	tier.HeavyPart(t, tier.HeavyCases(t)) // A cluster for each shape takes minutes.
 	for _, shape := range simulator.Shapes() {
-		t.Run(shape.Name, func(t *testing.T) { newSite(t, lab.Options{Shape: shape.Name}).liveOn(shape.Name) })
+		t.Run(shape.Name, func(t *testing.T) {
+			tier.Share(t)
+			newSite(t, lab.Options{Shape: shape.Name}).liveOn(shape.Name)
+		})
 	}
 }
 
 // These never go past Active, as their nodes have private addresses.
 func TestDirectMode(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	t.Run("on a network of its own, the control planes share an address", func(t *testing.T) {
 		s := cheapSite(t, "no-octavia")
 		s.set(fields{"endpoint.mode": "direct", "controlPlane.count": "3"})
@@ -276,7 +278,8 @@ func TestDirectMode(t *testing.T) {
 }
 
 func TestUnusualExistingNetworks(t *testing.T) {
-	slow(t)
+	tier.E2E(t)
+	t.Parallel()
 	s := cheapSite(t, "no-octavia")
 	network := func(name, more string) (subnet string) {
 		id := s.send(s.user.Network, "POST networks {network: {name: %s, %s}}", name, more).text("id")

@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cli"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // asPlugin turns the test program into the kubectl plugin, which spares building it.
@@ -36,14 +37,6 @@ func TestMain(m *testing.M) {
 		os.Exit(cli.Main(cli.Kubectl))
 	}
 	m.Run()
-}
-
-// slow marks a test that spends seconds on waiting, and so runs beside the others.
-func slow(t *testing.T) {
-	if testing.Short() {
-		t.Skip("-short leaves out tests that take several runs of up")
-	}
-	t.Parallel()
 }
 
 func must[T any](value T, err error) func(*testing.T) T {
@@ -293,5 +286,5 @@ func (s *site) output(program string, args ...string) string {
 
 func (s *site) kubectl(args ...string) string {
 	s.Helper()
-	return s.output(labtest.Program(s, "kubectl"), args...)
+	return s.output(tier.Program(s, "kubectl"), args...)
 }

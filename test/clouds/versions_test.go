@@ -10,9 +10,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestOnTheWayToANewerTalos(t *testing.T) {
+	tier.E2E(t)
 	s := newSite(t, lab.Options{})
 	t.Parallel()
 	s.until = cluster.Provisioned
@@ -33,6 +35,7 @@ func TestOnTheWayToANewerTalos(t *testing.T) {
 }
 
 func TestADocumentOfANewerTalosIsNamedAndUndone(t *testing.T) {
+	tier.E2E(t)
 	s := newSite(t, lab.Options{})
 	t.Parallel()
 	s.until = cluster.Provisioned

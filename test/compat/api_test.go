@@ -12,6 +12,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // acceptedBreaks maps a line of a release's API that is gone to the reason.
@@ -19,6 +21,7 @@ var acceptedBreaks = map[string]string{}
 
 // TestAPI compares pkg/ by structure, so a type may move behind its alias.
 func TestAPI(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	today := publicPackages(t, root)
 	golden(t, "api/unreleased", listAPI(today, nil))

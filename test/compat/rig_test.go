@@ -25,6 +25,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/cli"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -157,7 +158,7 @@ func (r *rig) run(t *testing.T, code int, program string, args ...string) (stdou
 	var path string
 	switch {
 	case program != kubectlPlugin && program != talosctlPlugin:
-		path = labtest.Program(t, program)
+		path = tier.Program(t, program)
 	case r.release != "":
 		path = filepath.Join(r.release, program)
 	default:

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const runningFile = pinned + `controlPlane: {count: 3, flavor: m1.medium}
@@ -22,6 +23,7 @@ addons: [` + shop + `]
 
 // TestRunningCluster builds one cluster, and then only reads and plans, until the last case stops two servers.
 func TestRunningCluster(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{})
 	r.writeShop(t)

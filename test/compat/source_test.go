@@ -17,6 +17,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // goPackage is what `go list` says of a package.
@@ -29,6 +31,7 @@ type goPackage struct {
 // module's packages that they import, and an importer for all that they import.
 func load(t *testing.T, checkout, pattern string) ([]goPackage, types.Importer) {
 	t.Helper()
+	tier.NotFirst(t, "builds")
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), "go", "list", "-export", "-deps", "-json=ImportPath,Dir,Export,GoFiles", pattern)
 	cmd.Dir, cmd.Stderr = checkout, &stderr
@@ -54,6 +57,7 @@ func load(t *testing.T, checkout, pattern string) ([]goPackage, types.Importer) 
 // only while a run is under way. It goes by the values of constant expressions, so a key may
 // move, or be put together from constants. One that is put together at run time counts as gone.
 func TestTheSourceKeepsEveryStoredKey(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	packages, imports := load(t, root, "./cmd/...")
 	fileSet := token.NewFileSet()

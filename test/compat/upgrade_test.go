@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 var sameAs = flag.String("same-as", "", "a `commit` to upgrade from in place of the releases, in whose cluster today's plugins must find nothing to change")
@@ -27,6 +27,7 @@ func releases(t *testing.T) []string {
 // buildRelease returns a folder with the source of a commit, and its plugins in bin.
 func buildRelease(t *testing.T, commit string) string {
 	t.Helper()
+	tier.NotFirst(t, "builds")
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(t.Context(), filepath.Join(root, "hack", "build-releases.sh"), commit)
 	cmd.Stderr = &stderr
@@ -39,6 +40,7 @@ func buildRelease(t *testing.T, commit string) string {
 
 // TestUpgrade has a release make a cluster and a snapshot, and today's plugins do all the rest.
 func TestUpgrade(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	commits := releases(t)
 	if *sameAs != "" {
@@ -50,7 +52,7 @@ func TestUpgrade(t *testing.T) {
 }
 
 func upgradeFrom(t *testing.T, commit string) {
-	labtest.Program(t, "kubectl") // Without the lab's programs, the build would be in vain.
+	tier.Program(t, "kubectl") // Without the lab's programs, the build would be in vain.
 	plugins := filepath.Join(buildRelease(t, commit), "bin")
 	r := newRig(t, lab.Options{})
 	client := r.connect(t)

@@ -11,9 +11,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestABootMustEnd(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	const tunnel = "{apiVersion: v1alpha1, kind: ExtensionServiceConfig, name: cloudflared, environment: [TUNNEL_TOKEN=x]}"
 	patches := tunnel

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // sick demands that no command calls the cluster well.
@@ -30,6 +31,7 @@ func (s *site) sick(code, words string) {
 }
 
 func TestASickClusterIsNotCalledWell(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	s := newSite(t, lab.Options{}, fields{"controlPlane": onePlane, "workers": web("count: 3, flavor: m1.small, taints: ['db:PreferNoSchedule']")["workers"]})
 	worker := s.pool("web")[0]

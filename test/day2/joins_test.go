@@ -17,6 +17,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (s *site) joinTokens(count int) []corev1.Secret {
@@ -29,6 +30,7 @@ func (s *site) joinTokens(count int) []corev1.Secret {
 }
 
 func TestAWorkerJoinsWithATokenOfItsOwn(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	s := emptySite(t, lab.Options{})
 	// A run ends at a worker's next config, before or after that takes effect.

@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -42,10 +41,6 @@ const (
 func TestMain(m *testing.M) {
 	if plugin := os.Getenv(asPlugin); plugin != "" {
 		os.Exit(cli.Main(cli.Plugin(plugin)))
-	}
-	// A roll spends most of its time waiting.
-	if err := flag.Set("test.parallel", "4"); err != nil {
-		panic(err)
 	}
 	m.Run()
 }

@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -78,6 +79,7 @@ func (s *site) keepingData(node string, replace func()) {
 }
 
 func TestWorkersComeAndGo(t *testing.T) {
+	tier.E2E(t)
 	s := twoWorkers(t, "zones-match")
 	const medium = "flavor: m1.medium, disk: 10"
 
@@ -261,6 +263,7 @@ func (s *site) runs(talos, kubernetes string) {
 }
 
 func TestNodesChangeInPlace(t *testing.T) {
+	tier.E2E(t)
 	s := twoWorkers(t, "")
 
 	s.step("what can never be applied is refused by name", func(s *site) {

@@ -26,9 +26,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestFaultsOfANewCluster(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	const elsewhere = "endpoint: {allow: [203.0.113.0/24], mode: "
 	for _, c := range []struct {
@@ -68,6 +70,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 
 // Without Kubernetes the API never answers. A fault that would explain that must take its place.
 func TestFaultsOfABootstrappedCluster(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	const worker, plane = "demo-work-", "demo-cp-"
 	for _, c := range []struct {
@@ -132,6 +135,7 @@ func TestFaultsOfABootstrappedCluster(t *testing.T) {
 }
 
 func TestABootThatDoesNotEnd(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "talos: {extensions: [siderolabs/nebula, siderolabs/qemu-guest-agent]}")
@@ -160,6 +164,7 @@ func (d deadline) Err() error {
 }
 
 func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
@@ -189,6 +194,7 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 }
 
 func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")

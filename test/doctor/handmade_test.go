@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // shop is a cluster made by hand, with its talosconfig in the user's folder.
@@ -67,6 +68,7 @@ func (s *shop) bootstrap(t *testing.T, r *rig) {
 }
 
 func TestFaultsOfAHandMadeCluster(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	s := newShop(t, r)

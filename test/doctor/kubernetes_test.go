@@ -31,6 +31,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -40,6 +41,7 @@ const (
 )
 
 func TestClustersWithKubernetes(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{})
 	r.env = []string{"OS_CLOUD=lab-password"}

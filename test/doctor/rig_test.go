@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
-	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -42,8 +41,6 @@ func TestMain(m *testing.M) {
 	if os.Getenv(asPlugin) != "" {
 		os.Exit(cli.Main(cli.Kubectl))
 	}
-	// A case spends most of its time waiting for probes.
-	sure(flag.Set("test.parallel", "4"))
 	os.Exit(m.Run())
 }
 
@@ -61,9 +58,6 @@ type rig struct {
 
 func newRig(t *testing.T, opts lab.Options) *rig {
 	t.Helper()
-	if testing.Short() {
-		t.Skip("-short leaves out tests that wait for probes to time out")
-	}
 	r := &rig{Lab: labtest.Start(t, opts), dir: t.TempDir()}
 	r.cloud = must(cloudview.Connect(t.Context(), r.CloudsFile, "lab-password"))
 	t.Cleanup(r.cloud.Close)

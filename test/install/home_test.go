@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // shell runs command lines in one folder with one environment.
@@ -39,7 +39,7 @@ func newHome(t *testing.T) shell {
 		t.Fatal(err)
 	}
 	for _, name := range []string{"kubectl", "kubectl-krew", "validate-krew-manifest", "talosctl"} {
-		if err := os.Symlink(labtest.Program(t, name), filepath.Join(bin, name)); err != nil {
+		if err := os.Symlink(tier.Program(t, name), filepath.Join(bin, name)); err != nil {
 			t.Fatal(err)
 		}
 	}

@@ -10,11 +10,12 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestEachInstallRunsACluster(t *testing.T) {
-	labtest.Program(t, "goreleaser")
+	tier.E2E(t)
+	tier.Program(t, "goreleaser")
 	dist := filepath.Join(t.TempDir(), "dist")
 	server := httptest.NewServer(http.FileServer(http.Dir(dist)))
 	defer server.Close()

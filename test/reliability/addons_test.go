@@ -27,6 +27,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // shop is a cluster with a CNI from a repository, a chart from a registry, and a plain kustomization.
@@ -318,6 +319,7 @@ func (s *shop) refuseToTakeAClaim() {
 }
 
 func TestCNIAndAddons(t *testing.T) {
+	tier.E2E(t)
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	s := newShop(inLab(t, l, "demo", ""))
@@ -335,7 +337,7 @@ func TestCNIAndAddons(t *testing.T) {
 }
 
 func TestUpgradesWithoutKubeProxy(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	s := newShop(inLab(t, l, "demo", ""))
@@ -359,7 +361,7 @@ func TestUpgradesWithoutKubeProxy(t *testing.T) {
 }
 
 func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	s := &shop{world: inLab(t, l, "demo", "")}
@@ -384,8 +386,8 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 }
 
 func TestRealOpenStackAddons(t *testing.T) {
-	labtest.Heavy(t)
-	clouds := labtest.RealClouds(t)
+	tier.Heavy(t)
+	clouds := tier.OpenStack(t)
 	t.Setenv("OPENSTACK_LAB_DIR", filepath.Dir(clouds))
 	w := inLab(t, labtest.Start(t, lab.Options{Cloud: lab.OpenStack}), "addons", "")
 	project := w.as("lab")

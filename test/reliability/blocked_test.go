@@ -14,6 +14,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const planeAndWorker = onePlane + "workers: [{name: general, count: 1, flavor: m1.medium, disk: 20}]\n"
@@ -155,7 +156,8 @@ func (h hand) member(lb resource, subnetID string) string {
 }
 
 func TestAnObstacleHoldsUpOnlyWhatDependsOnIt(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	for name, o := range obstacles() {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

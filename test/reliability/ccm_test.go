@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (w *world) kube() kubernetes.Interface {
@@ -50,6 +51,7 @@ func (w *world) addressOf(name string) resource {
 
 // This has the writes that only a running cluster leads to. OVN, because there the CCM makes security groups too.
 func TestTwoClustersWithTheRealCCM(t *testing.T) {
+	tier.E2E(t)
 	l := labtest.Start(t, lab.Options{Shape: "ovn"})
 	t.Parallel()
 	w, other := inLab(t, l, "demo", onePlane), inLab(t, l, "dem", onePlane)

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // cloudName is the name by which the cluster's CCM and CSI driver label what they make.
@@ -83,7 +84,8 @@ func (w *world) since(before simulator.Inventory) simulator.Inventory {
 }
 
 func TestDownLeavesLookAlikesAlone(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	w.run(up)
 	ours, h, cloudName := w.inventory(), w.as("lab"), w.cloudName()
@@ -139,7 +141,8 @@ func TestDownLeavesLookAlikesAlone(t *testing.T) {
 }
 
 func TestDownOfADeadClusterKeepsAndListsWhatIsNotItsToTake(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	w.run(up)
 	h, cloudName, subnet := w.as("lab"), w.cloudName(), w.find("subnet", "demo").id()
@@ -196,7 +199,8 @@ func TestDownWithoutTheStateFolderNeedsTheID(t *testing.T) {
 }
 
 func TestDownLeavesSharedLoadBalancers(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	w.run(up)
 	h, cloudName := w.as("lab"), w.cloudName()

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (h hand) delete(path, kind, text string) { h.do("DELETE", path+"/"+h.find(kind, text).id(), "") }
@@ -37,7 +38,8 @@ func (h hand) deleteLoadBalancer() {
 }
 
 func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	const off, all, octavia = `"admin_state_up": false`, "amphora ovn no-octavia", "amphora ovn"
 	firstMember := func(h hand) string {
 		pool := h.find("pool", "demo-talos")
@@ -145,7 +147,8 @@ func (w *world) mustWarn(words string) {
 }
 
 func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	h := w.as("lab")
@@ -181,7 +184,8 @@ func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
 }
 
 func TestWhatCannotBeMendedIsRefused(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	h := w.as("lab")
@@ -213,7 +217,8 @@ func TestAnUnconfirmedBootstrapIsNotRepeatedOnNewServers(t *testing.T) {
 }
 
 func TestERRORStopsTheRunAndTheNextReplacesWhatNeverRan(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.Simulator.FailServers(regexp.MustCompile("general"), "No valid host was found.")
 	w.mustFail(up(t.Context(), w), "server demo-general", "No valid host was found.")

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // outlastJoining lets the half hour pass after which control planes give up joining etcd.
@@ -35,7 +36,8 @@ func (w *world) mustHaveMembers(healthy, notJoined int) {
 }
 
 func TestALateFirstUpGetsAllControlPlanesIntoEtcd(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(upTo(cluster.Active))
 	w.outlastJoining()
@@ -54,7 +56,8 @@ func TestALateFirstUpGetsAllControlPlanesIntoEtcd(t *testing.T) {
 }
 
 func TestALaterUpRebootsControlPlanesThatGaveUpJoining(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.must(w.Fault("slow-join", "1h"))
 	w.run(up)
@@ -71,7 +74,8 @@ func TestALaterUpRebootsControlPlanesThatGaveUpJoining(t *testing.T) {
 }
 
 func TestAMemberThatJoinsWhileEtcdIsReadIsNotTakenForDead(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.must(w.Fault("slow-join", "1h"))
 	w.run(up)
@@ -87,7 +91,8 @@ func TestAMemberThatJoinsWhileEtcdIsReadIsNotTakenForDead(t *testing.T) {
 
 // Without discovery, a node that boots while the Kubernetes API is out of reach knows no member but its own.
 func TestEtcdIsListedWithoutDiscoveryAndWithoutTheAPI(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", onePlane+"talos: {discovery: false}\n")
 	w.run(up)
 	w.as("lab").do("DELETE", "lbaas/listeners/"+w.find("listener", `"protocol_port":6443`).id(), "")

@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const upCommand = "up --no-verify --secrets secrets.yaml"
@@ -34,11 +35,7 @@ const upCommand = "up --no-verify --secrets secrets.yaml"
 type plugin string
 
 func build(t *testing.T) plugin {
-	path := filepath.Join(t.TempDir(), "kubectl-openstack_talos")
-	if out, err := exec.Command("go", "build", "-ldflags=-s", "-o", path, "../../cmd/kubectl-openstack_talos").CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
-	}
-	return plugin(path)
+	return plugin(filepath.Join(tier.Built(t), "kubectl-openstack_talos"))
 }
 
 // command gets SIGKILL when ctx ends.
@@ -86,7 +83,8 @@ func (p plugin) signalWhen(w *world, args string, signal os.Signal, due func() b
 }
 
 func TestTheBuiltPlugin(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	p := build(t)
 
 	t.Run("SIGKILL", func(t *testing.T) {
@@ -158,7 +156,7 @@ func TestTheBuiltPlugin(t *testing.T) {
 }
 
 func TestRealOpenStackSIGKILL(t *testing.T) {
-	clouds := labtest.RealClouds(t)
+	clouds := tier.OpenStack(t)
 	p := build(t)
 	t.Setenv("OPENSTACK_LAB_DIR", filepath.Dir(clouds))
 	w := inLab(t, labtest.Start(t, lab.Options{Cloud: lab.OpenStack, NoKubernetes: true}), "killed", onePlane)

@@ -25,6 +25,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (w *world) claim(name string) {
@@ -128,7 +129,7 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 
 // OVN, because there the CCM makes security groups too.
 func TestADrillLeavesTheOriginalAlone(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{Shape: "ovn"}), "demo", onePlane)
 	t.Parallel()
 	w.cloud = "lab-password"
@@ -184,7 +185,7 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 }
 
 func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{}), "demo", onePlane+"workers: [{name: general, count: 2, flavor: m1.medium}]\n")
 	t.Parallel()
 	w.cloud = "lab-password"

@@ -35,6 +35,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const snapshotFile = "etcd.snapshot"
@@ -170,22 +171,25 @@ func (w *world) mustBeRestored(whole census, etcdClusters int) {
 }
 
 func TestSweepOfRestore(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	heavy := tier.HeavyCases(t)
+	t.Parallel()
 	ways := map[string]func(*world, census){"down": thenDown, "restore": func(w *world, whole census) {
 		w.run(restore)
 		w.mustBeRestored(whole, 2)
 	}}
-	t.Run("one control plane runs", sweep{shape: "amphora", file: threePlanes, prepare: []flow{up, disaster(1, 1)}, flow: restore, ways: ways, sample: 4}.run)
-	t.Run("none is left", sweep{shape: "no-octavia", file: threePlanes, prepare: []flow{up, disaster(3, 0)}, flow: restore, ways: ways, sample: 2}.run)
+	t.Run("one control plane runs", sweep{shape: "amphora", file: threePlanes, prepare: []flow{up, disaster(1, 1)}, flow: restore, ways: ways, sample: 4}.test(heavy))
+	t.Run("none is left", sweep{shape: "no-octavia", file: threePlanes, prepare: []flow{up, disaster(3, 0)}, flow: restore, ways: ways, sample: 2}.test(heavy))
 	t.Run("a control plane is the endpoint", sweep{
 		shape: "provider-network,no-octavia,zero-disk", file: threePlanes + "network: {existing: provider}\n",
 		prepare: []flow{up, disaster(1, 2)}, flow: restore, ways: ways, sample: 2,
-	}.run)
+	}.test(heavy))
 }
 
 // The others join late here, so Talos would let a second one recover.
 func TestAKilledRestoreRecoversOnce(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "ovn", threePlanes)
 	w.run(up)
 	whole, old, endpoint := w.census(), w.planes(), w.inventory().Only("floatingip", "loadbalancer")
@@ -214,7 +218,8 @@ func TestAKilledRestoreRecoversOnce(t *testing.T) {
 }
 
 func TestARestoreOutlivesItsOwnMishaps(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	whole := w.census()
@@ -260,7 +265,8 @@ func (w *world) rebootOne() (survivor string) {
 }
 
 func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	whole, survivor := w.census(), w.rebootOne()
@@ -299,7 +305,7 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 }
 
 func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{OwnMembers: true}), "demo", "controlPlane: {count: 3, flavor: m1.medium}\n")
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
@@ -332,7 +338,8 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 }
 
 func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	// Only a run that nothing else stops comes to ask.
 	plans := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
@@ -363,7 +370,8 @@ func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
 }
 
 func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	whole := w.census()
@@ -385,7 +393,8 @@ func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
 }
 
 func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.run(up, disaster(0, 1))
 	w.mustRefuse(restore, "etcd has a quorum", "node replace")
@@ -466,7 +475,7 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 
 // This has the writes that follow etcd's start, and the restore of a cluster of which the cloud holds nothing.
 func TestAKilledRestoreWithKubernetes(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{}), "demo", onePlane)
 	t.Parallel()
 	w.cloud = "lab-password"
@@ -509,7 +518,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 
 // The CCM is not the restore's to install, and its absence must not keep the restore from ending.
 func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{}), "demo", onePlane)
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))

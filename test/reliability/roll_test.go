@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // killEverywhere runs a flow again and again, killed before and then after each write that it
@@ -69,6 +70,8 @@ func (w *world) mustBeWhole(servers int, versions string) {
 
 // The kills pile up on one cluster, as each flow needs Kubernetes.
 func TestSweepOfRolls(t *testing.T) {
+	tier.E2E(t)
+	heavy := tier.AlsoHeavy(t)
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	now := struct {
@@ -97,8 +100,8 @@ func TestSweepOfRolls(t *testing.T) {
 		{"the cluster shrinks", func() { now.planes, now.workers = 1, 1 }, []string{"talos Reset", remove}},
 		{"Kubernetes is upgraded", func() { now.kubernetes = "1.35.2" }, []string{"talos ImagePull", "talos ApplyConfiguration", "PUT neutron /v2.0/security-groups/ID/tags"}},
 	} {
-		if i > 0 && !labtest.All() {
-			t.Log("OPENSTACK_TALOS_TEST_ALL=1 adds the other rolls")
+		if i > 0 && !heavy {
+			t.Log("make test-heavy adds the other rolls")
 			break
 		}
 		t.Log(roll.name)

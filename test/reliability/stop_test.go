@@ -23,9 +23,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // product begins the User-Agent of the plugins, and not that of the lab or the CCM.
@@ -218,7 +218,7 @@ type sweep struct {
 	// ways are what a user may do next, and what must then hold. Each gets a lab of its
 	// own, and the census of the larger of the project before and after an undisturbed flow.
 	ways map[string]func(*world, census)
-	// sample is how many cases run unless all are asked for.
+	// sample is how many cases run outside the heavy tier.
 	sample int
 }
 
@@ -228,7 +228,12 @@ func (s sweep) start(t *testing.T) *world {
 	return w
 }
 
-func (s sweep) run(t *testing.T) {
+// test runs every case in the heavy tier, and else the sample.
+func (s sweep) test(heavy bool) func(*testing.T) {
+	return func(t *testing.T) { s.run(t, heavy) }
+}
+
+func (s sweep) run(t *testing.T, heavy bool) {
 	t.Parallel()
 	w := s.start(t)
 	whole := w.census()
@@ -251,13 +256,14 @@ func (s sweep) run(t *testing.T) {
 	if len(cases) < s.sample {
 		t.Fatalf("only %d stops were recorded", len(stops))
 	}
-	if !labtest.All() {
+	if !heavy {
 		rand.New(rand.NewPCG(1, uint64(len(t.Name())))).Shuffle(len(cases), func(i, j int) { cases[i], cases[j] = cases[j], cases[i] })
 		cases = cases[:s.sample]
 	}
 	t.Logf("%d writes, %d stops, %d cases run", len(stops)/2, len(stops), len(cases))
 	for _, c := range cases {
 		t.Run(c.String()+", then "+c.way, func(t *testing.T) {
+			tier.Share(t)
 			t.Parallel()
 			w := s.start(t)
 			w.killAt(c.stop, s.flow)

@@ -10,19 +10,12 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func shapes() []string { return []string{"amphora", "ovn", "no-octavia"} }
-
-func skipIfShort(t *testing.T) {
-	if testing.Short() {
-		t.Skip("-short leaves out tests that build many clusters")
-	}
-	t.Parallel()
-}
 
 func thenUp(w *world, whole census) {
 	w.run(up)
@@ -66,25 +59,27 @@ func thenUpAgain(w *world, whole census) {
 }
 
 func TestSweep(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	heavy := tier.HeavyCases(t)
+	t.Parallel()
 	for _, shape := range shapes() {
 		t.Run("up on "+shape, sweep{
 			shape: shape, file: threePlanes, flow: up, sample: 8,
 			ways: map[string]func(*world, census){"up": thenUp, "down": thenDown},
-		}.run)
+		}.test(heavy))
 		t.Run("down on "+shape, sweep{
 			shape: shape, file: threePlanes, prepare: []flow{up}, flow: down, sample: 5,
 			ways: map[string]func(*world, census){"up": thenUpAgain, "down": thenDown},
-		}.run)
+		}.test(heavy))
 	}
 	toServers, onlyDown := upTo(cluster.Active), map[string]func(*world, census){"down": thenDown}
 	t.Run("down with routes and OVN's ports", sweep{
 		shape: "ovn", file: onePlane, prepare: []flow{toServers, litter}, flow: down, sample: 2, ways: onlyDown,
-	}.run)
+	}.test(heavy))
 	for name, next := range map[string]flow{"up": toServers, "down": down} {
 		t.Run(name+" with an abandoned boot volume", sweep{
 			file: onePlane, prepare: []flow{abandonVolume, finishVolumes}, flow: next, sample: 2, ways: onlyDown,
-		}.run)
+		}.test(heavy))
 	}
 	t.Run("up that protects", sweep{
 		file: onePlane, prepare: []flow{toServers, editTo(protected)}, flow: toServers, sample: 2,
@@ -92,19 +87,20 @@ func TestSweep(t *testing.T) {
 			w.run(toServers, editTo(onePlane))
 			w.mustRefuse(down, "is protected")
 		}},
-	}.run)
+	}.test(heavy))
 	t.Run("up that lifts the protection", sweep{
 		file: protected, prepare: []flow{toServers, editTo(onePlane)}, flow: toServers, sample: 2,
 		ways: map[string]func(*world, census){"up and down": func(w *world, _ census) {
 			w.run(toServers)
 			thenDown(w, nil)
 		}},
-	}.run)
+	}.test(heavy))
 }
 
 // No sample may miss the bootstrap. The other control planes join late here, so Talos would let a second one start etcd.
 func TestAKilledBootstrapStartsOneEtcd(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.must(w.Fault("slow-join", "1h"))
 	w.killAt(stop{write{"talos Bootstrap", 1}, false}, up)
@@ -154,9 +150,11 @@ func TestAPortThatIsReadTooEarlyIsNotTakenForLost(t *testing.T) {
 }
 
 func TestFaultsOnAFifthOfAllCalls(t *testing.T) {
-	skipIfShort(t)
+	tier.E2E(t)
+	heavy := tier.HeavyCases(t)
+	t.Parallel()
 	seeds, sum := 1, newTally(t)
-	if labtest.All() {
+	if heavy {
 		seeds = 10
 	}
 	for i, shape := range shapes() {
@@ -168,6 +166,7 @@ func TestFaultsOnAFifthOfAllCalls(t *testing.T) {
 			calm.Close()
 			for seed := i * seeds; seed < (i+1)*seeds; seed++ {
 				t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+					tier.Share(t)
 					t.Parallel()
 					w := newWorld(t, shape, threePlanes)
 					spoiled := func(f flow) {

@@ -7,7 +7,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"maps"
 	"os"
@@ -41,10 +40,6 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	// A case spends most of its time waiting for the simulator.
-	if err := flag.Set("test.parallel", "8"); err != nil {
-		panic(err)
-	}
 	// Killed runs leave files there.
 	scratch, err := os.MkdirTemp("", "kill")
 	if err := errors.Join(err, os.Setenv("TMPDIR", scratch)); err != nil {

@@ -25,6 +25,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -51,6 +52,8 @@ type watched struct {
 	*desk
 	*search
 	bin string
+	// heavy says that this is the run of the heavy tier.
+	heavy bool
 	// refuse, if set, is the end of a path whose POST gets a 400 that repeats the request.
 	refuse atomic.Pointer[string]
 }
@@ -89,7 +92,7 @@ func (w *watched) everyWay(code int, args string, words ...string) {
 	for _, level := range []string{"0", "1", "2", "6", "10"} {
 		for _, format := range []string{"", " -o json", " -o yaml", " -o wide"} {
 			sampled := level == "10" || level == "0" && format == ""
-			if (sampled || labtest.All()) && (format == "" || args != "ccm render") {
+			if (sampled || w.heavy) && (format == "" || args != "ccm render") {
 				w.record(code, kubectlPlugin, args+" -v="+level+format, words...)
 			}
 		}
@@ -167,10 +170,11 @@ func (w *watched) addLeftovers() {
 
 func watch(t *testing.T) *watched {
 	w := &watched{desk: newDesk(t, labtest.Start(t, lab.Options{})), search: newSearch(), bin: t.TempDir()}
-	if out, err := exec.CommandContext(t.Context(), "go", "build", "-o", w.bin, "../../cmd/...").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, out)
+	built := tier.Built(t)
+	for _, name := range []string{kubectlPlugin, talosctlPlugin} {
+		check(t, os.Symlink(filepath.Join(built, name), filepath.Join(w.bin, name)))
 	}
-	check(t, os.Symlink(labtest.Program(t, "kubectl"), filepath.Join(w.bin, "kubectl")))
+	check(t, os.Symlink(tier.Program(t, "kubectl"), filepath.Join(w.bin, "kubectl")))
 	check(t, os.WriteFile(filepath.Join(w.bin, "sops"), []byte(sopsScript), 0o700))
 	w.env["PATH"] = w.bin + ":" + w.env["PATH"]
 
@@ -199,7 +203,10 @@ func (w *watched) spoil(name, old, typo string, code int, args string) {
 }
 
 func TestNoSecretIsShown(t *testing.T) {
+	tier.E2E(t)
+	heavy := tier.AlsoHeavy(t)
 	w := watch(t)
+	w.heavy = heavy
 	const first = "up --secrets secrets.sops.yaml"
 	w.record(0, kubectlPlugin, "plan --secrets secrets.sops.yaml -v=10 -o wide")
 	w.spoil("patch.yaml", "env: {REGISTRY_TOKEN", "en: {REGISTRY_TOKEN", 2, first)

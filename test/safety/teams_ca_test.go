@@ -12,9 +12,9 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // rotateCA runs the real talosctl. With stopAt, the nodes refuse that config and all later
@@ -120,7 +120,7 @@ func (m team) testTalosCA() {
 }
 
 func (m team) testMissedWorker() {
-	labtest.Heavy(m.t) // It replaces a node.
+	tier.HeavyPart(m.t, m.heavy) // It replaces a node.
 	s := m.status()
 	m.keepPrinted(m.rotateCA("--kubernetes=false"+topology(s), 4))
 	worker := s.Nodes[slices.IndexFunc(s.Nodes, func(node cluster.Node) bool { return node.Pool == "w" })]
@@ -131,7 +131,7 @@ func (m team) testMissedWorker() {
 }
 
 func (m team) testBothCAs() {
-	labtest.Heavy(m.t) // It restarts the API server six times.
+	tier.HeavyPart(m.t, m.heavy) // It restarts the API server six times.
 	nodes := topology(m.status())
 
 	// Stopped before any node has dropped the old Kubernetes CA.

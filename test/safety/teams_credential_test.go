@@ -14,11 +14,11 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // Beside the CCM and the CSI controller, a Deployment and a bare pod read the Secret, and another Deployment has never run.
@@ -132,7 +132,7 @@ func (m team) testRotation() {
 }
 
 func (m team) testSuppliedCredential() {
-	labtest.Heavy(m.t) // It restarts the CCM three times.
+	tier.HeavyPart(m.t, m.heavy) // It restarts the CCM three times.
 	ctx, made := m.t.Context(), m.status().Credential.ID
 	login := must(clouds.Load(clouds.Options{Getenv: func(name string) string { return m.env[name] }}))
 	session, end := must(openstack.Connect(ctx, login, openstack.Options{})), time.Now().Add(72*time.Hour).UTC().Truncate(time.Second)

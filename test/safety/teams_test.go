@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/cli"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // TestMain lets this program serve as the plugins, which spares linking them.
@@ -31,10 +32,12 @@ const teamFile = clusterFile + "talos: {version: v1.12.6}\nworkers: [{name: w, c
 type team struct{ *watched }
 
 func TestATeamsCluster(t *testing.T) {
+	tier.E2E(t)
+	heavy := tier.AlsoHeavy(t)
 	t.Parallel()
-	w := &watched{desk: newDesk(t, labtest.Start(t, lab.Options{})), search: newSearch(), bin: t.TempDir()}
+	w := &watched{desk: newDesk(t, labtest.Start(t, lab.Options{})), search: newSearch(), bin: t.TempDir(), heavy: heavy}
 	self := must(os.Executable())
-	for name, program := range map[string]string{kubectlPlugin: self, talosctlPlugin: self, "kubectl": labtest.Program(t, "kubectl"), "talosctl": labtest.Program(t, "talosctl")} {
+	for name, program := range map[string]string{kubectlPlugin: self, talosctlPlugin: self, "kubectl": tier.Program(t, "kubectl"), "talosctl": tier.Program(t, "talosctl")} {
 		check(t, os.Symlink(program, filepath.Join(w.bin, name)))
 	}
 	w.env["OS_CLOUD"] = "lab-password"

@@ -17,6 +17,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // The marks that a comment may put on the shell block below it. A block without one is run, and must succeed.
@@ -72,10 +73,12 @@ func read(t *testing.T, name string) string {
 func TestWhatTheDocsDoNotRunHereRunsElsewhere(t *testing.T) {
 	type evidence struct{ file, text string }
 	elsewhere := map[string]evidence{
-		"go install ./cmd/...":                     {"test/scenario/scenario_test.go", `"go", "install", "./cmd/..."`},
-		`export PATH="$(go env GOPATH)/bin:$PATH"`: {"test/scenario/scenario_test.go", `"GOBIN="`},
+		"go install ./cmd/...":                     {"hack/test.sh", " go install ./cmd/... "},
+		`export PATH="$(go env GOPATH)/bin:$PATH"`: {"hack/test.sh", "GOBIN="},
 		"make test":           {".ci/run", " test "},
-		"make test-openstack": {".ci/run", " test-openstack"},
+		"make test-e2e":       {".ci/run", " test-e2e "},
+		"make test-all":       {".github/workflows/scheduled.yml", "make test-all"},
+		"make test-openstack": {".ci/run", "test-openstack "},
 		"make demo":           {"Makefile", "\thack/loopback-only.sh bin/lab run -- hack/demo.sh\n"}, // TestDemo
 		"make demo-talos":     {".github/workflows/talos.yml", "target: demo-talos"},
 		"make build tools":    {"Makefile", "\ndemo: build\n"},
@@ -113,12 +116,24 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	}
 }
 
-func TestREADME(t *testing.T)   { follow(t, "README.md", true) }
-func TestTutorial(t *testing.T) { follow(t, "docs/tutorial.md", true) }
-func TestByHand(t *testing.T)   { follow(t, "docs/by-hand.md", false) }
+func TestREADME(t *testing.T) {
+	tier.E2E(t)
+	follow(t, "README.md", true)
+}
+
+func TestTutorial(t *testing.T) {
+	tier.E2E(t)
+	follow(t, "docs/tutorial.md", true)
+}
+
+func TestByHand(t *testing.T) {
+	tier.E2E(t)
+	follow(t, "docs/by-hand.md", false)
+}
 
 // TestDemo runs what `make demo` does once the programs are built.
 func TestDemo(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	demo, err := filepath.Abs(root + "/hack/demo.sh")
 	if err != nil {
@@ -134,9 +149,9 @@ func follow(t *testing.T, page string, leavesNothing bool) {
 
 // play types blocks into one shell, in an empty folder and with an empty home folder.
 func play(t *testing.T, page string, leavesNothing bool, blocks []block) {
-	programs := build(t)
-	labtest.Program(t, "kubectl")
-	labtest.Program(t, "talosctl")
+	programs := tier.Built(t)
+	tier.Program(t, "kubectl")
+	tier.Program(t, "talosctl")
 	if len(blocks) == 0 {
 		t.Fatalf("%s has no commands", page)
 	}

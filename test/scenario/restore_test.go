@@ -15,7 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // lose deletes the servers whose name starts so behind the plugins' back, and waits until they are gone.
@@ -52,17 +52,18 @@ func restoreJob(t *testing.T, opts lab.Options) {
 }
 
 func TestRestoreAfterAllControlPlanesAreDeleted(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	restoreJob(t, lab.Options{})
 }
 
 func TestRestoreWithAnEtcdMemberOnEachControlPlane(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	t.Parallel()
 	restoreJob(t, lab.Options{OwnMembers: true})
 }
 
 func TestRealOpenStackRestore(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	restoreJob(t, lab.Options{Cloud: realOpenStack(t)})
 }

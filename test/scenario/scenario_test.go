@@ -5,9 +5,7 @@
 package scenario
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -16,56 +14,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const root = "../.."
-
-// built holds the programs, which all tests share and the first one builds.
-var built struct {
-	once sync.Once
-	dir  string
-	err  error
-}
-
-func TestMain(m *testing.M) {
-	m.Run()
-	_ = os.RemoveAll(built.dir)
-}
-
-func build(t *testing.T) (dir string) {
-	t.Helper()
-	if testing.Short() {
-		t.Skip("-short leaves out tests that build the plugins")
-	}
-	built.once.Do(func() {
-		if built.dir, built.err = os.MkdirTemp("", "scenario"); built.err != nil {
-			return
-		}
-		// The go command reuses a test's result unless a file that the test looked at has changed.
-		for _, sources := range []string{"cmd", "internal", "pkg", "manifests", "hack/lab"} {
-			built.err = errors.Join(built.err, filepath.WalkDir(filepath.Join(root, sources), func(path string, _ fs.DirEntry, err error) error {
-				_, _ = os.Stat(path)
-				return err
-			}))
-		}
-		cmd := exec.Command("go", "install", "./cmd/...", "./hack/lab/cmd/lab")
-		cmd.Dir, cmd.Env = root, append(os.Environ(), "GOBIN="+built.dir)
-		if output, err := cmd.CombinedOutput(); err != nil {
-			built.err = fmt.Errorf("%s: %w\n%s", cmd, err, output)
-		}
-	})
-	if built.err != nil {
-		t.Fatal(built.err)
-	}
-	return built.dir
-}
 
 // userVars are those of someone with an empty home folder, in which their configs have the usual places.
 func userVars(l *lab.Lab, programs, home string) []string {
@@ -99,9 +57,9 @@ func (atOnce) Verbose() bool                             { return testing.Verbos
 func (t atOnce) Run(_ string, script func(testscript.T)) { script(t) }
 
 func (s scenario) run(t *testing.T) {
-	programs := build(t)
+	programs := tier.Built(t)
 	for _, name := range []string{"kubectl", "talosctl", "helm"} {
-		labtest.Program(t, name)
+		tier.Program(t, name)
 	}
 	l := labtest.Start(t, s.lab)
 	// The user's other cluster refuses everything.
@@ -151,24 +109,26 @@ func mainJob(cloud, login string, controlPlanes, workers int, holds ...string) s
 }
 
 func TestMainJob(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	mainJob(lab.Simulated, "lab", 3, 3).run(t)
 }
 
 func TestMainJobOnOneNodeInTwoHalvesWithAPassword(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	mainJob(lab.Simulated, "lab-password", 1, 0, "halves").run(t)
 }
 
 func TestMainJobWithAPassword(t *testing.T) {
-	labtest.Heavy(t)
+	tier.Heavy(t)
 	t.Parallel()
 	mainJob(lab.Simulated, "lab-password", 3, 3).run(t)
 }
 
 // realOpenStack returns that cloud's name in the lab, or skips the test.
 func realOpenStack(t *testing.T) string {
-	clouds := labtest.RealClouds(t)
+	clouds := tier.OpenStack(t)
 	// The lab takes its cloud from OPENSTACK_LAB_DIR, and must not take another than was named.
 	if dir := filepath.Dir(clouds); dir != "/var/tmp/openstack-lab" && os.Getenv("OPENSTACK_LAB_DIR") == "" {
 		t.Fatalf("set OPENSTACK_LAB_DIR=%s too", dir)
@@ -181,6 +141,7 @@ func TestRealOpenStackMainJob(t *testing.T) {
 }
 
 func TestWithoutKubernetes(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	scripts, err := filepath.Glob("testdata/cheap/*.txtar")
 	if err != nil || len(scripts) == 0 {

@@ -23,9 +23,9 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -37,11 +37,12 @@ const (
 )
 
 func TestStandIn(t *testing.T) {
+	tier.E2E(t)
 	contract(newCluster(t, lab.Options{OwnMembers: true}, 3*time.Minute))
 }
 
 func TestRealTalos(t *testing.T) {
-	labtest.RealTalos(t)
+	tier.Talos(t)
 	contract(newCluster(t, lab.Options{Nodes: lab.Talos, Progress: os.Stderr}, 20*time.Minute))
 }
 

@@ -1,4 +1,4 @@
-// Package labtest gives Go tests a lab and its programs.
+// Package labtest gives Go tests a lab.
 package labtest
 
 import (
@@ -8,53 +8,16 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/kube"
-	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
-// All reports whether the heavy tests were asked for, as by make test-all.
-func All() bool { return os.Getenv("OPENSTACK_TALOS_TEST_ALL") == "1" }
-
-// Heavy skips the test unless All.
-func Heavy(t testing.TB) {
-	t.Helper()
-	if !All() {
-		t.Skip("runs only with OPENSTACK_TALOS_TEST_ALL=1, to keep CI short")
-	}
-}
-
-// RealClouds returns the path of the real OpenStack's clouds.yaml, or skips the test.
-func RealClouds(t testing.TB) string {
-	t.Helper()
-	path := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if path == "" {
-		t.Skip("OPENSTACK_LAB_CLOUDS names no real OpenStack's clouds.yaml; see make test-openstack")
-	}
-	return path
-}
-
-// Program returns the path of a program in .tools/bin. It skips the test under
-// -short, and when the program is missing, which under CI=true fails it instead.
-func Program(t testing.TB, name string) string {
-	t.Helper()
-	if testing.Short() {
-		t.Skipf("-short leaves out tests that run %s", name)
-	}
-	path, err := programs.Find(name)
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatal(err)
-	} else if err != nil {
-		t.Skip(err)
-	}
-	return path
-}
-
 // Start starts a lab that ends with the test, and shows its log if the test
-// fails. With Kubernetes it needs programs, on the terms of Program.
+// fails. With Kubernetes it needs programs, on the terms of tier.Program.
 func Start(t testing.TB, opts lab.Options) *lab.Lab {
 	t.Helper()
 	if !opts.NoKubernetes {
 		for _, name := range kube.Programs() {
-			Program(t, name)
+			tier.Program(t, name)
 		}
 	}
 	l, err := lab.Start(t.Context(), opts)
@@ -91,10 +54,23 @@ func Setenv(t testing.TB, l *lab.Lab) {
 	}
 }
 
-// RealTalos skips the test unless real Talos nodes were asked for, as by make test-talos.
-func RealTalos(t testing.TB) {
+// All reports whether the heavy tests were asked for, as by make test-all.
+func All() bool { return os.Getenv("OPENSTACK_TALOS_TEST_ALL") == "1" }
+
+// Heavy skips the test unless All.
+func Heavy(t testing.TB) {
 	t.Helper()
-	if os.Getenv("OPENSTACK_TALOS_TEST_TALOS") != "1" {
-		t.Skip("runs only with OPENSTACK_TALOS_TEST_TALOS=1; see make test-talos")
+	if !All() {
+		t.Skip("runs only with OPENSTACK_TALOS_TEST_ALL=1, to keep CI short")
 	}
+}
+
+// RealClouds returns the path of the real OpenStack's clouds.yaml, or skips the test.
+func RealClouds(t testing.TB) string {
+	t.Helper()
+	path := os.Getenv("OPENSTACK_LAB_CLOUDS")
+	if path == "" {
+		t.Skip("OPENSTACK_LAB_CLOUDS names no real OpenStack's clouds.yaml; see make test-openstack")
+	}
+	return path
 }

@@ -45,6 +45,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const limit = 3 * time.Minute
@@ -52,6 +53,7 @@ const limit = 3 * time.Minute
 // TestHandMadeCluster takes one cluster that was built without the patch
 // through its repair, and then plants one fault after another in it.
 func TestHandMadeCluster(t *testing.T) {
+	tier.E2E(t)
 	c := newCluster(t)
 	for _, stage := range []struct {
 		name string

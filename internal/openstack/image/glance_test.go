@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"os"
 	"slices"
 	"testing"
 	"time"
@@ -27,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestSimulatedGlance(t *testing.T) {
@@ -34,10 +34,7 @@ func TestSimulatedGlance(t *testing.T) {
 }
 
 func TestRealOpenStackGlance(t *testing.T) {
-	clouds := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if clouds == "" || testing.Short() {
-		t.Skip("needs the real OpenStack lab: set OPENSTACK_LAB_CLOUDS to its clouds.yaml, and leave out -short")
-	}
+	clouds := tier.OpenStack(t)
 	// A project of its own, since pruning takes every unused image.
 	ctx, admin, name := context.WithoutCancel(t.Context()), connect(t, clouds, "lab-admin"), "image-test-"+uuid.NewString()[:8]
 	project := must(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: name, DomainID: "default"}).Extract())

@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func must[T any](value T, err error) T {
@@ -120,6 +121,7 @@ func race(t *testing.T, session *openstack.Session, name string) {
 }
 
 func TestOneOfTenWins(t *testing.T) {
+	heavy := tier.AlsoHeavy(t)
 	for _, shape := range []string{"amphora", "provider-network,small-pages,old-microversions"} {
 		t.Run(shape, func(t *testing.T) {
 			s := simulate(t, shape)
@@ -129,11 +131,8 @@ func TestOneOfTenWins(t *testing.T) {
 	}
 	for seed := range uint64(20) {
 		t.Run(fmt.Sprint("faults ", seed), func(t *testing.T) {
-			if testing.Short() {
-				t.Skip("-short leaves out the pauses that faults cause")
-			}
-			if seed > 1 && os.Getenv("OPENSTACK_TALOS_TEST_ALL") != "1" {
-				t.Skip("OPENSTACK_TALOS_TEST_ALL=1 runs more seeds")
+			if seed > 1 {
+				tier.HeavyPart(t, heavy)
 			}
 			s := simulate(t, "")
 			faults := simulator.Faults{Seed: seed}
@@ -220,9 +219,6 @@ func TestARunStopsWithoutItsLease(t *testing.T) {
 		}), ErrLost)
 	})
 	t.Run("not renewed", func(t *testing.T) {
-		if testing.Short() {
-			t.Skip("-short leaves out the wait for the deadline")
-		}
 		s := simulate(t, "")
 		wantError(t, Hold(t.Context(), s.user, opts, func(ctx context.Context) error {
 			s.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -315,13 +311,10 @@ func ownProject(t *testing.T, cloudsFile string) *openstack.Session {
 }
 
 func TestRealOpenStackLease(t *testing.T) {
-	file := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if file == "" {
-		t.Skip("OPENSTACK_LAB_CLOUDS does not name the real OpenStack's clouds.yaml")
-	}
+	file := tier.OpenStack(t)
 	session, name := ownProject(t, file), "demo"
 	rounds := 1
-	if os.Getenv("OPENSTACK_TALOS_TEST_ALL") == "1" {
+	if tier.AlsoHeavy(t) {
 		rounds = 10
 	}
 	for range rounds {

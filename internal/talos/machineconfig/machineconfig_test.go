@@ -20,9 +20,9 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const (
@@ -247,13 +247,8 @@ workers: [{name: w, flavor: a, patches: [{machine: {kubelet: {image: "example.co
 }
 
 func TestTalosctlAgrees(t *testing.T) {
-	if testing.Short() {
-		t.Skip("runs talosctl")
-	}
-	talosctl, err := programs.Find("talosctl")
-	if err != nil {
-		t.Fatal(err)
-	}
+	tier.E2E(t)
+	talosctl := tier.Program(t, "talosctl")
 	file := filepath.Join(t.TempDir(), "config.yaml")
 	inputs := []Input{input(t, plain), input(t, site)}
 	for _, cni := range []string{"cilium", "cilium, replaceKubeProxy: true", "calico", "kube-ovn", "none"} {

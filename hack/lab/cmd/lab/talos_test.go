@@ -9,11 +9,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestRealTalosDoesNotOutliveAKilledLab(t *testing.T) {
-	labtest.RealTalos(t)
+	tier.Talos(t)
 	cmd := inLab(t, `
 		lab handmade site demo >/dev/null
 		echo nonsense >config

@@ -28,6 +28,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	release "github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // rig is a cluster made by hand in the lab, with real Kubernetes and no kube-proxy.
@@ -43,7 +44,7 @@ type rig struct {
 
 func (r *rig) try(t *testing.T, program string, args ...string) (string, error) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), labtest.Program(t, program), args...)
+	cmd := exec.CommandContext(t.Context(), tier.Program(t, program), args...)
 	cmd.Dir, cmd.Env = r.dir, append(r.Env(), "HOME="+r.dir, "KUBECONFIG="+filepath.Join(r.dir, "kubeconfig"), "TALOSCONFIG="+filepath.Join(r.dir, "talosconfig"))
 	out, err := cmd.CombinedOutput()
 	if err != nil {
@@ -130,6 +131,7 @@ func (r *rig) made(t *testing.T) []Credential {
 }
 
 func TestInTheLab(t *testing.T) {
+	tier.E2E(t)
 	r := newRig(t)
 	if !t.Run("first install", r.firstInstall) {
 		return

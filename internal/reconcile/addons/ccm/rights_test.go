@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -17,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const absentID = "0a1b2c3d-4e5f-4789-abcd-ef0123456789"
@@ -75,10 +75,7 @@ func isRefused(t *testing.T, client *gophercloud.ServiceClient, call string) boo
 func TestRights(t *testing.T) { testRights(t, simulate(t, "odd-catalog").admin) }
 
 func TestRealOpenStackRights(t *testing.T) {
-	file := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if file == "" {
-		t.Skip("OPENSTACK_LAB_CLOUDS does not name the real OpenStack's clouds.yaml")
-	}
+	file := tier.OpenStack(t)
 	testRights(t, logIn(t, file, "lab-admin"))
 }
 

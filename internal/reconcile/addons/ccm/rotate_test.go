@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestANewLoginChangesNothingElse(t *testing.T) {
@@ -43,10 +43,7 @@ func TestANewLoginChangesNothingElse(t *testing.T) {
 func TestColleaguesCredentials(t *testing.T) { testColleagues(t, simulate(t, "").admin) }
 
 func TestRealOpenStackColleaguesCredentials(t *testing.T) {
-	file := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if file == "" {
-		t.Skip("OPENSTACK_LAB_CLOUDS does not name the real OpenStack's clouds.yaml")
-	}
+	file := tier.OpenStack(t)
 	testColleagues(t, logIn(t, file, "lab-admin"))
 }
 

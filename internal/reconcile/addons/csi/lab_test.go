@@ -18,13 +18,13 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 type stage struct {
@@ -42,7 +42,10 @@ func play(t *testing.T, stages ...stage) {
 
 // TestVolumes runs where Cinder has the nodes' zones and a private CA. The scenarios run where it has neither.
 func TestVolumes(t *testing.T) {
+	tier.E2E(t)
+	heavy := tier.AlsoHeavy(t)
 	r := newRig(t, lab.Options{Shape: "zones-match,odd-catalog"}, "lab-password")
+	r.heavy = heavy
 	play(t,
 		stage{"up", func(t *testing.T) { r.up(t, "", cluster.Installed) }},
 		stage{"data", r.storeData},
@@ -55,9 +58,10 @@ func TestVolumes(t *testing.T) {
 }
 
 func TestRealOpenStackVolumes(t *testing.T) {
-	labtest.Heavy(t) // The main job proves a volume on the real OpenStack in every run.
-	labtest.RealClouds(t)
+	tier.Heavy(t) // The main job proves a volume on the real OpenStack in every run.
+	tier.OpenStack(t)
 	r := newRig(t, lab.Options{Cloud: lab.OpenStack}, "lab")
+	r.heavy = true
 	t.Cleanup(func() {
 		if t.Failed() {
 			_, err := r.with(t, "").Down(context.Background(), cluster.DownOptions{ClusterID: r.id, DeleteVolumes: true, ReleaseFloatingIPs: true})
@@ -173,7 +177,7 @@ func (r *rig) proofs(t *testing.T) {
 
 // faults takes minutes, as the proof gives each of these time to mend itself.
 func (r *rig) faults(t *testing.T) {
-	labtest.Heavy(t)
+	tier.HeavyPart(t, r.heavy)
 	defer r.lab.ClearFaults()
 	r.lab.Simulator.FailVolumes(true)
 	r.fails(t, verify.VolumeOptions{}, verify.CinderError, "went into error")
@@ -204,7 +208,7 @@ func (r *rig) newCredential(t *testing.T) {
 	r.plans(t, "", "", "")
 
 	t.Run("or any other change of cloud.conf", func(t *testing.T) {
-		labtest.Heavy(t)
+		tier.HeavyPart(t, r.heavy)
 		before := r.controller(t)
 		r.base = strings.Replace(r.base, "credentialCloud: lab", "credentialCloud: lab, values: {cloudConfig: {blockStorage: {ignore-volume-az: false}}}", 1)
 		if r.up(t, "", cluster.Installed); r.controller(t) == before {
@@ -230,7 +234,7 @@ func (r *rig) edits(t *testing.T) {
 		t.Errorf("got %+v", class)
 	}
 	t.Run("a volume in another zone than one of its pods", func(t *testing.T) {
-		labtest.Heavy(t)
+		tier.HeavyPart(t, r.heavy)
 		r.fails(t, verify.VolumeOptions{}, verify.NotAttached, "not in the same availability_zone", "Leave csi.zone out")
 	})
 }

@@ -40,6 +40,8 @@ type rig struct {
 	options cluster.Options
 	// base is the file without its csi section.
 	base string
+	// heavy says that this is the run of the heavy tier.
+	heavy bool
 }
 
 func newRig(t *testing.T, options lab.Options, login string) *rig {
