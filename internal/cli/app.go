@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
@@ -35,6 +36,8 @@ type app struct {
 	log *slog.Logger
 	// running is the command, once it has started.
 	running *cobra.Command
+	// kubectl holds kubectl's flags, if the running command has them.
+	kubectl *genericclioptions.ConfigFlags
 	// secrets are those that !env and !file have brought in.
 	secrets *redact.Redactor
 

@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
 
@@ -33,7 +34,6 @@ func newCCMCommand(a *app) *cobra.Command {
 
 // ccmOptions are the flags that render and install share.
 type ccmOptions struct {
-	target                       *targetFlags
 	overrides                    ccm.Overrides
 	valueFiles, set, setString   []string
 	credentialCloud              string
@@ -41,7 +41,7 @@ type ccmOptions struct {
 }
 
 func (o *ccmOptions) addFlags(a *app, cmd *cobra.Command) {
-	o.target = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	flags, v := cmd.Flags(), &o.overrides
 	flags.StringVar(&v.ClusterName, "cluster-name", "", "the name in the CCM's load balancers, unique in the project (default: the one it has, else a new one)")
 	flags.StringVar(&v.Subnet, "subnet", "", "the subnet for load balancers, by name or ID (default: the nodes')")
@@ -67,13 +67,15 @@ func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (kub
 	}
 	a.secrets.Add(o.overrides.Secrets...)
 	if withCluster {
-		var t *target
-		if t, err = a.target(ctx, o.target); err != nil {
+		var t *ops.Cluster
+		if t, err = a.selector(ctx).Running(ctx); err != nil {
 			return nil, nil, options, err
 		}
-		kubeClient = t.Kube
-		if session, err = t.Cloud(ctx); err == nil {
+		kubeClient = t.Route.Kube
+		if session, err = t.Cloud(ctx); err == nil && t.Spec != nil {
 			options, err = t.CCMOptions(ctx)
+		} else if err == nil {
+			options, err = ccm.Discover(ctx, kubeClient, session)
 		}
 	} else if session, err = a.connect(ctx, "", ""); err == nil {
 		options, err = ccm.Defaults(ctx, session)
@@ -244,27 +246,26 @@ func describeBalancing(b *ccm.LoadBalancing) string {
 }
 
 func newCCMStatusCommand(a *app) *cobra.Command {
-	var flags *targetFlags
 	cmd := &cobra.Command{
 		Use:     "status",
 		Short:   "Describe the cluster's CCM, whoever installed it",
 		Long:    "Describe the CCM. The exit code is 1 if there is none, or if none of its pods is ready.",
 		Example: a.examples("# For a script", "ccm status -o json"),
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMStatus(cmd.Context(), a, flags) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMStatus(cmd.Context(), a) },
 	}
-	flags = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	a.addOutputFlag(cmd)
 	a.addTimeoutFlag(cmd, 2*time.Minute)
 	return cmd
 }
 
-func runCCMStatus(ctx context.Context, a *app, flags *targetFlags) error {
-	t, err := a.target(ctx, flags)
+func runCCMStatus(ctx context.Context, a *app) error {
+	t, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return err
 	}
-	state, err := ccm.Status(ctx, t.Kube)
+	state, err := ccm.Status(ctx, t.Route.Kube)
 	if err != nil {
 		return err
 	}
@@ -307,7 +308,6 @@ func printCCM(w io.Writer, state *ccm.State, wide bool) {
 
 func newCCMUninstallCommand(a *app) *cobra.Command {
 	var (
-		flags *targetFlags
 		force bool
 	)
 	cmd := &cobra.Command{
@@ -317,21 +317,21 @@ func newCCMUninstallCommand(a *app) *cobra.Command {
 			"Nodes that join afterwards stay tainted until a CCM runs again.",
 		Example: a.examples("# Without a question", "ccm uninstall --yes"),
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMUninstall(cmd.Context(), a, flags, force) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMUninstall(cmd.Context(), a, force) },
 	}
-	flags = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	cmd.Flags().BoolVar(&force, "force", false, "go ahead though load balancers, or a credential, would be left behind")
 	a.addYesFlag(cmd)
 	a.addTimeoutFlag(cmd, 10*time.Minute)
 	return cmd
 }
 
-func runCCMUninstall(ctx context.Context, a *app, flags *targetFlags, force bool) error {
-	t, err := a.target(ctx, flags)
+func runCCMUninstall(ctx context.Context, a *app, force bool) error {
+	t, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return err
 	}
-	made, err := ccm.InstalledCredential(ctx, t.Kube)
+	made, err := ccm.InstalledCredential(ctx, t.Route.Kube)
 	if err != nil {
 		return err
 	}
@@ -340,9 +340,9 @@ func runCCMUninstall(ctx context.Context, a *app, flags *targetFlags, force bool
 	if err != nil && made != nil && !force {
 		return fmt.Errorf("logging in to delete the cluster's credential (--force leaves it behind): %w", err)
 	}
-	if err := a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", t.Kube.Context)); err != nil {
+	if err := a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", t.Route.Kube.Context)); err != nil {
 		return err
 	}
 	task := a.progress().Task("", "cloud controller manager")
-	return task.Run(func() error { return ccm.Uninstall(ctx, t.Kube, session, force, task) })
+	return task.Run(func() error { return ccm.Uninstall(ctx, t.Route.Kube, session, force, task) })
 }

@@ -3,6 +3,7 @@ package cli
 import (
 	"bytes"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -37,10 +38,9 @@ func TestCCMRenderWithoutACluster(t *testing.T) {
 	}
 	render := func(flags string) (string, error) {
 		var out, errOut bytes.Buffer
-		cmd := newCCMCommand(newApp(Kubectl, "kubectl openstack-talos", nil, &out, &errOut))
-		cmd.SilenceErrors, cmd.SilenceUsage = true, true
-		cmd.SetArgs(strings.Fields("render --os-cloud lab-password --kubernetes-version 1.35.1 " + flags))
-		err := cmd.ExecuteContext(t.Context())
+		a := newApp(Kubectl, "kubectl openstack-talos", nil, &out, &errOut)
+		args := strings.Fields("ccm render --os-cloud lab-password --kubernetes-version 1.35.1 " + flags)
+		err := a.execute(t.Context(), newRootCommand(a), args, func(*slog.Logger, int) {})
 		return out.String(), err
 	}
 	for flags, wants := range map[string][]string{

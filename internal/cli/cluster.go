@@ -11,41 +11,17 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
-func (a *app) clusterOptions(ctx context.Context) cluster.Options {
-	return cluster.Options{
-		Cloud: a.osCloud, StateDir: a.stateDir, Progress: a.progress(), Log: a.log,
-		Password: a.credentialOptions(ctx, "", "").Prompt,
-	}
-}
-
-// cluster opens the cluster of -f.
-func (a *app) cluster(ctx context.Context) (*cluster.Cluster, error) {
-	file, err := a.load()
-	if err != nil {
-		return nil, err
-	}
-	return cluster.New(file, a.clusterOptions(ctx))
-}
-
-// flows is cluster for the commands that need more than the public facade has.
-func (a *app) flows(ctx context.Context) (*ops.Cluster, error) {
-	file, err := a.load()
-	if err != nil {
-		return nil, err
-	}
-	return ops.New(file, a.clusterOptions(ctx))
-}
-
 // fileCommand spells a command for the same cluster as this run's.
 func (a *app) fileCommand(plugin, args string) string {
 	for _, flag := range [][2]string{{"-f", strings.TrimPrefix(a.filename, "./")}, {"--os-cloud", a.osCloud}, {"--state-dir", a.stateDir}} {
 		if flag[1] != "" && flag != [2]string{"-f", defaultFilename} {
-			args += " " + flag[0] + " " + shellQuote(flag[1])
+			args += " " + flag[0] + " " + shell.Quote(flag[1])
 		}
 	}
 	return plugin + " " + args

@@ -87,7 +87,7 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 }
 
 func (a *app) configs(ctx context.Context) (cluster.Configs, error) {
-	c, err := a.flows(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return cluster.Configs{}, err
 	}
@@ -102,7 +102,7 @@ func newMachineconfigCommand(a *app) *cobra.Command {
 		Example: a.examples("machineconfig demo-cp-x7k2p"),
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := a.flows(cmd.Context())
+			c, err := a.selector(cmd.Context()).File()
 			if err != nil {
 				return err
 			}

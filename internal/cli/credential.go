@@ -32,7 +32,7 @@ You can stop the command at any time; running it again, or "up", finishes it.`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx := cmd.Context()
-			c, err := a.flows(ctx)
+			c, err := a.selector(ctx).File()
 			if err != nil {
 				return err
 			}

@@ -1,9 +1,7 @@
 package cli
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -13,19 +11,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
-	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
 type doctorOptions struct {
-	doctor.Options
-	target                            *targetFlags
-	bundle, talosconfig, talosContext string
-	endpoints, nodes                  []string
+	ops.DiagnoseOptions
+	bundle string
 }
 
 func newDoctorCommand(a *app) *cobra.Command {
@@ -44,16 +37,16 @@ What cannot be examined without them is listed as such.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd.Context(), a, opts) },
 	}
-	opts.target = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	a.addOutputFlag(cmd)
 	a.addTimeoutFlag(cmd, 5*time.Minute)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.bundle, "bundle", "", "also write the findings and logs, without secrets, to this new .tar.gz file")
 	flags.DurationVar(&opts.Timeout, "probe-timeout", doctor.DefaultTimeout, "how long each node and API gets to answer")
-	flags.StringVar(&opts.talosconfig, "talosconfig", "", "for a cluster built elsewhere: its talosconfig")
-	flags.StringVar(&opts.talosContext, "talos-context", "", "the context in --talosconfig (default: its current one)")
-	flags.StringSliceVar(&opts.endpoints, "endpoints", nil, "the Talos API's addresses (default: those in --talosconfig)")
-	flags.StringSliceVar(&opts.nodes, "nodes", nil, "for a cluster built elsewhere: servers to examine besides its Nodes, by name, ID or address")
+	flags.StringVar(&opts.Talosconfig.Path, "talosconfig", "", "for a cluster built elsewhere: its talosconfig")
+	flags.StringVar(&opts.Talosconfig.Context, "talos-context", "", "the context in --talosconfig (default: its current one)")
+	flags.StringSliceVar(&opts.Talosconfig.Endpoints, "endpoints", nil, "the Talos API's addresses (default: those in --talosconfig)")
+	flags.StringSliceVar(&opts.Nodes, "nodes", nil, "for a cluster built elsewhere: servers to examine besides its Nodes, by name, ID or address")
 	return cmd
 }
 
@@ -61,7 +54,7 @@ func (o *doctorOptions) check() error {
 	if o.Timeout <= 0 {
 		return problem.Usage("--probe-timeout %s leaves no time for an answer", o.Timeout).Next("Give a duration such as 20s.")
 	}
-	if o.talosconfig == "" && (o.talosContext != "" || len(o.endpoints) > 0) {
+	if o.Talosconfig.Path == "" && (o.Talosconfig.Context != "" || len(o.Talosconfig.Endpoints) > 0) {
 		return problem.Usage("--talos-context and --endpoints have no effect without --talosconfig").Next("Add it, or leave them out.")
 	}
 	if o.Collect = o.bundle != ""; !o.Collect {
@@ -80,7 +73,11 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 	if err := opts.check(); err != nil {
 		return err
 	}
-	report, err := diagnoseCluster(ctx, a, opts)
+	c, err := a.selector(ctx).ForDiagnosis(ctx, opts.NamesMachines())
+	if err != nil {
+		return err
+	}
+	report, err := c.Diagnose(ctx, opts.DiagnoseOptions)
 	if err != nil {
 		return err
 	}
@@ -106,56 +103,4 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 		return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")
 	}
 	return nil
-}
-
-func diagnoseCluster(ctx context.Context, a *app, opts doctorOptions) (*doctor.Report, error) {
-	ofFile := func(c *ops.Cluster) (*doctor.Report, error) {
-		if opts.talosconfig != "" || len(opts.nodes) > 0 {
-			return nil, problem.Usage("--talosconfig and --nodes are for a cluster built elsewhere, and %s is that of %s", c.Spec.Name, a.filename).
-				Next("Leave them out, or name the other cluster with --context.")
-		}
-		a.progress().Notice("Examining the cluster %s of %s.", c.Spec.Name, a.filename)
-		if err := c.Spec.Incomplete(); err != nil {
-			a.progress().Notice("Its values and patches are not examined: %v", err)
-		}
-		return c.Doctor(ctx, opts.Options)
-	}
-	if opts.target.meansFile(a) {
-		c, err := a.flows(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return ofFile(c)
-	}
-
-	target := doctor.Target{Name: "the cluster", Nodes: opts.nodes, TalosErr: errors.New("no --talosconfig was given")}
-	raw, err := opts.target.kubectl.ToRawKubeConfigLoader().RawConfig()
-	if err == nil && raw.CurrentContext == "" && !opts.target.namesContext() && (opts.talosconfig != "" || len(opts.nodes) > 0) {
-		target.KubeErr = errors.New("the kubeconfig has no current context")
-		if target.Dial, err = dial.Via(""); err != nil {
-			return nil, err
-		}
-	} else {
-		t, err := a.target(ctx, opts.target)
-		if err != nil {
-			return nil, err
-		}
-		if t.file != nil {
-			return ofFile(t.file)
-		}
-		target.Name, target.Kube, target.Dial, target.Proxied = cmp.Or(t.Kube.Context, target.Name), t.Kube, t.Dial, t.Kube.Config.Proxy != nil
-	}
-	if opts.talosconfig != "" {
-		text, err := os.ReadFile(opts.talosconfig)
-		if err == nil {
-			err = target.UseTalosconfig(ctx, talos.Options{Talosconfig: text, Context: opts.talosContext, Endpoints: opts.endpoints})
-		}
-		if err != nil {
-			return nil, problem.Usage("--talosconfig: %w", err).
-				Next("Check the path and --talos-context. One fresh from `talosctl gen config` has no endpoints: give them with --endpoints.")
-		}
-		defer target.Talos.Close()
-	}
-	target.Cloud, target.CloudErr = a.connect(ctx, "", "")
-	return reconcile.DoctorOf(ctx, target, opts.Options)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -46,7 +47,7 @@ marked to keep, and the Talos image stay. The secrets are set aside in the state
 }
 
 func runDown(ctx context.Context, a *app, opts cluster.DownOptions) error {
-	c, err := a.cluster(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func runDown(ctx context.Context, a *app, opts cluster.DownOptions) error {
 	if err != nil {
 		again := "down"
 		if opts.ClusterID != "" {
-			again += " --cluster-id " + shellQuote(opts.ClusterID)
+			again += " --cluster-id " + shell.Quote(opts.ClusterID)
 		}
 		return outcome(ctx, err, fmt.Sprintf("The removal is not finished. Go on with %q.", a.fileCommand(a.name, again)))
 	}

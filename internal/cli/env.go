@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -14,16 +13,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 )
-
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9@%+=:,./_-]+$`)
-
-// shellQuote makes text one word of a POSIX shell.
-func shellQuote(text string) string {
-	if plainWord.MatchString(text) {
-		return text
-	}
-	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
-}
 
 // exportLine sets a variable in one kind of shell, or is "" for an unknown kind.
 func exportLine(shell, name, value string) string {
@@ -61,7 +50,7 @@ func runEnv(ctx context.Context, a *app, shell string) error {
 	if exportLine(shell, "A", "") == "" {
 		return problem.Usage("--shell cannot be %q", shell).Next("Choose sh, which suits bash and zsh too, fish or powershell.")
 	}
-	c, err := a.flows(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}

@@ -2,16 +2,15 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -87,10 +86,12 @@ the role os:etcd:backup is enough.`,
 }
 
 func (a *app) snapshot(cmd *cobra.Command, opts ops.SnapshotOptions) (*backup.Taken, error) {
-	if _, err := os.Lstat(a.filename); errors.Is(err, fs.ErrNotExist) && opts.Talosconfig != "" && !cmd.Flags().Changed("filename") {
-		return ops.SnapshotOf(cmd.Context(), a.progress(), opts)
+	selector := a.selector(cmd.Context())
+	open := selector.File
+	if opts.Talosconfig != "" {
+		open = selector.FileIfAny
 	}
-	c, err := a.flows(cmd.Context())
+	c, err := open()
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +154,7 @@ func runRestore(ctx context.Context, a *app, path string, opts reconcile.Restore
 	} else if a.interactive || !a.yes {
 		return problem.Usage("a snapshot on stdin takes a pipe, and leaves no way to ask for confirmation").Next("Pipe it in and pass --yes, or name a file.")
 	}
-	c, err := a.flows(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
@@ -170,7 +171,7 @@ func runRestore(ctx context.Context, a *app, path string, opts reconcile.Restore
 	}
 	restored, err := c.Restore(ctx, opts)
 	if err != nil {
-		return outcome(ctx, err, fmt.Sprintf("The restore is not finished. Go on with %q.", a.fileCommand(a.name, "etcd restore "+shellQuote(path))))
+		return outcome(ctx, err, fmt.Sprintf("The restore is not finished. Go on with %q.", a.fileCommand(a.name, "etcd restore "+shell.Quote(path))))
 	}
 	return a.print(restored, func(w io.Writer, wide bool) {
 		printNodes(w, restored.Nodes, false, wide)

@@ -85,7 +85,7 @@ func runExportGitOps(ctx context.Context, a *app, dir string, printSecrets bool,
 	} else if !printSecrets && dir == "" {
 		return noOutputDir()
 	}
-	flows, err := a.flows(ctx)
+	flows, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func newExportCAPICommand(a *app) *cobra.Command {
 			"# Join the management cluster's router, and let a pool grow", "export capi --output-dir capi --router management --autoscale general=3:10"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.CAPI(cmd.Context(), file, opts) })
+			return runExportCluster(cmd.Context(), a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.CAPI(cmd.Context(), file, opts) })
 		},
 	}
 	cmd.Flags().StringVar(&opts.Router, "router", "", "an existing router for the new subnet, through which the management cluster reaches the nodes")
@@ -157,7 +157,7 @@ func newExportKamajiCommand(a *app) *cobra.Command {
 			"# Host it in another cluster", "export kamaji --output-dir tenant --host-secret hosting --host-namespace tenants"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.Kamaji(cmd.Context(), file, opts) })
+			return runExportCluster(cmd.Context(), a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.Kamaji(cmd.Context(), file, opts) })
 		},
 	}
 	flags := cmd.Flags()
@@ -173,11 +173,11 @@ func noOutputDir() error {
 	return problem.Usage("--output-dir is required").Next("Name the folder to write. It is made if need be.")
 }
 
-func runExportCluster(a *app, dir string, build func(*spec.Cluster) (*export.Tree, error)) error {
+func runExportCluster(ctx context.Context, a *app, dir string, build func(*spec.Cluster) (*export.Tree, error)) error {
 	if dir == "" {
 		return noOutputDir()
 	}
-	file, err := a.load()
+	file, err := a.selector(ctx).Load()
 	if err != nil {
 		return err
 	}

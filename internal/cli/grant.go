@@ -29,7 +29,7 @@ func onlyWith(cmd *cobra.Command, needed string, flags ...string) error {
 }
 
 func grantKubeconfig(ctx context.Context, a *app, person userconfig.Person, path string) error {
-	c, err := a.flows(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
@@ -63,7 +63,7 @@ func writeNew(path string, data []byte) error {
 }
 
 func grantTalosconfig(ctx context.Context, a *app, roles userconfig.Roles) error {
-	c, err := a.flows(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}

@@ -94,7 +94,7 @@ func imageCluster(cmd *cobra.Command, a *app) (*spec.Cluster, error) {
 	if _, err := os.Stat(a.filename); errors.Is(err, fs.ErrNotExist) && !cmd.Flags().Changed("filename") {
 		return &spec.Cluster{}, nil
 	}
-	return a.load()
+	return a.selector(cmd.Context()).Load()
 }
 
 func imageSources(cluster *spec.Cluster, opts imageOptions) ([]image.Source, error) {

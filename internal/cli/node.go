@@ -64,7 +64,7 @@ func newNodeChangeCommand(a *app, cmd *cobra.Command, change func(*ops.Cluster, 
 		if err != nil {
 			return err
 		}
-		c, err := a.flows(ctx)
+		c, err := a.selector(ctx).File()
 		if err != nil {
 			return err
 		}
@@ -101,7 +101,7 @@ func newNodeConsoleCommand(a *app) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		c, err := a.flows(cmd.Context())
+		c, err := a.selector(cmd.Context()).File()
 		if err != nil {
 			return err
 		}

@@ -42,7 +42,7 @@ Nothing is written.`,
 }
 
 func runPlan(ctx context.Context, a *app, opts planOptions) error {
-	c, err := a.cluster(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,6 @@ import (
 )
 
 func newStatusCommand(a *app) *cobra.Command {
-	var flags *targetFlags
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show what there is of a cluster",
@@ -26,16 +25,16 @@ knows of the current context's cluster.
 The exit code is 0 whatever the state; "verify" is the command that fails.`,
 		Example: a.examples("status", "status -o json"),
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runStatus(cmd.Context(), a, flags) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runStatus(cmd.Context(), a) },
 	}
-	flags = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	a.addOutputFlag(cmd)
 	a.addTimeoutFlag(cmd, 5*time.Minute)
 	return cmd
 }
 
-func runStatus(ctx context.Context, a *app, flags *targetFlags) error {
-	status, err := readStatus(ctx, a, flags)
+func runStatus(ctx context.Context, a *app) error {
+	status, err := readStatus(ctx, a)
 	if err != nil {
 		return err
 	}
@@ -78,17 +77,13 @@ func runStatus(ctx context.Context, a *app, flags *targetFlags) error {
 	})
 }
 
-func readStatus(ctx context.Context, a *app, flags *targetFlags) (*cluster.Status, error) {
-	if flags.meansFile(a) {
-		c, err := a.cluster(ctx)
-		if err != nil {
-			return nil, err
-		}
-		return c.Status(ctx)
-	}
-	t, err := a.target(ctx, flags)
+func readStatus(ctx context.Context, a *app) (*cluster.Status, error) {
+	c, err := a.selector(ctx).FileOrContext(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return reconcile.StatusOf(ctx, t.Kube)
+	if c.Spec == nil {
+		return reconcile.StatusOf(ctx, c.Route.Kube)
+	}
+	return c.Status(ctx)
 }

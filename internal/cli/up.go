@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -99,7 +100,7 @@ manager is installed, which "` + string(Kubectl) + ` up" does.`,
 }
 
 func runUp(ctx context.Context, a *app, command string, opts upOptions) error {
-	c, err := a.cluster(ctx)
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
@@ -140,9 +141,9 @@ func printNextStep(a *app, w io.Writer, result *cluster.UpResult, opts upOptions
 	state, next := "is up", "kubectl get nodes"
 	switch {
 	case result.Context == "":
-		next = "kubectl --kubeconfig " + shellQuote(result.Kubeconfig) + " get nodes"
+		next = "kubectl --kubeconfig " + shell.Quote(result.Kubeconfig) + " get nodes"
 	case opts.KeepContext:
-		next = "kubectl --context " + shellQuote(result.Context) + " get nodes"
+		next = "kubectl --context " + shell.Quote(result.Context) + " get nodes"
 	}
 	switch opts.Until {
 	case cluster.Active:

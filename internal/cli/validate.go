@@ -47,7 +47,7 @@ func newValidateCommand(a *app) *cobra.Command {
 }
 
 func runValidate(ctx context.Context, a *app, opts validateOptions) error {
-	c, err := a.load()
+	c, err := a.selector(ctx).Load()
 	if err != nil {
 		return err
 	}

@@ -21,7 +21,6 @@ import (
 type verifyOptions struct {
 	// proofs names the proofs to run, in order.
 	proofs      []string
-	target      *targetFlags
 	timeout     time.Duration
 	junit       string
 	annotations []string
@@ -116,7 +115,7 @@ func (o *verifyOptions) command(a *app, cmd *cobra.Command) *cobra.Command {
 		}
 		return runVerify(cmd.Context(), a, o)
 	}
-	o.target = a.addTargetFlags(cmd)
+	a.addTargetFlags(cmd)
 	a.addOutputFlag(cmd)
 	// Not the shared flag: a proof that runs out of time must still name the cause and clean up.
 	cmd.Flags().DurationVar(&o.timeout, "timeout", verify.DefaultTimeout, "how long each proof waits for what may still mend itself; 0 sets no limit")
@@ -192,7 +191,7 @@ func runVerify(ctx context.Context, a *app, opts *verifyOptions) error {
 
 // runProofs returns no results if an error kept it from starting any.
 func runProofs(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Result, error) {
-	cluster, err := a.target(ctx, opts.target)
+	cluster, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -200,13 +199,15 @@ func runProofs(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Resul
 	if err != nil {
 		return nil, err
 	}
-	target := verify.Target{Kube: cluster.Kube, Cloud: session, Dial: cluster.Dial, Report: a.progress()}
+	target := verify.Target{Kube: cluster.Route.Kube, Cloud: session, Dial: cluster.Dial, Report: a.progress()}
 	var results []verify.Result
 	var repairErr error
 	if slices.Contains(opts.proofs, verify.NodesCheck) {
 		nodes := verify.NodesOptions{Wait: opts.timeout}
-		if nodes.Expect, err = cluster.ExpectedNodes(ctx); err != nil {
-			return nil, err
+		if cluster.Spec != nil {
+			if nodes.Expect, err = cluster.ExpectedNodes(ctx); err != nil {
+				return nil, err
+			}
 		}
 		if opts.repair.enabled {
 			var prove bool

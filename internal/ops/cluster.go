@@ -2,6 +2,7 @@
 package ops
 
 import (
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -9,18 +10,24 @@ import (
 )
 
 // Cluster is one cluster, and what can be done with it. Its methods must not be called side by side.
+// Spec is nil for a cluster that was built elsewhere, which only some use cases serve.
 type Cluster struct {
 	*reconcile.Cluster
 	runLog runLog
 }
 
-// New checks the file, and makes no call.
+// New checks the file, and makes no call. Commands use a Selector instead.
 func New(file *spec.Cluster, opts api.Options) (*Cluster, error) {
 	if err := file.Validate(); err != nil {
 		return nil, err
 	}
+	return open(file, opts, redact.New(file.Secrets()...))
+}
+
+// open takes a file that has been checked, or nil.
+func open(file *spec.Cluster, opts api.Options, secrets *redact.Redactor) (*Cluster, error) {
 	c := &Cluster{}
-	target, err := cluster.NewTarget(file, c.runLog.tap(opts, file.Secrets()))
+	target, err := cluster.NewTarget(file, c.runLog.tap(opts, secrets))
 	if err != nil {
 		return nil, err
 	}

@@ -34,8 +34,8 @@ type runLog struct {
 }
 
 // tap returns options that also copy the progress events and the requests into the log.
-func (l *runLog) tap(opts api.Options, secrets []string) api.Options {
-	l.secrets = redact.New(secrets...)
+func (l *runLog) tap(opts api.Options, secrets *redact.Redactor) api.Options {
+	l.secrets = secrets
 	own := slog.NewJSONHandler(&l.journal, &slog.HandlerOptions{Level: slog.LevelDebug})
 	l.log = slog.New(l.secrets.Handler(own))
 	handlers := []slog.Handler{own}

@@ -5,14 +5,10 @@ import (
 	"io"
 	"os"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -29,14 +25,17 @@ type SnapshotOptions struct {
 	Path string
 }
 
-// Snapshot saves etcd. It takes no lease, as it changes nothing.
+// Snapshot saves etcd. It takes no lease, as it changes nothing. A cluster without a file needs opts.Talosconfig.
 func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.Taken, error) {
-	request := backup.Request{Out: opts.Out, Path: opts.Path, Name: c.Spec.Name, Recipients: c.Spec.State.AgeRecipients}
-	if c.Spec.CNI.Name == spec.CNIKubeOVN {
-		c.Report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
+	request := backup.Request{Out: opts.Out, Path: opts.Path, Name: "etcd"}
+	if c.Spec != nil {
+		request.Name, request.Recipients = c.Spec.Name, c.Spec.State.AgeRecipients
+		if c.Spec.CNI.Name == spec.CNIKubeOVN {
+			c.Report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
+		}
 	}
 	if opts.Talosconfig != "" {
-		return snapshotWith(ctx, c.Report, c.Dial, opts, request)
+		return c.snapshotViaTalosconfig(ctx, opts, request)
 	}
 	folder, observed, err := c.Existing(ctx)
 	if err != nil {
@@ -71,27 +70,22 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 	return request.Run(ctx, c.Report, talosClient)
 }
 
-// SnapshotOf saves the etcd of any Talos cluster, which opts.Talosconfig leads to.
-func SnapshotOf(ctx context.Context, report progress.Reporter, opts SnapshotOptions) (*backup.Taken, error) {
-	return snapshotWith(ctx, report, nil, opts, backup.Request{Out: opts.Out, Path: opts.Path, Name: "etcd"})
-}
-
-// snapshotWith passes over the talosconfig's nodes, which a replacement of the control planes outdates.
-func snapshotWith(ctx context.Context, report progress.Reporter, dialer dial.Func, opts SnapshotOptions, request backup.Request) (*backup.Taken, error) {
+// snapshotViaTalosconfig ignores the talosconfig's nodes, which a replacement of the control planes outdates.
+func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptions, request backup.Request) (*backup.Taken, error) {
 	if opts.Out == nil && opts.Path == "" {
 		return nil, problem.Usage("with --talosconfig the state folder is not used").Next("Name a file or a folder for the snapshot, or - for stdout.")
 	}
-	text, err := textfile.Read(opts.Talosconfig)
+	target, err := c.viaTalosconfig(Talosconfig{Path: opts.Talosconfig})
 	if err != nil {
 		return nil, problem.Usage("read the talosconfig: %w", err)
 	}
-	talosClient, err := talos.Connect(ctx, talos.Options{Talosconfig: text, Dial: dialer})
+	talosClient, err := target.DialTalos(ctx)
 	if err != nil {
 		return nil, problem.Usage("%s: %w", opts.Talosconfig, err)
 	}
 	defer talosClient.Close()
 	request.Node = etcd.Plane{Name: opts.Node, Address: opts.Node}
-	return request.Run(ctx, report, talosClient)
+	return request.Run(ctx, c.Report, talosClient)
 }
 
 // findPlane looks up what --nodes names.
