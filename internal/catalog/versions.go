@@ -1,5 +1,5 @@
-// Package catalog owns all that depends on the versions of Talos and
-// Kubernetes, so that supporting a new release is one change.
+// Package catalog owns every version pin, and all that depends on the versions of
+// Talos and Kubernetes, so that supporting a new release is one change.
 //
 // The normal form of a Talos version has a leading v, and that of a Kubernetes
 // version has none. Every function takes either.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
@@ -46,7 +47,7 @@ func (o *repairOptions) connect(ctx context.Context, target verify.Target) (*tal
 	// Without a home folder the read fails below, and names the flag.
 	home, _ := os.UserHomeDir()
 	path := cmp.Or(o.talosconfig, os.Getenv("TALOSCONFIG"), filepath.Join(home, ".talos", "config"))
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, problem.Usage("--repair needs the cluster's talosconfig: %w", err).Next("Name it with --talosconfig.")
 	}

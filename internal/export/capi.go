@@ -78,7 +78,7 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 	return c.finish(c.guide("Cluster API", `## Needs
 
 - A management cluster with the OpenStack Resource Controller and
-  `+clusterctlInit("talos:v0.6.12", "talos:v0.5.12")+`.
+  `+clusterctlInit("talos:"+catalog.TalosBootstrapProvider, "talos:"+catalog.TalosControlPlane)+`.
   These Talos providers speak only Cluster API's v1beta1, which later releases stop serving.
 - **A route from it to the control planes' own addresses, port 50000**: the control-plane provider starts etcd there.
   Export with `+"`--router`"+` and the management cluster's router, or use an existing network that it reaches.

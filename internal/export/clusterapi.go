@@ -12,6 +12,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -25,7 +27,6 @@ const (
 
 	clusterLabel    = "cluster.x-k8s.io/cluster-name"
 	deploymentLabel = "cluster.x-k8s.io/deployment-name"
-	poolLabel       = "openstack-talos/pool"
 	autoscalerSize  = "cluster.x-k8s.io/cluster-api-autoscaler-node-group-%s-size"
 )
 
@@ -257,7 +258,7 @@ func (c *newCluster) deployment(name string, pool spec.Pool, low, high int) obje
 
 // labelMachines adds the labels that a worker may not give itself, as far as Cluster API copies them to the Node.
 func (c *newCluster) labelMachines(labels object, pool spec.NodePool) {
-	labels[poolLabel] = pool.Name
+	labels[keys.Pool] = pool.Name
 	restricted := machineconfig.RestrictedLabels(pool)
 	for _, key := range sortedKeys(restricted) {
 		labels[key] = restricted[key]
@@ -275,7 +276,7 @@ func (c *newCluster) healthCheck(pool spec.NodePool) object {
 	}
 	return c.object(coreAPI, "MachineHealthCheck", c.file.Name+"-"+pool.Name, object{
 		"clusterName": c.file.Name,
-		"selector":    object{"matchLabels": object{clusterLabel: c.file.Name, poolLabel: pool.Name}},
+		"selector":    object{"matchLabels": object{clusterLabel: c.file.Name, keys.Pool: pool.Name}},
 		"checks":      object{"nodeStartupTimeoutSeconds": 1200, "unhealthyNodeConditions": conditions},
 		// When more are down, the fault is the cloud's or the network's, and new servers would not help.
 		"remediation": object{"triggerIf": object{"unhealthyLessThanOrEqualTo": max(1, (c.bounds[pool.Name][0]+c.bounds[pool.Name][1])/4)}},
@@ -321,11 +322,8 @@ To remove the cluster, delete its Services of type LoadBalancer, and then only t
 `)
 }
 
-// coreVersion is the release of Cluster API whose CRDs have accepted the exports.
-const coreVersion = "v1.13.5"
-
 // clusterctlInit names each provider's tested version, since clusterctl would otherwise take the newest.
 func clusterctlInit(bootstrap, controlPlane string) string {
-	return fmt.Sprintf("`clusterctl init --core cluster-api:%s --infrastructure openstack:v0.14.7 --bootstrap %s --control-plane %s --addon helm:v0.6.4`",
-		coreVersion, bootstrap, controlPlane)
+	return fmt.Sprintf("`clusterctl init --core cluster-api:%s --infrastructure openstack:%s --bootstrap %s --control-plane %s --addon helm:%s`",
+		catalog.ClusterAPI, catalog.ClusterAPIOpenStack, bootstrap, controlPlane, catalog.ClusterAPIHelm)
 }

@@ -60,7 +60,7 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 			"- `CACPPK_EXTERNAL_CLUSTER_REFERENCE=true` in the environment of `clusterctl init`.\n"
 	}
 	return c.finish(c.guide("Kamaji", "## Needs\n\n- A management cluster with the OpenStack Resource Controller and\n"+
-		"  "+clusterctlInit("kubeadm:"+coreVersion, "kamaji:v0.20.0")+".\n"+host+
+		"  "+clusterctlInit("kubeadm:"+catalog.ClusterAPI, "kamaji:"+catalog.ClusterAPIKamaji)+".\n"+host+
 		"- The image `"+image+"` in Glance, with cloud-init, containerd, and kubeadm and the kubelet at "+c.version()+".\n"+
 		"  The workers do not run Talos. `--image` names another.\n"))
 }

@@ -9,8 +9,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -20,8 +22,7 @@ import (
 
 const (
 	// The Helm add-on provider takes charts only from a repository, so the upstream ones stand in for ours.
-	upstreamCharts  = "https://kubernetes.github.io/cloud-provider-openstack"
-	upstreamVersion = "2.36.0"
+	upstreamCharts = "https://kubernetes.github.io/cloud-provider-openstack"
 
 	credentialsSecret = "cloud-credentials"
 	credentialsFolder = "/etc/openstack"
@@ -67,7 +68,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	if c.hosted && file.CNI.Name == spec.CNIFlannel {
 		releases = append(releases, addons.Release{
 			Name: spec.CNIFlannel, Namespace: "kube-flannel", Field: "cni", PodSecurity: "privileged",
-			Repository: "https://flannel-io.github.io/flannel", Chart: "flannel", Version: "v0.28.9",
+			Repository: "https://flannel-io.github.io/flannel", Chart: "flannel", Version: catalog.FlannelChart,
 			Values: object{"podCidr": file.Kubernetes.PodCIDR, "flannel": object{"backendPort": cni.Ports(spec.CNIFlannel)[0].Low}},
 		})
 	}
@@ -174,7 +175,7 @@ func (c *newCluster) ccmOptions() (ccm.Options, error) {
 		NoLoadBalancers: floatsOnOneNode(file.Endpoint), InternalOnly: file.Endpoint.Mode == spec.ModeDirect,
 		// The provider opens NodePorts on workers only.
 		ManageSecurityGroups: !c.hosted && file.SchedulableControlPlanes(),
-		Chart:                upstreamCharts + "/openstack-cloud-controller-manager@" + upstreamVersion, Values: file.CCM.Values,
+		Chart:                upstreamCharts + "/openstack-cloud-controller-manager@" + catalog.UpstreamCloudCharts, Values: file.CCM.Values,
 	}
 	if options.Provider == "" && !options.NoLoadBalancers && options.Setting("LoadBalancer", "lb-provider") == "" {
 		c.note("endpoint.provider", "The file names none, so the CCM asks Octavia for amphora. On a cloud with only OVN, set it.")
@@ -221,7 +222,7 @@ func (c *newCluster) upstreamCCM(options ccm.Options) (addons.Release, error) {
 	values := built.Values
 	values["cloudConfigContents"], table(values, "secret")["create"] = string(conf), true
 	// The chart's own checksum does not cover that text.
-	table(values, "podAnnotations")["openstack-talos/config-checksum"] = "sha256-" + digest(string(conf), 16)
+	table(values, "podAnnotations")[keys.ConfigChecksum] = "sha256-" + digest(string(conf), 16)
 	withCredentials(values, "extraVolumes", "extraVolumeMounts")
 	if _, set := values["nodeSelector"]; c.hosted && !set {
 		values["nodeSelector"] = nil // There are no control-plane nodes.
@@ -307,7 +308,7 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	})
 	return addons.Release{
 		Name: built.Name, Namespace: built.Namespace, Field: "csi", Values: values, Kustomize: c.file.CSI.Kustomize,
-		Repository: upstreamCharts, Chart: "openstack-cinder-csi", Version: upstreamVersion,
+		Repository: upstreamCharts, Chart: "openstack-cinder-csi", Version: catalog.UpstreamCloudCharts,
 	}, nil
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -136,13 +137,10 @@ func (r *run) awaitNodes(ctx context.Context, task *progress.Task, kubeClient *k
 	return nil
 }
 
-// ourLabels lists, on a Node, the labels that labelNodes set, so that they can be taken off again.
-const ourLabels = "openstack-talos/labels"
-
 // labelPatch returns the merge patch that gives a Node exactly those of our labels, or nil if it has them.
 func labelPatch(node corev1.Node, labels map[string]string) map[string]any {
 	changes := map[string]any{}
-	for key := range strings.FieldsSeq(node.Annotations[ourLabels]) {
+	for key := range strings.FieldsSeq(node.Annotations[keys.Labels]) {
 		if _, wanted := labels[key]; !wanted {
 			changes[key] = nil
 		}
@@ -155,7 +153,7 @@ func labelPatch(node corev1.Node, labels map[string]string) map[string]any {
 	if len(changes) == 0 {
 		return nil
 	}
-	record := map[string]any{ourLabels: strings.Join(slices.Sorted(maps.Keys(labels)), " ")}
+	record := map[string]any{keys.Labels: strings.Join(slices.Sorted(maps.Keys(labels)), " ")}
 	return map[string]any{"metadata": map[string]any{"labels": changes, "annotations": record}}
 }
 

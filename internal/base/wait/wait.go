@@ -100,3 +100,16 @@ func Sleep(ctx context.Context, pause time.Duration) error {
 	}
 	return ctx.Err()
 }
+
+// Linger returns a context that ends only grace after ctx does, for a call whose reply a stopped run still needs.
+func Linger(ctx context.Context, grace time.Duration) (context.Context, context.CancelFunc) {
+	lingering, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() {
+		_ = Sleep(lingering, grace) // Either end of the pause ends the call.
+		cancel()
+	})
+	return lingering, func() {
+		stop()
+		cancel()
+	}
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -99,12 +100,12 @@ func cilium(replaceKubeProxy bool) Chart {
 		// Nothing serves the API's Service address until Cilium runs.
 		values["k8sServiceHost"], values["k8sServicePort"] = "localhost", constants.DefaultKubePrismPort
 	}
-	return Chart{Namespace: "kube-system", Release: spec.Release{Repository: "https://helm.cilium.io", Chart: "cilium", Version: "1.20.5", Values: values}}
+	return Chart{Namespace: "kube-system", Release: spec.Release{Repository: "https://helm.cilium.io", Chart: "cilium", Version: catalog.CiliumChart, Values: values}}
 }
 
 func calico(ranges spec.Kubernetes) Chart {
 	return Chart{Namespace: "tigera-operator", PodSecurity: "privileged", Release: spec.Release{
-		Repository: "https://docs.tigera.io/calico/charts", Chart: "tigera-operator", Version: "v3.31.7",
+		Repository: "https://docs.tigera.io/calico/charts", Chart: "tigera-operator", Version: catalog.CalicoChart,
 		Values: table{
 			"installation": table{
 				"kubeletVolumePluginPath": "None",
@@ -131,7 +132,7 @@ func kubeOVN(ranges spec.Kubernetes, controlPlanes []string) Chart {
 		masters = append(masters, address)
 	}
 	return Chart{Namespace: "kube-system", Release: spec.Release{
-		Repository: "https://kubeovn.github.io/kube-ovn", Chart: "kube-ovn-v2", Version: "v1.16.2",
+		Repository: "https://kubeovn.github.io/kube-ovn", Chart: "kube-ovn-v2", Version: catalog.KubeOVNChart,
 		Values: table{
 			"masterNodes":       masters,
 			"masterNodesLabels": table{constants.LabelNodeRoleControlPlane: ""},

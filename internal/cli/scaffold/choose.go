@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
 // Options are what the user asked for. Choose decides what is empty, bar the name and the counts.
@@ -57,7 +58,7 @@ func resolve(given *string, kind string, offered []Resource) error {
 	if *given == "" {
 		return nil
 	}
-	found, err := find(kind, *given, offered)
+	found, err := openstack.Choose(kind, *given, offered, Resource.identify)
 	*given = found.Ref
 	return err
 }
@@ -66,7 +67,7 @@ func (o *Inventory) resolveFlavor(given *string, role Role) error {
 	if *given == "" {
 		return nil
 	}
-	flavor, err := find("flavor", *given, o.Flavors)
+	flavor, err := openstack.Choose("flavor", *given, o.Flavors, Flavor.identify)
 	if why := o.misfit(flavor, role); err == nil && why != "" {
 		return problem.Usage("flavor %s (%s) is too small: %s", flavor, flavor.Size(), why).Next("Choose another with %s, or leave that out.", role.flag)
 	}
@@ -139,7 +140,7 @@ func (d *Config) chooseFlavor(flavor *Flavor, given string, role Role) (err erro
 			return err
 		}
 		d.tell("Flavor of each %s: %s (%s), %s.", role.name, flavor, flavor.Size(), why)
-	} else if *flavor, err = find("flavor", given, d.offer.Flavors); err != nil {
+	} else if *flavor, err = openstack.Choose("flavor", given, d.offer.Flavors, Flavor.identify); err != nil {
 		return err
 	}
 	if d.wishes.Disk == 0 && d.disk(*flavor) > 0 {

@@ -15,7 +15,6 @@ import (
 	"github.com/gophercloud/gophercloud/v2/pagination"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -39,7 +38,7 @@ type Resource struct {
 	Ref string
 }
 
-func (r Resource) resource() Resource { return r }
+func (r Resource) identify() (id, name string) { return r.ID, r.Name }
 
 func (r Resource) String() string {
 	if r.Ref == r.Name || r.Name == "" {
@@ -60,30 +59,6 @@ func namer[T any](all []T, name func(T) string) func(id, name string) Resource {
 		}
 		return Resource{ID: id, Name: name, Ref: name}
 	}
-}
-
-// find returns the one item with that ID or name.
-func find[T interface{ resource() Resource }](kind, given string, items []T) (T, error) {
-	var matches []T
-	var names, ids []string
-	for _, item := range items {
-		r := item.resource()
-		if r.Name == given {
-			matches, ids = append(matches, item), append(ids, r.ID)
-		}
-		names = append(names, cmp.Or(r.Name, r.ID))
-	}
-	var none T
-	if len(matches) == 1 {
-		return matches[0], nil
-	}
-	if i := slices.IndexFunc(items, func(item T) bool { return item.resource().ID == given }); i >= 0 {
-		return items[i], nil
-	}
-	if len(matches) > 1 {
-		return none, problem.Usage("more than one %s is named %q", kind, given).Next("Give one of the IDs: %s.", problem.List(ids))
-	}
-	return none, problem.Usage("this cloud has no %s %q", kind, given).Next("%s", problem.Suggest(given, names))
 }
 
 // Survey reads the offer, and changes nothing.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
@@ -26,13 +27,9 @@ import (
 const (
 	namespacePrefix = "openstack-talos-verify-"
 	checkLabel      = "openstack-talos/proof"
-	keepLabel       = "openstack-talos/keep"
 
-	// A run shows that it is alive by changing this annotation. Others watch
-	// for the change rather than read the time, as clocks disagree.
-	heartbeatAnnotation = "openstack-talos/heartbeat"
-	heartbeatPeriod     = 2 * time.Second
-	heartbeatSilence    = 10 * heartbeatPeriod
+	heartbeatPeriod  = 2 * time.Second
+	heartbeatSilence = 10 * heartbeatPeriod
 
 	removalTimeout            = 6 * time.Minute
 	interruptedRemovalTimeout = time.Minute
@@ -130,7 +127,7 @@ func (t *testNamespace) createNamespace(ctx context.Context) error {
 		checkLabel:                           t.check,
 	}
 	if t.keep {
-		labels[keepLabel] = "true"
+		labels[keys.Keep] = "true"
 	}
 	return create(ctx, "the test namespace", t.Kube.Clientset.CoreV1().Namespaces().Create,
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace, Labels: labels}})
@@ -142,7 +139,7 @@ func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 	go func() {
 		defer close(done)
 		for wait.Sleep(ctx, heartbeatPeriod) == nil {
-			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, heartbeatAnnotation, time.Now().UTC().Format(time.RFC3339))
+			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, keys.Heartbeat, time.Now().UTC().Format(time.RFC3339))
 			beat, end := context.WithTimeout(ctx, 2*heartbeatPeriod)
 			// The next beat makes up for one that is lost.
 			_, _ = t.Kube.Clientset.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
@@ -182,11 +179,11 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 		}
 		still := map[string]string{}
 		for _, namespace := range list.Items {
-			beat := namespace.Annotations[heartbeatAnnotation]
+			beat := namespace.Annotations[keys.Heartbeat]
 			before, known := silent[namespace.Name]
 			switch {
 			case !strings.HasPrefix(namespace.Name, namespacePrefix) || namespace.DeletionTimestamp != nil:
-			case namespace.Labels[keepLabel] != "":
+			case namespace.Labels[keys.Keep] != "":
 				if silent == nil {
 					t.Report.Notice("An earlier run kept namespace %[1]s. Remove it with: kubectl delete namespace %[1]s", namespace.Name)
 				}

@@ -37,7 +37,9 @@ func create[T any](ctx context.Context, c *changes, send func(context.Context) (
 			return nil, err
 		}
 		c.created.Store(true)
-		made, err := withGrace(ctx, send)
+		sending, cancel := wait.Linger(ctx, createGrace)
+		made, err := send(sending)
+		cancel()
 		// The call can collide with an earlier try, or a killed run's, that the lists did not show yet.
 		collided := openstack.IsConflict(err) && !openstack.IsOverQuota(err)
 		if !openstack.IsAmbiguous(err) && !collided {
@@ -55,16 +57,6 @@ func create[T any](ctx context.Context, c *changes, send func(context.Context) (
 			return nil, err
 		}
 	}
-}
-
-func withGrace[T any](ctx context.Context, send func(context.Context) (*T, error)) (*T, error) {
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		_ = wait.Sleep(patient, createGrace) // Either end of the pause ends the call.
-		cancel()
-	})()
-	return send(patient)
 }
 
 // finder turns a list of the cluster's resources into the find of create.

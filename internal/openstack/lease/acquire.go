@@ -106,13 +106,9 @@ func (c *contender) create(ctx context.Context) error {
 		return ctx.Err()
 	}
 	// A stopped run waits for the reply, as it needs the ID to withdraw.
-	patient, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	ctx, cancel := wait.Linger(ctx, grace)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() {
-		_ = wait.Sleep(patient, grace) // Either end of the pause ends the call.
-		cancel()
-	})()
-	made, err := groups.Create(patient, c.session.Network, groups.CreateOpts{Name: groupPrefix + c.Name, Description: c.own.String()}).Extract()
+	made, err := groups.Create(ctx, c.session.Network, groups.CreateOpts{Name: groupPrefix + c.Name, Description: c.own.String()}).Extract()
 	if err == nil {
 		c.own.id = made.ID
 	}

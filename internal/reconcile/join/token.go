@@ -13,14 +13,13 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 const (
 	// tokenLife outlasts Limit, and matters only if the run is stopped.
 	tokenLife = Limit + 10*time.Minute
-	// nodeLabel marks a token's Secret as ours, and names its worker.
-	nodeLabel = "openstack-talos/joining"
 	// nodesGroup is the group for which Talos has kubelets' certificates approved.
 	nodesGroup = "system:bootstrappers:nodes"
 )
@@ -29,13 +28,13 @@ const (
 func Invited(ctx context.Context, client kubernetes.Interface) (map[string]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	list, err := client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: nodeLabel})
+	list, err := client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: keys.Joining})
 	if err != nil {
 		return nil, err
 	}
 	names := map[string]bool{}
 	for _, secret := range list.Items {
-		names[secret.Labels[nodeLabel]] = true
+		names[secret.Labels[keys.Joining]] = true
 	}
 	return names, nil
 }
@@ -59,7 +58,7 @@ func (t token) find(ctx context.Context) (*corev1.Secret, error) {
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	}
-	if err == nil && secret.Labels[nodeLabel] != t.node {
+	if err == nil && secret.Labels[keys.Joining] != t.node {
 		return nil, problem.New("the Secret kube-system/%s, which is the name of this worker's token, is another's", secret.Name).
 			Next("Delete the server of %s. The next run builds one with another name and token.", t.node)
 	}
@@ -78,7 +77,7 @@ func (t token) enable(ctx context.Context) error {
 		return err
 	}
 	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: t.secretName(), Labels: map[string]string{nodeLabel: t.node}},
+		ObjectMeta: metav1.ObjectMeta{Name: t.secretName(), Labels: map[string]string{keys.Joining: t.node}},
 		Type:       corev1.SecretTypeBootstrapToken,
 		StringData: map[string]string{
 			"token-id":                       t.id,

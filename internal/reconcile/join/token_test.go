@@ -11,6 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/kubernetes/fake"
 	clienttesting "k8s.io/client-go/testing"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 // holding is an API server whose clock is far from this machine's.
@@ -35,7 +37,7 @@ func expiredSecret(labels map[string]string) *corev1.Secret {
 }
 
 func TestOnlyAWorkerWithoutANodeIsInvited(t *testing.T) {
-	node, ours := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "w"}}, expiredSecret(map[string]string{nodeLabel: "w"})
+	node, ours := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "w"}}, expiredSecret(map[string]string{keys.Joining: "w"})
 	for name, test := range map[string]struct {
 		held     []runtime.Object
 		expiry   string

@@ -128,26 +128,15 @@ func (c *check) unreadable(what string, err error) bool {
 
 // choose finds what the user named, by ID or else by name. Two of one name are a finding.
 func choose[T any](c *check, field, kind, given string, items []T, identify func(T) infra.Named) *T {
-	var names, ids []string
-	var match *T
-	for i, item := range items {
+	match, err := openstack.Choose(kind, given, items, func(item T) (id, name string) {
 		named := identify(item)
-		if named.ID == given {
-			return &items[i]
-		}
-		if names = append(names, named.Name); named.Name == given {
-			match, ids = &items[i], append(ids, named.ID)
-		}
+		return named.ID, named.Name
+	})
+	if err != nil {
+		c.wrong(field, problem.Cause(err), problem.NextStep(err))
+		return nil
 	}
-	switch len(ids) {
-	case 0:
-		c.wrong(field, fmt.Sprintf("this cloud has no %s %q", kind, given), problem.Suggest(given, slices.DeleteFunc(names, func(name string) bool { return name == "" })))
-	case 1:
-		return match
-	default:
-		c.wrong(field, fmt.Sprintf("%d are named %q", len(ids), given), fmt.Sprintf("Give the ID of the %s that you mean: %s.", kind, problem.List(ids)))
-	}
-	return nil
+	return &match
 }
 
 func element(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/uuid"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -133,7 +134,7 @@ func runsCinderCSI(objects *backup.Objects, namespace string) bool {
 // removeRelease takes out the workloads and the history of a release of ours, which bear the original's name.
 func removeRelease(objects *backup.Objects, found map[string]*corev1.Secret, name string) (had bool) {
 	records := objects.Keys(releaseKeys(name))
-	if !slices.ContainsFunc(records, func(key string) bool { return found[key] != nil && found[key].Labels["openstack-talos/managed"] != "" }) {
+	if !slices.ContainsFunc(records, func(key string) bool { return found[key] != nil && found[key].Labels[keys.Managed] != "" }) {
 		return false
 	}
 	objects.Delete(records...)

@@ -17,6 +17,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -337,5 +338,5 @@ func (d *Decision) healthy(m *member) bool {
 
 // interrupted reports whether an earlier run was at work on the node.
 func (d *Decision) interrupted(m *member) bool {
-	return d.Live.Kubernetes[m.Name].Annotations[busyAnnotation] != ""
+	return d.Live.Kubernetes[m.Name].Annotations[keys.Changing] != ""
 }

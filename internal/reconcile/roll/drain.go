@@ -20,16 +20,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
-// busyAnnotation is set on a Node in the same write that cordons it. Its value
-// says whether the cordon is ours to lift.
+// The values of keys.Changing.
 const (
-	busyAnnotation = "openstack-talos/changing"
-	ourCordon      = "cordoned"
-	theirCordon    = "was-cordoned"
+	ourCordon   = "cordoned"
+	theirCordon = "was-cordoned"
 )
 
 const detachTimeout = 3 * time.Minute
@@ -57,8 +56,8 @@ func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
 	var object *corev1.Node
 	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, l look) (_ string, err error) {
 		object, err = l.edit(ctx, n.Name, func(object *corev1.Node) bool {
-			if object.Annotations[busyAnnotation] == "" {
-				metav1.SetMetaDataAnnotation(&object.ObjectMeta, busyAnnotation, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
+			if object.Annotations[keys.Changing] == "" {
+				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.Changing, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
 			}
 			object.Spec.Unschedulable = true
 			return true
@@ -220,8 +219,8 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
 	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, l look) (string, error) {
 		_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
-			cordon := object.Annotations[busyAnnotation]
-			delete(object.Annotations, busyAnnotation)
+			cordon := object.Annotations[keys.Changing]
+			delete(object.Annotations, keys.Changing)
 			object.Spec.Unschedulable = object.Spec.Unschedulable && cordon != ourCordon
 			return cordon != ""
 		})

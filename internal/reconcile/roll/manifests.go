@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -25,8 +26,6 @@ import (
 // one is applied by us. Only the objects that differ are, since others may have been edited by hand.
 
 const (
-	// manifestsAnnotation holds, on the control planes' Nodes, the digests from before such a change until it is applied.
-	manifestsAnnotation = "openstack-talos/manifests-before"
 	// renderTimeout is how long Talos gets to render or download a changed manifest.
 	renderTimeout = 30 * time.Second
 )
@@ -61,7 +60,7 @@ func (r *roll) digestsOf(objects []map[string]any) digests {
 // recordedManifests returns what an earlier run has left, or nil.
 func (r *roll) recordedManifests() (before digests) {
 	for _, n := range r.planes() {
-		if json.Unmarshal([]byte(r.Live.Kubernetes[n.Name].Annotations[manifestsAnnotation]), &before) == nil {
+		if json.Unmarshal([]byte(r.Live.Kubernetes[n.Name].Annotations[keys.ManifestsBefore]), &before) == nil {
 			return before
 		}
 	}
@@ -114,9 +113,9 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, l look) (string, error) {
 		for _, n := range r.planes() {
 			_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
-				metav1.SetMetaDataAnnotation(&object.ObjectMeta, manifestsAnnotation, string(text))
+				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.ManifestsBefore, string(text))
 				if before == nil {
-					delete(object.Annotations, manifestsAnnotation)
+					delete(object.Annotations, keys.ManifestsBefore)
 				}
 				return true
 			})

@@ -17,6 +17,7 @@ import (
 	"filippo.io/age/armor"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 )
 
 const giveIdentity = "Name the file with your age identity in OPENSTACK_TALOS_AGE_KEY_FILE or SOPS_AGE_KEY_FILE."
@@ -127,7 +128,7 @@ func identities(getenv func(string) string) ([]age.Identity, error) {
 		if getenv(variable) == "" {
 			continue
 		}
-		data, err := os.ReadFile(getenv(variable))
+		data, err := textfile.Read(getenv(variable))
 		if inner, ok := errors.AsType[*fs.PathError](err); ok {
 			// The value is not shown, as it may be the key itself.
 			return nil, problem.New("the file that %s names cannot be read: %w", variable, inner.Err).
@@ -136,7 +137,7 @@ func identities(getenv func(string) string) ([]age.Identity, error) {
 		keys = append(keys, parseIdentities(string(data))...)
 	}
 	if dir := configDir(getenv); dir != "" {
-		data, err := os.ReadFile(filepath.Join(dir, "sops", "age", "keys.txt"))
+		data, err := textfile.Read(filepath.Join(dir, "sops", "age", "keys.txt"))
 		if err != nil && !errors.Is(err, fs.ErrNotExist) && len(keys) == 0 {
 			return nil, fmt.Errorf("read the age identities: %w", err)
 		}

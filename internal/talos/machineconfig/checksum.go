@@ -9,13 +9,9 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
-
-// checksumAnnotation is a stored format. It lies in the config itself, so that it is written
-// in the same instant, comes back with an undo, and goes stale with any change by another hand.
-const checksumAnnotation = "openstack-talos/config"
-
-const trialAnnotation = "openstack-talos/trial"
 
 // Origin says who wrote a node's config last.
 type Origin int
@@ -46,21 +42,21 @@ func ForTrial(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = annotated(cfg, trialAnnotation, "true"); err != nil {
+	if cfg, err = annotated(cfg, keys.Trial, "true"); err != nil {
 		return nil, err
 	}
 	return sign(cfg, bundle)
 }
 
 // OnTrial reports whether a config is from ForTrial.
-func OnTrial(cfg config.Provider) bool { return cfg.Machine().NodeAnnotations()[trialAnnotation] != "" }
+func OnTrial(cfg config.Provider) bool { return cfg.Machine().NodeAnnotations()[keys.Trial] != "" }
 
 func sign(cfg config.Provider, bundle *secrets.Bundle) ([]byte, error) {
 	sum, err := checksum(cfg, bundle)
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = annotated(cfg, checksumAnnotation, sum); err != nil {
+	if cfg, err = annotated(cfg, keys.Config, sum); err != nil {
 		return nil, err
 	}
 	return encode(cfg)
@@ -81,7 +77,7 @@ func OriginOf(running config.Provider, bundle *secrets.Bundle) (Origin, error) {
 
 // Changes is Diff without the checksum, which alone is no reason to touch a node.
 func Changes(running, wanted config.Provider, hidden ...string) ([]string, error) {
-	wanted, err := annotated(wanted, checksumAnnotation, checksumIn(running))
+	wanted, err := annotated(wanted, keys.Config, checksumIn(running))
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +85,7 @@ func Changes(running, wanted config.Provider, hidden ...string) ([]string, error
 }
 
 func checksumIn(cfg config.Provider) string {
-	return cfg.Machine().NodeAnnotations()[checksumAnnotation]
+	return cfg.Machine().NodeAnnotations()[keys.Config]
 }
 
 // annotated returns a copy with that annotation, or without it for "".
@@ -110,7 +106,7 @@ func annotated(cfg config.Provider, key, value string) (config.Provider, error) 
 // checksum goes by values and not by their layout. Whoever may read Nodes sees it, and a patch may
 // hold a weak password, so its key is one that no worker has and no rotation of CAs changes.
 func checksum(cfg config.Provider, bundle *secrets.Bundle) (string, error) {
-	bare, err := annotated(cfg, checksumAnnotation, "")
+	bare, err := annotated(cfg, keys.Config, "")
 	if err != nil {
 		return "", err
 	}

@@ -64,9 +64,11 @@ func (o *Options) setSubnet(ctx context.Context, session *openstack.Session, giv
 		return nil
 	}
 	all, err := openstack.List(ctx, subnets.List(session.Network, nil), subnets.ExtractSubnets)
-	if err == nil {
-		o.SubnetID, err = pick("subnet", given, all, func(s subnets.Subnet) (string, string) { return s.ID, s.Name })
+	if err != nil {
+		return err
 	}
+	chosen, err := openstack.Choose("subnet", given, all, func(s subnets.Subnet) (string, string) { return s.ID, s.Name })
+	o.SubnetID = chosen.ID
 	return err
 }
 
@@ -76,9 +78,11 @@ func (o *Options) setFloatingNetwork(ctx context.Context, session *openstack.Ses
 	}
 	query := external.ListOptsExt{ListOptsBuilder: networks.ListOpts{}, External: new(true)}
 	all, err := openstack.List(ctx, networks.List(session.Network, query), networks.ExtractNetworks)
-	if err == nil {
-		o.FloatingNetworkID, err = pick("external network", given, all, func(n networks.Network) (string, string) { return n.ID, n.Name })
+	if err != nil {
+		return err
 	}
+	chosen, err := openstack.Choose("external network", given, all, func(n networks.Network) (string, string) { return n.ID, n.Name })
+	o.FloatingNetworkID = chosen.ID
 	return err
 }
 
@@ -97,26 +101,6 @@ func (o *Options) setProvider(ctx context.Context, session *openstack.Session, g
 		return problem.Usage("this cloud's Octavia has no provider %q", given).Next("%s", problem.Suggest(given, offered))
 	}
 	return err
-}
-
-func pick[T any](what, given string, all []T, identify func(T) (id, name string)) (string, error) {
-	var matches, names []string
-	for _, item := range all {
-		id, name := identify(item)
-		if id == given {
-			return id, nil
-		} else if name == given {
-			matches = append(matches, id)
-		}
-		names = append(names, cmp.Or(name, id))
-	}
-	switch len(matches) {
-	case 0:
-		return "", problem.Usage("this project has no %s %q", what, given).Next("%s", problem.Suggest(given, names))
-	case 1:
-		return matches[0], nil
-	}
-	return "", problem.Usage("more than one %s is named %q", what, given).Next("Give its ID: %s.", problem.List(matches))
 }
 
 // Balancing returns what cloud.conf will say of load balancers, the values taken into account.
