@@ -100,7 +100,7 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 		s.ClearFaults()
 		// A kube-proxy that does not come up keeps the upgrade from ending.
 		s.patchProxy(`{"name": "broken", "image": "example.com/none"}`)
-		s.exits(1, up, `bootstrap manifests: .*pod kube-proxy-\S+: ImagePullBackOff: .*example.com/none`)
+		s.exits(1, up, `bootstrap manifests: .*pod kube-proxy-\S+ cannot pull example.com/none: .*not found`)
 		s.patchProxy(`{"name": "broken", "$patch": "delete"}`)
 		s.converge(nil)
 		if annotations := s.daemonSet("kube-proxy").Annotations; annotations["config.k8s.io/owning-inventory"] != "talos-bootstrap-manifests-inventory" {

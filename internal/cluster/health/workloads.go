@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/metadata"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -85,15 +85,14 @@ func Workloads(ctx context.Context, kubeClient *kube.Client, file *spec.Cluster)
 		if err != nil {
 			return nil, fmt.Errorf("listing %s: %w", resource, err)
 		}
-		for _, workload := range list.Items {
-			part := known.of(workload.ObjectMeta)
+		for _, item := range list.Items {
+			part := known.of(item.ObjectMeta)
 			if part == "" {
 				continue
 			}
-			// With a cause, the error only says that waiting will not help.
-			cause, err := helm.Rollout(ctx, kubeClient, kind, workload.Namespace, workload.Name)
-			if cause != "" {
-				faults = append(faults, Fault{WorkloadNotReady, part, cause, "Look at `kubectl get pods,events -n " + workload.Namespace + "`."})
+			rollout, err := workload.Rollout(ctx, kubeClient, kind, item.Namespace, item.Name)
+			if rollout.Pending != "" {
+				faults = append(faults, Fault{WorkloadNotReady, part, rollout.Pending, "Look at `kubectl get pods,events -n " + item.Namespace + "`."})
 			} else if err != nil && !apierrors.IsNotFound(err) {
 				return nil, err
 			}

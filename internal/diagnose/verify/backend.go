@@ -14,6 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
 
 const (
@@ -149,31 +152,23 @@ func analyzePod(pod *corev1.Pod) *pendingFinding {
 	fault := func(gracePeriod time.Duration, format string, args ...any) *pendingFinding {
 		return pendingFor(gracePeriod, "test backend", BackendNotReady, format, args...)
 	}
-	for _, condition := range pod.Status.Conditions {
-		switch {
-		case condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue:
-			return nil
-		case condition.Type == corev1.PodScheduled && condition.Status == corev1.ConditionFalse:
-			return fault(time.Minute, "its pod cannot be scheduled: %s", condition.Message).
-				next("It needs a Ready, initialised and uncordoned node that may serve load balancers. Run `kubectl openstack-talos verify-nodes`.")
-		}
+	if kube.PodReady(pod) {
+		return nil
 	}
 	const mirror = "Give --image a mirror of " + BackendImage + " that the nodes can pull."
-	for _, container := range pod.Status.ContainerStatuses {
-		waiting := container.State.Waiting
-		if waiting == nil {
-			continue
-		}
-		switch waiting.Reason {
-		case "InvalidImageName", "ErrImageNeverPull":
-			return fault(noGrace, "its image cannot be used: %s", waiting.Message).next(mirror)
-		// The kubelet tries three times within this grace period.
-		case "ErrImagePull", "ImagePullBackOff":
-			return fault(45*time.Second, "its image cannot be pulled: %s", waiting.Message).next(mirror)
-		case "CrashLoopBackOff", "CreateContainerConfigError", "RunContainerError":
-			return fault(noGrace, "its container does not run: %s: %s", waiting.Reason, waiting.Message).
-				next("The image must be agnhost, for the node's architecture. Run again with --keep to read the pod's log.")
-		}
+	found := cmp.Or(workload.Diagnose(pod), &workload.Fault{})
+	switch {
+	case found.Cause == workload.Unschedulable:
+		return fault(time.Minute, "its pod %s", found.Problem()).
+			next("It needs a Ready, initialised and uncordoned node that may serve load balancers. Run `kubectl openstack-talos verify-nodes`.")
+	case found.Cause == workload.BadImage:
+		return fault(noGrace, "its image cannot be used: %s", found.Message).next(mirror)
+	// The kubelet tries three times within this grace period.
+	case found.Cause == workload.PullFailed:
+		return fault(45*time.Second, "its image cannot be pulled: %s", found.Message).next(mirror)
+	case slices.Contains([]string{workload.CrashLoop, "CreateContainerConfigError", "RunContainerError"}, found.Reason):
+		return fault(noGrace, "its container does not run: %s: %s", found.Reason, found.Message).
+			next("The image must be agnhost, for the node's architecture. Run again with --keep to read the pod's log.")
 	}
 	return fault(untilTimeout, "its pod is %s and not ready", pod.Status.Phase).
 		next("Run again with --keep and describe the pod. One that never starts usually lacks a working CNI.")

@@ -212,13 +212,13 @@ func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 
 // blameDriver returns why a pod of the driver does not run, if one does not, and else otherwise.
 func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding) (*pendingFinding, error) {
-	trouble, err := csi.Diagnose(ctx, t.Kube)
-	if apierrors.IsForbidden(err) || err == nil && trouble == nil {
+	fault, err := csi.Diagnose(ctx, t.Kube)
+	if apierrors.IsForbidden(err) || err == nil && fault == nil {
 		return otherwise, nil
 	} else if err != nil {
 		return nil, err
 	}
-	return pendingFor(90*time.Second, driverSubject, DriverNotReady, "%s", trouble.Reason).next("%s", trouble.Next), nil
+	return pendingFor(90*time.Second, driverSubject, DriverNotReady, "%s", fault).next("%s", fault.Next), nil
 }
 
 // copyClass makes a class for this run alone, named as its namespace is. With the class itself,

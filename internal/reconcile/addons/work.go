@@ -54,7 +54,7 @@ func (w *Work) Apply(ctx context.Context, task *progress.Task, kubeClient *kube.
 
 // Await waits until the release's workloads are rolled out.
 func (w *Work) Await(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-	err := helm.Await(ctx, kubeClient, w.Namespace, w.Name, func(pending string) { task.Status("%s", pending) })
+	err := helm.Await(ctx, kubeClient, w.Namespace, w.Name, task)
 	if err == nil {
 		task.Result("ready in %s", w.Namespace)
 	}

@@ -20,7 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -212,11 +212,11 @@ func (r *roll) awaitWorkloads(ctx context.Context, task *progress.Task, objects 
 			if object.GetAPIVersion() != "apps/v1" {
 				continue
 			}
-			pending, err := helm.Rollout(ctx, l.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
+			rollout, err := workload.Rollout(ctx, l.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
 			if err != nil {
 				return pendingOr(err)
-			} else if pending != "" {
-				return pending, nil
+			} else if rollout.Pending != "" {
+				return rollout.Pending, rollout.Err()
 			}
 		}
 		return "", nil

@@ -6,30 +6,23 @@ import (
 	"slices"
 	"strings"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
 
 // consumer is a workload whose pods read the Secret, which they do only as they start.
 type consumer struct {
-	// resource is such as "daemonsets".
-	resource, name string
-	selector       *metav1.LabelSelector
-	template       corev1.PodTemplateSpec
-	// observed says that the controller has seen the latest change.
-	observed bool
-	// manual says that its controller replaces no pod by itself.
-	manual bool
-	wanted int32
-	pods   []corev1.Pod
+	*workload.Workload
+	pods []corev1.Pod
 }
 
-func (c consumer) String() string { return c.resource + "/" + c.name }
+// String is such as "daemonsets/a". It is a stored format.
+func (c consumer) String() string { return workload.Resource(c.Kind) + "/" + c.Name }
 
 func readsSecret(pod corev1.PodSpec) bool {
 	for _, volume := range pod.Volumes {
@@ -48,46 +41,25 @@ func readsSecret(pod corev1.PodSpec) bool {
 
 // findConsumers also returns the pods that read the Secret and belong to none of them.
 func findConsumers(ctx context.Context, kubeClient *kube.Client) (all []consumer, loose []corev1.Pod, err error) {
-	apps, every := kubeClient.Clientset.AppsV1(), metav1.ListOptions{}
-	daemonSets, err := apps.DaemonSets(Namespace).List(ctx, every)
+	workloads, err := workload.List(ctx, kubeClient, Namespace, workload.DaemonSet, workload.Deployment, workload.StatefulSet)
 	if err != nil {
-		return nil, nil, fmt.Errorf("listing DaemonSets: %w", err)
+		return nil, nil, err
 	}
-	deployments, err := apps.Deployments(Namespace).List(ctx, every)
-	if err != nil {
-		return nil, nil, fmt.Errorf("listing Deployments: %w", err)
-	}
-	statefulSets, err := apps.StatefulSets(Namespace).List(ctx, every)
-	if err != nil {
-		return nil, nil, fmt.Errorf("listing StatefulSets: %w", err)
-	}
-	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, every)
-	if err != nil {
-		return nil, nil, fmt.Errorf("listing pods: %w", err)
-	}
-	add := func(meta metav1.ObjectMeta, observed int64, c consumer) {
-		if c.name, c.observed = meta.Name, observed >= meta.Generation; meta.DeletionTimestamp == nil && readsSecret(c.template.Spec) {
-			all = append(all, c)
+	for _, w := range workloads {
+		if readsSecret(w.Template.Spec) {
+			all = append(all, consumer{Workload: w})
 		}
 	}
-	for _, d := range daemonSets.Items {
-		add(d.ObjectMeta, d.Status.ObservedGeneration, consumer{resource: "daemonsets", selector: d.Spec.Selector, template: d.Spec.Template,
-			wanted: d.Status.DesiredNumberScheduled, manual: d.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType})
-	}
-	for _, d := range deployments.Items {
-		add(d.ObjectMeta, d.Status.ObservedGeneration, consumer{resource: "deployments", selector: d.Spec.Selector, template: d.Spec.Template,
-			wanted: *d.Spec.Replicas, manual: d.Spec.Paused})
-	}
-	for _, s := range statefulSets.Items {
-		add(s.ObjectMeta, s.Status.ObservedGeneration, consumer{resource: "statefulsets", selector: s.Spec.Selector, template: s.Spec.Template,
-			wanted: *s.Spec.Replicas, manual: s.Spec.UpdateStrategy.Type == appsv1.OnDeleteStatefulSetStrategyType})
+	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, nil, fmt.Errorf("listing pods: %w", err)
 	}
 	for _, pod := range pods.Items {
 		if !readsSecret(pod.Spec) || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			continue
 		}
 		i := slices.IndexFunc(all, func(c consumer) bool {
-			selector, err := metav1.LabelSelectorAsSelector(c.selector)
+			selector, err := metav1.LabelSelectorAsSelector(c.Selector)
 			return err == nil && metav1.GetControllerOf(&pod) != nil && selector.Matches(labels.Set(pod.Labels))
 		})
 		if i < 0 {
@@ -103,7 +75,7 @@ func findConsumers(ctx context.Context, kubeClient *kube.Client) (all []consumer
 func strangers(ctx context.Context, kubeClient *kube.Client) (names []string, err error) {
 	consumers, _, err := findConsumers(ctx, kubeClient)
 	for _, c := range consumers {
-		if !slices.ContainsFunc(c.template.Spec.Containers, func(container corev1.Container) bool {
+		if !slices.ContainsFunc(c.Template.Spec.Containers, func(container corev1.Container) bool {
 			return isCCM(container) || strings.Contains(strings.Join(slices.Concat([]string{container.Image}, container.Command, container.Args), " "), "cinder-csi-plugin")
 		}) {
 			names = append(names, c.String())
@@ -115,7 +87,7 @@ func strangers(ctx context.Context, kubeClient *kube.Client) (names []string, er
 // restart works as `kubectl rollout restart` does, but once for each handover. Helm leaves the annotation alone.
 func (c consumer) restart(ctx context.Context, kubeClient *kube.Client, handoverID string) error {
 	patch := fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, handoverAnnotation, handoverID)
-	err := kubeClient.Clientset.AppsV1().RESTClient().Patch(types.MergePatchType).Namespace(Namespace).Resource(c.resource).Name(c.name).
+	err := kubeClient.Clientset.AppsV1().RESTClient().Patch(types.MergePatchType).Namespace(Namespace).Resource(workload.Resource(c.Kind)).Name(c.Name).
 		Body([]byte(patch)).Do(ctx).Error()
 	if err != nil {
 		return fmt.Errorf("restarting %s: %w", c, err)
@@ -126,11 +98,11 @@ func (c consumer) restart(ctx context.Context, kubeClient *kube.Client, handover
 // progress counts the pods that run with the new credential, and names those that
 // still hold an old one. A pod on a lost node can neither start nor end, and is not waited for.
 func (c consumer) progress(handoverID string, nodes []corev1.Node) (ready, wanted int, old []string) {
-	wanted = int(c.wanted)
+	wanted = c.Desired
 	for _, pod := range c.pods {
 		switch {
 		case kube.NodeLost(nodes, pod.Spec.NodeName):
-			if c.resource != "deployments" {
+			if c.Kind != workload.Deployment {
 				wanted--
 			}
 		case pod.Annotations[handoverAnnotation] != handoverID:

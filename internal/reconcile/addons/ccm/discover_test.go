@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -51,7 +52,7 @@ func boot(t *testing.T, session *openstack.Session, name, subnetName string) (*c
 		}
 	}
 	server := must(servers.Create(ctx, session.Compute, options, nil).Extract())(t)
-	if err := wait.For(ctx, "the port", startTimeout, func(ctx context.Context) (string, error) {
+	if err := wait.For(ctx, "the port", workload.Timeout, func(ctx context.Context) (string, error) {
 		if port, err := ports.Get(ctx, session.Network, port.ID).Extract(); err != nil || port.DeviceID != server.ID {
 			return "unbound", err
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -89,7 +90,7 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 	h.Old = slices.DeleteFunc(h.Old, func(old Credential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
 	for _, c := range consumers {
 		// The CCM is waited for in any case.
-		if c.wanted > 0 && !slices.ContainsFunc(c.template.Spec.Containers, isCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
+		if c.Desired > 0 && !slices.ContainsFunc(c.Template.Spec.Containers, isCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
 			h.Down = append(h.Down, c.String())
 		}
 	}
@@ -107,7 +108,7 @@ func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names 
 		consumers, _, err := findConsumers(ctx, kubeClient)
 		names = nil
 		for _, c := range consumers {
-			if names = append(names, c.String()); c.template.Annotations[handoverAnnotation] != h.ID {
+			if names = append(names, c.String()); c.Template.Annotations[handoverAnnotation] != h.ID {
 				if err := c.restart(ctx, kubeClient, h.ID); err != nil {
 					return err
 				}
@@ -121,7 +122,7 @@ func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names 
 // await returns once no pod that runs holds an old credential.
 func (h *handover) await(ctx context.Context, kubeClient *kube.Client, task *progress.Task) error {
 	var stuck []string
-	err := wait.For(ctx, "the pods to take the new credential", startTimeout, func(ctx context.Context) (pending string, err error) {
+	err := wait.For(ctx, "the pods to take the new credential", workload.Timeout, func(ctx context.Context) (pending string, err error) {
 		if pending, stuck, err = h.look(ctx, kubeClient); kube.Transient(err) {
 			return err.Error(), nil
 		} else if pending != "" {
@@ -151,15 +152,15 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 		return "", nil, err
 	}
 	for _, c := range consumers {
-		if c.template.Annotations[handoverAnnotation] != h.ID {
+		if c.Template.Annotations[handoverAnnotation] != h.ID {
 			// It is new, or was put back as it was.
 			return c.String() + " is restarting", nil, c.restart(ctx, kubeClient, h.ID)
 		}
 		switch ready, wanted, old := c.progress(h.ID, nodes.Items); {
 		case slices.Contains(h.Down, c.String()):
-		case c.manual && len(old) > 0:
+		case c.Manual && len(old) > 0:
 			stuck = append(stuck, old...)
-		case !c.observed || ready < wanted || len(old) > 0:
+		case !c.Observed || ready < wanted || len(old) > 0:
 			return fmt.Sprintf("%s: %d of %d new pods ready, %d old ones left", c, ready, wanted, len(old)), nil, nil
 		}
 	}

@@ -227,7 +227,7 @@ func (s *setup) inspect(manifest string) error {
 			if !isCCM(container) || cmp.Or(object.Metadata.Namespace, Namespace) != Namespace {
 				continue
 			}
-			if name := (workload{container: container}).clusterName(); name != s.options.ClusterName {
+			if name := (instance{container: container}).clusterName(); name != s.options.ClusterName {
 				return problem.Usage("the CCM would run with cluster name %q in place of %q", name, s.options.ClusterName).Next(next)
 			}
 			found++

@@ -54,15 +54,6 @@ func shareSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Se
 		restartAnnotation, checksumAnnotation, checksum(wanted)))
 }
 
-// PodTrouble says why a pod does not run, or "" if it does or is on its way.
-// Lasting means that waiting will not help.
-func PodTrouble(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) (reason string, lasting, crashed bool) {
-	if fault := diagnose(ctx, kubeClient, pod); fault != nil {
-		return fault.reason, fault.lasting, fault.crashed
-	}
-	return "", false, false
-}
-
 // Reach returns the Helm values by which the CCM's pods reach the cloud and the Kubernetes
 // API, for other pods on the host's network that read its Secret.
 func (o Options) Reach() (map[string]any, error) {

@@ -9,16 +9,15 @@ import (
 	"strings"
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
 
 // site is what a cluster holds that concerns the CCM.
@@ -31,24 +30,16 @@ type site struct {
 	taken  bool
 	// release may be someone else's.
 	release   *helm.Info
-	workloads []workload
+	workloads []instance
 	// handedOver lets another engine run the CCM that reads our Secret.
 	handedOver bool
 }
 
-// workload is whatever runs a CCM.
-type workload struct {
-	kind string
-	metav1.ObjectMeta
-	selector  *metav1.LabelSelector
-	pod       corev1.PodSpec
+// instance is a workload that runs a CCM.
+type instance struct {
+	*workload.Workload
 	container corev1.Container
-	// observed says that the controller has seen the latest change.
-	observed bool
-	wanted   int32
 }
-
-func (w workload) String() string { return w.kind + " " + w.Namespace + "/" + w.Name }
 
 func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
 	system, err := kubeClient.Clientset.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
@@ -61,7 +52,7 @@ func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
 	}
 	found := &site{version: version.GitVersion, uid: string(system.UID)}
 	// Someone who may not read Secrets can still be told what runs.
-	if found.workloads, err = findWorkloads(ctx, kubeClient, metav1.NamespaceAll); err != nil {
+	if found.workloads, err = findInstances(ctx, kubeClient, metav1.NamespaceAll); err != nil {
 		return nil, err
 	}
 	if found.secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err != nil {
@@ -74,40 +65,26 @@ func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
 	return found, err
 }
 
-func findWorkloads(ctx context.Context, kubeClient *kube.Client, namespace string) ([]workload, error) {
-	apps, all := kubeClient.Clientset.AppsV1(), metav1.ListOptions{}
-	daemonSets, err := apps.DaemonSets(namespace).List(ctx, all)
+func findInstances(ctx context.Context, kubeClient *kube.Client, namespace string) ([]instance, error) {
+	all, err := workload.List(ctx, kubeClient, namespace, workload.DaemonSet, workload.Deployment)
 	if err != nil {
 		return nil, fmt.Errorf("looking for a CCM: %w", err)
 	}
-	deployments, err := apps.Deployments(namespace).List(ctx, all)
+	pods, err := workload.List(ctx, kubeClient, Namespace, workload.Pod)
 	if err != nil {
 		return nil, fmt.Errorf("looking for a CCM: %w", err)
-	}
-	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, all)
-	if err != nil {
-		return nil, fmt.Errorf("looking for a CCM: %w", err)
-	}
-	var found []workload
-	add := func(w workload) {
-		if i := slices.IndexFunc(w.pod.Containers, isCCM); i >= 0 && w.DeletionTimestamp == nil && !w.servesAnother(w.pod.Containers[i]) {
-			w.container = w.pod.Containers[i]
-			found = append(found, w)
-		}
-	}
-	for _, d := range daemonSets.Items {
-		add(workload{kind: "DaemonSet", ObjectMeta: d.ObjectMeta, selector: d.Spec.Selector, pod: d.Spec.Template.Spec,
-			observed: d.Status.ObservedGeneration >= d.Generation, wanted: d.Status.DesiredNumberScheduled})
-	}
-	for _, d := range deployments.Items {
-		add(workload{kind: "Deployment", ObjectMeta: d.ObjectMeta, selector: d.Spec.Selector, pod: d.Spec.Template.Spec,
-			observed: d.Status.ObservedGeneration >= d.Generation && d.Status.UpdatedReplicas == d.Status.Replicas,
-			wanted:   d.Status.Replicas})
 	}
 	// What is left are static pods, bare pods and those of other controllers.
-	for _, pod := range pods.Items {
-		if owner := metav1.GetControllerOf(&pod); owner == nil || owner.Kind != "DaemonSet" && owner.Kind != "ReplicaSet" {
-			add(workload{kind: "Pod", ObjectMeta: pod.ObjectMeta, pod: pod.Spec, observed: true, wanted: 1})
+	for _, pod := range pods {
+		if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind != workload.DaemonSet && owner.Kind != "ReplicaSet" {
+			all = append(all, pod)
+		}
+	}
+	var found []instance
+	for _, w := range all {
+		containers := w.Template.Spec.Containers
+		if i := slices.IndexFunc(containers, isCCM); i >= 0 && !servesAnother(w, containers[i]) {
+			found = append(found, instance{w, containers[i]})
 		}
 	}
 	return found, nil
@@ -119,7 +96,7 @@ func isCCM(c corev1.Container) bool {
 }
 
 // servesAnother recognizes the CCM of a control plane that this cluster only hosts.
-func (w workload) servesAnother(c corev1.Container) bool {
+func servesAnother(w *workload.Workload, c corev1.Container) bool {
 	return w.Namespace != Namespace && flag(c, "kubeconfig") != ""
 }
 
@@ -142,19 +119,19 @@ func flag(c corev1.Container, name string) string {
 	return strings.Trim(value, `"'`)
 }
 
-func (w workload) clusterName() string {
+func (w instance) clusterName() string {
 	return cmp.Or(flag(w.container, "cluster-name"), "kubernetes")
 }
 
 // settings reads the cloud.conf that the workload mounts. It returns nil if that is not in a Secret that we may read.
-func (w workload) settings(ctx context.Context, kubeClient *kube.Client) (*stored, error) {
+func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*stored, error) {
 	file := flag(w.container, "cloud-config")
 	for _, mount := range w.container.VolumeMounts {
-		i := slices.IndexFunc(w.pod.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
+		i := slices.IndexFunc(w.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
 		if folder := path.Clean(mount.MountPath); i < 0 || folder != path.Dir(file) && folder != file {
 			continue
 		}
-		source, key := w.pod.Volumes[i].Secret, cmp.Or(mount.SubPath, path.Base(file))
+		source, key := w.Template.Spec.Volumes[i].Secret, cmp.Or(mount.SubPath, path.Base(file))
 		if item := slices.IndexFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item >= 0 {
 			key = source.Items[item].Key
 		}
@@ -168,51 +145,18 @@ func (w workload) settings(ctx context.Context, kubeClient *kube.Client) (*store
 	return nil, nil
 }
 
-// pods returns the workload's pods, and whether each is of its latest revision.
-func (w workload) pods(ctx context.Context, kubeClient *kube.Client) (pods []corev1.Pod, isCurrent func(*corev1.Pod) bool, err error) {
-	options := metav1.ListOptions{FieldSelector: "metadata.name=" + w.Name}
-	if w.selector != nil {
-		var selector labels.Selector
-		if selector, err = metav1.LabelSelectorAsSelector(w.selector); err != nil {
-			return nil, nil, err
-		}
-		options = metav1.ListOptions{LabelSelector: selector.String()}
-	}
-	list, err := kubeClient.Clientset.CoreV1().Pods(w.Namespace).List(ctx, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	if w.kind != "DaemonSet" {
-		return list.Items, func(pod *corev1.Pod) bool {
-			return pod.DeletionTimestamp == nil && slices.ContainsFunc(pod.Spec.Containers, func(c corev1.Container) bool { return c.Image == w.container.Image })
-		}, nil
-	}
-	revisions, err := kubeClient.Clientset.AppsV1().ControllerRevisions(w.Namespace).List(ctx, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	var latest appsv1.ControllerRevision
-	for _, revision := range revisions.Items {
-		if metav1.IsControlledBy(&revision, &w.ObjectMeta) && revision.Revision > latest.Revision {
-			latest = revision
-		}
-	}
-	return list.Items, func(pod *corev1.Pod) bool {
-		const hash = appsv1.DefaultDaemonSetUniqueLabelKey
-		return pod.DeletionTimestamp == nil && metav1.IsControlledBy(pod, &w.ObjectMeta) && pod.Labels[hash] == latest.Labels[hash]
-	}, nil
-}
-
-func (w workload) inOurRelease() bool {
+func (w instance) inOurRelease() bool {
 	return w.Annotations["meta.helm.sh/release-name"] == ReleaseName && w.Annotations["meta.helm.sh/release-namespace"] == Namespace
 }
 
-func (w workload) usesOurSecret() bool { return w.Namespace == Namespace && readsSecret(w.pod) }
+func (w instance) usesOurSecret() bool {
+	return w.Namespace == Namespace && readsSecret(w.Template.Spec)
+}
 
 func (s *site) installed() bool { return s.release != nil && s.release.Ours }
 
 // foreign returns a CCM that we did not install.
-func (s *site) foreign() *workload {
+func (s *site) foreign() *instance {
 	for _, w := range s.workloads {
 		if s.handedOver && !s.taken && w.usesOurSecret() {
 			continue

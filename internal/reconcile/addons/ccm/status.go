@@ -8,6 +8,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
 
 // State describes the CCM in a cluster, whoever installed it.
@@ -82,15 +83,15 @@ func Status(ctx context.Context, kubeClient *kube.Client) (*State, error) {
 		state.LoadBalancing = settings.balancing()
 	}
 	for _, w := range found.workloads {
-		state.Desired += int(w.wanted)
-		pods, _, err := w.pods(ctx, kubeClient)
+		state.Desired += w.Desired
+		pods, err := w.Pods(ctx, kubeClient)
 		if err != nil {
 			return nil, err
 		}
 		for _, pod := range pods {
 			described := Pod{Name: pod.Name, Namespace: pod.Namespace, Node: pod.Spec.NodeName, Ready: kube.PodReady(&pod)}
-			if fault := diagnose(ctx, kubeClient, &pod); fault != nil {
-				described.Problem = redact.New(secrets...).Text(fault.reason)
+			if fault := workload.Explain(ctx, kubeClient, &pod); fault != nil {
+				described.Problem = redact.New(secrets...).Text(fault.Problem())
 			}
 			if state.Pods = append(state.Pods, described); described.Ready {
 				state.Ready++
