@@ -13,7 +13,6 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // tally counts calls by method, service and path, with ID for each ID.
@@ -55,7 +54,6 @@ func (s *site) costs(title string, command func(), lines string) {
 
 // sixNodes is the cluster of hack/bench.
 func sixNodes(t *testing.T, shape string) *site {
-	tier.E2E(t)
 	t.Parallel()
 	s := newSite(t, lab.Options{Shape: shape, NoKubernetes: true, CloudOnly: true})
 	s.set(oneWorker().with(fields{"controlPlane.count": "3", "controlPlane.disk": "10", "workers[0].count": "3", "workers[0].disk": "10"}))
