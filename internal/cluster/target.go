@@ -1,3 +1,4 @@
+// Package cluster owns the way to a cluster (Target), and what is read of one that runs (State).
 package cluster
 
 import (

@@ -11,30 +11,32 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-// LocalVolumes lists, by node, the PersistentVolumes that are tied to one node.
-func LocalVolumes(ctx context.Context, kubeClient *kube.Client) (map[string][]string, error) {
-	var found Cluster
-	err := found.readVolumes(ctx, kubeClient)
-	return found.LocalVolumes, err
+// Volumes are a cluster's PersistentVolumes.
+type Volumes struct {
+	All []corev1.PersistentVolume
+	// Local names, by node, those that exist only there.
+	Local map[string][]string
 }
 
-func (c *Cluster) readVolumes(ctx context.Context, kubeClient *kube.Client) (err error) {
+// ReadVolumes lists the PersistentVolumes, and finds those that are tied to one node.
+func ReadVolumes(ctx context.Context, kubeClient *kube.Client) (Volumes, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 	defer cancel()
-	if c.Volumes, err = kubeClient.Volumes(ctx); err != nil {
-		return err
+	all, err := kubeClient.Volumes(ctx)
+	if err != nil {
+		return Volumes{}, err
 	}
-	c.LocalVolumes, err = LocalAmong(c.Volumes, func(namespace string) ([]corev1.Pod, error) {
+	local, err := LocalAmong(all, func(namespace string) ([]corev1.Pod, error) {
 		pods, err := kubeClient.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}
 		return pods.Items, nil
 	})
-	return err
+	return Volumes{All: all, Local: local}, err
 }
 
-// LocalAmong is LocalVolumes for volumes and pods from any source.
+// LocalAmong names, by node, the volumes that are tied to it.
 func LocalAmong(volumes []corev1.PersistentVolume, podsIn func(namespace string) ([]corev1.Pod, error)) (map[string][]string, error) {
 	byNode := map[string][]string{}
 	for _, volume := range volumes {

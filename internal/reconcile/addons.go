@@ -251,7 +251,7 @@ func awaitPodNetwork(ctx context.Context, task *progress.Task, kubeClient *kube.
 		return err
 	}
 	err := wait.For(ctx, "the nodes to be Ready", podNetworkTimeout, func(ctx context.Context) (string, error) {
-		nodes, err := cluster.Nodes(ctx, kubeClient)
+		nodes, err := cluster.ListNodes(ctx, kubeClient)
 		if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
 			return err.Error(), nil
 		}

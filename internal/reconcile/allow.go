@@ -60,10 +60,10 @@ func rangesText(ranges []string) string {
 
 // checkWayIn tells a user who could reach an API before the edit, and no longer can.
 func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.AllowEdit) error {
-	hosts, reached := []string{r.layout.Addresses().Public.String()}, r.decision.Live.NoKubernetes == nil
+	hosts, reached := []string{r.layout.Addresses().Public.String()}, r.decision.Live.KubeErr == nil
 	if edit.Port == firewall.PortTalos {
 		hosts, _ = r.observed.TalosAccess()
-		reached = r.decision.Live.NoTalos == nil
+		reached = r.decision.Live.TalosErr == nil
 	}
 	if !reached || !edit.Narrows() {
 		return nil

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"bytes"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
@@ -76,17 +75,17 @@ func rotated(names []string) error {
 
 // checkAuthorities refuses nodes that sign with other keys than those of bundle. With
 // replacing, workers that a rotation missed do not count, as that is the way to be rid of them.
-func checkAuthorities(bundle *secrets.Bundle, cluster *cluster.Cluster, replacing bool) error {
-	if cluster.NoTalos != nil && strings.Contains(cluster.NoTalos.Error(), "certificate signed by unknown authority") {
+func checkAuthorities(bundle *secrets.Bundle, found *cluster.State, replacing bool) error {
+	if found.TalosErr != nil && strings.Contains(found.TalosErr.Error(), "certificate signed by unknown authority") {
 		return rotated([]string{"Talos CA"})
 	}
 	var changed, same, others []string
-	for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
-		node := cluster.Nodes[name]
-		if node.Unread != nil || replacing && !node.ControlPlane {
+	for _, node := range found.Launched() {
+		name := node.Name
+		if node.Talos.Err != nil || replacing && !node.ControlPlane {
 			continue
 		}
-		if names := changedAuthorities(bundle.Certs, certsIn(node.Config)); len(names) > 0 {
+		if names := changedAuthorities(bundle.Certs, certsIn(node.Talos.Value.Config)); len(names) > 0 {
 			changed, others = append(changed, names...), append(others, name)
 		} else {
 			same = append(same, name)

@@ -23,8 +23,8 @@ func (r *run) mayBeBooting(node *infra.Node) bool {
 	case r.decision == nil: // A restore, which sees to the old workers itself.
 		return node.Pool.ControlPlane
 	}
-	if found := r.decision.Live.Nodes[node.Name]; found != nil && found.Unread == nil {
-		return !found.Boot.Done()
+	if found := r.decision.Live.Node(node.Name); found != nil && found.Talos.Err == nil {
+		return !found.Talos.Value.Boot.Done()
 	}
 	_, registered := r.found.nodes[node.Name]
 	return r.found.answered && !registered

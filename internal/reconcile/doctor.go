@@ -102,7 +102,7 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	if target.CloudErr = err; err != nil {
 		return ctx.Err()
 	}
-	target.Cloud, target.Own.Observed, target.Own.Pools = project.Session, observed, c.poolsOf(observed)
+	target.Cloud, target.Own.Observed = project.Session, observed
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
 		r := &run{Cluster: c, opts: UpOptions{Until: Active}, folder: folder, secrets: folder.Secrets, observed: observed}
 		if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv)); r.resolved.Desired == nil {

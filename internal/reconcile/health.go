@@ -13,7 +13,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
@@ -22,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Drift is how a cluster differs from its file.
@@ -79,12 +79,13 @@ func (s *Status) addCertificatesOf(config *rest.Config) {
 
 // readHealth asks Kubernetes and Talos side by side, as either may keep silent.
 func (c *Cluster) readHealth(ctx context.Context, s *Status, folder *state.Store, observed *infra.Observed, kubeClient *kube.Client) error {
-	read := make(chan struct{})
-	go func() { defer close(read); s.read(ctx, kubeClient) }()
-	nodes, err := c.readLive(ctx, folder.Secrets, observed, false)
-	if <-read; err != nil {
+	scope := cluster.Scope{Cloud: observed, Talos: true, Kube: true, Workloads: true}
+	nodes := cluster.Observe(ctx, c.Via(cluster.RouteOf(folder.Secrets, observed)), scope)
+	err := ctx.Err()
+	if err != nil {
 		return err
 	}
+	s.read(ctx, kubeClient, nodes)
 	s.addVersions(nodes)
 	s.Drift = &Drift{Changes: []Change{}}
 	if err := checkAuthorities(folder.Secrets, nodes, false); err != nil {
@@ -103,18 +104,17 @@ func (c *Cluster) readHealth(ctx context.Context, s *Status, folder *state.Store
 		}
 	}
 	if s.State != StateUnreachable {
-		nodes.Kubernetes, nodes.NoKubernetes = s.objects, nil
-		s.addFaults(c.faults(ctx, nodes, c.poolsOf(observed), kubeClient))
+		s.addFaults(faultsOf(nodes))
 	}
 	switch {
 	case s.Drift.Problem != "":
-	case s.State == StateUnreachable || nodes.NoTalos != nil:
+	case s.State == StateUnreachable || nodes.TalosErr != nil:
 		s.Drift.Problem = "the cluster does not answer"
 	default:
 		plan, err := c.Plan(ctx, UpOptions{Until: Installed})
 		if plan != nil {
 			s.Drift.Changes = plan.Changes
-			s.addFaults(slices.DeleteFunc(plan.Faults, func(f health.Fault) bool { return f.Code != health.InvalidConfig }), nil)
+			s.addFaults(slices.DeleteFunc(plan.Faults, func(f api.Finding) bool { return f.Code != api.InvalidConfig }), nil)
 		}
 		if err != nil {
 			s.Drift.Problem = err.Error()
@@ -123,7 +123,7 @@ func (c *Cluster) readHealth(ctx context.Context, s *Status, folder *state.Store
 	return nil
 }
 
-func (s *Status) addFaults(faults []health.Fault, err error) {
+func (s *Status) addFaults(faults []api.Finding, err error) {
 	s.Faults = append(s.Faults, faults...)
 	if len(faults) > 0 {
 		s.degrade(faults[0].String())
@@ -132,28 +132,28 @@ func (s *Status) addFaults(faults []health.Fault, err error) {
 	}
 }
 
-func (s *Status) addEtcd(nodes *cluster.Cluster) {
-	s.Etcd = &Etcd{Members: append([]etcd.Member{}, nodes.Etcd...), Quorum: nodes.Etcd.HasQuorum(), NotJoined: notJoined(nodes)}
+func (s *Status) addEtcd(nodes *cluster.State) {
+	s.Etcd = &Etcd{Members: append([]etcd.Member{}, nodes.Etcd.Value...), Quorum: nodes.Etcd.Value.HasQuorum(), NotJoined: nodes.OutsideEtcd()}
 	switch {
-	case nodes.NoTalos != nil:
-		s.Etcd.Problem = "the Talos API does not answer: " + nodes.NoTalos.Error()
-	case nodes.NoEtcd != nil:
-		s.Etcd.Problem = nodes.NoEtcd.Error()
+	case nodes.TalosErr != nil:
+		s.Etcd.Problem = "the Talos API does not answer: " + nodes.TalosErr.Error()
+	case nodes.Etcd.Err != nil:
+		s.Etcd.Problem = nodes.Etcd.Err.Error()
 		s.degrade(s.Etcd.Problem)
-	case nodes.Etcd.Unhealthy() != "":
-		s.degrade(nodes.Etcd.Unhealthy())
+	case nodes.Etcd.Value.Unhealthy() != "":
+		s.degrade(nodes.Etcd.Value.Unhealthy())
 	case len(s.Etcd.NotJoined) > 0:
 		s.degrade("the control plane " + s.Etcd.NotJoined[0] + " is no member of etcd")
 	}
 }
 
 // addVersions gives the cluster the lowest versions that run, as an upgrade may be half done.
-func (s *Status) addVersions(nodes *cluster.Cluster) {
+func (s *Status) addVersions(nodes *cluster.State) {
 	var talos, kubernetes []string
 	for i, node := range s.Nodes {
-		if found := nodes.Nodes[node.Name]; found != nil && found.Unread == nil {
-			s.Nodes[i].TalosVersion, talos = found.Talos, append(talos, found.Talos)
-			kubernetes = slices.AppendSeq(kubernetes, maps.Values(machineconfig.ComponentsOf(found.Config)))
+		if found := nodes.Node(node.Name); found != nil && found.Talos.Err == nil {
+			s.Nodes[i].TalosVersion, talos = found.Talos.Value.Version, append(talos, found.Talos.Value.Version)
+			kubernetes = slices.AppendSeq(kubernetes, maps.Values(machineconfig.ComponentsOf(found.Talos.Value.Config)))
 		}
 	}
 	s.TalosVersion, s.KubernetesVersion = cmp.Or(roll.Lowest(talos), s.TalosVersion), cmp.Or(roll.Lowest(kubernetes), s.KubernetesVersion)

@@ -8,11 +8,10 @@ import (
 )
 
 func TestAControlPlaneOutsideEtcdDegradesTheCluster(t *testing.T) {
-	plane := &cluster.Node{Machine: cluster.Machine{ControlPlane: true}}
 	status := Status{State: StateRunning}
-	status.addEtcd(&cluster.Cluster{
-		Nodes: map[string]*cluster.Node{"a-worker": {}, "cp1": plane, "cp2": plane},
-		Etcd:  etcd.Members{{Name: "cp1", Healthy: true, Leader: true}},
+	status.addEtcd(&cluster.State{
+		Nodes: []cluster.Node{{Name: "cp1", ControlPlane: true, Launched: true}, {Name: "cp2", ControlPlane: true, Launched: true}},
+		Etcd:  cluster.Probe(etcd.Members{{Name: "cp1", Healthy: true, Leader: true}}, nil),
 	})
 	if status.State != StateDegraded || status.Reason != "the control plane cp2 is no member of etcd" {
 		t.Errorf("got %s: %q", status.State, status.Reason)

@@ -48,7 +48,7 @@ func (r *run) probeCluster(ctx context.Context) error {
 	if r.found = (probe{}); r.decision == nil || r.opts.Until > Provisioned {
 		return nil
 	}
-	if r.found.nodes, r.found.unreachable = r.decision.Live.Kubernetes, r.decision.Live.NoKubernetes; r.found.unreachable != nil {
+	if r.found.nodes, r.found.unreachable = r.decision.Live.KubeNodes(), r.decision.Live.KubeErr; r.found.unreachable != nil {
 		return nil
 	}
 	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
@@ -110,7 +110,7 @@ func (r *run) awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kub
 func (r *run) awaitNodes(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	var missing []string
 	err := wait.For(ctx, "the nodes to register", steps.StartTimeout, func(ctx context.Context) (string, error) {
-		nodes, err := cluster.Nodes(ctx, kubeClient)
+		nodes, err := cluster.ListNodes(ctx, kubeClient)
 		if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
 			return err.Error(), nil
 		} else if err != nil {

@@ -21,17 +21,6 @@ var (
 	stepRevive = graph.NewKey("reboot to join etcd")
 )
 
-// notJoined names the control planes that etcd does not list, if its list could be read.
-func notJoined(found *cluster.Cluster) (names []string) {
-	for name, node := range found.Nodes {
-		if node.ControlPlane && found.NoEtcd == nil && found.Etcd.Find(name) == nil {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
 // probeMembers finds the control planes of a running cluster that have given up joining etcd.
 func (r *run) probeMembers(ctx context.Context) error {
 	r.gaveUp = nil
@@ -39,7 +28,7 @@ func (r *run) probeMembers(ctx context.Context) error {
 		return nil
 	}
 	found := r.decision.Live
-	names := slices.DeleteFunc(notJoined(found), func(name string) bool { return found.Nodes[name].Unread != nil })
+	names := slices.DeleteFunc(found.OutsideEtcd(), func(name string) bool { return found.Node(name).Talos.Err != nil })
 	if len(names) == 0 {
 		return nil
 	}
@@ -51,7 +40,7 @@ func (r *run) probeMembers(ctx context.Context) error {
 	defer talosClient.Close()
 	for _, name := range names {
 		// The roll waits for one that cannot tell, as for any that is still joining.
-		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(found.Nodes[name].Address)); cause != "" {
+		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(found.Node(name).Address)); cause != "" {
 			r.gaveUp = append(r.gaveUp, name)
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -31,31 +30,6 @@ import (
 // DefaultDrainTimeout is how long the pods of one node may take to leave.
 const DefaultDrainTimeout = 10 * time.Minute
 
-// readLive asks a cluster that has been bootstrapped. One that does not answer is no error.
-func (c *Cluster) readLive(ctx context.Context, bundle *secrets.Bundle, observed *infra.Observed, withKubernetes bool) (*cluster.Cluster, error) {
-	var machines []cluster.Machine
-	for _, server := range observed.Launched() {
-		machines = append(machines, cluster.Machine{
-			Name: server.NodeName(), Address: observed.Address(server), ControlPlane: server.Pool() == spec.ControlPlanePool, Status: server.Status,
-		})
-	}
-	var kubeClient *kube.Client
-	var err error
-	if withKubernetes && observed.PublicAddress() != "" {
-		if kubeClient, err = c.Via(cluster.Route{Secrets: bundle, Public: observed.PublicAddress()}).Kube(ctx); err != nil {
-			return nil, err
-		}
-	}
-	var talosClient *talos.Client
-	if endpoints, node := observed.TalosAccess(); node != "" {
-		if talosClient, err = c.Via(cluster.Route{Secrets: bundle, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx); err != nil {
-			return nil, err
-		}
-		defer talosClient.Close()
-	}
-	return cluster.Read(ctx, talosClient, kubeClient, machines), ctx.Err()
-}
-
 // decide settles which nodes stay, which the preflight must know.
 func (r *run) decide(ctx context.Context) (err error) {
 	if r.decision = nil; r.recovery != nil {
@@ -72,7 +46,9 @@ func (r *run) decide(ctx context.Context) (err error) {
 	}
 	in := roll.Input{File: r.Spec, Observed: r.observed, Request: r.opts.request, Secrets: r.secrets, Outdated: r.outdated, Settings: map[string]map[string]string{}}
 	in.MayStrand = r.opts.DeleteLocalData
-	if in.Live, err = r.readLive(ctx, r.secrets, r.observed, r.opts.Until <= Provisioned); err != nil {
+	scope := cluster.Scope{Cloud: r.observed, Talos: true, Kube: r.opts.Until <= Provisioned && r.observed.PublicAddress() != "", Changes: true}
+	in.Live = cluster.Observe(ctx, r.Via(cluster.RouteOf(r.secrets, r.observed)), scope)
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	r.known.dropsCAs.Store(false)
@@ -94,7 +70,7 @@ func (r *run) decide(ctx context.Context) (err error) {
 
 // compareNodes follows the preflight, as a config holds the subnet.
 func (r *run) compareNodes(ctx context.Context) error {
-	if r.decision == nil || r.decision.Live.NoTalos != nil {
+	if r.decision == nil || r.decision.Live.TalosErr != nil {
 		return nil
 	}
 	// The user's own image may have told its version.
@@ -111,10 +87,10 @@ func (r *run) compareNodes(ctx context.Context) error {
 	if err := r.decision.Compare(ctx, talosClient, r.guarded(func(subject roll.Subject) ([]byte, error) { return r.configure(subject, addresses) })); err != nil {
 		return err
 	}
-	if r.decision.Postponed != "" && errors.Is(r.decision.Live.NoKubernetes, cluster.ErrNotAsked) && r.decision.NeedsKubernetes {
+	if r.decision.Postponed != "" && errors.Is(r.decision.Live.KubeErr, cluster.ErrNotAsked) && r.decision.NeedsKubernetes {
 		return problem.Usage("running nodes are to change, which takes the Kubernetes API").Next("Leave out --wait=cloud.")
 	}
-	if r.decision.Live.NoKubernetes != nil {
+	if r.decision.Live.KubeErr != nil {
 		return nil
 	}
 	kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx)

@@ -28,8 +28,8 @@ func (r *run) lostFlannel() bool {
 	}
 	if r.decision != nil && r.decision.Live != nil {
 		for _, node := range r.decision.Live.Nodes {
-			if node.ControlPlane && node.Config != nil {
-				running := node.Config.Cluster()
+			if node.ControlPlane && node.Talos.Value.Config != nil {
+				running := node.Talos.Value.Config.Cluster()
 				return running.Network().CNI().Name() != constants.FlannelCNI && running.Proxy().Enabled() != r.Spec.CNI.ReplaceKubeProxy
 			}
 		}

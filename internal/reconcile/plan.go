@@ -12,7 +12,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
@@ -69,7 +68,7 @@ type Plan struct {
 	// Releases says what happens to the objects of the CSI driver, the CNI and the add-ons.
 	Releases []addons.Change `json:"releases,omitempty"`
 	// Faults are what is wrong with the running cluster, and stays so after the changes.
-	Faults []health.Fault `json:"faults,omitempty"`
+	Faults []api.Finding `json:"faults,omitempty"`
 	// Losses are refused without UpOptions.DeleteLocalData.
 	Losses   []loss.Loss       `json:"losses,omitempty"`
 	Quotas   []preflight.Quota `json:"quotas,omitempty"`

@@ -24,7 +24,7 @@ func (r *run) schematics(ctx context.Context, in roll.Input) (known map[string][
 	for _, pool := range r.Spec.Pools() {
 		ids := []string{image.PublicSchematic(r.imageSource(pool, ""))}
 		for _, node := range in.Unedited(pool.Name) {
-			running, source := node.Extensions.Schematic(), r.imageSource(pool, node.Talos)
+			running, source := node.Talos.Value.Extensions.Schematic(), r.imageSource(pool, node.Talos.Value.Version)
 			if slices.Contains(ids, running) {
 				continue
 			}

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -78,9 +77,7 @@ type Status struct {
 	Certificates []Certificate `json:"certificates,omitempty"`
 
 	// Faults are those of the nodes, the CSI driver, the CNI and the add-ons.
-	Faults []health.Fault `json:"faults,omitempty"`
-
-	objects map[string]corev1.Node
+	Faults []api.Finding `json:"faults,omitempty"`
 }
 
 // Status reads the cloud and the cluster.
@@ -158,15 +155,20 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 func StatusOf(ctx context.Context, kubeClient *kube.Client) (*Status, error) {
 	status := &Status{Cluster: kubeClient.Context, Nodes: []Node{}}
 	status.addCertificatesOf(kubeClient.Config)
-	status.read(ctx, kubeClient)
+	target, err := cluster.NewTarget(nil, api.Options{})
+	if err != nil {
+		return nil, err
+	}
+	found := cluster.Observe(ctx, target.Via(cluster.Route{Kube: kubeClient}), cluster.Scope{Kube: true, Workloads: true})
+	status.read(ctx, kubeClient, found)
 	if status.State != StateUnreachable {
-		status.addFaults(health.Workloads(ctx, kubeClient, nil))
+		status.addFaults(faultsOf(found))
 	}
 	return status, ctx.Err()
 }
 
-func (s *Status) read(ctx context.Context, kubeClient *kube.Client) {
-	nodes, err := cluster.Nodes(ctx, kubeClient)
+func (s *Status) read(ctx context.Context, kubeClient *kube.Client, found *cluster.State) {
+	nodes, err := found.KubeNodes(), found.KubeErr
 	if err == nil {
 		s.CCM, err = ccm.Status(ctx, kubeClient)
 	}
@@ -174,7 +176,6 @@ func (s *Status) read(ctx context.Context, kubeClient *kube.Client) {
 		s.State, s.Reason = StateUnreachable, err.Error()
 		return
 	}
-	s.objects = nodes
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		i := slices.IndexFunc(s.Nodes, func(node Node) bool { return node.Name == name })
 		if i < 0 {
@@ -213,15 +214,15 @@ func (s *Status) judge() {
 }
 
 // addStages finds the nodes that look well, and that Talos will reboot as their boot has not ended.
-func (s *Status) addStages(nodes *cluster.Cluster) {
+func (s *Status) addStages(nodes *cluster.State) {
 	for i, node := range s.Nodes {
-		found := nodes.Nodes[node.Name]
-		if found == nil || found.Unread != nil {
+		found := nodes.Node(node.Name)
+		if found == nil || found.Talos.Err != nil {
 			continue
 		}
-		s.Nodes[i].Stage = found.Boot.Stage.String()
-		if !found.Boot.Done() {
-			s.degrade("the node " + node.Name + " is " + found.Boot.String())
+		s.Nodes[i].Stage = found.Talos.Value.Boot.Stage.String()
+		if !found.Talos.Value.Boot.Done() {
+			s.degrade("the node " + node.Name + " is " + found.Talos.Value.Boot.String())
 		}
 	}
 }

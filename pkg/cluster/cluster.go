@@ -14,7 +14,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
@@ -79,7 +78,7 @@ type (
 	// Status is what there is of a cluster.
 	Status = reconcile.Status
 	// Fault is something wrong with a cluster that Up does not mend.
-	Fault = health.Fault
+	Fault = api.Finding
 	// Drift is how a cluster differs from its file.
 	Drift = reconcile.Drift
 	// Etcd is etcd's health by its own member list.

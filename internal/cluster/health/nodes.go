@@ -2,93 +2,113 @@ package health
 
 import (
 	"cmp"
-	"maps"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// Nodes returns the first fault of each node. What could not be asked of any node is not judged.
-func Nodes(cluster *cluster.Cluster) (faults []Fault) {
-	for _, name := range slices.Sorted(maps.Keys(cluster.Nodes)) {
-		if fault := judge(cluster, cluster.Nodes[name]); fault.Code != "" {
-			faults = append(faults, fault)
+// nodeRule returns what is wrong with one node in one respect, or nil.
+type nodeRule func(*cluster.State, *cluster.Node) *api.Finding
+
+// firstOfEachNode gives each launched node its first finding, as the later ones follow from it.
+// A server that is still being built has none.
+func firstOfEachNode(rules ...nodeRule) Rule {
+	return func(s *cluster.State) []api.Finding {
+		var findings []api.Finding
+		for _, node := range launchedByName(s) {
+			if finding := first(s, node, rules); finding != nil && node.Status() != "BUILD" {
+				findings = append(findings, *finding)
+			}
 		}
+		return findings
 	}
-	return faults
 }
 
-func judge(cluster *cluster.Cluster, node *cluster.Node) Fault {
-	replace := "`talosctl openstack node replace " + node.Name + "`"
-	ifLasting := "If it stays so, run " + replace + ". `doctor` looks for the cause."
-	object, registered := cluster.Kubernetes[node.Name]
-	ready := corev1.NodeCondition{Status: corev1.ConditionFalse}
-	for _, condition := range object.Status.Conditions {
+func first(s *cluster.State, node *cluster.Node, rules []nodeRule) *api.Finding {
+	for _, rule := range rules {
+		if finding := rule(s, node); finding != nil {
+			return finding
+		}
+	}
+	return nil
+}
+
+func launchedByName(s *cluster.State) []*cluster.Node {
+	nodes := s.Launched()
+	slices.SortStableFunc(nodes, func(a, b *cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
+}
+
+func replaceCommand(node *cluster.Node) string {
+	return "`talosctl openstack node replace " + node.Name + "`"
+}
+
+// replaceIfLasting returns a finding whose way out is a new server.
+func replaceIfLasting(code api.Code, node *cluster.Node, cause string) *api.Finding {
+	next := "If it stays so, run " + replaceCommand(node) + ". `doctor` looks for the cause."
+	return &api.Finding{Code: code, Subject: node.Name, Cause: cause, Next: next}
+}
+
+// serverDown goes by Nova, as Kubernetes takes most of a minute to miss a node.
+func serverDown(_ *cluster.State, node *cluster.Node) *api.Finding {
+	status := node.Status()
+	if node.Server.Value == nil || status == "BUILD" || openstack.ServerRuns(status) {
+		return nil
+	}
+	return &api.Finding{
+		Code: api.ServerDown, Subject: node.Name, Cause: "its server is " + status,
+		Next: "Start the server, or run " + replaceCommand(node) + ".",
+	}
+}
+
+// talosSilent blames a node only while a control plane answers. Otherwise the fault may be on the way there.
+func talosSilent(s *cluster.State, node *cluster.Node) *api.Finding {
+	if node.Talos.Err == nil || s.TalosErr != nil {
+		return nil
+	}
+	return replaceIfLasting(api.NodeSilent, node, "Talos does not answer: "+node.Talos.Err.Error())
+}
+
+// bootUnfinished finds a node that may look well, and that Talos will reboot as its boot has not ended.
+func bootUnfinished(_ *cluster.State, node *cluster.Node) *api.Finding {
+	boot := node.Talos.Value.Boot
+	if node.Talos.Err != nil || boot.Done() {
+		return nil
+	}
+	return &api.Finding{
+		Code: api.BootUnfinished, Subject: node.Name, Cause: "it is " + boot.String(),
+		Next: "If it stays so, give the service what it waits for. `doctor` looks for the cause.",
+	}
+}
+
+// nodeNotReady finds a server without a Node, and a Node that is not Ready.
+func nodeNotReady(s *cluster.State, node *cluster.Node) *api.Finding {
+	if s.KubeErr != nil {
+		return nil
+	}
+	return KubeNode(node)
+}
+
+// KubeNode returns what Kubernetes has against a node, or nil if its Node is Ready.
+func KubeNode(node *cluster.Node) *api.Finding {
+	if node.Kube.Value == nil {
+		return replaceIfLasting(api.NodeMissing, node, "it has not joined the cluster")
+	}
+	var ready corev1.NodeCondition
+	for _, condition := range node.Kube.Value.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			ready = condition
 		}
 	}
-	member := cluster.Etcd.Find(node.Name)
-	switch {
-	case node.Status == "BUILD":
-	case !openstack.ServerRuns(node.Status):
-		return Fault{ServerDown, node.Name, "its server is " + node.Status, "Start the server, or run " + replace + "."}
-	case node.Unread != nil && cluster.NoTalos == nil:
-		return Fault{NodeSilent, node.Name, "Talos does not answer: " + node.Unread.Error(), ifLasting}
-	case member != nil && !member.Healthy && !member.Learner:
-		return Fault{EtcdMemberDown, node.Name, "its etcd member is not healthy: " + member.Problem, ifLasting}
-	case node.Unread == nil && !node.Boot.Done():
-		return Fault{BootUnfinished, node.Name, "it is " + node.Boot.String(), "If it stays so, give the service what it waits for. `doctor` looks for the cause."}
-	case cluster.NoKubernetes != nil:
-	case !registered:
-		return Fault{NodeMissing, node.Name, "it has not joined the cluster", ifLasting}
-	case ready.Status == corev1.ConditionUnknown:
-		return Fault{NodeSilent, node.Name, "its kubelet has stopped reporting", ifLasting}
-	case ready.Status != corev1.ConditionTrue:
-		return Fault{NodeNotReady, node.Name, "not Ready: " + cmp.Or(ready.Message, "its kubelet gives no reason"), ifLasting}
+	switch ready.Status {
+	case corev1.ConditionTrue:
+		return nil
+	case corev1.ConditionUnknown:
+		return replaceIfLasting(api.NodeSilent, node, "its kubelet has stopped reporting")
 	}
-	return Fault{}
-}
-
-// UnlikePools compares Nodes with the labels and taints of their pools, both by the node's name.
-// A taint is only reported, and never put back: it could evict every pod.
-func UnlikePools(nodes map[string]corev1.Node, pools map[string]spec.NodePool) (faults []Fault) {
-	for _, name := range slices.Sorted(maps.Keys(nodes)) {
-		faults = append(faults, unlikePool(nodes[name], pools[name])...)
-	}
-	return faults
-}
-
-func unlikePool(node corev1.Node, pool spec.NodePool) (faults []Fault) {
-	var labels, taints []string
-	for _, key := range slices.Sorted(maps.Keys(pool.Labels)) {
-		if value, has := node.Labels[key]; !has || value != pool.Labels[key] {
-			labels = append(labels, key+"="+pool.Labels[key])
-		}
-	}
-	for _, taint := range pool.Taints {
-		has := slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.ToString() == strings.Replace(taint, "=:", ":", 1) })
-		if !has && !kube.PassingTaint(taint) {
-			taints = append(taints, taint)
-		}
-	}
-	if len(labels) > 0 {
-		faults = append(faults, Fault{
-			NodeUnlikePool, node.Name, "it lacks its pool's labels " + strings.Join(labels, ", "),
-			"Run `up` if the file has changed. Otherwise `talosctl logs controller-runtime` says why Talos cannot set them.",
-		})
-	}
-	if len(taints) > 0 {
-		faults = append(faults, Fault{
-			NodeUnlikePool, node.Name, "it lacks its pool's taints " + strings.Join(taints, ", "),
-			"Run `up` if the file has changed. Otherwise add them with `kubectl taint`, or take them out of the file.",
-		})
-	}
-	return faults
+	return replaceIfLasting(api.NodeNotReady, node, "not Ready: "+cmp.Or(ready.Message, "its kubelet gives no reason"))
 }

@@ -1,8 +1,8 @@
 package doctor
 
 import (
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Code names a kind of finding. Those about Nodes and the CCM are verify's.
@@ -25,23 +25,23 @@ const (
 	CallerNotAllowed    Code = "CallerNotAllowed"
 	AccessRefused       Code = "AccessRefused"
 	BootFailed          Code = "BootFailed"
-	InvalidConfig       Code = Code(health.InvalidConfig)
+	InvalidConfig       Code = Code(api.InvalidConfig)
 	NoConfig            Code = "NoConfig"
 	NoDNS               Code = "NoDNS"
 	NoTimeSync          Code = "NoTimeSync"
 	ImagePullFailed     Code = "ImagePullFailed"
 	NoNodeIP            Code = "NoNodeIP"
-	NodeSilent          Code = Code(health.NodeSilent)
+	NodeSilent          Code = Code(api.NodeSilent)
 	NotBootstrapped     Code = "NotBootstrapped"
 	EtcdNoQuorum        Code = "EtcdNoQuorum"
-	EtcdMemberDown      Code = Code(health.EtcdMemberDown)
+	EtcdMemberDown      Code = Code(api.EtcdMemberDown)
 	EtcdStaleMember     Code = "EtcdStaleMember"
 	ServiceUnhealthy    Code = "ServiceUnhealthy"
-	BootUnfinished      Code = Code(health.BootUnfinished)
+	BootUnfinished      Code = Code(api.BootUnfinished)
 	APIUnreachable      Code = "APIUnreachable"
 	CredentialRevoked   Code = "CredentialRevoked"
-	NodeUnlikePool      Code = Code(health.NodeUnlikePool)
-	WorkloadNotReady    Code = Code(health.WorkloadNotReady)
+	NodeUnlikePool      Code = Code(api.NodeUnlikePool)
+	WorkloadNotReady    Code = Code(api.WorkloadNotReady)
 	ServiceNotBalanced  Code = "ServiceNotBalanced"
 	PlanRefused         Code = "PlanRefused"
 	Drift               Code = "Drift"

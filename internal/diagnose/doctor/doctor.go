@@ -66,9 +66,8 @@ type Target struct {
 // Own is what is known only of a cluster that has a file.
 type Own struct {
 	File *spec.Cluster
-	// Observed is nil if Target.Cloud is. Pools then is too, which gives each node its pool.
+	// Observed is nil if Target.Cloud is.
 	Observed *infra.Observed
-	Pools    map[string]spec.NodePool
 	// Plan returns the changes that `up` would make in the cloud, and those that it refuses.
 	Plan func(context.Context) (changes []*graph.Step, refusals, err error)
 }

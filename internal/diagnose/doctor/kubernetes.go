@@ -14,8 +14,8 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // node is what the doctor needs of a Node.
@@ -35,7 +35,7 @@ type clusterFacts struct {
 	check    *verify.Result
 	ccm      []Finding
 	services []Finding
-	faults   []health.Fault
+	faults   []api.Finding
 	secrets  []string
 }
 

@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 )
 
@@ -14,13 +15,18 @@ func (e *collector) probeWorkloads(ctx context.Context, nodes []corev1.Node) (er
 	if e.Own != nil {
 		own = *e.Own
 	}
-	byName := map[string]corev1.Node{}
-	for _, node := range nodes {
-		byName[node.Name] = node
+	found := &cluster.State{Spec: own.File, KubeErr: cluster.ErrNotAsked, TalosErr: cluster.ErrNotAsked}
+	if own.Observed != nil {
+		for _, server := range own.Observed.Launched() {
+			node := cluster.Node{Name: server.NodeName(), Pool: server.Pool(), Launched: true}
+			node.Talos.Err = cluster.ErrNotAsked
+			node.Kube.Value = find(nodes, func(object corev1.Node) bool { return object.Name == node.Name })
+			found.Nodes = append(found.Nodes, node)
+		}
 	}
-	e.cluster.faults, err = health.Workloads(ctx, e.Kube, own.File)
-	e.cluster.faults = append(health.UnlikePools(byName, own.Pools), e.cluster.faults...)
-	return err
+	found.Workloads = cluster.Probe(cluster.ReadWorkloads(ctx, e.Kube, own.File))
+	e.cluster.faults = health.Check(found)
+	return found.Workloads.Err
 }
 
 // analyzeWorkloads speaks only while the nodes and the CCM are well, as pods fail with them.
@@ -29,7 +35,7 @@ func (e *collector) analyzeWorkloads(a *analysis) {
 		return
 	}
 	for _, fault := range e.cluster.faults {
-		if fault.Subject != health.CCM {
+		if fault.Subject != cluster.PartCCM {
 			a.add(finding(Code(fault.Code), fault.Subject, fault.Cause, fault.Next))
 		}
 	}

@@ -24,21 +24,6 @@ const (
 	nodesGroup = "system:bootstrappers:nodes"
 )
 
-// Invited returns the names of the workers whose token has a Secret, which says that their join is not over.
-func Invited(ctx context.Context, client kubernetes.Interface) (map[string]bool, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-	defer cancel()
-	list, err := client.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: keys.Joining})
-	if err != nil {
-		return nil, err
-	}
-	names := map[string]bool{}
-	for _, secret := range list.Items {
-		names[secret.Labels[keys.Joining]] = true
-	}
-	return names, nil
-}
-
 // token is one worker's bootstrap token. It is valid while its Secret exists and has not expired.
 type token struct {
 	api           typedcorev1.SecretInterface

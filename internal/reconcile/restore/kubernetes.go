@@ -89,7 +89,7 @@ func (r *runner) renewCCM(ctx context.Context, task *progress.Task) error {
 
 // deleteDeparted deletes the Nodes whose server is gone, and their pods and VolumeAttachments, which no kubelet will ever end.
 func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-	nodes, err := cluster.Nodes(ctx, kubeClient)
+	nodes, err := cluster.ListNodes(ctx, kubeClient)
 	if err != nil {
 		return err
 	}
@@ -162,7 +162,7 @@ func (r *runner) awaitWorkers(ctx context.Context, task *progress.Task, kubeClie
 	})
 	total, restarted := len(workers), map[string]bool{}
 	err := wait.For(ctx, "the workers to rejoin", steps.StartTimeout, func(ctx context.Context) (string, error) {
-		nodes, err := cluster.Nodes(ctx, kubeClient)
+		nodes, err := cluster.ListNodes(ctx, kubeClient)
 		if err != nil {
 			return err.Error(), nil
 		}

@@ -12,11 +12,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -38,11 +38,11 @@ type Configure func(Subject) ([]byte, error)
 func (m *member) subject() Subject {
 	return Subject{
 		Name: m.Name, FloatingIP: m.server.FloatingIP(), Pool: m.pool, Talos: m.talos,
-		Components: machineconfig.ComponentsOf(m.Config), Running: m.Config,
+		Components: machineconfig.ComponentsOf(m.Talos.Value.Config), Running: m.Talos.Value.Config,
 	}
 }
 
-func (m *member) comparable() bool { return m.Unread == nil && m.pool.Name != "" }
+func (m *member) comparable() bool { return m.Talos.Err == nil && m.pool.Name != "" }
 
 // Subjects returns the running nodes for which Compare makes a config.
 func (d *Decision) Subjects() (subjects []Subject) {
@@ -57,7 +57,7 @@ func (d *Decision) Subjects() (subjects []Subject) {
 // Compare holds each staying node's running config against the file's, and asks
 // the node, in a dry run, what the change would take.
 func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, configure Configure) error {
-	if d.Live.NoTalos != nil {
+	if d.Live.TalosErr != nil {
 		return nil
 	}
 	errs := make([]error, len(d.members))
@@ -94,11 +94,11 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 }
 
 // Faults returns what only Compare can find.
-func (d *Decision) Faults() (faults []health.Fault) {
+func (d *Decision) Faults() (faults []api.Finding) {
 	for _, m := range d.members {
 		if m.unrendered != "" {
-			faults = append(faults, health.Fault{
-				Code: health.InvalidConfig, Subject: m.Name, Cause: "it will not survive a reboot as Talos cannot render its config: " + m.unrendered,
+			faults = append(faults, api.Finding{
+				Code: api.InvalidConfig, Subject: m.Name, Cause: "it will not survive a reboot as Talos cannot render its config: " + m.unrendered,
 				Next: "Correct the patches, and run `up`.",
 			})
 		}
@@ -118,28 +118,28 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 	if err := d.lookPastFirstConfig(m, text); err != nil {
 		return err
 	}
-	change, err := editOf(m.Config, wanted)
+	change, err := editOf(m.Talos.Value.Config, wanted)
 	if err != nil {
 		return err
 	}
 	m.changesManifests = change.changesManifests()
 	// Also for a node that leaves or waits, as a new one is made from the same file.
-	if err := d.checkFixed(m.Config, wanted); err != nil || m.leaving() || d.Request.Node != "" {
+	if err := d.checkFixed(m.Talos.Value.Config, wanted); err != nil || m.leaving() || d.Request.Node != "" {
 		return err
 	}
 	if err := d.checkNotPinned(configure, m); err != nil {
 		return err
 	}
-	if err := machineconfig.CheckUpgrade(m.Config, m.Talos, m.talos); err != nil {
+	if err := machineconfig.CheckUpgrade(m.Talos.Value.Config, m.Talos.Value.Version, m.talos); err != nil {
 		return fmt.Errorf("%s: %w", d.File.Locate("talos.version"), err)
 	}
 	if err := d.checkStageable(configure, m); err != nil {
 		return err
 	}
-	if m.Diff, err = machineconfig.Changes(m.Config, wanted, d.File.Secrets()...); err != nil {
+	if m.Diff, err = machineconfig.Changes(m.Talos.Value.Config, wanted, d.File.Secrets()...); err != nil {
 		return err
 	}
-	if m.origin, err = machineconfig.OriginOf(m.Config, d.Secrets); err != nil {
+	if m.origin, err = machineconfig.OriginOf(m.Talos.Value.Config, d.Secrets); err != nil {
 		return err
 	}
 	switch upgrade := d.upgradeOf(m); {
@@ -153,11 +153,11 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 		// The config is for the new version, so the node is asked about it only then.
 		m.Action, m.Reason = Upgrade, upgrade
 	case len(m.Diff) > 0:
-		reboot, err := change.needsReboot(ctx, talosClient.Node(m.Address), m.Talos, text)
+		reboot, err := change.needsReboot(ctx, talosClient.Node(m.Address), m.Talos.Value.Version, text)
 		if (talos.Transient(err) || talos.Busy(err)) && ctx.Err() == nil {
 			// It has begun to go down since it was read, as for the reboot that a killed run asked for.
-			m.Unread = errors.New(talos.Reason(err))
-			m.Change = Change{Node: m.Name, Action: Unknown, Reason: m.Unread.Error()}
+			m.Talos.Err = errors.New(talos.Reason(err))
+			m.Change = Change{Node: m.Name, Action: Unknown, Reason: m.Talos.Err.Error()}
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("%s does not take its new config: %s", m.Name, machineconfig.Hide(talos.Reason(err), text))
@@ -166,7 +166,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 			m.Action, m.Reason = Reboot, "its config changes in a way that takes a reboot"
 		}
 	default:
-		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), m.Config)
+		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), m.Talos.Value.Config)
 	}
 	return m.noteUndoing(wanted)
 }
@@ -176,7 +176,7 @@ func (m *member) noteUndoing(wanted config.Provider) (err error) {
 	if len(m.Diff) == 0 {
 		return nil
 	}
-	m.Undoes, err = mayUndo(m.origin, m.Config, wanted)
+	m.Undoes, err = mayUndo(m.origin, m.Talos.Value.Config, wanted)
 	if m.Undoes && m.origin == machineconfig.Edited {
 		m.Reason += "; it was changed with talosctl, and what of that is not in the file is undone"
 	} else if m.Undoes {
@@ -188,13 +188,13 @@ func (m *member) noteUndoing(wanted config.Provider) (err error) {
 // checkStageable refuses new extensions that would have to boot without their config,
 // since the node's present Talos cannot load the file's.
 func (d *Decision) checkStageable(configure Configure, m *member) error {
-	if m.Talos == m.talos || len(d.edits(m, extensionFields...)) == 0 {
+	if m.Talos.Value.Version == m.talos || len(d.edits(m, extensionFields...)) == 0 {
 		return nil
 	}
 	before := m.subject()
-	before.Talos = m.Talos
+	before.Talos = m.Talos.Value.Version
 	if _, err := configure(before); err != nil {
-		return problem.New("%s: the extensions change along with a config that Talos %s cannot load", d.File.Locate("talos.version"), m.Talos).
+		return problem.New("%s: the extensions change along with a config that Talos %s cannot load", d.File.Locate("talos.version"), m.Talos.Value.Version).
 			Next("Upgrade Talos first, and change the extensions in a run of its own.")
 	}
 	return nil
@@ -246,7 +246,7 @@ func (d *Decision) checkNotPinned(configure Configure, m *member) error {
 // postponeWhatCannotBeGated leaves for another look what needs an answer that is missing now.
 func (d *Decision) postponeWhatCannotBeGated() {
 	for _, m := range d.members {
-		if m.Action == Unknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status) || m.Status == "BUILD") {
+		if m.Action == Unknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD") {
 			d.Postponed = m.Name + " is still starting"
 		} else if m.Action == Unknown && d.Request.Node == "" && d.awaitsJoin(m) {
 			d.Postponed = m.Name + " has yet to join"
@@ -254,7 +254,7 @@ func (d *Decision) postponeWhatCannotBeGated() {
 			d.Warnings = append(d.Warnings, fmt.Sprintf("%s cannot be read, so it is left as it is: %s", m.Name, m.Reason))
 		}
 	}
-	if d.Live.NoKubernetes == nil {
+	if d.Live.KubeErr == nil {
 		return
 	}
 	if d.kubernetes != "" {
@@ -263,7 +263,7 @@ func (d *Decision) postponeWhatCannotBeGated() {
 	}
 	for _, m := range d.members {
 		// A control plane's live change may be the very thing that brings the API back.
-		if m.Action == Upgrade || m.Action == Reboot || m.Action == Live && (!m.ControlPlane || errors.Is(d.Live.NoKubernetes, cluster.ErrNotAsked)) {
+		if m.Action == Upgrade || m.Action == Reboot || m.Action == Live && (!m.ControlPlane || errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)) {
 			m.Change = Change{Node: m.Name, Action: None}
 			d.postponeForKubernetes()
 		}

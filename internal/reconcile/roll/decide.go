@@ -15,11 +15,11 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -65,7 +65,7 @@ type Request struct {
 type Input struct {
 	File     *spec.Cluster
 	Observed *infra.Observed
-	Live     *cluster.Cluster
+	Live     *cluster.State
 	// Settings holds, by pool, what a new server would record.
 	Settings map[string]map[string]string
 	// Schematics holds, by pool, the IDs that stand for the file's extensions. Without any, none is compared.
@@ -116,21 +116,26 @@ type Decision struct {
 
 	members []*member
 	byName  map[string]*member
+	// objects are the Nodes of Live, by name.
+	objects map[string]corev1.Node
 	// kubernetes is the version to upgrade to, or "".
 	kubernetes string
 }
 
 // Decide chooses the nodes that stay and those that go. It makes no call.
 func Decide(in Input) (*Decision, error) {
+	// Compare revises what was read of a node, and the observation must stay as it is.
+	in.Live = in.Live.Clone()
 	d := &Decision{Input: in, byName: map[string]*member{}, Membership: infra.Membership{ToRemove: map[string]bool{}, Serving: map[string]bool{}, Sizes: map[string]int{}, Zones: map[string][]string{}}}
+	d.objects = in.Live.KubeNodes()
 	pools := map[string]spec.NodePool{}
 	for _, pool := range in.File.Pools() {
 		pools[pool.Name] = pool
 	}
 	for _, server := range in.Observed.Launched() {
-		m := &member{Change: Change{Node: server.NodeName(), Action: None}, Node: in.Live.Nodes[server.NodeName()], server: server, pool: pools[server.Pool()]}
-		if m.Unread != nil {
-			m.Action, m.Reason = Unknown, m.Unread.Error()
+		m := &member{Change: Change{Node: server.NodeName(), Action: None}, Node: in.Live.Node(server.NodeName()), server: server, pool: pools[server.Pool()]}
+		if m.Talos.Err != nil {
+			m.Action, m.Reason = Unknown, m.Talos.Err.Error()
 		}
 		m.joinState = d.joinStateOf(m)
 		d.members, d.byName[m.Name] = append(d.members, m), m
@@ -138,8 +143,8 @@ func Decide(in Input) (*Decision, error) {
 	refusals := d.settleVersions()
 
 	switch {
-	case in.Live.NoTalos != nil:
-		d.Postponed = "the Talos API does not answer: " + in.Live.NoTalos.Error()
+	case in.Live.TalosErr != nil:
+		d.Postponed = "the Talos API does not answer: " + in.Live.TalosErr.Error()
 		d.freeze()
 	case in.Request.Node != "":
 		d.freeze()
@@ -147,14 +152,14 @@ func Decide(in Input) (*Decision, error) {
 	default:
 		d.chooseLeaving()
 	}
-	if in.Live.NoKubernetes != nil && slices.ContainsFunc(d.members, (*member).leaving) {
+	if in.Live.KubeErr != nil && slices.ContainsFunc(d.members, (*member).leaving) {
 		d.postponeForKubernetes()
 		d.freeze()
 	}
 	for _, m := range d.members {
 		if m.leaving() {
-			d.Membership.ToRemove[m.server.ID], m.LocalVolumes = true, in.Live.LocalVolumes[m.Name]
-			member := in.Live.Etcd.Find(m.Name)
+			d.Membership.ToRemove[m.server.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
+			member := in.Live.Etcd.Value.Find(m.Name)
 			d.Membership.Serving[m.server.ID] = member != nil && member.Healthy
 		}
 	}
@@ -164,7 +169,7 @@ func Decide(in Input) (*Decision, error) {
 
 func (d *Decision) postponeForKubernetes() {
 	d.NeedsKubernetes = true
-	d.Postponed = cmp.Or(d.Postponed, "nodes are to change, and the Kubernetes API does not answer: "+d.Live.NoKubernetes.Error())
+	d.Postponed = cmp.Or(d.Postponed, "nodes are to change, and the Kubernetes API does not answer: "+d.Live.KubeErr.Error())
 }
 
 // freeze keeps every pool as it is.
@@ -200,8 +205,8 @@ func (d *Decision) grant() error {
 		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, names))
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
-	case d.Request.Action == Reboot && m.Unread != nil:
-		return problem.New("%s cannot be told to reboot: %w", name, m.Unread).Next("Use `openstack server reboot %s`, or replace it.", m.server.ID)
+	case d.Request.Action == Reboot && m.Talos.Err != nil:
+		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.server.ID)
 	default:
 		m.Action, m.Reason = d.Request.Action, "asked for"
 		// A rerun finds the successor already there.
@@ -312,9 +317,9 @@ func (d *Decision) mostExpendable(members []*member) *member {
 	}
 	sole := d.soleHosts(members)
 	rank := func(m *member) []int {
-		etcd := d.Live.Etcd.Find(m.Name)
+		etcd := d.Live.Etcd.Value.Find(m.Name)
 		return []int{
-			count(len(d.Live.LocalVolumes[m.Name]) == 0), count(!sole[m.Name]), count(!d.healthy(m)), count(d.Live.Kubernetes[m.Name].Spec.Unschedulable),
+			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.healthy(m)), count(d.objects[m.Name].Spec.Unschedulable),
 			count(m.Address != d.Observed.PrivateAddress()), perZone[m.server.Zone], count(etcd == nil || !etcd.Leader),
 		}
 	}
@@ -330,13 +335,13 @@ func count(condition bool) int {
 
 // healthy is as far as the plan could see.
 func (d *Decision) healthy(m *member) bool {
-	if member := d.Live.Etcd.Find(m.Name); m.ControlPlane && (member == nil || !member.Healthy) {
+	if member := d.Live.Etcd.Value.Find(m.Name); m.ControlPlane && (member == nil || !member.Healthy) {
 		return false
 	}
-	return m.Unread == nil && (d.Live.NoKubernetes != nil || kube.NodeReady(d.Live.Kubernetes[m.Name]))
+	return m.Talos.Err == nil && (d.Live.KubeErr != nil || m.Ready())
 }
 
 // interrupted reports whether an earlier run was at work on the node.
 func (d *Decision) interrupted(m *member) bool {
-	return d.Live.Kubernetes[m.Name].Annotations[keys.Changing] != ""
+	return d.objects[m.Name].Annotations[keys.Changing] != ""
 }

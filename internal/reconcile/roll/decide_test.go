@@ -37,8 +37,9 @@ func running(t *testing.T) Input {
 	configs.TalosVersion, configs.Contract, configs.KubernetesVersion = "v1.12.6", "v1.12", "1.34.1"
 	in := Input{
 		File: file, Observed: &infra.Observed{}, Settings: map[string]map[string]string{},
-		Live: &cluster.Cluster{Nodes: map[string]*cluster.Node{}, Kubernetes: map[string]corev1.Node{}, LocalVolumes: map[string][]string{}},
+		Live: &cluster.State{},
 	}
+	in.Live.Volumes.Value.Local = map[string][]string{}
 	for _, pool := range file.Pools() {
 		in.Settings[pool.Name] = map[string]string{"flavor": "small", "zones": strings.Join(pool.Zones, ", ")}
 		for i := range pool.Count {
@@ -47,17 +48,19 @@ func running(t *testing.T) Input {
 			if err != nil {
 				t.Fatal(err)
 			}
-			node := &cluster.Node{Machine: cluster.Machine{Name: name, Address: name, ControlPlane: pool.ControlPlane, Status: "ACTIVE"}, Talos: "v1.12.6"}
-			if node.Config, err = machineconfig.Load(text); err != nil {
+			node := cluster.Node{Name: name, Pool: pool.Name, Address: name, ControlPlane: pool.ControlPlane, Launched: true}
+			node.Server.Value = &infra.Server{Status: "ACTIVE"}
+			node.Talos.Value.Version = "v1.12.6"
+			if node.Talos.Value.Config, err = machineconfig.Load(text); err != nil {
 				t.Fatal(err)
 			}
-			in.Live.Nodes[name] = node
-			in.Live.Kubernetes[name] = corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
+			node.Kube.Value = &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
+			in.Live.Nodes = append(in.Live.Nodes, node)
 			in.Observed.Servers = append(in.Observed.Servers, infra.Server{ID: name, Name: name, Status: "ACTIVE", Zone: []string{"a", "b"}[i%2], Metadata: map[string]string{
 				"openstack-talos.pool": pool.Name, "openstack-talos.setting.flavor": "small", "openstack-talos.setting.zones": in.Settings[pool.Name]["zones"],
 			}})
 			if pool.ControlPlane {
-				in.Live.Etcd = append(in.Live.Etcd, etcd.Member{Name: name, Healthy: true, Leader: i == 2})
+				in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: name, Healthy: true, Leader: i == 2})
 			}
 		}
 	}
@@ -66,8 +69,8 @@ func running(t *testing.T) Input {
 
 func TestWhichNodesLeave(t *testing.T) {
 	unjoined := func(in *Input, name string) {
-		in.Live.Nodes[name].Unread, in.Live.Nodes[name].Config = errors.New("silent"), nil
-		delete(in.Live.Kubernetes, name)
+		in.Live.Node(name).Talos = cluster.Probe(cluster.Machine{}, errors.New("silent"))
+		in.Live.Node(name).Kube.Value = nil
 	}
 	zones := func(in *Input, zones ...string) {
 		in.File.Workers[0].Zones, in.Settings["w"]["zones"] = zones, strings.Join(zones, ", ")
@@ -83,9 +86,9 @@ func TestWhichNodesLeave(t *testing.T) {
 		"the leader stays":           {edit: func(in *Input) { in.File.ControlPlane.Count = 1 }, want: "cp0:remove cp1:remove"},
 		"shrinking keeps zones even": {edit: func(in *Input) { *in.File.Workers[0].Count = 2 }, want: "w0:remove w1:remove"},
 		"shrinking spares local data": {edit: func(in *Input) {
-			*in.File.Workers[0].Count, in.Live.LocalVolumes["w0"], in.Live.LocalVolumes["w1"] = 2, []string{"x"}, []string{"y"}
+			*in.File.Workers[0].Count, in.Live.Volumes.Value.Local["w0"], in.Live.Volumes.Value.Local["w1"] = 2, []string{"x"}, []string{"y"}
 		}, want: "w2:remove w3:remove"},
-		"shrinking takes the sick": {edit: func(in *Input) { *in.File.Workers[0].Count, in.Live.Kubernetes["w3"] = 3, corev1.Node{} }, want: "w3:remove"},
+		"shrinking takes the sick": {edit: func(in *Input) { *in.File.Workers[0].Count, in.Live.Node("w3").Kube.Value = 3, &corev1.Node{} }, want: "w3:remove"},
 		"shrinking with a new flavor": {
 			edit: func(in *Input) { *in.File.Workers[0].Count, in.Settings["w"]["flavor"] = 1, "large" }, want: "w0:replace w1:remove w2:remove w3:remove",
 		},
@@ -98,14 +101,14 @@ func TestWhichNodesLeave(t *testing.T) {
 		}, want: "cp0:replace cp1:replace cp2:replace"},
 		"the guest agent takes a new server": {edit: func(in *Input) {
 			in.File.Workers[0].Extensions, in.Settings["w"]["extensions"] = []string{image.GuestAgent}, image.GuestAgent
-			in.Live.Nodes["w0"].Extensions = talos.Extensions{"qemu-guest-agent": "10.0"}
+			in.Live.Node("w0").Talos.Value.Extensions = talos.Extensions{"qemu-guest-agent": "10.0"}
 		}, want: "w1:replace w2:replace w3:replace"},
 		"a node that runs another schematic": {edit: func(in *Input) {
 			in.File.Workers[0].Upgrade, in.Schematics = spec.UpgradeReplace, map[string][]string{"w": {"public", "owned"}}
 			for name, id := range map[string]string{"w0": "public", "w1": "owned", "w2": "other"} {
-				in.Live.Nodes[name].Extensions = talos.Extensions{"schematic": id, "fuse3": "1"}
+				in.Live.Node(name).Talos.Value.Extensions = talos.Extensions{"schematic": id, "fuse3": "1"}
 			}
-			in.Live.Nodes["w3"].Extensions = talos.Extensions{"schematic": "the same extensions from another factory"}
+			in.Live.Node("w3").Talos.Value.Extensions = talos.Extensions{"schematic": "the same extensions from another factory"}
 		}, want: "w2:replace"},
 		"a begun removal is finished": {edit: func(in *Input) { in.Observed.Servers[4].Metadata["openstack-talos.leaving"] = "true" }, want: "w1:replace"},
 		"a request holds other edits back": {edit: func(in *Input) {
@@ -120,11 +123,11 @@ func TestWhichNodesLeave(t *testing.T) {
 			in.Settings["w"]["labels"] = infra.HashedSetting + "edited"
 		}},
 		"one that has a Node gets it later": {edit: func(in *Input) {
-			in.Live.Nodes["w1"].Unread, in.Live.Invited = errors.New("silent"), map[string]bool{"w1": true}
+			in.Live.Node("w1").Talos.Err, in.Live.Node("w1").Invited = errors.New("silent"), true
 			in.Settings["w"]["patches"] = infra.HashedSetting + "corrected"
 		}},
-		"nothing goes without Kubernetes": {edit: func(in *Input) { in.File.Workers, in.Live.NoKubernetes = nil, errors.New("down") }, postponed: true},
-		"nothing goes without Talos":      {edit: func(in *Input) { in.File.Workers, in.Live.NoTalos = nil, errors.New("down") }, postponed: true},
+		"nothing goes without Kubernetes": {edit: func(in *Input) { in.File.Workers, in.Live.KubeErr = nil, errors.New("down") }, postponed: true},
+		"nothing goes without Talos":      {edit: func(in *Input) { in.File.Workers, in.Live.TalosErr = nil, errors.New("down") }, postponed: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			in := running(t)

@@ -115,10 +115,10 @@ func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against f
 				return "etcd has no quorum"
 			}
 			return ""
-		}); pending != "" || r.Live.NoKubernetes != nil {
+		}); pending != "" || r.Live.KubeErr != nil {
 			return pending, nil
 		}
-		nodes, err := cluster.Nodes(ctx, l.kubernetes)
+		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
 		if err != nil {
 			return err.Error(), nil
 		}

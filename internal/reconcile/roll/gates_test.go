@@ -12,7 +12,7 @@ import (
 
 func TestOnlyALiveChangeDoesWithoutNodesThatWereSick(t *testing.T) {
 	in := running(t)
-	in.Live.Kubernetes["w1"] = corev1.Node{}
+	in.Live.Node("w1").Kube.Value = &corev1.Node{}
 	r, nodes := rollOf(t, in)
 	for _, action := range []Action{Live, Reboot, Upgrade, Replace, Remove} {
 		nodes["w0"].was.Action = action

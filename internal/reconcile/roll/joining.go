@@ -29,15 +29,15 @@ const (
 )
 
 func (d *Decision) joinStateOf(m *member) joinState {
-	_, registered := d.Live.Kubernetes[m.Name]
+	_, registered := d.objects[m.Name]
 	switch {
-	case m.ControlPlane || !openstack.ServerRuns(m.Status) && m.Status != "BUILD":
+	case m.ControlPlane || !openstack.ServerRuns(m.Status()) && m.Status() != "BUILD":
 		return joinOver
-	case machineconfig.IsFirst(m.Config, m.Name) || d.Live.Invited[m.Name]:
+	case machineconfig.IsFirst(m.Talos.Value.Config, m.Name) || m.Invited:
 		return joinOpen
-	case m.Unread == nil:
+	case m.Talos.Err == nil:
 		return joinOver
-	case d.Live.NoKubernetes != nil:
+	case d.Live.KubeErr != nil:
 		return joinUnknown
 	case !registered:
 		return joinOpen
@@ -53,7 +53,7 @@ var joinFields = []string{
 
 // editsBeforeJoin returns the edits that cannot reach a worker, as its Talos API answers only once its kubelet has joined.
 func (d *Decision) editsBeforeJoin(m *member) []string {
-	if _, registered := d.Live.Kubernetes[m.Name]; registered || d.Live.NoKubernetes != nil || m.joinState != joinOpen {
+	if _, registered := d.objects[m.Name]; registered || d.Live.KubeErr != nil || m.joinState != joinOpen {
 		return nil
 	}
 	if edits := d.edits(m, joinFields...); len(edits) > 0 {
@@ -64,26 +64,26 @@ func (d *Decision) editsBeforeJoin(m *member) []string {
 
 // awaitsJoin reports whether a node that cannot be read is to be looked at again once it has joined.
 func (d *Decision) awaitsJoin(m *member) bool {
-	return m.joinState != joinOver && !errors.Is(d.Live.NoKubernetes, cluster.ErrNotAsked)
+	return m.joinState != joinOver && !errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)
 }
 
 // lookPastFirstConfig has a worker compared as it will be with its full config, which comes before any other change.
 func (d *Decision) lookPastFirstConfig(m *member, full []byte) error {
-	if !machineconfig.IsFirst(m.Config, m.Name) {
+	if !machineconfig.IsFirst(m.Talos.Value.Config, m.Name) {
 		return nil
 	}
-	origin, err := machineconfig.OriginOf(m.Config, d.Secrets)
+	origin, err := machineconfig.OriginOf(m.Talos.Value.Config, d.Secrets)
 	if err != nil {
 		return err
 	}
 	if origin != machineconfig.Ours {
 		m.joinState = joinEdited
 	}
-	text, err := machineconfig.Complete(m.Config, full, d.Secrets)
+	text, err := machineconfig.Complete(m.Talos.Value.Config, full, d.Secrets)
 	if err != nil {
 		return err
 	}
-	m.Config, err = machineconfig.Load(text)
+	m.Talos.Value.Config, err = machineconfig.Load(text)
 	return err
 }
 
@@ -107,7 +107,7 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 			step.Detail += ", which may undo a change that was made with talosctl"
 		}
 		added := r.add(step)
-		if n.Status == "BUILD" || n.was.Unread == nil && r.Live.NoKubernetes == nil {
+		if n.Status == "BUILD" || n.was.Talos.Err == nil && r.Live.KubeErr == nil {
 			after = slices.Concat(after, added)
 		}
 	}
@@ -116,7 +116,7 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 
 // finishJoin comes before any wait for a worker's boot, which an extension holds up until it has its config.
 func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) error {
-	answers := n.was != nil && n.was.Unread == nil
+	answers := n.was != nil && n.was.Talos.Err == nil
 	worker := join.Worker{Name: n.Name, Secrets: r.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
 		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: r.newNodeVersions().Talos}
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running

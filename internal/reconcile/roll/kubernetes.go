@@ -39,9 +39,9 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 	}
 	var planes, workers []string
 	for _, m := range d.members {
-		if m.Unread == nil && m.ControlPlane {
+		if m.Talos.Err == nil && m.ControlPlane {
 			planes = append(planes, m.Address)
-		} else if m.Unread == nil {
+		} else if m.Talos.Err == nil {
 			workers = append(workers, m.Address)
 		}
 	}
@@ -158,7 +158,7 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 // versions are recorded last, so that the manifests are never forgotten.
 func (r *roll) planRecord(after []graph.Key) {
 	recorded, final := r.Observed.RecordedVersions(), r.newNodeVersions()
-	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
+	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
 		return
 	}
 	if recorded.Kubernetes != final.Kubernetes && recorded.Kubernetes != "" {

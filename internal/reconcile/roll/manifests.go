@@ -60,7 +60,7 @@ func (r *roll) digestsOf(objects []map[string]any) digests {
 // recordedManifests returns what an earlier run has left, or nil.
 func (r *roll) recordedManifests() (before digests) {
 	for _, n := range r.planes() {
-		if json.Unmarshal([]byte(r.Live.Kubernetes[n.Name].Annotations[keys.ManifestsBefore]), &before) == nil {
+		if json.Unmarshal([]byte(r.objects[n.Name].Annotations[keys.ManifestsBefore]), &before) == nil {
 			return before
 		}
 	}
@@ -72,7 +72,7 @@ func (r *roll) recordedManifests() (before digests) {
 func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate func(after []graph.Key) []graph.Key) {
 	before := r.recordedManifests()
 	changing := slices.ContainsFunc(r.members, func(m *member) bool { return m.ControlPlane && m.changesManifests })
-	if before == nil && !changing || r.Postponed != "" || r.Request.Node != "" || r.Live.NoKubernetes != nil {
+	if before == nil && !changing || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
 		return after, func(after []graph.Key) []graph.Key { return after }
 	}
 	if before == nil {

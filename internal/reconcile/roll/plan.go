@@ -87,12 +87,12 @@ func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Ch
 		n := &node{Node: planned, was: d.byName[planned.Name]}
 		if n.was == nil {
 			n.subject = Subject{Name: n.Name, Pool: n.Pool.NodePool, Talos: d.newNodeVersions().Talos, Components: maps.Clone(d.Components)}
-		} else if n.present.Store(true); n.was.Unread == nil {
+		} else if n.present.Store(true); n.was.Talos.Err == nil {
 			n.subject = n.was.subject()
 		}
 		r.nodes = append(r.nodes, n)
 	}
-	r.hosts = r.hostsToBe(d.Live.Kubernetes)
+	r.hosts = r.hostsToBe(d.objects)
 
 	after := r.planMark(infra.AfterPorts())
 	after = r.planGoneMembers(after)
@@ -145,7 +145,7 @@ func (r *roll) planMark(after []graph.Key) []graph.Key {
 
 // planGoneMembers removes the etcd members that have no server. It comes first, as etcd admits nobody while one is down.
 func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
-	for _, member := range r.Live.Etcd {
+	for _, member := range r.Live.Etcd.Value {
 		if r.byName[member.Name] == nil && r.wasOurs(member) {
 			after = r.add(graph.Step{
 				Action: graph.Delete, Kind: "etcd member", Name: member.Name, Detail: "its server is gone",
@@ -165,8 +165,8 @@ func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	settled := slices.Clone(after)
 	for _, n := range r.pick(func(n *node) bool { return n.action() == None || n.action() == Unknown }) {
-		member := r.Live.Etcd.Find(n.Name)
-		joining := n.Pool.ControlPlane && r.Live.NoEtcd == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
+		member := r.Live.Etcd.Value.Find(n.Name)
+		joining := n.Pool.ControlPlane && r.Live.Etcd.Err == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
 		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, r.settle)}
 		if r.interrupted(n.was) && n.MayAnswer() && r.Request.Node == "" {
 			step.Action, step.Detail = graph.Update, "uncordon: an earlier run left it cordoned"
@@ -200,7 +200,7 @@ func (r *roll) planGrowth() (joined []graph.Key) {
 // inOrder puts the unhealthy first, as they cost nothing, then those that were begun, and etcd's leader last.
 func (r *roll) inOrder(nodes []*node) []*node {
 	rank := func(n *node) int {
-		member := r.Live.Etcd.Find(n.Name)
+		member := r.Live.Etcd.Value.Find(n.Name)
 		return 4*count(r.healthy(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.server.MarkedForRemoval()) + count(member != nil && member.Leader)
 	}
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
@@ -359,9 +359,9 @@ func (r *roll) checkControlPlanes() error {
 	if len(touched) == 0 {
 		return nil
 	}
-	if err := r.Live.NoEtcd; err != nil || !r.Live.Etcd.HasQuorum() {
+	if err := r.Live.Etcd.Err; err != nil || !r.Live.Etcd.Value.HasQuorum() {
 		if err == nil {
-			err = errors.New(r.Live.Etcd.Unhealthy())
+			err = errors.New(r.Live.Etcd.Value.Unhealthy())
 		}
 		return problem.New("no control plane is touched while etcd has no quorum: %w", err).
 			Next("Start the control planes that are down. If they are lost, use `talosctl openstack etcd restore FILE`.")
@@ -372,7 +372,7 @@ func (r *roll) checkControlPlanes() error {
 				Next("Undo the edit, or build a new cluster.")
 		}
 	}
-	for _, member := range r.Live.Etcd {
+	for _, member := range r.Live.Etcd.Value {
 		m := r.byName[member.Name]
 		if m == nil && !r.wasOurs(member) {
 			return problem.New("etcd has the member %016x %q, which is none of the cluster's servers, so its quorum cannot be judged", member.ID, member.Name).

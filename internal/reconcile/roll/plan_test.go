@@ -12,13 +12,13 @@ import (
 
 func TestOnlyOurOwnMembersWithoutAServerAreRemoved(t *testing.T) {
 	in := running(t)
-	in.Live.Etcd = append(in.Live.Etcd, etcd.Member{Name: "demo-cp-aaaaa"}, etcd.Member{Name: "theirs"}, etcd.Member{}, etcd.Member{Name: "demo-cp-bbbbb"})
+	in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: "demo-cp-aaaaa"}, etcd.Member{Name: "theirs"}, etcd.Member{}, etcd.Member{Name: "demo-cp-bbbbb"})
 	d, err := Decide(in)
 	if err != nil {
 		t.Fatal(err)
 	}
 	// This one is as dead as the others, but has its server.
-	d.Live.Etcd = append(d.Live.Etcd, etcd.Member{Name: "demo-cp-ccccc"})
+	d.Live.Etcd.Value = append(d.Live.Etcd.Value, etcd.Member{Name: "demo-cp-ccccc"})
 	d.byName["demo-cp-ccccc"] = d.byName["cp0"]
 	r := &roll{Decision: d, graph: &graph.Graph{}}
 	after := r.planGoneMembers([]graph.Key{graph.NewKey("start")})

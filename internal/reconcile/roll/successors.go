@@ -27,7 +27,7 @@ const driverTime = 2 * time.Minute
 func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *node) error {
 	start := time.Now()
 	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		nodes, err := cluster.Nodes(ctx, l.kubernetes)
+		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
 		if err != nil {
 			return pendingOr(err)
 		}
@@ -50,19 +50,21 @@ func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *no
 		if !kube.NodeReady(nodes[old.Name]) {
 			return "", nil
 		}
-		now := &cluster.Cluster{Kubernetes: nodes}
-		if now.Volumes, err = l.kubernetes.Volumes(ctx); err != nil {
+		volumes, err := l.kubernetes.Volumes(ctx)
+		if err != nil {
 			return pendingOr(err)
 		}
-		return r.lackingDriver(old, now, drivers, time.Since(start))
+		return r.lackingDriver(old, nodes, volumes, drivers, time.Since(start))
 	})
 }
 
 // lackingDriver names a CSI driver of an old node that is still waited for, or returns "". Cinder's is expected
 // on every successor. Any other is given up after driverTime, which is an error if that strands a volume.
-func (r *roll) lackingDriver(old *node, now *cluster.Cluster, drivers map[string][]string, waited time.Duration) (string, error) {
+func (r *roll) lackingDriver(
+	old *node, objects map[string]corev1.Node, all []corev1.PersistentVolume, drivers map[string][]string, waited time.Duration,
+) (string, error) {
 	for _, driver := range drivers[old.Name] {
-		for _, n := range r.pick(func(n *node) bool { return n.stays() && succeeds(n, old) && kube.NodeReady(now.Kubernetes[n.Name]) }) {
+		for _, n := range r.pick(func(n *node) bool { return n.stays() && succeeds(n, old) && kube.NodeReady(objects[n.Name]) }) {
 			expected := driver == csi.Driver || n.was == nil && n.Pool.Name == old.Pool.Name && waited < driverTime
 			if expected && !slices.Contains(drivers[n.Name], driver) {
 				return n.Name + " has not registered the CSI driver " + driver, nil
@@ -72,11 +74,11 @@ func (r *roll) lackingDriver(old *node, now *cluster.Cluster, drivers map[string
 			continue
 		}
 		// The local ones are lost whatever the other nodes have, which the plan has said.
-		volumes := slices.DeleteFunc(slices.Clone(now.Volumes), func(volume corev1.PersistentVolume) bool {
+		volumes := slices.DeleteFunc(slices.Clone(all), func(volume corev1.PersistentVolume) bool {
 			return volume.Spec.CSI == nil || volume.Spec.CSI.Driver != driver || slices.Contains(old.was.LocalVolumes, kube.VolumeName(volume))
 		})
-		hosts := slices.DeleteFunc(r.hostsToBe(now.Kubernetes), func(h host) bool { return !slices.Contains(drivers[h.name], driver) })
-		losses := loss.Of("removing "+old.Name, loss.Strands, "PersistentVolume", stranded(volumes, hostNow(now.Kubernetes[old.Name]), hosts))
+		hosts := slices.DeleteFunc(r.hostsToBe(objects), func(h host) bool { return !slices.Contains(drivers[h.name], driver) })
+		losses := loss.Of("removing "+old.Name, loss.Strands, "PersistentVolume", stranded(volumes, hostNow(objects[old.Name]), hosts))
 		switch {
 		case len(losses) == 0:
 		case waited < driverTime:
@@ -118,7 +120,7 @@ func (l look) drivers(ctx context.Context) (map[string][]string, error) {
 
 // lackingLabel names a label of a node's config that Talos has not put on its Node yet, or returns "".
 func (l look) lackingLabel(ctx context.Context, n *node, object corev1.Node) string {
-	if n.was != nil && n.was.Unread != nil {
+	if n.was != nil && n.was.Talos.Err != nil {
 		return ""
 	}
 	running, err := l.talosClient.Node(n.Address).Config(ctx)

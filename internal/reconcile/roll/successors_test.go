@@ -50,13 +50,13 @@ func TestWhichCSIDriversAreWaitedFor(t *testing.T) {
 			in.Request = Request{"w0", Replace}
 			withVolume(&in, "")
 			if c.volume {
-				in.Live.Volumes[0].Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: c.driver}
+				in.Live.Volumes.Value.All[0].Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: c.driver}
 			}
 			if c.local {
-				in.Live.LocalVolumes["w0"] = []string{"pv (shop/db)"}
+				in.Live.Volumes.Value.Local["w0"] = []string{"pv (shop/db)"}
 				onlyOn := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{"w0"}}
 				terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{onlyOn}}}
-				in.Live.Volumes[0].Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
+				in.Live.Volumes.Value.All[0].Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 			}
 			r, nodes := rollOf(t, in)
 			r.DeleteLocalData, nodes["w3"].was = c.allowed, nil
@@ -64,7 +64,7 @@ func TestWhichCSIDriversAreWaitedFor(t *testing.T) {
 			for name := range strings.FieldsSeq(c.on) {
 				drivers[name] = []string{c.driver}
 			}
-			got, err := r.lackingDriver(nodes["w0"], in.Live, drivers, c.waited)
+			got, err := r.lackingDriver(nodes["w0"], in.Live.KubeNodes(), in.Live.Volumes.Value.All, drivers, c.waited)
 			if err != nil {
 				got = "error: " + err.Error()
 			}

@@ -188,8 +188,8 @@ func (d *Decision) WithoutLogin(pool, host string) string {
 		if m.Action != Upgrade {
 			continue
 		}
-		mirrors := m.Config.RegistryMirrorConfigs()
-		if m.Config.RegistryAuthConfigs()[host] == nil && mirrors[host] == nil && mirrors["*"] == nil {
+		mirrors := m.Talos.Value.Config.RegistryMirrorConfigs()
+		if m.Talos.Value.Config.RegistryAuthConfigs()[host] == nil && mirrors[host] == nil && mirrors["*"] == nil {
 			return m.Name
 		}
 	}

@@ -54,20 +54,20 @@ func (d *Decision) settleVersions() error {
 	var talos, planes, kubernetes span
 	d.Components = machineconfig.Components{}
 	for _, m := range d.members {
-		if m.talos = cmp.Or(m.Talos, m.server.TalosVersion()); m.Unread != nil {
+		if m.talos = cmp.Or(m.Talos.Value.Version, m.server.TalosVersion()); m.Talos.Err != nil {
 			continue
 		}
-		if talos.add(m.Talos); m.ControlPlane {
-			planes.add(m.Talos)
+		if talos.add(m.Talos.Value.Version); m.ControlPlane {
+			planes.add(m.Talos.Value.Version)
 		}
-		for component, running := range machineconfig.ComponentsOf(m.Config) {
+		for component, running := range machineconfig.ComponentsOf(m.Talos.Value.Config) {
 			if kubernetes.add(running); d.Components[component] == "" || older(running, d.Components[component]) {
 				d.Components[component] = running
 			}
 		}
 	}
 	d.Membership.Versions.Talos, d.Membership.Versions.Kubernetes = planes.high, kubernetes.low
-	if d.Live.NoTalos != nil || d.Request.Node != "" {
+	if d.Live.TalosErr != nil || d.Request.Node != "" {
 		return nil
 	}
 
@@ -118,9 +118,9 @@ func (in Input) ownImage() bool { return in.File.Talos.Image+in.File.Talos.Image
 // Unedited returns a pool's nodes that run a schematic, and have the file's extensions on record.
 func (in Input) Unedited(pool string) (nodes []*cluster.Node) {
 	for _, server := range in.Observed.Launched() {
-		node := in.Live.Nodes[server.NodeName()]
+		node := in.Live.Node(server.NodeName())
 		edited := slices.ContainsFunc(extensionFields, func(field string) bool { return server.Setting(field) != in.Settings[pool][field] })
-		if server.Pool() == pool && node.Extensions.Schematic() != "" && !edited && !in.ownImage() {
+		if server.Pool() == pool && node.Talos.Value.Extensions.Schematic() != "" && !edited && !in.ownImage() {
 			nodes = append(nodes, node)
 		}
 	}
@@ -131,7 +131,7 @@ func (in Input) Unedited(pool string) (nodes []*cluster.Node) {
 // right and the node still run others, after a rollback or an upgrade with talosctl.
 func (d *Decision) extensionEdits(m *member) []string {
 	edits := d.edits(m, extensionFields...)
-	running, known := m.Extensions.Schematic(), d.Schematics[m.pool.Name]
+	running, known := m.Talos.Value.Extensions.Schematic(), d.Schematics[m.pool.Name]
 	if len(edits) == 0 && running != "" && len(known) > 0 && !slices.Contains(known, running) && !d.ownImage() && !d.runsExtensions(m) {
 		edits = append(edits, fmt.Sprintf("it runs other extensions than the file's (schematic %.8s)", running))
 	}
@@ -141,7 +141,7 @@ func (d *Decision) extensionEdits(m *member) []string {
 // runsExtensions goes by the names, as the same extensions have another schematic
 // in another factory, or beside kernel arguments.
 func (d *Decision) runsExtensions(m *member) bool {
-	others := maps.Clone(m.Extensions)
+	others := maps.Clone(m.Talos.Value.Extensions)
 	// The factory adds these two by itself.
 	delete(others, "schematic")
 	delete(others, "modules.dep")
@@ -157,15 +157,15 @@ func (d *Decision) runsExtensions(m *member) bool {
 // gainsGuestAgent reports whether an upgrade would add QEMU's guest agent. That waits for
 // a device which a server gets only from its image, and would keep the boot from ending.
 func (d *Decision) gainsGuestAgent(m *member) bool {
-	_, has := m.Extensions[path.Base(image.GuestAgent)]
+	_, has := m.Talos.Value.Extensions[path.Base(image.GuestAgent)]
 	wanted := slices.Contains(d.File.Extensions(m.pool), image.GuestAgent)
-	return wanted && !has && m.Unread == nil && !d.ownImage() && len(d.extensionEdits(m)) > 0
+	return wanted && !has && m.Talos.Err == nil && !d.ownImage() && len(d.extensionEdits(m)) > 0
 }
 
 // upgradeOf says why a node needs another Talos image, or returns "".
 func (d *Decision) upgradeOf(m *member) string {
 	reasons := d.extensionEdits(m)
-	if running := cmp.Or(m.Talos, m.server.TalosVersion()); running != m.talos {
+	if running := cmp.Or(m.Talos.Value.Version, m.server.TalosVersion()); running != m.talos {
 		reasons = append(reasons, "Talos "+running+" → "+m.talos)
 	}
 	return strings.Join(reasons, "; ")

@@ -107,25 +107,25 @@ func stranded(volumes []corev1.PersistentVolume, now host, after []host) (names 
 // soleHosts names those of some members without which a volume would be stranded.
 func (d *Decision) soleHosts(members []*member) map[string]bool {
 	sole := map[string]bool{}
-	if len(d.Live.Volumes) == 0 {
+	if len(d.Live.Volumes.Value.All) == 0 {
 		return sole
 	}
 	var staying []host
 	for _, m := range d.members {
 		if !m.leaving() {
-			staying = append(staying, d.hostToBe(d.Live.Kubernetes, m.Name, m.pool, m.server.Zone))
+			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone))
 		}
 	}
 	for _, m := range members {
 		others := slices.DeleteFunc(slices.Clone(staying), func(h host) bool { return h.name == m.Name })
-		sole[m.Name] = len(stranded(d.Live.Volumes, hostNow(d.Live.Kubernetes[m.Name]), others)) > 0
+		sole[m.Name] = len(stranded(d.Live.Volumes.Value.All, hostNow(d.objects[m.Name]), others)) > 0
 	}
 	return sole
 }
 
 // closes reports whether the file has a control plane stop taking workloads.
 func (d *Decision) closes(m *member) bool {
-	object, registered := d.Live.Kubernetes[m.Name]
+	object, registered := d.objects[m.Name]
 	return registered && m.ControlPlane && d.Request.Node == "" && !hostNow(object).closed() && !d.File.SchedulableControlPlanes()
 }
 
@@ -139,8 +139,8 @@ func (d *Decision) keepZones() {
 		return
 	}
 	for _, m := range d.members {
-		old := d.hostToBe(d.Live.Kubernetes, m.Name, m.pool, m.server.Zone)
-		if object, registered := d.Live.Kubernetes[m.Name]; registered {
+		old := d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone)
+		if object, registered := d.objects[m.Name]; registered {
 			old = hostNow(object)
 		}
 		if !m.leaving() && !d.closes(m) || old.closed() || !d.tiedToZone(m) {
@@ -170,9 +170,9 @@ func (d *Decision) keepZones() {
 
 // tiedToZone reports whether a member can mount a volume that a new node can only in the same zone.
 func (d *Decision) tiedToZone(m *member) bool {
-	here := d.hostToBe(d.Live.Kubernetes, "", m.pool, m.server.Zone)
-	anywhere := d.hostToBe(d.Live.Kubernetes, "", m.pool, "")
-	return len(stranded(d.Live.Volumes, here, []host{anywhere})) > 0
+	here := d.hostToBe(d.objects, "", m.pool, m.server.Zone)
+	anywhere := d.hostToBe(d.objects, "", m.pool, "")
+	return len(stranded(d.Live.Volumes.Value.All, here, []host{anywhere})) > 0
 }
 
 // pairByZone orders new nodes so that each old one waits for a successor in its own zone, if there is one.
@@ -203,21 +203,21 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 // losses says what the step of one node does to data.
 func (r *roll) losses(m *member) []loss.Loss {
 	if m.leaving() {
-		return lossesWith(m, r.Live, r.hosts)
+		return lossesWith(m, r.objects, r.Live.Volumes.Value, r.hosts)
 	}
 	if !r.closes(m) {
 		return nil
 	}
-	names := stranded(r.Live.Volumes, hostNow(r.Live.Kubernetes[m.Name]), r.hosts)
+	names := stranded(r.Live.Volumes.Value.All, hostNow(r.objects[m.Name]), r.hosts)
 	return loss.Of("keeping workloads off "+m.Name, loss.Strands, "PersistentVolume", names)
 }
 
 // lossesWith says what goes with one member.
-func lossesWith(m *member, cluster *cluster.Cluster, after []host) []loss.Loss {
-	cause, local := "removing "+m.Name, cluster.LocalVolumes[m.Name]
+func lossesWith(m *member, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []loss.Loss {
+	cause, local := "removing "+m.Name, volumes.Local[m.Name]
 	var unreachable []string
-	if object, registered := cluster.Kubernetes[m.Name]; registered {
-		unreachable = slices.DeleteFunc(stranded(cluster.Volumes, hostNow(object), after), func(name string) bool { return slices.Contains(local, name) })
+	if object, registered := objects[m.Name]; registered {
+		unreachable = slices.DeleteFunc(stranded(volumes.All, hostNow(object), after), func(name string) bool { return slices.Contains(local, name) })
 	}
 	return slices.Concat(
 		loss.Of(cause, loss.Destroys, loss.LocalVolume, local),
@@ -233,10 +233,14 @@ func (r *roll) checkLosses(ctx context.Context, task *progress.Task, n *node) er
 		return nil
 	}
 	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		var now cluster.Cluster
-		if err := now.ReadKubernetes(ctx, l.kubernetes); err != nil {
+		objects, err := cluster.ListNodes(ctx, l.kubernetes)
+		if err != nil {
 			return pendingOr(err)
 		}
-		return "", loss.Refuse(lossesWith(n.was, &now, r.hostsToBe(now.Kubernetes)))
+		volumes, err := cluster.ReadVolumes(ctx, l.kubernetes)
+		if err != nil {
+			return pendingOr(err)
+		}
+		return "", loss.Refuse(lossesWith(n.was, objects, volumes, r.hostsToBe(objects)))
 	})
 }

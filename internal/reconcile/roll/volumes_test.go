@@ -19,12 +19,11 @@ const cinderZone = "topology.cinder.csi.openstack.org/zone"
 // withVolume gives the Nodes their labels and taints, and adds a claimed volume in a zone, or in none for "".
 func withVolume(in *Input, zone string) {
 	for _, server := range in.Observed.Servers {
-		object := in.Live.Kubernetes[server.Name]
+		object := in.Live.Node(server.Name).Kube.Value
 		object.ObjectMeta = metav1.ObjectMeta{Name: server.Name, Labels: map[string]string{corev1.LabelHostname: server.Name, cinderZone: server.Zone}}
 		if server.Pool() == spec.ControlPlanePool && !in.File.SchedulableControlPlanes() {
 			object.Spec.Taints = []corev1.Taint{{Key: "node-role.kubernetes.io/control-plane", Effect: corev1.TaintEffectNoSchedule}}
 		}
-		in.Live.Kubernetes[server.Name] = object
 	}
 	volume := corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
 	volume.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "db"}
@@ -33,7 +32,7 @@ func withVolume(in *Input, zone string) {
 		terms := []corev1.NodeSelectorTerm{{MatchExpressions: []corev1.NodeSelectorRequirement{rule}}}
 		volume.Spec.NodeAffinity = &corev1.VolumeNodeAffinity{Required: &corev1.NodeSelector{NodeSelectorTerms: terms}}
 	}
-	in.Live.Volumes = append(in.Live.Volumes, volume)
+	in.Live.Volumes.Value.All = append(in.Live.Volumes.Value.All, volume)
 }
 
 func TestVolumesKeepANode(t *testing.T) {
@@ -74,9 +73,9 @@ func TestVolumesKeepANode(t *testing.T) {
 			zone: "b", leaving: "w0 w1 w2 w3", asked: "map[x:[b]]",
 			edit: func(in *Input) {
 				in.File.Workers[0].Name, in.File.Workers[0].Taints = "x", []string{"db=:NoSchedule", "soft:PreferNoSchedule", "node.cilium.io/agent-not-ready=true:NoExecute"}
-				for name, object := range in.Live.Kubernetes {
+				for _, node := range in.Live.Nodes {
+					object := node.Kube.Value
 					object.Spec.Taints = append(object.Spec.Taints, corev1.Taint{Key: "db", Effect: corev1.TaintEffectNoSchedule})
-					in.Live.Kubernetes[name] = object
 				}
 			},
 		},
@@ -93,13 +92,13 @@ func TestVolumesKeepANode(t *testing.T) {
 			zone: "b", leaving: "w0 w1 w2 w3", asked: "map[]", strands: "w1 w3",
 			edit: func(in *Input) {
 				in.File.Workers[0].Zones, in.Settings["w"]["flavor"], in.MayStrand = nil, "large", true
-				in.Live.Nodes["w1"].Unread = errors.New("silent")
+				in.Live.Node("w1").Talos.Err = errors.New("silent")
 			},
 		},
 		"a volume whose claim was deleted": {
 			zone: "b", leaving: "w1 w3", asked: "map[]",
 			edit: func(in *Input) {
-				in.File.Workers[0].Zones, in.Live.Volumes[0].Status.Phase = []string{"a"}, corev1.VolumeReleased
+				in.File.Workers[0].Zones, in.Live.Volumes.Value.All[0].Status.Phase = []string{"a"}, corev1.VolumeReleased
 			},
 		},
 		"no node is left for workloads": {
@@ -127,7 +126,7 @@ func TestVolumesKeepANode(t *testing.T) {
 					r.nodes = append(r.nodes, &node{Node: &infra.Node{Name: "anywhere", Pool: &infra.Pool{NodePool: pool}}})
 				}
 			}
-			r.hosts = r.hostsToBe(in.Live.Kubernetes)
+			r.hosts = r.hostsToBe(in.Live.KubeNodes())
 			var leaving, strands []string
 			for _, m := range d.members {
 				if m.leaving() {
@@ -180,7 +179,7 @@ func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 		if err := json.Unmarshal([]byte(volumes), &server.Volumes); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(lossesWith(&member{Node: in.Live.Nodes["w0"], server: *server}, in.Live, nil)); got != want {
+		if got := fmt.Sprint(lossesWith(&member{Node: in.Live.Node("w0"), server: *server}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
 			t.Errorf("with %s: got %s, want %s", volumes, got, want)
 		}
 	}

@@ -1,0 +1,53 @@
+// Package health owns the rules that say what is wrong with a running cluster.
+// A rule is a pure function of a cluster.State, and does not judge a part that could not be read.
+package health
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
+)
+
+// Rule returns what is wrong with a cluster in one respect.
+type Rule func(*cluster.State) []api.Finding
+
+// Check returns the faults of a cluster: what is wrong with it, and what applying its file would not mend.
+// A rule that is listed here shows in `status`, `plan` and `doctor`, and keeps `up` from ending well.
+// Its code may be any new name, which needs no entry elsewhere.
+func Check(s *cluster.State) []api.Finding {
+	return apply(s,
+		firstOfEachNode(serverDown, talosSilent, etcdMemberDown, bootUnfinished, nodeNotReady),
+		unlikePool,
+		workloadsNotReady,
+	)
+}
+
+func apply(s *cluster.State, rules ...Rule) []api.Finding {
+	var findings []api.Finding
+	for _, rule := range rules {
+		findings = append(findings, rule(s)...)
+	}
+	return findings
+}
+
+// MayBeStarting reports whether a finding is also how a node or a pod looks while it starts.
+func MayBeStarting(f api.Finding) bool {
+	return f.Code == api.NodeNotReady || f.Code == api.WorkloadNotReady
+}
+
+// OfMachines keeps the findings that are faults even while the CCM and the CNI are not installed.
+func OfMachines(findings []api.Finding) []api.Finding {
+	return slices.DeleteFunc(findings, func(f api.Finding) bool { return MayBeStarting(f) || f.Code == api.NodeUnlikePool })
+}
+
+// Err joins findings into one error. It is nil if there are none.
+func Err(findings []api.Finding) error {
+	var all []error
+	for _, finding := range findings {
+		all = append(all, problem.New("%s", finding).Next("%s", finding.Next))
+	}
+	return errors.Join(all...)
+}

@@ -1,0 +1,131 @@
+package cluster
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// ErrNotAsked is the error of every part of a State that is outside its Scope.
+var ErrNotAsked = errors.New("it was not asked")
+
+// Probed is the answer to one question, or the reason why there is none.
+type Probed[T any] struct {
+	Value T
+	Err   error
+}
+
+// Probe wraps what a read returned.
+func Probe[T any](value T, err error) Probed[T] { return Probed[T]{Value: value, Err: err} }
+
+// State is a cluster at one moment, as the cloud, Talos and Kubernetes see it.
+// Any part may be unreadable. It is read once, by Observe, and never changed.
+type State struct {
+	// Spec is nil for a cluster that was built elsewhere.
+	Spec  *spec.Cluster
+	Cloud Probed[*infra.Observed]
+	// Nodes holds the cluster's servers in the cloud's order, and then by name the Nodes that have none of them.
+	Nodes []Node
+	// TalosErr is set if no control plane could be read, and KubeErr if Kubernetes could not.
+	TalosErr, KubeErr error
+
+	Etcd      Probed[etcd.Members]
+	Volumes   Probed[Volumes]
+	Workloads Probed[[]Workload]
+}
+
+// Node is one machine of a cluster, as far as each of the three APIs knows it.
+type Node struct {
+	// Pool is "" for a node that has no server of ours.
+	Name, Pool   string
+	ControlPlane bool
+	// Address is the fixed address, or "".
+	Address string
+	// Launched marks a server of ours that has not failed to build, and is not being deleted.
+	Launched bool
+	// Invited marks a worker whose bootstrap token has not been revoked.
+	Invited bool
+
+	// Server holds nil if the node has no server of ours.
+	Server Probed[*infra.Server]
+	Talos  Probed[Machine]
+	// Kube holds nil if no Node has registered.
+	Kube Probed[*corev1.Node]
+}
+
+// Machine is what Talos says of a node.
+type Machine struct {
+	Version    string
+	Extensions talos.Extensions
+	Boot       talos.Boot
+	Config     config.Provider
+}
+
+// Status returns Nova's status of the node's server, or "" if it has none.
+func (n *Node) Status() string {
+	if n.Server.Value == nil {
+		return ""
+	}
+	return n.Server.Value.Status
+}
+
+// Ready reports whether the node has a Node that is Ready.
+func (n *Node) Ready() bool { return n.Kube.Value != nil && kube.NodeReady(*n.Kube.Value) }
+
+// Launched returns the nodes that are expected to work.
+func (s *State) Launched() []*Node {
+	var nodes []*Node
+	for i := range s.Nodes {
+		if s.Nodes[i].Launched {
+			nodes = append(nodes, &s.Nodes[i])
+		}
+	}
+	return nodes
+}
+
+// Node returns the launched node of that name, or nil.
+func (s *State) Node(name string) *Node {
+	i := slices.IndexFunc(s.Nodes, func(node Node) bool { return node.Launched && node.Name == name })
+	if i < 0 {
+		return nil
+	}
+	return &s.Nodes[i]
+}
+
+// KubeNodes returns the registered Nodes by name.
+func (s *State) KubeNodes() map[string]corev1.Node {
+	objects := map[string]corev1.Node{}
+	for _, node := range s.Nodes {
+		if node.Kube.Value != nil {
+			objects[node.Name] = *node.Kube.Value
+		}
+	}
+	return objects
+}
+
+// OutsideEtcd names the control planes that etcd does not list, if its list could be read.
+func (s *State) OutsideEtcd() []string {
+	var names []string
+	for _, node := range s.Launched() {
+		if node.ControlPlane && s.Etcd.Err == nil && s.Etcd.Value.Find(node.Name) == nil {
+			names = append(names, node.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// Clone returns a copy whose fields and nodes may be replaced. What those point to stays shared.
+func (s *State) Clone() *State {
+	clone := *s
+	clone.Nodes = slices.Clone(s.Nodes)
+	return &clone
+}
