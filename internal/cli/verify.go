@@ -195,11 +195,10 @@ func runProofs(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Resul
 	if err != nil {
 		return nil, err
 	}
-	session, err := cluster.Cloud(ctx)
-	if err != nil {
+	target := cluster.Target
+	if _, err := target.Cloud(ctx); err != nil {
 		return nil, err
 	}
-	target := verify.Target{Kube: cluster.Route.Kube, Cloud: session, Dial: cluster.Dial, Report: a.progress()}
 	var results []verify.Result
 	var repairErr error
 	if slices.Contains(opts.proofs, verify.NodesCheck) {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
@@ -43,7 +44,8 @@ func (o *repairOptions) check(cmd *cobra.Command) error {
 	return nil
 }
 
-func (o *repairOptions) connect(ctx context.Context, target verify.Target) (*talos.Client, error) {
+// connect returns the target with the talosconfig of the flags. The caller closes it.
+func (o *repairOptions) connect(ctx context.Context, target *cluster.Target) (*cluster.Target, error) {
 	// Without a home folder the read fails below, and names the flag.
 	home, _ := os.UserHomeDir()
 	path := cmp.Or(o.talosconfig, os.Getenv("TALOSCONFIG"), filepath.Join(home, ".talos", "config"))
@@ -51,23 +53,25 @@ func (o *repairOptions) connect(ctx context.Context, target verify.Target) (*tal
 	if err != nil {
 		return nil, problem.Usage("--repair needs the cluster's talosconfig: %w", err).Next("Name it with --talosconfig.")
 	}
-	client, err := talos.Connect(ctx, talos.Options{Talosconfig: text, Context: o.context, Endpoints: o.endpoints, Dial: target.Dial})
-	if err != nil {
+	route := target.Route
+	route.Talos = &talos.Options{Talosconfig: text, Context: o.context, Endpoints: o.endpoints}
+	target = target.Via(route)
+	if _, err := target.Talos(ctx); err != nil {
 		return nil, problem.Usage("%s: %w", path, err).
 			Next("Check --talosconfig and --talos-context. One fresh from `talosctl gen config` has no endpoints: give a control plane's address with --endpoints.")
 	}
-	return client, nil
+	return target, nil
 }
 
 // runRepair reports whether the cluster is worth proving afterwards: it is not
 // if the repair was refused or declined as a whole.
-func runRepair(ctx context.Context, a *app, target verify.Target, opts repairOptions, nodes verify.NodesOptions) (prove bool, err error) {
-	client, err := opts.connect(ctx, target)
+func runRepair(ctx context.Context, a *app, target *cluster.Target, opts repairOptions, nodes verify.NodesOptions) (prove bool, err error) {
+	target, err = opts.connect(ctx, target)
 	if err != nil {
 		return false, err
 	}
-	defer func() { _ = client.Close() }()
-	plan, err := repair.NewPlan(ctx, target, client, repair.Options{Nodes: opts.nodes, Expect: nodes.Expect, Wait: nodes.Wait})
+	defer target.Close()
+	plan, err := repair.NewPlan(ctx, target, repair.Options{Nodes: opts.nodes, Expect: nodes.Expect, Wait: nodes.Wait})
 	if err != nil {
 		return false, err
 	}

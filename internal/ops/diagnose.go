@@ -39,7 +39,7 @@ func (c *Cluster) Diagnose(ctx context.Context, opts DiagnoseOptions) (*doctor.R
 
 func (c *Cluster) diagnoseElsewhere(ctx context.Context, opts DiagnoseOptions) (*doctor.Report, error) {
 	target := doctor.Target{
-		Name: cmp.Or(c.Name, "the cluster"), Kube: c.Route.Kube, Dial: c.Dial, Nodes: opts.Nodes,
+		Cluster: c.Target, Name: cmp.Or(c.Name, "the cluster"), Kube: c.Route.Kube, Dial: c.Dial, Nodes: opts.Nodes,
 		TalosErr: errors.New("no --talosconfig was given"),
 	}
 	if target.Kube == nil {

@@ -36,7 +36,7 @@ func (c *Cluster) Doctor(ctx context.Context, opts doctor.Options) (*doctor.Repo
 		return nil, problem.New("the cluster %s has no state folder at %s", c.Spec.Name, c.StateDir).
 			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
 	}
-	target := doctor.Target{Name: c.Spec.Name, Dial: c.Dial, Proxied: c.Spec.Endpoint.SOCKS5 != "", Own: &doctor.Own{File: c.Spec}, Secrets: c.secretsOf(folder)}
+	target := doctor.Target{Cluster: c.Target, Name: c.Spec.Name, Dial: c.Dial, Proxied: c.Spec.Endpoint.SOCKS5 != "", Own: &doctor.Own{File: c.Spec}, Secrets: c.secretsOf(folder)}
 	if err := c.reachCloud(ctx, &target, folder, opts); err != nil {
 		return nil, err
 	}

@@ -158,11 +158,7 @@ func (r *run) apply(ctx context.Context, plan *Plan) (*UpResult, error) {
 		return result, err
 	}
 	if r.opts.Until == Verified {
-		kubeClient, err := r.Via(cluster.Route{Secrets: r.secrets, Public: address}).Kube(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if result.Proofs, err = prove(ctx, verify.Target{Kube: kubeClient, Cloud: r.observed.Session, Dial: r.Dial, Report: r.Report}, expected); err != nil {
+		if result.Proofs, err = prove(ctx, r.Via(cluster.Route{Secrets: r.secrets, Public: address}), expected); err != nil {
 			return result, err
 		}
 	}
@@ -256,18 +252,14 @@ func (p *Plan) Disruptive() bool {
 
 // Verify proves the nodes, a load balancer and a volume. The error holds the findings of those that did not pass.
 func (c *Cluster) Verify(ctx context.Context) ([]verify.Result, error) {
-	folder, observed, err := c.Existing(ctx)
+	target, observed, err := c.Connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	kubeClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return prove(ctx, verify.Target{Kube: kubeClient, Cloud: observed.Session, Dial: c.Dial, Report: c.Report}, ExpectedNodes(observed.Launched()))
+	return prove(ctx, target, ExpectedNodes(observed.Launched()))
 }
 
-func prove(ctx context.Context, target verify.Target, expected map[string]string) ([]verify.Result, error) {
+func prove(ctx context.Context, target *cluster.Target, expected map[string]string) ([]verify.Result, error) {
 	nodes := verify.Nodes(ctx, target, verify.NodesOptions{Expect: expected, Wait: nodesProofWait})
 	if err := nodes.Err(); err != nil {
 		unproved := errors.New("the nodes were not proved")

@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -41,6 +42,7 @@ func (o Options) CloudTimeout() time.Duration { return 3 * o.timeout() }
 // Target is the ways into one cluster. Each of Cloud, Kube and Talos may be
 // nil, and the error beside it then says why.
 type Target struct {
+	Cluster  *cluster.Target
 	Name     string
 	Cloud    *openstack.Session
 	CloudErr error

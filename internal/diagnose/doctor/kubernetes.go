@@ -14,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -93,7 +94,9 @@ func (e *collector) checkNodes(ctx context.Context) error {
 			options.Expect[server.NodeName()] = server.ID
 		}
 	}
-	check := verify.Nodes(ctx, verify.Target{Kube: e.Kube, Cloud: e.Cloud}, options)
+	quiet := e.Cluster.Via(cluster.Route{Kube: e.Kube})
+	quiet.Report = nil
+	check := verify.Nodes(ctx, quiet, options)
 	if check.Outcome == verify.NotRun {
 		return check.Err()
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -29,9 +28,8 @@ const DefaultWait = 5 * time.Minute
 // The config comes before the taint, so a repair that is cut short at any point
 // is finished by the CCM or by the next run.
 func (p *Plan) Apply(ctx context.Context) error {
-	p.wait = min(cmp.Or(p.wait, DefaultWait), DefaultWait)
 	for _, step := range p.Steps {
-		task := p.target.Report.Task("repair", "repair "+step.Node)
+		task := p.report.Task("repair", "repair "+step.Node)
 		if err := task.Run(func() error {
 			if err := p.patch(ctx, task, step); err != nil {
 				return err
@@ -84,7 +82,8 @@ func (p *Plan) initialise(ctx context.Context, task *progress.Task, step Step) e
 
 	var providerID string
 	err := p.await(ctx, step, "the CCM to initialise node "+step.Node, p.wait, func(node *corev1.Node) (string, bool) {
-		switch providerID = node.Spec.ProviderID; {
+		providerID = node.Spec.ProviderID
+		switch {
 		case verify.Tainted(node):
 			return "it is still tainted", false
 		case providerID != "":
@@ -96,7 +95,7 @@ func (p *Plan) initialise(ctx context.Context, task *progress.Task, step Step) e
 	if err != nil {
 		return p.untaint(ctx, step, err)
 	}
-	if !strings.HasSuffix(providerID, "/"+step.ServerID) {
+	if parsed, _ := kube.ParseProviderID(providerID); parsed.ServerID != step.ServerID {
 		return problem.New("the CCM gave node %s the ProviderID %s, but it runs on server %s", step.Node, providerID, step.ServerID).
 			Next("The CCM's credential may be for another project or region. Correct that before repairing other nodes.")
 	}
@@ -137,12 +136,13 @@ func (p *Plan) untaint(ctx context.Context, step Step, cause error) error {
 
 // await reads a Node until look is satisfied, and saves it whenever look has changed it.
 func (p *Plan) await(ctx context.Context, step Step, what string, limit time.Duration, look func(*corev1.Node) (pending string, changed bool)) error {
-	nodes := p.target.Kube.Clientset.CoreV1().Nodes()
+	nodes := p.kube.Clientset.CoreV1().Nodes()
 	return wait.For(ctx, what, limit, func(ctx context.Context) (pending string, err error) {
 		node, err := nodes.Get(ctx, step.Node, metav1.GetOptions{})
 		if err == nil {
 			var changed bool
-			if pending, changed = look(node); changed {
+			pending, changed = look(node)
+			if changed {
 				_, err = nodes.Update(ctx, node, metav1.UpdateOptions{})
 			}
 		}

@@ -3,6 +3,7 @@
 package repair
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -11,7 +12,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -49,37 +53,43 @@ type Plan struct {
 	// Faults of other kinds are left to verify.Nodes to explain.
 	Refused error
 
-	target verify.Target
+	report progress.Reporter
+	kube   *kube.Client
 	talos  *talos.Client
 	wait   time.Duration
 }
 
 // NewPlan finds the nodes that lack both ProviderID and taint, and for which
 // the cloud controller manager would find the right server.
-func NewPlan(ctx context.Context, target verify.Target, client *talos.Client, options Options) (*Plan, error) {
-	quiet := target
+func NewPlan(ctx context.Context, target *cluster.Target, options Options) (*Plan, error) {
+	quiet := *target
 	quiet.Report = nil
-	result := verify.Nodes(ctx, quiet, verify.NodesOptions{Expect: options.Expect})
+	result := verify.Nodes(ctx, &quiet, verify.NodesOptions{Expect: options.Expect})
 	if result.Outcome == verify.NotRun {
 		return nil, result.Err()
 	}
-	nodes, err := choose(result.Nodes, options.Nodes)
+	steps, err := stepsFor(result.Nodes, options.Nodes)
 	if err != nil {
 		return nil, err
 	}
-	plan := &Plan{target: target, talos: client, wait: options.Wait}
-	if nodes = slices.DeleteFunc(nodes, func(node verify.NodeEvidence) bool { return node.Code != verify.NotPatched }); len(nodes) == 0 {
+	plan := &Plan{report: target.Report, wait: min(cmp.Or(options.Wait, DefaultWait), DefaultWait)}
+	if len(steps) == 0 {
 		return plan, nil
+	}
+	if plan.kube, err = target.Kube(ctx); err != nil {
+		return nil, err
+	}
+	if plan.talos, err = target.Talos(ctx); err != nil {
+		return nil, err
 	}
 	if err := plan.requireCCM(ctx); err != nil {
 		return nil, err
 	}
 
-	steps, refusals := make([]Step, len(nodes)), make([]error, len(nodes))
+	refusals := make([]error, len(steps))
 	var group errgroup.Group
 	group.SetLimit(8)
-	for i, node := range nodes {
-		steps[i] = Step{Node: node.Name, Address: node.Address, ServerID: node.ServerID, ready: node.Ready}
+	for i := range steps {
 		group.Go(func() error {
 			patched, err := plan.inspect(ctx, steps[i])
 			steps[i].Patch, refusals[i] = patched != nil, err
@@ -98,27 +108,29 @@ func NewPlan(ctx context.Context, target verify.Target, client *talos.Client, op
 	return plan, nil
 }
 
-func choose(nodes []verify.NodeEvidence, wanted []string) ([]verify.NodeEvidence, error) {
-	if len(wanted) == 0 {
-		return nodes, nil
-	}
-	var names []string
+// stepsFor returns a step for each node that needs the repair. If any are wanted, by name or address, it keeps to those.
+func stepsFor(nodes []verify.NodeEvidence, wanted []string) ([]Step, error) {
+	var steps []Step
+	var names, addresses []string
 	for _, node := range nodes {
 		names = append(names, node.Name)
+		addresses = append(addresses, node.Address)
+		chosen := len(wanted) == 0 || slices.Contains(wanted, node.Name) || slices.Contains(wanted, node.Address)
+		if chosen && node.Code == verify.NotPatched {
+			steps = append(steps, Step{Node: node.Name, Address: node.Address, ServerID: node.ServerID, ready: node.Ready})
+		}
 	}
 	for _, name := range wanted {
-		if name == "" || !slices.ContainsFunc(nodes, func(node verify.NodeEvidence) bool { return node.Name == name || node.Address == name }) {
+		if name == "" || !slices.Contains(names, name) && !slices.Contains(addresses, name) {
 			return nil, problem.Usage("--nodes: no node has the name or address %q", name).Next("%s", problem.Suggest(name, names))
 		}
 	}
-	return slices.DeleteFunc(nodes, func(node verify.NodeEvidence) bool {
-		return !slices.Contains(wanted, node.Name) && !slices.Contains(wanted, node.Address)
-	}), nil
+	return steps, nil
 }
 
 // requireCCM guards the taint, which keeps new pods off a node until a CCM removes it.
 func (p *Plan) requireCCM(ctx context.Context) error {
-	fault, err := verify.CheckCCM(ctx, p.target.Kube)
+	fault, err := verify.CheckCCM(ctx, p.kube)
 	if err != nil || fault == nil {
 		return err
 	}

@@ -23,9 +23,10 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func must[T any](value T, err error) T {
@@ -35,20 +36,20 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func simulate(t *testing.T, shape string) (*simulator.Cloud, *openstack.Session) {
+func simulate(t *testing.T, shape string) (*simulator.Cloud, *cluster.Target) {
 	sim := must(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(sim.Close)
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": filepath.Join(t.TempDir(), "clouds.yaml")}
 	if err := os.WriteFile(env["OS_CLIENT_CONFIG_FILE"], sim.CloudsYAML(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	login := must(clouds.Load(clouds.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
-	return sim, must(openstack.Connect(t.Context(), login, openstack.Options{}))
+	return sim, must(cluster.NewTarget(nil, api.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
 }
 
 func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 	ctx := t.Context()
-	sim, session := simulate(t, "")
+	sim, target := simulate(t, "")
+	session := must(target.Cloud(ctx))
 	image := must(images.Create(ctx, session.Image, images.CreateOpts{Name: "i", DiskFormat: "raw", ContainerFormat: "bare"}).Extract())
 	if err := imagedata.Upload(ctx, session.Image, image.ID, strings.NewReader("disk")).ExtractErr(); err != nil {
 		t.Fatal(err)
@@ -63,7 +64,7 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 			must(client.CoreV1().Nodes().Create(ctx, new(testNode(name, "openstack://"+session.Region+"/"+id, "10.0.0.1")), metav1.CreateOptions{}))
 		}
 	}
-	target := Target{Kube: &kube.Client{Clientset: client}, Cloud: session}
+	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
 
 	sim.ResetCalls()
 	result := Nodes(ctx, target, NodesOptions{})
@@ -80,10 +81,10 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 	}
 }
 
-func TestNothingToProveIsNoPass(t *testing.T) {
-	_, session := simulate(t, "no-octavia")
+func TestNothingToCheckIsNoPass(t *testing.T) {
+	_, target := simulate(t, "no-octavia")
 	client := fake.NewClientset()
-	target := Target{Kube: &kube.Client{Clientset: client}, Cloud: session}
+	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
 	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != NotApplicable || result.Err() != nil || len(client.Actions()) > 0 {
 		t.Errorf("without Octavia: %+v, after %v", result, client.Actions())
 	}
@@ -94,18 +95,19 @@ func TestNothingToProveIsNoPass(t *testing.T) {
 	controlPlane := testNode("cp", "", "10.0.0.1")
 	controlPlane.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""}
 	must(client.CoreV1().Nodes().Create(t.Context(), &controlPlane, metav1.CreateOptions{}))
-	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must((&loadBalancerCheck{Target: target}).findMembers(t.Context())))
+	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must((&loadBalancerCheck{run: &run{kube: target.Route.Kube}}).findMembers(t.Context())))
 }
 
 func TestTheCloudHasTheLastWord(t *testing.T) {
 	ctx := t.Context()
-	_, session := simulate(t, "existing-network,small-pages")
+	_, target := simulate(t, "existing-network,small-pages")
+	session := must(target.Cloud(ctx))
 	client := fake.NewClientset(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "run", Name: backendName},
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{}}},
 		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "203.0.113.9"}}}},
 	})
-	run := &loadBalancerCheck{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
+	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
 	subnet := must(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
 	balancer := func(namespace string) string {
 		opts := loadbalancers.CreateOpts{Name: "kube_service_c_" + namespace + "_backend", VipSubnetID: subnet.ID}
@@ -136,7 +138,7 @@ func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespacePrefix + "unlabelled"}},
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{checkLabel: LoadBalancerCheck}}})
 		start := func(name string, keep bool) (*testNamespace, func()) {
-			run := &testNamespace{Target: Target{Kube: &kube.Client{Clientset: client}}, task: progress.Reporter(nil).Task("", "")}
+			run := &testNamespace{run: &run{kube: &kube.Client{Clientset: client}, task: progress.Reporter(nil).Task("", "")}}
 			run.check, run.namespace, run.keep = LoadBalancerCheck, namespacePrefix+name, keep
 			if err := run.createNamespace(t.Context()); err != nil {
 				t.Fatal(err)

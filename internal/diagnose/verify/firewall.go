@@ -77,7 +77,7 @@ func (f flow) admission(rule rules.SecGroupRule) admission {
 // inspectPath looks in the cloud for the reason why requests do not arrive.
 func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, error) {
 	subject := "load balancer " + t.evidence.Address
-	balancer, err := loadbalancers.Get(ctx, t.Cloud.LoadBalancer, t.evidence.ID).Extract()
+	balancer, err := loadbalancers.Get(ctx, t.cloud.LoadBalancer, t.evidence.ID).Extract()
 	if err != nil {
 		return nil, err
 	}
@@ -86,7 +86,7 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 	}
 	var members []pools.Member
 	for _, pool := range balancer.Pools {
-		some, err := openstack.List(ctx, pools.ListMembers(t.Cloud.LoadBalancer, pool.ID, nil), pools.ExtractMembers)
+		some, err := openstack.List(ctx, pools.ListMembers(t.cloud.LoadBalancer, pool.ID, nil), pools.ExtractMembers)
 		if err != nil {
 			return nil, err
 		}
@@ -96,7 +96,7 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 		return pendingFor(30*time.Second, subject, NoEligibleNodes, "it has no members").
 			next("Check node-selector in the CCM's cloud.conf and the annotations, and that the nodes have an InternalIP."), nil
 	}
-	subnet, err := subnets.Get(ctx, t.Cloud.Network, cmp.Or(members[0].SubnetID, balancer.VipSubnetID)).Extract()
+	subnet, err := subnets.Get(ctx, t.cloud.Network, cmp.Or(members[0].SubnetID, balancer.VipSubnetID)).Extract()
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 	if path.subnet, err = netip.ParsePrefix(subnet.CIDR); err != nil {
 		return nil, err
 	}
-	nodePorts, err := openstack.List(ctx, ports.List(t.Cloud.Network, ports.ListOpts{NetworkID: subnet.NetworkID}), func(page pagination.Page) (all []memberPort, err error) {
+	nodePorts, err := openstack.List(ctx, ports.List(t.cloud.Network, ports.ListOpts{NetworkID: subnet.NetworkID}), func(page pagination.Page) (all []memberPort, err error) {
 		err = ports.ExtractPortsInto(page, &all)
 		return all, err
 	})
@@ -122,7 +122,7 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 			if byID[id] != nil {
 				continue
 			}
-			if byID[id], err = groups.Get(ctx, t.Cloud.Network, id).Extract(); err != nil {
+			if byID[id], err = groups.Get(ctx, t.cloud.Network, id).Extract(); err != nil {
 				return nil, err
 			}
 		}

@@ -37,13 +37,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -72,26 +73,26 @@ func TestHandMadeCluster(t *testing.T) {
 	}
 }
 
-func (c *cluster) withoutCCM(t *testing.T) {
+func (c *shop) withoutCCM(t *testing.T) {
 	result := verify.Nodes(t.Context(), c.Target, verify.NodesOptions{Wait: limit})
 	fails(t, result, verify.NoCCM, "ccm install")
 	fails(t, result, verify.NotPatched, "--repair")
 	fails(t, result, verify.NameMismatch, "openstack server set --name shop-w2 "+c.servers["shop-w2"].ID)
 	fails(t, c.balance(t.Context(), verify.LoadBalancerOptions{}), verify.NoCCM, "ccm install")
 
-	if _, err := repair.NewPlan(t.Context(), c.Target, c.talos, repair.Options{}); err == nil || !strings.Contains(err.Error(), "[NoCCM]") {
+	if _, err := repair.NewPlan(t.Context(), c.Target, repair.Options{}); err == nil || !strings.Contains(err.Error(), "[NoCCM]") {
 		t.Errorf("a repair without a CCM gives %v", err)
 	}
 }
 
-func (c *cluster) repair(t *testing.T) {
+func (c *shop) repair(t *testing.T) {
 	ctx := t.Context()
 	options := must(ccm.Discover(ctx, c.Kube, c.Cloud))
 	options.ManageSecurityGroups = false
-	check(t, ccm.Install(ctx, c.Kube, c.Cloud, options, c.Report.Task("", "ccm")))
+	check(t, ccm.Install(ctx, c.Kube, c.Cloud, options, c.Target.Report.Task("", "ccm")))
 	planned := func(want string, options repair.Options) *repair.Plan {
 		t.Helper()
-		plan := must(repair.NewPlan(ctx, c.Target, c.talos, options))
+		plan := must(repair.NewPlan(ctx, c.Target, options))
 		var steps []string
 		for _, step := range plan.Steps {
 			steps = append(steps, fmt.Sprint(step.Node, " patch=", step.Patch))
@@ -165,7 +166,7 @@ func (c *cluster) repair(t *testing.T) {
 }
 
 // loadBalancers runs side by side, as colleagues would, on workers that are all tainted.
-func (c *cluster) loadBalancers(t *testing.T) {
+func (c *shop) loadBalancers(t *testing.T) {
 	ctx := t.Context()
 	for _, name := range []string{"shop-w1", "shop-w2"} {
 		must(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
@@ -187,7 +188,7 @@ func (c *cluster) loadBalancers(t *testing.T) {
 	runs.Go(func() {
 		interrupted, interrupt := context.WithCancel(ctx)
 		defer interrupt()
-		target := c.Target
+		target := c.Target.Via(c.Target.Route)
 		target.Dial = func(context.Context, string, string) (net.Conn, error) { interrupt(); return nil, context.Canceled }
 		result := verify.LoadBalancer(interrupted, target, verify.LoadBalancerOptions{Timeout: limit})
 		if !errors.Is(result.Err(), context.Canceled) || result.Outcome != verify.NotRun || !result.LoadBalancer.Removed {
@@ -206,7 +207,7 @@ func (c *cluster) loadBalancers(t *testing.T) {
 		[]byte(`{"metadata":{"labels":{"openstack-talos/keep":null}}}`), metav1.PatchOptions{}))
 }
 
-func (c *cluster) loadBalancerFaults(t *testing.T) {
+func (c *shop) loadBalancerFaults(t *testing.T) {
 	ctx := t.Context()
 	expect := func(code verify.Code, says string) {
 		t.Helper()
@@ -243,7 +244,7 @@ func (c *cluster) loadBalancerFaults(t *testing.T) {
 	}
 }
 
-func (c *cluster) wrongProviderID(t *testing.T) {
+func (c *shop) wrongProviderID(t *testing.T) {
 	check(t, c.lab.Fault(fault.WrongProviderID, "shop-w3", "openstack:///"+c.servers["shop-w1"].ID))
 	c.add(t.Context(), "shop-w3", "shop-w3", role.TypeWorker)
 	expect := map[string]string{}
@@ -260,7 +261,7 @@ func (c *cluster) wrongProviderID(t *testing.T) {
 	}
 }
 
-func (c *cluster) loadBalancingOff(t *testing.T) {
+func (c *shop) loadBalancingOff(t *testing.T) {
 	secrets := c.Kube.Clientset.CoreV1().Secrets(ccm.Namespace)
 	secret := must(secrets.Get(t.Context(), ccm.SecretName, metav1.GetOptions{}))
 	secret.Data["cloud.conf"] = append(secret.Data["cloud.conf"], "\n[LoadBalancer]\nenabled=false\n"...)
@@ -284,8 +285,10 @@ const (
 	newerDocument = "---\napiVersion: v1alpha1\nkind: SecurityProfileConfig\nworkloadIsolation: true\n"
 )
 
-type cluster struct {
-	verify.Target
+type shop struct {
+	Target  *cluster.Target
+	Kube    *kube.Client
+	Cloud   *openstack.Session
 	lab     *lab.Lab
 	site    *handmade.Site
 	input   *generate.Input
@@ -294,15 +297,18 @@ type cluster struct {
 	before  simulator.Inventory
 }
 
-func newCluster(t *testing.T) *cluster {
+func newCluster(t *testing.T) *shop {
 	ctx := t.Context()
-	c := &cluster{lab: labtest.Start(t, lab.Options{}), servers: map[string]handmade.Server{}}
+	c := &shop{lab: labtest.Start(t, lab.Options{}), servers: map[string]handmade.Server{}}
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": c.lab.CloudsFile}
-	login := must(clouds.Load(clouds.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
-	c.Cloud, c.Dial = must(openstack.Connect(ctx, login, openstack.Options{})), dialLoopback
-	c.Report = func(event progress.Event) {
-		t.Log(event.Time.Format(time.TimeOnly), event.Kind, event.Task, event.Detail)
-	}
+	c.Target = must(cluster.NewTarget(nil, api.Options{
+		Cloud: "lab", Getenv: func(key string) string { return env[key] },
+		Progress: func(event progress.Event) {
+			t.Log(event.Time.Format(time.TimeOnly), event.Kind, event.Task, event.Detail)
+		},
+	}))
+	c.Cloud = must(c.Target.Cloud(ctx))
+	c.Target.Dial = dialLoopback
 
 	view := must(cloudview.Connect(ctx, c.lab.CloudsFile, "lab"))
 	t.Cleanup(view.Close)
@@ -314,8 +320,9 @@ func newCluster(t *testing.T) *cluster {
 	c.add(ctx, "shop-w1", "shop-w1", role.TypeWorker)
 	c.add(ctx, "shop-w2", "Shop_W2", role.TypeWorker)
 
-	c.talos = must(talos.Connect(ctx, talos.Options{Talosconfig: must(must(c.input.Talosconfig()).Bytes()), Dial: dialLoopback}))
-	t.Cleanup(func() { _ = c.talos.Close() })
+	c.Target.Route.Talos = &talos.Options{Talosconfig: must(must(c.input.Talosconfig()).Bytes())}
+	c.talos = must(c.Target.Talos(ctx))
+	t.Cleanup(c.Target.Close)
 	eventually := func(what string, try func(context.Context) error) {
 		check(t, wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
 			if err := try(ctx); err != nil {
@@ -330,6 +337,7 @@ func newCluster(t *testing.T) *cluster {
 		c.Kube, err = kube.FromKubeconfig(must(api.Kubeconfig(ctx)))
 		return err
 	}))
+	c.Target.Route.Kube = c.Kube
 	eventually("the nodes", func(ctx context.Context) error {
 		list, err := c.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 		if err == nil && len(list.Items) < len(c.servers) {
@@ -340,7 +348,7 @@ func newCluster(t *testing.T) *cluster {
 	return c
 }
 
-func (c *cluster) add(ctx context.Context, node, server string, kind role.Type) {
+func (c *shop) add(ctx context.Context, node, server string, kind role.Type) {
 	config := must(c.input.Config(kind))
 	made := handmade.Server{Name: server, UserData: must(config.Bytes()), ControlPlane: kind.IsControlPlane()}
 	if node == "shop-w2" {
@@ -352,16 +360,16 @@ func (c *cluster) add(ctx context.Context, node, server string, kind role.Type) 
 	c.servers[node] = must(c.site.AddServer(ctx, made))
 }
 
-func (c *cluster) node(ctx context.Context, name string) *corev1.Node {
+func (c *shop) node(ctx context.Context, name string) *corev1.Node {
 	return must(c.Kube.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
-func (c *cluster) balance(ctx context.Context, options verify.LoadBalancerOptions) verify.Result {
+func (c *shop) balance(ctx context.Context, options verify.LoadBalancerOptions) verify.Result {
 	options.Timeout = limit
 	return verify.LoadBalancer(ctx, c.Target, options)
 }
 
-func (c *cluster) inventory() simulator.Inventory {
+func (c *shop) inventory() simulator.Inventory {
 	return c.lab.Simulator.Inventory().Only("loadbalancer", "floatingip", "port")
 }
 

@@ -15,7 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -96,10 +96,8 @@ func (o LoadBalancerOptions) Validate() error {
 
 // loadBalancerCheck is one run of the load balancer check.
 type loadBalancerCheck struct {
-	Target
-	options  LoadBalancerOptions
-	task     *progress.Task
-	deadline time.Time
+	*run
+	options LoadBalancerOptions
 	// answer is what the backend serves: this run's nonce, over and over.
 	answer   string
 	evidence LoadBalancerEvidence
@@ -112,23 +110,21 @@ type loadBalancerCheck struct {
 // LoadBalancer checks that a Service of type LoadBalancer gets an Octavia load
 // balancer which carries requests to the right pods, and that deleting the
 // Service removes it again.
-func LoadBalancer(ctx context.Context, target Target, options LoadBalancerOptions) Result {
-	return runCheck(target, LoadBalancerCheck, func(task *progress.Task, result *Result) {
-		if err := options.Validate(); err != nil {
-			result.conclude(nil, err)
-			return
-		}
-		if target.Cloud.LoadBalancer == nil {
+func LoadBalancer(ctx context.Context, target *cluster.Target, options LoadBalancerOptions) Result {
+	if err := options.Validate(); err != nil {
+		return Stopped(LoadBalancerCheck, err)
+	}
+	return runCheck(ctx, target, LoadBalancerCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *Result) {
+		if r.cloud.LoadBalancer == nil {
 			result.Outcome, result.Summary = NotApplicable, "this cloud has no Octavia, so nothing was tested"
 			return
 		}
-		t := &loadBalancerCheck{Target: target, options: options, task: task, answer: newAnswer()}
-		t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
+		t := &loadBalancerCheck{run: r, options: options, answer: newAnswer()}
 		t.evidence.Namespace = newNamespace()
 
 		var manager ccmState
 		findings, err := t.await(ctx, func(ctx context.Context) (fault *pendingFinding, err error) {
-			if manager, err = readCCM(ctx, t.Kube); err != nil || manager.loadBalancingOff {
+			if manager, err = readCCM(ctx, t.kube); err != nil || manager.loadBalancingOff {
 				return nil, err
 			}
 			if manager.fault != nil {
@@ -144,22 +140,22 @@ func LoadBalancer(ctx context.Context, target Target, options LoadBalancerOption
 			result.Outcome, result.Summary = NotApplicable, "load balancing is turned off in the cloud controller manager, so nothing was tested"
 			return
 		}
-		t.run(ctx, result)
+		t.attempt(ctx, result)
 	})
 }
 
-func (t *loadBalancerCheck) run(ctx context.Context, result *Result) {
+func (t *loadBalancerCheck) attempt(ctx context.Context, result *Result) {
 	// Without the right to read Octavia the check could not be finished, so find out before making anything.
 	_, err := t.findInOctavia(ctx, t.evidence.Namespace)
 	if err == nil {
-		err = t.Cloud.Require(openstack.Network)
+		err = t.cloud.Require(openstack.Network)
 	}
 	if err != nil {
 		result.conclude(nil, err)
 		return
 	}
-	var made bool
-	if made, t.evidence.Removed = t.testNamespace().use(ctx, result, t.exercise); made {
+	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
+		t.evidence.Removed = removed
 		result.LoadBalancer = &t.evidence
 	}
 	if result.Outcome == Passed {
@@ -185,13 +181,9 @@ func (t *loadBalancerCheck) exercise(ctx context.Context) ([]Finding, error) {
 	return t.await(ctx, t.probeTraffic)
 }
 
-func (t *loadBalancerCheck) await(ctx context.Context, look func(context.Context) (*pendingFinding, error)) ([]Finding, error) {
-	return pollFindings(ctx, t.task, t.deadline, single(look))
-}
-
 // findMembers applies the service controller's rule for choosing nodes.
 func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, error) {
-	list, err := t.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	list, err := t.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the nodes: %w", err)
 	}

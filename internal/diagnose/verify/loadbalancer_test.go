@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 )
 
 func TestRequests(t *testing.T) {
@@ -79,13 +80,13 @@ func TestRequests(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			backend := httptest.NewServer(test.backend)
 			defer backend.Close()
-			run := &loadBalancerCheck{answer: answer, evidence: LoadBalancerEvidence{Address: "203.0.113.9"}}
+			run := &loadBalancerCheck{run: &run{}, answer: answer, evidence: LoadBalancerEvidence{Address: "203.0.113.9"}}
 			if test.address != "" {
 				run.evidence.Address = test.address
 			}
 			var dials atomic.Int32
 			// Whatever address is asked for, only the test's own server is dialled.
-			run.Dial = func(ctx context.Context, network, address string) (net.Conn, error) {
+			run.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
 				if dials.Add(1); address != net.JoinHostPort(run.evidence.Address, "80") {
 					t.Errorf("asked for %s", address)
 				}
@@ -230,7 +231,7 @@ func TestBadOptionsAreRefusedBeforeAnyCall(t *testing.T) {
 		"plain HTTP":             {Annotations: map[string]string{annotationPrefix + "proxy-protocol": "v2"}},
 		"contradicts --internal": {Internal: true, Annotations: map[string]string{internalAnnotation: "false"}},
 	} {
-		result := LoadBalancer(t.Context(), Target{}, options)
+		result := LoadBalancer(t.Context(), &cluster.Target{}, options)
 		if err := result.Err(); result.Outcome != NotRun || !problem.IsUsage(err) || !strings.Contains(err.Error(), says) {
 			t.Errorf("want a usage error saying %q, got %s: %v", says, result.Outcome, err)
 		}

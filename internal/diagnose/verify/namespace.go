@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -37,11 +36,9 @@ const (
 
 // testNamespace is the namespace in which one run of a check makes its things.
 type testNamespace struct {
-	Target
-	task             *progress.Task
+	*run
 	check, namespace string
 	keep             bool
-	deadline         *time.Time
 
 	// holds names what the namespace costs in the cloud. If that is not seen
 	// to go, the finding has the code notRemoved and the next step later.
@@ -56,11 +53,11 @@ func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text(
 
 func (t *loadBalancerCheck) testNamespace() *testNamespace {
 	return &testNamespace{
-		Target: t.Target, task: t.task, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+		run: t.run, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "load balancer", notRemoved: NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
-			_ = t.Kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
+			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
 		},
 	}
 }
@@ -85,7 +82,7 @@ func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(c
 		stop()
 	}
 	if t.keep {
-		t.Report.Notice("Kept namespace %[1]s and its %[2]s. Remove both with: kubectl delete namespace %[1]s", t.namespace, t.holds)
+		t.report.Notice("Kept namespace %[1]s and its %[2]s. Remove both with: kubectl delete namespace %[1]s", t.namespace, t.holds)
 	} else {
 		left := t.remove(ctx, t.namespace)
 		findings, removed = append(findings, left...), len(left) == 0
@@ -94,7 +91,8 @@ func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(c
 			err = ctx.Err()
 		}
 	}
-	if result.conclude(findings, err); len(result.Findings) == 0 {
+	result.conclude(findings, err)
+	if len(result.Findings) == 0 {
 		result.Outcome = Passed
 	}
 	return true, removed
@@ -129,7 +127,7 @@ func (t *testNamespace) createNamespace(ctx context.Context) error {
 	if t.keep {
 		labels[keys.Keep] = "true"
 	}
-	return create(ctx, "the test namespace", t.Kube.Clientset.CoreV1().Namespaces().Create,
+	return create(ctx, "the test namespace", t.kube.Clientset.CoreV1().Namespaces().Create,
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace, Labels: labels}})
 }
 
@@ -142,7 +140,7 @@ func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, keys.Heartbeat, time.Now().UTC().Format(time.RFC3339))
 			beat, end := context.WithTimeout(ctx, 2*heartbeatPeriod)
 			// The next beat makes up for one that is lost.
-			_, _ = t.Kube.Clientset.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
+			_, _ = t.kube.Clientset.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
 			end()
 		}
 	}()
@@ -155,13 +153,13 @@ func (t *testNamespace) sweep(ctx context.Context) error {
 	names, err := t.abandoned(ctx)
 	for _, name := range names {
 		if left := t.remove(ctx, name); len(left) > 0 {
-			t.Report.Warn("%s, left by an earlier run: %s. %s", left[0].Subject, left[0].Cause, left[0].Next)
+			t.report.Warn("%s, left by an earlier run: %s. %s", left[0].Subject, left[0].Cause, left[0].Next)
 		} else {
-			t.Report.Notice("Removed namespace %s, which an earlier run left.", name)
+			t.report.Notice("Removed namespace %s, which an earlier run left.", name)
 		}
 	}
 	// Clearing up after others does not count against this run.
-	*t.deadline = t.deadline.Add(time.Since(start))
+	t.deadline = t.deadline.Add(time.Since(start))
 	return cmp.Or(err, ctx.Err())
 }
 
@@ -172,7 +170,7 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 	for {
 		var list *corev1.NamespaceList
 		if err := retryKube(ctx, "listing namespaces", func(ctx context.Context) (err error) {
-			list, err = t.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: checkLabel + "=" + t.check})
+			list, err = t.kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: checkLabel + "=" + t.check})
 			return err
 		}); err != nil {
 			return nil, err
@@ -185,13 +183,14 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 			case !strings.HasPrefix(namespace.Name, namespacePrefix) || namespace.DeletionTimestamp != nil:
 			case namespace.Labels[keys.Keep] != "":
 				if silent == nil {
-					t.Report.Notice("An earlier run kept namespace %[1]s. Remove it with: kubectl delete namespace %[1]s", namespace.Name)
+					t.report.Notice("An earlier run kept namespace %[1]s. Remove it with: kubectl delete namespace %[1]s", namespace.Name)
 				}
 			case silent == nil || known && before == beat:
 				still[namespace.Name] = beat
 			}
 		}
-		if silent = still; len(silent) == 0 || time.Since(start) >= heartbeatSilence {
+		silent = still
+		if len(silent) == 0 || time.Since(start) >= heartbeatSilence {
 			return slices.Sorted(maps.Keys(silent)), nil
 		}
 		t.task.Status("watching whether an earlier run is still alive")
@@ -203,15 +202,15 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 
 // remove deletes a run's namespace, and waits until the cluster has removed the
 // cloud's side. It goes on when the run is interrupted, for a shorter time.
-func (t *testNamespace) remove(run context.Context, name string) []Finding {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(run))
+func (t *testNamespace) remove(parent context.Context, name string) []Finding {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	defer cancel()
-	defer context.AfterFunc(run, func() {
+	defer context.AfterFunc(parent, func() {
 		_ = wait.Sleep(ctx, interruptedRemovalTimeout)
 		cancel()
 	})()
 
-	subject, core := "namespace "+name, t.Kube.Clientset.CoreV1()
+	subject, core := "namespace "+name, t.kube.Clientset.CoreV1()
 	t.task.Status("removing %s", subject)
 	// The namespace controller would get to it only after some seconds.
 	err := retryKube(ctx, "deleting it", func(ctx context.Context) error {
@@ -242,7 +241,7 @@ func (t *testNamespace) remove(run context.Context, name string) []Finding {
 
 func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name string) (*pendingFinding, error) {
 	// The Service is read first: while it exists, the CCM may still make a load balancer.
-	_, err := t.Kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
+	_, err := t.kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
 	if err != nil && !released {
 		return nil, fmt.Errorf("reading the test Service: %w", err)
@@ -260,7 +259,7 @@ func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name stri
 	case !released:
 		return pendingFor(2*time.Minute, subject, NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
 	}
-	ips, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
+	ips, err := openstack.List(ctx, floatingips.List(t.cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
 	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
@@ -278,12 +277,12 @@ func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name stri
 func (t *testNamespace) awaitNamespace(ctx context.Context, name string) {
 	t.task.Status("removing namespace %s", name)
 	err := wait.For(ctx, "namespace "+name+" to go", time.Minute, func(ctx context.Context) (string, error) {
-		if _, err := t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		if _, err := t.kube.Clientset.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return "", nil
 		}
 		return "Terminating", nil
 	})
 	if err != nil {
-		t.Report.Warn("Namespace %[1]s is still terminating, though its %[2]s is gone. `kubectl describe namespace %[1]s` says why.", name, t.holds)
+		t.report.Warn("Namespace %[1]s is still terminating, though its %[2]s is gone. `kubectl describe namespace %[1]s` says why.", name, t.holds)
 	}
 }

@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -44,28 +44,28 @@ type NodeEvidence struct {
 
 // Nodes checks that every Node is Ready, has been initialised by the cloud
 // controller manager, and has the ProviderID of the server that it runs on.
-func Nodes(ctx context.Context, target Target, options NodesOptions) Result {
-	return runCheck(target, NodesCheck, func(task *progress.Task, result *Result) {
-		if err := target.Cloud.Require(openstack.Compute); err != nil {
+func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Result {
+	return runCheck(ctx, target, NodesCheck, options.Wait, func(r *run, result *Result) {
+		if err := r.cloud.Require(openstack.Compute); err != nil {
 			result.conclude(nil, err)
 			return
 		}
-		nova := &inventory{session: target.Cloud}
+		nova := &inventory{session: r.cloud}
 		var manager ccmState
 		var managerRead time.Time
 		look := func(ctx context.Context) ([]*pendingFinding, error) {
-			list, err := target.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+			list, err := r.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 			if err != nil {
 				return nil, fmt.Errorf("listing the nodes: %w", err)
 			}
-			state := nodeSurvey{nodes: list.Items, expect: options.Expect, region: target.Cloud.Region}
+			state := nodeSurvey{nodes: list.Items, expect: options.Expect, region: r.cloud.Region}
 			if state.servers, err = nova.read(ctx, state.nodes, state.expect); err != nil {
 				return nil, err
 			}
 			// Sound nodes need no word on the CCM, nor the right to read kube-system.
 			if slices.ContainsFunc(state.nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == "" || Tainted(&n) }) {
 				if time.Since(managerRead) > 5*time.Second {
-					if manager, err = readCCM(ctx, target.Kube); err != nil {
+					if manager, err = readCCM(ctx, r.kube); err != nil {
 						return nil, err
 					}
 					managerRead = time.Now()
@@ -76,7 +76,7 @@ func Nodes(ctx context.Context, target Target, options NodesOptions) Result {
 			result.Nodes, pending = state.diagnose()
 			return pending, nil
 		}
-		findings, err := pollFindings(ctx, task, time.Now().Add(options.Wait), look)
+		findings, err := pollFindings(ctx, r.task, r.deadline, look)
 		if err != nil || len(findings) > 0 {
 			result.conclude(findings, err)
 			return

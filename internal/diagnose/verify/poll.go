@@ -86,16 +86,18 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 		case err == nil:
 			tolerateUntil = now.Add(outage)
 			findings = nil
-			lasting := map[key]time.Time{}
+			firstSeen := map[key]time.Time{}
 			for _, s := range pending {
 				k := key{s.Subject, s.Code, s.gracePeriod}
-				if lasting[k] = since[k]; lasting[k].IsZero() {
-					lasting[k] = now
+				firstSeen[k] = since[k]
+				if firstSeen[k].IsZero() {
+					firstSeen[k] = now
 				}
-				over = over || now.Sub(lasting[k]) >= s.gracePeriod
+				over = over || now.Sub(firstSeen[k]) >= s.gracePeriod
 				findings = append(findings, s.Finding)
 			}
-			if since = lasting; over {
+			since = firstSeen
+			if over {
 				return findings, nil
 			}
 			first := Merge(findings)[0]

@@ -33,7 +33,7 @@ func (t *loadBalancerCheck) createService(ctx context.Context) error {
 	if t.options.local() {
 		policy = corev1.ServiceExternalTrafficPolicyLocal
 	}
-	return create(ctx, "the test Service", t.Kube.Clientset.CoreV1().Services(t.evidence.Namespace).Create, &corev1.Service{
+	return create(ctx, "the test Service", t.kube.Clientset.CoreV1().Services(t.evidence.Namespace).Create, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels(), Annotations: annotations},
 		Spec: corev1.ServiceSpec{
 			Type:                  corev1.ServiceTypeLoadBalancer,
@@ -46,7 +46,7 @@ func (t *loadBalancerCheck) createService(ctx context.Context) error {
 
 // probeService is satisfied once the Service has the address of its own Octavia load balancer.
 func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, error) {
-	service, err := t.Kube.Clientset.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
+	service, err := t.kube.Clientset.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reading the test Service: %w", err)
 	}
@@ -59,7 +59,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 		t.evidence.ID, t.evidence.Provider = balancer.ID, balancer.Provider
 	}
 	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		events, err := listEvents(ctx, t.Kube, t.evidence.Namespace, "involvedObject.kind=Service")
+		events, err := listEvents(ctx, t.kube, t.evidence.Namespace, "involvedObject.kind=Service")
 		if err != nil {
 			return nil, err
 		}
@@ -78,7 +78,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 	if !t.floating {
 		return nil, nil
 	}
-	attached, err := openstack.List(ctx, floatingips.List(t.Cloud.Network, floatingips.ListOpts{PortID: balancer.VipPortID}), floatingips.ExtractFloatingIPs)
+	attached, err := openstack.List(ctx, floatingips.List(t.cloud.Network, floatingips.ListOpts{PortID: balancer.VipPortID}), floatingips.ExtractFloatingIPs)
 	if err != nil {
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
@@ -97,7 +97,7 @@ func (t *loadBalancerCheck) findInOctavia(ctx context.Context, namespace string)
 			lb.ProvisioningStatus != "DELETED"
 	}
 	if t.evidence.ID != "" && namespace == t.evidence.Namespace {
-		known, err := loadbalancers.Get(ctx, t.Cloud.LoadBalancer, t.evidence.ID).Extract()
+		known, err := loadbalancers.Get(ctx, t.cloud.LoadBalancer, t.evidence.ID).Extract()
 		if err != nil && !openstack.IsNotFound(err) {
 			return nil, fmt.Errorf("reading load balancer %s: %w", t.evidence.ID, err)
 		}
@@ -105,7 +105,7 @@ func (t *loadBalancerCheck) findInOctavia(ctx context.Context, namespace string)
 			return known, nil
 		}
 	}
-	all, err := openstack.List(ctx, loadbalancers.List(t.Cloud.LoadBalancer, nil), loadbalancers.ExtractLoadBalancers)
+	all, err := openstack.List(ctx, loadbalancers.List(t.cloud.LoadBalancer, nil), loadbalancers.ExtractLoadBalancers)
 	if err != nil {
 		return nil, fmt.Errorf("listing load balancers: %w", err)
 	}

@@ -50,7 +50,7 @@ func (t *loadBalancerCheck) send(ctx context.Context, method string) attempt {
 	if err != nil {
 		return attempt{notConnected, err}
 	}
-	transport := &http.Transport{DialContext: t.Dial, DisableKeepAlives: true, DisableCompression: true}
+	transport := &http.Transport{DialContext: t.dial, DisableKeepAlives: true, DisableCompression: true}
 	response, err := transport.RoundTrip(request)
 	if errors.Is(err, context.DeadlineExceeded) {
 		err = fmt.Errorf("nothing came within %s", requestTimeout)

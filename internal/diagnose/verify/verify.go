@@ -8,26 +8,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"sync"
-	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 )
-
-// Target is the cluster to check, and the cloud that it runs on.
-type Target struct {
-	Kube  *kube.Client
-	Cloud *openstack.Session
-	// Dial reaches the test load balancer. If it is nil, connections are direct.
-	Dial   dial.Func
-	Report progress.Reporter
-}
 
 // The names of the checks.
 const (
@@ -111,7 +97,7 @@ func Errs(results ...Result) error {
 }
 
 // Both runs the two checks that make something side by side, as each mostly waits for the cloud.
-func Both(ctx context.Context, target Target, forBalancer LoadBalancerOptions, forVolume VolumeOptions) (balancer, volume Result) {
+func Both(ctx context.Context, target *cluster.Target, forBalancer LoadBalancerOptions, forVolume VolumeOptions) (balancer, volume Result) {
 	var running sync.WaitGroup
 	running.Go(func() { volume = Volume(ctx, target, forVolume) })
 	balancer = LoadBalancer(ctx, target, forBalancer)
@@ -166,20 +152,6 @@ func (r *Result) conclude(findings []Finding, err error) {
 		r.Outcome = Failed
 	}
 	r.Summary = r.Findings[0].Code.Meaning()
-}
-
-// runCheck runs a check as a task. A check that sets no outcome has not run.
-func runCheck(target Target, name string, check func(*progress.Task, *Result)) Result {
-	start := time.Now()
-	result := Result{Name: name, Outcome: NotRun}
-	task := target.Report.Task("", "verify "+name)
-	_ = task.Run(func() error { // The error is in the result.
-		check(task, &result)
-		task.Result("%s", result.Summary)
-		return result.Err()
-	})
-	result.Seconds = math.Round(time.Since(start).Seconds()*1000) / 1000
-	return result
 }
 
 func count(n int, noun string) string {

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 )
@@ -73,10 +73,8 @@ type VolumeEvidence struct {
 
 // volumeCheck is one run of the volume check.
 type volumeCheck struct {
-	Target
+	*run
 	options  VolumeOptions
-	task     *progress.Task
-	deadline time.Time
 	nonce    string
 	evidence VolumeEvidence
 	class    storagev1.StorageClass
@@ -91,18 +89,18 @@ type volumeCheck struct {
 
 // Volume checks that a claim gets a Cinder volume which carries data from one
 // pod to the next, and that deleting the claim removes it again.
-func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
-	return runCheck(target, VolumeCheck, func(task *progress.Task, result *Result) {
-		t := &volumeCheck{Target: target, options: options, task: task, nonce: rand.Text(), handles: map[string]string{}}
-		t.deadline, t.evidence.Namespace = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout)), newNamespace()
-		if err := options.Validate(); err != nil {
-			result.conclude(nil, err)
-			return
-		}
+func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) Result {
+	if err := options.Validate(); err != nil {
+		return Stopped(VolumeCheck, err)
+	}
+	return runCheck(ctx, target, VolumeCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *Result) {
+		t := &volumeCheck{run: r, options: options, nonce: rand.Text(), handles: map[string]string{}}
+		t.evidence.Namespace = newNamespace()
 		var absent bool
 		findings, err := t.await(ctx, func(ctx context.Context) (*pendingFinding, error) {
-			_, err := t.Kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
-			if absent = apierrors.IsNotFound(err); absent {
+			_, err := t.kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
+			absent = apierrors.IsNotFound(err)
+			if absent {
 				return nil, nil
 			} else if err != nil {
 				return nil, fmt.Errorf("looking for the CSI driver: %w", err)
@@ -117,7 +115,7 @@ func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
 			return
 		}
 		if err == nil && len(findings) == 0 {
-			err = t.Cloud.Require(openstack.Volume)
+			err = t.cloud.Require(openstack.Volume)
 		}
 		if err == nil && len(findings) == 0 {
 			// Without the right to read Cinder the check could not be finished, so find out before making anything.
@@ -127,13 +125,13 @@ func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
 			result.conclude(findings, err)
 			return
 		}
-		t.run(ctx, result)
+		t.attempt(ctx, result)
 		// Only an administrator can read a type's least size beforehand, and a claim that is pending cannot grow.
 		if options.GiB == 0 && t.leastGiB > VolumeGiB && len(result.Findings) == 1 && ctx.Err() == nil {
 			t.options.GiB, *result = t.leastGiB, Result{Name: VolumeCheck, Outcome: NotRun}
 			t.evidence = VolumeEvidence{Namespace: newNamespace(), StorageClass: t.evidence.StorageClass}
 			t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
-			t.run(ctx, result)
+			t.attempt(ctx, result)
 		}
 		if result.Outcome == Passed {
 			result.Summary = fmt.Sprintf("a second pod read back what the first wrote, on class %s", t.evidence.StorageClass)
@@ -141,35 +139,31 @@ func Volume(ctx context.Context, target Target, options VolumeOptions) Result {
 	})
 }
 
-func (t *volumeCheck) run(ctx context.Context, result *Result) {
-	var made bool
-	if made, t.evidence.Removed = t.testNamespace().use(ctx, result, t.exercise); made {
+func (t *volumeCheck) attempt(ctx context.Context, result *Result) {
+	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
+		t.evidence.Removed = removed
 		result.Volume = &t.evidence
 	}
 }
 
-func (t *volumeCheck) await(ctx context.Context, look func(context.Context) (*pendingFinding, error)) ([]Finding, error) {
-	return pollFindings(ctx, t.task, t.deadline, single(look))
-}
-
 func (t *volumeCheck) testNamespace() *testNamespace {
 	return &testNamespace{
-		Target: t.Target, task: t.task, check: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep, deadline: &t.deadline,
+		run: t.run, check: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "volume", notRemoved: VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
 			_, _ = t.findPersistentVolume(ctx, namespace)
-			core := t.Kube.Clientset.CoreV1()
+			core := t.kube.Clientset.CoreV1()
 			_ = core.Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 			_ = core.PersistentVolumeClaims(namespace).Delete(ctx, claimName, metav1.DeleteOptions{})
-			_ = t.Kube.Clientset.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
+			_ = t.kube.Clientset.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
 		},
 	}
 }
 
 func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) {
-	list, err := t.Kube.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	list, err := t.kube.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing StorageClasses: %w", err)
 	}
@@ -193,17 +187,18 @@ func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) 
 }
 
 func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
-	registered, err := csi.Registered(ctx, t.Kube)
+	registered, err := csi.Registered(ctx, t.kube)
 	if err != nil {
 		return nil, err
 	}
-	list, err := t.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	list, err := t.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the nodes: %w", err)
 	}
 	total := len(list.Items)
 	t.hosts = slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !registered[node.Name] })
-	if t.everywhere = len(t.hosts) == total; len(t.hosts) > 0 {
+	t.everywhere = len(t.hosts) == total
+	if len(t.hosts) > 0 {
 		return nil, nil
 	}
 	return t.blameDriver(ctx, pendingFor(3*time.Minute, driverSubject, DriverNotReady, "no node has registered it").
@@ -212,7 +207,7 @@ func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 
 // blameDriver returns why a pod of the driver does not run, if one does not, and else otherwise.
 func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding) (*pendingFinding, error) {
-	fault, err := csi.Diagnose(ctx, t.Kube)
+	fault, err := csi.Diagnose(ctx, t.kube)
 	if apierrors.IsForbidden(err) || err == nil && fault == nil {
 		return otherwise, nil
 	} else if err != nil {
@@ -226,7 +221,7 @@ func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding
 func (t *volumeCheck) copyClass(ctx context.Context) error {
 	var namespace *corev1.Namespace
 	if err := retryKube(ctx, "reading the test namespace", func(ctx context.Context) (err error) {
-		namespace, err = t.Kube.Clientset.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
+		namespace, err = t.kube.Clientset.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
 		return err
 	}); err != nil {
 		return err
@@ -237,7 +232,7 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 		Name: namespace.Name, Labels: map[string]string{checkLabel: VolumeCheck},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
 	}
-	return create(ctx, "the test StorageClass", t.Kube.Clientset.StorageV1().StorageClasses().Create, class)
+	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)
 }
 
 func (t *volumeCheck) exercise(ctx context.Context) ([]Finding, error) {
@@ -245,7 +240,7 @@ func (t *volumeCheck) exercise(ctx context.Context) ([]Finding, error) {
 		return nil, err
 	}
 	size := resource.NewQuantity(int64(cmp.Or(t.options.GiB, VolumeGiB))<<30, resource.BinarySI)
-	if err := create(ctx, "the test claim", t.Kube.Clientset.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
+	if err := create(ctx, "the test claim", t.kube.Clientset.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: claimName},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &t.evidence.Namespace,
@@ -265,7 +260,7 @@ func (t *volumeCheck) exercise(ctx context.Context) ([]Finding, error) {
 
 // findPersistentVolume returns the one that the driver made for a run's claim, or nil.
 func (t *volumeCheck) findPersistentVolume(ctx context.Context, namespace string) (*corev1.PersistentVolume, error) {
-	list, err := t.Kube.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	list, err := t.kube.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
@@ -281,7 +276,7 @@ func (t *volumeCheck) findPersistentVolume(ctx context.Context, namespace string
 // findInCinder returns the volume of a run's claim, or nil. Until its ID is known, it goes by what the driver notes on it.
 func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volumes.Volume, error) {
 	if id := t.handles[namespace]; id != "" {
-		volume, err := volumes.Get(ctx, t.Cloud.Volume, id).Extract()
+		volume, err := volumes.Get(ctx, t.cloud.Volume, id).Extract()
 		if openstack.IsNotFound(err) {
 			return nil, nil
 		} else if err != nil {
@@ -289,7 +284,7 @@ func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volu
 		}
 		return volume, nil
 	}
-	all, err := openstack.List(ctx, volumes.List(t.Cloud.Volume, volumes.ListOpts{Metadata: map[string]string{namespaceKey: namespace}}), volumes.ExtractVolumes)
+	all, err := openstack.List(ctx, volumes.List(t.cloud.Volume, volumes.ListOpts{Metadata: map[string]string{namespaceKey: namespace}}), volumes.ExtractVolumes)
 	if err != nil {
 		return nil, fmt.Errorf("listing volumes: %w", err)
 	}
@@ -301,7 +296,7 @@ func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volu
 
 func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace string) (*pendingFinding, error) {
 	// The claim is read first: while it exists, the driver may still make a volume.
-	_, err := t.Kube.Clientset.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
+	_, err := t.kube.Clientset.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
 	if err != nil && !released {
 		return nil, fmt.Errorf("reading the test claim: %w", err)

@@ -81,7 +81,7 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 
 // advance makes the pod if it is not there, and is satisfied once it has done its work on a volume that Cinder has.
 func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFinding, error) {
-	core, namespace := t.Kube.Clientset.CoreV1(), t.evidence.Namespace
+	core, namespace := t.kube.Clientset.CoreV1(), t.evidence.Namespace
 	pod, err := core.Pods(namespace).Get(ctx, step.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		pod, err = core.Pods(namespace).Create(ctx, t.pod(step), metav1.CreateOptions{})
@@ -118,7 +118,7 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 			return step.ended(end), nil
 		}
 	}
-	events, err := listEvents(ctx, t.Kube, namespace, "")
+	events, err := listEvents(ctx, t.kube, namespace, "")
 	if err != nil {
 		return nil, err
 	}

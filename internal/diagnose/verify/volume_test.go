@@ -79,7 +79,8 @@ func TestThePodsLinesInARealShell(t *testing.T) {
 
 func TestCinderHasTheLastWord(t *testing.T) {
 	ctx := t.Context()
-	_, session := simulate(t, "")
+	_, target := simulate(t, "")
+	session := must(target.Cloud(t.Context()))
 	crashed := corev1.ContainerStatus{
 		Name: "cinder-csi-plugin", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}},
 		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "Authentication failed"}},
@@ -91,7 +92,7 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			ClaimRef:               &corev1.ObjectReference{Namespace: "run", Name: claimName},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
-	run := &volumeCheck{Target: Target{Kube: &kube.Client{Clientset: client}, Cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
+	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
 	checkSuspicions(t, "NoStorageClass", "add a class", must(run.chooseClass(ctx)))
 	checkSuspicions(t, "DriverNotReady…", "no node has registered", must(run.findHosts(ctx)))
 	must(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{

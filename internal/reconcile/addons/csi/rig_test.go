@@ -20,7 +20,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	live "github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -34,7 +36,10 @@ const limit = 5 * time.Minute
 
 // rig is a lab with the file of one cluster, and once that is up, the way to it.
 type rig struct {
-	verify.Target
+	Target  *live.Target
+	Kube    *kube.Client
+	Cloud   *openstack.Session
+	Report  progress.Reporter
 	lab     *lab.Lab
 	dir, id string
 	options cluster.Options
@@ -62,7 +67,8 @@ workers: [{name: w, count: 2, flavor: m1.medium, zones: [az1, az2]}]
 	r.options = cluster.Options{
 		Cloud: login, Kubeconfig: env["KUBECONFIG"], Talosconfig: env["TALOSCONFIG"], Progress: r.Report, Getenv: func(name string) string { return env[name] },
 	}
-	r.Cloud = must(openstack.Connect(t.Context(), must(clouds.Load(clouds.Options{Cloud: login, Getenv: r.options.Getenv})), openstack.Options{}))
+	r.Target = must(live.NewTarget(nil, r.options))
+	r.Cloud = must(r.Target.Cloud(t.Context()))
 	return r
 }
 
@@ -78,6 +84,7 @@ func (r *rig) up(t *testing.T, more string, until cluster.Stage) *cluster.UpResu
 	result, err := r.with(t, more).Up(t.Context(), cluster.UpOptions{Until: until, Approve: func(*cluster.Plan) error { return nil }})
 	check(t, err)
 	r.id, r.Kube = result.ID, must(kube.FromKubeconfig(must(os.ReadFile(result.Kubeconfig))))
+	r.Target = r.Target.Via(live.Route{Kube: r.Kube})
 	return result
 }
 
