@@ -32,8 +32,8 @@ type Error struct {
 	// Next is the next step, if one is known.
 	Next string
 
-	unclear bool
-	cause   error
+	ambiguous bool
+	cause     error
 }
 
 func (e *Error) Error() string {
@@ -81,7 +81,7 @@ func IsOverQuota(err error) bool {
 // refused when repeated after an attempt without a clear answer.
 func IsAmbiguous(err error) bool {
 	var failure *Error
-	return errors.As(err, &failure) && failure.unclear
+	return errors.As(err, &failure) && failure.ambiguous
 }
 
 // explain turns whatever gophercloud made of a call into an *Error.
@@ -98,7 +98,7 @@ func explain(service Service, method string, sent any, err error) *Error {
 		}
 		return &Error{
 			Service: service, Method: method, Message: "the reply is not what its API defines: " + tidy(err.Error(), sent),
-			Next: "Check the service's address, and whether a proxy answers in its place.", unclear: !isRead(method), cause: err,
+			Next: "Check the service's address, and whether a proxy answers in its place.", ambiguous: !isRead(method), cause: err,
 		}
 	}
 	kind, message := reason(reply.Body)
@@ -107,8 +107,8 @@ func explain(service Service, method string, sent any, err error) *Error {
 		Message:   cmp.Or(tidy(message, sent), http.StatusText(reply.Actual), "no reason given"),
 		RequestID: tidy(requestID(reply.ResponseHeader), nil),
 		// A success with a status that the API does not define has still happened.
-		unclear: reply.ResponseHeader.Get(unclearHeader) != "" || reply.Actual < http.StatusMultipleChoices && !isRead(method),
-		cause:   gophercloud.ErrUnexpectedResponseCode{Method: method, URL: reply.URL, Expected: reply.Expected, Actual: reply.Actual},
+		ambiguous: reply.ResponseHeader.Get(ambiguousHeader) != "" || reply.Actual < http.StatusMultipleChoices && !isRead(method),
+		cause:     gophercloud.ErrUnexpectedResponseCode{Method: method, URL: reply.URL, Expected: reply.Expected, Actual: reply.Actual},
 	}
 	failure.Next = nextStep(failure)
 	return failure
@@ -133,14 +133,14 @@ func nextStep(e *Error) string {
 }
 
 // failure explains a request that got no answer.
-func (t *transport) failure(request *http.Request, err error, unclear bool) error {
+func (t *transport) failure(request *http.Request, err error, ambiguous bool) error {
 	var known *Error
 	if errors.As(err, &known) {
 		failure := *known
-		failure.unclear = unclear
+		failure.ambiguous = ambiguous
 		return &failure
 	}
-	e := &Error{Service: t.service, Method: request.Method, Message: request.URL.Host + ": " + tidy(err.Error(), nil), unclear: unclear, cause: err}
+	e := &Error{Service: t.service, Method: request.Method, Message: request.URL.Host + ": " + tidy(err.Error(), nil), ambiguous: ambiguous, cause: err}
 	var network *net.OpError
 	switch {
 	case request.Context().Err() != nil:

@@ -117,7 +117,7 @@ func (t *tokenSource) explain(err error) error {
 		return err
 	}
 	login, told := t.login, *failure
-	told.unclear = false
+	told.ambiguous = false
 	told.Message = fmt.Sprintf("login at %s failed: %s", login.AuthURL, told.Message)
 	// A credential or token that is gone is a 404, which callers would take for their own resource.
 	gone := told.Status == http.StatusNotFound && login.Method != clouds.MethodPassword && told.Type != ""

@@ -28,8 +28,8 @@ const (
 	longestRetryAfter = 2 * time.Minute
 )
 
-// unclearHeader tells explain, past gophercloud, that an earlier attempt may have taken effect.
-const unclearHeader = "X-Earlier-Attempt-Unclear"
+// ambiguousHeader tells explain, past gophercloud, that an earlier attempt may have taken effect.
+const ambiguousHeader = "X-Earlier-Attempt-Unclear"
 
 // RoundTrip sends the request until it is answered, as far as repeating it is safe.
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
@@ -58,7 +58,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		var err error
 		if t.tokens != nil {
 			if token, err = t.tokens.get(ctx, refused); err != nil {
-				return nil, t.failure(request, err, tally.unclear)
+				return nil, t.failure(request, err, tally.ambiguous)
 			}
 		}
 		result := t.attempt(request, body, token)
@@ -68,11 +68,11 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		if !again || !isReplayable(request) || ctx.Err() != nil {
 			if result.err != nil {
-				return nil, t.failure(request, result.err, tally.unclear)
+				return nil, t.failure(request, result.err, tally.ambiguous)
 			}
 			// The transport closes a body that it sent, and may still be reading this one.
-			if body = nil; tally.unclear && result.response.StatusCode >= http.StatusBadRequest {
-				result.response.Header.Set(unclearHeader, "true")
+			if body = nil; tally.ambiguous && result.response.StatusCode >= http.StatusBadRequest {
+				result.response.Header.Set(ambiguousHeader, "true")
 			}
 			return result.response, nil
 		}
@@ -80,7 +80,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 			body, err = request.GetBody()
 		}
 		if err != nil {
-			return nil, t.failure(request, err, tally.unclear)
+			return nil, t.failure(request, err, tally.ambiguous)
 		}
 	}
 }
@@ -92,7 +92,7 @@ func isReplayable(request *http.Request) bool {
 // tally counts how the attempts at one request ended.
 type tally struct {
 	failures, hangs, throttles, renewals int
-	unclear                              bool
+	ambiguous                            bool
 }
 
 // judge says whether to try again, and after what pause.
@@ -100,7 +100,7 @@ func (n *tally) judge(t *transport, request *http.Request, result outcome) (time
 	safe := request.Method != http.MethodPost && request.Method != http.MethodPatch || request.Context().Value(repeatsKey{}) != nil
 	if result.err != nil {
 		n.failures++
-		n.unclear = n.unclear || result.connected && !isRead(request.Method)
+		n.ambiguous = n.ambiguous || result.connected && !isRead(request.Method)
 		if errors.As(result.err, new(hangError)) {
 			n.hangs++
 		}
@@ -120,7 +120,7 @@ func (n *tally) judge(t *transport, request *http.Request, result outcome) (time
 		return asked + backoff(n.throttles), n.throttles < mostThrottles && asked <= longestRetryAfter
 	case status >= http.StatusInternalServerError && status != http.StatusNotImplemented:
 		n.failures++
-		n.unclear = n.unclear || !isRead(request.Method)
+		n.ambiguous = n.ambiguous || !isRead(request.Method)
 		return asked + backoff(n.failures), safe && n.failures < mostFailures && asked <= longestRetryAfter
 	}
 	return 0, false

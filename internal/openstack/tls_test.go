@@ -106,6 +106,6 @@ func TestWrongAddressFailsSoon(t *testing.T) {
 	f.Close()
 	_, err = f.try(t, login)
 	if wantError(t, err, "Check the address"); len(f.pauses) != mostUnreached-1 || IsAmbiguous(err) {
-		t.Errorf("%d pauses, unclear: %t", len(f.pauses), IsAmbiguous(err))
+		t.Errorf("%d pauses, ambiguous: %t", len(f.pauses), IsAmbiguous(err))
 	}
 }

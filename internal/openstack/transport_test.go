@@ -49,23 +49,23 @@ func TestRepeats(t *testing.T) {
 	}
 	type replies = []http.HandlerFunc
 	for name, c := range map[string]struct {
-		method         string
-		replies        replies
-		calls, status  int
-		fails, unclear bool
+		method           string
+		replies          replies
+		calls, status    int
+		fails, ambiguous bool
 	}{
 		"GET through every fault":    {method: "GET", replies: replies{reply(500, ""), reset, cutShort, reply(429, ""), reply(504, ""), ok}, calls: 6},
 		"PUT through every fault":    {method: "PUT", replies: replies{reply(503, ""), reset, cutShort, ok}, calls: 4},
 		"GET gives up":               {method: "GET", replies: replies{reply(502, "")}, calls: mostFailures, fails: true, status: 502},
 		"POST after 429":             {method: "POST", replies: replies{reply(429, ""), reply(429, ""), ok}, calls: 3},
 		"POST after 401":             {method: "POST", replies: replies{reply(401, ""), ok}, calls: 2},
-		"POST stops at 500":          {method: "POST", replies: replies{reply(500, ""), ok}, calls: 1, fails: true, status: 500, unclear: true},
-		"POST stops at a reset":      {method: "POST", replies: replies{reset, ok}, calls: 1, fails: true, unclear: true},
-		"POST stops at a cut reply":  {method: "POST", replies: replies{cutShort, ok}, calls: 1, fails: true, unclear: true},
-		"POST stops at a bad reply":  {method: "POST", replies: replies{reply(200, "<html>"), ok}, calls: 1, fails: true, unclear: true},
-		"PATCH stops at 500":         {method: "PATCH", replies: replies{reply(500, ""), ok}, calls: 1, fails: true, status: 500, unclear: true},
+		"POST stops at 500":          {method: "POST", replies: replies{reply(500, ""), ok}, calls: 1, fails: true, status: 500, ambiguous: true},
+		"POST stops at a reset":      {method: "POST", replies: replies{reset, ok}, calls: 1, fails: true, ambiguous: true},
+		"POST stops at a cut reply":  {method: "POST", replies: replies{cutShort, ok}, calls: 1, fails: true, ambiguous: true},
+		"POST stops at a bad reply":  {method: "POST", replies: replies{reply(200, "<html>"), ok}, calls: 1, fails: true, ambiguous: true},
+		"PATCH stops at 500":         {method: "PATCH", replies: replies{reply(500, ""), ok}, calls: 1, fails: true, status: 500, ambiguous: true},
 		"409 is the caller's":        {method: "PUT", replies: replies{reply(409, ""), ok}, calls: 1, fails: true, status: 409},
-		"DELETE that had worked":     {method: "DELETE", replies: replies{reset, reply(404, "")}, calls: 2, fails: true, status: 404, unclear: true},
+		"DELETE that had worked":     {method: "DELETE", replies: replies{reset, reply(404, "")}, calls: 2, fails: true, status: 404, ambiguous: true},
 		"401 for good":               {method: "GET", replies: replies{reply(401, "")}, calls: mostRenewals + 1, fails: true, status: 401},
 		"Retry-After of an hour":     {method: "POST", replies: replies{reply(429, "", "Retry-After", "3600")}, calls: 1, fails: true, status: 429},
 		"DELETE is never made a GET": {method: "DELETE", replies: replies{reply(301, "", "Location", "/net/v2.0/things"), ok}, calls: 1, fails: true},
@@ -74,8 +74,8 @@ func TestRepeats(t *testing.T) {
 			f := newFixture(t)
 			calls := f.script("/net/v2.0/things", c.replies...)
 			err := call(t.Context(), f.connect(t).Network, c.method)
-			if _, typed := err.(*Error); typed != c.fails || (err != nil) != c.fails || Status(err) != c.status || IsAmbiguous(err) != c.unclear || int(calls.Load()) != c.calls { //nolint:errorlint // No wrapper may stand around it.
-				t.Errorf("after %d calls: %v (unclear: %t)", calls.Load(), err, IsAmbiguous(err))
+			if _, typed := err.(*Error); typed != c.fails || (err != nil) != c.fails || Status(err) != c.status || IsAmbiguous(err) != c.ambiguous || int(calls.Load()) != c.calls { //nolint:errorlint // No wrapper may stand around it.
+				t.Errorf("after %d calls: %v (ambiguous: %t)", calls.Load(), err, IsAmbiguous(err))
 			}
 		})
 	}
@@ -162,7 +162,7 @@ func TestHangs(t *testing.T) {
 		}
 		err := call(t.Context(), client, "POST")
 		if wantError(t, err, "no answer within 3m0s"); calls != 4 || !IsAmbiguous(err) || errors.Is(err, context.DeadlineExceeded) {
-			t.Errorf("a POST that hung: %d calls in all, unclear: %t", calls, IsAmbiguous(err))
+			t.Errorf("a POST that hung: %d calls in all, ambiguous: %t", calls, IsAmbiguous(err))
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strconv"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -32,7 +33,7 @@ type Effect any
 // Step is one piece of work.
 type Step struct {
 	// ID is the name by which other steps wait for this one. Steps may share
-	// an ID, and are then waited for together. One that nothing waits for needs none.
+	// an ID, and are then waited for together. Add gives one to a step that has none.
 	ID Key
 	// Also is a second ID, if the step is one of a set as well.
 	Also   Key
@@ -81,6 +82,7 @@ func (g *Graph) Add(step Step) {
 	if g.byID == nil {
 		g.byID = map[Key][]*Step{}
 	}
+	step.ID = cmp.Or(step.ID, Key{name: "unnamed step", subject: strconv.Itoa(len(g.steps))})
 	step.Kind = cmp.Or(step.Kind, string(step.Resource))
 	g.steps = append(g.steps, &step)
 	for _, id := range step.ids() {
@@ -89,7 +91,10 @@ func (g *Graph) Add(step Step) {
 }
 
 func (s *Step) ids() []Key {
-	return slices.DeleteFunc([]Key{s.ID, s.Also}, func(id Key) bool { return id == Key{} })
+	if s.Also == (Key{}) {
+		return []Key{s.ID}
+	}
+	return []Key{s.ID, s.Also}
 }
 
 // Delay makes the steps of one ID wait for further steps.
@@ -134,10 +139,8 @@ func (g *Graph) checkAcyclic() error {
 		return nil
 	}
 	for _, step := range g.steps {
-		for _, id := range step.ids() {
-			if err := visit(id); err != nil {
-				return err
-			}
+		if err := visit(step.ID); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -22,20 +22,20 @@ func (e *StepError) Error() string { return fmt.Sprintf("%s: %v", e.Step.Title()
 
 func (e *StepError) Unwrap() error { return e.Err }
 
-// gate opens when all steps of one ID are over.
-type gate struct {
+// barrier opens when all steps of one ID are over.
+type barrier struct {
 	left atomic.Int32
 	open chan struct{}
 	// spoiled is set if one of those steps failed or could not start.
 	spoiled atomic.Bool
-	// opener is the last of those steps, and turn tells which of two gates opened later.
+	// opener is the last of those steps, and turn tells which of two barriers opened later.
 	opener *Step
 	turn   int32
 }
 
-func (g *gate) isOpen() bool {
+func (b *barrier) isOpen() bool {
 	select {
-	case <-g.open:
+	case <-b.open:
 		return true
 	default:
 		return false
@@ -124,10 +124,10 @@ func (g *Graph) RunAll(ctx context.Context, report progress.Reporter) error {
 
 // run returns the failures in the order in which they came, and the steps that never started.
 func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*progress.Task, error)) (failures []*StepError, held []*Step) {
-	gates := make(map[Key]*gate, len(g.byID))
+	barriers := make(map[Key]*barrier, len(g.byID))
 	for id, steps := range g.byID {
-		gates[id] = &gate{open: make(chan struct{})}
-		gates[id].left.Store(int32(len(steps)))
+		barriers[id] = &barrier{open: make(chan struct{})}
+		barriers[id].left.Store(int32(len(steps)))
 	}
 	var (
 		turns atomic.Int32
@@ -138,9 +138,9 @@ func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*
 	for i, step := range g.steps {
 		task := report.Task(step.Group, step.Title())
 		// next finds a step that is still awaited. The slow ones are named last, and shown first.
-		next := func() *gate {
+		next := func() *barrier {
 			for _, id := range slices.Backward(step.After) {
-				if before := gates[id]; before != nil && !before.isOpen() {
+				if before := barriers[id]; before != nil && !before.isOpen() {
 					task.Queue("waiting for " + g.describe(id))
 					return before
 				}
@@ -169,13 +169,13 @@ func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*
 				}
 			}
 			done := false
-			started[i] = ctx.Err() == nil && !slices.ContainsFunc(step.After, func(id Key) bool { return gates[id] != nil && gates[id].spoiled.Load() })
+			started[i] = ctx.Err() == nil && !slices.ContainsFunc(step.After, func(id Key) bool { return barriers[id] != nil && barriers[id].spoiled.Load() })
 			if started[i] {
-				task.After = lastAwaited(step, gates)
+				task.After = lastAwaited(step, barriers)
 				done = task.Run(work) == nil
 			}
 			for _, id := range step.ids() {
-				own := gates[id]
+				own := barriers[id]
 				if !done {
 					own.spoiled.Store(true)
 				}
@@ -196,10 +196,10 @@ func (g *Graph) run(ctx context.Context, report progress.Reporter, failed func(*
 }
 
 // lastAwaited names the step whose end let this one start, or is "".
-func lastAwaited(step *Step, gates map[Key]*gate) (title string) {
+func lastAwaited(step *Step, barriers map[Key]*barrier) (title string) {
 	var latest int32
 	for _, id := range step.After {
-		if before := gates[id]; before != nil && before.turn > latest {
+		if before := barriers[id]; before != nil && before.turn > latest {
 			title, latest = before.opener.Title(), before.turn
 		}
 	}

@@ -66,8 +66,8 @@ func (d *download) fetch(ctx context.Context) (*io.SectionReader, error) {
 		}
 		err := d.resume(ctx)
 		// However often a line is cut, a download that gets further will end.
-		if failure, ok := errors.AsType[passing](err); ok && d.size > farthest {
-			farthest, err = d.size, passing{failure.error, 0}
+		if failure, ok := errors.AsType[transient](err); ok && d.size > farthest {
+			farthest, err = d.size, transient{failure.error, 0}
 		}
 		return err
 	})
@@ -78,7 +78,7 @@ func (d *download) resume(ctx context.Context) error {
 	response, err := d.request(ctx)
 	if status, _ := errors.AsType[refusal](err); status == http.StatusRequestedRangeNotSatisfiable {
 		d.discard()
-		return passing{err, hiccup}
+		return transient{err, lowCost}
 	} else if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (d *download) resume(ctx context.Context) error {
 		d.size, d.total, d.version = 0, max(response.ContentLength, 0), version
 	case version != d.version || response.Header.Get("Content-Range") != theRest:
 		d.discard()
-		return passing{problem.New("%s sent a part of another build of the image", d.factory).Next("Run the command again. %s", withoutFactory), hiccup}
+		return transient{problem.New("%s sent a part of another build of the image", d.factory).Next("Run the command again. %s", withoutFactory), lowCost}
 	}
 
 	d.task.Status("downloading")

@@ -43,8 +43,8 @@ type factory struct {
 	base   *url.URL
 	login  *url.Userinfo
 	client *http.Client
-	// stallLimit is the longest silence within a reply.
-	stallLimit time.Duration
+	// stallTimeout is the longest silence within a reply.
+	stallTimeout time.Duration
 }
 
 func newFactory(address string) (*factory, error) {
@@ -54,7 +54,7 @@ func newFactory(address string) (*factory, error) {
 		return nil, problem.Usage("%s is not the URL of an Image Factory", factoryVariable).
 			Next("Write it as https://HOST or https://USER:PASSWORD@HOST, with special characters percent-encoded.")
 	}
-	f := &factory{base: base, login: base.User, stallLimit: time.Minute, client: &http.Client{Transport: &http.Transport{
+	f := &factory{base: base, login: base.User, stallTimeout: time.Minute, client: &http.Client{Transport: &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         (&net.Dialer{Timeout: 15 * time.Second}).DialContext,
 		TLSHandshakeTimeout: 20 * time.Second,
@@ -176,7 +176,7 @@ func (f *factory) send(parent context.Context, method string, header http.Header
 	response, err := f.client.Do(request)
 	if err != nil {
 		defer cancel()
-		return nil, watched.explain(err, "cannot be reached", setback)
+		return nil, watched.explain(err, "cannot be reached", highCost)
 	}
 	watched.body, response.Body = response.Body, watched
 	if slices.Contains([]int{http.StatusOK, http.StatusCreated, http.StatusPartialContent}, response.StatusCode) {
@@ -199,7 +199,7 @@ func (f *factory) refused(response *http.Response) error {
 	}
 	err := problem.New("%s: %s (%w)", f, reason, refusal(status)).Next("Check the Talos version and the extensions, or try the factory later. %s", withoutFactory)
 	if status == http.StatusTooManyRequests || status >= http.StatusInternalServerError {
-		return passing{err, 2 * hiccup}
+		return transient{err, 2 * lowCost}
 	}
 	return err
 }
@@ -215,11 +215,11 @@ type reply struct {
 }
 
 func (r *reply) Read(p []byte) (int, error) {
-	r.watchdog.Reset(r.stallLimit)
+	r.watchdog.Reset(r.stallTimeout)
 	n, err := r.body.Read(p)
 	r.watchdog.Stop()
 	if err != nil && !errors.Is(err, io.EOF) {
-		err = r.explain(err, "broke off its answer", 2*hiccup)
+		err = r.explain(err, "broke off its answer", 2*lowCost)
 	}
 	return n, err
 }
@@ -239,10 +239,10 @@ func (r *reply) explain(err error, what string, cost int) error {
 	case r.parent.Err() != nil:
 		return r.parent.Err()
 	case r.ctx.Err() != nil:
-		return passing{problem.New("%s has fallen silent", r.factory).Next("Run the command again. %s", withoutFactory), setback}
+		return transient{problem.New("%s has fallen silent", r.factory).Next("Run the command again. %s", withoutFactory), highCost}
 	case untrusted:
 		return problem.New("%s: %w", r.factory, err).Next("Add the factory's CA to those that this machine trusts.")
 	}
 	// Only the text is kept: a dial that timed out would pass for the caller's deadline.
-	return passing{problem.New("%s %s: %s", r.factory, what, err.Error()).Next("Check this machine's connection and HTTPS_PROXY. %s", withoutFactory), cost}
+	return transient{problem.New("%s %s: %s", r.factory, what, err.Error()).Next("Check this machine's connection and HTTPS_PROXY. %s", withoutFactory), cost}
 }

@@ -115,10 +115,10 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 		return true
 	})
 	factory, statuses := must(newFactory(l.source.FactoryURL)), ""
-	factory.stallLimit = 300 * time.Millisecond
+	factory.stallTimeout = 300 * time.Millisecond
 	task := progress.Reporter(func(e progress.Event) {
 		if statuses += e.Detail + "\n"; strings.HasPrefix(e.Detail, "resuming") {
-			factory.stallLimit = time.Minute
+			factory.stallTimeout = time.Minute
 		}
 	}).Task("", "image")
 	l.wantOneFinishedImage(must((&upload{session: l.session, source: l.source, factory: factory, task: task}).run(t.Context())))

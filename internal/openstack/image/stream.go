@@ -52,7 +52,7 @@ type stream struct {
 
 	length      int64
 	sha512, md5 hash.Hash
-	// doubt is an unclear reply to an upload that was sent in full.
+	// doubt is an ambiguous reply to an upload that was sent in full.
 	doubt error
 }
 
@@ -91,7 +91,7 @@ func (s *stream) blame(err error) error {
 		return notADisk(s.upload.source.File, err)
 	}
 	s.upload.download.discard()
-	return passing{problem.New("from %s: %w", s.upload.factory, err).Next("Check whether a proxy answers in its place. %s", withoutFactory), setback}
+	return transient{problem.New("from %s: %w", s.upload.factory, err).Next("Check whether a proxy answers in its place. %s", withoutFactory), highCost}
 }
 
 // send passes the disk to Glance. It succeeds once all was sent and not refused,
@@ -121,10 +121,10 @@ func (s *stream) send(ctx context.Context, session *openstack.Session, id string
 		return nil
 	// With the image still there, a 410 means that Glance's store takes no uploads.
 	case status == http.StatusNotFound, status == http.StatusGone && !exists(ctx, session, id):
-		return passing{errors.New("the image was deleted during its upload"), setback}
+		return transient{errors.New("the image was deleted during its upload"), highCost}
 	case status == 0, status >= http.StatusInternalServerError, status == http.StatusUnauthorized,
 		status == http.StatusRequestTimeout, status == http.StatusConflict, status == http.StatusTooManyRequests:
-		return passing{err, hiccup}
+		return transient{err, lowCost}
 	}
 	return explainRefusal(err)
 }
@@ -171,8 +171,8 @@ func (s *stream) verify(stored *images.Image) (proof string, err error) {
 		algorithm, ours, theirs = "md5", hex.EncodeToString(s.md5.Sum(nil)), stored.Checksum
 	}
 	if stored.SizeBytes != s.length || theirs != "" && !strings.EqualFold(ours, theirs) {
-		return "", passing{problem.New("Glance stored other data than was sent: %d bytes with %s %.16s…, not %d with %.16s…", stored.SizeBytes, algorithm, theirs, s.length, ours).
-			Next("Run the command again. If this stays, tell the cloud's operator."), setback}
+		return "", transient{problem.New("Glance stored other data than was sent: %d bytes with %s %.16s…, not %d with %.16s…", stored.SizeBytes, algorithm, theirs, s.length, ours).
+			Next("Run the command again. If this stays, tell the cloud's operator."), highCost}
 	}
 	if theirs == "" {
 		s.upload.task.Warn("Glance gives neither SHA-512 nor MD5 for image %s, so only its size was checked", stored.Name)

@@ -147,8 +147,8 @@ func (u *upload) attempt(ctx context.Context) (done *Image, err error) {
 		if done != nil && done.ID == id {
 			return
 		}
-		if failure, ok := errors.AsType[passing](err); ok && stream.length > costlyRepeat {
-			err = passing{failure.error, setback}
+		if failure, ok := errors.AsType[transient](err); ok && stream.length > costlyRepeat {
+			err = transient{failure.error, highCost}
 		}
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 		defer cancel()
@@ -226,7 +226,7 @@ func (u *upload) create(ctx context.Context, id string, disk *disk) error {
 			if images.Get(ctx, u.session.Image, id).Err == nil {
 				return nil
 			}
-			return passing{err, hiccup}
+			return transient{err, lowCost}
 		}
 		return explainRefusal(err)
 	})
@@ -253,7 +253,7 @@ func (u *upload) await(ctx context.Context, id string, doubt error) (image *imag
 	u.task.Status("waiting for Glance to store it")
 	err = wait.For(ctx, "Glance to store the image", 30*time.Minute, func(ctx context.Context) (string, error) {
 		if image, err = images.Get(ctx, u.session.Image, id).Extract(); openstack.IsNotFound(err) {
-			return "", passing{errors.New("the image was deleted during its upload"), setback}
+			return "", transient{errors.New("the image was deleted during its upload"), highCost}
 		} else if err != nil {
 			return "", err
 		}
@@ -263,8 +263,8 @@ func (u *upload) await(ctx context.Context, id string, doubt error) (image *imag
 		case images.ImageStatusSaving, images.ImageStatusImporting, "uploading":
 			return string(image.Status), nil
 		}
-		return "", passing{problem.New("the data was not kept: %w", cmp.Or(doubt, fmt.Errorf("the image is %s", image.Status))).
-			Next("Run the command again. If this stays, ask the cloud's operator about Glance's storage."), hiccup}
+		return "", transient{problem.New("the data was not kept: %w", cmp.Or(doubt, fmt.Errorf("the image is %s", image.Status))).
+			Next("Run the command again. If this stays, ask the cloud's operator about Glance's storage."), lowCost}
 	})
 	return image, err
 }
@@ -282,7 +282,7 @@ func (u *upload) finish(ctx context.Context, stored *images.Image, proof string,
 		if image, _ = images.Get(ctx, u.session.Image, stored.ID).Extract(); image != nil && property(image, checkedKey) == proof {
 			return nil
 		}
-		return passing{err, hiccup}
+		return transient{err, lowCost}
 	})
 	if err != nil {
 		return nil, err

@@ -82,8 +82,8 @@ func (c *changes) deleteAbandonedVolume(ctx context.Context, task *progress.Task
 func (t *Teardown) keepDoubtfulVolumes() {
 	for _, volume := range t.found.volumes {
 		image := volume.VolumeImageMetadata["image_id"]
-		fromOurImage := image != "" && slices.ContainsFunc(t.observed.Servers, func(server Server) bool { return server.metadata(factImage) == image })
-		proven := volume.Metadata[factPrefix+factOwner] != "" ||
+		fromOurImage := image != "" && slices.ContainsFunc(t.observed.Servers, func(server Server) bool { return server.metadata(metaImage) == image })
+		proven := volume.Metadata[metaPrefix+metaOwner] != "" ||
 			slices.ContainsFunc(t.observed.Servers, func(server Server) bool { return server.names(volume.ID) })
 		if fromOurImage && !proven && unused(volume) && (volume.Status == "available" || volume.Status == "error") {
 			t.keep("volume", volume.ID, volume.ID, fmt.Sprintf("it may be a boot volume of %d GiB that Nova left behind, but nothing proves it the cluster's", volume.Size))

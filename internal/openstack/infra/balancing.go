@@ -143,8 +143,8 @@ func (s *Observed) FailedParts() []string {
 	return names
 }
 
-// partsLimit is how long the parts of an ACTIVE load balancer may stay pending with no change among them.
-func partsLimit(provider string) time.Duration {
+// partsTimeout is how long the parts of an ACTIVE load balancer may stay pending with no change among them.
+func partsTimeout(provider string) time.Duration {
 	if openstack.IsAmphora(provider) {
 		return 10 * time.Second // It is reported ACTIVE only after its parts.
 	}

@@ -54,7 +54,7 @@ func TestPartsGetTimeFromTheLastChange(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				start := time.Now()
-				inside, err := awaitParts(t.Context(), partsLimit(c.provider), func(context.Context) (balancing, error) {
+				inside, err := awaitParts(t.Context(), partsTimeout(c.provider), func(context.Context) (balancing, error) {
 					var found []pools.Member
 					for i := range members {
 						member := pools.Member{ID: string(rune('a' + i)), ProvisioningStatus: "PENDING_CREATE"}

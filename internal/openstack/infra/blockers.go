@@ -69,7 +69,7 @@ func (s *Surroundings) observeNeighbouringPorts(ctx context.Context) error {
 			if !listed[port.ID] {
 				s.ports, listed[port.ID] = append(s.ports, port), true
 			}
-			// A killed run's last create may have landed since the snapshot.
+			// A killed run's last create may have landed since the observation.
 			if s.owns(port.Description, port.ProjectID) && !s.ownsPort(port.ID) && port.DeviceID == "" {
 				s.Ports = append(s.Ports, port)
 			}
@@ -132,14 +132,14 @@ func (t *Teardown) holdUp(b blocker) {
 		Run: func(context.Context, *progress.Task) error { return b.err },
 	}
 	t.graph.Add(step)
-	for _, held := range append(b.holds, stepRemoveAnchor) {
+	for _, held := range append(b.holds, stepRemoveStateGroup) {
 		t.graph.Delay(held, id)
 	}
 	t.Blockers = append(t.Blockers, &graph.StepError{Step: &step, Err: b.err})
 }
 
 // Unread records that the cloud did not list some kind of resource. That holds up
-// those steps, and the anchor, by which a later teardown finds the rest.
+// those steps, and the state group, by which a later teardown finds the rest.
 func (t *Teardown) Unread(what string, err error, holds ...graph.Key) {
 	if err == nil {
 		return

@@ -45,11 +45,11 @@ func (s *Observed) holds(address string) bool {
 // PublicAddress returns the address at which the APIs are reached, or were last, or "".
 func (s *Observed) PublicAddress() string {
 	if endpoint, _ := s.Endpoint(); !endpoint.Floating() || len(s.Launched()) == 0 {
-		return s.fact(factPublic)
+		return s.sharedMetadata(metaPublic)
 	}
 	// The servers' record is that of their birth, and the address may have moved since.
 	for _, server := range s.Launched() {
-		if address := server.metadata(factPublic); s.holds(address) {
+		if address := server.metadata(metaPublic); s.holds(address) {
 			return address
 		}
 	}
@@ -60,7 +60,7 @@ func (s *Observed) PublicAddress() string {
 	if moved != nil {
 		return moved.FloatingIP
 	}
-	return s.fact(factPublic)
+	return s.sharedMetadata(metaPublic)
 }
 
 // floating is a floating IP and the port it belongs on.
@@ -81,7 +81,7 @@ func (l *Layout) planFloatingIPs() {
 	}
 	api := floating{
 		name: l.observed.Owner.Name + "-api", description: func() string { return l.observed.Owner.With("role", roleAPI) },
-		afterDescription: []graph.Key{stepAnchor}, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
+		afterDescription: []graph.Key{stepStateGroup}, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
 		use: func(address string) { l.addresses.Public, _ = netip.ParseAddr(address) },
 	}
 	if l.desired.Endpoint.Provider == ProviderOVN {
@@ -116,10 +116,10 @@ func (l *Layout) planFloatingIPs() {
 	for _, node := range l.ControlPlanes() {
 		own := floating{
 			name: node.Name, description: func() string { return l.observed.Owner.With("role", roleNode, "port", node.portID) },
-			afterDescription: []graph.Key{stepPlanePorts}, portID: &node.portID,
+			afterDescription: []graph.Key{stepControlPlanePorts}, portID: &node.portID,
 			use: func(address string) { node.FloatingIP = address },
 		}
-		if found := l.findFloatingIP(own, node.server.metadata(factFloatingIP)); found != nil || node.server == nil {
+		if found := l.findFloatingIP(own, node.server.metadata(metaFloatingIP)); found != nil || node.server == nil {
 			l.planFloatingIP(own, found)
 		} else {
 			// A new address would not be in the node's certificate; the other control planes forward its calls.
@@ -197,7 +197,7 @@ func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
 		step.Detail, step.After = "the ingress address", append(step.After, noCCM...)
 	} else if port := owner.Attribute(ip.Description, "port"); c.teardown && port != "" {
 		// A node that outlasts the run must stay reachable, and its certificate would lack a new address.
-		step.After = append(step.After, c.observed.afterServers(func(server Server) bool { return server.metadata(factPort) == port })...)
+		step.After = append(step.After, c.observed.afterServers(func(server Server) bool { return server.metadata(metaPort) == port })...)
 	}
 	c.remove(step, func(ctx context.Context) error { return floatingips.Delete(ctx, c.observed.Network, ip.ID).Err })
 }

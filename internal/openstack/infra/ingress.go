@@ -46,7 +46,7 @@ func (l *Layout) planIngress() {
 	case wanted:
 		l.holdFloatingIP(floating{
 			name: l.observed.Owner.Name + "-ingress", description: func() string { return l.observed.Owner.With("role", roleIngress) },
-			afterDescription: []graph.Key{stepAnchor}, use: func(address string) { l.ingressAddress = address },
+			afterDescription: []graph.Key{stepStateGroup}, use: func(address string) { l.ingressAddress = address },
 		}, found, new(string))
 	case found != nil:
 		l.claim(found.ID)

@@ -20,24 +20,24 @@ var (
 )
 
 var (
-	stepEndpoint     = graph.NewKey("endpoint")
-	stepAnchor       = graph.NewKey("node security group")
-	stepGroups       = graph.NewKey("control plane security group")
-	stepNetwork      = graph.NewKey("network")
-	stepSubnet       = graph.NewKey("subnet")
-	stepRouter       = graph.NewKey("router")
-	stepInterface    = graph.NewKey("router interface")
-	stepVIP          = graph.NewKey("endpoint address")
-	stepFloatingIPs  = graph.NewKey("floating IPs")
-	stepLoadBalancer = graph.NewKey("load balancer")
-	stepPlanePorts   = graph.NewKey("control plane ports")
+	stepEndpoint          = graph.NewKey("endpoint")
+	stepStateGroup        = graph.NewKey("node security group")
+	stepControlPlaneGroup = graph.NewKey("control plane security group")
+	stepNetwork           = graph.NewKey("network")
+	stepSubnet            = graph.NewKey("subnet")
+	stepRouter            = graph.NewKey("router")
+	stepInterface         = graph.NewKey("router interface")
+	stepVIP               = graph.NewKey("endpoint address")
+	stepFloatingIPs       = graph.NewKey("floating IPs")
+	stepLoadBalancer      = graph.NewKey("load balancer")
+	stepControlPlanePorts = graph.NewKey("control plane ports")
 )
 
 // Layout is a planned cluster. A step fills in the fields of its own resource,
 // and they are read only by steps that wait for it.
 type Layout struct {
 	Nodes []*Node
-	// Leaving are the nodes that the roster sends away. No step of this package removes them.
+	// Leaving are the nodes that the Membership sends away. No step of this package removes them.
 	Leaving  []*Node
 	SubnetID string
 	// Warnings are what the plan found and leaves as it is.
@@ -49,11 +49,11 @@ type Layout struct {
 
 	addresses                                      Addresses
 	networkID, routerID, vipPortID, loadBalancerID string
-	nodeGroupID, planeGroupID                      string
+	nodeGroupID, controlPlaneGroupID               string
 	ingressAddress                                 string
 	// serial is set once this run has seen Octavia leave nested parts pending.
 	serial bool
-	// tagging keeps a replacement of the anchor's tags from undoing another step's change.
+	// tagging keeps a replacement of the state group's tags from undoing another step's change.
 	tagging sync.Mutex
 }
 
@@ -94,7 +94,7 @@ func (c *changes) claimed(id string) bool {
 	return ok
 }
 
-// Plan adds to g the steps that lead from the snapshot to what is wanted. It
+// Plan adds to g the steps that lead from the observation to what is desired. It
 // makes no call. Edits that cannot be applied are all returned as errors.
 func Plan(g *graph.Graph, observed *Observed, desired *Desired) (*Layout, error) {
 	l := &Layout{changes: newChanges(observed, g), desired: desired}
@@ -148,43 +148,9 @@ func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter)
 	return tidy.graph.Run(ctx, report)
 }
 
-// AfterAddresses are the steps that fix the addresses of the endpoint and the control planes.
-func AfterAddresses() []graph.Key { return []graph.Key{stepVIP, stepFloatingIPs, stepPlanePorts} }
-
-// Addresses may be called once the steps of AfterAddresses are done.
-func (l *Layout) Addresses() Addresses {
-	addresses := l.addresses
-	if !l.desired.Endpoint.Floating() {
-		addresses.Public = addresses.Private
-	}
-	return addresses
-}
-
-// AfterEndpoint are the steps after which the endpoint lets traffic through.
-func AfterEndpoint() []graph.Key {
-	return append(AfterAddresses(), stepRouter, stepInterface, stepEndpoint, stepLoadBalancer)
-}
-
 // ControlPlanes returns the nodes that run etcd.
 func (l *Layout) ControlPlanes() []*Node {
 	return where(l.Nodes, func(n *Node) bool { return n.Pool.ControlPlane })
-}
-
-// TalosEndpoints returns the addresses at which this machine reaches the Talos API of those control planes.
-// Talos's shared address is never one: it does not exist until etcd runs.
-func (l *Layout) TalosEndpoints(controlPlanes []*Node) []string {
-	if l.desired.Endpoint.Backend == BackendLoadBalancer {
-		return []string{l.Addresses().Public.String()}
-	}
-	var endpoints []string
-	for _, node := range controlPlanes {
-		if !l.desired.Endpoint.Floating() {
-			endpoints = append(endpoints, node.Address)
-		} else if node.FloatingIP != "" {
-			endpoints = append(endpoints, node.FloatingIP)
-		}
-	}
-	return endpoints
 }
 
 // refuse records an edit of field that cannot be applied.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -20,10 +21,10 @@ import (
 
 const (
 	loadBalancerTimeout = 20 * time.Minute
-	// remakeLimit is how often one part in ERROR is made anew, before the fault counts as the cloud's.
-	remakeLimit = 2
+	// maxRemakes is how often one part in ERROR is made anew, before the fault counts as the cloud's.
+	maxRemakes = 2
 
-	// tagSerial, on the anchor, records that this Octavia never finishes what is nested in a create call.
+	// tagSerial, on the state group, records that this Octavia never finishes what is nested in a create call.
 	tagSerial = "octavia-serial"
 )
 
@@ -31,9 +32,9 @@ var stepRemoveLoadBalancers = graph.NewKey("remove load balancers")
 
 // SerialOctavia reports whether load balancers must be built piece by piece here.
 func (s *Observed) SerialOctavia() bool {
-	anchor := s.securityGroup(roleNode)
+	stateGroup := s.securityGroup(roleNode)
 	endpoint, _ := s.Endpoint()
-	return anchor != nil && (slices.Contains(anchor.Tags, tagSerial) || s.untriedOctavia(endpoint))
+	return stateGroup != nil && (slices.Contains(stateGroup.Tags, tagSerial) || s.untriedOctavia(endpoint))
 }
 
 // untriedOctavia reports an Octavia that the endpoint does not use, so that nothing shows whether it finishes nested parts.
@@ -102,7 +103,7 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return
 	}
-	step := graph.Step{ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepPlanePorts}}
+	step := graph.Step{ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts}}
 	found := l.observed.loadBalancer()
 	if found != nil {
 		step.Action = graph.Wait
@@ -151,7 +152,7 @@ func (l *Layout) planLoadBalancer() {
 		// address comes from its reply, and the servers wait for no more than that.
 		l.graph.Add(graph.Step{
 			ID: stepVIP, Action: graph.Create, Resource: ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
-			After: []graph.Key{stepAnchor, stepSubnet, stepInterface, stepPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
+			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
 		})
 	}
 	l.graph.Add(step)
@@ -225,7 +226,7 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 		if err != nil {
 			return err
 		}
-		inside, err := awaitParts(ctx, partsLimit(l.desired.Endpoint.Provider), func(ctx context.Context) (balancing, error) {
+		inside, err := awaitParts(ctx, partsTimeout(l.desired.Endpoint.Provider), func(ctx context.Context) (balancing, error) {
 			return l.observed.readEndpointBalancing(ctx, lb)
 		})
 		switch {
@@ -235,7 +236,7 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 			// Some releases of Octavia never finish what was nested in the create call.
 			task.Status("Octavia left its parts pending, so it is built again piece by piece")
 			rebuilt, l.serial = true, true
-			if err := l.tagAnchor(ctx, tagSerial); err != nil {
+			if err := l.tagStateGroup(ctx, tagSerial); err != nil {
 				return err
 			}
 			if err := l.deleteLoadBalancer(ctx, task, l.loadBalancerID); err != nil {
@@ -259,7 +260,7 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 
 // applyMend counts in remade how often it has deleted each failed part.
 func (l *Layout) applyMend(ctx context.Context, task *progress.Task, m mend, remade map[string]int) error {
-	if m.failed != nil && remade[m.what] == remakeLimit {
+	if m.failed != nil && remade[m.what] == maxRemakes {
 		return problem.New("Octavia keeps putting the %s in ERROR, and tells only the operator why", m.failed).
 			Next("Give the operator the load balancer's ID, %s. The next `up` tries again.", l.loadBalancerID)
 	}
@@ -350,4 +351,33 @@ func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, i
 		task.Result("deleted")
 	}
 	return err
+}
+
+// balanced returns the control planes that the load balancer sends traffic to.
+func (l *Layout) balanced() []*Node {
+	return where(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Pool.ControlPlane && !n.outOfPool })
+}
+
+// SetPoolMember puts a control plane into the load balancer, or takes it out. Calls
+// must follow the steps of AfterPorts, and each other.
+func (l *Layout) SetPoolMember(ctx context.Context, task *progress.Task, node *Node, in bool) error {
+	if node.outOfPool = !in; l.desired.Endpoint.Backend != BackendLoadBalancer {
+		return nil
+	}
+	return l.finishLoadBalancer(ctx, task)
+}
+
+// BalancerGone reports whether it is certain that the project has no load balancer with that ID. For "" it is false.
+func (s *Observed) BalancerGone(ctx context.Context, id string) (bool, error) {
+	if id == "" || s.LoadBalancer == nil || s.OctaviaRefusal != nil {
+		return false, nil
+	}
+	found, err := loadbalancers.Get(ctx, s.LoadBalancer, url.PathEscape(id)).Extract()
+	switch {
+	case openstack.IsNotFound(err), openstack.IsForbidden(err):
+		return true, nil
+	case err != nil:
+		return false, err
+	}
+	return found.ProjectID != s.ProjectID || found.ProvisioningStatus == "DELETED", nil
 }

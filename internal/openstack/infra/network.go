@@ -67,7 +67,7 @@ func (l *Layout) planOwnNetwork() {
 	name := l.observed.Owner.Name
 	l.graph.Add(graph.Step{
 		ID: stepNetwork, Action: graph.Create, Resource: ResourceNetwork, Name: name,
-		After: []graph.Key{stepAnchor}, Needs: map[string]int{QuotaNetworks: 1},
+		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaNetworks: 1},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
 				return networks.Create(ctx, l.observed.Network, networks.CreateOpts{Name: name, Description: l.observed.Owner.String()}).Extract()

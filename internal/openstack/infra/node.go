@@ -31,7 +31,7 @@ type Node struct {
 	// extraPortIDs follows Pool.Networks.
 	extraPortIDs []string
 	group        *serverGroup
-	// What the snapshot showed, or nil.
+	// What the observation showed, or nil.
 	port   *ports.Port
 	server *Server
 	// outOfPool control planes are kept out of the load balancer.
@@ -110,11 +110,11 @@ func (l *Layout) matchNodes() {
 func (l *Layout) nodesWithServers(pool *Pool, servers []*Server, portsByID map[string]*ports.Port) []*Node {
 	var nodes []*Node
 	for _, server := range servers {
-		port := portsByID[server.metadata(factPort)]
+		port := portsByID[server.metadata(metaPort)]
 		if port != nil && server.NeverRan() && (l.claimed(port.ID) || port.DeviceID != "" && port.DeviceID != server.ID) {
 			continue // A duplicate, which can never get the port.
 		}
-		node := &Node{Name: server.NodeName(), Zone: server.metadata(factZone), Pool: pool, ServerID: l.claim(server.ID), Status: server.Status, server: server, port: port}
+		node := &Node{Name: server.NodeName(), Zone: server.metadata(metaZone), Pool: pool, ServerID: l.claim(server.ID), Status: server.Status, server: server, port: port}
 		if port == nil || port.DeviceID != server.ID && server.Status == statusActive {
 			l.refusals = append(l.refusals, problem.New("the server %s (%s) has lost its port, and Talos cannot take a new one", node.Name, server.ID).
 				Next("Replace it with `talosctl openstack node replace %s`, or delete it and run `up`.", node.Name))
@@ -180,7 +180,7 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 		name, _, _ := strings.Cut(port.Name, "@")
 		suffix, ok := strings.CutPrefix(name, prefix)
 		return ok && !strings.Contains(suffix, "-") && portRole(port) == "" && !l.claimed(port.ID) &&
-			(port.DeviceID == "" || l.observed.ownsServer(port.DeviceID)) && l.onWantedSubnet(port)
+			(port.DeviceID == "" || l.observed.ownsServer(port.DeviceID)) && l.onDesiredSubnet(port)
 	})
 	perZone := map[string]int{}
 	for _, node := range nodes {
@@ -221,10 +221,34 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 	return nodes
 }
 
-// onWantedSubnet is false for what a run left before the file named another network.
-func (l *Layout) onWantedSubnet(port ports.Port) bool {
+// onDesiredSubnet is false for what a run left before the file named another network.
+func (l *Layout) onDesiredSubnet(port ports.Port) bool {
 	if l.desired.Existing != nil {
 		return addressOn(port, l.desired.Existing.SubnetID) != ""
 	}
 	return l.observed.ownsSubnet(ipv4Of(port).SubnetID)
+}
+
+// IsNew reports whether the node's server is made by this run.
+func (n *Node) IsNew() bool { return n.server == nil }
+
+// Setting returns a field of cluster.yaml as the node's server was built with it.
+func (n *Node) Setting(field string) string { return n.server.Setting(field) }
+
+// checkQuorumByZone warns where control planes are spread over zones, and etcd still hangs on one of them.
+func (l *Layout) checkQuorumByZone() {
+	controlPlanes := l.ControlPlanes()
+	perZone := map[string]int{}
+	for _, node := range controlPlanes {
+		perZone[node.Zone]++
+	}
+	if len(controlPlanes) == 1 || perZone[""] > 0 || len(l.desired.Spec.ControlPlane.Zones) < 2 {
+		return
+	}
+	for _, zone := range slices.Sorted(maps.Keys(perZone)) {
+		if left := len(controlPlanes) - perZone[zone]; left <= len(controlPlanes)/2 {
+			l.Warnings = append(l.Warnings, fmt.Sprintf("the zone %s holds %d of the %d control planes, so losing it stops etcd and the Kubernetes API; "+
+				"to outlast the loss of any zone, spread them over three or more controlPlane.zones", zone, perZone[zone], len(controlPlanes)))
+		}
+	}
 }

@@ -108,7 +108,7 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 // it outlives whatever answers there.
 func (l *Layout) planVIP() {
 	// The nodes' configs hold the address, so only the same one will do.
-	recorded := l.observed.fact(factPrivate)
+	recorded := l.observed.sharedMetadata(metaPrivate)
 	l.addresses.Private, _ = netip.ParseAddr(recorded)
 	if endpoint := l.desired.Endpoint; endpoint.Backend == BackendNode || endpoint.Provider == ProviderOVN {
 		return
@@ -129,7 +129,7 @@ func (l *Layout) planVIP() {
 	name := l.observed.Owner.Name + "-api"
 	l.graph.Add(graph.Step{
 		ID: stepVIP, Action: graph.Create, Kind: "port", Name: name, Detail: "the endpoint's private address",
-		After: []graph.Key{stepAnchor, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
+		After: []graph.Key{stepStateGroup, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			made, err := l.createPorts(ctx, []ports.CreateOpts{{
 				Name: name, Description: l.observed.Owner.With("role", roleAPI), NetworkID: l.networkID,
@@ -151,7 +151,7 @@ func (l *Layout) securityGroupIDs(node *Node, network *ExistingNetwork) []string
 	}
 	ids := append([]string{l.nodeGroupID}, node.Pool.SecurityGroupIDs...)
 	if node.Pool.ControlPlane {
-		ids = append(ids, l.planeGroupID)
+		ids = append(ids, l.controlPlaneGroupID)
 	}
 	return ids
 }
@@ -163,7 +163,7 @@ func (l *Layout) holdsSharedIP(pool *Pool) bool {
 // portStep is the ID of the steps that get the node's ports ready.
 func (l *Layout) portStep(node *Node) graph.Key {
 	if node.Pool.ControlPlane {
-		return stepPlanePorts
+		return stepControlPlanePorts
 	}
 	return graph.NewKey("worker ports").For(strconv.Itoa(slices.Index(l.Nodes, node) / portsPerCall))
 }
@@ -209,7 +209,7 @@ func (l *Layout) planPorts() {
 		// It may be a node whose metadata was edited, and a successor would put it out of etcd.
 		if portRole(port) == "" && l.observed.heldByStranger(port) {
 			l.refusals = append(l.refusals, problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark", port.Name, port.DeviceID).
-				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", factPrefix, factOwner, l.observed.Owner))
+				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.observed.Owner))
 		}
 	}
 }
@@ -237,7 +237,7 @@ func (l *Layout) planPortBatch(id graph.Key, nodes []*Node) {
 	if len(nodes) > 1 {
 		name = fmt.Sprintf("%s and %d more", name, len(nodes)-1)
 	}
-	after := []graph.Key{stepAnchor, stepGroups, stepSubnet}
+	after := []graph.Key{stepStateGroup, stepControlPlaneGroup, stepSubnet}
 	if l.holdsSharedIP(nodes[0].Pool) {
 		after = append(after, stepVIP)
 	}
@@ -314,7 +314,7 @@ func (l *Layout) planPortUpdate(node *Node) {
 	if len(what) == 0 {
 		return
 	}
-	after := []graph.Key{stepAnchor, stepGroups}
+	after := []graph.Key{stepStateGroup, stepControlPlaneGroup}
 	if l.holdsSharedIP(node.Pool) {
 		after = append(after, stepVIP)
 	}
@@ -337,7 +337,7 @@ func (c *changes) removePorts() {
 		}
 		// A server that is being built does not hold its ports yet.
 		users := c.observed.afterServers(func(server Server) bool {
-			return server.ID == port.DeviceID || server.metadata(factPort) == port.ID || server.NodeName() == port.Name
+			return server.ID == port.DeviceID || server.metadata(metaPort) == port.ID || server.NodeName() == port.Name
 		})
 		after := c.inTeardown(users, stepRemoveServers)
 		if portRole(port) == roleAPI {
@@ -364,4 +364,42 @@ func (s *Observed) afterPorts(test func(ports.Port) bool) []graph.Key {
 func (s *Observed) afterNetworkUsers() []graph.Key {
 	onOurs := s.afterPorts(func(port ports.Port) bool { return slices.Contains(s.networkIDs(), port.NetworkID) })
 	return append(onOurs, stepRemoveLate, stepRemoveLoadBalancers)
+}
+
+// AfterPorts are the steps that must be done before a node's ports and the load
+// balancer may be changed from outside this package.
+func AfterPorts() []graph.Key { return append(AfterEndpoint(), stepRemoveServers, stepRemovePorts) }
+
+// FreePort reports whether a node of that name has a port but no server.
+func (s *Observed) FreePort(name string) bool {
+	return slices.ContainsFunc(s.Ports, func(port ports.Port) bool {
+		given, _, _ := strings.Cut(port.Name, "@")
+		return given == name && portRole(port) == "" && port.DeviceID == ""
+	})
+}
+
+// HasUnbuiltNode reports whether an earlier run has begun a node in a zone of its choice, and got no server to run there.
+func (s *Observed) HasUnbuiltNode() bool {
+	launched := s.Launched()
+	return slices.ContainsFunc(s.Ports, func(port ports.Port) bool {
+		return strings.Contains(port.Name, "@") && !slices.ContainsFunc(launched, func(server Server) bool { return server.ID == port.DeviceID })
+	})
+}
+
+// Address returns the fixed address of one of the cluster's servers, or "".
+func (s *Observed) Address(server Server) string {
+	for _, port := range s.Ports {
+		if port.ID == server.metadata(metaPort) {
+			return ipv4Of(port).IPAddress
+		}
+	}
+	return ""
+}
+
+// SubnetID returns the subnet that the nodes are on, or "" while there is no port.
+func (s *Observed) SubnetID() string {
+	if port := first(s.Ports, func(p ports.Port) bool { return portRole(p) == "" && ipv4Of(p).SubnetID != "" }); port != nil {
+		return ipv4Of(*port).SubnetID
+	}
+	return ""
 }

@@ -10,13 +10,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
-// tagProtected is on the anchor, so that it holds for every copy of the file, and without any.
+// tagProtected is on the state group, so that it holds for every copy of the file, and without any.
 const tagProtected = "deletion-protection"
 
 // Protected reports whether the cloud records that the cluster must not be removed.
 func (s *Observed) Protected() bool {
-	anchor := s.securityGroup(roleNode)
-	return anchor != nil && slices.Contains(anchor.Tags, tagProtected)
+	stateGroup := s.securityGroup(roleNode)
+	return stateGroup != nil && slices.Contains(stateGroup.Tags, tagProtected)
 }
 
 // UnprotectCommand lifts the protection of a cluster that has it, without an `up`.
@@ -25,11 +25,11 @@ func (s *Observed) UnprotectCommand() string {
 }
 
 func (l *Layout) planProtection() {
-	step := graph.Step{ID: graph.NewKey("deletion protection"), Kind: "deletion protection", After: []graph.Key{stepAnchor}}
+	step := graph.Step{ID: graph.NewKey("deletion protection"), Kind: "deletion protection", After: []graph.Key{stepStateGroup}}
 	switch wanted, held := l.desired.Spec.DeletionProtection, l.observed.Protected(); {
 	case wanted && !held:
 		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"
-		step.Run = func(ctx context.Context, _ *progress.Task) error { return l.tagAnchor(ctx, tagProtected) }
+		step.Run = func(ctx context.Context, _ *progress.Task) error { return l.tagStateGroup(ctx, tagProtected) }
 		l.graph.Add(step)
 	case held && !wanted && !l.desired.KeepProtection:
 		step.Action, step.Detail, step.Disruptive = graph.Delete, "the file does not set deletionProtection: true", true

@@ -15,7 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// An unfinished restore is recorded in tags of the anchor, beside the bootstrap.
+// An unfinished restore is recorded in tags of the state group, beside the bootstrap.
 const (
 	tagRestore   = "restore-"
 	tagRestoreOf = tagRestore + "of="
@@ -34,8 +34,8 @@ type Restore struct {
 
 // Restore returns the record.
 func (s *Observed) Restore() (record Restore) {
-	if anchor := s.securityGroup(roleNode); anchor != nil {
-		for _, tag := range anchor.Tags {
+	if stateGroup := s.securityGroup(roleNode); stateGroup != nil {
+		for _, tag := range stateGroup.Tags {
 			if sum, ok := strings.CutPrefix(tag, tagRestoreOf); ok {
 				record.Snapshot = sum
 			} else if id, ok := strings.CutPrefix(tag, tagRestoreOn); ok {
@@ -65,24 +65,24 @@ func (l *Layout) RecordRestore(ctx context.Context, record Restore) error {
 	if record.Chosen != "" {
 		tags = append(tags, tagRestoreOn+record.Chosen)
 	}
-	return l.retagAnchor(ctx, tags, tagRestore)
+	return l.retagStateGroup(ctx, tags, tagRestore)
 }
 
-// tagOwnDiscovery stays on the anchor for as long as the cluster lasts.
+// tagOwnDiscovery stays on the state group for as long as the cluster lasts.
 const tagOwnDiscovery = "own-discovery"
 
 // OwnDiscovery reports whether a restore built the cluster anew, and so with a discovery key of its own.
 func (s *Observed) OwnDiscovery() bool {
-	anchor := s.securityGroup(roleNode)
-	return anchor != nil && slices.Contains(anchor.Tags, tagOwnDiscovery)
+	stateGroup := s.securityGroup(roleNode)
+	return stateGroup != nil && slices.Contains(stateGroup.Tags, tagOwnDiscovery)
 }
 
 // RecordOwnDiscovery may be called once the steps of AfterAddresses are done.
 func (l *Layout) RecordOwnDiscovery(ctx context.Context) error {
-	return l.tagAnchor(ctx, tagOwnDiscovery)
+	return l.tagStateGroup(ctx, tagOwnDiscovery)
 }
 
-// ForRestore returns the snapshot as it will be once those servers are gone, for
+// ForRestore returns the observation as it will be once those servers are gone, for
 // planning their successors. These take over the ports, and with them the
 // floating IPs and the places in the load balancer. The port with the endpoint's
 // address, if that is a node's, is taken first.
@@ -103,17 +103,6 @@ func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 	}
 	return &after
 }
-
-// Off reports whether Nova vouches that the server runs nothing of Talos. One in ERROR may.
-func (s *Server) Off() bool {
-	return s.failed() || openstack.ServerOff(s.Status)
-}
-
-// Deleting reports whether Nova is deleting the server.
-func (s *Server) Deleting() bool { return s.leaving() }
-
-// Frees is the quota that the server's removal gives back.
-func (s *Server) Frees() map[string]int { return (&Node{server: s}).Frees() }
 
 // DeleteServers deletes servers with their boot volumes, and leaves their ports.
 func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, old []Server) (err error) {

@@ -85,7 +85,7 @@ func (l *Layout) planRouter() {
 		return
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
-	step := graph.Step{ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepAnchor}}
+	step := graph.Step{ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup}}
 	found := l.observed.router()
 	if found == nil {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
@@ -164,7 +164,7 @@ func (c *changes) removeRouters() {
 	}
 }
 
-// detachRouter reads the interfaces at each try, so that one which the snapshot missed cannot hold the router for ever.
+// detachRouter reads the interfaces at each try, so that one which the observation missed cannot hold the router for ever.
 func (c *changes) detachRouter(ctx context.Context, routerID string) error {
 	ids, err := c.observed.attachedSubnets(ctx, routerID)
 	if err != nil {

@@ -17,25 +17,13 @@ import (
 
 var stepRemoveRules = graph.NewKey("remove rules")
 
-// api is one of the two APIs, and who may reach it; nil is anyone.
-type api struct {
-	name  string
-	port  int
-	allow []string
-}
-
-func (l *Layout) apis() []api {
-	endpoint := l.desired.Spec.Endpoint
-	return []api{{"kubernetes", firewall.PortKubernetes, endpoint.KubernetesAllow()}, {"talos", firewall.PortTalos, endpoint.TalosAllow()}}
-}
-
 func (l *Layout) readRule(stored rules.SecGroupRule) firewall.Rule {
 	r := firewall.Rule{Egress: stored.Direction == string(rules.DirEgress), Low: stored.PortRangeMin, High: stored.PortRangeMax}
 	names := map[string]string{"1": "icmp", "6": "tcp", "17": "udp", "132": "sctp", "58": "icmp", "ipv6-icmp": "icmp", "icmpv6": "icmp"}
 	r.Protocol = cmp.Or(names[stored.Protocol], strings.TrimPrefix(stored.Protocol, "any"))
 	switch {
 	case stored.RemoteGroupID != "":
-		roles := map[string]string{l.nodeGroupID: roleNode, l.planeGroupID: roleControlPlane}
+		roles := map[string]string{l.nodeGroupID: roleNode, l.controlPlaneGroupID: roleControlPlane}
 		r.Peer = cmp.Or(roles[stored.RemoteGroupID], stored.RemoteGroupID)
 	case stored.EtherType == string(rules.EtherType6):
 		r.Peer = cmp.Or(stored.RemoteAddressGroupID, stored.RemoteIPPrefix, "::/0")
@@ -57,7 +45,7 @@ func (l *Layout) writeRule(r firewall.Rule, groupID string) rules.CreateOpts {
 	case roleNode:
 		opts.RemoteGroupID = l.nodeGroupID
 	case roleControlPlane:
-		opts.RemoteGroupID = l.planeGroupID
+		opts.RemoteGroupID = l.controlPlaneGroupID
 	default:
 		opts.RemoteIPPrefix = r.Peer
 		if strings.Contains(r.Peer, ":") {
@@ -72,7 +60,7 @@ func (l *Layout) planRules() {
 	path := firewall.Path{Subnet: l.addresses.Subnet.String(), Balanced: endpoint.Backend == BackendLoadBalancer, Proxied: endpoint.Proxied()}
 	policy := firewall.Policy(l.desired.Spec, path)
 	l.planRulesOf(roleNode, &l.nodeGroupID, policy)
-	l.planRulesOf(roleControlPlane, &l.planeGroupID, policy)
+	l.planRulesOf(roleControlPlane, &l.controlPlaneGroupID, policy)
 }
 
 func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Opening) {
@@ -112,7 +100,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 	}
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of", Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(texts, ", "),
-		After: []graph.Key{stepAnchor, stepGroups}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
+		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
 			// look leaves in missing what the group still lacks.

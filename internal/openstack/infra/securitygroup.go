@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/pagination"
@@ -17,10 +18,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// The group of all nodes is the cluster's anchor. It is made before any other
+// The group of all nodes is the cluster's state group. It is made before any other
 // resource and deleted after all of them, so one list of security groups tells
 // which clusters a project holds. Its mark records the endpoint, and its tags
 // the bootstrap.
@@ -30,8 +30,8 @@ const (
 )
 
 var (
-	stepRemoveGroups = graph.NewKey("remove security groups")
-	stepRemoveAnchor = graph.NewKey("remove anchor")
+	stepRemoveGroups     = graph.NewKey("remove security groups")
+	stepRemoveStateGroup = graph.NewKey("remove the state group")
 )
 
 // defaultRules is how many egress rules Neutron puts into a new group.
@@ -98,24 +98,14 @@ func (s *Observed) securityGroup(role string) *groups.SecGroup {
 	})
 }
 
-// Endpoint returns the endpoint that the cluster was started with, if it was.
-func (s *Observed) Endpoint() (Endpoint, bool) {
-	anchor := s.securityGroup(roleNode)
-	if anchor == nil {
-		return Endpoint{}, false
-	}
-	_, facts, _ := owner.Parse(anchor.Description)
-	return Endpoint{Mode: spec.Mode(facts["mode"]), Backend: Backend(facts["front"]), Provider: facts["provider"]}, true
-}
-
 func (l *Layout) planSecurityGroups() {
 	endpoint := l.desired.Endpoint
-	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepAnchor}, roleNode,
+	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepStateGroup}, roleNode,
 		"mode", string(endpoint.Mode), "front", string(endpoint.Backend), "provider", endpoint.Provider)
-	l.planSecurityGroup(&l.planeGroupID, graph.Step{ID: stepGroups, After: []graph.Key{stepAnchor}}, roleControlPlane)
+	l.planSecurityGroup(&l.controlPlaneGroupID, graph.Step{ID: stepControlPlaneGroup, After: []graph.Key{stepStateGroup}}, roleControlPlane)
 }
 
-func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, facts ...string) {
+func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, attributes ...string) {
 	if found := l.observed.securityGroup(role); found != nil {
 		*id = l.claim(found.ID)
 		// Neutron cannot change that while ports are in the group. A cluster that has run has rules of its owner's for it.
@@ -125,7 +115,7 @@ func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, fac
 		}
 		return
 	}
-	description := l.observed.Owner.With(append([]string{"role", role}, facts...)...)
+	description := l.observed.Owner.With(append([]string{"role", role}, attributes...)...)
 	step.Action, step.Kind, step.Name = graph.Create, "security group", l.observed.Owner.Name+"-"+role
 	step.Needs = map[string]int{QuotaSecurityGroups: 1, QuotaRules: defaultRules}
 	step.Run = func(ctx context.Context, _ *progress.Task) error {
@@ -152,12 +142,12 @@ func (p Project) createGroup(ctx context.Context, opts groups.CreateOpts) (*grou
 }
 
 func (c *changes) removeSecurityGroups() {
-	var anchors []groups.SecGroup
+	var stateGroups []groups.SecGroup
 	for _, group := range c.observed.SecurityGroups {
 		switch {
 		case c.claimed(group.ID):
 		case owner.Attribute(group.Description, "role") == roleNode && c.teardown:
-			anchors = append(anchors, group)
+			stateGroups = append(stateGroups, group)
 		default:
 			c.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, After: c.observed.afterPorts(inGroup(group))}, group)
 		}
@@ -168,8 +158,8 @@ func (c *changes) removeSecurityGroups() {
 			everything = append(everything, step.ID)
 		}
 	}
-	for _, anchor := range anchors {
-		c.removeSecurityGroup(graph.Step{ID: stepRemoveAnchor, After: everything}, anchor)
+	for _, stateGroup := range stateGroups {
+		c.removeSecurityGroup(graph.Step{ID: stepRemoveStateGroup, After: everything}, stateGroup)
 	}
 }
 
@@ -180,4 +170,24 @@ func inGroup(group groups.SecGroup) func(ports.Port) bool {
 func (c *changes) removeSecurityGroup(step graph.Step, group groups.SecGroup) {
 	step.Also, step.Kind, step.Name = removal(group.ID), "security group", group.Name
 	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.observed.Network, group.ID).Err })
+}
+
+// retagStateGroup puts tags in the place of those with one of the prefixes, in one call.
+func (l *Layout) retagStateGroup(ctx context.Context, tags []string, prefixes ...string) error {
+	l.tagging.Lock()
+	defer l.tagging.Unlock()
+	held, err := attributestags.List(ctx, l.observed.Network, "security-groups", l.nodeGroupID).Extract()
+	if err != nil {
+		return err
+	}
+	others := where(held, func(tag string) bool {
+		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
+	})
+	return attributestags.ReplaceAll(ctx, l.observed.Network, "security-groups", l.nodeGroupID, attributestags.ReplaceAllOpts{Tags: append(others, tags...)}).Err
+}
+
+func (l *Layout) tagStateGroup(ctx context.Context, tag string) error {
+	l.tagging.Lock()
+	defer l.tagging.Unlock()
+	return attributestags.Add(ctx, l.observed.Network, "security-groups", l.nodeGroupID, tag).ExtractErr()
 }

@@ -51,7 +51,7 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 }
 
 func (p Project) provenServer(server Server) bool {
-	return p.owns(server.metadata(factOwner), server.ProjectID) && server.Status != "DELETED"
+	return p.owns(server.metadata(metaOwner), server.ProjectID) && server.Status != "DELETED"
 }
 
 // getServer returns nil if the server is gone.
@@ -97,7 +97,7 @@ func (s *Observed) ownsServer(id string) bool { return s.serverIDs[id] }
 
 // Launched returns the servers that have run, or may yet.
 func (s *Observed) Launched() []Server {
-	return where(s.Servers, func(server Server) bool { return !server.failed() && !server.leaving() })
+	return where(s.Servers, func(server Server) bool { return !server.failed() && !server.Deleting() })
 }
 
 func (l *Layout) planServers() {
@@ -171,7 +171,7 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 	}
 	opts := servers.CreateOpts{
 		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
-		Metadata: l.serverFacts(node), UserData: userData, ConfigDrive: new(true),
+		Metadata: l.serverMetadata(node), UserData: userData, ConfigDrive: new(true),
 	}
 	if l.observed.tagsServers() {
 		opts.Tags = []string{l.observed.Owner.Tag()}
@@ -193,7 +193,7 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 		var server Server
 		return &server, servers.Create(ctx, l.observed.Compute, opts, hints).ExtractInto(&server)
 	}, finder(l.observed.listServers, func(s Server) bool {
-		return s.metadata(factPort) == node.portID && s.NodeName() == node.Name && !l.observed.ownsServer(s.ID)
+		return s.metadata(metaPort) == node.portID && s.NodeName() == node.Name && !l.observed.ownsServer(s.ID)
 	}))
 	if err == nil {
 		node.ServerID = l.claim(made.ID)
@@ -237,7 +237,7 @@ func (l *Layout) awaitServer(ctx context.Context, task *progress.Task, node *Nod
 
 func (c *changes) removeServers() {
 	for _, server := range c.observed.Servers {
-		if c.claimed(server.ID) || !server.NeverRan() && !server.leaving() && !c.teardown {
+		if c.claimed(server.ID) || !server.NeverRan() && !server.Deleting() && !c.teardown {
 			continue
 		}
 		step := graph.Step{
@@ -249,7 +249,7 @@ func (c *changes) removeServers() {
 		if isControlPlane(server) {
 			step.After = append(step.After, stepTakeOver)
 		}
-		if !c.teardown && !server.leaving() {
+		if !c.teardown && !server.Deleting() {
 			step.Kind, step.Detail = "failed server", "it never ran"+server.reason()
 			c.removeAbandonedVolume(server)
 		}
@@ -293,4 +293,12 @@ func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server 
 		task.Result("deleted")
 	}
 	return err
+}
+
+// StepServer is the ID of the step that builds a node's server, or waits for it.
+func StepServer(node *Node) graph.Key { return graph.NewKey("server").For(node.Name) }
+
+// Console returns the end of a server's console log, or all of it for 0 lines.
+func (p Project) Console(ctx context.Context, serverID string, lines int) (string, error) {
+	return servers.ShowConsoleOutput(ctx, p.Compute, serverID, servers.ShowConsoleOutputOpts{Length: lines}).Extract()
 }

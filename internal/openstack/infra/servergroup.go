@@ -82,7 +82,7 @@ func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(serv
 	}
 	l.graph.Add(graph.Step{
 		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: policy, Group: "server groups",
-		After: []graph.Key{stepAnchor}, Needs: map[string]int{QuotaServerGroups: 1},
+		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaServerGroups: 1},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
 				return servergroups.Create(ctx, l.observed.Compute, opts).Extract()
@@ -96,10 +96,10 @@ func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(serv
 }
 
 func serverGroupTitle(name string) string {
-	cluster, facts, _ := owner.Parse(name)
-	title := cluster.Name + "-" + facts["pool"]
-	if facts["part"] != "0" {
-		title += fmt.Sprintf(" (part %s)", facts["part"])
+	cluster, attributes, _ := owner.Parse(name)
+	title := cluster.Name + "-" + attributes["pool"]
+	if attributes["part"] != "0" {
+		title += fmt.Sprintf(" (part %s)", attributes["part"])
 	}
 	return title
 }

@@ -180,14 +180,14 @@ func (c *changes) describeFloatingIP(step graph.Step, id, description string) {
 func (t *Teardown) removeServiceGroups() {
 	for _, group := range t.observed.otherGroups {
 		if service := t.observed.serviceOf(serviceGroup, group.Description); service != "" {
-			// The CCM puts it on the ports of all nodes, also since the snapshot.
+			// The CCM puts it on the ports of all nodes, also since the observation.
 			after := append(t.observed.AfterControlPlanes(), t.observed.afterPorts(func(port ports.Port) bool { return portRole(port) != roleAPI })...)
 			t.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, Detail: "of the Service " + service, After: after}, group)
 		}
 	}
 }
 
-// removeLateLoadBalancers covers the time between the snapshot and the CCM's
+// removeLateLoadBalancers covers the time between the observation and the CCM's
 // end, in which it may build a load balancer that would hold the network.
 func (t *Teardown) removeLateLoadBalancers() {
 	if t.observed.LoadBalancer == nil || t.observed.OctaviaRefusal != nil || t.observed.octaviaFailure != nil || len(t.observed.Servers) == 0 || !t.observed.Bootstrap().Done {

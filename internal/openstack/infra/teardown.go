@@ -37,7 +37,7 @@ type Kept struct {
 	Reason string `json:"reason"`
 }
 
-// Surroundings is a Snapshot together with what the cluster's controllers
+// Surroundings is an Observed together with what the cluster's controllers
 // made, and what other people attached to it.
 type Surroundings struct {
 	*Observed
@@ -79,7 +79,7 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 		return nil, err
 	}
 	if openstack.IsForbidden(octavia) {
-		octavia = nil // The snapshot keeps a refusal.
+		octavia = nil // The observation keeps a refusal.
 	}
 	found.octaviaFailure = cmp.Or(found.octaviaFailure, octavia, found.observePlugged(ctx))
 	return found, ctx.Err()
@@ -103,7 +103,7 @@ type Teardown struct {
 }
 
 // PlanTeardown adds to g the steps that remove the cluster, for Graph.RunAll. Steps
-// that g holds already are done before the anchor goes. It makes no call.
+// that g holds already are done before the state group goes. It makes no call.
 func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Teardown {
 	t := &Teardown{changes: newChanges(found.Observed, g), found: found, opts: opts}
 	t.teardown = true
@@ -161,7 +161,7 @@ func (t *Teardown) keep(kind, name, id, reason string) {
 	}
 }
 
-// keepNetwork leaves the anchor too, so that a later teardown finds the rest.
+// keepNetwork leaves the state group too, so that a later teardown finds the rest.
 func (t *Teardown) keepNetwork(reason string) {
 	for _, network := range t.observed.Networks {
 		t.keep("network", network.Name, t.claim(network.ID), reason)

@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -77,7 +78,7 @@ func (t *Teardown) removeVolumes() {
 	leaving := map[string]bool{}
 	for _, volume := range t.found.volumes {
 		name := cmp.Or(volume.Name, volume.ID)
-		marked := volume.Metadata[factPrefix+factOwner] == t.observed.bootMark(volume.ID)
+		marked := volume.Metadata[metaPrefix+metaOwner] == t.observed.bootMark(volume.ID)
 		// Any other disk could be detached to save it, and so must not keep a mark.
 		root := first(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) }) != nil
 		abandoned := serverOf[volume.ID] != "" && !attached[volume.ID] && unused(volume)
@@ -146,7 +147,7 @@ func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 	if goes {
 		text = c.observed.bootMark(id)
 	}
-	body := map[string]any{"metadata": map[string]string{factPrefix + factOwner: text}}
+	body := map[string]any{"metadata": map[string]string{metaPrefix + metaOwner: text}}
 	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
 		// Only this call adds a key and leaves the others.
 		_, err := c.observed.Volume.Post(ctx, c.observed.Volume.ServiceURL("volumes", id, "metadata"), body, nil, &gophercloud.RequestOpts{OkCodes: []int{200}}) //nolint:bodyclose // gophercloud closes it.
@@ -211,4 +212,9 @@ func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id stri
 		task.Result("deleted")
 	}
 	return err
+}
+
+// DetachVolume has Nova begin to detach a volume.
+func (p Project) DetachVolume(ctx context.Context, serverID, volumeID string) error {
+	return gone(volumeattach.Delete(ctx, p.Compute, serverID, volumeID).Err)
 }

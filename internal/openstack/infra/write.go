@@ -29,7 +29,7 @@ const (
 	enablesIt = "enables it again"
 )
 
-// create makes a resource once. After an unclear reply it looks, with find,
+// create makes a resource once. After an ambiguous reply it looks, with find,
 // before it repeats the call.
 func create[T any](ctx context.Context, c *changes, send func(context.Context) (*T, error), find func(context.Context) (*T, error)) (*T, error) {
 	for attempt := 1; ; attempt++ {

@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	// patience is how long runs that keep meeting try to get out of each other's way.
-	patience = time.Minute
+	// contentionTimeout is how long runs that keep meeting try to get out of each other's way.
+	contentionTimeout = time.Minute
 	// A quota may be full only of claims that are about to be withdrawn.
 	mostOverQuota = 3
-	mostUnclear   = 8
+	mostAmbiguous = 8
 )
 
 // acquire bids until it wins, or finds that another run has.
 func (c *contender) acquire(ctx context.Context) error {
-	start, full, unclear := time.Now(), 0, 0
+	start, full, ambiguous := time.Now(), 0, 0
 	for round := 1; ; round++ {
 		began := time.Now()
 		rivals, err := c.bid(ctx)
@@ -37,11 +37,11 @@ func (c *contender) acquire(ctx context.Context) error {
 			return err
 		case openstack.IsOverQuota(err) && full+1 < mostOverQuota:
 			full++
-		case openstack.IsAmbiguous(err) && unclear+1 < mostUnclear:
-			unclear++
+		case openstack.IsAmbiguous(err) && ambiguous+1 < mostAmbiguous:
+			ambiguous++
 		case err != nil:
 			return fmt.Errorf("taking the lease on %s: %w", c.Name, err)
-		case time.Since(start) < patience:
+		case time.Since(start) < contentionTimeout:
 			full = 0
 		case len(rivals) > 0:
 			return c.heldBy(rivals[0])

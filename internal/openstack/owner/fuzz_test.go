@@ -13,14 +13,14 @@ func FuzzOnlyTheExactMarkIsOurs(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, description string) {
-		found, facts, ok := owner.Parse(description)
+		found, attributes, ok := owner.Parse(description)
 		if ok && !strings.HasPrefix(description+" ", found.String()+" ") {
 			t.Fatalf("%q was read as %q", description, found)
 		}
 		if demo().On(description) != (ok && strings.HasPrefix(description+" ", text+" ")) {
 			t.Fatalf("%q is ours: %v", description, demo().On(description))
 		}
-		for key, value := range facts {
+		for key, value := range attributes {
 			if marked := found.With(key, value); !found.On(marked) || owner.Attribute(marked, key) != value {
 				t.Fatalf("%q does not survive writing", marked)
 			}

@@ -16,7 +16,7 @@ type ID struct {
 // "openstack-talos cluster=demo id=0123456789ab".
 func (m ID) String() string { return product + " cluster=" + m.Name + " id=" + m.ClusterID }
 
-// With gives the mark followed by facts about one resource, as pairs of key
+// With gives the mark followed by attributes about one resource, as pairs of key
 // and value. Neither may hold a space.
 func (m ID) With(pairs ...string) string {
 	var text strings.Builder
@@ -49,25 +49,25 @@ func Parse(text string) (ID, Attributes, bool) {
 	if !hasName || !hasID || name == "" || id == "" {
 		return ID{}, nil, false
 	}
-	facts := Attributes{}
+	attributes := Attributes{}
 	for _, word := range words[3:] {
 		key, value, ok := strings.Cut(word, "=")
 		if !ok || key == "" {
 			return ID{}, nil, false
 		}
-		facts[key] = value
+		attributes[key] = value
 	}
-	return ID{Name: name, ClusterID: id}, facts, true
+	return ID{Name: name, ClusterID: id}, attributes, true
 }
 
-// On reports whether text is this mark, with or without facts.
+// On reports whether text is this mark, with or without attributes.
 func (m ID) On(text string) bool {
 	found, _, ok := Parse(text)
 	return ok && found == m
 }
 
-// Attribute returns one fact of the mark in text, or "".
+// Attribute returns one attribute of the mark in text, or "".
 func Attribute(text, key string) string {
-	_, facts, _ := Parse(text)
-	return facts[key]
+	_, attributes, _ := Parse(text)
+	return attributes[key]
 }

@@ -90,7 +90,7 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	}
 	// A server may have got its port between the two reads, and would seem to have lost it.
 	if slices.ContainsFunc(s.Servers, func(server Server) bool {
-		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == server.metadata(factPort) && port.DeviceID == "" })
+		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == server.metadata(metaPort) && port.DeviceID == "" })
 	}) {
 		if err := s.observePorts(ctx); err != nil {
 			return nil, err
@@ -99,7 +99,7 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	return s, s.observeUnlistedServers(ctx)
 }
 
-// tolerate returns Octavia's failure, unless the snapshot can do without.
+// tolerate returns Octavia's failure, unless the observation can do without.
 func (s *Observed) tolerate(err error) error {
 	if !s.tolerant {
 		return err
@@ -128,25 +128,4 @@ func all(ctx context.Context, reads ...func(context.Context) error) error {
 		group.Go(func() error { return read(ctx) })
 	}
 	return group.Wait()
-}
-
-// where returns the items that pass the test.
-func where[T any](items []T, test func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(items), func(item T) bool { return !test(item) })
-}
-
-// first returns the first item that passes the test, or nil.
-func first[T any](items []T, test func(T) bool) *T {
-	if i := slices.IndexFunc(items, test); i >= 0 {
-		return &items[i]
-	}
-	return nil
-}
-
-// inUse picks, among duplicates, the one that something depends on, else any. It is nil if there is none.
-func inUse[T any](items []T, used func(T) bool) *T {
-	if found := first(items, used); found != nil || len(items) == 0 {
-		return found
-	}
-	return &items[0]
 }

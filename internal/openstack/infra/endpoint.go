@@ -1,0 +1,127 @@
+package infra
+
+import (
+	"cmp"
+	"net/netip"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// Backend is what holds the private address of the Kubernetes API.
+type Backend string
+
+// The backends.
+const (
+	BackendLoadBalancer Backend = "loadBalancer"
+	// BackendSharedIP is an address that Talos moves between the control planes.
+	BackendSharedIP Backend = "sharedIP"
+	// BackendNode is the first control plane itself, where neither of the others can be had.
+	BackendNode Backend = "node"
+)
+
+// ProviderOVN is the Octavia provider that keeps the client's address.
+const ProviderOVN = "ovn"
+
+// Endpoint is how the APIs are reached. It is recorded in the cloud and then sticks.
+type Endpoint struct {
+	Mode    spec.Mode
+	Backend Backend
+	// Provider is Octavia's, if the backend is a load balancer.
+	Provider string
+}
+
+// Floating reports whether the APIs are behind floating IPs.
+func (e Endpoint) Floating() bool { return e.Mode != spec.ModeDirect }
+
+// Proxied reports whether connections reach the nodes from a load balancer's
+// own address, so that only its listeners can tell who the client is.
+func (e Endpoint) Proxied() bool {
+	return e.Backend == BackendLoadBalancer && e.Provider != ProviderOVN
+}
+
+// Addresses are what certificates and machine configs are made from.
+type Addresses struct {
+	Subnet netip.Prefix
+	// Private is the endpoint that the nodes use.
+	Private netip.Addr
+	// Public is the endpoint's floating IP, or Private if it has none.
+	Public netip.Addr
+}
+
+// Endpoint returns the endpoint that the cluster was started with, if it was.
+func (s *Observed) Endpoint() (Endpoint, bool) {
+	stateGroup := s.securityGroup(roleNode)
+	if stateGroup == nil {
+		return Endpoint{}, false
+	}
+	_, attributes, _ := owner.Parse(stateGroup.Description)
+	return Endpoint{Mode: spec.Mode(attributes["mode"]), Backend: Backend(attributes["front"]), Provider: attributes["provider"]}, true
+}
+
+// PrivateAddress returns the endpoint that the nodes use, or "" while there is no server.
+func (s *Observed) PrivateAddress() string { return s.sharedMetadata(metaPrivate) }
+
+// TalosAccess returns what Layout.TalosEndpoints gave when the servers were
+// built, and the address of one control plane.
+func (s *Observed) TalosAccess() (endpoints []string, node string) {
+	endpoint, _ := s.Endpoint()
+	for _, server := range where(s.Launched(), func(server Server) bool { return server.Pool() == spec.ControlPlanePool }) {
+		node = cmp.Or(node, s.Address(server))
+		endpoints = append(endpoints, cmp.Or(server.metadata(metaFloatingIP), s.Address(server)))
+	}
+	if endpoint.Backend == BackendLoadBalancer {
+		endpoints = []string{s.PublicAddress()}
+	}
+	return endpoints, node
+}
+
+// AfterAddresses are the steps that fix the addresses of the endpoint and the control planes.
+func AfterAddresses() []graph.Key {
+	return []graph.Key{stepVIP, stepFloatingIPs, stepControlPlanePorts}
+}
+
+// Addresses may be called once the steps of AfterAddresses are done.
+func (l *Layout) Addresses() Addresses {
+	addresses := l.addresses
+	if !l.desired.Endpoint.Floating() {
+		addresses.Public = addresses.Private
+	}
+	return addresses
+}
+
+// AfterEndpoint are the steps after which the endpoint lets traffic through.
+func AfterEndpoint() []graph.Key {
+	return append(AfterAddresses(), stepRouter, stepInterface, stepEndpoint, stepLoadBalancer)
+}
+
+// TalosEndpoints returns the addresses at which this machine reaches the Talos API of those control planes.
+// Talos's shared address is never one: it does not exist until etcd runs.
+func (l *Layout) TalosEndpoints(controlPlanes []*Node) []string {
+	if l.desired.Endpoint.Backend == BackendLoadBalancer {
+		return []string{l.Addresses().Public.String()}
+	}
+	var endpoints []string
+	for _, node := range controlPlanes {
+		if !l.desired.Endpoint.Floating() {
+			endpoints = append(endpoints, node.Address)
+		} else if node.FloatingIP != "" {
+			endpoints = append(endpoints, node.FloatingIP)
+		}
+	}
+	return endpoints
+}
+
+// api is one of the two APIs, and who may reach it; nil is anyone.
+type api struct {
+	name  string
+	port  int
+	allow []string
+}
+
+func (l *Layout) apis() []api {
+	endpoint := l.desired.Spec.Endpoint
+	return []api{{"kubernetes", firewall.PortKubernetes, endpoint.KubernetesAllow()}, {"talos", firewall.PortTalos, endpoint.TalosAllow()}}
+}
