@@ -213,7 +213,7 @@ func (r *run) planOVNMembers() error {
 	leaving := slices.DeleteFunc(slices.Clone(r.layout.Leaving), func(node *infra.Node) bool { return !node.Pool.ControlPlane })
 	if len(leaving) > 1 {
 		return problem.New("%s: %d control planes would go in one run, and Kube-OVN's databases with them", r.Spec.Locate("controlPlane"), len(leaving)).
-			Next("Replace them one at a time with `talosctl openstack node replace`, as docs/cni.md describes.")
+			Next("Replace them one at a time with `talosctl openstack node replace`, as docs/addons.md#kube-ovn describes.")
 	}
 	if len(leaving) == 0 && !slices.ContainsFunc(r.layout.ControlPlanes(), func(node *infra.Node) bool { return node.ServerID == "" }) {
 		return nil
@@ -225,7 +225,7 @@ func (r *run) planOVNMembers() error {
 			After:  []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil }, // They go with the node.
 		})
 	}
-	r.layout.Warnings = append(r.layout.Warnings, "the control planes change, and Kube-OVN keeps one that is gone among its databases' members until you remove it; see docs/cni.md")
+	r.layout.Warnings = append(r.layout.Warnings, "the control planes change, and Kube-OVN keeps one that is gone among its databases' members until you remove it; see docs/addons.md#kube-ovn")
 	// Also in `node replace`, as `up` is refused while several control planes are outdated.
 	if r.opts.Until <= Provisioned && !r.Spec.GitOps.Managed {
 		r.graph.Add(graph.Step{

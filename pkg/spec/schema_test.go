@@ -106,20 +106,21 @@ func TestSchemaIsCurrent(t *testing.T) {
 	}
 }
 
-func reference(t *testing.T) string {
+func readPage(t *testing.T, name string) string {
 	t.Helper()
-	text, err := os.ReadFile("../../docs/configuration.md")
+	text, err := os.ReadFile("../../docs/" + name)
 	if err != nil {
 		t.Fatal(err)
 	}
 	return string(text)
 }
 
-// examples returns the reference's YAML blocks, each completed to a whole file.
+// examples returns the YAML blocks of the pages on the cluster file, each completed to a whole file.
 func examples(t *testing.T) []string {
 	t.Helper()
 	var all []string
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(reference(t), -1) {
+	pages := readPage(t, "configuration.md") + readPage(t, "air-gap.md") + readPage(t, "addons.md")
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(pages, -1) {
 		text := block[1]
 		if !strings.Contains(text, "apiVersion: "+APIVersion) {
 			text = header + text
@@ -175,7 +176,7 @@ func TestReferenceExamplesLoad(t *testing.T) {
 
 func TestReferenceHasEveryField(t *testing.T) {
 	documented := map[string]bool{}
-	for _, row := range regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(reference(t), -1) {
+	for _, row := range regexp.MustCompile("(?m)^\\| `([^`]+)` \\|").FindAllStringSubmatch(readPage(t, "configuration.md"), -1) {
 		documented[row[1]] = true
 	}
 	var walk func(field string, of reflect.Type)

@@ -11,10 +11,10 @@ import (
 )
 
 func TestEveryCodeIsDocumented(t *testing.T) {
-	pages := string(must(os.ReadFile("../../docs/doctor.md"))) + string(must(os.ReadFile("../../docs/verify.md")))
+	page := string(must(os.ReadFile("../../docs/verify.md")))
 	for _, code := range doctor.Codes() {
-		if !strings.Contains(pages, "`"+string(code)+"`") {
-			t.Errorf("no page has a row for %s", code)
+		if !strings.Contains(page, "| `"+string(code)+"` |") {
+			t.Errorf("docs/verify.md has no row for %s", code)
 		}
 	}
 }

@@ -1,3 +1,3 @@
 // Package reliability tests that up and down survive interruptions, faults and
-// other people's resources. docs/reliability.md says how.
+// other people's resources. docs/lab.md says how.
 package reliability

@@ -347,7 +347,7 @@ func (w *world) until(what string, done func() bool) {
 	}
 }
 
-// tally adds up counts from parallel cases, for docs/reliability.md.
+// tally adds up counts from parallel cases, which `make test-sweep` prints.
 type tally struct {
 	sync.Mutex
 	counts map[string]int

@@ -5,6 +5,7 @@ package scenario
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -97,22 +98,69 @@ func TestWhatTheDocsDoNotRunHereRunsElsewhere(t *testing.T) {
 	}
 }
 
-func TestLinksLeadSomewhere(t *testing.T) {
-	pages, _ := filepath.Glob(root + "/docs/*.md")
-	if len(pages) == 0 {
-		t.Fatal("there are no docs")
+// checkLink reports a path, from the repository's root, that does not exist or has no heading for the anchor.
+func checkLink(t *testing.T, from, path, anchor string) {
+	t.Helper()
+	if _, err := os.Stat(filepath.Join(root, path)); err != nil {
+		t.Errorf("%s: %v", from, err)
+		return
 	}
-	readme, link := read(t, "README.md"), regexp.MustCompile(`\]\(([^):#]+)(?:#[^)]*)?\)`)
-	for _, page := range append(pages, root+"/README.md") {
-		page = strings.TrimPrefix(page, root+"/")
-		if page != "README.md" && !strings.Contains(readme, "("+page+")") {
+	if anchor == "" {
+		return
+	}
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for line := range strings.Lines(fenced.ReplaceAllString(read(t, path), "")) {
+		words := strings.TrimSpace(punctuation.ReplaceAllString(line, ""))
+		if strings.HasPrefix(line, "#") && strings.ToLower(strings.ReplaceAll(words, " ", "-")) == anchor {
+			return
+		}
+	}
+	t.Errorf("%s: %s has no heading for #%s", from, path, anchor)
+}
+
+func TestLinksLeadSomewhere(t *testing.T) {
+	pages, err := fs.Glob(os.DirFS(root), "docs/*.md")
+	if err != nil || len(pages) == 0 {
+		t.Fatalf("there are no docs: %v", err)
+	}
+	readme := read(t, "README.md")
+	for _, page := range pages {
+		if !strings.Contains(readme, "("+page+")") {
 			t.Errorf("the README does not list %s", page)
 		}
+	}
+	link := regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`)
+	for _, page := range append(pages, "README.md", "CHANGELOG.md") {
 		for _, match := range link.FindAllStringSubmatch(read(t, page), -1) {
-			if _, err := os.Stat(filepath.Join(root, filepath.Dir(page), match[1])); err != nil {
-				t.Errorf("%s: %v", page, err)
+			path := page
+			if match[1] != "" {
+				path = filepath.Join(filepath.Dir(page), match[1])
 			}
+			checkLink(t, page, path, match[2])
 		}
+	}
+}
+
+func TestPagesThatTheCodeNamesExist(t *testing.T) {
+	mention := regexp.MustCompile(`[ "(](docs/[\w-]+\.md)(?:#([\w-]+))?`)
+	found := 0
+	visit := func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || !slices.Contains([]string{".go", ".sh", ".yaml"}, filepath.Ext(path)) {
+			return err
+		}
+		for _, match := range mention.FindAllStringSubmatch(read(t, path), -1) {
+			found++
+			checkLink(t, path, match[1], match[2])
+		}
+		return nil
+	}
+	for _, dir := range []string{"cmd", "examples", "hack", "internal", "krew", "manifests", "pkg", "test"} {
+		if err := fs.WalkDir(os.DirFS(root), dir, visit); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if found == 0 {
+		t.Error("no file names a page, so this test checks nothing")
 	}
 }
 
