@@ -5,17 +5,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"reflect"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 )
@@ -32,76 +27,29 @@ func newCCMCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// ccmOptions are the flags that render and install share.
-type ccmOptions struct {
-	overrides                    ccm.Overrides
-	valueFiles, set, setString   []string
-	credentialCloud              string
-	allowPassword, newCredential bool
-}
-
-func (o *ccmOptions) addFlags(a *app, cmd *cobra.Command) {
+// addCCMFlags adds the flags that render and install share.
+func (a *app) addCCMFlags(cmd *cobra.Command, o *ops.CCMOptions) {
 	a.addTargetFlags(cmd)
-	flags, v := cmd.Flags(), &o.overrides
+	flags, v := cmd.Flags(), &o.Overrides
 	flags.StringVar(&v.ClusterName, "cluster-name", "", "the name in the CCM's load balancers, unique in the project (default: the one it has, else a new one)")
 	flags.StringVar(&v.Subnet, "subnet", "", "the subnet for load balancers, by name or ID (default: the nodes')")
 	flags.StringVar(&v.FloatingNetwork, "floating-network", "", "the network of their floating IPs, by name or ID (default: the router's)")
 	flags.StringVar(&v.Provider, "provider", "", "the Octavia provider (default: amphora if the cloud has it)")
 	flags.BoolVar(&v.InternalOnly, "internal", false, "give load balancers no floating IPs")
 	flags.BoolVar(&v.NoLoadBalancers, "no-load-balancers", false, "turn load balancing off")
-	flags.StringVar(&o.credentialCloud, "credential-cloud", "", "a clouds.yaml entry whose credential the cluster is to use")
-	flags.BoolVar(&o.allowPassword, "allow-password", false, "let a password enter the cluster if no application credential can")
-	flags.StringArrayVar(&o.valueFiles, "values", nil, "a file of Helm values, with cloud.conf's settings under cloudConfig (repeatable)")
-	flags.StringArrayVar(&o.set, "set", nil, "a Helm value, as KEY=VALUE (repeatable)")
-	flags.StringArrayVar(&o.setString, "set-string", nil, "as --set, but the value stays text")
+	flags.StringVar(&o.CredentialCloud, "credential-cloud", "", "a clouds.yaml entry whose credential the cluster is to use")
+	flags.BoolVar(&o.AllowPassword, "allow-password", false, "let a password enter the cluster if no application credential can")
+	flags.StringArrayVar(&o.ValueFiles, "values", nil, "a file of Helm values, with cloud.conf's settings under cloudConfig (repeatable)")
+	flags.StringArrayVar(&o.Set, "set", nil, "a Helm value, as KEY=VALUE (repeatable)")
+	flags.StringArrayVar(&o.SetString, "set-string", nil, "as --set, but the value stays text")
 	flags.StringVar(&v.Kustomize, "kustomize", "", "a folder with a Kustomize overlay for the rendered chart")
 	flags.StringVar(&v.Chart, "chart", "", "another chart: a path, REPOSITORY-URL/NAME@VERSION or oci://HOST/PATH:VERSION")
 	_ = cmd.MarkFlagFilename("values", "yaml", "yml")
 	_ = cmd.MarkFlagDirname("kustomize")
 }
 
-// resolve works out the CCM's options: the file's or the discovered ones, and the flags above them.
-func (o *ccmOptions) resolve(ctx context.Context, a *app, withCluster bool) (kubeClient *kube.Client, session *openstack.Session, options ccm.Options, err error) {
-	if o.overrides.Values, o.overrides.Secrets, err = helm.ReadValues(o.valueFiles, o.set, o.setString); err != nil {
-		return nil, nil, options, err
-	}
-	a.secrets.Add(o.overrides.Secrets...)
-	if withCluster {
-		var t *ops.Cluster
-		if t, err = a.selector(ctx).Running(ctx); err != nil {
-			return nil, nil, options, err
-		}
-		kubeClient = t.Route.Kube
-		if session, err = t.Cloud(ctx); err == nil && t.Spec != nil {
-			options, err = t.CCMOptions(ctx)
-		} else if err == nil {
-			options, err = ccm.Discover(ctx, kubeClient, session)
-		}
-	} else if session, err = a.connect(ctx, "", ""); err == nil {
-		options, err = ccm.Defaults(ctx, session)
-	}
-	if err != nil {
-		return nil, nil, options, err
-	}
-	if o.credentialCloud != "" {
-		source := a.credentialOptions(ctx, "", session.Region)
-		source.Cloud = o.credentialCloud
-		if options.Credential, err = clouds.Load(source); err != nil {
-			return nil, nil, options, err
-		}
-	}
-	options.AllowPassword, options.NewCredential = options.AllowPassword || o.allowPassword, o.newCredential
-	options.Report = a.progress()
-	err = options.Override(ctx, session, o.overrides)
-	return kubeClient, session, options, err
-}
-
 func newCCMRenderCommand(a *app) *cobra.Command {
-	var (
-		opts        ccmOptions
-		showSecrets bool
-		version     string
-	)
+	var opts ops.CCMOptions
 	cmd := &cobra.Command{
 		Use:   "render",
 		Short: "Print the objects that install would apply",
@@ -112,32 +60,42 @@ func newCCMRenderCommand(a *app) *cobra.Command {
 			"# For a cluster that does not exist yet",
 			"ccm render --kubernetes-version 1.36.3 --cluster-name shop-prod --credential-cloud shop-ccm --show-secrets"),
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if version != "" && opts.overrides.ClusterName == "" {
-				return problem.Usage("--kubernetes-version renders without a cluster, so it needs --cluster-name").
-					Next("Choose a name that no other cluster in the project has.")
-			}
-			kubeClient, session, options, err := opts.resolve(cmd.Context(), a, version == "")
-			if err != nil {
-				return err
-			}
-			options.KubernetesVersion = version
-			manifest, err := ccm.Render(cmd.Context(), kubeClient, session, options, showSecrets)
-			if err == nil {
-				_, err = io.WriteString(a.out, manifest)
-			}
-			return err
-		},
+		RunE: func(cmd *cobra.Command, _ []string) error { return runCCMRender(cmd.Context(), a, opts) },
 	}
-	opts.addFlags(a, cmd)
-	cmd.Flags().BoolVar(&showSecrets, "show-secrets", false, "print the credential too")
-	cmd.Flags().StringVar(&version, "kubernetes-version", "", "render for this version, without asking a cluster or reading cluster.yaml")
+	a.addCCMFlags(cmd, &opts)
+	cmd.Flags().BoolVar(&opts.ShowSecrets, "show-secrets", false, "print the credential too")
+	cmd.Flags().StringVar(&opts.KubernetesVersion, "kubernetes-version", "", "render for this version, without asking a cluster or reading cluster.yaml")
 	a.addTimeoutFlag(cmd, 5*time.Minute)
 	return cmd
 }
 
+func runCCMRender(ctx context.Context, a *app, opts ops.CCMOptions) (err error) {
+	if opts.KubernetesVersion != "" && opts.Overrides.ClusterName == "" {
+		return problem.Usage("--kubernetes-version renders without a cluster, so it needs --cluster-name").
+			Next("Choose a name that no other cluster in the project has.")
+	}
+	if err := opts.ReadValues(); err != nil {
+		return err
+	}
+	var c *ops.Cluster
+	if opts.KubernetesVersion == "" {
+		c, err = a.selector(ctx).Running(ctx)
+	} else {
+		c, err = a.selector(ctx).NoFile()
+	}
+	if err != nil {
+		return err
+	}
+	manifest, err := c.RenderCCM(ctx, opts)
+	if err != nil {
+		return err
+	}
+	_, err = io.WriteString(a.out, manifest)
+	return err
+}
+
 func newCCMInstallCommand(a *app) *cobra.Command {
-	var opts ccmOptions
+	var opts ops.CCMOptions
 	cmd := &cobra.Command{
 		Use:   "install",
 		Short: "Install or update the CCM, and wait until it runs",
@@ -149,63 +107,32 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 			"# In the current context's cluster", "ccm install --os-cloud mycloud",
 			"# With one of cloud.conf's settings changed", "ccm install --set cloudConfig.loadBalancer.max-shared-lb=5"),
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runCCMInstall(cmd.Context(), a, &opts) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return runCCMInstall(cmd.Context(), a, opts) },
 	}
-	opts.addFlags(a, cmd)
-	cmd.Flags().BoolVar(&opts.newCredential, "new-credential", false, "replace the cluster's credential even though it works")
+	a.addCCMFlags(cmd, &opts)
+	cmd.Flags().BoolVar(&opts.NewCredential, "new-credential", false, "replace the cluster's credential even though it works")
 	a.addYesFlag(cmd)
 	a.addOutputFlag(cmd)
 	a.addTimeoutFlag(cmd, 15*time.Minute)
 	return cmd
 }
 
-func runCCMInstall(ctx context.Context, a *app, opts *ccmOptions) error {
-	onlyCredential := opts.newCredential && reflect.ValueOf(opts.overrides).IsZero() && len(opts.valueFiles)+len(opts.set)+len(opts.setString) == 0
-	kubeClient, session, options, err := opts.resolve(ctx, a, true)
+func runCCMInstall(ctx context.Context, a *app, opts ops.CCMOptions) error {
+	if err := opts.ReadValues(); err != nil {
+		return err
+	}
+	c, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return err
 	}
-	state, err := ccm.Status(ctx, kubeClient)
+	opts.Approve = func(dropped *ccm.Dropped) error { return a.approveDrops(ctx, dropped) }
+	state, err := c.InstallCCM(ctx, opts)
 	if err != nil {
-		return err
-	}
-	if onlyCredential && state.Installed {
-		task := a.progress().Task("", "cloud controller manager")
-		err = task.Run(func() error {
-			_, err := ccm.Rotate(ctx, kubeClient, session, options, task)
-			return err
-		})
-	} else {
-		err = installCCM(ctx, a, kubeClient, session, options)
-	}
-	if err != nil {
-		return err
-	}
-	if state, err = ccm.Status(ctx, kubeClient); err != nil {
 		return err
 	}
 	return a.print(state, func(w io.Writer, _ bool) {
 		fmt.Fprintf(w, "The CCM runs. Prove it with: %s\n", a.command("verify"))
 	})
-}
-
-func installCCM(ctx context.Context, a *app, kubeClient *kube.Client, session *openstack.Session, options ccm.Options) error {
-	balancing, err := options.Balancing(session)
-	if err != nil {
-		return err
-	}
-	report := a.progress()
-	report.Notice("cluster name %s, in project %s, region %s", options.ClusterName, session.ProjectName, session.Region)
-	report.Notice("load balancers: %s", describeBalancing(balancing))
-	dropped, err := ccm.Drops(ctx, kubeClient, session, options)
-	if err == nil && dropped != nil {
-		err = a.approveDrops(ctx, dropped)
-	}
-	if err != nil {
-		return err
-	}
-	task := report.Task("", "cloud controller manager")
-	return task.Run(func() error { return ccm.Install(ctx, kubeClient, session, options, task) })
 }
 
 func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
@@ -226,25 +153,6 @@ func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
 	return a.confirm(ctx, "Install it so?")
 }
 
-func describeBalancing(b *ccm.LoadBalancing) string {
-	switch {
-	case b == nil:
-		return "unknown, as cloud.conf cannot be read"
-	case !b.Enabled:
-		return "off"
-	}
-	text := fmt.Sprintf("provider %s, subnet %s, ", b.Provider, cmp.Or(b.SubnetID, "left to the CCM"))
-	if b.InternalOnly {
-		text += "no floating IPs"
-	} else {
-		text += "floating network " + cmp.Or(b.FloatingNetworkID, "left to the CCM")
-	}
-	if b.ManageSecurityGroups {
-		text += ", a security group for each Service"
-	}
-	return text
-}
-
 func newCCMStatusCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "status",
@@ -261,11 +169,11 @@ func newCCMStatusCommand(a *app) *cobra.Command {
 }
 
 func runCCMStatus(ctx context.Context, a *app) error {
-	t, err := a.selector(ctx).Running(ctx)
+	c, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return err
 	}
-	state, err := ccm.Status(ctx, t.Route.Kube)
+	state, err := c.CCMStatus(ctx)
 	if err != nil {
 		return err
 	}
@@ -292,7 +200,7 @@ func printCCM(w io.Writer, state *ccm.State, wide bool) {
 	} else {
 		fmt.Fprintln(w, "Installed by:\tanother tool")
 	}
-	fmt.Fprintf(w, "Cluster name:\t%s\nImage:\t%s\nLoad balancers:\t%s\n", state.ClusterName, state.Image, describeBalancing(state.LoadBalancing))
+	fmt.Fprintf(w, "Cluster name:\t%s\nImage:\t%s\nLoad balancers:\t%s\n", state.ClusterName, state.Image, state.LoadBalancing.Describe())
 	if c := state.Credential; c != nil {
 		fmt.Fprintf(w, "Credential:\t%s, made for the cluster by user %s\n", c.ID, c.Owner)
 	}
@@ -307,9 +215,7 @@ func printCCM(w io.Writer, state *ccm.State, wide bool) {
 }
 
 func newCCMUninstallCommand(a *app) *cobra.Command {
-	var (
-		force bool
-	)
+	var force bool
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Remove the CCM, its Secret and the credential made for it",
@@ -327,22 +233,11 @@ func newCCMUninstallCommand(a *app) *cobra.Command {
 }
 
 func runCCMUninstall(ctx context.Context, a *app, force bool) error {
-	t, err := a.selector(ctx).Running(ctx)
+	c, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return err
 	}
-	made, err := ccm.InstalledCredential(ctx, t.Route.Kube)
-	if err != nil {
-		return err
-	}
-	// Without a credential of ours in the cluster, the login serves only to look for one that a stopped run left.
-	session, err := t.Cloud(ctx)
-	if err != nil && made != nil && !force {
-		return fmt.Errorf("logging in to delete the cluster's credential (--force leaves it behind): %w", err)
-	}
-	if err := a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", t.Route.Kube.Context)); err != nil {
-		return err
-	}
-	task := a.progress().Task("", "cloud controller manager")
-	return task.Run(func() error { return ccm.Uninstall(ctx, t.Route.Kube, session, force, task) })
+	return c.UninstallCCM(ctx, force, func() error {
+		return a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", c.Route.Kube.Context))
+	})
 }

@@ -4,14 +4,12 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/store/state"
 )
 
 // exportLine sets a variable in one kind of shell, or is "" for an unknown kind.
@@ -54,25 +52,9 @@ func runEnv(ctx context.Context, a *app, shell string) error {
 	if err != nil {
 		return err
 	}
-	if _, err := c.Configs(ctx); err != nil {
-		return err
-	}
-	folder, err := c.Store()
+	variables, err := c.Environment(ctx)
 	if err != nil {
 		return err
-	}
-	session, err := c.Cloud(ctx)
-	if err != nil {
-		return err
-	}
-	variables := map[string]string{"OS_REGION_NAME": session.Region}
-	if name := session.Credentials.Name; name != "" {
-		variables["OS_CLOUD"] = name
-	}
-	for name, file := range map[string]string{"KUBECONFIG": state.Kubeconfig, "TALOSCONFIG": state.Talosconfig} {
-		if variables[name], err = filepath.Abs(folder.Path(file)); err != nil {
-			return err
-		}
 	}
 	if a.output.structured() {
 		return a.print(variables, nil)

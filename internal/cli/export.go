@@ -12,8 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/export"
-	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 )
 
 func newExportCommand(a *app) *cobra.Command {
@@ -28,7 +27,6 @@ func newExportCommand(a *app) *cobra.Command {
 }
 
 func addExportFlags(a *app, cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
-	secrecy.Fetch = helm.Fetch
 	cmd.Flags().StringVar(dir, "output-dir", "", "the folder to write (required)")
 	_ = cmd.MarkFlagDirname("output-dir")
 	cmd.Flags().StringArrayVar(&secrecy.Secret, "secret", nil, "a field to keep out of the files, such as addons[0].values.auth.user; may be repeated")
@@ -85,15 +83,11 @@ func runExportGitOps(ctx context.Context, a *app, dir string, printSecrets bool,
 	} else if !printSecrets && dir == "" {
 		return noOutputDir()
 	}
-	flows, err := a.selector(ctx).File()
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
-	installed, err := flows.Installed(ctx)
-	if err != nil {
-		return err
-	}
-	tree, err := export.GitOps(ctx, flows.Spec, installed, opts)
+	tree, err := c.ExportGitOps(ctx, opts)
 	if err != nil {
 		return err
 	}
@@ -134,7 +128,7 @@ func newExportCAPICommand(a *app) *cobra.Command {
 			"# Join the management cluster's router, and let a pool grow", "export capi --output-dir capi --router management --autoscale general=3:10"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(cmd.Context(), a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.CAPI(cmd.Context(), file, opts) })
+			return runExportCluster(cmd.Context(), a, dir, (*ops.Cluster).ExportCAPI, opts)
 		},
 	}
 	cmd.Flags().StringVar(&opts.Router, "router", "", "an existing router for the new subnet, through which the management cluster reaches the nodes")
@@ -157,7 +151,7 @@ func newExportKamajiCommand(a *app) *cobra.Command {
 			"# Host it in another cluster", "export kamaji --output-dir tenant --host-secret hosting --host-namespace tenants"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(cmd.Context(), a, dir, func(file *spec.Cluster) (*export.Tree, error) { return export.Kamaji(cmd.Context(), file, opts) })
+			return runExportCluster(cmd.Context(), a, dir, (*ops.Cluster).ExportKamaji, opts)
 		},
 	}
 	flags := cmd.Flags()
@@ -173,15 +167,18 @@ func noOutputDir() error {
 	return problem.Usage("--output-dir is required").Next("Name the folder to write. It is made if need be.")
 }
 
-func runExportCluster(ctx context.Context, a *app, dir string, build func(*spec.Cluster) (*export.Tree, error)) error {
+// exporter is a use case that describes a new cluster.
+type exporter[Options any] func(*ops.Cluster, context.Context, Options) (*export.Tree, error)
+
+func runExportCluster[Options any](ctx context.Context, a *app, dir string, build exporter[Options], opts Options) error {
 	if dir == "" {
 		return noOutputDir()
 	}
-	file, err := a.selector(ctx).Load()
+	c, err := a.selector(ctx).File()
 	if err != nil {
 		return err
 	}
-	tree, err := build(file)
+	tree, err := build(c, ctx, opts)
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ func (a *app) addFilenameFlag(cmd *cobra.Command) {
 	_ = cmd.MarkFlagFilename("filename", "yaml", "yml")
 }
 
-// addCloudFlag adds --os-cloud, which a.connect obeys.
+// addCloudFlag adds --os-cloud, which a.selector passes on.
 func (a *app) addCloudFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVar(&a.osCloud, "os-cloud", "", "the clouds.yaml entry to log in with (default: the file's cloud, else $OS_CLOUD)")
 }

@@ -5,17 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 )
 
 func newInitCommand(a *app) *cobra.Command {
@@ -66,7 +62,15 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
 	if !a.yes && (!a.interactive || os.Getenv("TERM") == "dumb") {
 		return problem.Usage("there is no terminal on which to show the form").Next("Pass --yes to let init pick what the flags leave open.")
 	}
-	session, err := initSession(ctx, a, wishes.Region)
+	c, err := a.selector(ctx).NoFile()
+	if err != nil {
+		return err
+	}
+	var choose ops.Choose
+	if !a.yes {
+		choose = func(title string, names []string, start int) (int, error) { return a.askOne(ctx, title, names, start) }
+	}
+	session, err := c.Login(ctx, wishes.Region, choose)
 	if err != nil {
 		return err
 	}
@@ -106,56 +110,12 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
 	if err := draft.Write(a.filename); err != nil {
 		return err
 	}
-	fmt.Fprintf(a.out, "Wrote %s. Build the cluster with:\n  %s\n", a.filename, a.command(upArguments(a.filename)))
+	up := "up"
+	if a.filename != defaultFilename {
+		up += " -f " + shell.Quote(a.filename)
+	}
+	fmt.Fprintf(a.out, "Wrote %s. Build the cluster with:\n  %s\n", a.filename, a.command(up))
 	return nil
-}
-
-var plainPath = regexp.MustCompile(`^[\w./-]+$`)
-
-func upArguments(filename string) string {
-	switch {
-	case filename == defaultFilename:
-		return "up"
-	case plainPath.MatchString(filename):
-		return "up -f " + filename
-	}
-	return "up -f '" + strings.ReplaceAll(filename, "'", `'\''`) + "'"
-}
-
-// initSession logs in, asking for the cloud and the region where there is a choice.
-func initSession(ctx context.Context, a *app, region string) (*openstack.Session, error) {
-	if a.yes {
-		return a.connect(ctx, "", region)
-	}
-	offers, err := clouds.List(a.credentialOptions(ctx, "", region))
-	if err != nil {
-		return nil, err
-	}
-	chosen := slices.IndexFunc(offers, func(offer clouds.Offer) bool { return offer.Default })
-	if a.osCloud == "" && len(offers) > 1 {
-		if chosen, err = a.askCloud(ctx, offers, max(chosen, 0)); err != nil {
-			return nil, err
-		}
-	}
-	if chosen < 0 {
-		// Loading says best why there is no login.
-		return a.connect(ctx, "", region)
-	}
-	offer := offers[chosen]
-	if region == "" && len(offer.Regions) > 1 {
-		if region, err = a.askRegion(ctx, offer.Regions, offer.Regions[0]); err != nil {
-			return nil, err
-		}
-	}
-	session, err := a.connect(ctx, offer.Name, region)
-	if err != nil || region != "" || len(offer.Regions) > 0 || len(session.Regions) < 2 {
-		return session, err
-	}
-	login := *session.Credentials
-	if login.Region, err = a.askRegion(ctx, session.Regions, session.Region); err != nil || login.Region == session.Region {
-		return session, err
-	}
-	return openstack.Connect(ctx, &login, openstack.Options{UserAgent: buildinfo.UserAgent(), Log: a.log})
 }
 
 // askDraft goes through the form until the user accepts the file.

@@ -17,7 +17,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
 	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
 // runForm shows each group of questions as a page of its own.
@@ -82,18 +81,13 @@ func resourceOptions(resources []scaffold.Resource) (options []huh.Option[string
 	return options
 }
 
-// askCloud returns the index of the chosen login.
-func (a *app) askCloud(ctx context.Context, offers []clouds.Offer, chosen int) (int, error) {
+// askOne returns the index of the name that the user picks.
+func (a *app) askOne(ctx context.Context, title string, names []string, chosen int) (int, error) {
 	var options []huh.Option[int]
-	for i, offer := range offers {
-		options = append(options, option(cmp.Or(offer.Name, "the OS_* variables"), i))
+	for i, name := range names {
+		options = append(options, option(name, i))
 	}
-	err := a.runForm(ctx, huh.NewGroup(choice("Cloud", &chosen, options)))
-	return chosen, err
-}
-
-func (a *app) askRegion(ctx context.Context, regions []string, chosen string) (string, error) {
-	err := a.runForm(ctx, huh.NewGroup(choice("Region", &chosen, plainOptions(regions))))
+	err := a.runForm(ctx, huh.NewGroup(choice(title, &chosen, options)))
 	return chosen, err
 }
 

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"path/filepath"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -93,4 +94,29 @@ func (c *Cluster) grantor(ctx context.Context, invalid error) (userconfig.Cluste
 	to := c.UserAccess(folder, cluster.Host(c.LookUp(ctx, observed.PublicAddress(), endpoints), observed.PublicAddress()))
 	to.TalosEndpoints, to.TalosNodes = endpoints, []string{node}
 	return to, nil
+}
+
+// Environment returns the variables that point openstack, kubectl and talosctl at the cluster. None holds a secret.
+func (c *Cluster) Environment(ctx context.Context) (map[string]string, error) {
+	if _, err := c.Configs(ctx); err != nil {
+		return nil, err
+	}
+	folder, err := c.Store()
+	if err != nil {
+		return nil, err
+	}
+	session, err := c.Cloud(ctx)
+	if err != nil {
+		return nil, err
+	}
+	variables := map[string]string{"OS_REGION_NAME": session.Region}
+	if name := session.Credentials.Name; name != "" {
+		variables["OS_CLOUD"] = name
+	}
+	for name, file := range map[string]string{"KUBECONFIG": state.Kubeconfig, "TALOSCONFIG": state.Talosconfig} {
+		if variables[name], err = filepath.Abs(folder.Path(file)); err != nil {
+			return nil, err
+		}
+	}
+	return variables, nil
 }
