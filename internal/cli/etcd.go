@@ -12,7 +12,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -99,7 +98,7 @@ func (a *app) snapshot(cmd *cobra.Command, opts ops.SnapshotOptions) (*backup.Ta
 }
 
 func newEtcdRestoreCommand(a *app) *cobra.Command {
-	var opts reconcile.RestoreOptions
+	var opts ops.RestoreOptions
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
 		Short: "Bring the cluster back from a snapshot of etcd",
@@ -140,7 +139,7 @@ lacks the Secrets with a login to OpenStack.`,
 	return cmd
 }
 
-func runRestore(ctx context.Context, a *app, path string, opts reconcile.RestoreOptions) error {
+func runRestore(ctx context.Context, a *app, path string, opts ops.RestoreOptions) error {
 	if opts.Snapshot, opts.Name = a.in, "stdin"; path != "-" {
 		file, err := os.Open(path)
 		if err != nil {

@@ -31,6 +31,6 @@ func open(file *spec.Cluster, opts api.Options, secrets *redact.Redactor) (*Clus
 	if err != nil {
 		return nil, err
 	}
-	c.Cluster = &reconcile.Cluster{Target: target, KeepLog: c.keepLog}
+	c.Cluster = &reconcile.Cluster{Target: target}
 	return c, nil
 }

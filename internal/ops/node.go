@@ -23,7 +23,9 @@ func (c *Cluster) RebootNode(ctx context.Context, name string, opts reconcile.Up
 
 func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
 	opts.Until, opts.KeepContext = reconcile.Provisioned, true
-	return c.up(ctx, opts, request)
+	u := c.newUpdate(opts)
+	u.intent.Request = request
+	return u.run(ctx, "node-"+string(request.Action))
 }
 
 // NodeName returns the name of the node that has that name or address.

@@ -2,33 +2,269 @@ package ops
 
 import (
 	"context"
+	"errors"
+	"os"
+	"reflect"
+	"slices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
 )
+
+// Plan reads the cloud and the cluster, and says what Up would do. It writes
+// nothing. With findings it returns them all, and the plan as far as it goes, or nil.
+func (c *Cluster) Plan(ctx context.Context, opts reconcile.UpOptions) (*reconcile.Plan, error) {
+	u := c.newUpdate(opts)
+	err := u.identifyAndPlan(ctx)
+	if u.plan == nil {
+		return nil, err
+	}
+	return u.plan.Summary, err
+}
 
 // Up brings the cluster to what its file says. It can be stopped at any instant and run again.
 // If only a check fails, or the cluster is not healthy, the result comes with the error.
 func (c *Cluster) Up(ctx context.Context, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
-	return c.up(ctx, opts, roll.Request{})
-}
-
-func (c *Cluster) up(ctx context.Context, opts reconcile.UpOptions, request roll.Request) (_ *reconcile.UpResult, err error) {
-	w := writer{command: "up", breakLease: opts.BreakLease}
+	command := "up"
 	if opts.Until >= reconcile.Provisioned {
-		w.command = "provision"
+		command = "provision"
 	}
-	if request.Node != "" {
-		w.command = "node-" + string(request.Action)
-	}
-	defer c.logRun(w.command)(&err)
-	defer c.explainStall(ctx, &err)
-	return c.Cluster.Up(ctx, opts, request, c.lease(w))
+	return c.newUpdate(opts).run(ctx, command)
 }
 
-func (c *Cluster) lease(w writer) reconcile.Lease {
-	return func(ctx context.Context, idle bool, work func(context.Context) error) error {
-		w.idle = idle
-		return c.exclusively(ctx, w, work)
+// update is one run that plans and applies: up, the change of one node, or a restore.
+type update struct {
+	*Cluster
+	opts       reconcile.UpOptions
+	intent     reconcile.Intent
+	identifier *identifier
+
+	// found and plan are the latest of each.
+	found identified
+	plan  *reconcile.Planned
+}
+
+func (c *Cluster) newUpdate(opts reconcile.UpOptions) *update {
+	intent := reconcile.Intent{
+		Until: opts.Until, AdoptCAs: opts.Talosconfig != "", DeleteLocalData: opts.DeleteLocalData, DrainTimeout: opts.DrainTimeout,
+	}
+	if opts.Until == reconcile.Verified {
+		intent.ExtraQuota = verify.Quota
+	}
+	return &update{
+		Cluster: c, opts: opts, intent: intent,
+		identifier: &identifier{Cluster: c, secretsFile: opts.Secrets, talosconfig: opts.Talosconfig},
+	}
+}
+
+func (u *update) run(ctx context.Context, command string) (result *reconcile.UpResult, err error) {
+	defer u.logRun(command)(&err)
+	defer u.explainStall(ctx, &err)
+	if err := u.prepare(ctx); err != nil {
+		return nil, reconcile.Unchanged{Err: err}
+	}
+	w := writer{command: command, breakLease: u.opts.BreakLease, idle: len(u.plan.Summary.Changes) == 0}
+	err = u.exclusively(ctx, w, func(ctx context.Context) error {
+		if !w.idle {
+			if err := u.confirm(ctx); err != nil {
+				return reconcile.Unchanged{Err: err}
+			}
+		}
+		applied, err := u.apply(ctx)
+		if err != nil {
+			return err
+		}
+		result, err = u.finish(ctx, applied)
+		return err
+	})
+	return result, err
+}
+
+func (u *update) identify(ctx context.Context) (err error) {
+	u.found, err = u.identifier.identify(ctx)
+	return err
+}
+
+func (u *update) makePlan(ctx context.Context) (err error) {
+	in := reconcile.Input{Target: u.Target, Identity: u.found.Identity, Observed: u.found.observed, Intent: u.intent, Previous: u.plan}
+	u.plan, err = reconcile.NewPlan(ctx, in)
+	return err
+}
+
+func (u *update) identifyAndPlan(ctx context.Context) error {
+	if err := u.identify(ctx); err != nil {
+		return err
+	}
+	return u.makePlan(ctx)
+}
+
+// prepare makes the first plan, and has it approved.
+func (u *update) prepare(ctx context.Context) error {
+	task := u.Report.Task("", "preflight")
+	err := task.Run(func() error {
+		if err := u.identify(ctx); err != nil {
+			return err
+		}
+		u.identifier.startSecrets(u.found)
+		if err := u.makePlan(ctx); err != nil {
+			return err
+		}
+		summary, noun := u.plan.Summary, "changes"
+		if len(summary.Changes) == 1 {
+			noun = "change"
+		}
+		task.Result("project %s, region %s, %d %s", summary.Project, summary.Region, len(summary.Changes), noun)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	for _, warning := range u.plan.Summary.Warnings {
+		u.Report.Warn("%s", warning)
+	}
+	if _, recorded := u.found.observed.Endpoint(); !recorded {
+		endpoint := u.plan.Summary.Endpoint
+		u.Report.Notice("The endpoint's mode is %s: %s.", endpoint.Mode, endpoint.Reason)
+	}
+	return u.approve()
+}
+
+func (u *update) approve() error {
+	summary := u.plan.Summary
+	if err := loss.Refuse(summary.Losses); err != nil && !u.opts.DeleteLocalData {
+		return err
+	}
+	if u.opts.Approve != nil {
+		return u.opts.Approve(summary)
+	}
+	if summary.Disruptive() {
+		return errors.New("the plan interrupts the running cluster, and nobody approved it")
+	}
+	return nil
+}
+
+// confirm makes the plan that holds now that no other run can write, and asks again if that goes further.
+func (u *update) confirm(ctx context.Context) error {
+	before, approved := u.found.observed, u.plan.Summary
+	if err := u.identify(ctx); err != nil {
+		return err
+	}
+	// What the nodes run, and whether etcd has a quorum, can change without a trace in the cloud.
+	restoring := u.intent.Restore != nil
+	if !u.plan.Running() && !restoring && sameResources(before, u.found.observed) {
+		return nil
+	}
+	if err := u.makePlan(ctx); err != nil {
+		return err
+	}
+	if exceeds(u.plan.Summary, approved, restoring) {
+		return u.approve()
+	}
+	return nil
+}
+
+// exceeds reports whether a plan has other losses than the approved one, or a further change.
+func exceeds(plan, approved *reconcile.Plan, onlyDisruptive bool) bool {
+	further := func(change reconcile.Change) bool {
+		return (change.Disruptive || !onlyDisruptive) && !slices.Contains(approved.Changes, change)
+	}
+	return !reflect.DeepEqual(plan.Losses, approved.Losses) || slices.ContainsFunc(plan.Changes, further)
+}
+
+// apply saves the identity, and runs the confirmed plan. If that has mended the way to
+// the cluster, a second pass does what only a cluster that answers can show.
+func (u *update) apply(ctx context.Context) (_ *reconcile.Applied, err error) {
+	if u.found, err = u.identifier.save(u.found); err != nil {
+		return nil, reconcile.Unchanged{Err: err}
+	}
+	u.plan = u.plan.With(u.found.Identity, u.found.observed)
+	if err := u.plan.Rehearse(ctx); err != nil {
+		return nil, reconcile.Unchanged{Err: err}
+	}
+	first, err := u.plan.Apply(ctx)
+	if err != nil {
+		if first.APIAnswered && !u.plan.Running() && ctx.Err() == nil {
+			u.pointToKubeconfig()
+		}
+		return nil, err
+	}
+	if !first.Incomplete {
+		return first, nil
+	}
+	if err := u.identifyAndPlan(ctx); err != nil {
+		return nil, err
+	}
+	if err := u.plan.Postponed(); err != nil {
+		return nil, err
+	}
+	if err := u.approve(); err != nil {
+		return nil, err
+	}
+	second, err := u.plan.Apply(ctx)
+	if err != nil {
+		return nil, err
+	}
+	second.Changes = append(first.Changes, second.Changes...)
+	return second, nil
+}
+
+// pointToKubeconfig is for a first run that has failed, as the next step is often a kubectl command.
+func (u *update) pointToKubeconfig() {
+	path := u.found.Store.Path(state.Kubeconfig)
+	if _, err := os.Stat(path); err == nil {
+		u.Report.Notice("Your kubeconfig does not have this cluster yet. Give kubectl --kubeconfig %s.", path)
+	}
+}
+
+// finish gives the user the cluster's contexts, and sees that it works.
+func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*reconcile.UpResult, error) {
+	store, dns := u.found.Store, applied.Configs.DNS
+	result := &reconcile.UpResult{
+		Cluster:     u.Spec.Name,
+		ID:          store.ClusterID,
+		Endpoint:    cluster.EndpointAt(u.plan.Summary.Endpoint, applied.Layout.Addresses().Public.String(), dns),
+		Kubeconfig:  store.Path(state.Kubeconfig),
+		Talosconfig: store.Path(state.Talosconfig),
+		Changes:     applied.Changes,
+		Nodes:       applied.Nodes(ctx),
+	}
+	if !u.opts.NoMerge {
+		u.mergeConfigs(applied.Configs, result)
+	}
+	if dns != nil && !dns.InUse {
+		u.Report.Notice("%s. The kubeconfig has the address, and gets the name from the first `up` or `kubeconfig` after that.", dns.Advice())
+	}
+	if err := applied.CheckOldFaults(ctx, u.plan.Summary.Faults); err != nil || u.opts.Until > reconcile.Installed {
+		return result, err
+	}
+	if u.opts.Until == reconcile.Verified {
+		expected := map[string]string{}
+		for _, node := range result.Nodes {
+			expected[node.Name] = node.ServerID
+		}
+		var err error
+		if result.Proofs, err = prove(ctx, applied.Cluster(), expected); err != nil {
+			return result, err
+		}
+	}
+	return result, applied.AwaitHealth(ctx)
+}
+
+// mergeConfigs comes only once the cluster answers, so that a failed run leaves the
+// user's current context alone. A file that cannot be merged into fails nothing.
+func (u *update) mergeConfigs(configs cluster.Configs, result *reconcile.UpResult) {
+	use := !u.opts.KeepContext
+	if merged, err := configs.MergeKubeconfig(u.Options.Kubeconfig, use); err != nil {
+		u.Report.Warn("your kubeconfig is as it was; use %s: %v", result.Kubeconfig, err)
+	} else {
+		result.Context = merged.Context
+	}
+	if merged, err := configs.MergeTalosconfig(u.Options.Talosconfig, use); err != nil {
+		u.Report.Warn("your talosconfig is as it was; use %s: %v", result.Talosconfig, err)
+	} else {
+		result.TalosContext = merged.Context
 	}
 }

@@ -33,73 +33,49 @@ var (
 	stepRemoveAddons = graph.NewKey("remove add-ons")
 )
 
-// releases is what a run knows of the CNI and the add-ons.
-type releases struct {
-	planner *addons.Planner
-	work    []*addons.Work
-	// postponed says that the cluster did not answer, so they take a second pass.
-	postponed bool
-}
-
-func (r *run) keepsReleases() bool { return r.opts.Until <= Installed && !r.Spec.GitOps.Managed }
-
-// checkCNI goes by the servers' record, so that it holds also while the cluster does not answer.
-func (r *run) checkCNI() error {
-	servers := r.observed.Launched()
-	if !r.observed.Bootstrap().Done || len(servers) == 0 {
-		return nil
-	}
-	if was := cmp.Or(servers[0].Setting("cni.name"), spec.CNIFlannel); was != r.Spec.CNI.Name {
-		return infra.Refusal(r.Spec, "cni.name", "the cluster's CNI is %s, and the file says %s", was, r.Spec.CNI.Name)
-	}
-	if was := servers[0].Setting("cni.replaceKubeProxy") != ""; was != r.Spec.CNI.ReplaceKubeProxy {
-		return infra.Refusal(r.Spec, "cni.replaceKubeProxy", "the cluster was built with %t, and the file says %t", was, !was)
-	}
-	return nil
-}
+func (r *releases) keepsReleases() bool { return r.Intent.reaches(Installed) && !r.file.GitOps.Managed }
 
 // probeReleases fetches and renders every chart, before the first write.
-func (r *run) probeReleases(ctx context.Context, warnings *[]string) (err error) {
-	r.releases = releases{planner: cmp.Or(r.releases.planner, &addons.Planner{File: r.Spec, DeleteData: r.opts.DeleteLocalData})}
-	bootstrapped := r.observed.Bootstrap().Done
-	if r.Spec.GitOps.Managed && !bootstrapped && r.opts.Until <= Installed {
-		return problem.Usage("%s: a new cluster runs no GitOps engine until it has its CCM and CNI", r.Spec.Locate("gitops.managed")).
+func (r *releases) probeReleases(ctx context.Context, warn warn) (err error) {
+	bootstrapped := r.Observed.Bootstrap().Done
+	if r.file.GitOps.Managed && !bootstrapped && r.Intent.reaches(Installed) {
+		return problem.Usage("%s: a new cluster runs no GitOps engine until it has its CCM and CNI", r.file.Locate("gitops.managed")).
 			Next("Build it without this field, and set it once the engine has taken over.")
 	}
 	if !r.keepsReleases() {
 		return nil
 	}
-	if err := addons.Check(r.Spec); err != nil {
+	if err := addons.Check(r.file); err != nil {
 		return err
 	}
-	if r.Spec.CNI.Name == spec.CNINone && !bootstrapped {
-		*warnings = append(*warnings, "no CNI is installed for you, and `up` waits for one. Bring it under addons or in a patch, or install it while `up` waits")
+	if r.file.CNI.Name == spec.CNINone && !bootstrapped {
+		warn("no CNI is installed for you, and `up` waits for one. Bring it under addons or in a patch, or install it while `up` waits")
 	}
-	if r.Spec.Ingress.ReserveAddress && r.resolved.Provider == "" {
-		*warnings = append(*warnings, "this cloud has no load balancers, so no Service can take the ingress address")
+	if r.file.Ingress.ReserveAddress && r.resolved.Provider == "" {
+		warn("this cloud has no load balancers, so no Service can take the ingress address")
 	}
 	site := addons.Site{KubernetesVersion: r.resolved.Desired.Versions.Kubernetes, Addresses: r.seenAddresses()}
 	switch {
-	case bootstrapped && !r.found.answered:
-		r.releases.postponed = r.Spec.CNI.HasChart() || len(r.Spec.Addons) > 0
+	case bootstrapped && !r.answered:
+		r.postponed = r.file.CNI.HasChart() || len(r.file.Addons) > 0
 		return nil
 	case bootstrapped:
-		if site.Cluster, err = r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx); err != nil {
+		if site.Cluster, err = r.observedCluster().Kube(ctx); err != nil {
 			return err
 		}
 	}
 	var notes []string
-	r.releases.work, notes, err = r.releases.planner.Plan(ctx, site)
-	*warnings = append(*warnings, notes...)
+	r.work, notes, err = r.planner.Plan(ctx, site)
+	warn(notes...)
 	return err
 }
 
 // seenAddresses are those that the run starts from.
-func (r *run) seenAddresses() addons.Addresses {
-	known := addons.Addresses{Ingress: cmp.Or(r.observed.IngressAddress(), addons.SampleAddress)}
-	for _, server := range r.observed.Launched() {
+func (r *releases) seenAddresses() addons.Addresses {
+	known := addons.Addresses{Ingress: cmp.Or(r.Observed.IngressAddress(), addons.SampleAddress)}
+	for _, server := range r.Observed.Launched() {
 		if server.Pool() == spec.ControlPlanePool {
-			known.ControlPlanes = append(known.ControlPlanes, r.observed.Address(server))
+			known.ControlPlanes = append(known.ControlPlanes, r.Observed.Address(server))
 		}
 	}
 	if slices.Sort(known.ControlPlanes); len(known.ControlPlanes) == 0 {
@@ -109,7 +85,7 @@ func (r *run) seenAddresses() addons.Addresses {
 }
 
 // finalAddresses are those that it ends with, for steps that follow infra.AfterAddresses.
-func (r *run) finalAddresses() addons.Addresses {
+func (r *releases) finalAddresses() addons.Addresses {
 	known := addons.Addresses{Ingress: r.layout.IngressAddress()}
 	for _, node := range r.layout.ControlPlanes() {
 		known.ControlPlanes = append(known.ControlPlanes, node.Address)
@@ -119,16 +95,16 @@ func (r *run) finalAddresses() addons.Addresses {
 }
 
 // firstAddresses are for a CNI that is applied before any control plane is replaced.
-func (r *run) firstAddresses() addons.Addresses {
+func (r *releases) firstAddresses() addons.Addresses {
 	known := r.finalAddresses()
-	if r.decision != nil {
+	if r.running() {
 		known.ControlPlanes = r.seenAddresses().ControlPlanes
 	}
 	return known
 }
 
-func (r *run) releaseChanges() (changes []addons.Change) {
-	for _, w := range r.releases.work {
+func (r *releases) releaseChanges() (changes []addons.Change) {
+	for _, w := range r.work {
 		changes = append(changes, w.Change)
 	}
 	return changes
@@ -137,16 +113,16 @@ func (r *run) releaseChanges() (changes []addons.Change) {
 // planReleases keeps to one rule: what makes nodes Ready waits only for the API.
 // The CCM needs no pod network, and the CNIs tolerate the CCM's taint, so neither
 // waits for the other, while the roll of the nodes waits for both to take effect.
-func (r *run) planReleases() error {
-	if r.releases.postponed {
+func (r *releases) planReleases() error {
+	if r.postponed {
 		r.planPostponed()
 	}
 	// Add-ons come last, as one that fails would cancel the work on the nodes.
 	before := []graph.Key{steps.API, stepCCM, stepCCMFollows, steps.Nodes, stepPodNetwork, stepCSI}
-	if r.Spec.CNI.Name == spec.CNINone {
+	if r.file.CNI.Name == spec.CNINone {
 		before = []graph.Key{steps.API} // One of them may be the CNI.
 	}
-	for _, w := range r.releases.work {
+	for _, w := range r.work {
 		step := graph.Step{ID: stepAddon.For(w.Name), Action: w.Action, Kind: "add-on", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: slices.Clone(before)}
 		switch {
 		case w.CNI:
@@ -154,13 +130,13 @@ func (r *run) planReleases() error {
 			continue
 		case w.Action == graph.Delete:
 			// They go one by one, and first: a successor may need the names of their objects.
-			step.ID, step.Run = stepRemoveAddons.For(w.Namespace+"/"+w.Name), r.steps().WithKube(w.Remove)
+			step.ID, step.Run = stepRemoveAddons.For(w.Namespace+"/"+w.Name), r.connect().WithKube(w.Remove)
 			before = append(before, step.ID)
 		default:
 			for _, name := range w.DependsOn {
 				step.After = append(step.After, stepAddon.For(name))
 			}
-			step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			step.Run = r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 				if err := w.Apply(ctx, task, kubeClient, r.finalAddresses()); err != nil {
 					return err
 				}
@@ -172,31 +148,31 @@ func (r *run) planReleases() error {
 	return r.planOVNMembers()
 }
 
-func (r *run) planCNI(w *addons.Work) {
+func (r *releases) planCNI(w *addons.Work) {
 	step := graph.Step{ID: stepCNI, Action: w.Action, Kind: "CNI", Name: w.Name, Detail: w.Detail, Disruptive: w.Disruptive, Losses: w.Losses, After: []graph.Key{steps.API}}
-	working := w.Ready && !slices.ContainsFunc(r.observed.Launched(), func(server infra.Server) bool { return !kube.NodeReady(r.found.nodes[server.NodeName()]) })
+	working := w.Ready && !slices.ContainsFunc(r.Observed.Launched(), func(server infra.Server) bool { return !kube.NodeReady(r.registered()[server.NodeName()]) })
 	if w.Disruptive && working {
 		// The roll does not need this, and its drains should not meet restarting agents.
 		step.After = append(step.After, roll.Step)
 	}
-	step.Run = r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	step.Run = r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 		return w.Apply(ctx, task, kubeClient, r.firstAddresses())
 	})
 	r.graph.Add(step)
 	r.graph.Add(graph.Step{
 		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{stepCCM, steps.Nodes, stepCNI, stepCNIFollows},
-		Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+		Run: r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 			return awaitPodNetwork(ctx, task, kubeClient, w)
 		}),
 	})
 }
 
 // planPostponed keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
-func (r *run) planPostponed() {
+func (r *releases) planPostponed() {
 	r.graph.Add(graph.Step{
 		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: "if need be, once the cluster answers", After: []graph.Key{steps.API},
-		Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-			w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.firstAddresses()})
+		Run: r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+			w, err := r.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.firstAddresses()})
 			if err != nil || w == nil || w.Disruptive {
 				return err
 			}
@@ -206,13 +182,13 @@ func (r *run) planPostponed() {
 }
 
 // planOVNMembers covers Kube-OVN's databases, which live on the control planes and know each other by address.
-func (r *run) planOVNMembers() error {
-	if r.Spec.CNI.Name != spec.CNIKubeOVN || r.decision == nil {
+func (r *releases) planOVNMembers() error {
+	if r.file.CNI.Name != spec.CNIKubeOVN || !r.running() {
 		return nil
 	}
 	leaving := slices.DeleteFunc(slices.Clone(r.layout.Leaving), func(node *infra.Node) bool { return !node.Pool.ControlPlane })
 	if len(leaving) > 1 {
-		return problem.New("%s: %d control planes would go in one run, and Kube-OVN's databases with them", r.Spec.Locate("controlPlane"), len(leaving)).
+		return problem.New("%s: %d control planes would go in one run, and Kube-OVN's databases with them", r.file.Locate("controlPlane"), len(leaving)).
 			Next("Replace them one at a time with `talosctl openstack node replace`, as docs/addons.md#kube-ovn describes.")
 	}
 	if len(leaving) == 0 && !slices.ContainsFunc(r.layout.ControlPlanes(), func(node *infra.Node) bool { return node.ServerID == "" }) {
@@ -227,11 +203,11 @@ func (r *run) planOVNMembers() error {
 	}
 	r.layout.Warnings = append(r.layout.Warnings, "the control planes change, and Kube-OVN keeps one that is gone among its databases' members until you remove it; see docs/addons.md#kube-ovn")
 	// Also in `node replace`, as `up` is refused while several control planes are outdated.
-	if r.opts.Until <= Provisioned && !r.Spec.GitOps.Managed {
+	if r.Intent.reaches(Provisioned) && !r.file.GitOps.Managed {
 		r.graph.Add(graph.Step{
 			ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, steps.Nodes},
-			Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-				w, err := r.releases.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.finalAddresses()})
+			Run: r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+				w, err := r.planner.PlanCNI(ctx, addons.Site{Cluster: kubeClient, Addresses: r.finalAddresses()})
 				if err != nil || w == nil {
 					return err
 				}

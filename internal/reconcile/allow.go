@@ -5,13 +5,13 @@ import (
 	"context"
 	"crypto/tls"
 	"errors"
-	"fmt"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -30,25 +30,24 @@ const (
 
 var stepAllow = graph.NewKey("allow-list")
 
-// planAccess shows each change of who may reach the cluster or read its secrets, and has it approved.
-func (r *run) planAccess() {
-	r.planRecipients()
-	if r.decision == nil {
-		return
-	}
-	for _, edit := range r.layout.AllowEdits() {
+// allowLists shows each change of who may reach the cluster's APIs, and has it approved.
+type allowLists struct{}
+
+func (allowLists) Steps(p *pass) error {
+	for _, edit := range p.layout.AllowEdits() {
 		step := graph.Step{
 			ID: stepAllow, Action: graph.Update, Kind: "allow-list", Lead: "allow-list of", Name: "port " + strconv.Itoa(edit.Port), Disruptive: true,
 			Detail: rangesText(edit.Was) + " → " + rangesText(edit.Is), After: infra.AfterAllowLists(),
-			Run: func(ctx context.Context, task *progress.Task) error { return r.checkWayIn(ctx, task, edit) },
+			Run: func(ctx context.Context, task *progress.Task) error { return checkWayIn(ctx, task, p, edit) },
 		}
 		if edit.Narrows() {
 			step.Detail += "; all others are locked out, this machine too unless it is among them"
 		}
-		r.graph.Add(step)
+		p.graph.Add(step)
 	}
 	// No node is touched by a run that is about to lose its way to it.
-	r.graph.Delay(roll.Step, stepAllow)
+	p.graph.Delay(roll.Step, stepAllow)
+	return nil
 }
 
 func rangesText(ranges []string) string {
@@ -59,11 +58,11 @@ func rangesText(ranges []string) string {
 }
 
 // checkWayIn tells a user who could reach an API before the edit, and no longer can.
-func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.AllowEdit) error {
-	hosts, reached := []string{r.layout.Addresses().Public.String()}, r.decision.Live.KubeErr == nil
+func checkWayIn(ctx context.Context, task *progress.Task, p *pass, edit infra.AllowEdit) error {
+	hosts, reached := []string{p.layout.Addresses().Public.String()}, p.decision.Live.KubeErr == nil
 	if edit.Port == firewall.PortTalos {
-		hosts, _ = r.observed.TalosAccess()
-		reached = r.decision.Live.TalosErr == nil
+		hosts, _ = p.Observed.TalosAccess()
+		reached = p.decision.Live.TalosErr == nil
 	}
 	if !reached || !edit.Narrows() {
 		return nil
@@ -74,7 +73,7 @@ func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.Al
 	}
 	err := wait.For(ctx, "a new connection", lockOutTime, func(ctx context.Context) (pending string, _ error) {
 		for _, host := range hosts {
-			err := r.greet(ctx, net.JoinHostPort(host, strconv.Itoa(edit.Port)))
+			err := greet(ctx, p.Target.Dial, net.JoinHostPort(host, strconv.Itoa(edit.Port)))
 			if err == nil {
 				task.Result("this machine still gets in")
 				return "", nil
@@ -88,7 +87,7 @@ func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.Al
 	}
 	lockOut := problem.New("this machine is locked out: port %d now admits only %s", edit.Port, rangesText(edit.Is)).
 		Next("Add this machine's address to endpoint.allow and run `up`, which needs only OpenStack for that.")
-	if r.opts.Until == Active {
+	if p.Intent.Until == Active {
 		task.Warn("%s", lockOut) // Such a run needs no more than OpenStack either.
 		return nil
 	}
@@ -97,10 +96,10 @@ func (r *run) checkWayIn(ctx context.Context, task *progress.Task, edit infra.Al
 
 // greet opens a new connection, as an allow-list lets the open ones live on. It goes as far as
 // the server's certificate, since a proxy may accept a connection that leads nowhere.
-func (r *run) greet(ctx context.Context, address string) error {
+func greet(ctx context.Context, dialer dial.Func, address string) error {
 	ctx, cancel := context.WithTimeout(ctx, enforceTime)
 	defer cancel()
-	conn, err := r.Dial(ctx, "tcp", address)
+	conn, err := dialer(ctx, "tcp", address)
 	if err != nil {
 		return err
 	}
@@ -110,28 +109,4 @@ func (r *run) greet(ctx context.Context, address string) error {
 		return nil
 	}
 	return err
-}
-
-func (r *run) planRecipients() {
-	if r.folder == nil {
-		return
-	}
-	added, removed, changed := r.folder.RecipientEdits()
-	if !changed {
-		return
-	}
-	var parts []string
-	if len(added) > 0 {
-		parts = append(parts, fmt.Sprintf("%s can read the secrets", strings.Join(added, ", ")))
-	}
-	if len(removed) > 0 {
-		parts = append(parts, fmt.Sprintf("%s no longer can", strings.Join(removed, ", ")))
-	}
-	if len(r.Spec.State.AgeRecipients) == 0 {
-		parts = []string{"the secrets, and new snapshots of etcd, are no longer encrypted"}
-	}
-	r.graph.Add(graph.Step{
-		Action: graph.Update, Kind: "state.ageRecipients", Detail: strings.Join(parts, "; "), Disruptive: true,
-		Run: func(context.Context, *progress.Task) error { return nil }, // saveIdentity has done it.
-	})
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
@@ -102,49 +103,49 @@ func checkAuthorities(bundle *secrets.Bundle, found *cluster.State, replacing bo
 		Next("Let it end, or run it again for all nodes, or `node replace` the workers that it missed. Then run `up --talosconfig FILE`.")
 }
 
-// adopting names the authorities that --talosconfig has found in place of the folder's.
-func (r *run) adopting() []string {
-	if r.folder == nil || r.opts.Talosconfig == "" {
-		return nil
+// AdoptAuthorities returns the stored secrets with the CAs that the control planes
+// were found to sign with. Each plan then checks those against all nodes.
+func AdoptAuthorities(stored, found *secrets.Bundle) *secrets.Bundle {
+	if len(changedAuthorities(stored.Certs, found.Certs)) == 0 {
+		return stored
 	}
-	return changedAuthorities(r.folder.Secrets.Certs, r.known.given.Certs)
+	adopted := *stored
+	adopted.Certs = found.Certs
+	return &adopted
 }
 
-// adoptAuthorities has the run go by what the control planes sign with. Each plan then checks that against all nodes.
-func (r *run) adoptAuthorities() {
-	if len(r.adopting()) > 0 {
-		adopted := *r.folder.Secrets
-		adopted.Certs = r.known.given.Certs
-		r.secrets = &adopted
-	}
-}
-
-// guarded wraps what makes the configs of running nodes. A config never takes a
-// CA away from a node, other than one that it merely accepts, and then only with --talosconfig.
-func (r *run) guarded(configure roll.Configure) roll.Configure {
+// keepingCAs makes the configs of running nodes. A config never takes a CA away
+// from a node, other than one that it merely accepts, and then only with Intent.AdoptCAs.
+func keepingCAs(b *basis, addresses func() infra.Addresses) roll.Configure {
 	return func(subject roll.Subject) ([]byte, error) {
-		text, err := configure(subject)
-		if err != nil || subject.Running == nil || r.opts.request.Node != "" {
+		text, err := b.configure(subject, addresses())
+		if err != nil || subject.Running == nil || b.Intent.oneNode() {
 			return text, err
 		}
-		if names := changedAuthorities(r.secrets.Certs, certsIn(subject.Running)); len(names) > 0 {
-			return nil, rotated(names)
-		}
-		wanted, err := machineconfig.Load(text)
+		drops, err := dropsAcceptedCA(b.Secrets.Certs, subject.Running, text)
 		if err != nil {
 			return nil, err
 		}
-		kept := acceptedIn(wanted)
-		if !slices.ContainsFunc(acceptedIn(subject.Running), func(ca string) bool { return !slices.Contains(kept, ca) }) {
-			return text, nil
-		}
-		if r.opts.Talosconfig == "" {
+		if drops && !b.Intent.AdoptCAs {
 			return nil, problem.New("nodes accept a CA that neither the state folder nor a patch names, as when `talosctl rotate-ca` is under way or was stopped").
 				Next("Let it end. If it is not running, `up --talosconfig FILE` keeps the CAs that the nodes sign with, and drops the others.")
 		}
-		r.known.dropsCAs.Store(true)
 		return text, nil
 	}
+}
+
+// dropsAcceptedCA reports whether a node accepts a CA that its desired config does not.
+// It is an error if the node signs with other CAs than ours.
+func dropsAcceptedCA(ours *secrets.Certs, running config.Provider, desired []byte) (bool, error) {
+	if names := changedAuthorities(ours, certsIn(running)); len(names) > 0 {
+		return false, rotated(names)
+	}
+	loaded, err := machineconfig.Load(desired)
+	if err != nil {
+		return false, err
+	}
+	kept := acceptedIn(loaded)
+	return slices.ContainsFunc(acceptedIn(running), func(ca string) bool { return !slices.Contains(kept, ca) }), nil
 }
 
 func acceptedIn(cfg config.Provider) (cas []string) {
@@ -154,25 +155,55 @@ func acceptedIn(cfg config.Provider) (cas []string) {
 	return cas
 }
 
-// planAuthorities adds what --talosconfig does after a rotation.
-func (r *run) planAuthorities() {
-	if names := r.adopting(); len(names) > 0 {
-		r.graph.Add(graph.Step{
-			ID: stepAuthorities, Action: graph.Update, Kind: "state folder", Detail: "takes over the nodes' " + strings.Join(names, " and "),
-			Run: func(_ context.Context, task *progress.Task) error {
-				former, err := r.folder.Adopt(r.secrets)
-				if err == nil {
-					task.Notice("The state folder has new secrets: back it up, and share it with your team. The former ones are in %s.", former)
-				}
-				return err
-			},
-		})
+// authorities takes over the nodes' CAs after a rotation, and asks before a node loses one that it accepts.
+type authorities struct {
+	dropsAccepted bool
+}
+
+// Diff leaves a config that cannot be made for the component nodes to report.
+func (a *authorities) Diff(_ context.Context, b *basis, _ warn) error {
+	if !b.running() || !b.Intent.AdoptCAs || b.Intent.oneNode() {
+		return nil
 	}
-	if r.known.dropsCAs.Load() {
+	a.dropsAccepted = slices.ContainsFunc(b.decision.Subjects(), func(subject roll.Subject) bool {
+		text, err := b.configure(subject, b.observedAddresses())
+		if err != nil {
+			return false
+		}
+		drops, _ := dropsAcceptedCA(b.Secrets.Certs, subject.Running, text)
+		return drops
+	})
+	return nil
+}
+
+func (a *authorities) Steps(p *pass) error {
+	if p.Store != nil {
+		planAdoption(p)
+	}
+	if a.dropsAccepted {
 		// The work is in the nodes' live changes, which by themselves would not be asked about.
-		r.graph.Add(graph.Step{
+		p.graph.Add(graph.Step{
 			Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
 			After: []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil },
 		})
 	}
+	return nil
+}
+
+// planAdoption saves the run's CAs if the state folder has others.
+func planAdoption(p *pass) {
+	names := changedAuthorities(p.Store.Secrets.Certs, p.Secrets.Certs)
+	if len(names) == 0 {
+		return
+	}
+	p.graph.Add(graph.Step{
+		ID: stepAuthorities, Action: graph.Update, Kind: "state folder", Detail: "takes over the nodes' " + strings.Join(names, " and "),
+		Run: func(_ context.Context, task *progress.Task) error {
+			former, err := p.Store.Adopt(p.Secrets)
+			if err == nil {
+				task.Notice("The state folder has new secrets: back it up, and share it with your team. The former ones are in %s.", former)
+			}
+			return err
+		},
+	})
 }

@@ -7,12 +7,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -24,14 +21,14 @@ var (
 )
 
 // prepareCCM fills in the options that the file and the preflight settle.
-func (r *run) prepareCCM() (err error) {
-	desired, wanted := r.resolved.Desired, r.Spec.CCM
+func (r *releases) prepareCCM() (err error) {
+	desired, wanted := r.resolved.Desired, r.file.CCM
 	r.ccm = ccm.Options{
 		Provider: r.resolved.Provider, NoLoadBalancers: r.resolved.Provider == "", InternalOnly: !desired.Endpoint.Floating(),
-		AllowPassword: wanted.AllowPassword, Values: wanted.Values, Secrets: r.Spec.Secrets(), KubernetesVersion: desired.Versions.Kubernetes,
+		AllowPassword: wanted.AllowPassword, Values: wanted.Values, Secrets: r.file.Secrets(), KubernetesVersion: desired.Versions.Kubernetes,
 	}
-	r.ccm.NewCredential = r.restored != nil && r.restored.NewCredential
-	r.ccm.SecretOnly, r.ccm.Volumes = r.Spec.GitOps.Managed, r.resolved.Storage != nil
+	r.ccm.NewCredential = r.restore != nil && r.restore.NewCredential
+	r.ccm.SecretOnly, r.ccm.Volumes = r.file.GitOps.Managed, r.resolved.Storage != nil
 	if desired.Endpoint.Floating() {
 		r.ccm.FloatingNetworkID = desired.External.ID
 	}
@@ -45,24 +42,24 @@ func (r *run) prepareCCM() (err error) {
 	}
 	r.ccm.KubePrism, r.ccm.Env = host.KubePrism, host.Proxy
 	if wanted.Kustomize != "" {
-		r.ccm.Kustomize = r.Spec.Resolve(wanted.Kustomize)
+		r.ccm.Kustomize = r.file.Resolve(wanted.Kustomize)
 	}
-	if r.ccm.Chart = wanted.Chart; wanted.Chart != "" && exists(r.Spec.Resolve(wanted.Chart)) {
-		r.ccm.Chart = r.Spec.Resolve(wanted.Chart)
+	if r.ccm.Chart = wanted.Chart; wanted.Chart != "" && exists(r.file.Resolve(wanted.Chart)) {
+		r.ccm.Chart = r.file.Resolve(wanted.Chart)
 	}
 	if wanted.CredentialCloud != "" {
-		if r.ccm.Credential, err = r.LoadLogin(wanted.CredentialCloud, r.observed.Region); err != nil {
-			return fmt.Errorf("%s: %w", r.Spec.Locate("ccm.credentialCloud"), err)
+		if r.ccm.Credential, err = r.Target.LoadLogin(wanted.CredentialCloud, r.Observed.Region); err != nil {
+			return fmt.Errorf("%s: %w", r.file.Locate("ccm.credentialCloud"), err)
 		}
 	}
 	return nil
 }
 
 // ccmOptions adds what only exists once the cluster does.
-func (r *run) ccmOptions() ccm.Options {
+func (r *releases) ccmOptions() ccm.Options {
 	options := r.ccm
-	options.ClusterName, options.SubnetID = r.observed.Owner.CloudName(), r.observed.SubnetID()
-	if r.observed.SerialOctavia() {
+	options.ClusterName, options.SubnetID = r.Observed.Owner.CloudName(), r.Observed.SubnetID()
+	if r.Observed.SerialOctavia() {
 		options.Values = withSerialCalls(options.Values)
 	}
 	return options
@@ -88,49 +85,49 @@ func overlay(base, top map[string]any) map[string]any {
 	return base
 }
 
-func (r *run) checkCCM(ctx context.Context, warnings *[]string) error {
-	if err := r.prepareCCM(); err != nil || r.observed.Bootstrap().Done {
+func (r *releases) checkCCM(ctx context.Context, warn warn) error {
+	if err := r.prepareCCM(); err != nil || r.Observed.Bootstrap().Done {
 		return err // A running cluster may hold a credential already, and is asked itself.
 	}
 	options := r.ccmOptions()
-	options.Report = func(event progress.Event) { *warnings = append(*warnings, event.Detail) }
-	return ccm.Check(ctx, r.observed.Session, options)
+	options.Report = func(event progress.Event) { warn(event.Detail) }
+	return ccm.Check(ctx, r.Observed.Session, options)
 }
 
 // rehearseCCM comes before the first step, so that a login which cannot give the cluster a fitting credential builds nothing.
-func (r *run) rehearseCCM(ctx context.Context) error {
+func (r *releases) rehearseCCM(ctx context.Context) error {
 	var kubeClient *kube.Client
 	switch {
-	case r.recovery != nil:
-	case r.opts.Until > Installed:
+	case r.restore != nil:
+	case !r.Intent.reaches(Installed):
 		return nil
-	case r.found.ccmChange != "":
+	case r.ccmChange != "":
 		var err error
-		if kubeClient, err = r.Via(cluster.Route{Secrets: r.secrets, Public: r.observed.PublicAddress()}).Kube(ctx); err != nil {
+		if kubeClient, err = r.observedCluster().Kube(ctx); err != nil {
 			return err
 		}
-	case r.observed.Bootstrap().Done:
+	case r.Observed.Bootstrap().Done:
 		return nil
 	}
-	return ccm.Rehearse(ctx, kubeClient, r.observed.Session, r.ccmOptions())
+	return ccm.Rehearse(ctx, kubeClient, r.Observed.Session, r.ccmOptions())
 }
 
-func (r *run) planCCM() {
-	step := graph.Step{ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: r.found.ccmChange, After: []graph.Key{steps.API}}
+func (r *releases) planCCM() {
+	step := graph.Step{ID: stepCCM, Action: graph.Update, Kind: "cloud controller manager", Detail: r.ccmChange, After: []graph.Key{steps.API}}
 	switch {
-	case r.found.unreachable != nil:
+	case r.kubernetesErr() != nil:
 		step.Detail = "if need be, once the cluster answers"
-	case !r.found.answered:
+	case !r.answered:
 		step.Action = graph.Create
 		step.Detail, _ = ccm.Image(r.resolved.Desired.Versions.Kubernetes)
-	case r.found.ccmChange == "":
+	case r.ccmChange == "":
 		// Install then only sees it running. With a change it does not wait, as new nodes need the CCM.
 		step.Action, step.After = graph.Wait, append(step.After, roll.Step)
 	}
 	running := r.ccm.KubernetesVersion
 	step.Run = r.installCCM(running)
 	r.graph.Add(step)
-	if r.decision == nil || r.ccm.SecretOnly {
+	if !r.running() || r.ccm.SecretOnly {
 		return
 	}
 	now, _ := ccm.Image(running)
@@ -142,14 +139,14 @@ func (r *run) planCCM() {
 	}
 }
 
-func (r *run) installCCM(version string) func(context.Context, *progress.Task) error {
-	return r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+func (r *releases) installCCM(version string) func(context.Context, *progress.Task) error {
+	return r.connect().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 		options := r.ccmOptions()
 		options.SubnetID, options.KubernetesVersion = r.layout.SubnetID, version
 		if r.layout.SerialOctavia() {
 			options.Values = withSerialCalls(options.Values)
 		}
-		return ccm.Install(ctx, kubeClient, r.observed.Session, options, task)
+		return ccm.Install(ctx, kubeClient, r.Observed.Session, options, task)
 	})
 }
 
@@ -163,26 +160,18 @@ func (c *Cluster) CCMOptions(ctx context.Context) (ccm.Options, error) {
 }
 
 // resolved reads as much of a cluster that exists as its releases depend on.
-func (c *Cluster) resolved(ctx context.Context) (*run, error) {
+func (c *Cluster) resolved(ctx context.Context) (*releases, error) {
 	folder, observed, err := c.Existing(ctx)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{Cluster: c, folder: folder, observed: observed}
+	b := newBasis(Input{Target: c.Target, Identity: IdentityOf(folder, observed), Observed: observed})
 	// Findings about machines do not concern the releases.
-	if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv)); r.resolved.Desired == nil {
+	if err := b.preflight(ctx, infra.Membership{}); b.resolved.Desired == nil {
 		return nil, err
 	}
+	r := newReleases(b)
 	return r, r.prepareCCM()
-}
-
-// ExpectedNodes maps each Node's name to its server.
-func ExpectedNodes(servers []infra.Server) map[string]string {
-	expected := map[string]string{}
-	for _, server := range servers {
-		expected[server.NodeName()] = server.ID
-	}
-	return expected
 }
 
 func exists(path string) bool {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -18,9 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -104,13 +101,12 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	}
 	target.Cloud, target.Own.Observed = project.Session, observed
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
-		r := &run{Cluster: c, opts: UpOptions{Until: Active}, folder: folder, secrets: folder.Secrets, observed: observed}
-		if r.resolved, err = preflight.Resolve(ctx, observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv)); r.resolved.Desired == nil {
+		intent := Intent{Until: Active, CloudOnly: true}
+		plan, err := NewPlan(ctx, Input{Target: c.Target, Identity: IdentityOf(folder, observed), Observed: observed, Intent: intent})
+		if plan == nil {
 			return nil, nil, err
 		}
-		count := 0
-		refusals = r.buildGraph(func() string { count++; return fmt.Sprintf("<new%d>", count) })
-		return r.graph.Changes(), refusals, nil
+		return plan.Changes(), err, nil
 	}
 	return nil
 }

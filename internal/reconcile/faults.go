@@ -22,20 +22,23 @@ const (
 	mendTime = time.Minute
 	// startTime is that for pods, which may have images to pull.
 	startTime = 5 * time.Minute
+	// healthTimeout allows for the CCM to take its lead and for the CNI to start.
+	healthTimeout = 10 * time.Minute
 )
 
 // unplannedFaults returns the faults that no step of the plan is about.
-func (r *run) unplannedFaults(ctx context.Context) (faults []api.Finding, err error) {
-	if r.decision == nil || r.opts.request.Node != "" || r.recovery != nil {
+func (p *Planned) unplannedFaults(ctx context.Context) (faults []api.Finding, err error) {
+	r := p.releases.in(p.preview)
+	if !r.running() || r.Intent.oneNode() {
 		return nil, nil
 	}
-	planned := map[string]bool{cluster.PartCCM: r.found.ccmChange != "", cluster.PartCSI: r.found.csi.change != "" || r.found.csi.remove}
+	planned := map[string]bool{cluster.PartCCM: r.ccmChange != "", cluster.PartCSI: r.csi.change != "" || r.csi.remove}
 	// No Node is Ready, and few pods run, until these two are installed.
 	installing := false
-	for _, node := range r.found.nodes {
-		installing = installing || r.found.ccmChange != "" && verify.Tainted(&node)
+	for _, node := range r.registered() {
+		installing = installing || r.ccmChange != "" && verify.Tainted(&node)
 	}
-	for _, w := range r.releases.work {
+	for _, w := range r.work {
 		if w.CNI {
 			planned[cluster.PartCNI], installing = true, installing || w.Action == graph.Create || !w.Ready
 		} else {
@@ -48,25 +51,25 @@ func (r *run) unplannedFaults(ctx context.Context) (faults []api.Finding, err er
 		relabelled[change.Node] = change.Action == roll.Live
 	}
 	found := r.decision.Live.Clone()
-	for _, pool := range r.Spec.Pools() {
+	for _, pool := range r.file.Pools() {
 		for _, node := range found.Launched() {
 			// The restricted labels have a step of their own.
-			if node.Pool == pool.Name && labelPatch(r.found.nodes[node.Name], machineconfig.RestrictedLabels(pool)) != nil {
+			if node.Pool == pool.Name && labelPatch(r.registered()[node.Name], machineconfig.RestrictedLabels(pool)) != nil {
 				relabelled[node.Name] = true
 			}
 		}
 	}
-	if r.opts.Until <= Installed && r.found.answered && !installing {
-		kubeClient, err := r.Via(cluster.RouteOf(r.secrets, r.observed)).Kube(ctx)
+	if r.Intent.reaches(Installed) && r.answered && !installing {
+		kubeClient, err := r.observedCluster().Kube(ctx)
 		if err != nil {
 			return nil, err
 		}
-		found.Workloads = cluster.Probe(cluster.ReadWorkloads(ctx, kubeClient, r.Spec))
+		found.Workloads = cluster.Probe(cluster.ReadWorkloads(ctx, kubeClient, r.file))
 	}
 	faults, err = faultsOf(found)
 	return slices.DeleteFunc(append(faults, r.decision.Faults()...), func(f api.Finding) bool {
 		mended := planned[f.Subject] || f.Code == api.NodeUnlikePool && relabelled[f.Subject]
-		return mended || r.opts.Until == Active && f.Code != api.ServerDown
+		return mended || r.Intent.Until == Active && f.Code != api.ServerDown
 	}), err
 }
 
@@ -79,28 +82,24 @@ func faultsOf(found *cluster.State) ([]api.Finding, error) {
 }
 
 // currentFaults reads the cluster as the run has left it.
-func (r *run) currentFaults(ctx context.Context) ([]api.Finding, error) {
-	addresses := r.layout.Addresses()
-	target := r.Via(cluster.Route{
-		Secrets: r.secrets, Public: addresses.Public.String(), Private: addresses.Private.String(),
-		TalosEndpoints: r.layout.TalosEndpoints(r.layout.ControlPlanes()),
-	})
-	found := cluster.Observe(ctx, target, cluster.Scope{Planned: r.layout.Nodes, Talos: true, Kube: true, Workloads: r.opts.Until <= Installed})
+func (a *Applied) currentFaults(ctx context.Context) ([]api.Finding, error) {
+	found := cluster.Observe(ctx, a.Cluster(), cluster.Scope{Planned: a.Layout.Nodes, Talos: true, Kube: true, Workloads: a.pass.Intent.reaches(Installed)})
 	if found.KubeErr != nil {
 		return nil, found.KubeErr
 	}
 	return faultsOf(found)
 }
 
-// checkOldFaults ends a run whose plan had faults, if they are still there. That spares the long waits that follow.
-func (r *run) checkOldFaults(ctx context.Context, old []api.Finding, changed bool) error {
+// CheckOldFaults ends a run whose plan had faults, if they are still there. That spares the long waits that follow.
+func (a *Applied) CheckOldFaults(ctx context.Context, old []api.Finding) error {
+	changed := len(a.Changes) > 0
 	// Only a plan finds an invalid config, and no step of it has touched that node.
 	invalid := slices.ContainsFunc(old, func(f api.Finding) bool { return f.Code == api.InvalidConfig })
-	if len(old) == 0 || invalid || r.opts.Until == Active {
+	if len(old) == 0 || invalid || a.pass.Intent.Until == Active {
 		return health.Err(old)
 	}
 	start := time.Now()
-	return r.awaitFaults(ctx, func(faults []api.Finding) ([]api.Finding, bool) {
+	return a.awaitFaults(ctx, func(faults []api.Finding) ([]api.Finding, bool) {
 		faults = slices.DeleteFunc(faults, func(f api.Finding) bool {
 			return !slices.ContainsFunc(old, func(o api.Finding) bool { return o.Subject == f.Subject })
 		})
@@ -115,17 +114,17 @@ func (r *run) checkOldFaults(ctx context.Context, old []api.Finding, changed boo
 	})
 }
 
-// awaitHealth keeps a run from ending well while a node or one of the cluster's workloads is not.
-func (r *run) awaitHealth(ctx context.Context) error {
-	return r.awaitFaults(ctx, func(faults []api.Finding) ([]api.Finding, bool) { return faults, false })
+// AwaitHealth keeps a run from ending well while a node or one of the cluster's workloads is not.
+func (a *Applied) AwaitHealth(ctx context.Context) error {
+	return a.awaitFaults(ctx, func(faults []api.Finding) ([]api.Finding, bool) { return faults, false })
 }
 
 // awaitFaults waits until pick finds no fault, or says that they are final.
-func (r *run) awaitFaults(ctx context.Context, pick func([]api.Finding) (faults []api.Finding, final bool)) error {
-	task := r.Report.Task("", "health")
+func (a *Applied) awaitFaults(ctx context.Context, pick func([]api.Finding) (faults []api.Finding, final bool)) error {
+	task := a.pass.Target.Report.Task("", "health")
 	return task.Run(func() error {
-		return wait.For(ctx, "the cluster to be healthy", nodesProofWait, func(ctx context.Context) (string, error) {
-			faults, err := r.currentFaults(ctx)
+		return wait.For(ctx, "the cluster to be healthy", healthTimeout, func(ctx context.Context) (string, error) {
+			faults, err := a.currentFaults(ctx)
 			if kube.Transient(err) || errors.Is(err, context.DeadlineExceeded) {
 				return err.Error(), nil
 			} else if err != nil {

@@ -79,7 +79,7 @@ func (s *Status) addCertificatesOf(config *rest.Config) {
 
 // readHealth asks Kubernetes and Talos side by side, as either may keep silent.
 func (c *Cluster) readHealth(ctx context.Context, s *Status, folder *state.Store, observed *infra.Observed, kubeClient *kube.Client) error {
-	scope := cluster.Scope{Cloud: observed, Talos: true, Kube: true, Workloads: true}
+	scope := cluster.Scope{Cloud: observed, Talos: true, Kube: true, Changes: true, Workloads: true}
 	nodes := cluster.Observe(ctx, c.Via(cluster.RouteOf(folder.Secrets, observed)), scope)
 	err := ctx.Err()
 	if err != nil {
@@ -111,10 +111,11 @@ func (c *Cluster) readHealth(ctx context.Context, s *Status, folder *state.Store
 	case s.State == StateUnreachable || nodes.TalosErr != nil:
 		s.Drift.Problem = "the cluster does not answer"
 	default:
-		plan, err := c.Plan(ctx, UpOptions{Until: Installed})
+		in := Input{Target: c.Target, Identity: IdentityOf(folder, observed), Observed: observed, State: nodes, Intent: Intent{Until: Installed}}
+		plan, err := NewPlan(ctx, in)
 		if plan != nil {
-			s.Drift.Changes = plan.Changes
-			s.addFaults(slices.DeleteFunc(plan.Faults, func(f api.Finding) bool { return f.Code != api.InvalidConfig }), nil)
+			s.Drift.Changes = plan.Summary.Changes
+			s.addFaults(slices.DeleteFunc(plan.Summary.Faults, func(f api.Finding) bool { return f.Code != api.InvalidConfig }), nil)
 		}
 		if err != nil {
 			s.Drift.Problem = err.Error()

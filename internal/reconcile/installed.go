@@ -31,8 +31,8 @@ func (c *Cluster) Installed(ctx context.Context) (export.Installed, error) {
 		return export.Installed{}, err
 	}
 	installed := export.Installed{CCM: r.ccmOptions(), Addresses: r.seenAddresses(), Versions: map[string]string{}, Values: map[string]map[string]any{}}
-	installed.Addresses.Ingress = r.observed.IngressAddress()
-	kubeClient, err := c.Via(cluster.Route{Secrets: r.folder.Secrets, Public: r.observed.PublicAddress()}).Kube(ctx)
+	installed.Addresses.Ingress = r.Observed.IngressAddress()
+	kubeClient, err := c.Via(cluster.Route{Secrets: r.Store.Secrets, Public: r.Observed.PublicAddress()}).Kube(ctx)
 	if err != nil {
 		return installed, err
 	}

@@ -11,42 +11,44 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/join"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 var stepJoins = graph.NewKey("workers join")
 
-// planJoins lets in the workers of a new or restored cluster. On one that runs, the roll does.
-func (r *run) planJoins() {
-	if r.decision != nil {
-		return
-	}
-	for _, node := range r.layout.Nodes {
+// joins lets in the workers of a new or restored cluster. On one that runs, the roll does.
+type joins struct{}
+
+func (joins) Steps(p *pass) error {
+	for _, node := range p.layout.Nodes {
 		if node.Pool.ControlPlane || !node.MayAnswer() {
 			continue
 		}
-		r.graph.Add(graph.Step{
-			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers", After: []graph.Key{infra.StepServer(node), steps.API},
-			Run: r.steps().WithKube(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-				return r.steps().WithTalos(r.layout.ControlPlanes(), func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-					return r.awaitJoin(ctx, task, kubeClient, talosClient, node)
-				})(ctx, task)
+		p.graph.Add(graph.Step{
+			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers",
+			After: []graph.Key{infra.StepServer(node), steps.API},
+			Run: p.connect().WithBoth(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
+				return awaitJoin(ctx, task, newWorker(p, node), kubeClient, talosClient.Node(node.Address))
 			}),
 		})
 	}
-	r.graph.Delay(steps.Nodes, stepJoins)
+	p.graph.Delay(steps.Nodes, stepJoins)
+	return nil
 }
 
-func (r *run) awaitJoin(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client, node *infra.Node) error {
-	worker := join.Worker{Name: node.Name, Secrets: r.secrets, Configure: func(running config.Provider) ([]byte, error) {
-		subject := roll.Subject{Name: node.Name, FloatingIP: node.FloatingIP, Pool: node.Pool.NodePool, Talos: r.resolved.Desired.Versions.Talos, Running: running}
-		return r.configure(subject, r.layout.Addresses())
-	}}
-	err := wait.For(ctx, node.Name+" to join", join.Limit, func(ctx context.Context) (string, error) {
-		pending, err := worker.Advance(ctx, kubeClient.Clientset, talosClient.Node(node.Address))
+func newWorker(p *pass, node *infra.Node) *join.Worker {
+	configure := func(running config.Provider) ([]byte, error) {
+		subject := p.newSubject(node)
+		subject.Running = running
+		return p.configure(subject, p.layout.Addresses())
+	}
+	return &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
+}
+
+func awaitJoin(ctx context.Context, task *progress.Task, worker *join.Worker, kubeClient *kube.Client, machine talos.Node) error {
+	err := wait.For(ctx, worker.Name+" to join", join.Limit, func(ctx context.Context) (string, error) {
+		pending, err := worker.Advance(ctx, kubeClient.Clientset, machine)
 		task.Status("%.160s", pending)
 		return pending, err
 	})
@@ -54,13 +56,4 @@ func (r *run) awaitJoin(ctx context.Context, task *progress.Task, kubeClient *ku
 		task.Result("joined")
 	}
 	return worker.Explain(err)
-}
-
-// checkJoinKey finds before the first write that workers which an earlier run has built would lack their Tailscale key.
-func (r *run) checkJoinKey() (err error) {
-	waiting := !r.observed.Bootstrap().Done && len(r.observed.Servers) > len(infra.ControlPlaneServers(r.observed.Servers)) || r.decision != nil && r.decision.HasOpenJoins()
-	if waiting && r.opts.Until <= Provisioned {
-		r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv)
-	}
-	return err
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
@@ -17,68 +16,78 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
-var (
-	stepRevive = graph.NewKey("reboot to join etcd")
-)
+// The two components of this file see to it that no run ends with a control plane outside etcd.
 
-// probeMembers finds the control planes of a running cluster that have given up joining etcd.
-func (r *run) probeMembers(ctx context.Context) error {
-	r.gaveUp = nil
-	if r.decision == nil || r.opts.request.Node != "" {
+var stepRevive = graph.NewKey("reboot to join etcd")
+
+// newMembers waits for the other control planes to join an etcd that the run has started.
+type newMembers struct{}
+
+func (newMembers) Steps(p *pass) error {
+	controlPlanes, restoring := p.layout.ControlPlanes(), p.restore != nil
+	if len(controlPlanes) <= 1 && !restoring {
 		return nil
 	}
-	found := r.decision.Live
-	names := slices.DeleteFunc(found.OutsideEtcd(), func(name string) bool { return found.Node(name).Talos.Err != nil })
-	if len(names) == 0 {
+	await := func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+		// A server that was deleted between two runs of a restore leaves a dead member.
+		members := bootstrap.Members{RemoveOthers: restoring}
+		for _, node := range controlPlanes {
+			members.Planes = append(members.Planes, etcd.Plane{Name: node.Name, Address: node.Address})
+		}
+		err := members.Await(ctx, task, talosClient)
+		if wait.IsTimeout(err) {
+			return problem.New("%w", err).Next("Control planes must reach the endpoint, and each other on TCP 2379 and 2380. " +
+				"Delete the server of one that cannot join, and the next run builds another.")
+		}
+		return err
+	}
+	p.graph.Add(graph.Step{
+		ID: steps.Members, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{steps.Etcd},
+		Run: p.connect().WithTalos(controlPlanes, await),
+	})
+	return nil
+}
+
+// stuckMembers reboots the control planes of a running cluster that have given up joining etcd.
+type stuckMembers struct {
+	names []string
+}
+
+func (s *stuckMembers) Diff(ctx context.Context, b *basis, _ warn) error {
+	live := b.live()
+	outside := slices.DeleteFunc(live.OutsideEtcd(), func(name string) bool { return live.Node(name).Talos.Err != nil })
+	if len(outside) == 0 {
 		return nil
 	}
-	endpoints, _ := r.observed.TalosAccess()
-	talosClient, err := r.Via(cluster.Route{Secrets: r.secrets, TalosEndpoints: endpoints, Private: r.observed.PrivateAddress()}).DialTalos(ctx)
+	talosClient, err := b.observedCluster().DialTalos(ctx)
 	if err != nil {
 		return err
 	}
 	defer talosClient.Close()
-	for _, name := range names {
+	for _, name := range outside {
 		// The roll waits for one that cannot tell, as for any that is still joining.
-		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(found.Node(name).Address)); cause != "" {
-			r.gaveUp = append(r.gaveUp, name)
+		if cause, _ := bootstrap.GaveUp(ctx, talosClient.Node(live.Node(name).Address)); cause != "" {
+			s.names = append(s.names, name)
 		}
 	}
 	return ctx.Err()
 }
 
-// planMembers sees to it that no run ends with a control plane outside etcd.
-func (r *run) planMembers() {
-	controlPlanes := r.layout.ControlPlanes()
-	if r.recovery != nil || r.graph.Has(steps.Etcd) && len(controlPlanes) > 1 {
-		r.graph.Add(graph.Step{ID: steps.Members, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{steps.Etcd}, Run: r.steps().WithTalos(controlPlanes, r.awaitMembers)})
-	}
+func (s *stuckMembers) Steps(p *pass) error {
+	controlPlanes := p.layout.ControlPlanes()
 	for _, node := range controlPlanes {
-		if !slices.Contains(r.gaveUp, node.Name) {
+		if !slices.Contains(s.names, node.Name) {
 			continue
 		}
-		r.graph.Add(graph.Step{
+		p.graph.Add(graph.Step{
 			ID: stepRevive, Action: graph.Update, Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
-			Disruptive: r.Spec.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
-			Run: r.steps().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+			Disruptive: p.file.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
+			Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 				return bootstrap.Revive(ctx, task, talosClient, etcd.Plane{Name: node.Name, Address: node.Address})
 			}),
 		})
 	}
 	// The roll then waits for them to join.
-	r.graph.Delay(roll.Step, stepRevive)
-}
-
-func (r *run) awaitMembers(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-	// A server that was deleted between two runs of a restore leaves a dead member.
-	members := bootstrap.Members{RemoveOthers: r.recovery != nil}
-	for _, node := range r.layout.ControlPlanes() {
-		members.Planes = append(members.Planes, etcd.Plane{Name: node.Name, Address: node.Address})
-	}
-	err := members.Await(ctx, task, talosClient)
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).
-			Next("Control planes must reach the endpoint, and each other on TCP 2379 and 2380. Delete the server of one that cannot join, and the next run builds another.")
-	}
-	return err
+	p.graph.Delay(roll.Step, stepRevive)
+	return nil
 }

@@ -1,282 +1,151 @@
+// Package reconcile brings a cluster to what its file says. NewPlan compares the two and writes
+// nothing; Plan.Apply runs the steps. Each part of a cluster is a component, in a file of its own.
 package reconcile
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
-	"github.com/openstack-talos/openstack-talos/internal/store/state"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
-	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// Stage is how far Up goes.
-type Stage int
-
-// The stages, from the farthest to the nearest.
-const (
-	// Verified is a cluster whose proofs have passed.
-	Verified Stage = iota
-	// Installed is a cluster with a running CCM.
-	Installed
-	// Provisioned is a cluster whose Nodes have registered.
-	Provisioned
-	// Active is servers and a load balancer that OpenStack reports as ACTIVE.
-	Active
-)
-
-// Change is one step of a plan.
-type Change struct {
-	// Action is create, update or delete.
-	Action string `json:"action"`
-	Kind   string `json:"kind"`
-	Name   string `json:"name,omitempty"`
-	Detail string `json:"detail,omitempty"`
-	// Disruptive changes interrupt a running cluster.
-	Disruptive bool `json:"disruptive,omitempty"`
-}
-
-// Plan is what Up would do.
-type Plan struct {
-	Cluster string `json:"cluster"`
-	// ID is empty for a cluster that has no secrets yet.
-	ID                string       `json:"id,omitempty"`
-	Project           string       `json:"project"`
-	Region            string       `json:"region"`
-	TalosVersion      string       `json:"talosVersion"`
-	KubernetesVersion string       `json:"kubernetesVersion"`
-	Endpoint          api.Endpoint `json:"endpoint"`
-	// MTU is that of the nodes' network, once it exists.
-	MTU     int      `json:"mtu,omitempty"`
-	Changes []Change `json:"changes"`
-	// Nodes says what happens to each node of a cluster that runs.
-	Nodes []roll.Change `json:"nodes,omitempty"`
-	// Releases says what happens to the objects of the CSI driver, the CNI and the add-ons.
-	Releases []addons.Change `json:"releases,omitempty"`
-	// Faults are what is wrong with the running cluster, and stays so after the changes.
-	Faults []api.Finding `json:"faults,omitempty"`
-	// Losses are refused without UpOptions.DeleteLocalData.
-	Losses   []loss.Loss       `json:"losses,omitempty"`
-	Quotas   []preflight.Quota `json:"quotas,omitempty"`
-	Warnings []string          `json:"warnings,omitempty"`
-}
-
-func ChangesOf(g *graph.Graph) []Change {
-	changes := []Change{}
-	for _, step := range g.Changes() {
-		changes = append(changes, Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
+// components lists the parts of a cluster that a plan covers. They are checked, compared and shown
+// in this order. The order of the work comes only from the keys that each step waits for.
+func components(b *basis, releases *releases) (list []component) {
+	var (
+		running    = b.running()
+		restoring  = b.restore != nil
+		kubernetes = b.Intent.reaches(Provisioned)
+		newEtcd    = kubernetes && !restoring && !b.Observed.Bootstrap().Done
+	)
+	for _, entry := range []struct {
+		component
+		wanted bool
+	}{
+		{images{}, true},
+		{&authorities{}, true},
+		{infrastructure{}, true},
+		{etcdBootstrap{}, newEtcd},
+		{nodes{}, running},
+		{newMembers{}, newEtcd || restoring},
+		{&stuckMembers{}, running && !b.Intent.oneNode()},
+		{recipients{}, b.Store != nil},
+		{allowLists{}, running},
+		{userConfigs{}, true},
+		{kubernetesAPI{}, kubernetes},
+		{registration{}, kubernetes},
+		{labels{}, kubernetes},
+		{joins{}, kubernetes && !running},
+		{restoration{releases}, restoring},
+		{releases, true},
+	} {
+		if entry.wanted {
+			list = append(list, entry.component)
+		}
 	}
-	return changes
+	return list
 }
 
-// run is one pass of observing, planning and applying.
-type run struct {
-	*Cluster
-	opts UpOptions
-	// folder is nil until the first write, and secrets while the cluster is unborn.
-	folder  *state.Store
-	secrets *secrets.Bundle
-	known   identity
+// Planned is the way from an observed cluster to its file.
+type Planned struct {
+	// Summary is what users see. It is nil for Intent.CloudOnly.
+	Summary *Plan
 
-	observed   *infra.Observed
-	membership infra.Membership
-	resolved   *preflight.Result
-	// decision is nil until the cluster runs.
-	decision    *roll.Decision
-	nodeChanges []roll.Change
-	// outdated holds, by node, why its config takes a new server.
-	outdated map[string]string
-	// gaveUp names the control planes that no longer try to join etcd.
-	gaveUp []string
-	// recovery is set for a restore of etcd.
-	recovery *restore.Restore
-	restored *restore.Decision
-	// found is what was read of the running cluster.
-	found        probe
-	ccm          ccm.Options
-	tailscaleKey string
-	releases     releases
-
-	graph   *graph.Graph
-	layout  *infra.Layout
-	configs cluster.Configs
+	basis      *basis
+	components []component
+	releases   *releases
+	// preview has the steps with made-up names for new nodes. It is never run.
+	preview *pass
 }
 
-// Plan reads the cloud and the cluster, and says what Up would do. It writes
-// nothing. With findings it returns them all, and the plan as far as it goes, or nil.
-func (c *Cluster) Plan(ctx context.Context, opts UpOptions) (*Plan, error) {
-	r := &run{Cluster: c, opts: opts}
-	if err := r.identify(ctx); err != nil {
+// NewPlan compares a cluster with its file. It writes nothing. With findings it
+// returns them all, together with the plan as far as it goes, or nil.
+func NewPlan(ctx context.Context, in Input) (*Planned, error) {
+	if in.Intent.CloudOnly {
+		return planCloud(ctx, in)
+	}
+	if err := in.Target.StoreOptions().Check(); err != nil {
 		return nil, err
 	}
-	return r.plan(ctx)
-}
-
-// plan looks twice if a node's config turns out to take a new server. Which nodes
-// leave must be known before the preflight, and a config can be made only after it.
-func (r *run) plan(ctx context.Context) (*Plan, error) {
-	if err := r.Spec.Incomplete(); err != nil {
+	if err := in.Target.Spec.Incomplete(); err != nil {
 		return nil, err
 	}
-	r.outdated = nil
-	plan, err := r.planOnce(ctx)
-	if err == nil && r.decision != nil && len(r.decision.Unfit) > 0 {
-		r.outdated = r.decision.Unfit
-		plan, err = r.planOnce(ctx)
+	p, warnings, findings := planOnce(ctx, in, nil)
+	// Which nodes leave must be known before the preflight, and a config can be made only after it.
+	// So a config that turns out to take a new server makes for a second round.
+	if findings == nil && p.Running() && len(p.basis.decision.Unfit) > 0 {
+		in.Previous = p
+		p, warnings, findings = planOnce(ctx, in, p.basis.decision.Unfit)
 	}
-	if err == nil {
-		r.graph.Log(ctx, r.Options.Log)
+	if p == nil {
+		return nil, findings
 	}
-	return plan, err
-}
-
-func (r *run) planOnce(ctx context.Context) (*Plan, error) {
-	r.membership = infra.Membership{}
-	refusals := r.decide(ctx)
-	if err := r.checkCNI(); err != nil && !r.lostFlannel() {
-		return nil, err
-	}
-	if refusals != nil && r.decision == nil {
-		return nil, refusals
-	}
-	var findings error
-	r.resolved, findings = preflight.Resolve(ctx, r.observed, r.membership, r.Spec, image.FactoryURL(r.Options.Getenv))
-	findings = errors.Join(refusals, findings)
-	desired := r.resolved.Desired
-	if desired == nil {
-		return nil, errors.Join(findings, r.checkUnplaced(ctx))
-	}
-	warnings := slices.Concat(r.resolved.Warnings, r.patchWarnings())
-	findings = errors.Join(findings, cmp.Or(r.checkJoinKey(), r.checkConfigs()))
-	if r.opts.Until <= Installed || r.recovery != nil {
-		findings = errors.Join(findings, r.checkCCM(ctx, &warnings), r.checkCSI(ctx))
-	}
+	findings = errors.Join(findings, p.summarize(ctx, warnings))
 	if findings == nil {
-		findings = errors.Join(r.compareNodes(ctx), r.probeMembers(ctx), r.probeCluster(ctx))
-		findings = errors.Join(findings, r.probeCSI(ctx, &warnings))
+		p.preview.graph.Log(ctx, in.Target.Options.Log)
 	}
-	if findings == nil || r.decision == nil {
-		findings = errors.Join(findings, r.probeReleases(ctx, &warnings))
-	}
-	if r.decision != nil {
-		if warnings = append(warnings, r.decision.Warnings...); r.decision.Postponed != "" {
-			warnings = append(warnings, "nodes may have further changes, which wait, as "+r.decision.Postponed)
-		} else if r.found.unreachable != nil {
-			warnings = append(warnings, fmt.Sprintf("the cluster does not answer, so what it holds is unknown: %v", r.found.unreachable))
-		}
-	}
+	return p, findings
+}
 
+// planOnce takes the components through their phases. outdated holds, by node, why its config takes a new server.
+func planOnce(ctx context.Context, in Input, outdated map[string]string) (_ *Planned, warnings []string, findings error) {
+	b, findings := resolve(ctx, in, outdated)
+	if b == nil {
+		return nil, nil, findings
+	}
+	p := assemble(b)
+	all := &report{findings: findings}
+	all.warn(b.resolved.Warnings...)
+	each(p.components, func(c checker) { all.add(c.Check(ctx, b, all.warn)) })
+	if all.findings == nil {
+		each(p.components, func(c differ) { all.add(c.Diff(ctx, b, all.warn)) })
+	}
+	if all.findings == nil || !b.running() {
+		each(p.components, func(c renderer) { all.add(c.Render(ctx, b, all.warn)) })
+	}
+	all.warn(b.nodeWarnings()...)
+	all.add(p.buildPreview())
+	all.warn(p.preview.layout.Warnings...)
+	return p, all.warnings, all.findings
+}
+
+// planCloud passes over the preflight's findings, unless they leave too little to plan with.
+func planCloud(ctx context.Context, in Input) (*Planned, error) {
+	b := newBasis(in)
+	if err := b.preflight(ctx, infra.Membership{}); b.resolved.Desired == nil {
+		return nil, err
+	}
+	p := assemble(b)
+	return p, p.buildPreview()
+}
+
+func assemble(b *basis) *Planned {
+	releases := newReleases(b)
+	return &Planned{basis: b, components: components(b, releases), releases: releases}
+}
+
+func (p *Planned) buildPreview() (refusals error) {
 	count := 0
-	refusals = r.buildGraph(func() string { count++; return fmt.Sprintf("<new%d>", count) })
-	findings = errors.Join(findings, r.explainSchedulable(refusals))
-	plan := &Plan{
-		Cluster: r.Spec.Name, Project: r.observed.ProjectName, Region: r.observed.Region,
-		TalosVersion: desired.Versions.Talos, KubernetesVersion: desired.Versions.Kubernetes,
-		Endpoint: r.Locate(ctx, api.Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: r.resolved.Why}, r.observed),
-		MTU:      r.resolved.MTU, Changes: ChangesOf(r.graph), Warnings: append(warnings, r.layout.Warnings...),
-	}
-	for _, step := range r.graph.Changes() {
-		plan.Losses = append(plan.Losses, step.Losses...)
-	}
-	plan.Releases = append(r.csiChanges(), r.releaseChanges()...)
-	if plan.Nodes = r.nodeChanges; r.decision != nil {
-		plan.KubernetesVersion = r.decision.KubernetesVersion()
-	}
-	if r.secrets != nil {
-		plan.ID = r.observed.Owner.ClusterID
-	}
-	var unjudged, short error
-	if plan.Faults, unjudged = r.unplannedFaults(ctx); unjudged != nil {
-		plan.Warnings = append(plan.Warnings, "unchecked: the health of the cluster's workloads: "+unjudged.Error())
-	}
-	plan.Quotas, short = preflight.Quotas(ctx, r.observed.Session, r.needs())
-	for _, quota := range plan.Quotas {
-		if quota.Unchecked {
-			plan.Warnings = append(plan.Warnings, quota.Warning())
-		}
-	}
-	return plan, errors.Join(findings, short)
+	p.preview, refusals = p.build(func() string {
+		count++
+		return fmt.Sprintf("<new%d>", count)
+	})
+	return refusals
 }
 
-// checkUnplaced finds what can be found while the network or the endpoint is not settled.
-func (r *run) checkUnplaced(ctx context.Context) error {
-	if ctx.Err() != nil {
-		return nil
+// build turns what was read into steps. It makes no call, so that `plan` prints the very graph that `up` runs.
+func (p *Planned) build(newSuffix func() string) (_ *pass, refusals error) {
+	built := &pass{basis: p.basis, graph: &graph.Graph{}, newSuffix: newSuffix}
+	for _, c := range p.components {
+		refusals = errors.Join(refusals, c.Steps(built))
 	}
-	_, short := preflight.Quotas(ctx, r.observed.Session, r.resolved.Needs(nil))
-	if len(r.observed.Servers) > 0 {
-		return short // A file's omitted versions would be taken for the defaults.
-	}
-	trial, err := machineconfig.Offline(r.Spec)
-	if err == nil {
-		err = machineconfig.Check(trial)
-	}
-	return errors.Join(err, short)
+	return built, refusals
 }
 
-// needs sums the quota of the steps and of the proofs.
-func (r *run) needs() map[string]int {
-	needs := r.resolved.Needs(r.graph.Needs())
-	if r.opts.Until == Verified {
-		r.resolved.Storage.AddProof(needs)
-	}
-	if r.opts.Until != Verified || r.resolved.Provider == "" {
-		return needs
-	}
-	test := map[string]int{infra.QuotaLoadBalancers: 1, infra.QuotaListeners: 1, infra.QuotaPools: 1, infra.QuotaMonitors: 1, infra.QuotaPorts: 1}
-	for _, pool := range r.resolved.Desired.Pools {
-		if !pool.ControlPlane || r.Spec.SchedulableControlPlanes() {
-			test[infra.QuotaMembers] += pool.Count
-		}
-	}
-	if r.resolved.Desired.Endpoint.Floating() {
-		test[infra.QuotaFloatingIPs] = 1
-	}
-	if r.resolved.Provider == infra.ProviderOVN {
-		test[infra.QuotaSecurityGroups], test[infra.QuotaRules] = 1, 3
-	}
-	for quota, amount := range test {
-		needs[quota] += amount
-	}
-	return needs
-}
+// Changes returns the steps that change something. They are to be read, not run.
+func (p *Planned) Changes() []*graph.Step { return p.preview.graph.Changes() }
 
-// checkConfigs makes a config for each pool that needs servers, before any exists.
-func (r *run) checkConfigs() (err error) {
-	desired := r.resolved.Desired
-	if !slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool { return r.membership.Missing(r.observed, pool.Name, pool.Count) > 0 }) {
-		return nil
-	}
-	if r.tailscaleKey, err = machineconfig.TailscaleKey(r.Spec, r.Options.Getenv); err != nil {
-		return err
-	}
-	trial, err := r.trialInput()
-	if err != nil {
-		return err
-	}
-	return machineconfig.Check(trial)
-}
-
-// trialInput is like the nodes' own, but with throw-away secrets and a made-up endpoint.
-func (r *run) trialInput() (machineconfig.Input, error) {
-	desired := r.resolved.Desired
-	trial, err := machineconfig.Offline(r.Spec)
-	trial.NodeSubnet, trial.Endpoint = desired.Subnet(), desired.Subnet().Addr().Next()
-	trial.TalosVersion, trial.KubernetesVersion, trial.Contract = desired.Versions.Talos, desired.Versions.Kubernetes, desired.Versions.Contract
-	trial.SharedVIP = desired.Endpoint.Backend == infra.BackendSharedIP
-	return trial, err
-}
+// Running reports whether the plan is for a cluster that has been bootstrapped, and is not being restored.
+func (p *Planned) Running() bool { return p.basis.running() }

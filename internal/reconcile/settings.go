@@ -4,14 +4,12 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -75,21 +73,4 @@ func settings(file *spec.Cluster, pool spec.NodePool, bundle *secrets.Bundle) ma
 		all[field] = hashed(text)
 	}
 	return all
-}
-
-// explainSchedulable rewords the refusal of a field that the user did not touch:
-// its default follows from whether there are workers.
-func (r *run) explainSchedulable(refusals error) error {
-	if refusals == nil || r.Spec.ControlPlane.Schedulable != nil {
-		return refusals
-	}
-	field, was := r.Spec.Locate("controlPlane.schedulable"), !r.Spec.SchedulableControlPlanes()
-	parts := problem.Split(refusals)
-	for i, part := range parts {
-		if strings.HasPrefix(part.Error(), field+": ") {
-			parts[i] = problem.New("%s: the control planes were built with %t, and the default is true only without workers", field, was).
-				Next("Set `schedulable: %t` under controlPlane to keep them as they are.", was)
-		}
-	}
-	return errors.Join(parts...)
 }

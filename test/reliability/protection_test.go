@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -106,7 +106,7 @@ func TestTheSecretsOfALivingClusterMakeNoTwin(t *testing.T) {
 		}
 	}
 	twin.keepSnapshot(withHash(w.database(w.authority())))
-	twin.mustRefuse(restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(*cluster.Plan) error {
+	twin.mustRefuse(restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(*cluster.Plan) error {
 		return errors.New("a drill gets as far as the question")
 	}}, ""), "as far as the question")
 

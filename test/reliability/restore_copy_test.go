@@ -23,7 +23,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -70,7 +69,7 @@ func TestARestoreKeepsOnlyALoginToItsOwnProject(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	keystone := w.as("lab").Identity.Endpoint
-	plans := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return fmt.Errorf("removed: %t", strings.Contains(fmt.Sprint(plan.Changes), "without the cloud login in kube-system/other-ccm"))
 	}}, etcdIsWhole)
 	for _, c := range []struct{ project, password, more, says string }{
@@ -100,7 +99,7 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 		return bundle.Cluster.Secret
 	}
 	original := keyIn(w.path("secrets.yaml"))
-	resume := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml")}, etcdIsWhole)
+	resume := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml")}, etcdIsWhole)
 	w.run(up, disaster(1, 0))
 	w.must(os.RemoveAll(w.path(".openstack-talos")))
 	w.run(resume)
@@ -120,7 +119,7 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 		drill.killAt(stop{write{at, 1}, false}, resume)
 		takeFolder()
 	}
-	drill.run(restoreWith(reconcile.RestoreOptions{Secrets: drill.path("own.yaml")}, etcdIsWhole))
+	drill.run(restoreWith(ops.RestoreOptions{Secrets: drill.path("own.yaml")}, etcdIsWhole))
 	takeFolder()
 	if len(keys) != 1 || keys[original] {
 		t.Errorf("the copy had %d keys, the original's among them: %t", len(keys), keys[original])
@@ -151,7 +150,7 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	w.must(os.Symlink(w.path("kubeconfig"), drill.path("kubeconfig")))
 	drill.keepSnapshot(file)
 	w.Simulator.ResetCalls()
-	drill.run(restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml")}, ""))
+	drill.run(restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml")}, ""))
 	if changes, err := drill.open(nil).Up(w.Context(), cluster.UpOptions{Until: cluster.Installed}); err != nil || len(changes.Changes) > 0 {
 		t.Fatalf("up after the restore gave %+v, %v", changes, err)
 	}
@@ -217,7 +216,7 @@ func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
 	}
 	h.do("DELETE", "lbaas/loadbalancers/"+w.find("loadbalancer", "kube_service_").id()+"?cascade=true", "")
 
-	w.run(restoreWith(reconcile.RestoreOptions{}, ""))
+	w.run(restoreWith(ops.RestoreOptions{}, ""))
 	if _, err := attachments.Get(w.Context(), "on-the-plane", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 		t.Errorf("the old control plane's VolumeAttachment is left: %v", err)
 	}

@@ -32,7 +32,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/tier"
@@ -124,7 +123,7 @@ func (w *world) lose(ctx context.Context, deleted, stopped int) error {
 }
 
 // restoreWith ends once the task is done, if one is named.
-func restoreWith(opts reconcile.RestoreOptions, until string) flow {
+func restoreWith(opts ops.RestoreOptions, until string) flow {
 	return func(ctx context.Context, w *world) error {
 		ctx, cancel := context.WithTimeout(ctx, runLimit)
 		defer cancel()
@@ -154,7 +153,7 @@ const etcdIsWhole = "etcd members"
 
 // restore gives up the control planes that are off.
 func restore(ctx context.Context, w *world) error {
-	return restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, etcdIsWhole)(ctx, w)
+	return restoreWith(ops.RestoreOptions{DeleteLocalData: true}, etcdIsWhole)(ctx, w)
 }
 
 // mustBeRestored demands so many etcd clusters in all, of which the last came from a snapshot.
@@ -198,7 +197,7 @@ func TestAKilledRestoreRecoversOnce(t *testing.T) {
 	for _, at := range []stop{{write{"talos EtcdRecover", 1}, true}, {write{"talos Bootstrap", 1}, false}, {write{"talos Bootstrap", 1}, true}} {
 		w.killAt(at, restore)
 	}
-	for _, at := range w.record(restoreWith(reconcile.RestoreOptions{}, "etcd")) {
+	for _, at := range w.record(restoreWith(ops.RestoreOptions{}, "etcd")) {
 		if strings.HasPrefix(at.call, "talos") {
 			t.Errorf("%s was sent again", at.call)
 		}
@@ -328,11 +327,11 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	// Only the member's own data tells of a local volume that is younger than the snapshot.
 	w.must(w.lose(w.Context(), 2, 0))
 	w.keepSnapshot(early)
-	w.mustFail(restoreWith(reconcile.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
+	w.mustFail(restoreWith(ops.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
 	w.find("server", last)
 
 	w.keepSnapshot(file)
-	w.run(restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, ""))
+	w.run(restoreWith(ops.RestoreOptions{DeleteLocalData: true}, ""))
 	_, err = w.kube().CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
 	w.must(err)
 }
@@ -342,7 +341,7 @@ func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	// Only a run that nothing else stops comes to ask.
-	plans := restoreWith(reconcile.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return errors.New("it plans " + plan.TalosVersion)
 	}}, etcdIsWhole)
 	const older = "talos: {version: v1.13.9}\n"
@@ -381,7 +380,7 @@ func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
 	w.must(os.RemoveAll(w.path(".openstack-talos")))
 
 	w.mustRefuse(restore, "--talosconfig")
-	withIt := restoreWith(reconcile.RestoreOptions{Talosconfig: w.path("admin.talosconfig")}, etcdIsWhole)
+	withIt := restoreWith(ops.RestoreOptions{Talosconfig: w.path("admin.talosconfig")}, etcdIsWhole)
 	// By now the control plane that gave the secrets is gone.
 	w.killAt(stop{write{"talos EtcdRecover", 1}, false}, withIt)
 	w.run(withIt)
@@ -437,7 +436,7 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	// No answer to the question gives up a disk that cannot be read, or a local volume.
 	local := localVolume(planes[2].Name)
 	w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error { return put(tx, 2, "/registry/persistentvolumes/pv", local) })))
-	w.mustRefuse(restoreWith(reconcile.RestoreOptions{}, etcdIsWhole), planes[0].Name+", which is SHUTOFF", planes[1].Name+", which is SHUTOFF",
+	w.mustRefuse(restoreWith(ops.RestoreOptions{}, etcdIsWhole), planes[0].Name+", which is SHUTOFF", planes[1].Name+", which is SHUTOFF",
 		planes[2].Name+" destroys the local PersistentVolume pv (shop/db)", "--delete-local-data")
 	w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error {
 		return put(tx, 2, "/registry/secrets/kube-system/sh.helm.release.v1.kube-ovn.v1", []byte("any"))
@@ -445,8 +444,8 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.mustRefuse(restore, "Kube-OVN", "build a new cluster")
 
 	w.keepSnapshot(withHash(sound))
-	w.mustRefuse(restoreWith(reconcile.RestoreOptions{Node: "10.9.9.9"}, etcdIsWhole), "--nodes")
-	w.mustRefuse(restoreWith(reconcile.RestoreOptions{DeleteLocalData: true, Approve: func(plan *cluster.Plan) error {
+	w.mustRefuse(restoreWith(ops.RestoreOptions{Node: "10.9.9.9"}, etcdIsWhole), "--nodes")
+	w.mustRefuse(restoreWith(ops.RestoreOptions{DeleteLocalData: true, Approve: func(plan *cluster.Plan) error {
 		if goes := slices.DeleteFunc(plan.Changes, func(c cluster.Change) bool { return c.Kind != "control plane" }); len(goes) != 3 || !strings.Contains(goes[2].Detail, "newer data") {
 			t.Errorf("the question names these: %+v", goes)
 		}
@@ -463,7 +462,7 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.must(err)
 
 	// The quorum comes back while the question waits for its answer.
-	err = restoreWith(reconcile.RestoreOptions{DeleteLocalData: true, Approve: func(*cluster.Plan) error {
+	err = restoreWith(ops.RestoreOptions{DeleteLocalData: true, Approve: func(*cluster.Plan) error {
 		w.as("lab").act(planes[0].Name, "os-start")
 		return w.Sync(w.Context())
 	}}, etcdIsWhole)(w.Context(), w)
@@ -498,7 +497,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	}
 
 	w.must(w.lose(w.Context(), 0, 1))
-	all := restoreWith(reconcile.RestoreOptions{DeleteLocalData: true}, "")
+	all := restoreWith(ops.RestoreOptions{DeleteLocalData: true}, "")
 	for _, at := range []stop{
 		{write{"POST keystone /v3/users/ID/application_credentials", 1}, true},
 		{write{"DELETE keystone /v3/users/ID/application_credentials/ID", 1}, true},
@@ -512,7 +511,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	var removal cluster.Removal
 	w.run(downWith(cluster.DownOptions{}, &removal))
 	w.mustRefuse(all, "--secrets")
-	w.run(restoreWith(reconcile.RestoreOptions{Secrets: filepath.Join(removal.SecretsDir, "secrets.yaml")}, ""))
+	w.run(restoreWith(ops.RestoreOptions{Secrets: filepath.Join(removal.SecretsDir, "secrets.yaml")}, ""))
 	mustRemember(3)
 }
 
@@ -529,7 +528,7 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	w.as("lab").volume("a neighbour's", cloudName+"0")
 	file, err := os.ReadFile(w.path(snapshotFile))
 	w.must(err)
-	restored, err := w.flows(nil).Restore(w.Context(), reconcile.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
+	restored, err := w.flows(nil).Restore(w.Context(), ops.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
 	if w.must(err); len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
 		t.Errorf("the orphans are %+v, want the volume %s", restored.Orphans, later.id())
 	}

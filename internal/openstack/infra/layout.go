@@ -160,16 +160,6 @@ func (l *Layout) refuse(field, format string, args ...any) {
 
 // Refusal is the error for an edit of field that cannot be applied to the cluster as it exists.
 func Refusal(file *spec.Cluster, field, format string, args ...any) error {
-	err := problem.New("%s: "+format, append([]any{file.Locate(field)}, args...)...).
+	return problem.New("%s: "+format, append([]any{file.Locate(field)}, args...)...).
 		Next("This cannot be changed on a cluster that exists. Undo the edit, or remove the cluster with `down` and build it anew.")
-	return RefusedEdit{error: err, Field: field}
 }
-
-// RefusedEdit is the error that Refusal returns.
-type RefusedEdit struct {
-	error
-	// Field is the path in cluster.yaml.
-	Field string
-}
-
-func (e RefusedEdit) Unwrap() error { return e.error }

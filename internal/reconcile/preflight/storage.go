@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -20,20 +19,8 @@ import (
 // Storage is what the cloud means for the CSI driver.
 type Storage struct {
 	Zones csi.Zones
-	// defaultType is that of the default class's volumes, or "" if it is unknown.
-	defaultType string
-}
-
-// AddProof adds the quota of the test volume. A nil Storage needs none.
-func (s *Storage) AddProof(needs map[string]int) {
-	if s == nil {
-		return
-	}
-	for quota, amount := range map[string]int{infra.QuotaVolumes: 1, infra.QuotaVolumeGiB: verify.VolumeGiB} {
-		if needs[quota] += amount; s.defaultType != "" {
-			needs[infra.OfType(quota, s.defaultType)] += amount
-		}
-	}
+	// DefaultType is that of the default class's volumes, or "" if it is unknown.
+	DefaultType string
 }
 
 func (c *check) resolveStorage(ctx context.Context) {
@@ -47,7 +34,7 @@ func (c *check) resolveStorage(ctx context.Context) {
 	c.Storage = &Storage{Zones: c.compareZones(ctx)}
 	if wanted.DefaultVolumeType == "" {
 		if byDefault, err := volumetypes.Get(ctx, c.observed.Volume, "default").Extract(); !c.unreadable("the type of the default StorageClass", err) {
-			c.Storage.defaultType = byDefault.Name
+			c.Storage.DefaultType = byDefault.Name
 		}
 	}
 	if wanted.DefaultVolumeType == "" && len(wanted.VolumeTypes) == 0 {
@@ -61,7 +48,7 @@ func (c *check) resolveStorage(ctx context.Context) {
 		return choose(c, field, "volume type", given, types, func(t volumetypes.VolumeType) infra.Named { return infra.Named{ID: t.ID, Name: t.Name} })
 	}
 	if wanted.DefaultVolumeType != "" {
-		c.Storage.defaultType = cmp.Or(find("csi.defaultVolumeType", wanted.DefaultVolumeType), &volumetypes.VolumeType{}).Name
+		c.Storage.DefaultType = cmp.Or(find("csi.defaultVolumeType", wanted.DefaultVolumeType), &volumetypes.VolumeType{}).Name
 	}
 	for i, name := range wanted.VolumeTypes {
 		find(element("csi.volumeTypes", i), name)

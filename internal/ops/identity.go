@@ -1,0 +1,196 @@
+package ops
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"sync"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
+)
+
+// identifier settles which cluster a run is about. A run asks it again whenever another may have come between.
+type identifier struct {
+	*Cluster
+	// secretsFile and talosconfig are the flags that bring secrets of their own.
+	secretsFile, talosconfig string
+	restoring                bool
+
+	// given are the secrets of those flags. They are read once, as their file may be a pipe.
+	given *secrets.Bundle
+	// newSecrets waits for those that startSecrets makes.
+	newSecrets func() (*secrets.Bundle, error)
+}
+
+// identified is a cluster, and what the cloud held of it at one moment.
+type identified struct {
+	reconcile.Identity
+	observed *infra.Observed
+	// damage is why the folder that the given secrets are to complete could not be opened.
+	damage error
+}
+
+// identify opens the state folder and observes the cloud. New secrets are never made for a name that the project already has.
+func (id *identifier) identify(ctx context.Context) (found identified, err error) {
+	found.Store, found.damage = id.Store()
+	mendable := errors.Is(found.damage, state.ErrDamaged) && id.secretsFile+id.talosconfig != ""
+	if found.damage != nil && !mendable {
+		return found, found.damage
+	}
+	project, err := id.Project(ctx, found.Store)
+	if err != nil {
+		return found, err
+	}
+	if found.Secrets, err = id.chooseSecrets(ctx, found.Store); err != nil {
+		return found, err
+	}
+	observe := infra.Observe
+	switch {
+	case found.Secrets == nil:
+		observe = infra.ObserveNew
+	case found.Store == nil:
+		project.Owner.ClusterID = state.ClusterID(id.Spec.Name, found.Secrets)
+	}
+	observed, err := observe(ctx, project)
+	if err != nil {
+		return found, err
+	}
+	found.observed = observed
+	builtAnew := id.restoring && found.Store == nil && len(observed.Servers) == 0 && !observed.Bootstrap().Begun()
+	if found.Secrets != nil && (builtAnew || observed.OwnDiscovery()) {
+		found.Secrets = restore.WithOwnDiscovery(found.Secrets, observed)
+	}
+	if err := id.refuseEmpty(found); err != nil {
+		return found, err
+	}
+	return found, id.refuseTwin(found)
+}
+
+// chooseSecrets returns those of the folder, else the given ones, else nil.
+func (id *identifier) chooseSecrets(ctx context.Context, store *state.Store) (_ *secrets.Bundle, err error) {
+	if id.given == nil {
+		if id.given, err = id.readGivenSecrets(ctx); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case store == nil:
+		return id.given, nil
+	case id.given == nil:
+		return store.Secrets, nil
+	}
+	if givenID := state.ClusterID(id.Spec.Name, id.given); givenID != store.ClusterID {
+		return nil, problem.New("the given secrets are those of the cluster %s, and the state folder %s holds those of %s",
+			givenID, id.StateDir, store.ClusterID).
+			Next("Leave the flag out, or use another --state-dir.")
+	}
+	if id.talosconfig != "" {
+		return reconcile.AdoptAuthorities(store.Secrets, id.given), nil
+	}
+	return store.Secrets, nil
+}
+
+func (id *identifier) readGivenSecrets(ctx context.Context) (*secrets.Bundle, error) {
+	switch {
+	case id.secretsFile != "" && id.talosconfig != "":
+		return nil, problem.Usage("--secrets and --talosconfig both say whose secrets to use").Next("Give one of them.")
+	case id.secretsFile != "":
+		return state.ReadSecrets(ctx, id.secretsFile)
+	case id.talosconfig != "":
+		return id.recoverSecrets(ctx, id.talosconfig)
+	}
+	return nil, nil
+}
+
+// refuseEmpty refuses a project that holds nothing of the cluster, if that points to a mistake.
+func (id *identifier) refuseEmpty(found identified) error {
+	store, authURL := found.Store, found.observed.Credentials.AuthURL
+	switch {
+	case !found.observed.Empty():
+		return nil
+	case found.damage != nil:
+		return found.damage
+	case len(found.observed.OtherIDs) > 0:
+		return id.NameTaken(store, found.observed.OtherIDs)
+	case store != nil && store.AuthURL != authURL:
+		// One cloud may have several addresses, and a copy of a cloud has the same project IDs.
+		return problem.New("the cluster %s lives in the cloud at %s, and the one at %s holds nothing of it", id.Spec.Name, store.AuthURL, authURL).
+			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", store.Path("state.json"))
+	}
+	return nil
+}
+
+// refuseTwin keeps a new cluster from being built on the secrets of one that lives: each would
+// admit the other's nodes and administrators. Only a restore of etcd has a reason for that.
+func (id *identifier) refuseTwin(found identified) error {
+	observed := found.observed
+	begun := len(observed.Servers) > 0 || observed.Bootstrap().Begun() || observed.Restore() != infra.Restore{}
+	if found.Secrets == nil || id.restoring || begun {
+		return nil
+	}
+	const ownSecrets = "A new cluster makes its own without --secrets. For a copy of that one, use `talosctl openstack etcd restore`."
+	for _, other := range observed.OtherClusters() {
+		if other.ClusterID == state.ClusterID(other.Name, found.Secrets) {
+			return problem.New("these are the secrets of the cluster %s (%s), which lives in this project", other.Name, other.ClusterID).Next(ownSecrets)
+		}
+	}
+	// No list shows the clusters of other projects and regions.
+	home, ok := state.HomeOf(id.secretsFile)
+	if ok && (home.ProjectID != observed.ProjectID || home.Region != observed.Region) {
+		return problem.New("%s lies in the state folder of the cluster %s (%s), which lives in the project %s, region %s",
+			id.secretsFile, home.Name, home.ClusterID, home.ProjectID, home.Region).Next(ownSecrets)
+	}
+	return nil
+}
+
+// sameResources reports whether two observations show the same cluster, with the same resources.
+func sameResources(a, b *infra.Observed) bool {
+	facts := func(o *infra.Observed) []any {
+		return []any{o.Owner, o.Networks, o.Subnets, o.Routers, o.SecurityGroups, o.Ports, o.FloatingIPs, o.ServerGroups, o.Servers, o.LoadBalancers}
+	}
+	return reflect.DeepEqual(facts(a), facts(b))
+}
+
+// startSecrets makes secrets beside the preflight if the cluster has none, as their
+// RSA key takes seconds. All supported versions of Talos have the same kinds of secrets.
+func (id *identifier) startSecrets(found identified) {
+	made := sync.OnceValues(func() (*secrets.Bundle, error) { return state.NewSecrets(catalog.Contract(catalog.DefaultTalos)) })
+	id.newSecrets = made
+	if found.Secrets == nil {
+		go func() { _, _ = made() }()
+	}
+}
+
+// save writes the state folder, and returns the cluster with its final secrets and ID.
+// It comes before the first resource is made, so that whatever is made can be found again.
+func (id *identifier) save(found identified) (_ identified, err error) {
+	if found.Store != nil {
+		return found, found.Store.Sync()
+	}
+	if found.Secrets == nil {
+		if found.Secrets, err = id.newSecrets(); err != nil {
+			return found, err
+		}
+	}
+	observed := found.observed
+	record := state.Record{Name: id.Spec.Name, ProjectID: observed.ProjectID, Region: observed.Region, AuthURL: observed.Credentials.AuthURL}
+	found.Store, err = state.Create(id.StateDir, record, found.Secrets, id.StoreOptions())
+	switch {
+	case errors.Is(err, state.ErrExists) && found.damage != nil:
+		return found, found.damage
+	case errors.Is(err, state.ErrExists):
+		return found, problem.New("%w: %s", state.ErrExists, id.StateDir).Next("Another run has just made it. Wait for that run to end.")
+	case err != nil:
+		return found, err
+	}
+	id.keepLog()
+	found.observed = observed.WithClusterID(found.Store.ClusterID)
+	return found, nil
+}

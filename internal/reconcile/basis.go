@@ -1,0 +1,155 @@
+package reconcile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
+)
+
+// basis is what every component goes by: the input, which nodes stay, and the file resolved against the cloud.
+type basis struct {
+	// Input is the caller's, but in a restore Observed lacks the old control planes.
+	Input
+	file *spec.Cluster
+	// decision is nil unless the cluster runs, and restore unless it is being restored.
+	decision *roll.Decision
+	restore  *restore.Decision
+	resolved *preflight.Result
+	// tailscaleKey reads the auth key for new nodes, once.
+	tailscaleKey func() (string, error)
+}
+
+func newBasis(in Input) *basis {
+	file := in.Target.Spec
+	key := func() (string, error) { return machineconfig.TailscaleKey(file, in.Target.Options.Getenv) }
+	return &basis{Input: in, file: file, tailscaleKey: sync.OnceValues(key)}
+}
+
+// resolve settles which nodes stay, and then the cloud's IDs for all that is to be made.
+// The basis is nil if the findings leave too little to plan with.
+func resolve(ctx context.Context, in Input, outdated map[string]string) (_ *basis, findings error) {
+	b := newBasis(in)
+	membership, refusals := b.decide(ctx, outdated)
+	if err := checkCNI(b.file, b.Observed, b.live()); err != nil {
+		return nil, err
+	}
+	if refusals != nil && !b.running() {
+		return nil, refusals
+	}
+	findings = errors.Join(refusals, b.preflight(ctx, membership))
+	if b.resolved.Desired == nil {
+		return nil, errors.Join(findings, b.checkUnplaced(ctx))
+	}
+	return b, findings
+}
+
+// decide settles which of the servers stay.
+func (b *basis) decide(ctx context.Context, outdated map[string]string) (none infra.Membership, err error) {
+	if b.Intent.Restore != nil {
+		if b.restore, err = b.Intent.Restore.Decide(ctx, b.Secrets, b.Observed); err != nil {
+			return none, err
+		}
+		b.Observed = b.restore.Remaining
+		return b.restore.Membership, nil
+	}
+	if err := b.Observed.UnfinishedRestore(); err != nil {
+		return none, err
+	}
+	if !b.Observed.Bootstrap().Done {
+		if b.Intent.oneNode() {
+			return none, problem.New("the cluster %s does not run yet", b.file.Name).Next("Finish it with `up`.")
+		}
+		return none, nil
+	}
+	if b.decision, err = decideNodes(ctx, b, outdated); b.decision == nil {
+		return none, err
+	}
+	return b.decision.Membership, err
+}
+
+func (b *basis) preflight(ctx context.Context, membership infra.Membership) (findings error) {
+	b.resolved, findings = preflight.Resolve(ctx, b.Observed, membership, b.file, image.FactoryURL(b.Target.Options.Getenv))
+	return findings
+}
+
+// checkUnplaced finds what can be found while the network or the endpoint is not settled.
+func (b *basis) checkUnplaced(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return nil
+	}
+	_, short := preflight.Quotas(ctx, b.Observed.Session, b.resolved.Needs(nil))
+	if len(b.Observed.Servers) > 0 {
+		return short // A file's omitted versions would be taken for the defaults.
+	}
+	trial, err := machineconfig.Offline(b.file)
+	if err == nil {
+		err = machineconfig.Check(trial)
+	}
+	return errors.Join(err, short)
+}
+
+func (b *basis) running() bool { return b.decision != nil }
+
+// live is what the nodes have said, or nil unless the cluster runs.
+func (b *basis) live() *cluster.State {
+	if !b.running() {
+		return nil
+	}
+	return b.decision.Live
+}
+
+// askedKubernetes reports whether the plan has tried to read the cluster's Nodes.
+func (b *basis) askedKubernetes() bool { return b.running() && b.Intent.reaches(Provisioned) }
+
+// kubernetesAnswered reports whether it could. If not, planning goes on, as the run may be about to mend the way there.
+func (b *basis) kubernetesAnswered() bool { return b.askedKubernetes() && b.kubernetesErr() == nil }
+
+// kubernetesErr says why Kubernetes was asked in vain, or is nil.
+func (b *basis) kubernetesErr() error {
+	if !b.askedKubernetes() {
+		return nil
+	}
+	return b.live().KubeErr
+}
+
+// registered returns the Nodes that the plan has read, by name.
+func (b *basis) registered() map[string]corev1.Node {
+	if !b.kubernetesAnswered() {
+		return nil
+	}
+	return b.live().KubeNodes()
+}
+
+// observedCluster returns new connections to the cluster at the addresses that the run starts from.
+func (b *basis) observedCluster() *cluster.Target {
+	return b.Target.Via(cluster.RouteOf(b.Secrets, b.Observed))
+}
+
+// nodeWarnings are the roll's, and say what the plan could not see.
+func (b *basis) nodeWarnings() []string {
+	if !b.running() {
+		return nil
+	}
+	warnings := slices.Clone(b.decision.Warnings)
+	if why := b.decision.Postponed; why != "" {
+		return append(warnings, "nodes may have further changes, which wait, as "+why)
+	}
+	if err := b.kubernetesErr(); err != nil {
+		return append(warnings, fmt.Sprintf("the cluster does not answer, so what it holds is unknown: %v", err))
+	}
+	return warnings
+}

@@ -1,0 +1,34 @@
+package reconcile
+
+import (
+	"context"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+)
+
+// images uploads the Talos images that Glance lacks.
+type images struct{}
+
+func (images) Steps(p *pass) error {
+	for _, upload := range p.resolved.Uploads {
+		detail := "from the Image Factory"
+		if upload.Source.File != "" {
+			detail = "from " + upload.Source.File
+		}
+		p.graph.Add(graph.Step{
+			ID: upload.Image.Step, Action: graph.Create, Kind: "image", Name: image.Name(upload.Source), Detail: detail,
+			Run: func(ctx context.Context, task *progress.Task) error {
+				source := upload.Source
+				source.Uploader = p.Observed.Owner.ClusterID
+				stored, err := image.Upload(ctx, p.Observed.Session, source, task)
+				if err == nil {
+					upload.Image.ID = stored.ID
+				}
+				return err
+			},
+		})
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package reconcile
+
+import (
+	"context"
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// infrastructure is the cluster's resources in OpenStack. It gives the pass its layout.
+type infrastructure struct{}
+
+// Check makes a config for each pool before any server is made with it.
+func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
+	trial, trialErr := b.trialInput()
+	if trialErr == nil {
+		warn(machineconfig.Warnings(trial)...)
+	}
+	desired := b.resolved.Desired
+	growing := slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool {
+		return desired.Membership.Missing(b.Observed, pool.Name, pool.Count) > 0
+	})
+	if growing || workersWaitToJoin(b) {
+		if _, err := b.tailscaleKey(); err != nil {
+			return err
+		}
+	}
+	switch {
+	case !growing:
+		return nil
+	case trialErr != nil:
+		return trialErr
+	}
+	return machineconfig.Check(trial)
+}
+
+// workersWaitToJoin reports whether the run is to let in workers that an earlier one has built.
+func workersWaitToJoin(b *basis) bool {
+	if !b.Intent.reaches(Provisioned) {
+		return false
+	}
+	if b.running() {
+		return b.decision.HasOpenJoins()
+	}
+	servers := b.Observed.Servers
+	return !b.Observed.Bootstrap().Done && len(servers) > len(infra.ControlPlaneServers(servers))
+}
+
+func (infrastructure) Steps(p *pass) (refusals error) {
+	desired := *p.resolved.Desired
+	desired.NewSuffix = p.newSuffix
+	desired.UserData = p.userData
+	desired.KeepProtection = p.restore != nil || p.Intent.oneNode()
+	for _, pool := range desired.Pools {
+		pool.Settings = settings(p.file, pool.NodePool, p.Secrets)
+	}
+	p.layout, refusals = infra.Plan(p.graph, p.Observed, &desired)
+	return refusals
+}

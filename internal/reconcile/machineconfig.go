@@ -1,0 +1,74 @@
+package reconcile
+
+import (
+	"net/netip"
+
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// configure makes the machine config of one node, new or running.
+func (b *basis) configure(subject roll.Subject, addresses infra.Addresses) (_ []byte, err error) {
+	desired := b.resolved.Desired
+	in := machineconfig.Input{
+		Cluster: b.file, Secrets: b.Secrets, Components: subject.Components,
+		Contract: desired.Versions.Contract, TalosVersion: subject.Talos, KubernetesVersion: desired.Versions.Kubernetes,
+		Endpoint: addresses.Private, NodeSubnet: addresses.Subnet, SANs: []string{addresses.Public.String(), subject.FloatingIP},
+		SharedVIP: desired.Endpoint.Backend == infra.BackendSharedIP, ProjectID: b.Observed.ProjectID, StaticNetworks: b.resolved.StaticNetworks,
+		// A node needs its auth key only to join, and keys expire.
+		TailscaleKey: machineconfig.TailscaleKeyOf(subject.Running),
+	}
+	if in.TailscaleKey == "" {
+		if in.TailscaleKey, err = b.tailscaleKey(); err != nil {
+			return nil, err
+		}
+	}
+	text, err := machineconfig.ForNode(in, subject.Pool, subject.Name)
+	if err != nil {
+		return nil, err
+	}
+	return machineconfig.Sign(text, b.Secrets)
+}
+
+// newSubject describes a node that is built with the desired versions.
+func (b *basis) newSubject(node *infra.Node) roll.Subject {
+	return roll.Subject{Name: node.Name, FloatingIP: node.FloatingIP, Pool: node.Pool.NodePool, Talos: b.resolved.Desired.Versions.Talos}
+}
+
+// userData makes what a new server boots with.
+func (b *basis) userData(node *infra.Node, addresses infra.Addresses) ([]byte, error) {
+	subject := b.newSubject(node)
+	if b.running() {
+		subject.Components = b.decision.Components
+	}
+	config, err := b.configure(subject, addresses)
+	if err != nil {
+		return nil, err
+	}
+	if config, err = machineconfig.First(b.file, b.Secrets, node.Name, config); err != nil {
+		return nil, err
+	}
+	return machineconfig.UserData(config)
+}
+
+// trialInput is like the nodes' own, but with throw-away secrets and a made-up endpoint.
+func (b *basis) trialInput() (machineconfig.Input, error) {
+	desired := b.resolved.Desired
+	trial, err := machineconfig.Offline(b.file)
+	trial.NodeSubnet = desired.Subnet()
+	trial.Endpoint = desired.Subnet().Addr().Next()
+	trial.TalosVersion = desired.Versions.Talos
+	trial.KubernetesVersion = desired.Versions.Kubernetes
+	trial.Contract = desired.Versions.Contract
+	trial.SharedVIP = desired.Endpoint.Backend == infra.BackendSharedIP
+	return trial, err
+}
+
+// observedAddresses are those that the run starts from. One that the cloud lacks is the zero Addr.
+func (b *basis) observedAddresses() infra.Addresses {
+	addresses := infra.Addresses{Subnet: b.resolved.Desired.Subnet()}
+	addresses.Private, _ = netip.ParseAddr(b.Observed.PrivateAddress())
+	addresses.Public, _ = netip.ParseAddr(b.Observed.PublicAddress())
+	return addresses
+}

@@ -1,0 +1,94 @@
+package reconcile
+
+import (
+	"context"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
+)
+
+// summarize fills in the Summary. Its error is for a quota that falls short.
+func (p *Planned) summarize(ctx context.Context, warnings []string) error {
+	b, desired := p.basis, p.basis.resolved.Desired
+	endpoint := api.Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: b.resolved.Why}
+	summary := &Plan{
+		Cluster:           b.file.Name,
+		Project:           b.Observed.ProjectName,
+		Region:            b.Observed.Region,
+		TalosVersion:      desired.Versions.Talos,
+		KubernetesVersion: desired.Versions.Kubernetes,
+		Endpoint:          b.Target.Locate(ctx, endpoint, b.Observed),
+		MTU:               b.resolved.MTU,
+		Changes:           ChangesOf(p.preview.graph),
+		Nodes:             p.preview.nodeChanges,
+		Releases:          p.releases.changes(),
+		Warnings:          warnings,
+	}
+	p.Summary = summary
+	if b.Secrets != nil {
+		summary.ID = b.Observed.Owner.ClusterID
+	}
+	if b.running() {
+		summary.KubernetesVersion = b.decision.KubernetesVersion()
+	}
+	for _, step := range p.Changes() {
+		summary.Losses = append(summary.Losses, step.Losses...)
+	}
+	var err error
+	if summary.Faults, err = p.unplannedFaults(ctx); err != nil {
+		summary.Warnings = append(summary.Warnings, "unchecked: the health of the cluster's workloads: "+err.Error())
+	}
+	needs, err := p.needs(ctx)
+	if err != nil {
+		return err
+	}
+	summary.Quotas, err = preflight.Quotas(ctx, b.Observed.Session, needs)
+	for _, quota := range summary.Quotas {
+		if quota.Unchecked {
+			summary.Warnings = append(summary.Warnings, quota.Warning())
+		}
+	}
+	return err
+}
+
+// needs sums the quota of the lease, of the steps, and of what the caller does after them.
+func (p *Planned) needs(ctx context.Context) (map[string]int, error) {
+	b := p.basis
+	// A run without a change takes no lease.
+	if changes := p.Changes(); len(changes) > 0 {
+		claimed, err := lease.Claimed(ctx, b.Observed.Session, b.file.Name)
+		if err != nil {
+			return nil, err
+		}
+		if !claimed {
+			changes[0].Needs = sum(changes[0].Needs, map[string]int{infra.QuotaSecurityGroups: lease.Groups, infra.QuotaRules: lease.Rules})
+		}
+	}
+	needs := b.resolved.Needs(p.preview.graph.Needs())
+	if b.Intent.ExtraQuota != nil {
+		needs = sum(needs, b.Intent.ExtraQuota(b.resolved))
+	}
+	return needs, nil
+}
+
+func sum(all ...map[string]int) map[string]int {
+	total := map[string]int{}
+	for _, needs := range all {
+		for quota, amount := range needs {
+			total[quota] += amount
+		}
+	}
+	return total
+}
+
+// ChangesOf describes the steps that change something.
+func ChangesOf(g *graph.Graph) []Change {
+	changes := []Change{}
+	for _, step := range g.Changes() {
+		changes = append(changes, Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
+	}
+	return changes
+}
