@@ -23,16 +23,20 @@ fi
 export OPENSTACK_TALOS_TEST_SHARE=$share
 export OPENSTACK_TALOS_TEST_ALL=
 
-# find_tests NAME BODY sets packages and pattern to the tests whose name and body match.
-# Naming the packages spares linking a test program for all the others.
-find_tests() {
-	local found
+# Prints a line for each test: its package, its name, and the functions of test/tier that it calls.
+list_tests() {
 	# shellcheck disable=SC2016 # expanded by awk
-	found=$(find cmd hack internal pkg test -name '*_test.go' -exec awk -v name="$1" -v body="$2" '
-		/^func / { test = $2; sub(/\(.*/, "", test) }
-		test ~ name && $0 ~ body { dir = FILENAME; sub(/\/[^\/]*$/, "", dir); print "./" dir, test }
-		/^}/ { test = "" }' {} +)
-	if [[ -z $found ]]; then
+	find . -name '.?*' -prune -o -name '*_test.go' -exec awk '
+		/^func (Test|Fuzz|Example)/ && !/^func TestMain[(]/ { test = $2; sub(/[(].*/, "", test) }
+		test && match($0, /tier[.][A-Za-z0-9]+[(]/) { test = test " " substr($0, RSTART, RLENGTH - 1) }
+		test && /^(func .*)?}$/ { dir = FILENAME; sub(/\/[^\/]*$/, "", dir); print dir, test; test = "" }' {} +
+}
+
+# choose GREP-ARGUMENT... sets packages and pattern to the tests whose lines grep picks.
+# Naming the packages spares linking a test program for all the others.
+choose() {
+	local found
+	if ! found=$(list_tests | grep -E "$@"); then
 		echo "error: no test is in the tier $tier" >&2
 		exit 1
 	fi
@@ -58,20 +62,21 @@ with_heavy() {
 case $tier in
 unit)
 	go mod download
+	choose -v ' TestReal(OpenStack|Talos)| tier[.](E2E|Heavy)( |$)'
 	# A program with the race detector otherwise sleeps for a second when it ends.
 	export GORACE="atexit_sleep_ms=0 ${GORACE:-}"
-	hack/loopback-only.sh "${go_test[@]}" -short -race -parallel $((cores * 2)) -timeout 10m "$@" ./...
+	hack/loopback-only.sh "${go_test[@]}" -short -race -parallel $((cores * 2)) -timeout 10m "$@" "${packages[@]}"
 	;;
 e2e)
 	build krew release
 	hack/build-releases.sh >/dev/null
-	find_tests '^Test' 'tier[.]E2E[(]'
+	choose ' tier[.]E2E'
 	hack/loopback-only.sh "${go_test[@]}" -count 1 -parallel $((cores * 3 / 2)) -timeout 30m -run "$pattern" "$@" "${packages[@]}"
 	;;
 heavy)
 	build
 	with_heavy
-	find_tests '^Test' 'tier[.](Heavy|AlsoHeavy|HeavyCases)[(]'
+	choose ' tier[.](Heavy|AlsoHeavy)'
 	# One package at a time, as the heavy tests each fill a small machine.
 	hack/loopback-only.sh "${go_test[@]}" -count 1 -p 1 -parallel $((cores * 2)) -timeout 90m -run "$pattern" -skip '^TestReal' "$@" "${packages[@]}"
 	;;
@@ -94,7 +99,7 @@ openstack)
 	if [[ ${HEAVY:-} == 1 ]]; then
 		with_heavy
 	fi
-	find_tests '^TestRealOpenStack' '^func '
+	choose ' TestRealOpenStack'
 	# One package at a time, as they share the cloud's quota.
 	status=0
 	"${go_test[@]}" -count 1 -timeout 20m "$@" ./hack/lab/contract || status=$?
@@ -103,7 +108,7 @@ openstack)
 	;;
 talos)
 	go mod download
-	find_tests '^TestRealTalos' '^func '
+	choose ' TestRealTalos'
 	OPENSTACK_TALOS_TEST_TALOS=1 unshare --map-root-user --net "${go_test[@]}" -count 1 -p 1 -timeout 90m -v -run "$pattern" "$@" "${packages[@]}"
 	;;
 *)

@@ -11,6 +11,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -79,7 +81,7 @@ func TestAPartInErrorIsMadeAnew(t *testing.T) {
 	t.Parallel()
 	s := cheapSite(t, "")
 	s.set(fields{"controlPlane.count": "3"})
-	s.lab.Simulator.FailParts("member", 1)
+	s.Simulator.FailParts("member", 1)
 	s.up()
 	pathOf := func(kind string) string {
 		if kind != "member" {
@@ -90,7 +92,7 @@ func TestAPartInErrorIsMadeAnew(t *testing.T) {
 	parts := func(kind string) (found []resource) {
 		path := pathOf(kind)
 		reply := map[string]any{}
-		_ = must(s.user.LoadBalancer.Get(s.patience(), s.user.LoadBalancer.ServiceURL(path), &reply, nil))(t).Body.Close()
+		_ = must.Get(s.user.LoadBalancer.Get(s.RunContext(), s.user.LoadBalancer.ServiceURL(path), &reply, nil))(t).Body.Close()
 		for _, item := range reply[kind+"s"].([]any) {
 			found = append(found, item.(map[string]any))
 		}
@@ -103,7 +105,7 @@ func TestAPartInErrorIsMadeAnew(t *testing.T) {
 		count int
 	}{"listener": {"listener", 2}, "pool": {"pool", 2}, "member": {"member", 3}, "healthmonitor": {"monitor", 2}} {
 		failed := parts(kind)[0].text("id")
-		if err := s.lab.Simulator.SetPartStatus(kind, failed, "ERROR"); err != nil {
+		if err := s.Simulator.SetPartStatus(kind, failed, "ERROR"); err != nil {
 			t.Fatal(err)
 		}
 		if changes := s.plan().Changes; len(changes) != 1 || !strings.HasPrefix(changes[0].Detail, "remakes the "+want.name) {
@@ -119,10 +121,10 @@ func TestAPartInErrorIsMadeAnew(t *testing.T) {
 		s.settled()
 	}
 
-	s.lab.Simulator.FailParts("listener", plenty)
+	s.Simulator.FailParts("listener", plenty)
 	s.set(fields{"endpoint.allowTalos": "[192.0.2.0/24]"})
 	s.upFails("Octavia keeps putting the listener of port 50000 in ERROR", "Give the operator")
-	s.lab.Simulator.FailParts("", 0)
+	s.Simulator.FailParts("", 0)
 	s.up()
 	s.has(1, s.user.LoadBalancer, "lbaas/listeners", "192.0.2.0/24", pair("provisioning_status", "ACTIVE"))
 	s.settled()
@@ -132,7 +134,7 @@ func TestOVNMayBuildItsPartsLate(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "ovn")
-	s.lab.Simulator.DelayOVNParts(100 * time.Millisecond)
+	s.Simulator.DelayOVNParts(100 * time.Millisecond)
 	s.up()
 	s.settled()
 	if built := len(s.calls("POST", "/loadbalancers?")); built != 1 {
@@ -144,7 +146,7 @@ func TestTheEndpointsProviderFlavorAndZone(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "amphora,ovn")
-	sim := s.lab.Simulator
+	sim := s.Simulator
 	standby := sim.AddLoadBalancerFlavor("standby", true)
 	sim.AddLoadBalancerFlavor("single", true)
 	sim.AddLoadBalancerFlavor("retired", false)
@@ -170,14 +172,14 @@ func TestAnExternalNetworkNeedsIPv4(t *testing.T) {
 	s := cheapSite(t, "")
 	v6 := s.send(s.admin.Network, "POST networks {network: {name: ext-v6, 'router:external': true, shared: true}}").text("id")
 	s.send(s.admin.Network, "POST subnets {subnet: {network_id: %s, ip_version: 6, cidr: '2001:db8:1::/64', enable_dhcp: false}}", v6)
-	s.says(s.output("plugin", "init", "--yes", "--os-cloud", "lab"), "no:ext-v6")
-	s.says(s.output("cat", "cluster.yaml"), "external: public")
+	s.says(s.Stdout(testenv.KubectlPlugin, "init", "--yes", "--os-cloud", "lab"), "no:ext-v6")
+	s.says(s.Stdout("cat", "cluster.yaml"), "external: public")
 	s.plansEndpoint(spec.ModeLoadBalancer, "amphora")
 	s.set(fields{"network.external": "ext-v6"})
 	s.refused("network.external: the network ext-v6 has only IPv6 subnets", "Choose from: public.")
 
 	body := map[string]any{"floatingip": map[string]string{"floating_network_id": v6}}
-	if _, err := s.user.Network.Post(s.patience(), s.user.Network.ServiceURL("floatingips"), body, nil, nil); err == nil || !strings.Contains(err.Error(), "any IPv4 subnet") {
+	if _, err := s.user.Network.Post(s.RunContext(), s.user.Network.ServiceURL("floatingips"), body, nil, nil); err == nil || !strings.Contains(err.Error(), "any IPv4 subnet") {
 		t.Errorf("a floating IP on that network gave %v", err)
 	}
 }
@@ -185,7 +187,7 @@ func TestAnExternalNetworkNeedsIPv4(t *testing.T) {
 func TestANeutronWithoutTagsIsRefused(t *testing.T) {
 	t.Parallel()
 	s := cheapSite(t, "")
-	s.lab.Simulator.Intercept(func(_ *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
+	s.Simulator.Intercept(func(_ *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		reply := proceed()
 		reply.Body = []byte(strings.ReplaceAll(string(reply.Body), "standard-attr-tag", "another-extension"))
 		return reply
@@ -197,7 +199,7 @@ func TestALimitThatIsNotRegisteredIsNoLimit(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "")
-	s.lab.Simulator.UnregisterLimits("cores", "ram", "server_groups", "server_group_members")
+	s.Simulator.UnregisterLimits("cores", "ram", "server_groups", "server_group_members")
 	for _, quota := range []string{"cores", "RAM (MiB)", "server groups", "server group members"} {
 		s.says(s.warnings(), "unchecked: the quota of "+quota+", which Nova gives as 0")
 	}

@@ -13,6 +13,8 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 )
 
 // tally counts calls by method, service and path, with ID for each ID.
@@ -28,7 +30,7 @@ var polls = []string{
 
 // count returns the calls of a command, without the polls.
 func (s *site) count(command func()) tally {
-	s.lab.Simulator.ResetCalls()
+	s.Simulator.ResetCalls()
 	command()
 	counts := tally{}
 	for _, call := range s.calls() {
@@ -69,7 +71,7 @@ func TestEachCommandMakesExactlyTheseCalls(t *testing.T) {
 		name string
 		run  func()
 	}{{"provision", s.up}, {"plan", s.settled}, {"down", s.down}} {
-		s.costs(command.name, command.run, string(must(os.ReadFile("testdata/"+command.name+".calls"))(t)))
+		s.costs(command.name, command.run, string(must.Get(os.ReadFile("testdata/"+command.name+".calls"))(t)))
 	}
 }
 
@@ -97,7 +99,7 @@ func TestTimingsFoldLargeGroups(t *testing.T) {
 	s := sixNodes(t, "")
 	s.set(fields{"workers[0].count": "20"})
 	s.up()
-	text := s.output("plugin", "down", "--yes", "--timings")
+	text := s.Stdout(testenv.KubectlPlugin, "down", "--yes", "--timings")
 	s.says(text, "CRITICAL PATH", "With -o wide, ", "The run took ", "Cluster demo is gone.")
 	// The node security group waits for all else, and the audit for it.
 	for _, step := range []string{"security group demo-node", "audit"} {

@@ -5,7 +5,6 @@ package clouds
 import (
 	"maps"
 	"os"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -69,9 +69,9 @@ func plansOnly(s *site, action, kind string) {
 // addsAnAddon writes the chart and the overlay that the rows name. test/reliability applies such edits.
 func addsAnAddon(detail string) func(*site) {
 	return func(s *site) {
-		s.write("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.2.3}")
-		s.write("shop/templates/map.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}}")
-		s.write("shop-overlay/kustomization.yaml", "commonAnnotations: {team: a}")
+		s.WriteFile("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.2.3}")
+		s.WriteFile("shop/templates/map.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}}")
+		s.WriteFile("shop-overlay/kustomization.yaml", "commonAnnotations: {team: a}")
 		if changes := s.plan().Changes; len(changes) != 1 || changes[0].Action != "create" || !strings.HasPrefix(changes[0].Name+": "+changes[0].Detail, detail) {
 			s.Errorf("the plan is %+v, want it to create %s", changes, detail)
 		}
@@ -90,7 +90,7 @@ func edits() map[string]edit {
 		"cloud":      {value: "lab-admin", says: "but this login is for the project"},
 		"region":     {value: "Elsewhere", says: "Elsewhere"},
 		"deletionProtection": {value: "true", applied: func(s *site) {
-			if _, err := must(s.open())(s.T).Down(s.patience(), cluster.DownOptions{}); !cluster.NothingChanged(err) {
+			if _, err := must.Get(s.open())(s.T).Down(s.RunContext(), cluster.DownOptions{}); !cluster.NothingChanged(err) {
 				s.Fatalf("down gave %v", err)
 			}
 		}},
@@ -144,7 +144,7 @@ func edits() map[string]edit {
 		"endpoint.flavor":          {value: "standby"},
 		"endpoint.zone":            {value: "az1"},
 		"endpoint.socks5": {value: "BASTION", applied: then(func(s *site) {
-			s.says(string(must(os.ReadFile(s.env["KUBECONFIG"]))(s.T)), "proxy-url: "+s.file["endpoint.socks5"])
+			s.says(string(must.Get(os.ReadFile(s.Environ["KUBECONFIG"]))(s.T)), "proxy-url: "+s.file["endpoint.socks5"])
 		})},
 
 		"controlPlane.count":        {value: "3"},
@@ -162,14 +162,14 @@ func edits() map[string]edit {
 		"ccm.allowPassword":   {value: "true", with: fields{"ccm.credentialCloud": "lab-password"}, on: withKubernetes, applied: updatesCCM},
 		"ccm.values":          {value: "{logVerbosityLevel: 4}", on: withKubernetes, applied: updatesCCM},
 		"ccm.kustomize": {value: "overlay", on: withKubernetes, applied: func(s *site) {
-			s.write("overlay/kustomization.yaml", "commonAnnotations: {team: a}")
+			s.WriteFile("overlay/kustomization.yaml", "commonAnnotations: {team: a}")
 			updatesCCM(s)
 		}},
 		"ccm.chart": {value: "chart", on: withKubernetes, applied: func(s *site) {
-			if err := os.CopyFS(filepath.Join(s.dir, "chart"), os.DirFS("../../manifests/ccm/chart")); err != nil {
+			if err := os.CopyFS(s.Path("chart"), os.DirFS("../../manifests/ccm/chart")); err != nil {
 				s.Fatal(err)
 			}
-			s.write("chart/templates/more.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: more}}")
+			s.WriteFile("chart/templates/more.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: more}}")
 			updatesCCM(s)
 		}},
 
@@ -179,7 +179,7 @@ func edits() map[string]edit {
 		"csi.zone":              {value: "moon", on: withCinder, says: `no volume zone "moon"`},
 		"csi.values":            {value: "{logVerbosityLevel: 4}", on: withCinder, applied: updatesCSI},
 		"csi.kustomize": {value: "csi-overlay", on: withCinder, applied: func(s *site) {
-			s.write("csi-overlay/kustomization.yaml", "commonAnnotations: {team: a}")
+			s.WriteFile("csi-overlay/kustomization.yaml", "commonAnnotations: {team: a}")
 			updatesCSI(s)
 		}},
 
@@ -210,7 +210,7 @@ func edits() map[string]edit {
 		"gitops.managed": {value: "true", with: fields{"ccm.values": "{logVerbosityLevel: 4}"}, on: withKubernetes, applied: (*site).settled},
 
 		"state.ageRecipients": {value: "[RECIPIENT]", on: onAnExistingNetwork, applied: then(func(s *site) {
-			s.says(s.output("ls", s.stateDir), "secrets.yaml.age\n", "no:secrets.yaml\n")
+			s.says(s.Stdout("ls", s.stateDir), "secrets.yaml.age\n", "no:secrets.yaml\n")
 		})},
 	}
 	for field, value := range map[string]string{
@@ -226,8 +226,8 @@ func edits() map[string]edit {
 func (s *site) tryEdits(on int) {
 	held := s.send(s.user.Network, "POST floatingips {floatingip: {floating_network_id: %s}}", s.id("networks", "public"))
 	defer s.send(s.user.Network, "DELETE floatingips/%s", held["id"])
-	identity := must(age.GenerateX25519Identity())(s.T)
-	s.env["SOPS_AGE_KEY"] = identity.String()
+	identity := must.Get(age.GenerateX25519Identity())(s.T)
+	s.Environ["SOPS_AGE_KEY"] = identity.String()
 	values := strings.NewReplacer("HELD", held.text("floating_ip_address"), "RECIPIENT", identity.Recipient().String(), "BASTION", startBastion(s.T).url)
 	all := edits()
 	for _, field := range slices.Sorted(maps.Keys(all)) {
@@ -287,7 +287,7 @@ func TestAnEditIsAppliedOrRefusedByName(t *testing.T) {
 		onAnExistingNetwork: {"network.existing": "team", "network.subnet": "team-b"},
 	} {
 		s := cheapSite(t, "amphora,ovn,existing-network,several-externals")
-		s.stateDir = filepath.Join(s.dir, "state")
+		s.stateDir = s.Path("state")
 		s.set(file)
 		s.up()
 		s.tryEdits(on)

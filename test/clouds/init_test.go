@@ -5,7 +5,6 @@ package clouds
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -15,11 +14,13 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
-	keyboard = must(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	keyboard = must.Get(os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0))(t)
 	t.Cleanup(func() { _ = keyboard.Close() })
 	fd := int(keyboard.Fd())
 	if err := unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0); err != nil {
@@ -28,16 +29,16 @@ func openTerminal(t *testing.T) (keyboard, terminal *os.File) {
 	if err := unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 50, Col: 120}); err != nil {
 		t.Fatal(err)
 	}
-	return keyboard, must(os.OpenFile(fmt.Sprint("/dev/pts/", must(unix.IoctlGetInt(fd, unix.TIOCGPTN))(t)), os.O_RDWR|unix.O_NOCTTY, 0))(t)
+	return keyboard, must.Get(os.OpenFile(fmt.Sprint("/dev/pts/", must.Get(unix.IoctlGetInt(fd, unix.TIOCGPTN))(t)), os.O_RDWR|unix.O_NOCTTY, 0))(t)
 }
 
 func TestTheFormOfInitLeadsToAFileThatPlans(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "several-externals,zero-disk")
-	s.env["TERM"] = "xterm"
+	s.Environ["TERM"] = "xterm"
 	keyboard, terminal := openTerminal(t)
-	cmd := s.prepare("plugin", "init", "--os-cloud", "lab")
+	cmd := s.Command(s.RunContext(), testenv.KubectlPlugin, "init", "--os-cloud", "lab")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = terminal, terminal, terminal, &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
@@ -66,10 +67,10 @@ func TestTheFormOfInitLeadsToAFileThatPlans(t *testing.T) {
 	}
 	s.says(screen.String(), "public2", "name: demo2", "Wrote cluster.yaml")
 
-	file := must(spec.Load(filepath.Join(s.dir, "cluster.yaml")))(t)
+	file := must.Get(spec.Load(s.Path("cluster.yaml")))(t)
 	if file.Name != "demo2" || file.Network.External != "public" || file.ControlPlane.Disk != 20 {
 		t.Errorf("init wrote %+v", file)
 	}
-	c := must(cluster.New(file, cluster.Options{Getenv: func(name string) string { return s.env[name] }}))(t)
-	must(c.Plan(t.Context(), cluster.UpOptions{}))(t)
+	c := must.Get(cluster.New(file, cluster.Options{Getenv: s.Getenv}))(t)
+	must.Get(c.Plan(t.Context(), cluster.UpOptions{}))(t)
 }

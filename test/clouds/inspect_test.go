@@ -28,6 +28,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 type resource map[string]any
@@ -42,8 +43,8 @@ func (s *site) list(service *gophercloud.ServiceClient, path string, parts ...st
 	s.Helper()
 	key, _, _ := strings.Cut(path, "?")
 	key = strings.NewReplacer("/detail", "", "lbaas/", "", "os-", "", "-", "_").Replace(key)
-	return slices.DeleteFunc(must(cloudview.List[resource](s.patience(), service, path, key))(s.T), func(r resource) bool {
-		text := string(must(json.Marshal(r))(s.T))
+	return slices.DeleteFunc(must.Get(cloudview.List[resource](s.RunContext(), service, path, key))(s.T), func(r resource) bool {
+		text := string(must.Get(json.Marshal(r))(s.T))
 		return slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 	})
 }
@@ -53,7 +54,7 @@ func (s *site) has(count int, service *gophercloud.ServiceClient, path string, p
 	s.Helper()
 	found := s.list(service, path, parts...)
 	if len(found) != count {
-		s.Fatalf("want %d %s with %q, and there are %d among:\n%s", count, path, parts, len(found), must(json.Marshal(s.list(service, path)))(s.T))
+		s.Fatalf("want %d %s with %q, and there are %d among:\n%s", count, path, parts, len(found), must.Get(json.Marshal(s.list(service, path)))(s.T))
 	}
 	return append(found, nil)[0]
 }
@@ -70,9 +71,9 @@ func (s *site) send(service *gophercloud.ServiceClient, format string, args ...a
 	var reply map[string]any
 	opts := &gophercloud.RequestOpts{OkCodes: []int{200, 201, 202, 204}}
 	if len(words) == 3 {
-		opts.JSONBody, opts.JSONResponse = json.RawMessage(must(yaml.YAMLToJSON([]byte(words[2])))(s.T)), &reply
+		opts.JSONBody, opts.JSONResponse = json.RawMessage(must.Get(yaml.YAMLToJSON([]byte(words[2])))(s.T)), &reply
 	}
-	_ = must(service.Request(context.Background(), words[0], service.ServiceURL(words[1]), opts))(s.T).Body.Close()
+	_ = must.Get(service.Request(context.Background(), words[0], service.ServiceURL(words[1]), opts))(s.T).Body.Close()
 	for _, only := range reply {
 		if made, ok := only.(map[string]any); ok {
 			return made
@@ -81,7 +82,7 @@ func (s *site) send(service *gophercloud.ServiceClient, format string, args ...a
 	return nil
 }
 
-func (s *site) inventory() []string { return must(s.user.Inventory(s.patience()))(s.T) }
+func (s *site) inventory() []string { return must.Get(s.user.Inventory(s.RunContext()))(s.T) }
 
 func (s *site) unchangedSince(before []string) {
 	s.Helper()
@@ -94,7 +95,7 @@ func isWrite(call simulator.Call) bool { return call.IsWrite() }
 
 // calls returns those of the product and the CCM whose method, path, query and body hold the parts.
 func (s *site) calls(parts ...string) []simulator.Call {
-	return slices.DeleteFunc(s.lab.Simulator.Calls(), func(call simulator.Call) bool {
+	return slices.DeleteFunc(s.Simulator.Calls(), func(call simulator.Call) bool {
 		text := fmt.Sprintf("%s %s?%s %s", call.Method, call.Path, call.Query, call.Body)
 		return lab.OwnCall(call) || slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(text, part) })
 	})
@@ -107,13 +108,13 @@ func (s *site) config(node cluster.Node) string {
 	if s.result.Endpoint.Mode == "direct" && !s.loopback {
 		s.Fatal("the test would dial private addresses")
 	}
-	ctx := s.patience()
-	talosClient := must(talos.Connect(ctx, talos.Options{
-		Talosconfig: must(os.ReadFile(s.result.Talosconfig))(s.T), Dial: must(dial.Via(s.file["endpoint.socks5"]))(s.T),
+	ctx := s.RunContext()
+	talosClient := must.Get(talos.Connect(ctx, talos.Options{
+		Talosconfig: must.Get(os.ReadFile(s.result.Talosconfig))(s.T), Dial: must.Get(dial.Via(s.file["endpoint.socks5"]))(s.T),
 	}))(s.T)
 	defer talosClient.Close()
 	var text []byte
-	if err := errors.Join(s.lab.Sync(ctx), wait.For(ctx, node.Name+" to answer", time.Minute, func(ctx context.Context) (string, error) {
+	if err := errors.Join(s.Sync(ctx), wait.For(ctx, node.Name+" to answer", time.Minute, func(ctx context.Context) (string, error) {
 		config, err := talosClient.Node(node.Address).Config(ctx)
 		if err != nil {
 			return err.Error(), nil
@@ -129,14 +130,14 @@ func (s *site) config(node cluster.Node) string {
 // userData is the config of a node that cannot be asked: a worker answers only once Kubernetes runs.
 func (s *site) userData(node cluster.Node) string {
 	packed := s.has(1, s.admin.Compute, "servers/detail?all_tenants=1", pair("id", node.ServerID)).text("OS-EXT-SRV-ATTR:user_data")
-	return string(must(io.ReadAll(must(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed))))(s.T)))(s.T))
+	return string(must.Get(io.ReadAll(must.Get(gzip.NewReader(base64.NewDecoder(base64.StdEncoding, strings.NewReader(packed))))(s.T)))(s.T))
 }
 
 func (s *site) cloudConf() string {
 	return s.kubectl("-n", "kube-system", "get", "secret", "cloud-config", "-o", `go-template={{index .data "cloud.conf" | base64decode}}`)
 }
 
-func (s *site) address() string { return must(url.Parse(s.result.Endpoint.URL))(s.T).Hostname() }
+func (s *site) address() string { return must.Get(url.Parse(s.result.Endpoint.URL))(s.T).Hostname() }
 
 // admits reports whether a client at a loopback address gets as far as an API's certificate.
 func (s *site) admits(source, target string) bool {
@@ -145,13 +146,13 @@ func (s *site) admits(source, target string) bool {
 		s.Fatalf("%s is not on loopback", target)
 	}
 	// A dropped connection hears nothing, so the lab's log tells when to stop waiting.
-	ctx, stop := context.WithCancel(s.patience())
+	ctx, stop := context.WithCancel(s.RunContext())
 	defer stop()
-	earlier := len(must(os.ReadFile(s.lab.LogFile))(s.T))
+	earlier := len(must.Get(os.ReadFile(s.LogFile))(s.T))
 	go func() {
 		defer stop()
 		for wait.Sleep(ctx, 20*time.Millisecond) == nil {
-			if log, err := os.ReadFile(s.lab.LogFile); err != nil || strings.Contains(string(log[earlier:]), "from "+source+" to "+target+": dropped") {
+			if log, err := os.ReadFile(s.LogFile); err != nil || strings.Contains(string(log[earlier:]), "from "+source+" to "+target+": dropped") {
 				return
 			}
 		}

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -58,9 +59,9 @@ func (s *site) becomeTenant(roles ...string) {
 			s.Fatal(err)
 		}
 	}
-	s.user = s.connect(filepath.Join(dir, "test.yaml"), "openstack")
-	s.env["OS_CLIENT_CONFIG_FILE"], s.env["OS_PASSWORD"] = filepath.Join(dir, "clouds.yaml"), name
-	delete(s.env, "OS_CLOUD")
+	s.user = s.CloudOf(filepath.Join(dir, "test.yaml"), "openstack")
+	s.Environ["OS_CLIENT_CONFIG_FILE"], s.Environ["OS_PASSWORD"] = filepath.Join(dir, "clouds.yaml"), name
+	delete(s.Environ, "OS_CLOUD")
 }
 
 // create makes a Neutron resource that goes when the test ends.
@@ -78,7 +79,7 @@ func TestRealOpenStackShapes(t *testing.T) {
 
 	s.run("init, a short quota, and up", func(s *site) {
 		before := s.inventory()
-		s.output("plugin", "init", "--yes", "--control-planes", "1", "--workers", "0")
+		s.Stdout(testenv.KubectlPlugin, "init", "--yes", "--control-planes", "1", "--workers", "0")
 		quotas := []cluster.Quota{{Resource: "cores"}, {Resource: "floating IPs"}, {Resource: "load balancers"}}
 		s.limit(quotas, func(cluster.Quota) int { return 1 })
 		s.Cleanup(func() {
@@ -86,7 +87,7 @@ func TestRealOpenStackShapes(t *testing.T) {
 			s.send(s.admin.Network, "DELETE quotas/%s", s.user.ProjectID)
 			s.send(s.admin.LoadBalancer, "DELETE lbaas/quotas/%s", s.user.ProjectID)
 		})
-		code, _, stderr := s.command("plugin", "up")
+		code, _, stderr := s.Try(testenv.KubectlPlugin, "up")
 		if s.says(stderr, "cores is short by 1", "floating IPs is short by 1", "load balancers is short by 1", "Nothing was changed."); code != 1 {
 			s.Errorf("up exited with %d", code)
 		}
@@ -96,9 +97,9 @@ func TestRealOpenStackShapes(t *testing.T) {
 
 		s.limit(quotas, func(cluster.Quota) int { return 2 })
 		defer s.unchangedSince(before)
-		defer s.output("plugin", "down", "--yes")
-		s.says(s.output("plugin", "up", "-o", "json"), `"mode": "loadBalancer"`, `"outcome": "passed"`, "no:notApplicable")
-		s.output("plugin", "plan", "--exit-code")
+		defer s.Stdout(testenv.KubectlPlugin, "down", "--yes")
+		s.says(s.Stdout(testenv.KubectlPlugin, "up", "-o", "json"), `"mode": "loadBalancer"`, `"outcome": "passed"`, "no:notApplicable")
+		s.Stdout(testenv.KubectlPlugin, "plan", "--exit-code")
 	})
 
 	s.run("vip mode with a zero-disk flavor, on one subnet of a network behind a second external network", func(s *site) {

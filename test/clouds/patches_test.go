@@ -10,13 +10,14 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // patchesManifests expects a patch of kube-proxy, which Talos never updates, to come and go.
 func (s *site) patchesManifests() {
-	client := must(kube.FromKubeconfig(must(os.ReadFile(s.result.Kubeconfig))(s.T)))(s.T).Clientset
+	client := must.Get(kube.FromKubeconfig(must.Get(os.ReadFile(s.result.Kubeconfig))(s.T)))(s.T).Clientset
 	arguments := func() string {
-		proxy := must(client.AppsV1().DaemonSets("kube-system").Get(s.Context(), "kube-proxy", metav1.GetOptions{}))(s.T)
+		proxy := must.Get(client.AppsV1().DaemonSets("kube-system").Get(s.Context(), "kube-proxy", metav1.GetOptions{}))(s.T)
 		return strings.Join(proxy.Spec.Template.Spec.Containers[0].Args, " ")
 	}
 	s.set(fields{"talos.patches": "[{cluster: {proxy: {extraArgs: {metrics-bind-address: 0.0.0.0}}}}]"})

@@ -12,16 +12,17 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (s *site) onlyTheFileExists() {
 	s.Helper()
-	if entries := must(os.ReadDir(s.dir))(s.T); len(entries) != 1 {
+	if entries := must.Get(os.ReadDir(s.WorkDir))(s.T); len(entries) != 1 {
 		s.Errorf("want only cluster.yaml, got %v", entries)
 	}
 	for _, name := range []string{"KUBECONFIG", "TALOSCONFIG"} {
-		if _, err := os.Stat(s.env[name]); err == nil {
+		if _, err := os.Stat(s.Environ[name]); err == nil {
 			s.Errorf("%s was written", name)
 		}
 	}
@@ -58,7 +59,7 @@ func TestAPlanWritesNothing(t *testing.T) {
 	s.says(strings.Join(s.plan().Warnings, "\n"), "anyone may reach", "set network.nameservers")
 	s.set(fields{"endpoint.allow": "[192.0.2.0/24]", "network.nameservers": "[192.0.2.53]"})
 	s.says(strings.Join(s.plan().Warnings, "\n"), "no:anyone may reach", "no:nameservers")
-	if s.onlyTheFileExists(); slices.ContainsFunc(s.calls(""), isWrite) || s.lab.Factory.Downloads() > 0 {
+	if s.onlyTheFileExists(); slices.ContainsFunc(s.calls(""), isWrite) || s.Factory.Downloads() > 0 {
 		t.Errorf("the plans downloaded an image or wrote: %v", s.calls(""))
 	}
 }
@@ -117,16 +118,16 @@ func TestOctaviaThatIsBusyOrFails(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "")
-	s.lab.Simulator.FailLoadBalancers(regexp.MustCompile("demo"))
+	s.Simulator.FailLoadBalancers(regexp.MustCompile("demo"))
 	if _, err := s.tryUp(cluster.Active); err == nil || !strings.Contains(err.Error(), "Octavia put it in ERROR") {
 		t.Fatalf("got %v", err)
 	}
-	s.lab.Simulator.FailLoadBalancers(nil)
+	s.Simulator.FailLoadBalancers(nil)
 	s.up()
 	s.set(fields{"endpoint.allow": "[192.0.2.0/24]"})
 	for _, fault := range []simulator.Fault{simulator.Busy, simulator.Throttled} {
 		s.set(fields{"endpoint.allowTalos": map[bool]string{true: "[198.51.100.0/24]"}[fault == simulator.Busy]})
-		stop := s.lab.Simulator.RandomFaults(simulator.Faults{Seed: 1, Rate: 0.4, UserAgent: buildinfo.UserAgent(), Kinds: []simulator.Fault{fault}})
+		stop := s.Simulator.RandomFaults(simulator.Faults{Seed: 1, Rate: 0.4, UserAgent: buildinfo.UserAgent(), Kinds: []simulator.Fault{fault}})
 		if s.up(); stop()[fault] == 0 {
 			t.Errorf("no call was %s", fault)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -97,7 +98,7 @@ func TestEveryQuotaIsSummed(t *testing.T) {
 	s.refused(shortfalls...)
 	s.onlyTheFileExists()
 
-	code, stdout, _ := s.command("plugin", "plan")
+	code, stdout, _ := s.Try(testenv.KubectlPlugin, "plan")
 	if s.says(strings.Join(strings.Fields(stdout), " "), "QUOTA NEED FREE SHORT servers 8 7 1 cores 11 10 1"); code != 1 {
 		t.Errorf("plan exited with %d", code)
 	}
@@ -111,7 +112,7 @@ func TestWhatMayNotBeReadIsUnchecked(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	s := cheapSite(t, "")
-	s.lab.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
+	s.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		for _, part := range []string{"quota", "/limits", "os-availability-zone", "/types", "/providers"} {
 			if strings.Contains(call.Path, part) {
 				return call.Fail(403, "Policy does not allow this request to be performed.")

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -186,7 +187,7 @@ func (s *site) checkNodes() {
 		volume = verify.NotApplicable
 	}
 	if proofs := s.result.Proofs; len(proofs) != 3 || proofs[0].Outcome != verify.Passed || proofs[1].Outcome != want || proofs[2].Outcome != volume {
-		s.Errorf("want the nodes proved, the load balancer %s and the volume %s, got %s", want, volume, must(json.Marshal(proofs))(s.T))
+		s.Errorf("want the nodes proved, the load balancer %s and the volume %s, got %s", want, volume, must.Get(json.Marshal(proofs))(s.T))
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -42,14 +43,14 @@ func TestADocumentOfANewerTalosIsNamedAndUndone(t *testing.T) {
 	s.set(fields{"talos.version": "v1.14.9", "kubernetes.version": "1.36.3"})
 	s.up()
 	node := s.result.Nodes[0]
-	talosClient := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(os.ReadFile(s.result.Talosconfig))(t)}))(t)
+	talosClient := must.Get(talos.Connect(t.Context(), talos.Options{Talosconfig: must.Get(os.ReadFile(s.result.Talosconfig))(t)}))(t)
 	defer talosClient.Close()
 	patched := s.config(node) + "---\napiVersion: v1alpha1\nkind: SecurityProfileConfig\nworkloadIsolation: true\n"
 	if err := talosClient.Node(node.Address).ApplyConfig(t.Context(), []byte(patched)); err != nil {
 		t.Fatal(err)
 	}
 
-	if status := must(must(s.open())(t).Status(s.patience()))(t); status.Etcd.Problem != "" {
+	if status := must.Get(must.Get(s.open())(t).Status(s.RunContext()))(t); status.Etcd.Problem != "" {
 		t.Errorf("the status says: %s", status.Etcd.Problem)
 	}
 	plan := s.plan()

@@ -5,8 +5,6 @@ package day2
 import (
 	"context"
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -21,40 +19,30 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-// connect uses the kubeconfig that `up` merged, and so goes through the endpoint.
-func (s *site) connect() *kube.Client {
-	return must(kube.FromKubeconfig(must(os.ReadFile(filepath.Join(s.Dir, "kubeconfig")))(s.T)))(s.T)
-}
-
-func (s *site) kube() kubernetes.Interface { return s.connect().Clientset }
+func (s *site) kube() kubernetes.Interface { return s.Kube().Clientset }
 
 func (s *site) nodes() map[string]corev1.Node {
 	s.Helper()
 	nodes := map[string]corev1.Node{}
-	for _, node := range must(s.kube().CoreV1().Nodes().List(s.Context(), metav1.ListOptions{}))(s.T).Items {
+	for _, node := range must.Get(s.kube().CoreV1().Nodes().List(s.Context(), metav1.ListOptions{}))(s.T).Items {
 		nodes[node.Name] = node
 	}
 	return nodes
 }
 
-func (s *site) talos() *talos.Client {
-	return must(talos.Connect(s.Context(), talos.Options{Talosconfig: must(os.ReadFile(filepath.Join(s.Dir, "talosconfig")))(s.T)}))(s.T)
-}
-
 // leader demands that etcd's members are the control planes, and names the one that leads.
 func (s *site) leader() (name string) {
 	s.Helper()
-	talosClient := s.talos()
+	talosClient := s.Talos()
 	defer talosClient.Close()
 	planes := s.pool("cp")
 	node := talosClient.Node(s.nodes()[planes[0]].Status.Addresses[0].Address)
-	status := must(node.EtcdStatus(s.Context()))(s.T)
+	status := must.Get(node.EtcdStatus(s.Context()))(s.T)
 	var members []string
-	for _, member := range must(node.EtcdMembers(s.Context()))(s.T) {
+	for _, member := range must.Get(node.EtcdMembers(s.Context()))(s.T) {
 		if members = append(members, member.GetHostname()); member.GetId() == status.GetLeader() {
 			name = member.GetHostname()
 		}
@@ -108,7 +96,7 @@ func (s *site) lostNothing(w *writer) {
 	w.checked, w.refused = len(w.acknowledged), 0
 	w.mu.Unlock()
 	stored := map[string]string{}
-	for _, found := range must(s.kube().CoreV1().ConfigMaps("default").List(s.Context(), metav1.ListOptions{}))(s.T).Items {
+	for _, found := range must.Get(s.kube().CoreV1().ConfigMaps("default").List(s.Context(), metav1.ListOptions{}))(s.T).Items {
 		stored[found.Name] = found.Data["own"]
 	}
 	lost := slices.DeleteFunc(acknowledged, func(name string) bool { return stored[name] == name })
@@ -132,23 +120,23 @@ func (s *site) deploy(replicas, least int32) {
 	client, ctx, name := s.kube(), s.Context(), metav1.ObjectMeta{Name: "shop"}
 	selector := &metav1.LabelSelector{MatchLabels: shopPod().Labels}
 	deployments, budgets := client.AppsV1().Deployments("default"), client.PolicyV1().PodDisruptionBudgets("default")
-	must(deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: name, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selector, Template: shopPod()}}, metav1.CreateOptions{}))(s.T)
-	must(budgets.Create(ctx, &policyv1.PodDisruptionBudget{
+	must.Get(deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: name, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selector, Template: shopPod()}}, metav1.CreateOptions{}))(s.T)
+	must.Get(budgets.Create(ctx, &policyv1.PodDisruptionBudget{
 		ObjectMeta: name, Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(least)), Selector: selector},
 	}, metav1.CreateOptions{}))(s.T)
 	s.Cleanup(func() {
 		ctx := context.Background()
-		s.must(budgets.Delete(ctx, "shop", metav1.DeleteOptions{}))
-		s.must(deployments.Delete(ctx, "shop", metav1.DeleteOptions{}))
-		s.must(wait.For(ctx, "the workload to end", patience, func(ctx context.Context) (string, error) {
+		s.Must(budgets.Delete(ctx, "shop", metav1.DeleteOptions{}))
+		s.Must(deployments.Delete(ctx, "shop", metav1.DeleteOptions{}))
+		s.Must(wait.For(ctx, "the workload to end", s.Timeout, func(ctx context.Context) (string, error) {
 			if pods, err := client.CoreV1().Pods("default").List(ctx, ofWorkload); err != nil || len(pods.Items) > 0 {
 				return "it has pods", err
 			}
 			return "", nil
 		}))
 	})
-	s.until("the workload", func() string {
-		if status := must(budgets.Get(ctx, "shop", metav1.GetOptions{}))(s.T).Status; status.CurrentHealthy != replicas {
+	s.Eventually("the workload", func() string {
+		if status := must.Get(budgets.Get(ctx, "shop", metav1.GetOptions{}))(s.T).Status; status.CurrentHealthy != replicas {
 			return status.String()
 		}
 		return ""
@@ -159,19 +147,19 @@ func (s *site) deploy(replicas, least int32) {
 func (s *site) expose() {
 	s.Helper()
 	services := s.kube().CoreV1().Services("default")
-	must(services.Create(s.Context(), &corev1.Service{
+	must.Get(services.Create(s.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: "shop"},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Selector: shopPod().Labels, Ports: []corev1.ServicePort{{Port: 8080}}},
 	}, metav1.CreateOptions{}))(s.T)
-	s.until("the Service", func() string {
-		if len(must(services.Get(s.Context(), "shop", metav1.GetOptions{}))(s.T).Status.LoadBalancer.Ingress) == 0 {
+	s.Eventually("the Service", func() string {
+		if len(must.Get(services.Get(s.Context(), "shop", metav1.GetOptions{}))(s.T).Status.LoadBalancer.Ingress) == 0 {
 			return "it has no address"
 		}
 		return ""
 	})
 	s.Cleanup(func() {
-		s.must(services.Delete(context.Background(), "shop", metav1.DeleteOptions{}))
-		s.must(wait.For(context.Background(), "the Service to go", patience, func(ctx context.Context) (string, error) {
+		s.Must(services.Delete(context.Background(), "shop", metav1.DeleteOptions{}))
+		s.Must(wait.For(context.Background(), "the Service to go", s.Timeout, func(ctx context.Context) (string, error) {
 			if _, err := services.Get(ctx, "shop", metav1.GetOptions{}); !apierrors.IsNotFound(err) {
 				return "it is there", err
 			}
@@ -181,7 +169,7 @@ func (s *site) expose() {
 }
 
 func (s *site) workload() *corev1.PodList {
-	return must(s.kube().CoreV1().Pods("default").List(s.Context(), ofWorkload))(s.T)
+	return must.Get(s.kube().CoreV1().Pods("default").List(s.Context(), ofWorkload))(s.T)
 }
 
 // fewestServing sees each change to the workload's pods while work runs, and returns the lowest count that served.
@@ -196,19 +184,19 @@ func (s *site) fewestServing(work func()) int {
 			serving[pod.Name] = true
 		}
 	}
-	pods, options, config := s.workload(), ofWorkload, s.connect().Config
+	pods, options, config := s.workload(), ofWorkload, s.Kube().Config
 	for _, pod := range pods.Items {
 		note(&pod, true)
 	}
 	options.ResourceVersion, config.Timeout = pods.ResourceVersion, 0
-	changes := must(must(kubernetes.NewForConfig(config))(s.T).CoreV1().Pods("default").Watch(s.Context(), options))(s.T)
+	changes := must.Get(must.Get(kubernetes.NewForConfig(config))(s.T).CoreV1().Pods("default").Watch(s.Context(), options))(s.T)
 	defer changes.Stop()
 	work()
 
 	// The events wait in the watch. One last change shows that none is missing.
 	last := s.workload().Items[0]
 	last.Annotations = map[string]string{"last": "true"}
-	must(s.kube().CoreV1().Pods("default").Update(s.Context(), &last, metav1.UpdateOptions{}))(s.T)
+	must.Get(s.kube().CoreV1().Pods("default").Update(s.Context(), &last, metav1.UpdateOptions{}))(s.T)
 	fewest := len(serving)
 	for event := range changes.ResultChan() {
 		pod, ok := event.Object.(*corev1.Pod)

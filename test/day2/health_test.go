@@ -13,13 +13,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // sick demands that no command calls the cluster well.
 func (s *site) sick(code, words string) {
 	s.Helper()
-	s.until("plan to see the fault", func() string {
+	s.Eventually("plan to see the fault", func() string {
 		if out, _ := s.command("plan").CombinedOutput(); !strings.Contains(string(out), "is not healthy") {
 			return string(out)
 		}
@@ -45,7 +46,7 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 
 	s.step("a taint is gone", func(s *site) {
 		taint := func(list string) {
-			must(s.kube().CoreV1().Nodes().Patch(s.Context(), worker, types.MergePatchType, []byte(`{"spec": {"taints": [`+list+`]}}`), metav1.PatchOptions{}))(s.T)
+			must.Get(s.kube().CoreV1().Nodes().Patch(s.Context(), worker, types.MergePatchType, []byte(`{"spec": {"taints": [`+list+`]}}`), metav1.PatchOptions{}))(s.T)
 		}
 		taint("")
 		s.sick("NodeUnlikePool", worker+": it lacks its pool's taints db:PreferNoSchedule")
@@ -63,7 +64,7 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 	})
 
 	s.step("a worker hangs", func(s *site) {
-		s.must(s.Fault(fault.NodeHung, worker))
+		s.Must(s.Fault(fault.NodeHung, worker))
 		s.sick("NodeSilent", "node replace "+worker)
 		s.exits(1, up, worker+": Talos does not answer", "node replace "+worker, "no:is up")
 	})
@@ -71,8 +72,8 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 	s.step("sick workers hold up no live change", func(s *site) {
 		others := s.pool("web")[1:]
 		s.giveEarlierConfigs(others...)
-		s.must(s.Fault(fault.NodeNotReady, others[0]))
-		s.until(others[0]+" not to be Ready", func() string {
+		s.Must(s.Fault(fault.NodeNotReady, others[0]))
+		s.Eventually(others[0]+" not to be Ready", func() string {
 			if kube.NodeReady(s.nodes()[others[0]]) {
 				return "it is Ready"
 			}
@@ -88,17 +89,17 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 
 // giveEarlierConfigs takes the checksum and the metadata block from nodes. Control planes get the blackhole route that they had instead.
 func (s *site) giveEarlierConfigs(names ...string) {
-	talosClient, nodes := s.talos(), s.nodes()
+	talosClient, nodes := s.Talos(), s.nodes()
 	defer talosClient.Close()
 	for _, name := range names {
 		node := talosClient.Node(nodes[name].Status.Addresses[0].Address)
-		cfg := must(machineconfig.WithoutMetadataBlock(must(node.Config(s.Context()))(s.T)))(s.T)
+		cfg := must.Get(machineconfig.WithoutMetadataBlock(must.Get(node.Config(s.Context()))(s.T)))(s.T)
 		cfg.RawV1Alpha1().MachineConfig.MachineNodeAnnotations = nil
-		text := must(cfg.Bytes())(s.T)
+		text := must.Get(cfg.Bytes())(s.T)
 		if poolOf(name) == "cp" {
 			text = append(text, "---\n{apiVersion: v1alpha1, kind: BlackholeRouteConfig, name: 169.254.169.254/32, metric: 1}\n"...)
 		}
-		s.must(node.ApplyConfig(s.Context(), text))
+		s.Must(node.ApplyConfig(s.Context(), text))
 	}
 	s.journal.take()
 }

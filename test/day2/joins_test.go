@@ -4,7 +4,6 @@ package day2
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,12 +16,13 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func (s *site) joinTokens(count int) []corev1.Secret {
 	s.Helper()
-	found := must(s.kube().CoreV1().Secrets("kube-system").List(s.Context(), metav1.ListOptions{LabelSelector: "openstack-talos/joining"}))(s.T).Items
+	found := must.Get(s.kube().CoreV1().Secrets("kube-system").List(s.Context(), metav1.ListOptions{LabelSelector: "openstack-talos/joining"}))(s.T).Items
 	if len(found) != count {
 		s.Fatalf("%d workers' tokens have a Secret, want %d", len(found), count)
 	}
@@ -51,7 +51,7 @@ func TestAWorkerJoinsWithATokenOfItsOwn(t *testing.T) {
 		return err
 	})
 	const withTailscale = "{tailscale: {authKeyFile: key}}"
-	setKey := func(key string) { s.must(os.WriteFile(filepath.Join(s.dir, "key"), []byte(key), 0o600)) }
+	setKey := func(key string) { s.Must(os.WriteFile(s.Path("key"), []byte(key), 0o600)) }
 	workers := func(count string) fields { return web("count: " + count + ", flavor: m1.small") }
 	s.edit(fields{"controlPlane": onePlane, "talos": withTailscale})
 	s.edit(workers("1"))
@@ -64,7 +64,7 @@ func TestAWorkerJoinsWithATokenOfItsOwn(t *testing.T) {
 		setKey("tskey-auth-fresh")
 		stopBefore.Store(true)
 		s.exits(1, "provision", "does not take its full config: stopped here")
-		expiry := must(time.Parse(time.RFC3339, string(s.joinTokens(1)[0].Data["expiration"])))(s.T)
+		expiry := must.Get(time.Parse(time.RFC3339, string(s.joinTokens(1)[0].Data["expiration"])))(s.T)
 		if token := s.joinTokens(1)[0]; expiry.Sub(token.CreationTimestamp.Time).Round(time.Minute) != 30*time.Minute {
 			s.Errorf("a token that was made at %s expires at %s", token.CreationTimestamp, expiry)
 		}
@@ -96,8 +96,8 @@ func TestAWorkerJoinsWithATokenOfItsOwn(t *testing.T) {
 		s.edit(workers("3"))
 		s.run("provision --wait=cloud")
 		late := s.happened("create:web", "create")[0].node
-		s.until("the kubelet to be turned away", func() string {
-			if strings.Contains(string(must(os.ReadFile(s.LogFile))(s.T)), late+": kubelet: cannot create certificate signing request") {
+		s.Eventually("the kubelet to be turned away", func() string {
+			if strings.Contains(string(must.Get(os.ReadFile(s.LogFile))(s.T)), late+": kubelet: cannot create certificate signing request") {
 				return ""
 			}
 			return "it has not asked"

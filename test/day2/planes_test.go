@@ -15,7 +15,8 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func planes(count int, flavor string) fields {
@@ -32,7 +33,7 @@ func (s *site) resize(counts ...int) {
 }
 
 func (s *site) daemonSet(name string) *appsv1.DaemonSet {
-	return must(s.kube().AppsV1().DaemonSets("kube-system").Get(s.Context(), name, metav1.GetOptions{}))(s.T)
+	return must.Get(s.kube().AppsV1().DaemonSets("kube-system").Get(s.Context(), name, metav1.GetOptions{}))(s.T)
 }
 
 func (s *site) imageOf(daemonSet string) string {
@@ -41,11 +42,13 @@ func (s *site) imageOf(daemonSet string) string {
 
 func (s *site) patchProxy(container string) {
 	patch := []byte(`{"spec": {"template": {"spec": {"containers": [` + container + `]}}}}`)
-	must(s.kube().AppsV1().DaemonSets("kube-system").Patch(s.Context(), "kube-proxy", types.StrategicMergePatchType, patch, metav1.PatchOptions{}))(s.T)
+	must.Get(s.kube().AppsV1().DaemonSets("kube-system").Patch(s.Context(), "kube-proxy", types.StrategicMergePatchType, patch, metav1.PatchOptions{}))(s.T)
 }
 
 // Each control plane here has a real etcd member and an API server of its own.
 func TestNoAcknowledgedWriteIsLost(t *testing.T) {
+	tier.E2E(t)
+	heavy := tier.AlsoHeavy(t)
 	t.Parallel()
 	const worker = "count: 1, flavor: m1.small"
 	s := newSite(t, lab.Options{OwnMembers: true}, fields{
@@ -55,7 +58,8 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 	writer := s.startWriter()
 
 	s.step("the control plane grows", func(s *site) {
-		if s.resize(3); labtest.All() {
+		s.resize(3)
+		if heavy {
 			s.resize(5, 3)
 		}
 		s.balancesTo(3)
@@ -70,7 +74,7 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 		s.leader()
 		s.balancesTo(len(old))
 		s.lostNothing(writer)
-		if saved := must(filepath.Glob(filepath.Join(s.dir, ".openstack-talos/day2/snapshots/*")))(s.T); len(saved) < len(old) {
+		if saved := must.Get(filepath.Glob(s.Path(".openstack-talos/day2/snapshots/*")))(s.T); len(saved) < len(old) {
 			s.Errorf("the snapshots are %v", saved)
 		}
 	})
@@ -95,7 +99,7 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 		s.edit(web(worker))
 		s.run(up)
 		s.edit(fields{"kubernetes": "{version: 1.35.2}"})
-		s.must(s.Fault(fault.ImagePull, "kube-scheduler"))
+		s.Must(s.Fault(fault.ImagePull, "kube-scheduler"))
 		s.exits(1, up, "cannot pull registry.k8s.io/kube-scheduler:v1.35.2", "Kubernetes is as it was")
 		s.ClearFaults()
 		// A kube-proxy that does not come up keeps the upgrade from ending.
@@ -121,11 +125,11 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 	s.step("a dead member stops a roll, and node replace heals it", func(s *site) {
 		old, dead := s.pool("cp"), s.leader()
 		s.edit(fields{"talos": "", "kubernetes": ""})
-		s.must(s.Fault(fault.NodeHung, dead))
+		s.Must(s.Fault(fault.NodeHung, dead))
 		refusal := "the etcd member " + dead + " is not healthy"
 		// One write may have been on its way.
 		written := writer.count() + 1
-		s.until("a new leader", func() string {
+		s.Eventually("a new leader", func() string {
 			if writer.count() <= written {
 				return "no write is acknowledged"
 			}
@@ -149,7 +153,7 @@ func TestNoAcknowledgedWriteIsLost(t *testing.T) {
 
 // etcd is modelled here, so its leader changes only when it is told to.
 func TestControlPlanesBehindASharedAddress(t *testing.T) {
-	labtest.Heavy(t) // It builds nine control planes.
+	tier.Heavy(t) // It builds nine control planes.
 	t.Parallel()
 	s := newSite(t, lab.Options{Shape: "no-octavia"}, fields{"controlPlane": onePlane})
 
@@ -186,7 +190,7 @@ func TestControlPlanesBehindASharedAddress(t *testing.T) {
 	s.step("node replace fills the gap of a deleted server", func(s *site) {
 		gone := s.pool("cp")[0]
 		s.send(s.cloud.Compute, "DELETE", "servers/"+s.serverID(gone), "")
-		s.until("the CCM to delete the Node", func() string {
+		s.Eventually("the CCM to delete the Node", func() string {
 			if nodes, err := s.kube().CoreV1().Nodes().List(s.Context(), metav1.ListOptions{}); err != nil || len(nodes.Items) > 3 {
 				return "it is there"
 			}
@@ -203,9 +207,9 @@ func TestControlPlanesBehindASharedAddress(t *testing.T) {
 		names := s.pool("cp")
 		for _, status := range []string{"SHUTOFF", "ACTIVE"} {
 			for _, name := range names[:2] {
-				s.must(s.Simulator.SetServerStatus(name, status, ""))
+				s.Must(s.Simulator.SetServerStatus(name, status, ""))
 			}
-			if s.must(s.Sync(s.Context())); status == "SHUTOFF" {
+			if s.Must(s.Sync(s.Context())); status == "SHUTOFF" {
 				s.trying(fields{"network": "{nameservers: [192.0.2.53]}"}, func() { s.refuses(1, up, "no control plane is touched while etcd has no quorum") })
 			}
 		}
@@ -214,12 +218,13 @@ func TestControlPlanesBehindASharedAddress(t *testing.T) {
 }
 
 func TestAnAllowListEditLetsALockedOutUserBackIn(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	s := newSite(t, lab.Options{}, fields{"controlPlane": onePlane})
 	s.edit(fields{"endpoint": "{allow: [127.9.0.0/16]}"})
 	s.refuses(2, "up", "allow-list port 6443 +anyone → 127.9.0.0/16; all others are locked out", "--yes")
 	s.exits(1, up, "this machine is locked out: port \\d+ now admits only 127.9.0.0/16", "Add this machine's address to endpoint.allow")
-	s.must(s.Sync(t.Context()))
+	s.Must(s.Sync(t.Context()))
 
 	s.edit(fields{"endpoint": "{allow: [127.0.0.1]}", "workers": web("count: 1, flavor: m1.small")["workers"]})
 	s.exits(3, "plan --exit-code", "the Talos API does not answer", "allow-list", "no:etcd", "no:server day2-")
@@ -231,15 +236,15 @@ func TestAnAllowListEditLetsALockedOutUserBackIn(t *testing.T) {
 	for id := range s.holds("floatingip") {
 		s.send(s.cloud.Network, "DELETE", "floatingips/"+id, "")
 	}
-	s.must(s.Sync(t.Context()))
+	s.Must(s.Sync(t.Context()))
 	s.run(up, "was released, so the cluster moves to another address")
 	s.settled()
 	s.leader()
 }
 
 func TestRealOpenStackScaleAndReplace(t *testing.T) {
-	labtest.Heavy(t)
-	clouds := labtest.RealClouds(t)
+	tier.Heavy(t)
+	clouds := tier.OpenStack(t)
 	t.Setenv("OPENSTACK_LAB_DIR", filepath.Dir(clouds))
 	s := newSite(t, lab.Options{Cloud: lab.OpenStack}, fields{"controlPlane": onePlane, "workers": web("count: 1, flavor: m1.small, disk: 10")["workers"]})
 

@@ -11,64 +11,32 @@ import (
 	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/cli"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
 
-const (
-	// asPlugin turns the test program into the plugin that it names, which spares building them.
-	asPlugin = "DAY2_TEST_AS_PLUGIN"
-	// patience only turns a run that hangs into a failure with its cause.
-	patience = 8 * time.Minute
+const up = "up --yes --no-verify"
 
-	up = "up --yes --no-verify"
-)
-
-func TestMain(m *testing.M) {
-	if plugin := os.Getenv(asPlugin); plugin != "" {
-		os.Exit(cli.Main(cli.Plugin(plugin)))
-	}
-	m.Run()
-}
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // fields maps the top-level keys of cluster.yaml to their YAML. An empty text leaves one out.
 type fields map[string]string
 
 // site is a user with a lab and a cluster named day2.
 type site struct {
-	*testing.T
-	*lab.Lab
+	testenv.Env
 	cloud   *cloudview.Client
-	dir     string
 	file    fields
 	journal *journal
 	before  []string
-	// env overrides the lab's variables.
-	env []string
 }
 
 // newSite builds the cluster.
@@ -82,12 +50,10 @@ func newSite(t *testing.T, opts lab.Options, file fields) *site {
 }
 
 func emptySite(t *testing.T, opts lab.Options) *site {
-	s := &site{T: t, Lab: labtest.Start(t, opts), dir: t.TempDir(), file: fields{"apiVersion": "openstack-talos/v1", "kind": "Cluster", "name": "day2"}}
-	s.cloud = s.login("lab")
+	s := &site{Env: testenv.New(t, opts), file: fields{}}
+	s.cloud = s.Cloud("lab")
 	s.journal, s.before = newJournal(s.Lab), s.inventory()
-	// This contract's keys are quick to make.
-	bundle := must(secrets.NewBundle(secrets.NewFixedClock(time.Now().Add(-time.Hour)), config.TalosVersion1_6))(t)
-	s.must(os.WriteFile(filepath.Join(s.dir, "secrets.yaml"), must(yaml.Marshal(bundle))(t), 0o600))
+	s.WriteSecrets(testsecrets.New())
 	t.Cleanup(func() {
 		if t.Failed() && s.Simulator == nil {
 			s.run("down --yes")
@@ -96,32 +62,14 @@ func emptySite(t *testing.T, opts lab.Options) *site {
 	return s
 }
 
-func (s *site) login(name string) *cloudview.Client {
-	client := must(cloudview.Connect(s.Context(), s.CloudsFile, name))(s.T)
-	s.Cleanup(client.Close)
-	return client
-}
-
-func (s *site) must(err error) {
-	s.Helper()
-	if err != nil {
-		s.Fatal(err)
-	}
-}
-
-// step is a subtest that builds on those before it, so one that stops short ends the test.
+// step is a Step that starts with an empty journal.
 func (s *site) step(name string, test func(*site)) {
-	ended := true
-	s.Run(name, func(t *testing.T) {
+	s.Step(name, func(t *testing.T) {
 		sub := *s
-		sub.T, ended = t, false
+		sub.T = t
 		s.journal.take()
 		test(&sub)
-		ended = true
 	})
-	if !ended {
-		s.FailNow()
-	}
 }
 
 func (s *site) edit(more fields) {
@@ -132,7 +80,7 @@ func (s *site) edit(more fields) {
 			fmt.Fprintf(&text, "%s: %s\n", key, s.file[key])
 		}
 	}
-	s.must(os.WriteFile(filepath.Join(s.dir, "cluster.yaml"), []byte(text.String()), 0o600))
+	s.WriteCluster("day2", text.String())
 }
 
 // trying holds an edit only while check runs.
@@ -148,16 +96,11 @@ func (s *site) trying(edit fields, check func()) {
 
 // command picks the plugin that has the command.
 func (s *site) command(line string) *exec.Cmd {
-	args, plugin := strings.Fields(line), cli.Kubectl
+	args, plugin := strings.Fields(line), testenv.KubectlPlugin
 	if slices.Contains([]string{"node", "provision", "machineconfig", "image"}, args[0]) {
-		plugin = cli.Talosctl
+		plugin = testenv.TalosctlPlugin
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
-	s.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, must(os.Executable())(s.T), args...)
-	cmd.Args[0] = map[cli.Plugin]string{cli.Kubectl: "kubectl-openstack_talos", cli.Talosctl: "talosctl-openstack"}[plugin]
-	cmd.Dir, cmd.Env = s.dir, slices.Concat(s.Env(), []string{asPlugin + "=" + string(plugin), "HOME=" + s.dir}, s.env)
-	return cmd
+	return s.Command(s.RunContext(), plugin, args...)
 }
 
 // exits demands an exit code, and returns all that was printed. It must match each
@@ -204,8 +147,8 @@ func (s *site) refuses(code int, line string, patterns ...string) {
 func (s *site) interruptAt(text, line string) {
 	s.Helper()
 	cmd := s.command(line + " -o json")
-	events := bufio.NewScanner(must(cmd.StderrPipe())(s.T))
-	s.must(cmd.Start())
+	events := bufio.NewScanner(must.Get(cmd.StderrPipe())(s.T))
+	s.Must(cmd.Start())
 	var heard bytes.Buffer
 	for pressed := false; events.Scan(); {
 		if fmt.Fprintln(&heard, events.Text()); !pressed && strings.Contains(events.Text(), text) {
@@ -223,7 +166,7 @@ func (s *site) settled() {
 	var out []byte
 	var err error
 	// The pods of a node that has just booted may still be starting.
-	s.until("the cluster's own pods", func() string {
+	s.Eventually("the cluster's own pods", func() string {
 		out, err = s.command("plan --exit-code").CombinedOutput()
 		if bytes.Contains(out, []byte("kubectl get pods")) && !bytes.Contains(out, []byte("Apply with")) {
 			return string(out)
@@ -260,12 +203,7 @@ func (s *site) down() {
 	}
 }
 
-func (s *site) until(what string, pending func() string) {
-	s.Helper()
-	s.must(wait.For(s.Context(), what, patience, func(context.Context) (string, error) { return pending(), nil }))
-}
-
-func (s *site) inventory() []string { return must(s.cloud.Inventory(context.Background()))(s.T) }
+func (s *site) inventory() []string { return must.Get(s.cloud.Inventory(context.Background()))(s.T) }
 
 // holds maps the IDs of the resources of one kind that came with the cluster to their names.
 func (s *site) holds(kind string) map[string]string {
@@ -324,7 +262,7 @@ func (s *site) balancesTo(count int) {
 		Name    string
 		Members []json.RawMessage
 	}
-	pools := must(cloudview.List[pool](s.Context(), s.cloud.LoadBalancer, "lbaas/pools", "pools"))(s.T)
+	pools := must.Get(cloudview.List[pool](s.Context(), s.cloud.LoadBalancer, "lbaas/pools", "pools"))(s.T)
 	pools = slices.DeleteFunc(pools, func(p pool) bool { return !strings.HasPrefix(p.Name, "day2-") || len(p.Members) != count })
 	if len(pools) != 2 {
 		s.Errorf("%d of the endpoint's two pools have %d members", len(pools), count)

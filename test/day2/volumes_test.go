@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 const (
@@ -59,15 +60,15 @@ func (s *site) keepsADatabase(otherPools string) {
 	}
 	s.awaitDatabase(successor.Name)
 
-	s.must(s.Fault(fault.NodeHung, successor.Name))
+	s.Must(s.Fault(fault.NodeHung, successor.Name))
 	defer s.ClearFaults()
 	s.run("node replace --yes "+successor.Name, "no:is still attached")
-	for _, attachment := range must(s.kube().StorageV1().VolumeAttachments().List(s.Context(), metav1.ListOptions{}))(s.T).Items {
+	for _, attachment := range must.Get(s.kube().StorageV1().VolumeAttachments().List(s.Context(), metav1.ListOptions{}))(s.T).Items {
 		if attachment.Spec.NodeName == successor.Name && attachment.DeletionTimestamp == nil {
 			s.Errorf("the server %s is gone, and its VolumeAttachment stays", successor.Name)
 		}
 	}
-	if pods := must(s.kube().CoreV1().Pods("").List(s.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + successor.Name}))(s.T); len(pods.Items) > 0 {
+	if pods := must.Get(s.kube().CoreV1().Pods("").List(s.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + successor.Name}))(s.T); len(pods.Items) > 0 {
 		s.Errorf("the server %s is gone, and its pod %s stays", successor.Name, pods.Items[0].Name)
 	}
 	s.awaitDatabase(s.has("db", 1)[0])
@@ -80,23 +81,23 @@ func (s *site) keepsADatabase(otherPools string) {
 func (s *site) runDatabase() (end func()) {
 	claims, deployments := s.kube().CoreV1().PersistentVolumeClaims("default"), s.kube().AppsV1().Deployments("default")
 	name, pod := metav1.ObjectMeta{Name: "ledger"}, shopPod()
-	must(claims.Create(s.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: name, Spec: corev1.PersistentVolumeClaimSpec{
+	must.Get(claims.Create(s.Context(), &corev1.PersistentVolumeClaim{ObjectMeta: name, Spec: corev1.PersistentVolumeClaimSpec{
 		AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
 	}}, metav1.CreateOptions{}))(s.T)
 	pod.Spec.NodeSelector, pod.Spec.Tolerations = map[string]string{databaseRole: ""}, []corev1.Toleration{{Key: "db"}}
 	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name.Name}}}}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
-	must(deployments.Create(s.Context(), &appsv1.Deployment{
+	must.Get(deployments.Create(s.Context(), &appsv1.Deployment{
 		ObjectMeta: name, Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod},
 	}, metav1.CreateOptions{}))(s.T)
 	s.awaitDatabase(s.pool("db")[0])
 	return func() {
-		volume := must(claims.Get(s.Context(), name.Name, metav1.GetOptions{}))(s.T).Spec.VolumeName
-		s.must(deployments.Delete(s.Context(), name.Name, metav1.DeleteOptions{}))
-		s.must(claims.Delete(s.Context(), name.Name, metav1.DeleteOptions{}))
-		s.until("the volume to go", func() string {
-			if slices.ContainsFunc(must(s.connect().Volumes(s.Context()))(s.T), func(found corev1.PersistentVolume) bool { return found.Name == volume }) {
+		volume := must.Get(claims.Get(s.Context(), name.Name, metav1.GetOptions{}))(s.T).Spec.VolumeName
+		s.Must(deployments.Delete(s.Context(), name.Name, metav1.DeleteOptions{}))
+		s.Must(claims.Delete(s.Context(), name.Name, metav1.DeleteOptions{}))
+		s.Eventually("the volume to go", func() string {
+			if slices.ContainsFunc(must.Get(s.Kube().Volumes(s.Context()))(s.T), func(found corev1.PersistentVolume) bool { return found.Name == volume }) {
 				return "it is there"
 			}
 			return ""
@@ -106,7 +107,7 @@ func (s *site) runDatabase() (end func()) {
 
 func (s *site) awaitDatabase(node string) {
 	s.Helper()
-	s.until("the database to run on "+node, func() string {
+	s.Eventually("the database to run on "+node, func() string {
 		if slices.ContainsFunc(s.workload().Items, func(pod corev1.Pod) bool { return pod.Spec.NodeName == node && kube.PodReady(&pod) }) {
 			return ""
 		}
@@ -117,12 +118,12 @@ func (s *site) awaitDatabase(node string) {
 // successorAtCordon returns the new Node of a pool as it was at the instant when work cordoned the old one.
 func (s *site) successorAtCordon(old string, work func()) (successor corev1.Node) {
 	s.Helper()
-	config := s.connect().Config
+	config := s.Kube().Config
 	config.Timeout = 0
-	ctx, cancel := context.WithTimeout(s.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.Context(), s.Timeout)
 	defer cancel()
 	// From the cache as it is. A wait for it to catch up with etcd times out unless a Node changes soon.
-	changes := must(must(kubernetes.NewForConfig(config))(s.T).CoreV1().Nodes().Watch(ctx, metav1.ListOptions{ResourceVersion: "0"}))(s.T)
+	changes := must.Get(must.Get(kubernetes.NewForConfig(config))(s.T).CoreV1().Nodes().Watch(ctx, metav1.ListOptions{ResourceVersion: "0"}))(s.T)
 	defer changes.Stop()
 	work()
 	// The events wait in the watch.

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -22,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -45,7 +45,7 @@ func (s *site) send(service *gophercloud.ServiceClient, method, path, body strin
 	if body != "" {
 		opts.JSONBody, opts.JSONResponse = json.RawMessage(fmt.Sprintf(body, args...)), &reply
 	}
-	s.must(must(service.Request(s.Context(), method, service.ServiceURL(path), opts))(s.T).Body.Close())
+	s.Must(must.Get(service.Request(s.Context(), method, service.ServiceURL(path), opts))(s.T).Body.Close())
 	for _, made := range reply {
 		id = made.ID
 	}
@@ -54,9 +54,9 @@ func (s *site) send(service *gophercloud.ServiceClient, method, path, body strin
 
 func (s *site) volumeIs(id, status string) {
 	s.Helper()
-	s.until("the volume to be "+status, func() string {
+	s.Eventually("the volume to be "+status, func() string {
 		var reply struct{ Volume struct{ Status string } }
-		s.must(must(s.cloud.Volume.Get(s.Context(), s.cloud.Volume.ServiceURL("volumes", id), &reply, nil))(s.T).Body.Close())
+		s.Must(must.Get(s.cloud.Volume.Get(s.Context(), s.cloud.Volume.ServiceURL("volumes", id), &reply, nil))(s.T).Body.Close())
 		return strings.TrimPrefix(reply.Volume.Status, status)
 	})
 }
@@ -84,7 +84,7 @@ func TestWorkersComeAndGo(t *testing.T) {
 	const medium = "flavor: m1.medium, disk: 10"
 
 	s.step("a new flavor needs quota for one node, and consent", func(s *site) {
-		admin := s.login("lab-admin")
+		admin := s.Cloud("lab-admin")
 		limit := func(servers int) {
 			s.send(admin.Compute, "PUT", "os-quota-sets/"+s.cloud.ProjectID, `{"quota_set": {"instances": %d}}`, servers)
 		}
@@ -138,13 +138,13 @@ func TestWorkersComeAndGo(t *testing.T) {
 	s.step("a drain waits for the node's own volumes, though not for ever", func(s *site) {
 		attachments, nodes := s.kube().StorageV1().VolumeAttachments(), s.pool("web")
 		for i, name := range []string{"ledger", "elsewhere"} {
-			must(attachments.Create(s.Context(), &storagev1.VolumeAttachment{
+			must.Get(attachments.Create(s.Context(), &storagev1.VolumeAttachment{
 				ObjectMeta: metav1.ObjectMeta{Name: name},
 				Spec:       storagev1.VolumeAttachmentSpec{Attacher: "example.com", NodeName: nodes[i], Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name}},
 			}, metav1.CreateOptions{}))(s.T)
 		}
 		s.run("node reboot --yes --drain-timeout 10s "+nodes[0], "the volume ledger is still attached to "+nodes[0])
-		s.must(attachments.DeleteCollection(s.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
+		s.Must(attachments.DeleteCollection(s.Context(), metav1.DeleteOptions{}, metav1.ListOptions{}))
 	})
 
 	s.step("without a surge an old node goes first", func(s *site) {
@@ -165,7 +165,7 @@ func TestWorkersComeAndGo(t *testing.T) {
 	})
 
 	s.step("a pool is added, and a shrinking one spares local data", func(s *site) {
-		s.send(s.login("lab-admin").Compute, "PUT", "os-quota-sets/"+s.cloud.ProjectID, `{"quota_set": {"instances": 20}}`)
+		s.send(s.Cloud("lab-admin").Compute, "PUT", "os-quota-sets/"+s.cloud.ProjectID, `{"quota_set": {"instances": 20}}`)
 		holder := s.pool("web")[0]
 		s.localVolume("photos", holder)
 		s.converge(fields{"workers": "[{name: web, count: 1, zones: [az1, az2], flavor: m1.small}, {name: batch, count: 2, flavor: m1.small}]"})
@@ -189,12 +189,12 @@ func TestWorkersComeAndGo(t *testing.T) {
 	s.step("a pod without a controller stops a drain", func(s *site) {
 		node, template := s.pool("batch")[0], shopPod()
 		template.Name, template.Spec.NodeName = "loose", node
-		must(s.kube().CoreV1().Pods("default").Create(s.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{}))(s.T)
+		must.Get(s.kube().CoreV1().Pods("default").Create(s.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{}))(s.T)
 		// A server that moves to another host is not ACTIVE, and its pods run all the same.
-		s.must(s.Simulator.SetServerStatus(node, "MIGRATING", ""))
+		s.Must(s.Simulator.SetServerStatus(node, "MIGRATING", ""))
 		s.run("plan --exit-code", "no:MIGRATING")
 		s.exits(1, "node replace --yes "+node, "default/loose", "--delete-local-data", "no:--force")
-		s.must(s.Simulator.SetServerStatus(node, "ACTIVE", ""))
+		s.Must(s.Simulator.SetServerStatus(node, "ACTIVE", ""))
 		s.happened("create:batch", "create", "delete")
 		s.run("plan", `^`+node+` +remove +its removal has begun`, "no:server day2-batch")
 		s.run("node replace --yes --delete-local-data "+node, "Node "+node+" is replaced")
@@ -215,7 +215,7 @@ func TestWorkersComeAndGo(t *testing.T) {
 
 	s.step("a server for which Nova takes no metadata is replaced too", func(s *site) {
 		dead := s.pool("batch")[0]
-		s.must(s.Simulator.SetServerStatus(dead, "SHELVED_OFFLOADED", ""))
+		s.Must(s.Simulator.SetServerStatus(dead, "SHELVED_OFFLOADED", ""))
 		s.run("node replace --yes " + dead)
 		if gone := s.happened("create:batch delete:batch", "create", "delete")[1].node; gone != dead {
 			s.Errorf("%s went in place of %s", gone, dead)
@@ -234,12 +234,12 @@ func TestWorkersComeAndGo(t *testing.T) {
 }
 
 func (s *site) cordon(name string, cordoned bool) {
-	must(s.kube().CoreV1().Nodes().Patch(s.Context(), name, "application/merge-patch+json", fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, cordoned), metav1.PatchOptions{}))(s.T)
+	must.Get(s.kube().CoreV1().Nodes().Patch(s.Context(), name, "application/merge-patch+json", fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, cordoned), metav1.PatchOptions{}))(s.T)
 }
 
 func (s *site) localVolume(name, node string) {
 	onNode := corev1.NodeSelectorRequirement{Key: corev1.LabelHostname, Operator: corev1.NodeSelectorOpIn, Values: []string{node}}
-	must(s.kube().CoreV1().PersistentVolumes().Create(s.Context(), &corev1.PersistentVolume{
+	must.Get(s.kube().CoreV1().PersistentVolumes().Create(s.Context(), &corev1.PersistentVolume{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeSpec{
 			Capacity: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}, AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
@@ -277,7 +277,7 @@ func TestNodesChangeInPlace(t *testing.T) {
 
 	s.step("plan shows a diff without secrets, and up applies it live", func(s *site) {
 		const patch = `{machine: {sysctls: {vm.swappiness: "7", kernel.domainname: !file word}, nodeAnnotations: {password: hunter2}}}`
-		s.must(os.WriteFile(filepath.Join(s.dir, "word"), []byte("canary\n"), 0o600))
+		s.Must(os.WriteFile(s.Path("word"), []byte("canary\n"), 0o600))
 		s.edit(web(small + ", labels: {tier: front}, taints: ['a=b:PreferNoSchedule'], patches: [" + patch + "]"))
 		s.run("plan", `^day2-cp-\w+ +none$`, `^day2-web-\w+ +live +its config changes$`, `^Machine config of day2-web-\w+, day2-web-\w+:$`,
 			`\+ machine.sysctls.vm.swappiness: 7$`, `\+ .*password: \[hidden\]$`, "no:hunter2", `\+ .*domainname: \[hidden\]$`, "no:canary")
@@ -294,11 +294,11 @@ func TestNodesChangeInPlace(t *testing.T) {
 	})
 
 	s.step("a change by talosctl is undone only after a look and a yes", func(s *site) {
-		name, talosClient := s.pool("web")[0], s.talos()
+		name, talosClient := s.pool("web")[0], s.Talos()
 		defer talosClient.Close()
 		node := talosClient.Node(s.nodes()[name].Status.Addresses[0].Address)
-		text := must(must(node.Config(s.Context()))(s.T).Bytes())(s.T)
-		s.must(node.ApplyConfig(s.Context(), bytes.Replace(text, []byte("vm.swappiness"), []byte("vm.dirty_ratio"), 1)))
+		text := must.Get(must.Get(node.Config(s.Context()))(s.T).Bytes())(s.T)
+		s.Must(node.ApplyConfig(s.Context(), bytes.Replace(text, []byte("vm.swappiness"), []byte("vm.dirty_ratio"), 1)))
 		const undoes = `live +its config changes; it was changed with talosctl`
 		s.run("plan", `^`+name+` +`+undoes, `^`+s.pool("web")[1]+` +none$`)
 		s.refuses(2, "up --no-verify", "node "+name+" +live: .*talosctl", `- machine.sysctls.vm.dirty_ratio: 7$`, "--yes")
@@ -322,8 +322,8 @@ func TestNodesChangeInPlace(t *testing.T) {
 	})
 
 	s.step("a kubelet that does not come back is undone, however late it restarts", func(s *site) {
-		s.must(s.Fault(fault.KubeletCrash, "no-such-flag"))
-		s.must(s.Fault(fault.SlowRender, "3s"))
+		s.Must(s.Fault(fault.KubeletCrash, "no-such-flag"))
+		s.Must(s.Fault(fault.SlowRender, "3s"))
 		defer s.ClearFaults()
 		s.trying(web(small+`, patches: [{machine: {kubelet: {extraArgs: {no-such-flag: "1"}}}}]`), func() {
 			s.exits(1, up, "its kubelet keeps failing", "The change was undone")
@@ -337,12 +337,12 @@ func TestNodesChangeInPlace(t *testing.T) {
 
 	s.step("a config that Talos stores and cannot render is undone wherever it got to", func(s *site) {
 		const pods = small + `, maxUnavailable: 2, patches: [{machine: {kubelet: {extraConfig: {maxPods: 200}}}}]`
-		s.must(s.Fault(fault.RenderFails, "maxPods"))
+		s.Must(s.Fault(fault.RenderFails, "maxPods"))
 		s.trying(web(pods), func() {
 			s.exits(1, up, `Talos cannot render its config: unknown field "maxPods"`, "The change was undone")
 		})
 		s.settled()
-		s.must(s.Fault(fault.RenderFails, "event-ttl"))
+		s.Must(s.Fault(fault.RenderFails, "event-ttl"))
 		defer s.ClearFaults()
 		s.trying(fields{"controlPlane": `{count: 1, flavor: m1.medium, patches: [{cluster: {apiServer: {extraArgs: {event-ttl: 2h}}}}]}`}, func() {
 			s.exits(1, up, `Talos cannot render its config: unknown field "event-ttl"`, "The change was undone")
@@ -355,7 +355,7 @@ func TestNodesChangeInPlace(t *testing.T) {
 	})
 
 	s.step("a change that fails after its reboot is undone with another", func(s *site) {
-		s.must(s.Fault(fault.KubeletCrash, "no-such-flag"))
+		s.Must(s.Fault(fault.KubeletCrash, "no-such-flag"))
 		defer s.ClearFaults()
 		s.trying(web(small+`, patches: [{machine: {env: {A: b}, kubelet: {extraArgs: {no-such-flag: "1"}}}}]`), func() {
 			s.exits(1, up, "its kubelet keeps failing", "The change was undone")
@@ -397,7 +397,7 @@ func TestNodesChangeInPlace(t *testing.T) {
 
 	s.step("a boot that is rolled back stops the upgrade", func(s *site) {
 		first := s.pool("web")[0]
-		s.must(s.Fault(fault.UpgradeRollback, first))
+		s.Must(s.Fault(fault.UpgradeRollback, first))
 		s.edit(fields{"talos": "{version: v1.14.1}"})
 		s.run("plan", `^day2-web-\w+ +upgrade +Talos v1.13.14 → v1.14.1$`, "the API is down meanwhile", "TCP port 4460")
 		s.exits(1, up, "node "+first+": it came back with Talos v1.13.14 .* rolled back")

@@ -36,11 +36,7 @@ func Start(t testing.TB, opts lab.Options) *lab.Lab {
 // Setenv gives this process the lab's environment until the test ends, so the test cannot be parallel.
 func Setenv(t testing.TB, l *lab.Lab) {
 	t.Helper()
-	wanted := map[string]string{}
-	for _, entry := range l.Env() {
-		name, value, _ := strings.Cut(entry, "=")
-		wanted[name] = value
-	}
+	wanted := toMap(l.Env())
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); wanted[name] == "" {
 			t.Setenv(name, "") // has it restored afterwards
@@ -54,23 +50,14 @@ func Setenv(t testing.TB, l *lab.Lab) {
 	}
 }
 
-// All reports whether the heavy tests were asked for, as by make test-all.
-func All() bool { return os.Getenv("OPENSTACK_TALOS_TEST_ALL") == "1" }
+// Environ returns the variables that point a program at the lab.
+func Environ(l *lab.Lab) map[string]string { return toMap(l.Vars()) }
 
-// Heavy skips the test unless All.
-func Heavy(t testing.TB) {
-	t.Helper()
-	if !All() {
-		t.Skip("runs only with OPENSTACK_TALOS_TEST_ALL=1, to keep CI short")
+func toMap(entries []string) map[string]string {
+	values := map[string]string{}
+	for _, entry := range entries {
+		name, value, _ := strings.Cut(entry, "=")
+		values[name] = value
 	}
-}
-
-// RealClouds returns the path of the real OpenStack's clouds.yaml, or skips the test.
-func RealClouds(t testing.TB) string {
-	t.Helper()
-	path := os.Getenv("OPENSTACK_LAB_CLOUDS")
-	if path == "" {
-		t.Skip("OPENSTACK_LAB_CLOUDS names no real OpenStack's clouds.yaml; see make test-openstack")
-	}
-	return path
+	return values
 }
