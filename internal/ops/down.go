@@ -17,7 +17,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
@@ -25,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -82,7 +82,7 @@ type teardown struct {
 func (c *Cluster) Down(ctx context.Context, opts DownOptions) (_ *Removal, err error) {
 	defer c.logRun("down")(&err)
 	// The other findings would only say that the cluster is half gone.
-	defer c.explainStall(ctx, &err, doctor.LoginRefused, doctor.CloudUnreachable, doctor.ServerError, doctor.LoadBalancerError, doctor.LoadBalancerPending)
+	defer c.explainStall(ctx, &err, api.LoginRefused, api.CloudUnreachable, api.ServerError, api.LoadBalancerError, api.LoadBalancerPending)
 	t := &teardown{
 		Cluster: c, removal: &Removal{Cluster: c.Spec.Name, Changes: []reconcile.Change{}, Kept: []infra.Kept{}},
 		opts: infra.TeardownOptions{ReleaseFloatingIPs: opts.ReleaseFloatingIPs, DeleteVolumes: opts.DeleteVolumes},

@@ -9,14 +9,14 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // explainStall adds the doctor's diagnosis to the error of a wait that ran out
 // of time, by its own limit or by that of ctx. It is meant to be deferred. With
 // codes, it tells only those findings.
-func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...doctor.Code) {
+func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Code) {
 	stalled := wait.IsTimeout(*err) || errors.Is(ctx.Err(), context.DeadlineExceeded)
 	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(reconcile.Unchanged)) {
 		return
@@ -37,8 +37,8 @@ func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...doctor.
 		return
 	}
 	// That the run did not get to its end is no news.
-	report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool {
-		return f.Code == doctor.Unfinished || f.Code == verify.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
+	report.Findings = slices.DeleteFunc(report.Findings, func(f api.Finding) bool {
+		return f.Code == api.Unfinished || f.Code == api.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
 	})
 	if len(codes) > 0 {
 		if report.NotExamined = nil; len(report.Findings) == 0 {

@@ -22,10 +22,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -35,16 +34,16 @@ func TestFaultsOfANewCluster(t *testing.T) {
 	const elsewhere = "endpoint: {allow: [203.0.113.0/24], mode: "
 	for _, c := range []struct {
 		name, shape, file, fault string
-		code                     doctor.Code
+		code                     api.Code
 		text                     string
 	}{
-		{name: "nothing but the bootstrap", code: doctor.NotBootstrapped, text: "etcd is Preparing"},
-		{name: "blocked NTP", fault: fault.NTPBlocked, code: doctor.NoTimeSync, text: "console: [talos] time query error"},
-		{name: "blocked NTP on Talos 1.14", file: "talos: {version: v1.14.1}", fault: fault.NTPBlocked, code: doctor.NoTimeSync, text: "TCP port 4460"},
-		{name: "no DNS", fault: fault.NoDNS, code: doctor.NoDNS, text: "lookup time.cloudflare.com"},
-		{name: "outside an amphora's allow-list", file: elsewhere + "loadBalancer}", code: doctor.CallerNotAllowed, text: "203.0.113.0/24 in the load balancer's listener"},
-		{name: "outside OVN's allow-list", shape: "ovn", file: elsewhere + "loadBalancer}", code: doctor.CallerNotAllowed, text: "203.0.113.0/24 in the security groups"},
-		{name: "outside a shared address's allow-list", file: elsewhere + "vip}", code: doctor.CallerNotAllowed, text: "127.0.0.1, is outside"},
+		{name: "nothing but the bootstrap", code: api.NotBootstrapped, text: "etcd is Preparing"},
+		{name: "blocked NTP", fault: fault.NTPBlocked, code: api.NoTimeSync, text: "console: [talos] time query error"},
+		{name: "blocked NTP on Talos 1.14", file: "talos: {version: v1.14.1}", fault: fault.NTPBlocked, code: api.NoTimeSync, text: "TCP port 4460"},
+		{name: "no DNS", fault: fault.NoDNS, code: api.NoDNS, text: "lookup time.cloudflare.com"},
+		{name: "outside an amphora's allow-list", file: elsewhere + "loadBalancer}", code: api.CallerNotAllowed, text: "203.0.113.0/24 in the load balancer's listener"},
+		{name: "outside OVN's allow-list", shape: "ovn", file: elsewhere + "loadBalancer}", code: api.CallerNotAllowed, text: "203.0.113.0/24 in the security groups"},
+		{name: "outside a shared address's allow-list", file: elsewhere + "vip}", code: api.CallerNotAllowed, text: "127.0.0.1, is outside"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -64,7 +63,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 		if err := r.up(t.Context(), reconcile.Active, nil); err == nil {
 			t.Fatal("up passed")
 		}
-		expect(t, r.ofFile, only(doctor.NoValidHost), "not enough hosts")
+		expect(t, r.ofFile, only(api.NoValidHost), "not enough hosts")
 	})
 }
 
@@ -76,54 +75,54 @@ func TestFaultsOfABootstrappedCluster(t *testing.T) {
 	for _, c := range []struct {
 		name  string
 		plant func(context.Context, *rig) error
-		codes []doctor.Code
+		codes []api.Code
 		text  string
 	}{
-		{"none", func(context.Context, *rig) error { return nil }, only(doctor.APIUnreachable), "? Nodes"},
+		{"none", func(context.Context, *rig) error { return nil }, only(api.APIUnreachable), "? Nodes"},
 		{"none, with an edit that is not applied yet", func(_ context.Context, r *rig) error {
 			r.write("cluster.yaml", strings.NewReplacer("disk: 20", "disk: 30", "count: 1", "count: 0").Replace(string(must(os.ReadFile(filepath.Join(r.dir, "cluster.yaml"))))))
 			return nil
-		}, only(doctor.APIUnreachable), "? Nodes"},
+		}, only(api.APIUnreachable), "? Nodes"},
 		{"a closed port", func(ctx context.Context, r *rig) error {
 			return rules.Delete(ctx, r.cloud.Network, r.id("security_group_rule", `"port_range_min":2379`)).Err
-		}, only(doctor.PortClosed), "missing: tcp 2379-2380"},
+		}, only(api.PortClosed), "missing: tcp 2379-2380"},
 		{"a stopped worker", func(_ context.Context, r *rig) error {
 			return r.Simulator.SetServerStatus(r.id("server", worker), "SHUTOFF", "")
-		}, only(verify.ServerDown, doctor.APIUnreachable), "is SHUTOFF"},
+		}, only(api.ServerDown, api.APIUnreachable), "is SHUTOFF"},
 		{"a crashed control plane", func(_ context.Context, r *rig) error {
 			return r.Simulator.SetServerStatus(r.id("server", plane), "ERROR", "libvirt lost the domain")
-		}, only(doctor.ServerError), "libvirt lost the domain"},
+		}, only(api.ServerError), "libvirt lost the domain"},
 		{"a deleted control plane", func(ctx context.Context, r *rig) error {
 			return servers.Delete(ctx, r.cloud.Compute, r.id("server", plane)).Err
-		}, only(doctor.ServerMissing, doctor.EtcdStaleMember, doctor.APIUnreachable), "etcd member " + plane},
+		}, only(api.ServerMissing, api.EtcdStaleMember, api.APIUnreachable), "etcd member " + plane},
 		{"hung control planes", func(_ context.Context, r *rig) error { return r.Fault(fault.NodeHung, plane) },
-			only(doctor.NodeSilent), "| [talos] service[kubelet](Running)"},
+			only(api.NodeSilent), "| [talos] service[kubelet](Running)"},
 		{"a load balancer in ERROR", func(_ context.Context, r *rig) error { return r.Simulator.SetLoadBalancerStatus("demo-api", "ERROR") },
-			only(doctor.LoadBalancerError), "demo-api"},
+			only(api.LoadBalancerError), "demo-api"},
 		{"a deleted listener", func(ctx context.Context, r *rig) error {
 			return listeners.Delete(ctx, r.cloud.LoadBalancer, r.id("listener", "demo-kubernetes")).Err
-		}, only(doctor.LoadBalancerBroken), "listener of port 6443"},
+		}, only(api.LoadBalancerBroken), "listener of port 6443"},
 		{"a listener in ERROR", func(_ context.Context, r *rig) error {
 			return r.Simulator.SetPartStatus("listener", "demo-kubernetes", "ERROR")
-		}, only(doctor.LoadBalancerBroken), "listener of port 6443 (ERROR)"},
+		}, only(api.LoadBalancerBroken), "listener of port 6443 (ERROR)"},
 		{"a detached floating IP", func(ctx context.Context, r *rig) error {
 			return floatingips.Update(ctx, r.cloud.Network, r.id("floatingip", "cluster=demo"), floatingips.UpdateOpts{PortID: new("")}).Err
-		}, only(doctor.FloatingIPDetached), "demo-api"},
+		}, only(api.FloatingIPDetached), "demo-api"},
 		{"a disabled router", func(ctx context.Context, r *rig) error {
 			return routers.Update(ctx, r.cloud.Network, r.id("router", "cluster=demo"), routers.UpdateOpts{AdminStateUp: new(false)}).Err
-		}, only(doctor.NoRoute), "update router demo"},
+		}, only(api.NoRoute), "update router demo"},
 		{"a login that is refused", func(_ context.Context, r *rig) error {
 			clouds := regexp.MustCompile(`(application_credential_secret"?: *"?)`).ReplaceAll(must(os.ReadFile(r.CloudsFile)), []byte("${1}x"))
 			r.env = []string{"OS_CLIENT_CONFIG_FILE=" + r.write("clouds.yaml", string(clouds))}
 			return nil
-		}, only(doctor.LoginRefused, doctor.APIUnreachable), "? servers, network, console logs"},
+		}, only(api.LoginRefused, api.APIUnreachable), "? servers, network, console logs"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, lab.Options{NoKubernetes: true})
 			r.describe(3, "")
 			r.bootstrap(t)
-			expect(t, r.ofFile, only(doctor.APIUnreachable))
+			expect(t, r.ofFile, only(api.APIUnreachable))
 			check(t, c.plant(t.Context(), r))
 			r.Simulator.ResetCalls()
 			expect(t, r.ofFile, c.codes, c.text)
@@ -140,7 +139,7 @@ func TestABootThatDoesNotEnd(t *testing.T) {
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "talos: {extensions: [siderolabs/nebula, siderolabs/qemu-guest-agent]}")
 	r.bootstrap(t)
-	report := expect(t, r.ofFile, only(doctor.BootUnfinished), "ext-nebula (Waiting for extension service config)")
+	report := expect(t, r.ofFile, only(api.BootUnfinished), "ext-nebula (Waiting for extension service config)")
 	if strings.Contains(report.String(), "ext-qemu-guest-agent") {
 		t.Error("a service that runs, and has no health check, is blamed")
 	}

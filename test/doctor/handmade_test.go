@@ -18,8 +18,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -73,11 +73,11 @@ func TestFaultsOfAHandMadeCluster(t *testing.T) {
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	s := newShop(t, r)
 	withTalos := r.byCommand("--talosconfig", "talosconfig")
-	expect(t, withTalos, only(doctor.NotBootstrapped), "shop-cp1", "talosctl bootstrap", "no current context")
+	expect(t, withTalos, only(api.NotBootstrapped), "shop-cp1", "talosctl bootstrap", "no current context")
 
 	s.add(t, "shop-w1", []byte("version: v1alpha1\nmachine:\n  type: worker\n  tokn: x\n"), false)
 	s.add(t, "shop-w2", nil, false)
-	expect(t, r.byCommand("--nodes", "shop-w1,shop-w2,shop-w3"), only(doctor.InvalidConfig, doctor.NoConfig),
+	expect(t, r.byCommand("--nodes", "shop-w1,shop-w2,shop-w3"), only(api.InvalidConfig, api.NoConfig),
 		"failed to load config via platform", "tokn", "no --talosconfig was given", `no server "shop-w3"`)
 
 	s.add(t, "shop-cp2", s.config(role.TypeControlPlane), true)
@@ -91,11 +91,11 @@ func TestFaultsOfAHandMadeCluster(t *testing.T) {
 		}
 		return "", nil
 	}))
-	expect(t, r.byCommand("--kubeconfig", "kubeconfig", "--talosconfig", "talosconfig"), only(doctor.PortClosed, doctor.PortClosed), "TCP port 2379", "TCP port 2380")
+	expect(t, r.byCommand("--kubeconfig", "kubeconfig", "--talosconfig", "talosconfig"), only(api.PortClosed, api.PortClosed), "TCP port 2379", "TCP port 2380")
 
 	// Without the cloud, only the effect can be seen.
 	r.env = []string{"OS_CLOUD=none"}
-	expect(t, r.byCommand("--talosconfig", "talosconfig", "--nodes", s.first.Address.String()), only(doctor.EtcdNoQuorum), "? servers")
+	expect(t, r.byCommand("--talosconfig", "talosconfig", "--nodes", s.first.Address.String()), only(api.EtcdNoQuorum), "? servers")
 }
 
 func TestBadInput(t *testing.T) {

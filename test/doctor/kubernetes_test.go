@@ -26,11 +26,10 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -60,7 +59,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	const all = "No fault found in: servers, network, console logs, Talos services, etcd, Nodes, ProviderIDs, cloud controller manager, the CCM's credential, CSI driver, CNI and add-ons, Services."
 	t.Run("hand-made", func(t *testing.T) {
 		everything := hand.byCommand("--kubeconfig", "kubeconfig", "--talosconfig", "talosconfig")
-		expect(t, everything, only(verify.NoCCM), "ccm install")
+		expect(t, everything, only(api.NoCCM), "ccm install")
 		install := func(want int, flags ...string) string {
 			t.Helper()
 			_, stderr, code := hand.plugin(t, append([]string{"ccm", "install", "--kubeconfig", "kubeconfig"}, flags...)...)
@@ -83,7 +82,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	t.Run("healthy", func(t *testing.T) { expect(t, r.byCommand(), nil, all) })
 	t.Run("a monitor in ERROR", func(t *testing.T) {
 		check(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ERROR"))
-		expect(t, r.ofFile, only(doctor.LoadBalancerBroken), "monitor of port 50000 (ERROR)")
+		expect(t, r.ofFile, only(api.LoadBalancerBroken), "monitor of port 50000 (ERROR)")
 		if status := must(r.open(nil).Status(t.Context())); status.State != reconcile.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
 			t.Errorf("the status is %s: %s", status.State, status.Reason)
 		}
@@ -93,7 +92,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	t.Run("revoked credential", func(t *testing.T) {
 		credential := must(ccm.InstalledCredential(t.Context(), must(r.open(nil).Kube(t.Context()))))
 		check(t, applicationcredentials.Delete(t.Context(), r.cloud.Identity, r.cloud.UserID, credential.ID).Err)
-		expect(t, r.ofFile, only(doctor.CredentialRevoked), credential.ID)
+		expect(t, r.ofFile, only(api.CredentialRevoked), credential.ID)
 	})
 	t.Run("a rotation that runs out of time", func(t *testing.T) {
 		ctx := deadline{context.Background(), make(chan struct{})}

@@ -164,12 +164,12 @@ func (r *rig) byCommand(args ...string) examination {
 
 // expect asks until the report has exactly these codes in this order, and says
 // each text. Nodes take a moment to feel a fault, and a loaded machine needs longer probes.
-func expect(t *testing.T, examine examination, codes []doctor.Code, texts ...string) (report *doctor.Report) {
+func expect(t *testing.T, examine examination, codes []api.Code, texts ...string) (report *doctor.Report) {
 	t.Helper()
 	limit := time.Second
 	check(t, wait.For(t.Context(), fmt.Sprint(codes, texts), 15*time.Second, func(context.Context) (string, error) {
 		report, limit = examine(t, limit), min(limit+time.Second/2, doctor.DefaultTimeout)
-		var got []doctor.Code
+		var got []api.Code
 		for _, f := range report.Findings {
 			if got = append(got, f.Code); f.Subject == "" || f.Cause == "" || f.Next == "" {
 				return "", fmt.Errorf("an incomplete finding: %+v", f)
@@ -184,7 +184,7 @@ func expect(t *testing.T, examine examination, codes []doctor.Code, texts ...str
 	return report
 }
 
-func only(codes ...doctor.Code) []doctor.Code { return codes }
+func only(codes ...api.Code) []api.Code { return codes }
 
 func must[T any](value T, err error) T {
 	sure(err)

@@ -1,11 +1,15 @@
 package doctor
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
+)
 
 // analysis gathers findings from the cloud upwards, so that each layer can tell
 // whether one below it already explains what it sees.
 type analysis struct {
-	findings []Finding
+	findings []api.Finding
 	// explained holds the machines that have a finding. One each is enough.
 	explained map[string]bool
 	// pathCut says that traffic to or among the nodes is blocked, and noEgress that from them.
@@ -15,28 +19,28 @@ type analysis struct {
 	// planeDown says that a control plane has a fault, and halted that etcd or the API has.
 	planeDown, halted bool
 	// refusals are told unless a server's fault is their cause, and last only if nothing else is.
-	refusals []Finding
-	last     *Finding
+	refusals []api.Finding
+	last     *api.Finding
 }
 
-func (a *analysis) add(f Finding) { a.findings = append(a.findings, f) }
+func (a *analysis) add(f api.Finding) { a.findings = append(a.findings, f) }
 
-func (a *analysis) cut(f Finding) {
+func (a *analysis) cut(f api.Finding) {
 	a.add(f)
 	a.pathCut = true
 }
 
-func (a *analysis) halt(f Finding) {
+func (a *analysis) halt(f api.Finding) {
 	a.add(f)
 	a.halted = true
 }
 
-func (a *analysis) has(codes ...Code) bool {
-	return slices.ContainsFunc(a.findings, func(f Finding) bool { return slices.Contains(codes, f.Code) })
+func (a *analysis) has(codes ...api.Code) bool {
+	return slices.ContainsFunc(a.findings, func(f api.Finding) bool { return slices.Contains(codes, f.Code) })
 }
 
 // about records a machine's first finding. f may be nil.
-func (a *analysis) about(m *machine, f *Finding) {
+func (a *analysis) about(m *machine, f *api.Finding) {
 	if f == nil || a.explained[m.name] {
 		return
 	}
@@ -47,7 +51,7 @@ func (a *analysis) about(m *machine, f *Finding) {
 	a.add(*f)
 }
 
-func (e *collector) analyze() []Finding {
+func (e *collector) analyze() []api.Finding {
 	a := &analysis{explained: map[string]bool{}}
 	e.analyzeLogin(a)
 	for _, m := range e.machines {
@@ -80,15 +84,15 @@ func (e *collector) analyzeLogin(a *analysis) {
 	switch {
 	case e.Cloud != nil:
 	case isRevoked(e.CloudErr):
-		a.add(fromError(LoginRefused, "cloud login", e.CloudErr, "The credential may be revoked or expired. Put a new one into clouds.yaml."))
+		a.add(fromError(api.LoginRefused, "cloud login", e.CloudErr, "The credential may be revoked or expired. Put a new one into clouds.yaml."))
 	case e.Own != nil:
-		a.add(fromError(CloudUnreachable, "cloud", e.CloudErr, "Check the way from this machine to the cloud's APIs. For a slow cloud, raise --probe-timeout."))
+		a.add(fromError(api.CloudUnreachable, "cloud", e.CloudErr, "Check the way from this machine to the cloud's APIs. For a slow cloud, raise --probe-timeout."))
 	}
 }
 
 func (e *collector) analyzeMachines(a *analysis) {
 	for _, m := range e.machines {
-		if f := e.analyzeBoot(m); f != nil && (!a.noEgress || !slices.Contains([]Code{NoDNS, NoTimeSync, ImagePullFailed}, f.Code)) {
+		if f := e.analyzeBoot(m); f != nil && (!a.noEgress || !slices.Contains([]api.Code{api.NoDNS, api.NoTimeSync, api.ImagePullFailed}, f.Code)) {
 			a.about(m, f)
 		}
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // ccmLogin is the part of a cloud.conf that says who the CCM is.
@@ -64,14 +65,14 @@ func (e *collector) probeCCM(ctx context.Context) {
 	}
 	switch {
 	case refusal != "":
-		e.cluster.ccm = []Finding{finding(CredentialRevoked, areaCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
+		e.cluster.ccm = []api.Finding{finding(api.CredentialRevoked, areaCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
 			"With a login that works, run `kubectl openstack-talos "+e.either("up", "ccm install --new-credential")+"`. If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal)}
 	case fault != nil:
 		f := finding(fault.Code, fault.Subject, fault.Cause, fault.Next)
 		if line := last(log, errorLine); line != "" {
 			f.Evidence = []string{"log: " + line}
 		}
-		e.cluster.ccm = []Finding{f}
+		e.cluster.ccm = []api.Finding{f}
 	}
 }
 

@@ -1,64 +1,18 @@
 package doctor
 
-import (
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
-	"github.com/openstack-talos/openstack-talos/pkg/api"
-)
+import "github.com/openstack-talos/openstack-talos/pkg/api"
 
-// Code names a kind of finding. Those about Nodes and the CCM are verify's.
-type Code = verify.Code
-
-// The codes that verify lacks.
-const (
-	LoginRefused        Code = "LoginRefused"
-	CloudUnreachable    Code = "CloudUnreachable"
-	NoValidHost         Code = "NoValidHost"
-	ServerError         Code = "ServerError"
-	ServerBuilding      Code = "ServerBuilding"
-	ServerMissing       Code = "ServerMissing"
-	NoRoute             Code = "NoRoute"
-	LoadBalancerError   Code = "LoadBalancerError"
-	LoadBalancerPending Code = "LoadBalancerPending"
-	LoadBalancerBroken  Code = "LoadBalancerBroken"
-	FloatingIPDetached  Code = "FloatingIPDetached"
-	PortClosed          Code = "PortClosed"
-	CallerNotAllowed    Code = "CallerNotAllowed"
-	AccessRefused       Code = "AccessRefused"
-	BootFailed          Code = "BootFailed"
-	InvalidConfig       Code = Code(api.InvalidConfig)
-	NoConfig            Code = "NoConfig"
-	NoDNS               Code = "NoDNS"
-	NoTimeSync          Code = "NoTimeSync"
-	ImagePullFailed     Code = "ImagePullFailed"
-	NoNodeIP            Code = "NoNodeIP"
-	NodeSilent          Code = Code(api.NodeSilent)
-	NotBootstrapped     Code = "NotBootstrapped"
-	EtcdNoQuorum        Code = "EtcdNoQuorum"
-	EtcdMemberDown      Code = Code(api.EtcdMemberDown)
-	EtcdStaleMember     Code = "EtcdStaleMember"
-	ServiceUnhealthy    Code = "ServiceUnhealthy"
-	BootUnfinished      Code = Code(api.BootUnfinished)
-	APIUnreachable      Code = "APIUnreachable"
-	CredentialRevoked   Code = "CredentialRevoked"
-	NodeUnlikePool      Code = Code(api.NodeUnlikePool)
-	WorkloadNotReady    Code = Code(api.WorkloadNotReady)
-	ServiceNotBalanced  Code = "ServiceNotBalanced"
-	PlanRefused         Code = "PlanRefused"
-	Drift               Code = "Drift"
-	Unfinished          Code = "Unfinished"
-)
-
-// Codes lists every code that a report can hold, causes before what they lead to.
-func Codes() []Code {
-	return []Code{
-		LoginRefused, CloudUnreachable,
-		NoValidHost, ServerError, verify.ServerDown, ServerBuilding, ServerMissing,
-		NoRoute, LoadBalancerError, LoadBalancerPending, LoadBalancerBroken, FloatingIPDetached, PortClosed, CallerNotAllowed, AccessRefused,
-		BootFailed, InvalidConfig, NoConfig, NoDNS, NoTimeSync, ImagePullFailed, NoNodeIP, NodeSilent,
-		NotBootstrapped, EtcdNoQuorum, EtcdMemberDown, EtcdStaleMember, ServiceUnhealthy, BootUnfinished, APIUnreachable,
-		CredentialRevoked, verify.NoCCM, verify.CCMFailing,
-		verify.NoNodes, verify.NodeMissing, verify.ServerNotFound, verify.WrongRegion, verify.DuplicateServerName, verify.NameMismatch,
-		verify.WrongProviderID, verify.DuplicateProviderID, verify.NodeIPMismatch, verify.NotPatched, verify.Uninitialized, verify.NodeNotReady,
-		NodeUnlikePool, WorkloadNotReady, ServiceNotBalanced, PlanRefused, Drift, Unfinished,
+// Codes lists the codes that doctor knows, causes before what they lead to. That of a new health rule goes last.
+func Codes() []api.Code {
+	return []api.Code{
+		api.LoginRefused, api.CloudUnreachable,
+		api.NoValidHost, api.ServerError, api.ServerDown, api.ServerBuilding, api.ServerMissing,
+		api.NoRoute, api.LoadBalancerError, api.LoadBalancerPending, api.LoadBalancerBroken, api.FloatingIPDetached, api.PortClosed, api.CallerNotAllowed, api.AccessRefused,
+		api.BootFailed, api.InvalidConfig, api.NoConfig, api.NoDNS, api.NoTimeSync, api.ImagePullFailed, api.NoNodeIP, api.NodeSilent,
+		api.NotBootstrapped, api.EtcdNoQuorum, api.EtcdMemberDown, api.EtcdStaleMember, api.ServiceUnhealthy, api.BootUnfinished, api.APIUnreachable,
+		api.CredentialRevoked, api.NoCCM, api.CCMFailing,
+		api.NoNodes, api.NodeMissing, api.ServerNotFound, api.WrongRegion, api.DuplicateServerName, api.NameMismatch,
+		api.WrongProviderID, api.DuplicateProviderID, api.NodeIPMismatch, api.NotPatched, api.Uninitialized, api.NodeNotReady,
+		api.NodeUnlikePool, api.WorkloadNotReady, api.ServiceNotBalanced, api.PlanRefused, api.Drift, api.Unfinished,
 	}
 }

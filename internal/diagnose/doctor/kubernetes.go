@@ -34,8 +34,8 @@ type clusterFacts struct {
 	nodes    []node
 	// check is verify's, and nil without a cloud.
 	check    *verify.Result
-	ccm      []Finding
-	services []Finding
+	ccm      []api.Finding
+	services []api.Finding
 	faults   []api.Finding
 	secrets  []string
 }
@@ -134,7 +134,7 @@ func (e *collector) probeServices(ctx context.Context) error {
 			return event.InvolvedObject.UID == service.UID && event.Reason == "SyncLoadBalancerFailed"
 		})
 		if failure != nil && service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0 {
-			e.cluster.services = append(e.cluster.services, finding(ServiceNotBalanced, "Service "+service.Namespace+"/"+service.Name,
+			e.cluster.services = append(e.cluster.services, finding(api.ServiceNotBalanced, "Service "+service.Namespace+"/"+service.Name,
 				"the CCM cannot make its load balancer", "Mend what the event names, and the CCM tries again. `kubectl openstack-talos verify-lb` tests a plain Service.", "event: "+failure.Message))
 		}
 	}
@@ -148,7 +148,7 @@ func (e *collector) analyzeKubernetes(a *analysis) {
 	}
 	for _, f := range facts.ccm {
 		// The CCM runs on the control planes, and must reach the cloud from there.
-		if f.Code != verify.CCMFailing || !a.noEgress && !a.halted {
+		if f.Code != api.CCMFailing || !a.noEgress && !a.halted {
 			a.add(f)
 		}
 	}
@@ -158,7 +158,7 @@ func (e *collector) analyzeKubernetes(a *analysis) {
 	if facts.check == nil {
 		for _, n := range facts.nodes {
 			if !n.ready && !a.explained[n.name] && !a.pathCut {
-				a.add(finding(verify.NodeNotReady, n.name, "not Ready: "+n.state, "Check that a CNI is installed, and see `talosctl logs kubelet`."))
+				a.add(finding(api.NodeNotReady, n.name, "not Ready: "+n.state, "Check that a CNI is installed, and see `talosctl logs kubelet`."))
 			}
 		}
 		return
@@ -166,11 +166,11 @@ func (e *collector) analyzeKubernetes(a *analysis) {
 	for _, found := range facts.check.Findings {
 		name := strings.TrimPrefix(found.Subject, "node ")
 		f := finding(found.Code, name, found.Cause, found.Next)
-		stalled := found.Code == verify.NodeMissing || found.Code == verify.NodeNotReady
+		stalled := found.Code == api.NodeMissing || found.Code == api.NodeNotReady
 		m := find(e.machines, func(m *machine) bool { return m.name == name })
 		switch {
-		case found.Code == verify.NoCCM, found.Code == verify.CCMFailing, found.Code == verify.Uninitialized && len(facts.ccm) > 0:
-		case stalled && (a.pathCut || a.halted), found.Code == verify.ServerNotFound && a.has(ServerMissing):
+		case found.Code == api.NoCCM, found.Code == api.CCMFailing, found.Code == api.Uninitialized && len(facts.ccm) > 0:
+		case stalled && (a.pathCut || a.halted), found.Code == api.ServerNotFound && a.has(api.ServerMissing):
 		case m != nil:
 			a.about(*m, &f)
 		default:
@@ -184,9 +184,9 @@ func (e *collector) analyzeAPI(a *analysis, err error) {
 	switch {
 	case apierrors.IsForbidden(err), errors.Is(err, context.Canceled):
 	case apierrors.IsUnauthorized(err), certificateFault.MatchString(err.Error()):
-		a.add(finding(AccessRefused, subject, "this machine and the API server do not trust each other",
+		a.add(finding(api.AccessRefused, subject, "this machine and the API server do not trust each other",
 			"Check that the kubeconfig is this cluster's and has not expired, that the address is in the API server's certSANs, and this machine's clock.", evidence...))
-	case !a.pathCut && !a.planeDown && !a.halted && (a.last == nil || a.last.Code != Unfinished):
+	case !a.pathCut && !a.planeDown && !a.halted && (a.last == nil || a.last.Code != api.Unfinished):
 		for _, p := range e.paths {
 			for _, member := range p.members {
 				if p.kubernetes {
@@ -194,7 +194,7 @@ func (e *collector) analyzeAPI(a *analysis, err error) {
 				}
 			}
 		}
-		a.halt(finding(APIUnreachable, subject, "it does not answer",
+		a.halt(finding(api.APIUnreachable, subject, "it does not answer",
 			"On a new cluster it needs a few minutes. Otherwise see `talosctl get staticpodstatus` and `talosctl logs kubelet` on a control plane.", evidence...))
 	}
 }

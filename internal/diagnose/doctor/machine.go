@@ -13,10 +13,10 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // machine is one node as Nova, Talos and Kubernetes see it, as far as each does.
@@ -154,7 +154,7 @@ func (e *collector) noteMachines() {
 }
 
 // analyzeServer names what Nova itself calls wrong.
-func (e *collector) analyzeServer(m *machine) *Finding {
+func (e *collector) analyzeServer(m *machine) *api.Finding {
 	if m.runs() {
 		return nil
 	}
@@ -162,31 +162,31 @@ func (e *collector) analyzeServer(m *machine) *Finding {
 	status := strings.TrimSuffix(fmt.Sprintf("Nova: %s is %s: %s", server.ID, server.Status, server.Fault.Message), ": ")
 	switch {
 	case server.Status == "ERROR" && strings.Contains(server.Fault.Message, "No valid host"):
-		return new(finding(NoValidHost, m.name, "Nova found no host with room for the server",
+		return new(finding(api.NoValidHost, m.name, "Nova found no host with room for the server",
 			"Choose a smaller flavor, another zone or softer anti-affinity, or ask the cloud's operator for capacity."+e.either(" Then run `up` again.", ""), status))
 	case server.Status == "ERROR" && server.NeverRan():
-		return new(finding(ServerError, m.name, "Nova could not build the server", "Mend what Nova names, then "+e.either("run `up` again.", "make the server anew."), status))
+		return new(finding(api.ServerError, m.name, "Nova could not build the server", "Mend what Nova names, then "+e.either("run `up` again.", "make the server anew."), status))
 	case server.Status == "ERROR":
-		return new(finding(ServerError, m.name, "the server has run, and is now in ERROR", "Try `openstack server reboot --hard ID`, or ask the cloud's operator. Its disk may hold data.", status))
+		return new(finding(api.ServerError, m.name, "the server has run, and is now in ERROR", "Try `openstack server reboot --hard ID`, or ask the cloud's operator. Its disk may hold data.", status))
 	case server.Status == "BUILD":
-		return new(finding(ServerBuilding, m.name, "Nova has not finished building the server",
+		return new(finding(api.ServerBuilding, m.name, "Nova has not finished building the server",
 			"A first boot from a new image can take minutes. If it stays so, give the server's ID to the cloud's operator.", strings.TrimSpace(status+" "+server.TaskState)))
 	}
-	return new(finding(verify.ServerDown, m.name, "the server is not running", "`openstack server event list ID` shows who stopped it. Start, unpause or unshelve it.", status))
+	return new(finding(api.ServerDown, m.name, "the server is not running", "`openstack server event list ID` shows who stopped it. Start, unpause or unshelve it.", status))
 }
 
 // analyzeBoot names what keeps a running machine from starting its services.
-func (e *collector) analyzeBoot(m *machine) *Finding {
+func (e *collector) analyzeBoot(m *machine) *api.Finding {
 	// What a node says now outweighs what its console said earlier.
 	etcd, hasEtcd := m.services["etcd"]
 	if m.ready && m.talosErr == nil || m.services["kubelet"].Running() && (!hasEtcd || etcd.Running()) {
 		return nil
 	}
-	if code, line := readConsole(m.console, m.answered() && m.synced); code != "" && (code != BootFailed || !m.answered()) {
+	if code, line := readConsole(m.console, m.answered() && m.synced); code != "" && (code != api.BootFailed || !m.answered()) {
 		return new(e.bootFinding(code, m, "console: "+line))
 	}
 	if m.answered() && !m.synced {
-		return new(e.bootFinding(NoTimeSync, m, "Talos: the clock is not synced; "+describe("kubelet", m.services["kubelet"])))
+		return new(e.bootFinding(api.NoTimeSync, m, "Talos: the clock is not synced; "+describe("kubelet", m.services["kubelet"])))
 	}
 	for _, name := range []string{"etcd", "kubelet"} {
 		if code, _ := readConsole(m.services[name].LastEvent, true); code != "" {
@@ -199,38 +199,38 @@ func (e *collector) analyzeBoot(m *machine) *Finding {
 // certificateFault matches a TLS handshake that either side turned down.
 var certificateFault = regexp.MustCompile(`x509: |tls: (?:bad|unknown|expired|revoked) cert|tls: certificate required`)
 
-func (e *collector) analyzeSilence(m *machine) *Finding {
+func (e *collector) analyzeSilence(m *machine) *api.Finding {
 	if m.talosErr == nil {
 		return nil
 	}
 	evidence := "Talos: " + reason(m.talosErr)
 	if certificateFault.MatchString(evidence) {
-		return new(finding(AccessRefused, m.name, "this machine and the Talos API do not trust each other",
+		return new(finding(api.AccessRefused, m.name, "this machine and the Talos API do not trust each other",
 			"Check that the talosconfig is this cluster's and has not expired, that the endpoint is in machine.certSANs, and this machine's clock.", evidence))
 	}
 	if !talos.Transient(m.talosErr) {
 		return nil // It answers, but not to this role. That is a gap.
 	}
-	return new(finding(NodeSilent, m.name, "its Talos API does not answer",
+	return new(finding(api.NodeSilent, m.name, "its Talos API does not answer",
 		"A new node needs a minute or two, and a worker that `up` built needs a run of `up` to join. Otherwise read `openstack console log show NAME`, and try `openstack server reboot --hard NAME`.", evidence))
 }
 
 // analyzeServices leaves out etcd, and extensions, of which most have no health check.
-func analyzeServices(m *machine) *Finding {
+func analyzeServices(m *machine) *api.Finding {
 	for _, name := range []string{"containerd", "cri", "trustd", "kubelet"} {
 		if service, loaded := m.services[name]; loaded && !service.Healthy {
-			return new(finding(ServiceUnhealthy, m.name, "the Talos service "+name+" is not healthy", "Read `talosctl --nodes ADDRESS logs "+name+"`.", m.address+": "+describe(name, service)))
+			return new(finding(api.ServiceUnhealthy, m.name, "the Talos service "+name+" is not healthy", "Read `talosctl --nodes ADDRESS logs "+name+"`.", m.address+": "+describe(name, service)))
 		}
 	}
 	return nil
 }
 
 // analyzeStage finds a node that may look well, and that Talos will reboot.
-func analyzeStage(m *machine) *Finding {
+func analyzeStage(m *machine) *api.Finding {
 	if !m.answered() || m.boot.Done() || m.boot.GoingDown() {
 		return nil
 	}
-	return new(finding(BootUnfinished, m.name, "it has not finished its boot, and 70 minutes into it Talos reboots and takes the last upgrade back",
+	return new(finding(api.BootUnfinished, m.name, "it has not finished its boot, and 70 minutes into it Talos reboots and takes the last upgrade back",
 		"A node that has just started needs a few minutes, and a worker the end of the `up` that built it. Otherwise give the service what it waits for, or drop its extension. "+
 			"The guest agent needs a server whose image has hw_qemu_guest_agent=yes.", "Talos: it is "+m.boot.String()))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const runUp = "Run `kubectl openstack-talos up`, which mends it."
@@ -51,32 +52,32 @@ func (e *collector) analyzePlan(a *analysis) {
 		case e.Own.Observed.PublicAddress() == "":
 			rest = append(rest, change)
 		case kind == "security group rules":
-			a.add(finding(PortClosed, "security group "+step.Name, "it lacks rules that the cluster needs", runUp, "missing: "+step.Detail))
+			a.add(finding(api.PortClosed, "security group "+step.Name, "it lacks rules that the cluster needs", runUp, "missing: "+step.Detail))
 			a.pathCut = a.pathCut || vitalRule.MatchString(step.Detail)
 			a.etcdCut = a.etcdCut || strings.Contains(step.Detail, "tcp 2379")
 			a.noEgress = a.noEgress || strings.Contains(step.Detail, "all to ")
 		case kind == "router", kind == "router interface", kind == "network":
-			a.cut(finding(NoRoute, "network "+step.Name, "the nodes have no route to the outside", runUp, change))
+			a.cut(finding(api.NoRoute, "network "+step.Name, "the nodes have no route to the outside", runUp, change))
 			a.noEgress = true
-		case a.has(LoadBalancerError, LoadBalancerPending) && (kind == "load balancer" || kind == "floating IP association" || kind == "load balancer address"):
+		case a.has(api.LoadBalancerError, api.LoadBalancerPending) && (kind == "load balancer" || kind == "floating IP association" || kind == "load balancer address"):
 		case kind == "load balancer" && lacksServers && onlyMembers.MatchString(step.Detail):
 		case kind == "load balancer":
-			a.add(finding(LoadBalancerBroken, "load balancer "+step.Name, "it is missing, or not as the file says", runUp, change))
+			a.add(finding(api.LoadBalancerBroken, "load balancer "+step.Name, "it is missing, or not as the file says", runUp, change))
 			a.pathCut = a.pathCut || slices.ContainsFunc(e.paths, func(p *apiPath) bool { return p.broken() != "" || p.balancer == nil })
 		case kind == "floating IP association":
-			a.cut(finding(FloatingIPDetached, "floating IP of "+step.Name, "it is not attached to its port", runUp))
-		case kind == "server" && a.has(NoValidHost, ServerError):
+			a.cut(finding(api.FloatingIPDetached, "floating IP of "+step.Name, "it is not attached to its port", runUp))
+		case kind == "server" && a.has(api.NoValidHost, api.ServerError):
 		case kind == "server" && built && len(e.controlPlanes()) == 0:
-			a.add(finding(ServerMissing, "cluster "+e.Name, "all its control planes are gone", "Run `talosctl openstack etcd restore FILE`."))
+			a.add(finding(api.ServerMissing, "cluster "+e.Name, "all its control planes are gone", "Run `talosctl openstack etcd restore FILE`."))
 		case kind == "server" && built:
-			a.add(finding(ServerMissing, "cluster "+e.Name, "it has fewer servers than the file asks for", runUp, change))
+			a.add(finding(api.ServerMissing, "cluster "+e.Name, "it has fewer servers than the file asks for", runUp, change))
 		default:
 			rest = append(rest, change)
 		}
 	}
 	if e.plan.refusals != nil {
 		for _, refusal := range problem.Split(e.plan.refusals) {
-			f := fromError(PlanRefused, "cluster "+e.Name, refusal, "See `kubectl openstack-talos plan`.")
+			f := fromError(api.PlanRefused, "cluster "+e.Name, refusal, "See `kubectl openstack-talos plan`.")
 			a.refusals = append(a.refusals, f)
 		}
 	}
@@ -84,9 +85,9 @@ func (e *collector) analyzePlan(a *analysis) {
 		rest = append(rest[:4], fmt.Sprintf("and %d more changes", len(rest)-4))
 	}
 	if !built {
-		a.last = new(finding(Unfinished, "cluster "+e.Name, "it is not fully built", "Run `kubectl openstack-talos up`, which goes on from here.", rest...))
+		a.last = new(finding(api.Unfinished, "cluster "+e.Name, "it is not fully built", "Run `kubectl openstack-talos up`, which goes on from here.", rest...))
 	} else if len(rest) > 0 {
-		a.last = new(finding(Drift, "cluster "+e.Name, "the cloud differs from the file", runUp, rest...))
+		a.last = new(finding(api.Drift, "cluster "+e.Name, "the cloud differs from the file", runUp, rest...))
 	}
 }
 
@@ -99,10 +100,10 @@ func (e *collector) analyzeBalancers(a *analysis) {
 		subject, status := "load balancer "+lb.Name, fmt.Sprintf("Octavia: %s is %s, %s", lb.ID, lb.ProvisioningStatus, lb.OperatingStatus)
 		switch {
 		case lb.ProvisioningStatus == "ERROR":
-			a.cut(finding(LoadBalancerError, subject, "Octavia has put it into ERROR",
+			a.cut(finding(api.LoadBalancerError, subject, "Octavia has put it into ERROR",
 				e.either("Run `kubectl openstack-talos up`, which replaces it.", "Make it anew on the same address.")+" Only the cloud's operator can read why it failed.", status))
 		case strings.HasPrefix(lb.ProvisioningStatus, "PENDING_"):
-			a.add(finding(LoadBalancerPending, subject, "Octavia has not finished its work on it",
+			a.add(finding(api.LoadBalancerPending, subject, "Octavia has not finished its work on it",
 				"A few minutes are usual. After that, only the cloud's operator can free it.", status))
 			a.pathCut = a.pathCut || lb.ProvisioningStatus != "PENDING_UPDATE"
 		}
@@ -131,13 +132,13 @@ func (e *collector) analyzeInventory(a *analysis) {
 	for _, p := range e.paths {
 		switch {
 		case p.floating != nil && p.floating.PortID == "":
-			a.cut(finding(FloatingIPDetached, "floating IP "+p.floating.FloatingIP, "it is not attached to any port",
+			a.cut(finding(api.FloatingIPDetached, "floating IP "+p.floating.FloatingIP, "it is not attached to any port",
 				"Attach it with `openstack floating ip set --port PORT "+p.floating.FloatingIP+"`."))
 		case p.router != nil && !p.router.AdminStateUp:
-			a.cut(finding(NoRoute, "router "+p.router.Name, "it is disabled", "Run `openstack router set --enable "+p.router.ID+"`."))
+			a.cut(finding(api.NoRoute, "router "+p.router.Name, "it is disabled", "Run `openstack router set --enable "+p.router.ID+"`."))
 			a.noEgress = true
-		case p.broken() != "" && !a.has(LoadBalancerError, LoadBalancerPending):
-			a.cut(finding(LoadBalancerBroken, "load balancer "+p.balancer.Name, p.broken(), "See `openstack loadbalancer status show "+p.balancer.ID+"`."))
+		case p.broken() != "" && !a.has(api.LoadBalancerError, api.LoadBalancerPending):
+			a.cut(finding(api.LoadBalancerBroken, "load balancer "+p.balancer.Name, p.broken(), "See `openstack loadbalancer status show "+p.balancer.ID+"`."))
 		}
 	}
 	planes := len(e.controlPlanes())
@@ -162,7 +163,7 @@ func (e *collector) analyzeInventory(a *analysis) {
 			}
 			if _, covered := e.inventory.admitted(port, number); !covered {
 				a.etcdCut = a.etcdCut || number == 2380
-				a.cut(finding(PortClosed, m.name, fmt.Sprintf("no rule of its security groups admits TCP port %d", number),
+				a.cut(finding(api.PortClosed, m.name, fmt.Sprintf("no rule of its security groups admits TCP port %d", number),
 					fmt.Sprintf("Run `openstack security group rule create --protocol tcp --dst-port %d --remote-ip CIDR %s`.", number, port.SecurityGroups[0])))
 			}
 		}
@@ -190,7 +191,7 @@ func (e *collector) analyzeCaller(a *analysis) {
 		if p.exact {
 			cause = fmt.Sprintf("this machine's address, %s, is outside the allow-list", p.source)
 		}
-		a.cut(finding(CallerNotAllowed, "endpoint "+p.host, cause,
+		a.cut(finding(api.CallerNotAllowed, "endpoint "+p.host, cause,
 			e.either("Add your address to endpoint.allow and run `kubectl openstack-talos up`", "Add your address to "+where)+", or connect from an allowed network.",
 			fmt.Sprintf("port %d does not answer, and is open only to %s in %s", p.port, cmp.Or(problem.List(ranges), "other servers"), where)))
 	}

@@ -7,30 +7,21 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Report is a diagnosis. People script against its JSON form.
 type Report struct {
 	Cluster string `json:"cluster"`
 	// Findings come root causes first. What another finding explains is left out.
-	Findings    []Finding `json:"findings"`
-	Examined    []string  `json:"examined"`
-	NotExamined []Gap     `json:"notExamined"`
+	Findings    []api.Finding `json:"findings"`
+	Examined    []string      `json:"examined"`
+	NotExamined []Gap         `json:"notExamined"`
 
 	// files is the raw material for a bundle, by path.
 	files  map[string]string
 	redact func(string) string
-}
-
-// Finding is one thing that is wrong, and the way out of it.
-type Finding struct {
-	Code     Code     `json:"code"`
-	Subject  string   `json:"subject"`
-	Cause    string   `json:"cause"`
-	Evidence []string `json:"evidence,omitempty"`
-	// Console is the end of the console log of the first node in Subject, if it did not answer.
-	Console []string `json:"console,omitempty"`
-	Next    string   `json:"next"`
 }
 
 // Gap is something of which nothing is known, good or bad.
@@ -39,42 +30,21 @@ type Gap struct {
 	Reason string `json:"reason"`
 }
 
-func finding(code Code, subject, cause, next string, evidence ...string) Finding {
-	return Finding{Code: code, Subject: subject, Cause: cause, Next: next, Evidence: evidence}
+func finding(code api.Code, subject, cause, next string, evidence ...string) api.Finding {
+	return api.Finding{Code: code, Subject: subject, Cause: cause, Next: next, Evidence: evidence}
 }
 
 // fromError makes a finding of an error. The error's own next step wins over next.
-func fromError(code Code, subject string, err error, next string) Finding {
+func fromError(code api.Code, subject string, err error, next string) api.Finding {
 	return finding(code, subject, problem.Cause(err), cmp.Or(problem.NextStep(err), next))
 }
 
 // arrange orders the findings, and tells a fault of many nodes once.
-func arrange(findings []Finding) []Finding {
-	const mostEvidence = 5
+func arrange(findings []api.Finding) []api.Finding {
 	order := Codes()
-	rank := func(f Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
-	merged := []Finding{}
-	var subjects [][]string
-	for _, f := range findings {
-		i := slices.IndexFunc(merged, func(m Finding) bool { return m.Code == f.Code && m.Cause == f.Cause && m.Next == f.Next })
-		if i < 0 {
-			merged, subjects = append(merged, f), append(subjects, []string{f.Subject})
-			continue
-		}
-		if !slices.Contains(subjects[i], f.Subject) {
-			subjects[i] = append(subjects[i], f.Subject)
-		}
-		for _, line := range f.Evidence {
-			if len(merged[i].Evidence) < mostEvidence && !slices.Contains(merged[i].Evidence, line) {
-				merged[i].Evidence = append(merged[i].Evidence, line)
-			}
-		}
-	}
-	for i := range merged {
-		merged[i].Subject = problem.List(subjects[i])
-	}
-	return merged
+	rank := func(f api.Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
+	slices.SortStableFunc(findings, func(a, b api.Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	return health.Merge(findings)
 }
 
 // clean makes text from outside fit to show: on one line, short, and without secrets.

@@ -36,7 +36,7 @@ func (e *collector) analyzeWorkloads(a *analysis) {
 	}
 	for _, fault := range e.cluster.faults {
 		if fault.Subject != cluster.PartCCM {
-			a.add(finding(Code(fault.Code), fault.Subject, fault.Cause, fault.Next))
+			a.add(fault)
 		}
 	}
 }

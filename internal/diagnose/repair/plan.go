@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Options tunes a repair.
@@ -116,7 +117,7 @@ func stepsFor(nodes []verify.NodeEvidence, wanted []string) ([]Step, error) {
 		names = append(names, node.Name)
 		addresses = append(addresses, node.Address)
 		chosen := len(wanted) == 0 || slices.Contains(wanted, node.Name) || slices.Contains(wanted, node.Address)
-		if chosen && node.Code == verify.NotPatched {
+		if chosen && node.Code == api.NotPatched {
 			steps = append(steps, Step{Node: node.Name, Address: node.Address, ServerID: node.ServerID, ready: node.Ready})
 		}
 	}

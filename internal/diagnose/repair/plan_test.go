@@ -7,14 +7,15 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestStepsFor(t *testing.T) {
 	nodes := []verify.NodeEvidence{
-		{Name: "plane", Address: "10.0.0.1", ServerID: "a", Ready: true, Code: verify.NotPatched},
-		{Name: "worker", Address: "10.0.0.2", ServerID: "b", Code: verify.NotPatched},
+		{Name: "plane", Address: "10.0.0.1", ServerID: "a", Ready: true, Code: api.NotPatched},
+		{Name: "worker", Address: "10.0.0.2", ServerID: "b", Code: api.NotPatched},
 		{Name: "sound", Address: "10.0.0.3", ServerID: "c", Ready: true},
-		{Name: "misnamed", ServerID: "d", Code: verify.NameMismatch},
+		{Name: "misnamed", ServerID: "d", Code: api.NameMismatch},
 	}
 	plane := Step{Node: "plane", Address: "10.0.0.1", ServerID: "a", ready: true}
 	worker := Step{Node: "worker", Address: "10.0.0.2", ServerID: "b"}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -139,18 +140,18 @@ func (t *loadBalancerCheck) probeBackend(ctx context.Context) (*pendingFinding, 
 	for _, condition := range deployment.Status.Conditions {
 		// A new namespace lacks its ServiceAccount for a moment, which looks the same.
 		if condition.Type == appsv1.DeploymentReplicaFailure && condition.Status == corev1.ConditionTrue {
-			return pendingFor(30*time.Second, "test backend", BackendNotReady, "its pod is refused: %s", condition.Message).
+			return pendingFor(30*time.Second, "test backend", api.BackendNotReady, "its pod is refused: %s", condition.Message).
 				next("Exempt the namespaces %s* from that policy, or name a permitted mirror with --image.", namespacePrefix), nil
 		}
 	}
-	return pendingFor(2*time.Minute, "test backend", BackendNotReady, "its pod has not been created").
+	return pendingFor(2*time.Minute, "test backend", api.BackendNotReady, "its pod has not been created").
 		next("Check that kube-controller-manager is running."), nil
 }
 
 // analyzePod returns nil if the backend's pod is ready.
 func analyzePod(pod *corev1.Pod) *pendingFinding {
 	fault := func(gracePeriod time.Duration, format string, args ...any) *pendingFinding {
-		return pendingFor(gracePeriod, "test backend", BackendNotReady, format, args...)
+		return pendingFor(gracePeriod, "test backend", api.BackendNotReady, format, args...)
 	}
 	if kube.PodReady(pod) {
 		return nil

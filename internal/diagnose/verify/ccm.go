@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const ccmSubject = "cloud controller manager"
@@ -39,20 +40,20 @@ func analyzeCCM(state *ccm.State) *pendingFinding {
 	const look = "Run `kubectl openstack-talos ccm status`, mend the cause, and run `ccm install` again."
 	switch {
 	case !state.Installed:
-		return pendingFor(noGrace, ccmSubject, NoCCM, "none is installed, so nothing sets ProviderIDs or makes load balancers").
+		return pendingFor(noGrace, ccmSubject, api.NoCCM, "none is installed, so nothing sets ProviderIDs or makes load balancers").
 			next("Run `kubectl openstack-talos ccm install`. Do not remove the nodes' uninitialized taint by hand.")
 	case state.Ready > 0:
 		return nil
 	case len(state.Pods) == 0:
-		return pendingFor(time.Minute, ccmSubject, CCMFailing, "%s has no pods", state.Workload).next(look)
+		return pendingFor(time.Minute, ccmSubject, api.CCMFailing, "%s has no pods", state.Workload).next(look)
 	}
 	for _, pod := range state.Pods {
 		// On a young cluster a CCM may crash once or twice, until the API server and DNS answer.
 		if pod.Problem != "" {
-			return pendingFor(30*time.Second, ccmSubject, CCMFailing, "pod %s %s", pod.Name, pod.Problem).next(look)
+			return pendingFor(30*time.Second, ccmSubject, api.CCMFailing, "pod %s %s", pod.Name, pod.Problem).next(look)
 		}
 	}
-	return pendingFor(untilTimeout, ccmSubject, CCMFailing, "no pod of %s is ready yet", state.Workload).next(look)
+	return pendingFor(untilTimeout, ccmSubject, api.CCMFailing, "no pod of %s is ready yet", state.Workload).next(look)
 }
 
 // leaseIsRenewed reports whether some CCM is leading, wherever it runs: a
@@ -87,7 +88,7 @@ func leaseIsRenewed(ctx context.Context, kubeClient *kube.Client) (bool, error) 
 // CheckCCM returns nil only if a cloud controller manager is seen at work. A
 // ready pod is not enough: without a probe, one that cannot log in looks ready
 // between its crashes.
-func CheckCCM(ctx context.Context, kubeClient *kube.Client) (*Finding, error) {
+func CheckCCM(ctx context.Context, kubeClient *kube.Client) (*api.Finding, error) {
 	state, err := ccm.Status(ctx, kubeClient)
 	if err != nil {
 		return nil, err
@@ -97,7 +98,7 @@ func CheckCCM(ctx context.Context, kubeClient *kube.Client) (*Finding, error) {
 	}
 	fault := analyzeCCM(state)
 	if fault == nil {
-		fault = pendingFor(noGrace, ccmSubject, CCMFailing, "it runs, but does not renew the lease kube-system/cloud-controller-manager").
+		fault = pendingFor(noGrace, ccmSubject, api.CCMFailing, "it runs, but does not renew the lease kube-system/cloud-controller-manager").
 			next("Read its log, and see that leader election is on.")
 	}
 	return &fault.Finding, nil

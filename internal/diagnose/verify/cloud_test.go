@@ -88,7 +88,7 @@ func TestNothingToCheckIsNoPass(t *testing.T) {
 	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != NotApplicable || result.Err() != nil || len(client.Actions()) > 0 {
 		t.Errorf("without Octavia: %+v, after %v", result, client.Actions())
 	}
-	if result := Nodes(t.Context(), target, NodesOptions{}); result.Outcome != Failed || result.Findings[0].Code != NoNodes {
+	if result := Nodes(t.Context(), target, NodesOptions{}); result.Outcome != Failed || result.Findings[0].Code != api.NoNodes {
 		t.Errorf("without nodes: %+v", result)
 	}
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const reregister = "A ProviderID cannot be changed. Drain the node, run `kubectl delete node %s`, and restart its kubelet " +
@@ -29,7 +30,7 @@ type nodeSurvey struct {
 // diagnose returns the evidence for each node, and the first thing that is wrong with each.
 func (s nodeSurvey) diagnose() ([]NodeEvidence, []*pendingFinding) {
 	if len(s.nodes) == 0 && len(s.expect) == 0 {
-		return nil, []*pendingFinding{pendingFor(time.Minute, "cluster", NoNodes, "no Node has registered").
+		return nil, []*pendingFinding{pendingFor(time.Minute, "cluster", api.NoNodes, "no Node has registered").
 			next("Check the context. On a new cluster, `talosctl health` and `talosctl logs kubelet` show what the nodes wait for.")}
 	}
 	var evidence []NodeEvidence
@@ -117,22 +118,22 @@ func (s nodeSurvey) analyze(node *corev1.Node, on *server, claims map[string]int
 	foreign := slices.DeleteFunc(slices.Clone(addresses), on.holds)
 	switch {
 	case on.down():
-		return pendingFor(noGrace, subject, ServerDown, "its server %s is %s", on, on.status).
+		return pendingFor(noGrace, subject, api.ServerDown, "its server %s is %s", on, on.status).
 			next("`openstack server show %s` says why. Start the server, or replace the node.", on.id)
 	// Nova's copy of the addresses can lag behind Neutron, hence the grace period.
 	case pending && len(foreign) > 0 && (Tainted(node) || len(foreign) == len(addresses)):
-		return pendingFor(30*time.Second, subject, NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], on).
+		return pendingFor(30*time.Second, subject, api.NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], on).
 			next("Set the kubelet's nodeIP.validSubnets in the machine config to the subnet of the server's port.")
 	case pending && !Tainted(node):
-		return pendingFor(noGrace, subject, NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
+		return pendingFor(noGrace, subject, api.NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
 			next("No rebuild is needed. With the CCM installed, run `kubectl openstack-talos verify-nodes --repair --talosconfig FILE`.")
 	case pending && s.ccm != nil:
 		return s.ccm
 	case pending:
-		return pendingFor(3*time.Minute, subject, Uninitialized, "the CCM is running but has not initialised it").
+		return pendingFor(3*time.Minute, subject, api.Uninitialized, "the CCM is running but has not initialised it").
 			next("The CCM's log in kube-system says why; its credential must be for this project and region. Do not remove the taint by hand.")
 	case unready(node) != "":
-		return pendingFor(untilTimeout, subject, NodeNotReady, "not Ready: %s", unready(node)).
+		return pendingFor(untilTimeout, subject, api.NodeNotReady, "not Ready: %s", unready(node)).
 			next("The ProviderID is right. Check that a CNI is installed, and see `talosctl logs kubelet`.")
 	}
 	return nil
@@ -149,7 +150,7 @@ func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *server) *
 	slices.Sort(namesakes)
 	switch {
 	case len(namesakes) > 1:
-		return pendingFor(noGrace, subject, DuplicateServerName, "%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
+		return pendingFor(noGrace, subject, api.DuplicateServerName, "%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
 			next("Rename all but the node's own with `openstack server set --name NEW-NAME ID`.")
 	case on == nil:
 		return s.serverless(subject, node)
@@ -161,7 +162,7 @@ func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *server) *
 	if strings.EqualFold(on.name, node.Name) && Tainted(node) && s.ccm == nil {
 		gracePeriod = 30 * time.Second
 	}
-	fault := pendingFor(gracePeriod, subject, NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", on, node.Name).
+	fault := pendingFor(gracePeriod, subject, api.NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", on, node.Name).
 		next("Rename the server: `openstack server set --name %s %s`.", node.Name, on.id)
 	if len(namesakes) == 1 {
 		fault.Next = "Server " + namesakes[0] + " bears that name and is not this node, so give it another first. " + fault.Next
@@ -175,7 +176,7 @@ func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *ser
 	region, id := parsed.Region, parsed.ServerID
 	claimed := s.servers[id]
 	wrong := func(format string, args ...any) *pendingFinding {
-		fault := pendingFor(noGrace, subject, WrongProviderID, format, args...).next(reregister, node.Name)
+		fault := pendingFor(noGrace, subject, api.WrongProviderID, format, args...).next(reregister, node.Name)
 		if on != nil {
 			fault.Cause += "; the node runs on server " + on.String()
 		}
@@ -185,7 +186,7 @@ func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *ser
 	case !ok:
 		return wrong("ProviderID %q is neither openstack:///ID nor openstack://REGION/ID", providerID)
 	case region != "" && s.region != "" && region != s.region:
-		fault := pendingFor(noGrace, subject, WrongRegion, "ProviderID %s names region %q, but these credentials are for %q", providerID, region, s.region)
+		fault := pendingFor(noGrace, subject, api.WrongRegion, "ProviderID %s names region %q, but these credentials are for %q", providerID, region, s.region)
 		if on == nil {
 			return fault.next("Use credentials for that region, with --os-cloud.")
 		}
@@ -197,7 +198,7 @@ func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *ser
 	case claimed != on:
 		return wrong("ProviderID %s names server %q, which is not this node", providerID, claimed.name)
 	case claims[id] > 1:
-		return pendingFor(noGrace, subject, DuplicateProviderID, "more than one Node has the ProviderID of server %s", on).
+		return pendingFor(noGrace, subject, api.DuplicateProviderID, "more than one Node has the ProviderID of server %s", on).
 			next("This follows a change of hostname. Remove the Node that is no longer Ready with `kubectl delete node NAME`.")
 	}
 	return nil
@@ -206,10 +207,10 @@ func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *ser
 func (s nodeSurvey) serverless(subject string, node *corev1.Node) *pendingFinding {
 	// The CCM deletes a Node whose server is gone, once it is no longer Ready.
 	if node.Spec.ProviderID != "" && unready(node) != "" {
-		return pendingFor(30*time.Second, subject, ServerNotFound, "it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
+		return pendingFor(30*time.Second, subject, api.ServerNotFound, "it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
 			next("If the server was deleted, run `kubectl delete node %s`. If not, choose the cluster's project with --os-cloud.", node.Name)
 	}
-	return pendingFor(noGrace, subject, ServerNotFound, "no server of this project and region can be matched by ID, name or address").
+	return pendingFor(noGrace, subject, api.ServerNotFound, "no server of this project and region can be matched by ID, name or address").
 		next("Choose the credentials of the cluster's own project and region, with --os-cloud.")
 }
 
@@ -219,15 +220,15 @@ func absent(name, id string, on *server, other string) *pendingFinding {
 	subject := "node " + name
 	switch {
 	case on == nil:
-		return pendingFor(noGrace, subject, NodeMissing, "it has not registered, and its server %s is gone", id).
+		return pendingFor(noGrace, subject, api.NodeMissing, "it has not registered, and its server %s is gone", id).
 			next("Run `kubectl openstack-talos up` to make it again.")
 	case on.down():
-		return pendingFor(noGrace, subject, ServerDown, "it has not registered, and its server %s is %s", id, on.status).
+		return pendingFor(noGrace, subject, api.ServerDown, "it has not registered, and its server %s is %s", id, on.status).
 			next("`openstack server show %s` says why. Start the server, or replace the node.", id)
 	case other != "":
-		return pendingFor(noGrace, subject, NameMismatch, "its server %s has registered as Node %q instead", id, other).
+		return pendingFor(noGrace, subject, api.NameMismatch, "its server %s has registered as Node %q instead", id, other).
 			next("Remove whatever sets another hostname or node name from the Talos patches.")
 	}
-	return pendingFor(untilTimeout, subject, NodeMissing, "its server is %s, but no Node of that name has registered", on.status).
+	return pendingFor(untilTimeout, subject, api.NodeMissing, "its server is %s, but no Node of that name has registered", on.status).
 		next("`openstack console log show %s` shows the boot. A node needs DNS, NTP, its container images and the Kubernetes endpoint. A worker that `up` built joins only while `up` runs.", id)
 }

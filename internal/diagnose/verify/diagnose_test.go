@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func testServer(id, name, address string) *server {
@@ -42,7 +43,7 @@ func TestDiagnose(t *testing.T) {
 	notReady := func(s *nodeSurvey) {
 		s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
 	}
-	noCCM := func(s *nodeSurvey) { s.ccm = pendingFor(noGrace, ccmSubject, NoCCM, "none").next("Install one.") }
+	noCCM := func(s *nodeSurvey) { s.ccm = pendingFor(noGrace, ccmSubject, api.NoCCM, "none").next("Install one.") }
 	expected := func(s *nodeSurvey) { s.expect = map[string]string{"one": "a", "two": "b"} }
 	unjoined := func(s *nodeSurvey) { s.nodes = s.nodes[1:] }
 	serverGone := func(s *nodeSurvey) { delete(s.servers, "a") }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 type memberPort struct {
@@ -93,7 +94,7 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 		members = append(members, some...)
 	}
 	if len(members) == 0 {
-		return pendingFor(30*time.Second, subject, NoEligibleNodes, "it has no members").
+		return pendingFor(30*time.Second, subject, api.NoEligibleNodes, "it has no members").
 			next("Check node-selector in the CCM's cloud.conf and the annotations, and that the nodes have an InternalIP."), nil
 	}
 	subnet, err := subnets.Get(ctx, t.cloud.Network, cmp.Or(members[0].SubnetID, balancer.VipSubnetID)).Extract()
@@ -175,10 +176,10 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 	}
 	where := fmt.Sprintf("on %d of %s", barred, count(len(members), "member"))
 	if len(names) == 0 {
-		return pendingFor(gracePeriod, subject, NodePortClosed, "%s the port has no security group, so nothing reaches NodePort %d", where, f.port).
+		return pendingFor(gracePeriod, subject, api.NodePortClosed, "%s the port has no security group, so nothing reaches NodePort %d", where, f.port).
 			next("Give the nodes' ports a security group that admits TCP 30000-32767 from %s.", source)
 	}
-	return pendingFor(gracePeriod, subject, NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
+	return pendingFor(gracePeriod, subject, api.NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
 		where, problem.List(slices.Compact(names)), verb, f.port, from).
 		next("Set manage-security-groups=true in the CCM's cloud.conf, or run `openstack security group rule create --protocol tcp --dst-port 30000:32767 --remote-ip %s %s`.", source, first)
 }

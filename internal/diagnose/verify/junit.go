@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"io"
 	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 type junitSuite struct {
@@ -29,9 +32,9 @@ type junitCase struct {
 }
 
 type junitMessage struct {
-	Message string `xml:"message,attr"`
-	Type    Code   `xml:"type,attr,omitempty"`
-	Text    string `xml:",chardata"`
+	Message string   `xml:"message,attr"`
+	Type    api.Code `xml:"type,attr,omitempty"`
+	Text    string   `xml:",chardata"`
 }
 
 // WriteJUnit writes one test case for each check. A check that did not run is
@@ -44,7 +47,7 @@ func WriteJUnit(w io.Writer, results []Result) error {
 		test := junitCase{Name: result.Name, Class: "verify", Time: fmt.Sprintf("%.3f", result.Seconds)}
 		message := &junitMessage{Message: result.Summary}
 		var text strings.Builder
-		for i, finding := range Merge(result.Findings) {
+		for i, finding := range health.Merge(result.Findings) {
 			if i == 0 {
 				message.Type = finding.Code
 			}

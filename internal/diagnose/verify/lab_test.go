@@ -75,10 +75,10 @@ func TestHandMadeCluster(t *testing.T) {
 
 func (c *shop) withoutCCM(t *testing.T) {
 	result := verify.Nodes(t.Context(), c.Target, verify.NodesOptions{Wait: limit})
-	fails(t, result, verify.NoCCM, "ccm install")
-	fails(t, result, verify.NotPatched, "--repair")
-	fails(t, result, verify.NameMismatch, "openstack server set --name shop-w2 "+c.servers["shop-w2"].ID)
-	fails(t, c.balance(t.Context(), verify.LoadBalancerOptions{}), verify.NoCCM, "ccm install")
+	fails(t, result, api.NoCCM, "ccm install")
+	fails(t, result, api.NotPatched, "--repair")
+	fails(t, result, api.NameMismatch, "openstack server set --name shop-w2 "+c.servers["shop-w2"].ID)
+	fails(t, c.balance(t.Context(), verify.LoadBalancerOptions{}), api.NoCCM, "ccm install")
 
 	if _, err := repair.NewPlan(t.Context(), c.Target, repair.Options{}); err == nil || !strings.Contains(err.Error(), "[NoCCM]") {
 		t.Errorf("a repair without a CCM gives %v", err)
@@ -181,7 +181,7 @@ func (c *shop) loadBalancers(t *testing.T) {
 	})
 	runs.Go(func() {
 		result := c.balance(ctx, verify.LoadBalancerOptions{Internal: true})
-		if result.Outcome != verify.NotRun || result.Findings[0].Code != verify.NotRoutable {
+		if result.Outcome != verify.NotRun || result.Findings[0].Code != api.NotRoutable {
 			t.Errorf("an internal load balancer gives %s: %v", result.Outcome, result.Err())
 		}
 	})
@@ -209,7 +209,7 @@ func (c *shop) loadBalancers(t *testing.T) {
 
 func (c *shop) loadBalancerFaults(t *testing.T) {
 	ctx := t.Context()
-	expect := func(code verify.Code, says string) {
+	expect := func(code api.Code, says string) {
 		t.Helper()
 		result := c.balance(ctx, verify.LoadBalancerOptions{})
 		fails(t, result, code, says)
@@ -219,14 +219,14 @@ func (c *shop) loadBalancerFaults(t *testing.T) {
 		}
 	}
 	check(t, c.lab.Fault(fault.WrongBackend))
-	expect(verify.WrongBackend, "It works!")
+	expect(api.WrongBackend, "It works!")
 
 	c.lab.Simulator.FailLoadBalancers(regexp.MustCompile("^kube_service_"))
-	expect(verify.OctaviaError, "operator")
+	expect(api.OctaviaError, "operator")
 	c.lab.Simulator.FailLoadBalancers(nil)
 
 	check(t, c.lab.Fault(fault.SmallMTU))
-	expect(verify.AnswerCutShort, "MTU")
+	expect(api.AnswerCutShort, "MTU")
 
 	// The usual mistake: the group admits its own members, of which an amphora is none.
 	must(rules.Create(ctx, c.Cloud.Network, rules.CreateOpts{SecGroupID: c.site.GroupID, RemoteGroupID: c.site.GroupID, Direction: rules.DirIngress, EtherType: rules.EtherType4}).Extract())
@@ -236,7 +236,7 @@ func (c *shop) loadBalancerFaults(t *testing.T) {
 		}
 	}
 	check(t, c.lab.Sync(ctx))
-	expect(verify.NodePortClosed, "security group shop admits")
+	expect(api.NodePortClosed, "security group shop admits")
 
 	left := must(c.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: "openstack-talos/proof"}))
 	if len(left.Items) > 0 {
@@ -254,7 +254,7 @@ func (c *shop) wrongProviderID(t *testing.T) {
 	// The first run waits for the missing node. The second knows only what the cluster and Nova say.
 	for _, expect := range []map[string]string{expect, nil} {
 		result := verify.Nodes(t.Context(), c.Target, verify.NodesOptions{Expect: expect, Wait: limit})
-		fails(t, result, verify.WrongProviderID, `names server "shop-w1", which is not this node; the node runs on server "shop-w3"`)
+		fails(t, result, api.WrongProviderID, `names server "shop-w1", which is not this node; the node runs on server "shop-w3"`)
 		if len(result.Findings) != 1 {
 			t.Errorf("sound nodes are blamed too: %v", result.Err())
 		}
@@ -271,9 +271,9 @@ func (c *shop) loadBalancingOff(t *testing.T) {
 	}
 }
 
-func fails(t *testing.T, result verify.Result, code verify.Code, says string) {
+func fails(t *testing.T, result verify.Result, code api.Code, says string) {
 	t.Helper()
-	if result.Outcome != verify.Failed || !slices.ContainsFunc(result.Findings, func(f verify.Finding) bool {
+	if result.Outcome != verify.Failed || !slices.ContainsFunc(result.Findings, func(f api.Finding) bool {
 		return f.Code == code && strings.Contains(f.Cause+" "+f.Next, says)
 	}) {
 		t.Errorf("want a failure %s that says %q, got %s: %v", code, says, result.Outcome, result.Err())

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // BackendImage answers the test requests. It is published for amd64 and arm64.
@@ -165,7 +166,7 @@ func (t *loadBalancerCheck) attempt(ctx context.Context, result *Result) {
 
 // exercise starts the backend before it asks for a load balancer, so that a
 // backend which cannot start costs no cloud resources.
-func (t *loadBalancerCheck) exercise(ctx context.Context) ([]Finding, error) {
+func (t *loadBalancerCheck) exercise(ctx context.Context) ([]api.Finding, error) {
 	if err := t.createBackend(ctx); err != nil {
 		return nil, err
 	}
@@ -194,10 +195,10 @@ func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, e
 	})
 	switch {
 	case total == 0:
-		return pendingFor(noGrace, "cluster", NoEligibleNodes, "no Node has registered").
+		return pendingFor(noGrace, "cluster", api.NoEligibleNodes, "no Node has registered").
 			next("Run `kubectl openstack-talos verify-nodes`."), nil
 	case len(t.members) == 0:
-		return pendingFor(noGrace, "cluster", NoEligibleNodes, "every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
+		return pendingFor(noGrace, "cluster", api.NoEligibleNodes, "every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
 			next("Add a worker, or delete the label in the machine config with `$patch: delete`. Talos undoes `kubectl label`."), nil
 	}
 	return nil, nil

@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -43,7 +44,7 @@ type testNamespace struct {
 	// holds names what the namespace costs in the cloud. If that is not seen
 	// to go, the finding has the code notRemoved and the next step later.
 	holds, later string
-	notRemoved   Code
+	notRemoved   api.Code
 	// release deletes what holds the cloud's side, and remains looks for what is left of it.
 	release func(ctx context.Context, namespace string)
 	remains func(ctx context.Context, subject, namespace string) (*pendingFinding, error)
@@ -54,7 +55,7 @@ func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text(
 func (t *loadBalancerCheck) testNamespace() *testNamespace {
 	return &testNamespace{
 		run: t.run, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
-		holds: "load balancer", notRemoved: NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
+		holds: "load balancer", notRemoved: api.NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
 			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
@@ -64,12 +65,12 @@ func (t *loadBalancerCheck) testNamespace() *testNamespace {
 
 // use clears up after killed runs, makes the namespace, lets exercise work in it, and
 // removes it again. It reports whether anything was made, and whether that was seen to go.
-func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(context.Context) ([]Finding, error)) (made, removed bool) {
+func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(context.Context) ([]api.Finding, error)) (made, removed bool) {
 	if err := t.sweep(ctx); err != nil {
 		result.conclude(nil, err)
 		return false, false
 	}
-	var findings []Finding
+	var findings []api.Finding
 	err := t.createNamespace(ctx)
 	switch {
 	// Only after a plain refusal is there sure to be nothing to remove.
@@ -202,7 +203,7 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 
 // remove deletes a run's namespace, and waits until the cluster has removed the
 // cloud's side. It goes on when the run is interrupted, for a shorter time.
-func (t *testNamespace) remove(parent context.Context, name string) []Finding {
+func (t *testNamespace) remove(parent context.Context, name string) []api.Finding {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
 	defer cancel()
 	defer context.AfterFunc(parent, func() {
@@ -222,7 +223,7 @@ func (t *testNamespace) remove(parent context.Context, name string) []Finding {
 		return err
 	})
 	if err != nil {
-		return []Finding{{subject, t.notRemoved, err.Error(), "Run `kubectl delete namespace " + name + "`, or leave it to the next run."}}
+		return []api.Finding{{Code: t.notRemoved, Subject: subject, Cause: err.Error(), Next: "Run `kubectl delete namespace " + name + "`, or leave it to the next run."}}
 	}
 	findings, err := pollFindings(ctx, t.task, time.Now().Add(removalTimeout), single(func(ctx context.Context) (*pendingFinding, error) {
 		return t.remains(ctx, subject, name)
@@ -231,7 +232,8 @@ func (t *testNamespace) remove(parent context.Context, name string) []Finding {
 		err = errors.New("the wait was cut short")
 	}
 	if err != nil {
-		return []Finding{{subject, t.notRemoved, "it is being deleted, but its " + t.holds + " was not seen to go: " + err.Error(), t.later}}
+		cause := "it is being deleted, but its " + t.holds + " was not seen to go: " + err.Error()
+		return []api.Finding{{Code: t.notRemoved, Subject: subject, Cause: cause, Next: t.later}}
 	}
 	if len(findings) == 0 {
 		t.awaitNamespace(ctx, name)
@@ -252,12 +254,12 @@ func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name stri
 	case err != nil:
 		return nil, err
 	case balancer != nil && released && balancer.ProvisioningStatus != "PENDING_DELETE":
-		return pendingFor(15*time.Second, subject, NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
+		return pendingFor(15*time.Second, subject, api.NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
 			next("Run `openstack loadbalancer delete --cascade %s`, and release its floating IP.", balancer.ID), nil
 	case balancer != nil:
-		return pendingFor(untilTimeout, subject, NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
+		return pendingFor(untilTimeout, subject, api.NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
 	case !released:
-		return pendingFor(2*time.Minute, subject, NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
+		return pendingFor(2*time.Minute, subject, api.NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
 	}
 	ips, err := openstack.List(ctx, floatingips.List(t.cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
 	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
@@ -266,7 +268,7 @@ func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name stri
 	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
 		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
 	}); i >= 0 {
-		return pendingFor(10*time.Second, subject, NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
+		return pendingFor(10*time.Second, subject, api.NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
 			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
 	}
 	return nil, nil

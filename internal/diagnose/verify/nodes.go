@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // UninitializedTaint marks a Node that waits for the cloud controller manager,
@@ -39,7 +40,7 @@ type NodeEvidence struct {
 	Zone         string `json:"zone,omitempty"`
 	Ready        bool   `json:"ready"`
 	// Code is what is wrong with this Node, if anything is.
-	Code Code `json:"code,omitempty"`
+	Code api.Code `json:"code,omitempty"`
 }
 
 // Nodes checks that every Node is Ready, has been initialised by the cloud

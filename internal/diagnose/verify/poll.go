@@ -10,8 +10,10 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -24,12 +26,12 @@ const (
 // pendingFinding is a finding that may yet mend itself. It is certain once it has
 // lasted for its grace period.
 type pendingFinding struct {
-	Finding
+	api.Finding
 	gracePeriod time.Duration
 }
 
-func pendingFor(gracePeriod time.Duration, subject string, code Code, format string, args ...any) *pendingFinding {
-	return &pendingFinding{Finding{Subject: subject, Code: code, Cause: fmt.Sprintf(format, args...)}, gracePeriod}
+func pendingFor(gracePeriod time.Duration, subject string, code api.Code, format string, args ...any) *pendingFinding {
+	return &pendingFinding{api.Finding{Subject: subject, Code: code, Cause: fmt.Sprintf(format, args...)}, gracePeriod}
 }
 
 func (s *pendingFinding) next(format string, args ...any) *pendingFinding {
@@ -54,18 +56,18 @@ func single(look func(context.Context) (*pendingFinding, error)) probeFunc {
 // pollFindings looks until nothing is amiss, something is certain, or the deadline
 // has passed, and returns what the last look found. The deadline never cuts a
 // look short, as half a look would name the wrong cause.
-func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, look probeFunc) ([]Finding, error) {
+func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, look probeFunc) ([]api.Finding, error) {
 	type key struct {
 		subject     string
-		code        Code
+		code        api.Code
 		gracePeriod time.Duration
 	}
 	start := time.Now()
 	// A cluster that has never answered is more likely the wrong one than a busy one.
 	tolerateUntil := start.Add(2 * time.Second)
 	since := map[key]time.Time{}
-	var findings []Finding
-	ended := func() ([]Finding, error) {
+	var findings []api.Finding
+	ended := func() ([]api.Finding, error) {
 		// When the caller's own deadline strikes, what was last seen says more than that it did.
 		if errors.Is(ctx.Err(), context.DeadlineExceeded) && len(findings) > 0 {
 			return findings, nil
@@ -100,7 +102,7 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 			if over {
 				return findings, nil
 			}
-			first := Merge(findings)[0]
+			first := health.Merge(findings)[0]
 			task.Status("%s: %s", first.Subject, first.Cause)
 		}
 		if wait.Sleep(ctx, min(wait.Pause(now.Sub(start)), deadline.Sub(now))) != nil {

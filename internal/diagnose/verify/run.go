@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // run is one run of a check, with the target's connections made.
@@ -50,6 +51,6 @@ func (r *run) connect(ctx context.Context, target *cluster.Target) (err error) {
 }
 
 // await polls a probe that finds one thing at most, until the run's deadline.
-func (r *run) await(ctx context.Context, probe func(context.Context) (*pendingFinding, error)) ([]Finding, error) {
+func (r *run) await(ctx context.Context, probe func(context.Context) (*pendingFinding, error)) ([]api.Finding, error) {
 	return pollFindings(ctx, r.task, r.deadline, single(probe))
 }

@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -72,7 +73,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 	t.evidence.Address = address
 	const rival = "Another controller, such as MetalLB, may serve Services here. If not, choose the cluster's project with --os-cloud."
 	if balancer == nil {
-		return pendingFor(15*time.Second, serviceSubject, NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
 	}
 	t.floating = address != balancer.VipAddress
 	if !t.floating {
@@ -83,7 +84,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
 	if !slices.ContainsFunc(attached, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) {
-		return pendingFor(15*time.Second, serviceSubject, NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
 	}
 	return nil, nil
 }
@@ -127,20 +128,20 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 		status = balancer.ProvisioningStatus
 	}
 	refused := func(gracePeriod time.Duration) *pendingFinding {
-		return pendingFor(gracePeriod, serviceSubject, NoAddress, "the CCM reports: %s", gist(failure))
+		return pendingFor(gracePeriod, serviceSubject, api.NoAddress, "the CCM reports: %s", gist(failure))
 	}
 	const operator = "Octavia gives a project no reason. Ask the cloud's operator to look in its log: common causes are no room for an amphora and a broken amphora image."
 	switch {
 	case status == "ERROR":
-		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
+		return pendingFor(noGrace, serviceSubject, api.OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
 	// The CCM deletes a load balancer in ERROR so quickly that often only the event is left.
 	case containsAny(failure, "ERROR state"):
-		return pendingFor(noGrace, serviceSubject, OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
+		return pendingFor(noGrace, serviceSubject, api.OctaviaError, "its load balancer went into ERROR in Octavia: %s", gist(failure)).next(operator)
 	case containsAny(failure, "Quota has been met", "Quota exceeded", "OverQuota"):
-		return pendingFor(noGrace, serviceSubject, QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
+		return pendingFor(noGrace, serviceSubject, api.QuotaExceeded, "the cloud refuses its load balancer: %s", gist(failure)).
 			next("The check needs one load balancer, its ports and a floating IP. Free some, or have the quota raised.")
 	case strings.HasPrefix(status, "PENDING_"):
-		return pendingFor(untilTimeout, serviceSubject, NoAddress, "its load balancer is %s in Octavia", status).
+		return pendingFor(untilTimeout, serviceSubject, api.NoAddress, "its load balancer is %s in Octavia", status).
 			next("On a slow cloud, raise --timeout. If it stays pending, give the cloud's operator the ID %s.", balancer.ID)
 	case containsAny(failure, "ExternalGatewayForFloatingIPNotFound"):
 		return refused(noGrace).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
@@ -149,9 +150,9 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	case failure != "":
 		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
 	case len(events) == 0 && balancer == nil:
-		return pendingFor(90*time.Second, serviceSubject, NoAddress, "the CCM has not taken it up").
+		return pendingFor(90*time.Second, serviceSubject, api.NoAddress, "the CCM has not taken it up").
 			next("Check in the CCM's log that it holds the leader lease and has started its service controller.")
 	}
-	return pendingFor(untilTimeout, serviceSubject, NoAddress, "the CCM is at work on it, and reports no error").
+	return pendingFor(untilTimeout, serviceSubject, api.NoAddress, "the CCM is at work on it, and reports no error").
 		next("Raise --timeout, or read the CCM's log in kube-system.")
 }

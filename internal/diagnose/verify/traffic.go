@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const requestTimeout = 5 * time.Second
@@ -142,10 +143,10 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 	address, _ := netip.ParseAddr(t.evidence.Address) // A host name is not private.
 	switch {
 	case got.reach == otherAnswer:
-		return pendingFor(noGrace, subject, WrongBackend, "it answered with %v, not with this run's nonce", got.err).
+		return pendingFor(noGrace, subject, api.WrongBackend, "it answered with %v, not with this run's nonce", got.err).
 			next("Something else holds that address or NodePort %d. Compare the members of load balancer %s with the nodes, and look for a transparent proxy on the way.", t.evidence.NodePort, t.evidence.ID)
 	case got.reach == cutShort:
-		return pendingFor(5*time.Second, subject, AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
+		return pendingFor(5*time.Second, subject, api.AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
 			next("The CNI's MTU must fit into that of the nodes' network (`openstack network show`), less its own overhead: 50 bytes for VXLAN.")
 	case got.reach == notConnected && t.evidence.Requests == 0 && !refused && (unroutable || dial.IsPrivate(address)):
 		gracePeriod := 20 * time.Second
@@ -154,17 +155,17 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 		} else if t.floating {
 			gracePeriod = warmUp
 		}
-		fault := pendingFor(gracePeriod, subject, NotRoutable, "it exists in Octavia, but this machine cannot reach its address: %v", got.err).
+		fault := pendingFor(gracePeriod, subject, api.NotRoutable, "it exists in Octavia, but this machine cannot reach its address: %v", got.err).
 			next("Run the check from a machine that reaches that network, or through a SOCKS5 proxy there.")
 		if !t.floating && !t.options.Internal {
 			fault.Next += " It has no floating IP: if it should, check internal-lb and floating-network-id in the CCM's cloud.conf."
 		}
 		return fault
 	case got.reach == notConnected:
-		return pendingFor(warmUp, subject, NoTraffic, "it has an address, but accepts no connection: %v", got.err).
+		return pendingFor(warmUp, subject, api.NoTraffic, "it has an address, but accepts no connection: %v", got.err).
 			next("Check for a firewall between here and port %d, and see `openstack loadbalancer status show %s`.", servicePort, t.evidence.ID)
 	}
-	fault := pendingFor(warmUp, subject, NoTraffic, "it accepts connections, but a request got no answer: %v", got.err).
+	fault := pendingFor(warmUp, subject, api.NoTraffic, "it accepts connections, but a request got no answer: %v", got.err).
 		next("Check kube-proxy, the CNI's traffic between nodes, network policies and the Talos firewall for NodePort %d.", t.evidence.NodePort)
 	if t.options.local() {
 		fault.Next = "The Local policy needs create-monitor=true in the CCM's cloud.conf. " + fault.Next

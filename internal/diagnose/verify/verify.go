@@ -13,6 +13,8 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // The names of the checks.
@@ -39,7 +41,7 @@ type Result struct {
 	Name         string                `json:"name"`
 	Outcome      Outcome               `json:"outcome"`
 	Summary      string                `json:"summary"`
-	Findings     []Finding             `json:"findings,omitempty"`
+	Findings     []api.Finding         `json:"findings,omitempty"`
 	Nodes        []NodeEvidence        `json:"nodes,omitempty"`
 	LoadBalancer *LoadBalancerEvidence `json:"loadBalancer,omitempty"`
 	Volume       *VolumeEvidence       `json:"volume,omitempty"`
@@ -49,14 +51,6 @@ type Result struct {
 	stopped error
 }
 
-// Finding is one thing that is wrong, and the way out of it.
-type Finding struct {
-	Subject string `json:"subject"`
-	Code    Code   `json:"code"`
-	Cause   string `json:"cause"`
-	Next    string `json:"next"`
-}
-
 // Err is nil if the check passed or does not apply. Otherwise it holds every
 // finding, and wraps the error that stopped the check, if one did.
 func (r Result) Err() error {
@@ -64,8 +58,8 @@ func (r Result) Err() error {
 		return nil
 	}
 	var all []error
-	for _, finding := range Merge(r.Findings) {
-		if r.stopped != nil && (finding.Code == CouldNotRun || finding.Code == Interrupted) {
+	for _, finding := range health.Merge(r.Findings) {
+		if r.stopped != nil && (finding.Code == api.CouldNotRun || finding.Code == api.Interrupted) {
 			stopped := fmt.Errorf("the check could not run: %w", r.stopped)
 			if finding.Next == checkAccess {
 				stopped = problem.New("%w", stopped).Next(checkAccess)
@@ -105,25 +99,6 @@ func Both(ctx context.Context, target *cluster.Target, forBalancer LoadBalancerO
 	return balancer, volume
 }
 
-// Merge makes one finding of those that differ only in their subject, so that
-// a fault of a hundred nodes is told once.
-func Merge(findings []Finding) []Finding {
-	var merged []Finding
-	subjects := map[Finding][]string{}
-	for _, finding := range findings {
-		subject := finding.Subject
-		finding.Subject = ""
-		if subjects[finding] == nil {
-			merged = append(merged, finding)
-		}
-		subjects[finding] = append(subjects[finding], subject)
-	}
-	for i, finding := range merged {
-		merged[i].Subject = problem.List(subjects[finding])
-	}
-	return merged
-}
-
 // Stopped is the result of a check that err kept from running, such as a
 // failed login.
 func Stopped(name string, err error) Result {
@@ -135,20 +110,20 @@ func Stopped(name string, err error) Result {
 const checkAccess = "Check the kubeconfig context and the cloud credentials, then run it again."
 
 // conclude sets the outcome of a check that has findings or was stopped.
-func (r *Result) conclude(findings []Finding, err error) {
+func (r *Result) conclude(findings []api.Finding, err error) {
 	r.Findings, r.stopped = findings, err
 	switch {
 	case errors.Is(err, context.Canceled):
-		r.Findings = slices.Insert(findings, 0, Finding{r.Name, Interrupted, "the run was interrupted", "Run it again."})
+		r.Findings = slices.Insert(findings, 0, api.Finding{Code: api.Interrupted, Subject: r.Name, Cause: "the run was interrupted", Next: "Run it again."})
 	case err != nil:
 		cause, next := problem.Cause(err), problem.NextStep(err)
-		r.Findings = slices.Insert(findings, 0, Finding{r.Name, CouldNotRun, cause, cmp.Or(next, checkAccess)})
+		r.Findings = slices.Insert(findings, 0, api.Finding{Code: api.CouldNotRun, Subject: r.Name, Cause: cause, Next: cmp.Or(next, checkAccess)})
 	}
 	if len(r.Findings) == 0 {
 		return
 	}
 	r.Outcome = NotRun
-	if slices.ContainsFunc(r.Findings, func(f Finding) bool { return !f.Code.inconclusive() }) {
+	if slices.ContainsFunc(r.Findings, func(f api.Finding) bool { return !inconclusive(f.Code) }) {
 		r.Outcome = Failed
 	}
 	r.Summary = r.Findings[0].Code.Meaning()
@@ -159,4 +134,9 @@ func count(n int, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// inconclusive reports whether a finding leaves open that the cluster is sound.
+func inconclusive(code api.Code) bool {
+	return code == api.CouldNotRun || code == api.Interrupted || code == api.NotRoutable
 }

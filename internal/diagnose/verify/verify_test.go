@@ -6,7 +6,7 @@ import (
 	"encoding/xml"
 	"errors"
 	"io"
-	"os"
+	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -14,29 +14,30 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestPollFindings(t *testing.T) {
 	denied := errors.New("denied")
-	fault := func(code Code, gracePeriod time.Duration) *pendingFinding {
+	fault := func(code api.Code, gracePeriod time.Duration) *pendingFinding {
 		return pendingFor(gracePeriod, "x", code, "cause")
 	}
 	for _, test := range []struct {
 		name string
 		look func(since time.Duration) (*pendingFinding, error)
-		want Code
+		want api.Code
 		err  error
 		// takes is on the test's fake clock, and may be exceeded by one pause.
 		takes time.Duration
 	}{
-		{"certain", func(time.Duration) (*pendingFinding, error) { return fault(NoCCM, noGrace), nil }, NoCCM, nil, 0},
-		{"lasting", func(time.Duration) (*pendingFinding, error) { return fault(NoTraffic, time.Minute), nil }, NoTraffic, nil, time.Minute},
-		{"open to the end", func(time.Duration) (*pendingFinding, error) { return fault(NoAddress, untilTimeout), nil }, NoAddress, nil, time.Hour},
+		{"certain", func(time.Duration) (*pendingFinding, error) { return fault(api.NoCCM, noGrace), nil }, api.NoCCM, nil, 0},
+		{"lasting", func(time.Duration) (*pendingFinding, error) { return fault(api.NoTraffic, time.Minute), nil }, api.NoTraffic, nil, time.Minute},
+		{"open to the end", func(time.Duration) (*pendingFinding, error) { return fault(api.NoAddress, untilTimeout), nil }, api.NoAddress, nil, time.Hour},
 		{"each fault has its own grace period", func(since time.Duration) (*pendingFinding, error) {
 			if since < 50*time.Second {
-				return fault(NoAddress, time.Minute), nil
+				return fault(api.NoAddress, time.Minute), nil
 			} else if since < 100*time.Second {
-				return fault(NoTraffic, time.Minute), nil
+				return fault(api.NoTraffic, time.Minute), nil
 			}
 			return nil, nil
 		}, "", nil, 100 * time.Second},
@@ -44,7 +45,7 @@ func TestPollFindings(t *testing.T) {
 		{"never reached", func(time.Duration) (*pendingFinding, error) { return nil, io.EOF }, "", io.EOF, 2 * time.Second},
 		{"a short outage", func(since time.Duration) (*pendingFinding, error) {
 			if since == 0 {
-				return fault(NoAddress, untilTimeout), nil
+				return fault(api.NoAddress, untilTimeout), nil
 			} else if since < 40*time.Second {
 				return nil, io.EOF
 			}
@@ -56,7 +57,7 @@ func TestPollFindings(t *testing.T) {
 				start := time.Now()
 				findings, err := pollFindings(t.Context(), progress.Reporter(nil).Task("", ""), start.Add(time.Hour),
 					single(func(context.Context) (*pendingFinding, error) { return test.look(time.Since(start)) }))
-				var got Code
+				var got api.Code
 				if len(findings) > 0 {
 					got = findings[0].Code
 				}
@@ -68,7 +69,7 @@ func TestPollFindings(t *testing.T) {
 	}
 }
 
-func concluded(findings ...Finding) Result {
+func concluded(findings ...api.Finding) Result {
 	result := Result{Name: NodesCheck}
 	result.conclude(findings, nil)
 	return result
@@ -78,19 +79,19 @@ func TestOutcomes(t *testing.T) {
 	if (Result{}).Err() == nil {
 		t.Error("a result without an outcome counts as passed")
 	}
-	if result := concluded(Finding{Code: NotRoutable}); result.Outcome != NotRun || result.Err() == nil {
+	if result := concluded(api.Finding{Code: api.NotRoutable}); result.Outcome != NotRun || result.Err() == nil {
 		t.Errorf("an unroutable address gives %s", result.Outcome)
 	}
-	if result := concluded(Finding{Code: NotRoutable}, Finding{Code: NotRemoved}); result.Outcome != Failed {
+	if result := concluded(api.Finding{Code: api.NotRoutable}, api.Finding{Code: api.NotRemoved}); result.Outcome != Failed {
 		t.Errorf("a load balancer that stays gives %s", result.Outcome)
 	}
-	if result := Stopped("p", context.Canceled); result.Findings[0].Code != Interrupted || !errors.Is(result.Err(), context.Canceled) {
+	if result := Stopped("p", context.Canceled); result.Findings[0].Code != api.Interrupted || !errors.Is(result.Err(), context.Canceled) {
 		t.Errorf("an interruption gives %+v", result)
 	}
-	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; got != (Finding{"p", CouldNotRun, "no login", "Log in."}) {
+	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; !reflect.DeepEqual(got, api.Finding{Subject: "p", Code: api.CouldNotRun, Cause: "no login", Next: "Log in."}) {
 		t.Errorf("a failed login gives %+v", got)
 	}
-	got := concluded(Finding{"node a", NotPatched, "100% so", "Repair."}, Finding{"node b", ServerDown, "off", "Start."}, Finding{"node c", NotPatched, "100% so", "Repair."}).Err().Error()
+	got := concluded(api.Finding{Subject: "node a", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}, api.Finding{Subject: "node b", Code: api.ServerDown, Cause: "off", Next: "Start."}, api.Finding{Subject: "node c", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}).Err().Error()
 	if want := "node a, node c: 100% so [NotPatched]\n  Repair.\nnode b: off [ServerDown]\n  Start."; got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
@@ -98,11 +99,11 @@ func TestOutcomes(t *testing.T) {
 
 func TestJSONKeepsItsNames(t *testing.T) {
 	got, err := json.Marshal(Result{
-		Name: "n", Outcome: NotApplicable, Summary: "s", Seconds: 1.5, Findings: []Finding{{"a", NoCCM, "b", "c"}},
-		Nodes:        []NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, NoCCM}},
+		Name: "n", Outcome: NotApplicable, Summary: "s", Seconds: 1.5, Findings: []api.Finding{{Subject: "a", Code: api.NoCCM, Cause: "b", Next: "c"}},
+		Nodes:        []NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, api.NoCCM}},
 		LoadBalancer: &LoadBalancerEvidence{"a", "b", "c", "d", 1, 2, 3, true},
 	})
-	const want = `{"name":"n","outcome":"notApplicable","summary":"s","findings":[{"subject":"a","code":"NoCCM","cause":"b","next":"c"}],` +
+	const want = `{"name":"n","outcome":"notApplicable","summary":"s","findings":[{"code":"NoCCM","subject":"a","cause":"b","next":"c"}],` +
 		`"nodes":[{"name":"a","providerID":"b","serverID":"c","serverName":"d","serverStatus":"e","address":"f","zone":"g","ready":true,"code":"NoCCM"}],` +
 		`"loadBalancer":{"namespace":"a","address":"b","id":"c","provider":"d","nodePort":1,"requests":2,"answerBytes":3,"removed":true},"seconds":1.5}`
 	if err != nil || string(got) != want {
@@ -114,7 +115,7 @@ func TestJUnit(t *testing.T) {
 	var text strings.Builder
 	if err := WriteJUnit(&text, []Result{
 		{Name: "a", Outcome: Passed, Seconds: 1},
-		concluded(Finding{"lb", WrongBackend, "<h1>]]>&\x00", "Look."}),
+		concluded(api.Finding{Subject: "lb", Code: api.WrongBackend, Cause: "<h1>]]>&\x00", Next: "Look."}),
 		{Name: "c", Outcome: NotApplicable, Summary: "no Octavia", Seconds: 0.5},
 		Stopped("d", errors.New("no login")),
 	}); err != nil {
@@ -128,20 +129,8 @@ func TestJUnit(t *testing.T) {
 	}
 	s := report.Suite
 	if s.Tests != 4 || s.Failures != 1 || s.Skipped != 1 || s.Errors != 1 || s.Time != "1.500" ||
-		s.Cases[1].Failure.Type != WrongBackend || !strings.Contains(s.Cases[1].Failure.Text, "<h1>]]>&") ||
+		s.Cases[1].Failure.Type != api.WrongBackend || !strings.Contains(s.Cases[1].Failure.Text, "<h1>]]>&") ||
 		s.Cases[2].Skipped.Message != "no Octavia" || !strings.Contains(s.Cases[3].Error.Text, "no login") {
 		t.Errorf("got\n%s", text.String())
-	}
-}
-
-func TestEveryCodeIsDocumented(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/verify.md")
-	if err != nil {
-		t.Fatal(err)
-	}
-	for code := range meanings() {
-		if !strings.Contains(string(page), "| `"+string(code)+"` |") {
-			t.Errorf("docs/verify.md has no row for %s", code)
-		}
 	}
 }

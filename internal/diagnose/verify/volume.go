@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // VolumeGiB is the size of the test volume, unless another is asked for.
@@ -149,7 +150,7 @@ func (t *volumeCheck) attempt(ctx context.Context, result *Result) {
 func (t *volumeCheck) testNamespace() *testNamespace {
 	return &testNamespace{
 		run: t.run, check: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
-		holds: "volume", notRemoved: VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
+		holds: "volume", notRemoved: api.VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
@@ -176,10 +177,10 @@ func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) 
 	}
 	switch named := t.options.StorageClass; {
 	case len(names) == 0:
-		return pendingFor(noGrace, driverSubject, NoStorageClass, "no StorageClass has it as its provisioner").
+		return pendingFor(noGrace, driverSubject, api.NoStorageClass, "no StorageClass has it as its provisioner").
 			next("Run `kubectl openstack-talos up`, or add a class with the provisioner %s.", csi.Driver), nil
 	case named != "" && !slices.Contains(names, named):
-		return pendingFor(noGrace, driverSubject, NoStorageClass, "it has no StorageClass %q", named).next("%s", problem.Suggest(named, names)), nil
+		return pendingFor(noGrace, driverSubject, api.NoStorageClass, "it has no StorageClass %q", named).next("%s", problem.Suggest(named, names)), nil
 	}
 	t.evidence.StorageClass = cmp.Or(t.options.StorageClass, names[max(slices.IndexFunc(classes, csi.IsDefault), 0)])
 	t.class = classes[slices.Index(names, t.evidence.StorageClass)]
@@ -201,7 +202,7 @@ func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 	if len(t.hosts) > 0 {
 		return nil, nil
 	}
-	return t.blameDriver(ctx, pendingFor(3*time.Minute, driverSubject, DriverNotReady, "no node has registered it").
+	return t.blameDriver(ctx, pendingFor(3*time.Minute, driverSubject, api.DriverNotReady, "no node has registered it").
 		next("See that its node pods run: kubectl get pods -n %s", csi.Namespace))
 }
 
@@ -213,7 +214,7 @@ func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding
 	} else if err != nil {
 		return nil, err
 	}
-	return pendingFor(90*time.Second, driverSubject, DriverNotReady, "%s", fault).next("%s", fault.Next), nil
+	return pendingFor(90*time.Second, driverSubject, api.DriverNotReady, "%s", fault).next("%s", fault.Next), nil
 }
 
 // copyClass makes a class for this run alone, named as its namespace is. With the class itself,
@@ -235,7 +236,7 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)
 }
 
-func (t *volumeCheck) exercise(ctx context.Context) ([]Finding, error) {
+func (t *volumeCheck) exercise(ctx context.Context) ([]api.Finding, error) {
 	if err := t.copyClass(ctx); err != nil {
 		return nil, err
 	}
@@ -311,15 +312,15 @@ func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace strin
 	case err != nil:
 		return nil, err
 	case volume != nil && volume.Status == "error_deleting":
-		return pendingFor(noGrace, subject, VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
+		return pendingFor(noGrace, subject, api.VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
 	case volume != nil && released && persistent == nil && volume.Status != "deleting":
-		return pendingFor(time.Minute, subject, VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
+		return pendingFor(time.Minute, subject, api.VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
 	case volume != nil:
-		return pendingFor(untilTimeout, subject, VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
+		return pendingFor(untilTimeout, subject, api.VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
 	case persistent != nil:
-		return pendingFor(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
+		return pendingFor(2*time.Minute, subject, api.VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
 	case !released:
-		return pendingFor(2*time.Minute, subject, VolumeNotRemoved, "it is being deleted, and its claim is still there").
+		return pendingFor(2*time.Minute, subject, api.VolumeNotRemoved, "it is being deleted, and its claim is still there").
 			next("A pod on a node that does not answer holds it. See `kubectl get pods -n %s`.", namespace), nil
 	}
 	return nil, nil

@@ -13,6 +13,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // volumePod is one of the two pods, which run a line of the image's shell and end.
@@ -28,7 +30,7 @@ func (t *volumeCheck) writer() volumePod {
 		if end.ExitCode == 0 {
 			return nil
 		}
-		return pendingFor(noGrace, volumeSubject, NotWritable, "the first pod could not write to it: %s", lastWords(end)).
+		return pendingFor(noGrace, volumeSubject, api.NotWritable, "the first pod could not write to it: %s", lastWords(end)).
 			next("The pod is not root, so the volume must take its fsGroup. Check the class's fsType and mountOptions, and the CSIDriver's fsGroupPolicy.")
 	}}
 }
@@ -40,7 +42,7 @@ func (t *volumeCheck) reader() volumePod {
 		if t.evidence.ReadBack {
 			return nil
 		}
-		return pendingFor(noGrace, volumeSubject, DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
+		return pendingFor(noGrace, volumeSubject, api.DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
 			next("Keep no data on this class until that is explained. Run again with --keep, and give the cloud's operator the volume's ID.")
 	}}
 }
@@ -87,7 +89,7 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 		pod, err = core.Pods(namespace).Create(ctx, t.pod(step), metav1.CreateOptions{})
 		// A new namespace lacks its ServiceAccount for a moment, which looks the same.
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsAlreadyExists(err) {
-			return pendingFor(30*time.Second, "test pod", VolumePodNotReady, "it is refused: %v", err).
+			return pendingFor(30*time.Second, "test pod", api.VolumePodNotReady, "it is refused: %v", err).
 				next("Exempt the namespaces %s* from that policy, or name a permitted mirror with --image.", namespacePrefix), nil
 		}
 	}
@@ -106,14 +108,14 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 		if volume, err = t.findInCinder(ctx, namespace); err != nil {
 			return nil, err
 		} else if volume == nil {
-			return pendingFor(15*time.Second, volumeSubject, NotInCinder, "its PersistentVolume names volume %s, which this project lacks", t.evidence.ID).
+			return pendingFor(15*time.Second, volumeSubject, api.NotInCinder, "its PersistentVolume names volume %s, which this project lacks", t.evidence.ID).
 				next("Choose the cluster's project and region with --os-cloud."), nil
 		}
 		t.evidence.Type, t.evidence.Zone = volume.VolumeType, volume.AvailabilityZone
 	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if end := status.State.Terminated; end != nil && end.Reason == "StartError" {
-			return pendingFor(noGrace, "test pod", VolumePodNotReady, "its container does not run: %s", gist(end.Message)).next("The image must be agnhost, for the node's architecture."), nil
+			return pendingFor(noGrace, "test pod", api.VolumePodNotReady, "its container does not run: %s", gist(end.Message)).next("The image must be agnhost, for the node's architecture."), nil
 		} else if end != nil && volume != nil {
 			return step.ended(end), nil
 		}
@@ -142,7 +144,7 @@ func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Even
 		}
 	}
 	if volume != nil && strings.HasPrefix(volume.Status, "error") {
-		return pendingFor(noGrace, volumeSubject, CinderError, "volume %s went into %s in Cinder", volume.ID, volume.Status).
+		return pendingFor(noGrace, volumeSubject, api.CinderError, "volume %s went into %s in Cinder", volume.ID, volume.Status).
 			next("Usually no backend has room for its type in its zone. Try another type or csi.zone, or give the cloud's operator that ID."), true
 	}
 	if failure := said["ProvisioningFailed"]; volume == nil && failure != "" {
@@ -151,7 +153,7 @@ func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Even
 	// While the scheduler waits for the volume, and for a moment after it, the pod may look unschedulable too.
 	blocked := analyzePod(pod)
 	if blocked != nil && blocked.gracePeriod != untilTimeout && (pod.Spec.NodeName != "" || volume != nil || said["ExternalProvisioning"] == "") {
-		blocked.Subject, blocked.Code = "test pod", VolumePodNotReady
+		blocked.Subject, blocked.Code = "test pod", api.VolumePodNotReady
 		if pod.Spec.NodeName == "" {
 			blocked.next("It needs a Ready, uncordoned node in its volume's zone. If Nova and Cinder name their zones differently, set csi.zone.")
 		}
@@ -161,25 +163,25 @@ func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Even
 	const controller = "Read the log of the driver's controller in kube-system."
 	switch attach, mount := said["FailedAttachVolume"], said["FailedMount"]; {
 	case volume == nil:
-		return pendingFor(4*time.Minute, volumeSubject, NotProvisioned, "the driver has made no volume, and reports no error").next(controller), false
+		return pendingFor(4*time.Minute, volumeSubject, api.NotProvisioned, "the driver has made no volume, and reports no error").next(controller), false
 	case volume.Status == "creating":
-		return pendingFor(untilTimeout, volumeSubject, NotProvisioned, "volume %s is still being created in Cinder", volume.ID).
+		return pendingFor(untilTimeout, volumeSubject, api.NotProvisioned, "volume %s is still being created in Cinder", volume.ID).
 			next("On a slow cloud, raise --timeout. Else give the cloud's operator that ID."), true
 	case said["SuccessfulAttachVolume"] != "" && mount != "":
-		return pendingFor(2*time.Minute, volumeSubject, NotMounted, "the kubelet of %s reports: %s", pod.Spec.NodeName, gist(mount)).
+		return pendingFor(2*time.Minute, volumeSubject, api.NotMounted, "the kubelet of %s reports: %s", pod.Spec.NodeName, gist(mount)).
 			next("Read the log of the driver's pod on that node. The disk must show in /dev/disk/by-id under the volume's ID."), false
 	case said["SuccessfulAttachVolume"] != "":
-		return pendingFor(untilTimeout, "test pod", VolumePodNotReady, "it has its volume, and has not run yet").
+		return pendingFor(untilTimeout, "test pod", api.VolumePodNotReady, "it has its volume, and has not run yet").
 			next("Run again with --keep and describe the pod. One that never starts usually lacks a working CNI."), true
 	case strings.Contains(attach, "availability_zone"):
-		return pendingFor(noGrace, volumeSubject, NotAttached, "Nova refuses it: %s", gist(attach)).
+		return pendingFor(noGrace, volumeSubject, api.NotAttached, "Nova refuses it: %s", gist(attach)).
 			next("This cloud attaches a volume only within its zone. Leave csi.zone out, and keep the pools in zones that Cinder has."), true
 	// The second pod waits with such an error until the first one's node has let go.
 	case attach != "" && !strings.Contains(attach, "Multi-Attach"):
-		return pendingFor(3*time.Minute, volumeSubject, NotAttached, "attaching it to %s fails: %s", pod.Spec.NodeName, gist(attach)).
+		return pendingFor(3*time.Minute, volumeSubject, api.NotAttached, "attaching it to %s fails: %s", pod.Spec.NodeName, gist(attach)).
 			next("Check the roles and access rules of the cluster's credential. Else give the cloud's operator the ID %s.", volume.ID), false
 	}
-	return pendingFor(untilTimeout, volumeSubject, NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).next(controller), false
+	return pendingFor(untilTimeout, volumeSubject, api.NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).next(controller), false
 }
 
 var tooSmall = regexp.MustCompile(`less than the minimum required size of '(\d{1,6})'`)
@@ -194,11 +196,11 @@ func leastSize(failure string) (gib int) {
 
 func analyzeProvisioning(failure string) *pendingFinding {
 	refused := func(gracePeriod time.Duration) *pendingFinding {
-		return pendingFor(gracePeriod, volumeSubject, NotProvisioned, "the driver reports: %s", gist(failure))
+		return pendingFor(gracePeriod, volumeSubject, api.NotProvisioned, "the driver reports: %s", gist(failure))
 	}
 	switch {
 	case containsAny(failure, "but got 413"):
-		return pendingFor(noGrace, volumeSubject, VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The check needs one small volume. Free one, or have the quota raised.")
+		return pendingFor(noGrace, volumeSubject, api.VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The check needs one small volume. Free one, or have the quota raised.")
 	case leastSize(failure) > 0:
 		return refused(noGrace).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
 	case containsAny(failure, "Availability zone"):

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -114,14 +115,14 @@ func (r *rig) refusals(t *testing.T) []func() {
 	r.addClass(t, "no-such-zone", "parameters: {availability: moon}")
 	return []func(){
 		func() {
-			r.fails(t, verify.VolumeOptions{StorageClass: "cindr"}, verify.NoStorageClass, `Did you mean "cinder"?`)
+			r.fails(t, verify.VolumeOptions{StorageClass: "cindr"}, api.NoStorageClass, `Did you mean "cinder"?`)
 		},
-		func() { r.fails(t, verify.VolumeOptions{GiB: 20000}, verify.VolumeQuota, "Requested 20000G") },
+		func() { r.fails(t, verify.VolumeOptions{GiB: 20000}, api.VolumeQuota, "Requested 20000G") },
 		func() {
-			r.fails(t, verify.VolumeOptions{StorageClass: "no-such-type"}, verify.NotProvisioned, "gold", "volume type list")
+			r.fails(t, verify.VolumeOptions{StorageClass: "no-such-type"}, api.NotProvisioned, "gold", "volume type list")
 		},
 		func() {
-			r.fails(t, verify.VolumeOptions{StorageClass: "no-such-zone"}, verify.NotProvisioned, "moon", "csi.zone")
+			r.fails(t, verify.VolumeOptions{StorageClass: "no-such-zone"}, api.NotProvisioned, "moon", "csi.zone")
 		},
 	}
 }
@@ -141,7 +142,7 @@ func (r *rig) proofs(t *testing.T) {
 			}
 		},
 		func() {
-			r.fails(t, verify.VolumeOptions{StorageClass: "coarse", GiB: 2}, verify.NotProvisioned, "give at least 10")
+			r.fails(t, verify.VolumeOptions{StorageClass: "coarse", GiB: 2}, api.NotProvisioned, "give at least 10")
 		},
 		func() {
 			result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "keeper"})
@@ -180,14 +181,14 @@ func (r *rig) faults(t *testing.T) {
 	tier.HeavyPart(t, r.heavy)
 	defer r.lab.ClearFaults()
 	r.lab.Simulator.FailVolumes(true)
-	r.fails(t, verify.VolumeOptions{}, verify.CinderError, "went into error")
+	r.fails(t, verify.VolumeOptions{}, api.CinderError, "went into error")
 	r.lab.Simulator.FailVolumes(false)
 	check(t, r.lab.Fault(fault.BlankVolumes))
-	r.fails(t, verify.VolumeOptions{}, verify.DataLost, "No such file")
+	r.fails(t, verify.VolumeOptions{}, api.DataLost, "No such file")
 	check(t, r.lab.Fault(fault.MountFails))
-	r.fails(t, verify.VolumeOptions{}, verify.NotMounted, "no device has the serial number")
+	r.fails(t, verify.VolumeOptions{}, api.NotMounted, "no device has the serial number")
 	r.lab.ClearFaults()
-	r.fails(t, verify.VolumeOptions{Image: "mirror.test/none"}, verify.VolumePodNotReady, "cannot be pulled", "--image")
+	r.fails(t, verify.VolumeOptions{Image: "mirror.test/none"}, api.VolumePodNotReady, "cannot be pulled", "--image")
 }
 
 func (r *rig) controller(t *testing.T) types.UID {
@@ -235,7 +236,7 @@ func (r *rig) edits(t *testing.T) {
 	}
 	t.Run("a volume in another zone than one of its pods", func(t *testing.T) {
 		tier.HeavyPart(t, r.heavy)
-		r.fails(t, verify.VolumeOptions{}, verify.NotAttached, "not in the same availability_zone", "Leave csi.zone out")
+		r.fails(t, verify.VolumeOptions{}, api.NotAttached, "not in the same availability_zone", "Leave csi.zone out")
 	})
 }
 

@@ -28,6 +28,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -141,7 +142,7 @@ func (r *rig) runPod(t *testing.T, name, line string) (message string) {
 }
 
 // fails wants one finding, and the test volume gone.
-func (r *rig) fails(t *testing.T, options verify.VolumeOptions, code verify.Code, says ...string) {
+func (r *rig) fails(t *testing.T, options verify.VolumeOptions, code api.Code, says ...string) {
 	t.Helper()
 	result := verify.Volume(t.Context(), r.Target, options)
 	if result.Outcome != verify.Failed || len(result.Findings) != 1 || result.Findings[0].Code != code || result.Volume != nil && !result.Volume.Removed {

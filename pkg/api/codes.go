@@ -1,9 +1,6 @@
-package verify
+package api
 
-// Code names a kind of finding. Scripts may rely on it, unlike on the wording.
-type Code string
-
-// Findings of any check.
+// Findings of any check of verify.
 const (
 	CouldNotRun Code = "CouldNotRun"
 	Interrupted Code = "Interrupted"
@@ -14,8 +11,6 @@ const (
 // Findings about nodes.
 const (
 	NoNodes             Code = "NoNodes"
-	NodeMissing         Code = "NodeMissing"
-	NodeNotReady        Code = "NodeNotReady"
 	NotPatched          Code = "NotPatched"
 	Uninitialized       Code = "Uninitialized"
 	NameMismatch        Code = "NameMismatch"
@@ -25,7 +20,6 @@ const (
 	WrongProviderID     Code = "WrongProviderID"
 	WrongRegion         Code = "WrongRegion"
 	ServerNotFound      Code = "ServerNotFound"
-	ServerDown          Code = "ServerDown"
 )
 
 // Findings about the test load balancer.
@@ -60,7 +54,41 @@ const (
 	VolumeNotRemoved  Code = "VolumeNotRemoved"
 )
 
-// Meaning says in a few words what the code stands for.
+// Findings that only doctor makes.
+const (
+	LoginRefused        Code = "LoginRefused"
+	CloudUnreachable    Code = "CloudUnreachable"
+	NoValidHost         Code = "NoValidHost"
+	ServerError         Code = "ServerError"
+	ServerBuilding      Code = "ServerBuilding"
+	ServerMissing       Code = "ServerMissing"
+	NoRoute             Code = "NoRoute"
+	LoadBalancerError   Code = "LoadBalancerError"
+	LoadBalancerPending Code = "LoadBalancerPending"
+	LoadBalancerBroken  Code = "LoadBalancerBroken"
+	FloatingIPDetached  Code = "FloatingIPDetached"
+	PortClosed          Code = "PortClosed"
+	CallerNotAllowed    Code = "CallerNotAllowed"
+	AccessRefused       Code = "AccessRefused"
+	BootFailed          Code = "BootFailed"
+	NoConfig            Code = "NoConfig"
+	NoDNS               Code = "NoDNS"
+	NoTimeSync          Code = "NoTimeSync"
+	ImagePullFailed     Code = "ImagePullFailed"
+	NoNodeIP            Code = "NoNodeIP"
+	NotBootstrapped     Code = "NotBootstrapped"
+	EtcdNoQuorum        Code = "EtcdNoQuorum"
+	EtcdStaleMember     Code = "EtcdStaleMember"
+	ServiceUnhealthy    Code = "ServiceUnhealthy"
+	APIUnreachable      Code = "APIUnreachable"
+	CredentialRevoked   Code = "CredentialRevoked"
+	ServiceNotBalanced  Code = "ServiceNotBalanced"
+	PlanRefused         Code = "PlanRefused"
+	Drift               Code = "Drift"
+	Unfinished          Code = "Unfinished"
+)
+
+// Meaning says in a few words what a code of verify stands for. It is "" for any other.
 func (c Code) Meaning() string { return meanings()[c] }
 
 func meanings() map[Code]string {
@@ -108,6 +136,3 @@ func meanings() map[Code]string {
 		VolumeNotRemoved:    "the test volume was not removed",
 	}
 }
-
-// inconclusive reports whether the finding leaves open that the cluster is sound.
-func (c Code) inconclusive() bool { return c == CouldNotRun || c == Interrupted || c == NotRoutable }
