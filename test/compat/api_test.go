@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -60,7 +61,7 @@ func publicPackages(t *testing.T, checkout string) (public []*types.Package) {
 	for _, p := range packages {
 		if strings.HasPrefix(p.ImportPath, module+"/pkg/") && !strings.Contains(p.ImportPath, "/internal") {
 			imported, err := imports.Import(p.ImportPath)
-			check(t, err)
+			must.Succeed(t, err)
 			public = append(public, imported)
 		}
 	}

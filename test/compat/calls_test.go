@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // How often down makes these calls depends on how long the cloud takes.
@@ -51,7 +52,7 @@ func (r *rig) checkCalls(t *testing.T, name string, code int, args ...string) {
 	for _, line := range readLines(t, path) {
 		pattern, number, _ := strings.Cut(line, ": ")
 		count, err := strconv.Atoi(number)
-		check(t, err)
+		must.Succeed(t, err)
 		allowed[pattern] = count
 	}
 	for pattern, count := range counts {
@@ -67,7 +68,7 @@ func TestCallsWithoutKubernetes(t *testing.T) {
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.setFile(t, pinned+"controlPlane: {count: 3, flavor: m1.medium}\nworkers: [{name: web, count: 2, flavor: m1.small, disk: 20}]\n")
 	r.output(t, talosctlPlugin, "provision", "--wait=cloud", "--secrets", "secrets.yaml")
-	check(t, r.Sync(t.Context()))
+	must.Succeed(t, r.Sync(t.Context()))
 	r.checkCalls(t, "servers-plan", 0, "plan")
 	r.checkCalls(t, "servers-status", 0, "status")
 	r.checkCalls(t, "servers-doctor", 1, "doctor")

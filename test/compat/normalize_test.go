@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // varying is what differs from run to run, and what stands for it in a golden file.
@@ -68,7 +69,7 @@ func (r *rig) normalizer(t *testing.T, leader string) *normalizer {
 	}
 	project := r.Simulator.ProjectID()
 	place := sha256.Sum256([]byte(project + "\x00RegionOne"))
-	pairs = append(pairs, project, "<project>", fmt.Sprintf("%x", place[:4]), "<place>", r.dir, "<folder>")
+	pairs = append(pairs, project, "<project>", fmt.Sprintf("%x", place[:4]), "<place>", r.WorkDir, "<folder>")
 	n.names = strings.NewReplacer(pairs...)
 	return n
 }
@@ -80,8 +81,8 @@ func (r *rig) volumeServers(t *testing.T) map[string]string {
 		Name    string
 		Volumes []struct{ ID string } `json:"os-extended-volumes:volumes_attached"`
 	}
-	servers, err := cloudview.List[server](t.Context(), r.connect(t).Compute, "servers/detail", "servers")
-	check(t, err)
+	servers, err := cloudview.List[server](t.Context(), r.In(t).Cloud("lab-password").Compute, "servers/detail", "servers")
+	must.Succeed(t, err)
 	names := map[string]string{}
 	for _, server := range servers {
 		for _, volume := range server.Volumes {

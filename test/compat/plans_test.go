@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/charts"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // pinned keeps the golden files from changing with the default versions.
@@ -22,14 +23,14 @@ kubernetes: {version: 1.36.2}
 // writeShop writes a chart with a CRD into ./shop, and an overlay for it into ./overlay.
 func (r *rig) writeShop(t *testing.T) {
 	t.Helper()
-	r.write(t, "shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
-	r.write(t, "shop/templates/word.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}, data: {word: {{ toJson .Values.word }} }}")
-	r.write(t, "shop/templates/claim.yaml", `apiVersion: v1
+	r.In(t).WriteFile("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
+	r.In(t).WriteFile("shop/templates/word.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: shop}, data: {word: {{ toJson .Values.word }} }}")
+	r.In(t).WriteFile("shop/templates/claim.yaml", `apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: shop}
 spec: {storageClassName: "", accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 `)
-	r.write(t, "shop/crds/widgets.yaml", `apiVersion: apiextensions.k8s.io/v1
+	r.In(t).WriteFile("shop/crds/widgets.yaml", `apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata: {name: widgets.shop.example}
 spec:
@@ -38,7 +39,7 @@ spec:
   names: {kind: Widget, plural: widgets}
   versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]
 `)
-	r.write(t, "overlay/kustomization.yaml", "labels: [{pairs: {by: overlay}}]")
+	r.In(t).WriteFile("overlay/kustomization.yaml", "labels: [{pairs: {by: overlay}}]")
 }
 
 // shop is the add-on of writeShop.
@@ -61,7 +62,7 @@ func (r *rig) planLines(t *testing.T, n *normalizer) []string {
 		start := len(lines)
 		for _, entry := range entries {
 			var compact bytes.Buffer
-			check(t, json.Compact(&compact, entry))
+			must.Succeed(t, json.Compact(&compact, entry))
 			lines = append(lines, field+": "+unescape.Replace(compact.String()))
 		}
 		// Running nodes are listed by their random names.

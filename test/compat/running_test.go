@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -95,19 +96,19 @@ func (r *rig) leader(t *testing.T) string {
 // stop shuts servers off, and returns once their nodes have stopped too.
 func (r *rig) stop(t *testing.T, names ...string) {
 	t.Helper()
-	client := r.connect(t)
+	client := r.In(t).Cloud("lab-password")
 	running := func() simulator.Inventory {
 		return slices.DeleteFunc(r.Simulator.Inventory().Only("server"), func(server simulator.Item) bool {
 			return !slices.Contains(names, server.Name) || strings.Contains(server.Detail, `"SHUTOFF"`)
 		})
 	}
 	for _, server := range running() {
-		check(t, servers.Stop(t.Context(), client.Compute, server.ID).Err)
+		must.Succeed(t, servers.Stop(t.Context(), client.Compute, server.ID).Err)
 	}
-	for deadline := time.Now().Add(commandTimeout); len(running()) > 0; time.Sleep(25 * time.Millisecond) {
+	for deadline := time.Now().Add(r.Timeout); len(running()) > 0; time.Sleep(25 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("these do not stop:\n%s", running())
 		}
 	}
-	check(t, r.Sync(t.Context()))
+	must.Succeed(t, r.Sync(t.Context()))
 }

@@ -18,6 +18,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -43,7 +44,7 @@ func load(t *testing.T, checkout, pattern string) ([]goPackage, types.Importer) 
 	exports := map[string]string{}
 	for decoder := json.NewDecoder(bytes.NewReader(stdout)); decoder.More(); {
 		var p goPackage
-		check(t, decoder.Decode(&p))
+		must.Succeed(t, decoder.Decode(&p))
 		exports[p.ImportPath] = p.Export
 		if strings.HasPrefix(p.ImportPath, module+"/") {
 			own = append(own, p)
@@ -66,12 +67,12 @@ func TestTheSourceKeepsEveryStoredKey(t *testing.T) {
 		var files []*ast.File
 		for _, name := range p.GoFiles {
 			file, err := parser.ParseFile(fileSet, filepath.Join(p.Dir, name), nil, parser.SkipObjectResolution)
-			check(t, err)
+			must.Succeed(t, err)
 			files = append(files, file)
 		}
 		info := &types.Info{Types: map[ast.Expr]types.TypeAndValue{}}
 		_, err := (&types.Config{Importer: imports}).Check(p.ImportPath, fileSet, files, info)
-		check(t, err)
+		must.Succeed(t, err)
 		for _, expression := range info.Types {
 			if expression.Value != nil && expression.Value.Kind() == constant.String {
 				constants[constant.StringVal(expression.Value)] = true

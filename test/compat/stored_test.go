@@ -22,10 +22,9 @@ import (
 	"helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/storage/driver"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // everySetting has each field that a server's metadata records, but for those of an image of one's own.
@@ -80,8 +79,8 @@ workers: [{name: web, flavor: m1.small}]
 			file := c.file
 			if c.encrypted {
 				key, err := age.GenerateX25519Identity()
-				check(t, err)
-				r.write(t, ".config/sops/age/keys.txt", key.String())
+				must.Succeed(t, err)
+				r.In(t).WriteFile(".config/sops/age/keys.txt", key.String())
 				file += fmt.Sprintf("state: {ageRecipients: [%s]}\n", key.Recipient())
 			}
 			r.setFile(t, file)
@@ -168,12 +167,12 @@ func (r *rig) leaseLines() (lines []string) {
 // fileLines lists the state folder, and the marks in the user's kubeconfig and talosconfig.
 func (r *rig) fileLines(t *testing.T) (lines []string) {
 	t.Helper()
-	folder := filepath.Join(r.dir, ".openstack-talos", "demo")
+	folder := filepath.Join(r.WorkDir, ".openstack-talos", "demo")
 	stamp := regexp.MustCompile(`\d{8}T\d{6}\.\d{3}Z`)
-	check(t, fs.WalkDir(os.DirFS(folder), ".", func(path string, entry fs.DirEntry, err error) error {
-		check(t, err)
+	must.Succeed(t, fs.WalkDir(os.DirFS(folder), ".", func(path string, entry fs.DirEntry, err error) error {
+		must.Succeed(t, err)
 		info, err := entry.Info()
-		check(t, err)
+		must.Succeed(t, err)
 		lines = append(lines, fmt.Sprintf("state folder: %s %s", stamp.ReplaceAllString(path, "<time>"), info.Mode()))
 		return nil
 	}))
@@ -182,20 +181,20 @@ func (r *rig) fileLines(t *testing.T) (lines []string) {
 	lines = append(lines, flatten("state.json: ", decode[any](t, record))...)
 
 	var kubeconfig any
-	check(t, yaml.Unmarshal([]byte(read(t, filepath.Join(r.Dir, "kubeconfig"))), &kubeconfig))
+	must.Succeed(t, yaml.Unmarshal([]byte(read(t, r.Path("kubeconfig"))), &kubeconfig))
 	keys := regexp.MustCompile(`(-data = ).*`)
 	for _, line := range flatten("kubeconfig: ", kubeconfig) {
 		lines = append(lines, keys.ReplaceAllString(line, "$1<hidden>"))
 	}
 
-	talosconfig, err := config.FromString(read(t, filepath.Join(r.Dir, "talosconfig")))
-	check(t, err)
+	talosconfig, err := config.FromString(read(t, r.Path("talosconfig")))
+	must.Succeed(t, err)
 	for name, entry := range talosconfig.Contexts {
 		text, err := base64.StdEncoding.DecodeString(entry.Crt)
-		check(t, err)
+		must.Succeed(t, err)
 		block, _ := pem.Decode(text)
 		certificate, err := x509.ParseCertificate(block.Bytes)
-		check(t, err)
+		must.Succeed(t, err)
 		lines = append(lines, fmt.Sprintf("talosconfig: context %s, endpoints %v, nodes %v, subject %s", name, entry.Endpoints, entry.Nodes, certificate.Subject))
 	}
 	return lines
@@ -236,12 +235,9 @@ func (r *rig) kubernetesLines(t *testing.T) (lines []string) {
 		addOurs(title+": pod annotation", o.Spec.Template.Metadata.Annotations)
 	}
 
-	kubeconfig, err := clientcmd.BuildConfigFromFlags("", filepath.Join(r.Dir, "kubeconfig"))
-	check(t, err)
-	client, err := kubernetes.NewForConfig(kubeconfig)
-	check(t, err)
+	client := r.In(t).Kube().Clientset
 	releases, err := driver.NewSecrets(client.CoreV1().Secrets(metav1.NamespaceAll)).List(func(*release.Release) bool { return true })
-	check(t, err)
+	must.Succeed(t, err)
 	for _, revision := range releases {
 		title := fmt.Sprintf("Helm release %s/%s.v%d", revision.Namespace, revision.Name, revision.Version)
 		add(title + ": description " + revision.Info.Description)

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -55,11 +56,11 @@ func upgradeFrom(t *testing.T, commit string) {
 	tier.Program(t, "kubectl") // Without the lab's programs, the build would be in vain.
 	plugins := filepath.Join(buildRelease(t, commit), "bin")
 	r := newRig(t, lab.Options{})
-	client := r.connect(t)
+	client := r.In(t).Cloud("lab-password")
 	before, err := client.Inventory(t.Context())
-	check(t, err)
+	must.Succeed(t, err)
 
-	r.release = plugins
+	r.Bin = plugins
 	r.writeShop(t)
 	// The file names no versions, so the cluster must keep those that the release gave it.
 	r.setFile(t, `talos: {patches: [{machine: {sysctls: {vm.swappiness: "10"}}}]}
@@ -72,7 +73,7 @@ addons: [`+shop+`]
 	r.output(t, talosctlPlugin, "etcd", "snapshot", "demo.snapshot")
 	servers := r.Simulator.Inventory().Only("server").String()
 
-	r.release = ""
+	r.Bin = ""
 	if *sameAs != "" {
 		r.output(t, kubectlPlugin, "plan", "--exit-code")
 	}
@@ -111,7 +112,7 @@ addons: [`+shop+`]
 
 	r.output(t, kubectlPlugin, "down", "--yes")
 	after, err := client.Inventory(t.Context())
-	check(t, err)
+	must.Succeed(t, err)
 	if !slices.Equal(after, before) {
 		t.Errorf("the project held:\n%s\nand now holds:\n%s", strings.Join(before, "\n"), strings.Join(after, "\n"))
 	}

@@ -19,6 +19,8 @@ import (
 	"testing"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // userDataLines lists the machine config with which each server was created. A change in it
@@ -67,7 +69,7 @@ func (r *rig) userDataLines(t *testing.T, n *normalizer) (lines []string) {
 func unpack(t *testing.T, userData []byte) (documents []map[string]any) {
 	t.Helper()
 	text, err := gzip.NewReader(bytes.NewReader(userData))
-	check(t, err)
+	must.Succeed(t, err)
 	decoder := yaml.NewDecoder(text)
 	for {
 		var document map[string]any
@@ -75,7 +77,7 @@ func unpack(t *testing.T, userData []byte) (documents []map[string]any) {
 		if errors.Is(err, io.EOF) {
 			return documents
 		}
-		check(t, err)
+		must.Succeed(t, err)
 		documents = append(documents, document)
 	}
 }
@@ -91,7 +93,7 @@ func (r *rig) configChecksum(t *testing.T, documents []map[string]any) string {
 	}
 	mac := hmac.New(sha256.New, r.secrets.Certs.Etcd.Key)
 	for _, document := range documents {
-		check(t, json.NewEncoder(mac).Encode(document))
+		must.Succeed(t, json.NewEncoder(mac).Encode(document))
 	}
 	return hex.EncodeToString(mac.Sum(nil)[:8])
 }

@@ -13,15 +13,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 )
 
 func TestAddonsResolve(t *testing.T) {
-	w := &world{T: t, name: "demo", dir: t.TempDir()}
+	w := &world{Env: testenv.Env{T: t, WorkDir: t.TempDir()}, name: "demo"}
 	load := func(text string) *spec.Cluster {
 		w.edit(onePlane + text)
-		file, err := spec.Load(w.path("cluster.yaml"))
-		w.must(err)
-		return file
+		return w.Spec()
 	}
 	file := load(`kubernetes: {podCIDR: 10.32.0.0/16}
 cni: {name: kube-ovn, values: {networking: {pods: {mtu: 1300}}}}
@@ -40,20 +39,20 @@ addons:
 		"kube-system/kube-ovn https://kubeovn.github.io/kube-ovn kube-ovn-v2 true  []",
 		"cert-manager/cert-manager https://mirror.example cert-manager false restricted [kube-ovn]",
 		"envoy-gateway-system/envoy-gateway  oci://docker.io/envoyproxy/gateway-helm true  [kube-ovn]",
-		"cert-manager/issuers  " + w.path("issuers") + " false restricted [kube-ovn]",
+		"cert-manager/issuers  " + w.Path("issuers") + " false restricted [kube-ovn]",
 		"kamaji-system/kamaji https://clastix.github.io/charts kamaji true  [kube-ovn cert-manager]",
 	}; !slices.Equal(got, want) {
 		t.Errorf("got\n%s\nwant\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
 	}
 	values, err := json.Marshal([]any{releases[0].Values, releases[2].Values})
-	w.must(err)
+	w.Must(err)
 	w.mustSay(string(values), `"masterNodes":["10.0.0.5"]`, `"pods":{"cidr":{"v4":"10.32.0.0/16"},"gateways":{"v4":"10.32.0.1"},"mtu":1300}`, `"loadBalancerIP":"203.0.113.7"`)
 
-	w.mustFail(addons.Check(file), "addons[3].chart", "issuers")
-	w.mustFail(addons.Check(load("cni: {name: kube-ovn}\ntalos: {tailscale: {}}")), "overlaps Tailscale's range")
-	w.must(addons.Check(load("cni: {name: kube-ovn, values: {networking: {join: {cidr: {v4: 172.31.0.0/16}}}}}\ntalos: {tailscale: {}}")))
-	w.mustFail(addons.Check(load("addons: [{preset: metrics-server, podSecurity: restricted}]")), "exempts kube-system")
-	w.mustFail(addons.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")), "flux makes namespace flux-system restricted")
+	w.MustFail(addons.Check(file), "addons[3].chart", "issuers")
+	w.MustFail(addons.Check(load("cni: {name: kube-ovn}\ntalos: {tailscale: {}}")), "overlaps Tailscale's range")
+	w.Must(addons.Check(load("cni: {name: kube-ovn, values: {networking: {join: {cidr: {v4: 172.31.0.0/16}}}}}\ntalos: {tailscale: {}}")))
+	w.MustFail(addons.Check(load("addons: [{preset: metrics-server, podSecurity: restricted}]")), "exempts kube-system")
+	w.MustFail(addons.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")), "flux makes namespace flux-system restricted")
 }
 
 func TestBadAddonsStopANewClusterBeforeItsFirstWrite(t *testing.T) {

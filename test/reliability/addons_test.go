@@ -64,8 +64,8 @@ func (s *shop) change(from, to string) {
 
 func (s *shop) plan() *cluster.Plan {
 	s.Helper()
-	plan, err := s.open(nil).Plan(s.Context(), s.upOptions(cluster.Installed))
-	s.must(err)
+	plan, err := s.Open(nil).Plan(s.Context(), s.upOptions(cluster.Installed))
+	s.Must(err)
 	return plan
 }
 
@@ -82,18 +82,18 @@ func unasked(ctx context.Context, w *world) error {
 	defer cancel()
 	opts := w.upOptions(cluster.Installed)
 	opts.Approve = nil
-	_, err := w.open(nil).Up(ctx, opts)
+	_, err := w.Open(nil).Up(ctx, opts)
 	return err
 }
 
 // object returns the JSON at a path of the API, or "" if there is none.
 func (s *shop) object(path string) string {
 	s.Helper()
-	text, err := s.kube().Discovery().RESTClient().Get().AbsPath(path).DoRaw(s.Context())
+	text, err := s.Kube().Clientset.Discovery().RESTClient().Get().AbsPath(path).DoRaw(s.Context())
 	if apierrors.IsNotFound(err) {
 		return ""
 	}
-	s.must(err)
+	s.Must(err)
 	return string(text)
 }
 
@@ -119,20 +119,20 @@ func (w *world) mustSay(text string, words ...string) {
 }
 
 func (s *shop) records(namespace string) *storage.Storage {
-	return storage.Init(driver.NewSecrets(s.kube().CoreV1().Secrets(namespace)))
+	return storage.Init(driver.NewSecrets(s.Kube().Clientset.CoreV1().Secrets(namespace)))
 }
 
 func (s *shop) last(namespace, name string) *helm.Release {
 	s.Helper()
 	last, err := s.records(namespace).Last(name)
-	s.must(err)
+	s.Must(err)
 	return last
 }
 
 func (s *shop) ingressAddress() string {
 	s.Helper()
-	status, err := s.open(nil).Status(s.Context())
-	s.must(err)
+	status, err := s.Open(nil).Status(s.Context())
+	s.Must(err)
 	return status.IngressAddress
 }
 
@@ -207,23 +207,23 @@ func (s *shop) upgrade() {
 }
 
 func (s *shop) failAndGoOn() {
-	s.must(s.kube().CoreV1().ConfigMaps("shop").Delete(s.Context(), "shop", metav1.DeleteOptions{}))
+	s.Must(s.Kube().Clientset.CoreV1().ConfigMaps("shop").Delete(s.Context(), "shop", metav1.DeleteOptions{}))
 	s.mustSay(fmt.Sprint(s.plan().Changes), "restore deleted ConfigMap shop")
 	s.change("word: welcome", "word: broken, broken: true")
-	s.mustFail(unasked(s.Context(), s.world), "add-on shop", "Not_A_Name")
+	s.MustFail(unasked(s.Context(), s.world), "add-on shop", "Not_A_Name")
 	s.mustHave("/api/v1/namespaces/shop/serviceaccounts/stray")
 	s.mustHave(firstWidget, `"word":"broken"`)
 
 	// This is what a kill leaves: a pending revision and its hook.
 	last := s.last("shop", "shop")
 	last.Info.Status = helm.StatusPendingUpgrade
-	s.must(s.records("shop").Update(last))
-	_, err := s.kube().CoreV1().ConfigMaps("shop").Create(s.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "hook"}}, metav1.CreateOptions{})
-	s.must(err)
+	s.Must(s.records("shop").Update(last))
+	_, err := s.Kube().Clientset.CoreV1().ConfigMaps("shop").Create(s.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "hook"}}, metav1.CreateOptions{})
+	s.Must(err)
 
 	s.change("word: broken, broken: true", "word: welcome, image: absent")
 	s.mustRefuse(unasked, "nobody approved") // as it removes what the failed revision made
-	s.mustFail(upTo(cluster.Installed)(s.Context(), s.world), "add-on shop", `"absent": not found`)
+	s.MustFail(upTo(cluster.Installed)(s.Context(), s.world), "add-on shop", `"absent": not found`)
 	s.mustLack("/api/v1/namespaces/shop/serviceaccounts/stray")
 	s.mustHave(firstWidget, `"word":"welcome"`)
 	s.mustSay(fmt.Sprint(s.plan().Changes), "have not been seen ready")
@@ -234,7 +234,7 @@ func (s *shop) failAndGoOn() {
 func (s *shop) refuseWhatIsNotOurs() {
 	foreign := s.last("extras", "extras")
 	foreign.Name, foreign.Namespace, foreign.Labels = "theirs", "default", nil
-	s.must(s.records("default").Create(foreign))
+	s.Must(s.records("default").Create(foreign))
 	s.edit(s.file + "  - {name: theirs, namespace: default, preset: flux}")
 	s.mustRefuse(unasked, "addons[2]", "theirs in default was installed by another tool")
 	s.edit(s.file)
@@ -249,13 +249,13 @@ func (s *shop) handOver() {
 	// Argo CD keeps no Helm record.
 	ccm := s.last("kube-system", "openstack-ccm")
 	_, err := s.records("kube-system").Delete(ccm.Name, ccm.Version)
-	s.must(err)
+	s.Must(err)
 	s.server.Down.Store(true)
 	file, _, _ := strings.Cut(strings.Replace(s.file, "name: cilium", "name: cilium, values: {debug: true}", 1), "addons:")
 	s.edit(file + "gitops: {managed: true}\nccm: {values: {cloudConfig: {loadBalancer: {monitor-delay: 7s}}}}")
 	s.run(unasked)
-	secret, err := s.kube().CoreV1().Secrets("kube-system").Get(s.Context(), "cloud-config", metav1.GetOptions{})
-	s.must(err)
+	secret, err := s.Kube().Clientset.CoreV1().Secrets("kube-system").Get(s.Context(), "cloud-config", metav1.GetOptions{})
+	s.Must(err)
 	if !strings.Contains(string(secret.Data["cloud.conf"]), "7s") || !strings.Contains(pods(), "openstack-talos/credential-handover") {
 		s.Error("the setting has not reached the Secret and the CCM's pods")
 	}
@@ -263,7 +263,7 @@ func (s *shop) handOver() {
 		s.Errorf("a release was touched: %v, was %v; the CCM's: %v", revisions(), before, err)
 	}
 	s.mustBeSettled()
-	s.must(s.records("kube-system").Create(ccm))
+	s.Must(s.records("kube-system").Create(ccm))
 	s.server.Down.Store(false)
 	s.edit(s.file)
 }
@@ -275,7 +275,7 @@ func (s *shop) remove() {
 	s.change("{name: extras,", "{name: more,")
 	s.change(", dependsOn: [shop]", "")
 	s.mustSay(fmt.Sprint(s.plan().Releases), "remove Deployment shop", "leave behind CustomResourceDefinition gadgets.shop.example")
-	s.mustFail(unasked(s.Context(), s.world), "nobody approved")
+	s.MustFail(unasked(s.Context(), s.world), "nobody approved")
 	s.mustHave(shopMap)
 	s.refuseToTakeAClaim()
 	s.mustLack(shopService)
@@ -291,9 +291,9 @@ func (s *shop) remove() {
 
 // refuseToTakeAClaim gives the shop a claim as an operator would, by way of an object in between, and then lets the shop go.
 func (s *shop) refuseToTakeAClaim() {
-	core := s.kube().CoreV1()
+	core := s.Kube().Clientset.CoreV1()
 	ownedBy := func(name string, owner *corev1.ConfigMap, err error) metav1.ObjectMeta {
-		s.must(err)
+		s.Must(err)
 		return metav1.ObjectMeta{Name: name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}}
 	}
 	top, err := core.ConfigMaps("shop").Get(s.Context(), "shop", metav1.GetOptions{})
@@ -303,7 +303,7 @@ func (s *shop) refuseToTakeAClaim() {
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: apiresource.MustParse("1Gi")}},
 		}}, metav1.CreateOptions{})
-		s.must(err)
+		s.Must(err)
 	}
 	const destroys = "removing the release shop destroys the PersistentVolumeClaim shop/orders"
 	if got := fmt.Sprint(s.plan().Losses); got != "["+destroys+"]" {
@@ -312,8 +312,8 @@ func (s *shop) refuseToTakeAClaim() {
 	s.mustRefuse(upTo(cluster.Installed), destroys, "--delete-local-data")
 	opts := s.upOptions(cluster.Installed)
 	opts.DeleteLocalData = true
-	_, err = s.open(nil).Up(s.Context(), opts)
-	s.must(err)
+	_, err = s.Open(nil).Up(s.Context(), opts)
+	s.Must(err)
 	s.until("the claim to go with its owner", func() bool { return s.object("/api/v1/namespaces/shop/persistentvolumeclaims/orders") == "" })
 	s.mustHave("/api/v1/namespaces/shop/persistentvolumeclaims/unowned")
 }
@@ -368,7 +368,7 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 	s.file = "controlPlane: {count: 3, flavor: m1.medium}\ncsi: {enabled: false}\ncni: {name: kube-ovn, chart: '" + charts.Folder(t, cniStandIn("kube-ovn", "1.0.0")) + "'}"
 	s.edit(s.file)
 	mustKnow := func(result *cluster.UpResult, err error) *cluster.UpResult {
-		s.must(err)
+		s.Must(err)
 		var addresses []string
 		for _, node := range result.Nodes {
 			addresses = append(addresses, node.Address)
@@ -376,12 +376,12 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 		s.mustHave(agent, fmt.Sprintf(`"masters":"%v"`, slices.Sorted(slices.Values(addresses))))
 		return result
 	}
-	built := mustKnow(s.open(nil).Up(t.Context(), s.upOptions(cluster.Installed)))
+	built := mustKnow(s.Open(nil).Up(t.Context(), s.upOptions(cluster.Installed)))
 	s.mustBeSettled()
 	s.change("m1.medium", "m1.large")
 	s.mustRefuse(upTo(cluster.Installed), "3 control planes would go in one run")
-	flows, err := ops.New(s.load(nil))
-	s.must(err)
+	flows, err := ops.New(s.Spec(), s.Options(nil))
+	s.Must(err)
 	mustKnow(flows.ReplaceNode(t.Context(), built.Nodes[0].Name, s.upOptions(cluster.Installed)))
 }
 
@@ -392,7 +392,7 @@ func TestRealOpenStackAddons(t *testing.T) {
 	w := inLab(t, labtest.Start(t, lab.Options{Cloud: lab.OpenStack}), "addons", "")
 	project := w.as("lab")
 	before, err := project.Inventory(t.Context())
-	w.must(err)
+	w.Must(err)
 	s := newShop(w)
 	defer func() {
 		s.run(down)

@@ -170,7 +170,7 @@ func TestAnObstacleHoldsUpOnlyWhatDependsOnIt(t *testing.T) {
 				preview = strings.Join(removal.Blockers, "\n")
 				return nil
 			}}, nil)(t.Context(), w)
-			w.mustFail(err, id, o.says, "not removed yet: ", "security group demo-node")
+			w.MustFail(err, id, o.says, "not removed yet: ", "security group demo-node")
 			if strings.Contains(preview, o.says) != o.foreseen || strings.Contains(err.Error(), "gave up after") {
 				t.Errorf("the preview has %q, and the error is: %v", preview, err)
 			}
@@ -206,13 +206,13 @@ func TestADownThatRunsOutOfTimeGivesTheCloudsWords(t *testing.T) {
 	w.refuse("PUT neutron .*/remove_router_interface", 409, words)
 	ctx := expiring{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })
-	_, err := w.open(func(event cluster.Event) {
+	_, err := w.Open(func(event cluster.Event) {
 		if event.Detail == words {
 			expire()
 		}
 	}).Down(ctx, cluster.DownOptions{})
-	w.mustFail(err, "router demo", words, "not removed yet: ", "network demo")
-	logs, err := filepath.Glob(w.path(".openstack-talos/demo/logs/*down*"))
+	w.MustFail(err, "router demo", words, "not removed yet: ", "network demo")
+	logs, err := filepath.Glob(w.Path(".openstack-talos/demo/logs/*down*"))
 	if err != nil || len(logs) != 1 {
 		t.Fatalf("the logs are %q: %v", logs, err)
 	}

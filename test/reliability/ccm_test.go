@@ -9,8 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
@@ -19,29 +17,21 @@ import (
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
-func (w *world) kube() kubernetes.Interface {
-	config, err := clientcmd.BuildConfigFromFlags("", w.path("kubeconfig"))
-	w.must(err)
-	client, err := kubernetes.NewForConfig(config)
-	w.must(err)
-	return client
-}
-
 func (w *world) expose(name string, annotations map[string]string) {
-	_, err := w.kube().CoreV1().Services("default").Create(w.Context(), &corev1.Service{
+	_, err := w.Kube().Clientset.CoreV1().Services("default").Create(w.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 8080}}},
 	}, metav1.CreateOptions{})
-	w.must(err)
+	w.Must(err)
 }
 
 // addressOf waits for the CCM, and returns the Service's floating IP.
 func (w *world) addressOf(name string) resource {
 	var ingress []corev1.LoadBalancerIngress
-	services := w.kube().CoreV1().Services("default")
+	services := w.Kube().Clientset.CoreV1().Services("default")
 	w.until("the Service "+name, func() bool {
 		service, err := services.Get(w.Context(), name, metav1.GetOptions{})
-		w.must(err)
+		w.Must(err)
 		ingress = service.Status.LoadBalancer.Ingress
 		return len(ingress) > 0
 	})
@@ -55,7 +45,7 @@ func TestTwoClustersWithTheRealCCM(t *testing.T) {
 	l := labtest.Start(t, lab.Options{Shape: "ovn"})
 	t.Parallel()
 	w, other := inLab(t, l, "demo", onePlane), inLab(t, l, "dem", onePlane)
-	w.cloud, other.cloud = "lab-password", "lab-password" // which can make credentials
+	w.Environ["OS_CLOUD"], other.Environ["OS_CLOUD"] = "lab-password", "lab-password" // which can make credentials
 	install := upTo(cluster.Installed)
 	other.run(install)
 	other.expose("web", nil)

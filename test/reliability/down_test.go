@@ -26,7 +26,7 @@ func (h hand) externalID() string {
 
 func (h hand) flavorID(name string) string {
 	flavors, err := cloudview.List[resource](h.Context(), h.Compute, "flavors", "flavors")
-	h.must(err)
+	h.Must(err)
 	return flavors[slices.IndexFunc(flavors, func(flavor resource) bool { return flavor["name"] == name })].id()
 }
 
@@ -122,10 +122,9 @@ func TestDownLeavesLookAlikesAlone(t *testing.T) {
 	}
 
 	// An administrator's lists show all projects, and these secrets give the very same mark.
-	admin, before := *w, w.inventory()
-	admin.dir, admin.cloud = t.TempDir(), "lab-admin"
-	admin.edit(onePlane)
-	w.must(os.Link(w.path("secrets.yaml"), admin.path("secrets.yaml")))
+	admin, before := w.elsewhere(onePlane), w.inventory()
+	admin.Environ["OS_CLOUD"] = "lab-admin"
+	w.Must(os.Link(w.Path("secrets.yaml"), admin.Path("secrets.yaml")))
 	admin.run(upTo(cluster.Active))
 	var removal cluster.Removal
 	everything := cluster.DownOptions{ReleaseFloatingIPs: true, DeleteVolumes: true}
@@ -189,7 +188,7 @@ func TestDownWithoutTheStateFolderNeedsTheID(t *testing.T) {
 	w := newWorld(t, "existing-network", onePlane+"network: {existing: team, subnet: team-a}\n")
 	w.run(upTo(cluster.Active))
 	id := w.plan().ID
-	w.must(os.RemoveAll(w.path(".openstack-talos")))
+	w.Must(os.RemoveAll(w.Path(".openstack-talos")))
 	w.mustRefuse(down, id, "--cluster-id")
 	w.mustRefuse(downWith(cluster.DownOptions{ClusterID: "0123456789ab"}, nil), "no cluster")
 	var removal cluster.Removal
@@ -255,10 +254,10 @@ func TestADiskThatWouldGoWithItsServerStays(t *testing.T) {
 
 	// A login that Cinder refuses, and a detach that Nova refuses, hold up only that server.
 	allow := w.refuse("cinder", 403, "Policy doesn't allow volume:get_all to be performed.")
-	w.mustFail(down(w.Context(), w), volume, "openstack server remove volume")
+	w.MustFail(down(w.Context(), w), volume, "openstack server remove volume")
 	allow()
 	allow = w.refuse("DELETE .*os-volume_attachments", 400, "The guest holds on to it.")
-	w.mustFail(down(w.Context(), w), "The guest holds on to it.", "--delete-volumes")
+	w.MustFail(down(w.Context(), w), "The guest holds on to it.", "--delete-volumes")
 	allow()
 	if servers := w.inventory().Only("server"); len(servers) != 1 || !strings.HasPrefix(servers[0].Name, "demo-general") {
 		t.Errorf("left are:\n%s", servers)

@@ -82,7 +82,7 @@ func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
 		{"load balancer disabled", "amphora", "enables", func(h hand) { h.set("lbaas/loadbalancers", "loadbalancer", "demo-api", off) }},
 		{"load balancer deleted", octavia, "create load balancer", hand.deleteLoadBalancer},
 		{"load balancer in ERROR", octavia, "old load balancer", func(h hand) {
-			h.must(h.Simulator.SetLoadBalancerStatus(h.find("loadbalancer", "demo-api").id(), "ERROR"))
+			h.Must(h.Simulator.SetLoadBalancerStatus(h.find("loadbalancer", "demo-api").id(), "ERROR"))
 		}},
 		{"load balancer and its port deleted", "amphora", "create port demo-api", func(h hand) { h.deleteLoadBalancer(); h.delete("ports", "port", "role=api") }},
 		{"shared address deleted", "no-octavia", "create port demo-api", func(h hand) { h.delete("ports", "port", "role=api") }},
@@ -106,7 +106,7 @@ func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
 				}
 				t.Log(edit.name)
 				edit.edit(h)
-				w.must(w.Sync(t.Context()))
+				w.Must(w.Sync(t.Context()))
 				if plan := describe(w.plan().Changes); !strings.Contains(plan, edit.shown) {
 					t.Errorf("the plan lacks %q:\n%s", edit.shown, plan)
 				}
@@ -141,7 +141,7 @@ func (w *world) mustWarn(words string) {
 	if w.find("server", "demo-general").text("status") == "ACTIVE" {
 		w.run(up)
 	} else {
-		w.mustFail(up(w.Context(), w), "its server is ", "node replace demo-general")
+		w.MustFail(up(w.Context(), w), "its server is ", "node replace demo-general")
 	}
 	w.mustHold(before)
 }
@@ -154,7 +154,7 @@ func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
 	h := w.as("lab")
 	worker := w.find("server", "demo-general").id()
 	for _, status := range []string{"SHUTOFF", "SHELVED_OFFLOADED", "ERROR"} {
-		w.must(w.Simulator.SetServerStatus(worker, status, "the host failed"))
+		w.Must(w.Simulator.SetServerStatus(worker, status, "the host failed"))
 		w.mustWarn(" is " + status)
 	}
 	w.mustWarn("the host failed")
@@ -166,7 +166,7 @@ func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
 	})
 	w.mustWarn(" is ERROR")
 	restore()
-	w.must(w.Simulator.SetServerStatus(worker, "ACTIVE", ""))
+	w.Must(w.Simulator.SetServerStatus(worker, "ACTIVE", ""))
 
 	h.do("POST", "security-group-rules", `{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22}}`,
 		w.find("security_group", "demo-node").id())
@@ -201,7 +201,7 @@ func TestWhatCannotBeMendedIsRefused(t *testing.T) {
 
 	h.delete("servers", "server", "demo-cp")
 	h.delete("servers", "server", "demo-cp")
-	w.must(w.Sync(t.Context()))
+	w.Must(w.Sync(t.Context()))
 	w.mustRefuse(up, "no control plane is touched while etcd has no quorum", "etcd restore")
 	h.delete("servers", "server", "demo-cp")
 	w.mustRefuse(upTo(cluster.Provisioned), "all the cluster's control planes are gone", "etcd restore")
@@ -221,7 +221,7 @@ func TestERRORStopsTheRunAndTheNextReplacesWhatNeverRan(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", threePlanes)
 	w.Simulator.FailServers(regexp.MustCompile("general"), "No valid host was found.")
-	w.mustFail(up(t.Context(), w), "server demo-general", "No valid host was found.")
+	w.MustFail(up(t.Context(), w), "server demo-general", "No valid host was found.")
 	w.Simulator.FailServers(nil, "")
 	w.settle()
 	failed := w.find("server", "demo-general").id()
@@ -233,11 +233,11 @@ func TestERRORStopsTheRunAndTheNextReplacesWhatNeverRan(t *testing.T) {
 
 	w.as("lab").deleteLoadBalancer()
 	w.Simulator.FailLoadBalancers(regexp.MustCompile(""))
-	w.mustFail(up(t.Context(), w), "load balancer demo-api", "ERROR")
+	w.MustFail(up(t.Context(), w), "load balancer demo-api", "ERROR")
 	w.Simulator.FailLoadBalancers(nil)
 	thenUp(w, whole)
 
-	w.must(w.Simulator.SetLoadBalancerStatus("demo-api", "ERROR"))
-	w.must(w.Simulator.SetServerStatus(w.find("server", "demo-general").id(), "ERROR", "the host failed"))
+	w.Must(w.Simulator.SetLoadBalancerStatus("demo-api", "ERROR"))
+	w.Must(w.Simulator.SetServerStatus(w.find("server", "demo-general").id(), "ERROR", "the host failed"))
 	thenDown(w, nil)
 }

@@ -46,7 +46,7 @@ func abandonVolume(ctx context.Context, w *world) error {
 	w.run(upTo(cluster.Active))
 	w.as("lab").do("DELETE", "servers/"+w.find("server", "demo").id(), "")
 	w.Simulator.SlowBootVolumes(true)
-	w.mustFail(upTo(cluster.Active)(ctx, w), "Cinder did not deliver its boot volume", "its status is downloading", "block_device_allocate_retries")
+	w.MustFail(upTo(cluster.Active)(ctx, w), "Cinder did not deliver its boot volume", "its status is downloading", "block_device_allocate_retries")
 	return nil
 }
 
@@ -118,7 +118,7 @@ func TestABootVolumeThatCinderKeepsDoesNotStopUp(t *testing.T) {
 	abandoned := w.find("volume", "").id()
 	stop := w.refuse("DELETE cinder", 403, "Not now.")
 	warnings := make(chan string, 100)
-	_, err := w.open(func(event cluster.Event) {
+	_, err := w.Open(func(event cluster.Event) {
 		if event.Kind == "warning" && strings.Contains(event.Detail, abandoned) {
 			warnings <- event.Detail
 		}

@@ -15,15 +15,15 @@ import (
 
 // outlastJoining lets the half hour pass after which control planes give up joining etcd.
 func (w *world) outlastJoining() {
-	w.must(w.Sync(w.Context()))
-	w.must(w.Fault("join-timeout"))
+	w.Must(w.Sync(w.Context()))
+	w.Must(w.Fault("join-timeout"))
 	w.ClearFaults()
 }
 
 func (w *world) mustHaveMembers(healthy, notJoined int) {
 	w.Helper()
-	status, err := w.open(nil).Status(w.Context())
-	w.must(err)
+	status, err := w.Open(nil).Status(w.Context())
+	w.Must(err)
 	got := 0
 	for _, member := range status.Etcd.Members {
 		if member.Healthy {
@@ -43,7 +43,7 @@ func TestALateFirstUpGetsAllControlPlanesIntoEtcd(t *testing.T) {
 	w.outlastJoining()
 	ctx, cancel := context.WithTimeout(w.Context(), runLimit)
 	defer cancel()
-	_, err := w.open(func(event cluster.Event) {
+	_, err := w.Open(func(event cluster.Event) {
 		if event.Task == etcdIsWhole && event.Kind == "done" {
 			cancel()
 		}
@@ -59,14 +59,14 @@ func TestALaterUpRebootsControlPlanesThatGaveUpJoining(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	w := newWorld(t, "", threePlanes)
-	w.must(w.Fault("slow-join", "1h"))
+	w.Must(w.Fault("slow-join", "1h"))
 	w.run(up)
-	w.must(w.Fault("join-timeout"))
+	w.Must(w.Fault("join-timeout"))
 	w.mustHaveMembers(1, 2)
 	if changes := w.plan().Changes; len(changes) != 2 || changes[0].Detail != "reboot: it has given up joining etcd" {
 		t.Errorf("the plan is:\n%s", describe(changes))
 	}
-	w.mustFail(up(w.Context(), w), "even after a reboot", "failed to build initial etcd cluster")
+	w.MustFail(up(w.Context(), w), "even after a reboot", "failed to build initial etcd cluster")
 	w.ClearFaults()
 	w.run(up)
 	w.mustHaveMembers(3, 0)
@@ -77,7 +77,7 @@ func TestAMemberThatJoinsWhileEtcdIsReadIsNotTakenForDead(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	w := newWorld(t, "", threePlanes)
-	w.must(w.Fault("slow-join", "1h"))
+	w.Must(w.Fault("slow-join", "1h"))
 	w.run(up)
 	w.mustHaveMembers(1, 2)
 	w.InterceptTalos(func(call talos.Call, next func() error) error {
@@ -98,5 +98,5 @@ func TestEtcdIsListedWithoutDiscoveryAndWithoutTheAPI(t *testing.T) {
 	w.as("lab").do("DELETE", "lbaas/listeners/"+w.find("listener", `"protocol_port":6443`).id(), "")
 	w.rebootOne()
 	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{})
-	w.must(err)
+	w.Must(err)
 }

@@ -79,7 +79,7 @@ func TestControlPlanesThatLoseTheirOwnFloatingIPs(t *testing.T) {
 	for range 2 {
 		h.do("DELETE", "floatingips/"+w.find("floatingip", "role=node").id(), "")
 	}
-	w.must(w.Sync(t.Context()))
-	w.mustFail(up(t.Context(), w), "Attach their floating IPs again")
+	w.Must(w.Sync(t.Context()))
+	w.MustFail(up(t.Context(), w), "Attach their floating IPs again")
 	thenDown(w, nil)
 }

@@ -26,23 +26,20 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 const upCommand = "up --no-verify --secrets secrets.yaml"
 
-// plugin is the path of the built kubectl plugin.
+// plugin is the folder of the built kubectl plugin.
 type plugin string
-
-func build(t *testing.T) plugin {
-	return plugin(filepath.Join(tier.Built(t), "kubectl-openstack_talos"))
-}
 
 // command gets SIGKILL when ctx ends.
 func (p plugin) command(ctx context.Context, w *world, args string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, string(p), strings.Fields(args)...)
-	cmd.Dir, cmd.Env = w.dir, w.vars()
-	return cmd
+	user := w.Env
+	user.Bin = string(p)
+	return user.Command(ctx, testenv.KubectlPlugin, strings.Fields(args)...)
 }
 
 func (p plugin) flow(args string) flow {
@@ -50,7 +47,7 @@ func (p plugin) flow(args string) flow {
 		var out strings.Builder
 		cmd := p.command(ctx, w, args)
 		cmd.Stdout, cmd.Stderr = &out, &out
-		w.must(cmd.Start())
+		w.Must(cmd.Start())
 		w.process.Store(cmd.Process)
 		err := cmd.Wait()
 		if ctx.Err() != nil && !killed(err) {
@@ -73,7 +70,7 @@ func (p plugin) signalWhen(w *world, args string, signal os.Signal, due func() b
 	var out strings.Builder
 	cmd := p.command(w.Context(), w, args)
 	cmd.Stdout, cmd.Stderr = &out, &out
-	w.must(cmd.Start())
+	w.Must(cmd.Start())
 	ended := make(chan error, 1)
 	go func() { ended <- cmd.Wait() }()
 	w.until("the moment to stop "+args, func() bool { return len(ended) > 0 || due() })
@@ -85,7 +82,7 @@ func (p plugin) signalWhen(w *world, args string, signal os.Signal, due func() b
 func TestTheBuiltPlugin(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
-	p := build(t)
+	p := plugin(tier.Built(t))
 
 	t.Run("SIGKILL", func(t *testing.T) {
 		t.Parallel()
@@ -141,8 +138,8 @@ func TestTheBuiltPlugin(t *testing.T) {
 		w := newWorld(t, "", onePlane+"workers: [{name: general, count: 9, flavor: m1.small}]\n")
 		w.run(upTo(cluster.Active))
 		h, before := w.as("lab"), w.inventory()
-		w.mustFail(p.flow("down")(t.Context(), w), "- 10 servers", "and 8 more", "- network demo", "--yes")
-		w.mustFail(p.flow("down -o wide")(t.Context(), w), "- server "+before.Only("server")[9].Name)
+		w.MustFail(p.flow("down")(t.Context(), w), "- 10 servers", "and 8 more", "- network demo", "--yes")
+		w.MustFail(p.flow("down -o wide")(t.Context(), w), "- server "+before.Only("server")[9].Name)
 		w.mustHold(before)
 
 		address := h.floatingIP(serviceAddress(w.cloudName(), "web"), nil).text("floating_ip_address")
@@ -157,19 +154,19 @@ func TestTheBuiltPlugin(t *testing.T) {
 
 func TestRealOpenStackSIGKILL(t *testing.T) {
 	clouds := tier.OpenStack(t)
-	p := build(t)
+	p := plugin(tier.Built(t))
 	t.Setenv("OPENSTACK_LAB_DIR", filepath.Dir(clouds))
 	w := inLab(t, labtest.Start(t, lab.Options{Cloud: lab.OpenStack, NoKubernetes: true}), "killed", onePlane)
 	project := w.inOwnProject()
 	holds := func() []string {
 		lines, err := project.Inventory(t.Context())
-		w.must(err)
+		w.Must(err)
 		return lines
 	}
 	listed := func(service *gophercloud.ServiceClient, path, key string) bool {
 		time.Sleep(200 * time.Millisecond) // Polls without a pause would starve this cloud.
 		items, err := cloudview.List[resource](t.Context(), service, path, key)
-		w.must(err)
+		w.Must(err)
 		return len(items) > 0
 	}
 	hasServer := func() bool { return listed(project.Compute, "servers", "servers") }
@@ -217,24 +214,24 @@ func (w *world) inOwnProject() *cloudview.Client {
 	user := admin.do("POST", "users", `{"user": {"name": %q, "password": %q, "domain_id": "default"}}`, name, password).id()
 	w.Cleanup(func() { admin.do("DELETE", "users/"+user, "") })
 	roles, err := cloudview.List[resource](w.Context(), admin.Identity, "roles", "roles")
-	w.must(err)
+	w.Must(err)
 	for _, role := range roles {
 		if role["name"] == "member" || role["name"] == "load-balancer_member" {
 			admin.do("PUT", "projects/"+project+"/users/"+user+"/roles/"+role.id(), "")
 		}
 	}
-	w.cloudsFile = w.path("clouds.yaml")
-	w.must(os.WriteFile(w.cloudsFile, fmt.Appendf(nil,
+	cloudsFile := w.WriteFile("clouds.yaml", fmt.Sprintf(
 		"clouds: {lab: {auth: {auth_url: %q, username: %q, password: %q, project_name: %[2]q, user_domain_name: Default, project_domain_name: Default}}}",
-		admin.Identity.Endpoint, name, password), 0o600))
-	client, err := cloudview.Connect(w.Context(), w.cloudsFile, "lab")
-	w.must(err)
+		admin.Identity.Endpoint, name, password))
+	w.Environ["OS_CLIENT_CONFIG_FILE"] = cloudsFile
+	client, err := cloudview.Connect(w.Context(), cloudsFile, "lab")
+	w.Must(err)
 	w.Cleanup(func() {
 		defer client.Close()
 		for path, key := range map[string]string{"images?owner=": "images", "security-groups?project_id=": "security_groups"} {
 			collection, _, _ := strings.Cut(path, "?")
 			left, err := cloudview.List[resource](context.Background(), admin.serviceOf(collection), path+project, key)
-			w.must(err)
+			w.Must(err)
 			for _, item := range left {
 				admin.do("DELETE", collection+"/"+item.id(), "")
 			}

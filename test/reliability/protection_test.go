@@ -36,14 +36,12 @@ func TestDeletionProtectionLivesInTheCloud(t *testing.T) {
 	mustPlan("create", false)
 	w.run(upTo(cluster.Active), editTo(onePlane))
 	w.mustRefuse(down, "is protected", "run `up`")
-	elsewhere := *w
-	elsewhere.dir = t.TempDir()
-	elsewhere.edit(onePlane)
+	elsewhere := w.elsewhere(onePlane)
 	elsewhere.mustRefuse(downWith(cluster.DownOptions{ClusterID: w.plan().ID}, nil), "is protected")
 
 	mustPlan("delete", true)
 	w.mustRefuse(func(ctx context.Context, w *world) error {
-		_, err := w.open(nil).Up(ctx, cluster.UpOptions{Until: cluster.Active})
+		_, err := w.Open(nil).Up(ctx, cluster.UpOptions{Until: cluster.Active})
 		return err
 	}, "nobody approved")
 	w.run(upTo(cluster.Active))
@@ -68,14 +66,12 @@ func TestDownGivesAStepThatWorksWhereUpCannotLiftTheProtection(t *testing.T) {
 	w.mustRefuse(down, "run `up`", command)
 	mustSpareUp := func(err error) {
 		t.Helper()
-		if w.mustFail(err, command); strings.Contains(err.Error(), "`up`") {
+		if w.MustFail(err, command); strings.Contains(err.Error(), "`up`") {
 			t.Errorf("it asks for an up: %v", err)
 		}
 	}
-	elsewhere := *w
-	elsewhere.dir = t.TempDir()
-	elsewhere.edit(onePlane)
-	mustSpareUp(downWith(cluster.DownOptions{ClusterID: id}, nil)(w.Context(), &elsewhere))
+	elsewhere := w.elsewhere(onePlane)
+	mustSpareUp(downWith(cluster.DownOptions{ClusterID: id}, nil)(w.Context(), elsewhere))
 	w.run(disaster(1, 0))
 	w.settle()
 	mustSpareUp(down(w.Context(), w))
@@ -91,22 +87,22 @@ func TestTheSecretsOfALivingClusterMakeNoTwin(t *testing.T) {
 	w.run(upTo(cluster.Active))
 	upWith := func(secrets string) flow {
 		return func(ctx context.Context, w *world) error {
-			_, err := w.open(nil).Up(ctx, cluster.UpOptions{Until: cluster.Active, Secrets: secrets})
+			_, err := w.Open(nil).Up(ctx, cluster.UpOptions{Until: cluster.Active, Secrets: secrets})
 			return err
 		}
 	}
 	twin := inLab(t, w.Lab, "twin", onePlane)
-	twin.mustRefuse(upWith(w.path("secrets.yaml")), "the secrets of the cluster demo ("+w.plan().ID+")", "etcd restore")
+	twin.mustRefuse(upWith(w.Path("secrets.yaml")), "the secrets of the cluster demo ("+w.plan().ID+")", "etcd restore")
 	abroad := inLab(t, w.Lab, "demo", onePlane)
-	abroad.cloud = "lab-admin"
-	abroad.mustRefuse(upWith(w.path(".openstack-talos/demo/secrets.yaml")), "lives in the project "+w.Simulator.ProjectID())
+	abroad.Environ["OS_CLOUD"] = "lab-admin"
+	abroad.mustRefuse(upWith(w.Path(".openstack-talos/demo/secrets.yaml")), "lives in the project "+w.Simulator.ProjectID())
 	for _, refused := range []*world{twin, abroad} {
-		if _, err := os.Stat(refused.path(".openstack-talos/" + refused.name + "/secrets.yaml")); err == nil {
+		if _, err := os.Stat(refused.Path(".openstack-talos/" + refused.name + "/secrets.yaml")); err == nil {
 			t.Error("the secrets were stored")
 		}
 	}
 	twin.keepSnapshot(withHash(w.database(w.authority())))
-	twin.mustRefuse(restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(*cluster.Plan) error {
+	twin.mustRefuse(restoreWith(ops.RestoreOptions{Secrets: w.Path("secrets.yaml"), Approve: func(*cluster.Plan) error {
 		return errors.New("a drill gets as far as the question")
 	}}, ""), "as far as the question")
 

@@ -28,40 +28,40 @@ import (
 )
 
 func (w *world) claim(name string) {
-	_, err := w.kube().CoreV1().PersistentVolumeClaims("default").Create(w.Context(), &corev1.PersistentVolumeClaim{
+	_, err := w.Kube().Clientset.CoreV1().PersistentVolumeClaims("default").Create(w.Context(), &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
 			Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: quantity.MustParse("1Gi")}},
 		},
 	}, metav1.CreateOptions{})
-	w.must(err)
+	w.Must(err)
 }
 
 // mount runs a pod on the claim, and returns its volume's ID and its node.
 func (w *world) mount(claim string) (volumeID, node string) {
-	core := w.kube().CoreV1()
+	core := w.Kube().Clientset.CoreV1()
 	pod, err := core.Pods("default").Create(w.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: claim}, Spec: corev1.PodSpec{
 		Containers: []corev1.Container{{Name: "db", Image: verify.BackendImage, Args: []string{"porter"}, VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
 		Volumes:    []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}},
 	}}, metav1.CreateOptions{})
-	w.must(err)
+	w.Must(err)
 	w.until("the pod "+claim, func() bool {
 		pod, err = core.Pods("default").Get(w.Context(), claim, metav1.GetOptions{})
-		w.must(err)
+		w.Must(err)
 		return pod.Status.Phase == corev1.PodRunning
 	})
 	bound, err := core.PersistentVolumeClaims("default").Get(w.Context(), claim, metav1.GetOptions{})
-	w.must(err)
+	w.Must(err)
 	volume, err := core.PersistentVolumes().Get(w.Context(), bound.Spec.VolumeName, metav1.GetOptions{})
-	w.must(err)
+	w.Must(err)
 	return volume.Spec.CSI.VolumeHandle, pod.Spec.NodeName
 }
 
 func (w *world) saveSnapshot() []byte {
-	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
-	file, unread := os.ReadFile(w.path(snapshotFile))
-	w.must(errors.Join(err, unread))
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.Path(snapshotFile)})
+	file, unread := os.ReadFile(w.Path(snapshotFile))
+	w.Must(errors.Join(err, unread))
 	return file
 }
 
@@ -69,7 +69,7 @@ func TestARestoreKeepsOnlyALoginToItsOwnProject(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	keystone := w.as("lab").Identity.Endpoint
-	plans := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(ops.RestoreOptions{Secrets: w.Path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return fmt.Errorf("removed: %t", strings.Contains(fmt.Sprint(plan.Changes), "without the cloud login in kube-system/other-ccm"))
 	}}, etcdIsWhole)
 	for _, c := range []struct{ project, password, more, says string }{
@@ -82,7 +82,7 @@ func TestARestoreKeepsOnlyALoginToItsOwnProject(t *testing.T) {
 		secret, err := json.Marshal(corev1.Secret{
 			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system"}, Data: map[string][]byte{"config": []byte(conf)},
 		})
-		w.must(err)
+		w.Must(err)
 		w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error {
 			return errors.Join(put(tx, 2, "/registry/minions/demo-cp-abcde", []byte("{}")), put(tx, 3, "/registry/secrets/kube-system/other-ccm", secret))
 		})))
@@ -95,15 +95,15 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 	w := newWorld(t, "", onePlane)
 	keyIn := func(path string) string {
 		bundle, err := secrets.LoadBundle(path)
-		w.must(err)
+		w.Must(err)
 		return bundle.Cluster.Secret
 	}
-	original := keyIn(w.path("secrets.yaml"))
-	resume := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml")}, etcdIsWhole)
+	original := keyIn(w.Path("secrets.yaml"))
+	resume := restoreWith(ops.RestoreOptions{Secrets: w.Path("secrets.yaml")}, etcdIsWhole)
 	w.run(up, disaster(1, 0))
-	w.must(os.RemoveAll(w.path(".openstack-talos")))
+	w.Must(os.RemoveAll(w.Path(".openstack-talos")))
 	w.run(resume)
-	if keyIn(w.path(".openstack-talos/demo/secrets.yaml")) != original {
+	if keyIn(w.Path(".openstack-talos/demo/secrets.yaml")) != original {
 		t.Error("a cluster that was restored in place lost its key")
 	}
 
@@ -111,15 +111,15 @@ func TestADrillHasOneDiscoveryKeyOfItsOwnOnEveryMachine(t *testing.T) {
 	drill.keepSnapshot(withHash(w.database(w.authority())))
 	keys := map[string]bool{}
 	takeFolder := func() {
-		keys[keyIn(drill.path(".openstack-talos/drill/secrets.yaml"))] = true
-		w.must(errors.Join(os.Rename(drill.path(".openstack-talos/drill/secrets.yaml"), drill.path("own.yaml")), os.RemoveAll(drill.path(".openstack-talos"))))
+		keys[keyIn(drill.Path(".openstack-talos/drill/secrets.yaml"))] = true
+		w.Must(errors.Join(os.Rename(drill.Path(".openstack-talos/drill/secrets.yaml"), drill.Path("own.yaml")), os.RemoveAll(drill.Path(".openstack-talos"))))
 	}
 	// Before the cloud has a record of the key, and once a server has it.
 	for _, at := range []string{"POST neutron /v2.0/ports", "talos EtcdRecover"} {
 		drill.killAt(stop{write{at, 1}, false}, resume)
 		takeFolder()
 	}
-	drill.run(restoreWith(ops.RestoreOptions{Secrets: drill.path("own.yaml")}, etcdIsWhole))
+	drill.run(restoreWith(ops.RestoreOptions{Secrets: drill.Path("own.yaml")}, etcdIsWhole))
 	takeFolder()
 	if len(keys) != 1 || keys[original] {
 		t.Errorf("the copy had %d keys, the original's among them: %t", len(keys), keys[original])
@@ -131,7 +131,7 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{Shape: "ovn"}), "demo", onePlane)
 	t.Parallel()
-	w.cloud = "lab-password"
+	w.Environ["OS_CLOUD"] = "lab-password"
 	w.run(upTo(cluster.Installed))
 	w.expose("web", nil)
 	w.claim("db")
@@ -141,17 +141,17 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	later, _ := w.mount("later")
 	w.settle()
 	before := w.inventory()
-	contexts, err := os.ReadFile(w.path("kubeconfig"))
-	w.must(err)
+	contexts, err := os.ReadFile(w.Path("kubeconfig"))
+	w.Must(err)
 
 	// The copy shares the user's files, and has a context of its own there.
 	drill := inLab(t, w.Lab, "drill", onePlane+"workers: [{name: general, count: 1, flavor: m1.medium}]\n")
-	drill.cloud = w.cloud
-	w.must(os.Symlink(w.path("kubeconfig"), drill.path("kubeconfig")))
+	drill.Environ["OS_CLOUD"] = w.Environ["OS_CLOUD"]
+	w.Must(os.Symlink(w.Path("kubeconfig"), drill.Path("kubeconfig")))
 	drill.keepSnapshot(file)
 	w.Simulator.ResetCalls()
-	drill.run(restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml")}, ""))
-	if changes, err := drill.open(nil).Up(w.Context(), cluster.UpOptions{Until: cluster.Installed}); err != nil || len(changes.Changes) > 0 {
+	drill.run(restoreWith(ops.RestoreOptions{Secrets: w.Path("secrets.yaml")}, ""))
+	if changes, err := drill.Open(nil).Up(w.Context(), cluster.UpOptions{Until: cluster.Installed}); err != nil || len(changes.Changes) > 0 {
 		t.Fatalf("up after the restore gave %+v, %v", changes, err)
 	}
 	if own, _ := drill.mount("later"); own == later || drill.addressOf("web").id() == address.id() {
@@ -159,12 +159,12 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	}
 
 	// What is deleted in the copy is the copy's own.
-	core, now := drill.kube().CoreV1(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
-	w.must(errors.Join(core.Services("default").Delete(w.Context(), "web", now), core.Pods("default").DeleteCollection(w.Context(), now, metav1.ListOptions{}),
+	core, now := drill.Kube().Clientset.CoreV1(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+	w.Must(errors.Join(core.Services("default").Delete(w.Context(), "web", now), core.Pods("default").DeleteCollection(w.Context(), now, metav1.ListOptions{}),
 		core.PersistentVolumeClaims("default").DeleteCollection(w.Context(), now, metav1.ListOptions{})))
 	w.until("the copy's Service and volumes to go", func() bool {
 		volumes, err := core.PersistentVolumes().List(w.Context(), metav1.ListOptions{})
-		w.must(err)
+		w.Must(err)
 		_, err = core.Services("default").Get(w.Context(), "web", metav1.GetOptions{})
 		return len(volumes.Items) == 0 && apierrors.IsNotFound(err)
 	})
@@ -177,8 +177,8 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 			}
 		}
 	}
-	after, err := os.ReadFile(w.path("kubeconfig"))
-	if w.must(err); !bytes.Equal(after, bytes.Replace(contexts, []byte("current-context: admin@demo"), []byte(`current-context: ""`), 1)) {
+	after, err := os.ReadFile(w.Path("kubeconfig"))
+	if w.Must(err); !bytes.Equal(after, bytes.Replace(contexts, []byte("current-context: admin@demo"), []byte(`current-context: ""`), 1)) {
 		t.Error("the original's context was changed")
 	}
 }
@@ -187,21 +187,21 @@ func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
 	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{}), "demo", onePlane+"workers: [{name: general, count: 2, flavor: m1.medium}]\n")
 	t.Parallel()
-	w.cloud = "lab-password"
+	w.Environ["OS_CLOUD"] = "lab-password"
 	w.run(upTo(cluster.Installed))
 	w.expose("web", nil)
 	w.claim("db")
 	volume, home := w.mount("db")
 	w.addressOf("web")
-	attachments := w.kube().StorageV1().VolumeAttachments()
+	attachments := w.Kube().Clientset.StorageV1().VolumeAttachments()
 	_, err := attachments.Create(w.Context(), &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "on-the-plane"}, Spec: storagev1.VolumeAttachmentSpec{
 		Attacher: "other.example", NodeName: w.planes()[0].Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("other")},
 	}}, metav1.CreateOptions{})
-	w.must(err)
+	w.Must(err)
 	w.saveSnapshot()
 
 	// Since the snapshot the volume has moved to the other worker, and the load balancer was deleted.
-	w.must(w.lose(w.Context(), 1, 0))
+	w.Must(w.lose(w.Context(), 1, 0))
 	h, homeID := w.as("lab"), w.find("server", home).id()
 	h.do("DELETE", "servers/"+homeID+"/os-volume_attachments/"+volume, "")
 	attachedTo := func(serverID string) bool {

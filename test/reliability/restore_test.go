@@ -40,8 +40,8 @@ import (
 const snapshotFile = "etcd.snapshot"
 
 func (w *world) flows(progress func(cluster.Event)) *ops.Cluster {
-	c, err := ops.New(w.load(progress))
-	w.must(err)
+	c, err := ops.New(w.Spec(), w.Options(progress))
+	w.Must(err)
 	return c
 }
 
@@ -54,15 +54,15 @@ func withHash(database []byte) []byte {
 func (w *world) database(authority []byte, edits ...func(*bolt.Tx) error) []byte {
 	path := filepath.Join(w.TempDir(), "db")
 	db, err := bolt.Open(path, 0o600, &bolt.Options{NoSync: true, NoFreelistSync: true, PageSize: 4096})
-	w.must(err)
+	w.Must(err)
 	var file bytes.Buffer
-	w.must(errors.Join(db.Update(func(tx *bolt.Tx) error {
+	w.Must(errors.Join(db.Update(func(tx *bolt.Tx) error {
 		for _, name := range []string{"key", "meta"} {
 			_, err := tx.CreateBucket([]byte(name))
-			w.must(err)
+			w.Must(err)
 		}
 		for _, edit := range edits {
-			w.must(edit(tx))
+			w.Must(edit(tx))
 		}
 		return put(tx, 7, "/registry/configmaps/kube-system/extension-apiserver-authentication", authority)
 	}), db.View(func(tx *bolt.Tx) error { _, err := tx.WriteTo(&file); return err }), db.Close()))
@@ -91,12 +91,12 @@ func localVolume(node string) []byte {
 }
 
 func (w *world) authority() []byte {
-	bundle, err := secrets.LoadBundle(w.path("secrets.yaml"))
-	w.must(err)
+	bundle, err := secrets.LoadBundle(w.Path("secrets.yaml"))
+	w.Must(err)
 	return bundle.Certs.K8sAggregator.Crt
 }
 
-func (w *world) keepSnapshot(file []byte) { w.must(os.WriteFile(w.path(snapshotFile), file, 0o600)) }
+func (w *world) keepSnapshot(file []byte) { w.Must(os.WriteFile(w.Path(snapshotFile), file, 0o600)) }
 
 func (w *world) planes() simulator.Inventory {
 	return slices.DeleteFunc(w.inventory().Only("server"), func(item simulator.Item) bool { return !strings.HasPrefix(item.Name, w.name+"-cp-") })
@@ -130,8 +130,8 @@ func restoreWith(opts ops.RestoreOptions, until string) flow {
 		ctx, enough := context.WithCancelCause(ctx)
 		defer enough(nil)
 		reached := errors.New("far enough")
-		file, err := os.ReadFile(w.path(snapshotFile))
-		w.must(err)
+		file, err := os.ReadFile(w.Path(snapshotFile))
+		w.Must(err)
 		opts := opts
 		if opts.Snapshot, opts.Name = bytes.NewReader(file), snapshotFile; opts.Approve == nil {
 			opts.Approve = func(*cluster.Plan) error { return nil }
@@ -193,7 +193,7 @@ func TestAKilledRestoreRecoversOnce(t *testing.T) {
 	w.run(up)
 	whole, old, endpoint := w.census(), w.planes(), w.inventory().Only("floatingip", "loadbalancer")
 	w.run(disaster(0, 2))
-	w.must(w.Fault("slow-join", "1h"))
+	w.Must(w.Fault("slow-join", "1h"))
 	for _, at := range []stop{{write{"talos EtcdRecover", 1}, true}, {write{"talos Bootstrap", 1}, false}, {write{"talos Bootstrap", 1}, true}} {
 		w.killAt(at, restore)
 	}
@@ -211,7 +211,7 @@ func TestAKilledRestoreRecoversOnce(t *testing.T) {
 			t.Errorf("%s is still there, or its name is used again", server.Name)
 		}
 	}
-	if saved, _ := filepath.Glob(w.path(".openstack-talos/demo/snapshots/before-restore-" + old[2].Name + "-*")); len(saved) != 1 {
+	if saved, _ := filepath.Glob(w.Path(".openstack-talos/demo/snapshots/before-restore-" + old[2].Name + "-*")); len(saved) != 1 {
 		t.Errorf("of the last old member, these were saved: %v", saved)
 	}
 }
@@ -232,7 +232,7 @@ func TestARestoreOutlivesItsOwnMishaps(t *testing.T) {
 		}
 		return next()
 	})
-	w.mustFail(restore(w.Context(), w), "refused the snapshot", "no space left")
+	w.MustFail(restore(w.Context(), w), "refused the snapshot", "no space left")
 	// By the time that the second is whole, all have given up joining.
 	w.outlastJoining()
 	w.run(restore)
@@ -241,14 +241,14 @@ func TestARestoreOutlivesItsOwnMishaps(t *testing.T) {
 	// The member that recovered is lost, and the other two carry on.
 	chosen := w.find("security_group", "restore-on=").text("tags")
 	w.as("lab").do("DELETE", "servers/"+anyID.FindString(chosen[strings.Index(chosen, "restore-on="):]), "")
-	w.must(w.Sync(w.Context()))
+	w.Must(w.Sync(w.Context()))
 	w.run(restore)
 	w.mustBeRestored(whole, 2)
 
 	// Another snapshot takes the place of this one only once the quorum is gone.
 	w.keepSnapshot(withHash(w.database(append(w.authority(), "older"...))))
 	w.mustRefuse(restore, "etcd has a quorum", "is not finished")
-	w.must(w.lose(w.Context(), 0, 3))
+	w.Must(w.lose(w.Context(), 0, 3))
 	w.run(restore)
 	w.mustBeRestored(whole, 3)
 }
@@ -257,9 +257,9 @@ func TestARestoreOutlivesItsOwnMishaps(t *testing.T) {
 func (w *world) rebootOne() (survivor string) {
 	planes := w.planes()
 	survivor = planes[len(planes)-1].Name
-	w.must(w.lose(w.Context(), 0, len(planes)))
+	w.Must(w.lose(w.Context(), 0, len(planes)))
 	w.as("lab").act(survivor, "os-start")
-	w.must(w.Sync(w.Context()))
+	w.Must(w.Sync(w.Context()))
 	return survivor
 }
 
@@ -272,12 +272,12 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 	mustBeSnapshot := func(path string) {
 		t.Helper()
 		file, err := os.ReadFile(path)
-		w.must(err)
-		w.must(etcd.CheckSnapshot(file, false))
+		w.Must(err)
+		w.Must(etcd.CheckSnapshot(file, false))
 	}
-	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: survivor, Path: w.path("last.snapshot")})
-	w.must(err)
-	mustBeSnapshot(w.path("last.snapshot"))
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: survivor, Path: w.Path("last.snapshot")})
+	w.Must(err)
+	mustBeSnapshot(w.Path("last.snapshot"))
 
 	// The file to restore is a bare database, with room to grow at its end.
 	w.keepSnapshot(append(w.database(w.authority()), make([]byte, 8192)...))
@@ -288,7 +288,7 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 			}
 			return next()
 		})
-		w.mustFail(restore(w.Context(), w), "could not be saved", says, "openstack server stop "+survivor)
+		w.MustFail(restore(w.Context(), w), "could not be saved", says, "openstack server stop "+survivor)
 		if left := w.planes(); len(left) != 3 {
 			t.Fatalf("these are left:\n%s", left)
 		}
@@ -296,7 +296,7 @@ func TestASurvivorThatHasRebootedIsSavedFromItsDisk(t *testing.T) {
 	w.InterceptTalos(nil)
 	w.run(restore)
 	w.mustBeRestored(whole, 2)
-	saved, _ := filepath.Glob(w.path(".openstack-talos/demo/snapshots/*"))
+	saved, _ := filepath.Glob(w.Path(".openstack-talos/demo/snapshots/*"))
 	if len(saved) != 1 || !strings.Contains(saved[0], "before-restore-"+survivor) {
 		t.Fatalf("these were saved: %v", saved)
 	}
@@ -309,31 +309,31 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	early, last := w.saveSnapshot(), w.planes()[2].Name
-	_, err := w.kube().CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "last"}}, metav1.CreateOptions{})
-	w.must(err)
-	w.must(w.kube().CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/json").Body(localVolume(last)).Do(w.Context()).Error())
+	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "last"}}, metav1.CreateOptions{})
+	w.Must(err)
+	w.Must(w.Kube().Clientset.CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/json").Body(localVolume(last)).Do(w.Context()).Error())
 	time.Sleep(time.Second) // A member moves writes from its log to its database every tenth of that.
-	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: w.rebootOne(), Path: w.path(snapshotFile)})
-	w.must(err)
-	file, err := os.ReadFile(w.path(snapshotFile))
-	w.must(err)
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: w.rebootOne(), Path: w.Path(snapshotFile)})
+	w.Must(err)
+	file, err := os.ReadFile(w.Path(snapshotFile))
+	w.Must(err)
 	database, err := backup.Open(snapshotFile, bytes.NewReader(file))
-	w.must(err)
+	w.Must(err)
 	defer database.Close()
 	if database.Talos != catalog.DefaultTalos || !strings.HasPrefix(database.Etcd, "3.") {
 		t.Errorf("the snapshot is taken to be of Talos %q and etcd %q", database.Talos, database.Etcd)
 	}
 
 	// Only the member's own data tells of a local volume that is younger than the snapshot.
-	w.must(w.lose(w.Context(), 2, 0))
+	w.Must(w.lose(w.Context(), 2, 0))
 	w.keepSnapshot(early)
-	w.mustFail(restoreWith(ops.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
+	w.MustFail(restoreWith(ops.RestoreOptions{}, "")(w.Context(), w), "no control plane was deleted", "pv (shop/db)")
 	w.find("server", last)
 
 	w.keepSnapshot(file)
 	w.run(restoreWith(ops.RestoreOptions{DeleteLocalData: true}, ""))
-	_, err = w.kube().CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
-	w.must(err)
+	_, err = w.Kube().Clientset.CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
+	w.Must(err)
 }
 
 func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
@@ -341,7 +341,7 @@ func TestARestoreGetsATalosWhoseEtcdReadsTheSnapshot(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	// Only a run that nothing else stops comes to ask.
-	plans := restoreWith(ops.RestoreOptions{Secrets: w.path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
+	plans := restoreWith(ops.RestoreOptions{Secrets: w.Path("secrets.yaml"), Approve: func(plan *cluster.Plan) error {
 		return errors.New("it plans " + plan.TalosVersion)
 	}}, etcdIsWhole)
 	const older = "talos: {version: v1.13.9}\n"
@@ -374,19 +374,19 @@ func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
 	w := newWorld(t, "", threePlanes)
 	w.run(up)
 	whole := w.census()
-	admin, err := os.ReadFile(w.path(".openstack-talos/demo/talosconfig"))
-	w.must(errors.Join(err, os.WriteFile(w.path("admin.talosconfig"), admin, 0o600)))
+	admin, err := os.ReadFile(w.Path(".openstack-talos/demo/talosconfig"))
+	w.Must(errors.Join(err, os.WriteFile(w.Path("admin.talosconfig"), admin, 0o600)))
 	w.run(disaster(2, 0))
-	w.must(os.RemoveAll(w.path(".openstack-talos")))
+	w.Must(os.RemoveAll(w.Path(".openstack-talos")))
 
 	w.mustRefuse(restore, "--talosconfig")
-	withIt := restoreWith(ops.RestoreOptions{Talosconfig: w.path("admin.talosconfig")}, etcdIsWhole)
+	withIt := restoreWith(ops.RestoreOptions{Talosconfig: w.Path("admin.talosconfig")}, etcdIsWhole)
 	// By now the control plane that gave the secrets is gone.
 	w.killAt(stop{write{"talos EtcdRecover", 1}, false}, withIt)
 	w.run(withIt)
 	w.mustBeRestored(whole, 2)
-	rebuilt, err := secrets.LoadBundle(w.path(".openstack-talos/demo/secrets.yaml"))
-	if w.must(err); !bytes.Equal(rebuilt.Certs.K8sAggregator.Crt, w.authority()) {
+	rebuilt, err := secrets.LoadBundle(w.Path(".openstack-talos/demo/secrets.yaml"))
+	if w.Must(err); !bytes.Equal(rebuilt.Certs.K8sAggregator.Crt, w.authority()) {
 		t.Error("the rebuilt folder holds other secrets")
 	}
 }
@@ -400,24 +400,24 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	planes := w.planes()
 
 	// One is off and one has no leader, but nothing tells what the third does.
-	w.must(w.Fault("node-hung", planes[1].Name))
-	w.must(w.Sync(w.Context()))
+	w.Must(w.Fault("node-hung", planes[1].Name))
+	w.Must(w.Sync(w.Context()))
 	w.mustRefuse(restore, planes[1].Name+" may be running", "openstack server stop")
 	w.ClearFaults()
 	w.as("lab").act(planes[1].Name, "os-stop")
-	w.must(w.Sync(w.Context()))
+	w.Must(w.Sync(w.Context()))
 
 	sound := w.database(w.authority())
 	flipped, torn := withHash(sound), slices.Clone(sound)
 	flipped[len(flipped)/2] ^= 1
 	copy(torn[2*4096:], bytes.Repeat([]byte{0xff}, len(torn)))
 	stranger, err := age.GenerateX25519Identity()
-	w.must(err)
+	w.Must(err)
 	var sealed bytes.Buffer
 	sealer, err := age.Encrypt(&sealed, stranger.Recipient())
-	w.must(err)
+	w.Must(err)
 	_, err = sealer.Write(withHash(sound))
-	w.must(errors.Join(err, sealer.Close()))
+	w.Must(errors.Join(err, sealer.Close()))
 	for _, bad := range []struct {
 		file []byte
 		says string
@@ -457,16 +457,16 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 
 	// Without a leader, only a member that is named gives a snapshot.
 	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{})
-	w.mustFail(err, "--nodes")
+	w.MustFail(err, "--nodes")
 	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: planes[2].Name})
-	w.must(err)
+	w.Must(err)
 
 	// The quorum comes back while the question waits for its answer.
 	err = restoreWith(ops.RestoreOptions{DeleteLocalData: true, Approve: func(*cluster.Plan) error {
 		w.as("lab").act(planes[0].Name, "os-start")
 		return w.Sync(w.Context())
 	}}, etcdIsWhole)(w.Context(), w)
-	if w.mustFail(err, "etcd has a quorum"); len(w.planes()) != 3 {
+	if w.MustFail(err, "etcd has a quorum"); len(w.planes()) != 3 {
 		t.Errorf("these are left:\n%s", w.planes())
 	}
 	w.plan() // No record of a restore stands in the way.
@@ -477,26 +477,26 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	tier.Heavy(t)
 	w := inLab(t, labtest.Start(t, lab.Options{}), "demo", onePlane)
 	t.Parallel()
-	w.cloud = "lab-password"
+	w.Environ["OS_CLOUD"] = "lab-password"
 	w.run(upTo(cluster.Installed))
-	_, err := w.kube().CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{
+	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "early"}, StringData: map[string]string{"word": "remembered"},
 	}, metav1.CreateOptions{})
-	w.must(err)
-	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
-	w.must(err)
+	w.Must(err)
+	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.Path(snapshotFile)})
+	w.Must(err)
 	whole := w.census()
 	mustRemember := func(etcdClusters int) {
 		t.Helper()
 		w.mustBeUp(whole, etcdClusters)
 		w.run(upTo(cluster.Active)) // which selects the context
-		secret, err := w.kube().CoreV1().Secrets("default").Get(w.Context(), "early", metav1.GetOptions{})
-		if w.must(err); string(secret.Data["word"]) != "remembered" {
+		secret, err := w.Kube().Clientset.CoreV1().Secrets("default").Get(w.Context(), "early", metav1.GetOptions{})
+		if w.Must(err); string(secret.Data["word"]) != "remembered" {
 			t.Errorf("the Secret holds %q", secret.Data)
 		}
 	}
 
-	w.must(w.lose(w.Context(), 0, 1))
+	w.Must(w.lose(w.Context(), 0, 1))
 	all := restoreWith(ops.RestoreOptions{DeleteLocalData: true}, "")
 	for _, at := range []stop{
 		{write{"POST keystone /v3/users/ID/application_credentials", 1}, true},
@@ -522,20 +522,20 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	cloudName := w.cloudName()
-	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.path(snapshotFile)})
-	w.must(errors.Join(err, w.lose(w.Context(), 1, 0)))
+	_, err := w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Path: w.Path(snapshotFile)})
+	w.Must(errors.Join(err, w.lose(w.Context(), 1, 0)))
 	later := w.as("lab").volume("claimed-later", cloudName)
 	w.as("lab").volume("a neighbour's", cloudName+"0")
-	file, err := os.ReadFile(w.path(snapshotFile))
-	w.must(err)
+	file, err := os.ReadFile(w.Path(snapshotFile))
+	w.Must(err)
 	restored, err := w.flows(nil).Restore(w.Context(), ops.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
-	if w.must(err); len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
+	if w.Must(err); len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
 		t.Errorf("the orphans are %+v, want the volume %s", restored.Orphans, later.id())
 	}
 	w.find("volume", "claimed-later")
 	w.mustBeUp(w.census(), 2)
-	nodes, err := w.kube().CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
-	if w.must(err); len(nodes.Items) != 1 || nodes.Items[0].Name != w.planes()[0].Name || nodes.Items[0].Spec.ProviderID != "" {
+	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
+	if w.Must(err); len(nodes.Items) != 1 || nodes.Items[0].Name != w.planes()[0].Name || nodes.Items[0].Spec.ProviderID != "" {
 		t.Errorf("the Nodes are %v", nodes.Items)
 	}
 }

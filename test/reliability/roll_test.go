@@ -31,7 +31,7 @@ func (w *world) killEverywhere(f flow) (writes []string) {
 	for {
 		g := &gate{tried: tried}
 		dead, err := w.kill(g, f)
-		if w.must(err); !dead {
+		if w.Must(err); !dead {
 			break
 		}
 		w.Log("killed", g.at)
@@ -48,12 +48,12 @@ func (w *world) killEverywhere(f flow) (writes []string) {
 // mustBeWhole demands what an undisturbed roll leaves: an empty plan, and a Node in service for each server, and no more.
 func (w *world) mustBeWhole(servers int, versions string) {
 	w.Helper()
-	plan, err := w.open(nil).Plan(w.Context(), w.upOptions(cluster.Installed))
-	if w.must(err); len(plan.Changes) > 0 || w.EtcdClusters(w.name) != 1 {
+	plan, err := w.Open(nil).Plan(w.Context(), w.upOptions(cluster.Installed))
+	if w.Must(err); len(plan.Changes) > 0 || w.EtcdClusters(w.name) != 1 {
 		w.Errorf("%d etcd clusters, and the plan is:\n%s", w.EtcdClusters(w.name), describe(plan.Changes))
 	}
-	nodes, err := w.kube().CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
-	w.must(err)
+	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
+	w.Must(err)
 	for _, node := range nodes.Items {
 		w.find("server", node.Name)
 		if info := node.Status.NodeInfo; node.Spec.Unschedulable || info.OSImage+" "+info.KubeletVersion != versions {

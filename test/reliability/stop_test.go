@@ -138,7 +138,7 @@ func (g *gate) run(ctx context.Context, w *world, f flow) error {
 func (w *world) record(f flow) (stops []stop) {
 	w.Helper()
 	g := &gate{}
-	w.must(g.run(w.Context(), w, f))
+	w.Must(g.run(w.Context(), w, f))
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	slices.SortStableFunc(g.writes, func(a, b write) int { return strings.Compare(a.call, b.call) })
@@ -169,7 +169,7 @@ func (w *world) kill(g *gate, f flow) (bool, error) {
 		if process := w.process.Load(); process != nil {
 			_ = process.Kill() // It fails for one that has ended.
 		}
-		files, unread = readFiles(w.dir)
+		files, unread = readFiles(w.WorkDir)
 	}
 	err := g.run(ctx, w, f)
 	g.mu.Lock()
@@ -177,12 +177,12 @@ func (w *world) kill(g *gate, f flow) (bool, error) {
 	if !g.dead {
 		return false, err
 	}
-	w.must(errors.Join(unread, os.RemoveAll(w.dir)))
+	w.Must(errors.Join(unread, os.RemoveAll(w.WorkDir)))
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		if file := files[path]; file.mode.IsDir() {
-			w.must(os.Mkdir(path, file.mode.Perm()))
+			w.Must(os.Mkdir(path, file.mode.Perm()))
 		} else {
-			w.must(os.WriteFile(path, file.content, file.mode.Perm()))
+			w.Must(os.WriteFile(path, file.content, file.mode.Perm()))
 		}
 	}
 	return true, nil

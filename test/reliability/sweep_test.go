@@ -37,7 +37,7 @@ func thenUpAgain(w *world, whole census) {
 		}
 	}
 	w.settle()
-	w.must(w.Sync(w.Context()))
+	w.Must(w.Sync(w.Context()))
 	holds := func(kind, text string) int {
 		return len(slices.DeleteFunc(w.inventory().Only(kind), func(item simulator.Item) bool { return !strings.Contains(item.Name+item.Detail, text) }))
 	}
@@ -50,9 +50,9 @@ func thenUpAgain(w *world, whole census) {
 		want = "takes the Kubernetes API" // to put the new address into the certificates, which test/day2 does
 	}
 	if err := up(w.Context(), w); want == "" {
-		w.must(err)
+		w.Must(err)
 		w.mustBeUp(whole, etcdClusters)
-	} else if w.mustFail(err, want); w.EtcdClusters(w.name) != 1 {
+	} else if w.MustFail(err, want); w.EtcdClusters(w.name) != 1 {
 		w.Errorf("%d etcd clusters were started", w.EtcdClusters(w.name))
 	}
 	thenDown(w, whole)
@@ -102,7 +102,7 @@ func TestAKilledBootstrapStartsOneEtcd(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	w := newWorld(t, "", threePlanes)
-	w.must(w.Fault("slow-join", "1h"))
+	w.Must(w.Fault("slow-join", "1h"))
 	w.killAt(stop{write{"talos Bootstrap", 1}, false}, up)
 	w.killAt(stop{write{"talos Bootstrap", 1}, true}, up)
 	for _, at := range w.record(up) {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -19,16 +18,14 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
-	"github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
 
 const (
@@ -51,11 +48,8 @@ func TestMain(m *testing.M) {
 
 // world is one cluster.yaml in a lab.
 type world struct {
-	*testing.T
-	*lab.Lab
-	name, dir string
-	// cloud is the entry of cloudsFile that the runs log in with.
-	cloudsFile, cloud string
+	testenv.Env
+	name string
 	// before is what the project held before the first run.
 	before simulator.Inventory
 	// process is the last built plugin that a flow started.
@@ -68,13 +62,8 @@ func newWorld(t *testing.T, shape, file string) *world {
 }
 
 func inLab(t *testing.T, l *lab.Lab, name, file string) *world {
-	w := &world{T: t, Lab: l, name: name, dir: t.TempDir(), cloudsFile: l.CloudsFile, cloud: "lab", process: new(atomic.Pointer[os.Process])}
-	// This contract's keys are quick to make.
-	bundle, err := secrets.NewBundle(secrets.NewFixedClock(time.Now().Add(-time.Hour)), config.TalosVersion1_6)
-	w.must(err)
-	text, err := yaml.Marshal(bundle)
-	w.must(err)
-	w.must(os.WriteFile(w.path("secrets.yaml"), text, 0o600))
+	w := &world{Env: testenv.On(t, l), name: name, process: new(atomic.Pointer[os.Process])}
+	w.WriteSecrets(testsecrets.New())
 	w.edit(file)
 	if l.Simulator != nil {
 		w.list("security-groups") // Neutron makes the default group at the first look.
@@ -83,64 +72,26 @@ func inLab(t *testing.T, l *lab.Lab, name, file string) *world {
 	return w
 }
 
-func (w *world) must(err error) {
-	w.Helper()
-	if err != nil {
-		w.Fatal(err)
-	}
-}
-
-// mustFail demands an error that holds all the words.
-func (w *world) mustFail(err error, words ...string) {
-	w.Helper()
-	for _, word := range words {
-		if err == nil || !strings.Contains(err.Error(), word) {
-			w.Fatalf("want an error with %q, got: %v", word, err)
-		}
-	}
-}
-
-// mustRefuse is mustFail for a run that must leave the project alone.
+// mustRefuse is MustFail for a run that must leave the project alone.
 func (w *world) mustRefuse(run flow, words ...string) {
 	w.Helper()
 	before := w.inventory()
 	err := run(w.Context(), w)
-	w.mustFail(err, words...)
+	w.MustFail(err, words...)
 	if !cluster.NothingChanged(err) {
 		w.Errorf("the run does not say that nothing was changed: %v", err)
 	}
 	w.mustHold(before)
 }
 
-func (w *world) path(name string) string { return filepath.Join(w.dir, name) }
+func (w *world) edit(file string) { w.WriteCluster(w.name, file) }
 
-func (w *world) edit(file string) {
-	w.must(os.WriteFile(w.path("cluster.yaml"), []byte("apiVersion: openstack-talos/v1\nkind: Cluster\nname: "+w.name+"\n"+file), 0o600))
-}
-
-func (w *world) vars() []string {
-	return append(w.Vars(), "OS_CLIENT_CONFIG_FILE="+w.cloudsFile, "OS_CLOUD="+w.cloud, "HOME="+w.dir, "TMPDIR="+os.TempDir(),
-		"KUBECONFIG="+w.path("kubeconfig"), "TALOSCONFIG="+w.path("talosconfig"))
-}
-
-// open starts afresh, as a new process would.
-func (w *world) open(progress func(cluster.Event)) *cluster.Cluster {
-	c, err := cluster.New(w.load(progress))
-	w.must(err)
-	return c
-}
-
-func (w *world) load(progress func(cluster.Event)) (*spec.Cluster, cluster.Options) {
-	env := map[string]string{}
-	for _, entry := range w.vars() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	file, err := spec.Load(w.path("cluster.yaml"))
-	w.must(err)
-	return file, cluster.Options{
-		Getenv: func(name string) string { return env[name] }, Kubeconfig: env["KUBECONFIG"], Talosconfig: env["TALOSCONFIG"], Progress: progress,
-	}
+// elsewhere is the same user on another machine, who has only this cluster.yaml.
+func (w *world) elsewhere(file string) *world {
+	other := *w
+	other.Env = w.Elsewhere()
+	other.edit(file)
+	return &other
 }
 
 // flow is one or more runs of the product.
@@ -149,19 +100,19 @@ type flow func(context.Context, *world) error
 func (w *world) run(flows ...flow) {
 	w.Helper()
 	for _, f := range flows {
-		w.must(f(w.Context(), w))
+		w.Must(f(w.Context(), w))
 	}
 }
 
 func (w *world) upOptions(until cluster.Stage) cluster.UpOptions {
-	return cluster.UpOptions{Until: until, Secrets: w.path("secrets.yaml"), Approve: func(*cluster.Plan) error { return nil }}
+	return cluster.UpOptions{Until: until, Secrets: w.Path("secrets.yaml"), Approve: func(*cluster.Plan) error { return nil }}
 }
 
 func upTo(stage cluster.Stage) flow {
 	return func(ctx context.Context, w *world) error {
 		ctx, cancel := context.WithTimeout(ctx, runLimit)
 		defer cancel()
-		_, err := w.open(nil).Up(ctx, w.upOptions(stage))
+		_, err := w.Open(nil).Up(ctx, w.upOptions(stage))
 		return err
 	}
 }
@@ -176,7 +127,7 @@ func up(ctx context.Context, w *world) error {
 	ctx, enough := context.WithCancelCause(ctx)
 	defer enough(nil)
 	running := errors.New("etcd runs")
-	_, err := w.open(func(event cluster.Event) {
+	_, err := w.Open(func(event cluster.Event) {
 		if event.Task == "etcd" && event.Kind == "done" {
 			enough(running)
 		}
@@ -191,7 +142,7 @@ func downWith(opts cluster.DownOptions, removal *cluster.Removal) flow {
 	return func(ctx context.Context, w *world) error {
 		ctx, cancel := context.WithTimeout(ctx, runLimit)
 		defer cancel()
-		done, err := w.open(nil).Down(ctx, opts)
+		done, err := w.Open(nil).Down(ctx, opts)
 		if err == nil && removal != nil {
 			*removal = *done
 		}
@@ -203,8 +154,8 @@ func down(ctx context.Context, w *world) error { return downWith(cluster.DownOpt
 
 func (w *world) plan() *cluster.Plan {
 	w.Helper()
-	plan, err := w.open(nil).Plan(w.Context(), w.upOptions(cluster.Active))
-	w.must(err)
+	plan, err := w.Open(nil).Plan(w.Context(), w.upOptions(cluster.Active))
+	w.Must(err)
 	return plan
 }
 
@@ -264,15 +215,10 @@ func (w *world) mustBeUp(want census, etcdClusters int) {
 // find returns the first resource of that kind whose name or fields hold text.
 func (w *world) find(kind, text string) resource {
 	w.Helper()
-	for _, item := range w.inventory().Only(kind) {
-		if strings.Contains(item.Name+item.Detail, text) {
-			found := resource{"id": item.ID, "name": item.Name}
-			w.must(json.Unmarshal([]byte(item.Detail), &found))
-			return found
-		}
-	}
-	w.Fatalf("the project has no %s with %q:\n%s", kind, text, w.inventory())
-	return nil
+	item := w.Find(w.inventory(), kind, text)
+	found := resource{"id": item.ID, "name": item.Name}
+	w.Must(json.Unmarshal([]byte(item.Detail), &found))
+	return found
 }
 
 type resource map[string]any
@@ -287,12 +233,7 @@ type hand struct {
 	*cloudview.Client
 }
 
-func (w *world) as(cloud string) hand {
-	client, err := cloudview.Connect(w.Context(), w.CloudsFile, cloud)
-	w.must(err)
-	w.Cleanup(client.Close)
-	return hand{w, client}
-}
+func (w *world) as(cloud string) hand { return hand{w, w.Cloud(cloud)} }
 
 func (w *world) list(path string) { w.as("lab").do("GET", path, "") }
 
@@ -313,7 +254,7 @@ func (h hand) do(method, path, body string, args ...any) resource {
 		opts.JSONBody = json.RawMessage(fmt.Sprintf(body, args...))
 	}
 	response, err := service.Request(context.WithoutCancel(h.Context()), method, service.ServiceURL(path), opts)
-	h.must(err)
+	h.Must(err)
 	defer response.Body.Close()
 	var reply map[string]any
 	_ = json.NewDecoder(response.Body).Decode(&reply) // Many replies are empty.

@@ -9,6 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // Each of these secrets stands under a name that does not give it away, and ends in its generation.
@@ -50,12 +52,12 @@ spec:
 
 // plantHarmless writes one generation of the secrets, in place of the first.
 func (w *watched) plantHarmless(generation string) {
-	w.put("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
-	w.put("shop/templates/all.yaml", shopTemplate)
-	w.put("cluster.yaml", strings.ReplaceAll(w.get("cluster.yaml"), "-1st", generation))
-	w.put("harmless.yaml", strings.ReplaceAll(harmlessPatch, "-1st", generation))
-	w.put("rule.txt", w.plant("!file", "planted-from-a-file"+generation))
-	w.env["MOTTO"] = w.plant("!env", "planted-from-a-variable"+generation)
+	w.WriteFile("shop/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
+	w.WriteFile("shop/templates/all.yaml", shopTemplate)
+	w.WriteFile("cluster.yaml", strings.ReplaceAll(w.ReadFile("cluster.yaml"), "-1st", generation))
+	w.WriteFile("harmless.yaml", strings.ReplaceAll(harmlessPatch, "-1st", generation))
+	w.WriteFile("rule.txt", w.plant("!file", "planted-from-a-file"+generation))
+	w.Environ["MOTTO"] = w.plant("!env", "planted-from-a-variable"+generation)
 	for _, rest := range strings.Split(harmlessFields+harmlessPatch, "planted-")[1:] {
 		place, _, _ := strings.Cut(rest, "-1st")
 		w.plant(place, "planted-"+place+generation)
@@ -66,20 +68,20 @@ func (w *watched) plantHarmless(generation string) {
 func (w *watched) changeHarmless() {
 	w.record(0, kubectlPlugin, "export gitops --output-dir exports/flux")
 	w.record(0, kubectlPlugin, "export capi --output-dir exports/capi")
-	check(w.t, filepath.WalkDir(w.path("exports"), func(path string, entry fs.DirEntry, err error) error {
+	w.Must(filepath.WalkDir(w.Path("exports"), func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
-			w.add("the export's "+entry.Name(), string(must(os.ReadFile(path))))
+			w.add("the export's "+entry.Name(), string(must.Value(os.ReadFile(path))))
 		}
 		return err
 	}))
 	w.record(0, kubectlPlugin, "doctor --bundle bundle.tar.gz -v=10")
-	w.add("the bundle", string(must(io.ReadAll(must(gzip.NewReader(strings.NewReader(w.get("bundle.tar.gz"))))))))
+	w.add("the bundle", string(must.Value(io.ReadAll(must.Value(gzip.NewReader(strings.NewReader(w.ReadFile("bundle.tar.gz"))))))))
 
-	w.put("ccm.yaml", "podAnnotations: {motto: !env MOTTO}\nextraEnv: [{name: COLOUR, value: planted-in-a-variable-1st}]\n"+
+	w.WriteFile("ccm.yaml", "podAnnotations: {motto: !env MOTTO}\nextraEnv: [{name: COLOUR, value: planted-in-a-variable-1st}]\n"+
 		"controllerExtraArgs: [--tenant=planted-in-an-argument-1st]\n")
 	w.record(0, kubectlPlugin, "ccm render --values ccm.yaml", "motto: [hidden]", "value: [hidden]")
 
-	first := w.get("cluster.yaml")
+	first := w.ReadFile("cluster.yaml")
 	w.plantHarmless("-2nd")
 	w.record(0, kubectlPlugin, "plan -o json -v=10")
 	var changes []string
@@ -90,6 +92,6 @@ func (w *watched) changeHarmless() {
 		changes = append(changes, path+": [hidden]")
 	}
 	w.record(0, kubectlPlugin, "plan -o wide", append(changes, "args[0]: --tenant=[hidden]", "home: postgres://[hidden]@db")...)
-	w.put("cluster.yaml", first)
+	w.WriteFile("cluster.yaml", first)
 	w.plantHarmless("-1st")
 }

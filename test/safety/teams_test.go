@@ -5,25 +5,20 @@ package safety
 import (
 	"encoding/json"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/cli"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
-// TestMain lets this program serve as the plugins, which spares linking them.
-func TestMain(m *testing.M) {
-	if plugin, ok := map[string]cli.Plugin{kubectlPlugin: cli.Kubectl, talosctlPlugin: cli.Talosctl}[filepath.Base(os.Args[0])]; ok {
-		os.Exit(cli.Main(plugin))
-	}
-	os.Exit(m.Run())
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // rotate-ca decodes the nodes' configs, so they must not be newer than the lab's talosctl.
 const teamFile = clusterFile + "talos: {version: v1.12.6}\nworkers: [{name: w, count: 1, flavor: m1.medium}]\n"
@@ -35,23 +30,19 @@ func TestATeamsCluster(t *testing.T) {
 	tier.E2E(t)
 	heavy := tier.AlsoHeavy(t)
 	t.Parallel()
-	w := &watched{desk: newDesk(t, labtest.Start(t, lab.Options{})), search: newSearch(), bin: t.TempDir(), heavy: heavy}
-	self := must(os.Executable())
-	for name, program := range map[string]string{kubectlPlugin: self, talosctlPlugin: self, "kubectl": tier.Program(t, "kubectl"), "talosctl": tier.Program(t, "talosctl")} {
-		check(t, os.Symlink(program, filepath.Join(w.bin, name)))
-	}
-	w.env["OS_CLOUD"] = "lab-password"
-	w.env["OS_CLIENT_CONFIG_FILE"] = w.put("clouds.yaml", string(w.lab.Simulator.CloudsYAML()))
-	w.lab.Simulator.Intercept(w.overhear("lab-password"))
-	w.put("cluster.yaml", teamFile)
-	w.putSecrets(quickSecrets())
+	w := &watched{desk: newDesk(t, labtest.Start(t, lab.Options{})), search: newSearch(), heavy: heavy}
+	w.Environ["OS_CLOUD"] = "lab-password"
+	w.Environ["OS_CLIENT_CONFIG_FILE"] = w.WriteFile("clouds.yaml", string(w.Simulator.CloudsYAML()))
+	w.Simulator.Intercept(w.overhear("lab-password"))
+	w.WriteFile("cluster.yaml", teamFile)
+	w.WriteSecrets(testsecrets.New())
 	w.record(0, kubectlPlugin, "up --no-verify --secrets secrets.yaml")
 	w.run(0, kubectlPlugin, "verify-nodes")
 
 	part := func(name string, run func(team)) {
 		t.Run(name, func(inner *testing.T) {
-			w.t = inner
-			defer func() { w.t = t }()
+			w.T = inner
+			defer func() { w.T = t }()
 			run(team{w})
 		})
 	}
@@ -66,7 +57,7 @@ func TestATeamsCluster(t *testing.T) {
 	part("both CAs", team.testBothCAs)
 
 	w.addLeftovers()
-	w.lab.Close()
+	w.Close()
 	for place, text := range w.texts {
 		// The state folder is in the clear here, and holds none of the cloud's secrets.
 		if found := w.kindsIn(text); len(found) > 0 {
@@ -76,20 +67,20 @@ func TestATeamsCluster(t *testing.T) {
 }
 
 func (m team) stdout(program, args string) string {
-	m.t.Helper()
+	m.Helper()
 	stdout, _ := m.run(0, program, args)
 	return stdout
 }
 
 func (m team) decode(args string, into any) {
-	m.t.Helper()
+	m.Helper()
 	stdout, stderr := m.run(0, kubectlPlugin, args+" -o json")
 	m.add("the output of "+args, stdout+stderr)
-	check(m.t, json.Unmarshal([]byte(stdout), into))
+	m.Must(json.Unmarshal([]byte(stdout), into))
 }
 
 func (m team) status() (status cluster.Status) {
-	m.t.Helper()
+	m.Helper()
 	m.decode("status", &status)
 	return status
 }
@@ -98,13 +89,13 @@ func (m team) status() (status cluster.Status) {
 func (m team) unchanged() func() {
 	before := map[string]string{}
 	for _, name := range []string{"kubeconfig", "talosconfig", state("kubeconfig"), state("talosconfig"), state("secrets.yaml")} {
-		before[name] = m.get(name)
+		before[name] = m.ReadFile(name)
 	}
 	return func() {
-		m.t.Helper()
+		m.Helper()
 		for name, text := range before {
-			if m.get(name) != text {
-				m.t.Errorf("%s has changed", name)
+			if m.ReadFile(name) != text {
+				m.Errorf("%s has changed", name)
 			}
 		}
 	}
@@ -114,11 +105,11 @@ func (m team) testStatus() {
 	const day = 24 * time.Hour
 	s := m.status()
 	if s.State != "running" || !s.Etcd.Quorum || len(s.Etcd.Members) != 1 || !s.Etcd.Members[0].Leader || len(s.Drift.Changes) > 0 || s.Drift.Problem != "" {
-		m.t.Errorf("got %s (%s), %+v and %+v", s.State, s.Reason, s.Etcd, s.Drift)
+		m.Errorf("got %s (%s), %+v and %+v", s.State, s.Reason, s.Etcd, s.Drift)
 	}
 	for _, node := range s.Nodes {
 		if !strings.Contains(m.stdout("talosctl", "version --short -n "+node.Address), node.TalosVersion+"\n") || node.TalosVersion != s.TalosVersion {
-			m.t.Errorf("%s does not run Talos %q", node.Name, node.TalosVersion)
+			m.Errorf("%s does not run Talos %q", node.Name, node.TalosVersion)
 		}
 	}
 	left := map[string]time.Duration{}
@@ -127,22 +118,22 @@ func (m team) testStatus() {
 	}
 	for name, want := range map[string]time.Duration{"talosCA": 3650, "kubernetesCA": 3650, "etcdCA": 3650, "aggregatorCA": 3650, "kubeconfig": 365, "talosconfig": 365} {
 		if left[name] != want {
-			m.t.Errorf("%s has %d days left, want %d", name, left[name], want)
+			m.Errorf("%s has %d days left, want %d", name, left[name], want)
 		}
 	}
-	m.put("cluster.yaml", teamFile+"endpoint: {allow: [127.0.0.0/8]}\n")
+	m.WriteFile("cluster.yaml", teamFile+"endpoint: {allow: [127.0.0.0/8]}\n")
 	m.record(0, kubectlPlugin, "status", "1 of 1 members healthy, led by demo-cp-", `; see "`, "made for the cluster, never expires", "talosCA expires 20")
-	m.put("cluster.yaml", teamFile+"kubernetes: {podCIDR: 10.50.0.0/16}\n")
+	m.WriteFile("cluster.yaml", teamFile+"kubernetes: {podCIDR: 10.50.0.0/16}\n")
 	m.record(0, kubectlPlugin, "status", "unknown: ", "kubernetes.podCIDR")
-	m.put("cluster.yaml", teamFile)
+	m.WriteFile("cluster.yaml", teamFile)
 }
 
 func (m team) testKubeconfig() {
 	defer m.unchanged()()
-	m.put("brief", m.stdout(kubectlPlugin, "kubeconfig --user dev --group readers --ttl 1s"))
+	m.WriteFile("brief", m.stdout(kubectlPlugin, "kubeconfig --user dev --group readers --ttl 1s"))
 	m.record(0, kubectlPlugin, "kubeconfig dev --user dev --group readers --group a,b --ttl 2h", "dev@demo is in dev", "lasts until")
-	if mode := must(os.Stat(m.path("dev"))).Mode(); mode != 0o600 {
-		m.t.Errorf("the file has mode %s", mode)
+	if mode := must.Value(os.Stat(m.Path("dev"))).Mode(); mode != 0o600 {
+		m.Errorf("the file has mode %s", mode)
 	}
 	m.record(0, "kubectl", "--kubeconfig dev auth whoami -o json", `"username": "dev"`, `"a,b"`, `"readers"`)
 	m.record(1, "kubectl", "--kubeconfig dev get pods", `User "dev" cannot list`)
@@ -157,7 +148,7 @@ func (m team) testKubeconfig() {
 	m.record(1, "kubectl", "--kubeconfig brief get pods", "You must be logged in")
 	m.decode("status --kubeconfig dev", &own)
 	if left := time.Until(own.Certificates[1].Expires); left.Round(time.Hour) != 2*time.Hour {
-		m.t.Errorf("the certificate has %s left", left)
+		m.Errorf("the certificate has %s left", left)
 	}
 
 	for args, words := range map[string]string{
@@ -171,9 +162,9 @@ func (m team) testKubeconfig() {
 
 func (m team) testTalosconfig() {
 	defer m.unchanged()()
-	m.put("brief", m.stdout(talosctlPlugin, "talosconfig --roles os:reader --ttl 1s"))
+	m.WriteFile("brief", m.stdout(talosctlPlugin, "talosconfig --roles os:reader --ttl 1s"))
 	ended := time.Now().Add(2 * time.Second)
-	m.put("reader", m.stdout(talosctlPlugin, "talosconfig --roles os:reader --ttl 1h"))
+	m.WriteFile("reader", m.stdout(talosctlPlugin, "talosconfig --roles os:reader --ttl 1h"))
 	m.record(0, "talosctl", "--talosconfig reader config info", "demo-reader", "os:reader")
 	m.record(0, "talosctl", "--talosconfig reader etcd members", "demo-cp-")
 	for _, args := range []string{"get machineconfig", "kubeconfig -", "service kubelet restart"} {
@@ -183,7 +174,7 @@ func (m team) testTalosconfig() {
 	m.run(1, "talosctl", "--talosconfig brief etcd members")
 
 	if _, stderr := m.run(0, talosctlPlugin, "talosconfig --roles os:reader,os:admin"); !strings.Contains(stderr, "outlasts --ttl") {
-		m.t.Errorf("no warning for os:admin: %s", stderr)
+		m.Errorf("no warning for os:admin: %s", stderr)
 	}
 	for args, words := range map[string]string{"--roles reader": "Choose from: ", "--roles=": "names no role", "--ttl 1h": "--ttl needs --roles"} {
 		m.record(2, talosctlPlugin, "talosconfig "+args, words)

@@ -1,3 +1,5 @@
+//go:build linux
+
 package talos
 
 import (
@@ -5,8 +7,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -20,20 +20,12 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
-	"github.com/openstack-talos/openstack-talos/internal/cli"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 )
 
-// asPlugin turns the test program into talosctl-openstack, which spares building it.
-const asPlugin = "TALOS_TEST_AS_PLUGIN"
-
-func TestMain(m *testing.M) {
-	if os.Getenv(asPlugin) != "" {
-		os.Exit(cli.Main(cli.Talosctl))
-	}
-	m.Run()
-}
+func TestMain(m *testing.M) { testenv.Main(m) }
 
 // node is a server, and Talos on it.
 type node struct {
@@ -43,30 +35,26 @@ type node struct {
 
 // cluster is the cluster of examples/demo-talos, whose servers are up and whose etcd is not.
 type cluster struct {
-	*testing.T
-	lab           *lab.Lab
+	testenv.Env
 	real          bool
-	dir           string
-	timeout       time.Duration // for what a node does by itself
 	talosClient   *talos.Client
 	plane, worker node
 }
 
 func newCluster(t *testing.T, opts lab.Options, timeout time.Duration) *cluster {
-	c := &cluster{T: t, lab: labtest.Start(t, opts), dir: t.TempDir(), timeout: timeout, real: opts.Nodes == lab.Talos}
+	c := &cluster{Env: testenv.New(t, opts), real: opts.Nodes == lab.Talos}
+	c.Timeout = timeout // for what a node does by itself
 	c.addNetwork("storage", "192.168.1.0/24")
-	example := must(os.ReadFile("../../examples/demo-talos/cluster.yaml"))(c)
+	example := must.Get(os.ReadFile("../../examples/demo-talos/cluster.yaml"))(c)
 	file := bytes.Replace(example, []byte("name: general,"), []byte("name: general, networks: [storage],"), 1)
-	c.check(os.WriteFile(filepath.Join(c.dir, "cluster.yaml"), file, 0o600))
+	c.WriteFile("cluster.yaml", string(file))
 	c.provision("--wait=cloud")
-	talosconfig := must(os.ReadFile(filepath.Join(c.dir, ".openstack-talos", "demo", "talosconfig")))(c)
-	c.talosClient = must(talos.Connect(context.Background(), talos.Options{Talosconfig: talosconfig}))(c)
+	talosconfig := must.Get(os.ReadFile(c.Path(".openstack-talos/demo/talosconfig")))(c)
+	c.talosClient = must.Get(talos.Connect(context.Background(), talos.Options{Talosconfig: talosconfig}))(c)
 	t.Cleanup(func() { _ = c.talosClient.Close() })
-	admin := must(cloudview.Connect(t.Context(), c.lab.CloudsFile, "lab-admin"))(c)
-	defer admin.Close()
-	cloud := must((&cloudview.Reader{Client: admin}).Read(t.Context()))(c)
+	cloud := must.Get((&cloudview.Reader{Client: c.Cloud("lab-admin")}).Read(t.Context()))(c)
 	for _, server := range cloud.Servers {
-		first := slices.MinFunc(cloud.PortsOf(server.ID), func(a, b *cloudview.Port) int { return c.lab.Simulator.Slot(a.ID) - c.lab.Simulator.Slot(b.ID) })
+		first := slices.MinFunc(cloud.PortsOf(server.ID), func(a, b *cloudview.Port) int { return c.Simulator.Slot(a.ID) - c.Simulator.Slot(b.ID) })
 		found := node{c.talosClient.Node(first.FixedIPs[0].Address.String()), server.ID, server.Name}
 		if strings.HasPrefix(server.Name, "demo-cp-") {
 			c.plane = found
@@ -79,52 +67,28 @@ func newCluster(t *testing.T, opts lab.Options, timeout time.Duration) *cluster 
 
 // addNetwork makes a network as Neutron does by default: with a gateway, which leads nowhere.
 func (c *cluster) addNetwork(name, cidr string) {
-	user := must(cloudview.Connect(c.Context(), c.lab.CloudsFile, "lab"))(c)
-	defer user.Close()
-	network := must(networks.Create(c.Context(), user.Network, networks.CreateOpts{Name: name}).Extract())(c)
-	c.check(subnets.Create(c.Context(), user.Network, subnets.CreateOpts{NetworkID: network.ID, IPVersion: 4, CIDR: cidr}).Err)
+	user := c.Cloud("lab")
+	network := must.Get(networks.Create(c.Context(), user.Network, networks.CreateOpts{Name: name}).Extract())(c)
+	c.Must(subnets.Create(c.Context(), user.Network, subnets.CreateOpts{NetworkID: network.ID, IPVersion: 4, CIDR: cidr}).Err)
 }
 
 func (c *cluster) provision(flags ...string) {
 	c.Helper()
-	cmd := exec.CommandContext(c.Context(), must(os.Executable())(c), append([]string{"provision", "--yes"}, flags...)...)
-	cmd.Args[0] = "talosctl-openstack"
-	cmd.Dir, cmd.Env = c.dir, append(c.lab.Env(), asPlugin+"=1", "HOME="+c.dir)
+	cmd := c.Command(c.Context(), testenv.TalosctlPlugin, append([]string{"provision", "--yes"}, flags...)...)
 	out, err := cmd.CombinedOutput()
 	c.Logf("%s", out)
-	c.check(err)
+	c.Must(err)
 }
 
-// step is a subtest that builds on those before it, so one that stops short ends the test.
 func (c *cluster) step(name string, test func(*cluster)) {
-	ended := true
-	c.Run(name, func(t *testing.T) {
+	c.Step(name, func(t *testing.T) {
 		sub := *c
-		sub.T, ended = t, false
+		sub.T = t
 		test(&sub)
-		ended = true
 	})
-	if !ended {
-		c.FailNow()
-	}
-}
-
-func must[T any](value T, err error) func(*cluster) T {
-	return func(c *cluster) T {
-		c.Helper()
-		c.check(err)
-		return value
-	}
 }
 
 func errorOf[T any](_ T, err error) error { return err }
-
-func (c *cluster) check(err error) {
-	c.Helper()
-	if err != nil {
-		c.Fatal(err)
-	}
-}
 
 // expect marks a difference from the contract, and goes on.
 func (c *cluster) expect(ok bool, format string, args ...any) {
@@ -148,7 +112,7 @@ func await[T any](c *cluster, what string, read func(context.Context) (T, error)
 		if err == nil && good(value) {
 			return value
 		}
-		if time.Since(started) > c.timeout {
+		if time.Since(started) > c.Timeout {
 			c.Fatalf("waited in vain for %s: %.2000s, %v", what, fmt.Sprintf("%+v", value), err)
 		}
 		time.Sleep(min(time.Since(started)/4+20*time.Millisecond, 5*time.Second))
@@ -158,16 +122,16 @@ func await[T any](c *cluster, what string, read func(context.Context) (T, error)
 // patched returns the text of a node's config with a patch.
 func (c *cluster) patched(n node, patch string) []byte {
 	c.Helper()
-	running := configpatcher.WithConfig(must(n.Config(c.Context()))(c))
-	result := must(configpatcher.Apply(running, must(configpatcher.LoadPatches([]string{patch}))(c)))(c)
-	return must(result.Bytes())(c)
+	running := configpatcher.WithConfig(must.Get(n.Config(c.Context()))(c))
+	result := must.Get(configpatcher.Apply(running, must.Get(configpatcher.LoadPatches([]string{patch}))(c)))(c)
+	return must.Get(result.Bytes())(c)
 }
 
 // reboots runs a call that ends in a reboot, and returns once the node runs again.
 func (c *cluster) reboots(n node, call func(context.Context) error) {
 	c.Helper()
-	before := must(n.BootID(c.Context()))(c)
-	c.check(call(c.Context()))
+	before := must.Get(n.BootID(c.Context()))(c)
+	c.Must(call(c.Context()))
 	await(c, "another boot ID", n.BootID, func(id string) bool { return id != before })
 	await(c, "the stage running", n.Boot, talos.Boot.Done)
 }

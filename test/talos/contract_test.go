@@ -1,3 +1,5 @@
+//go:build linux
+
 package talos
 
 import (
@@ -25,6 +27,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -87,20 +90,20 @@ func beforeTheBootstrap(c *cluster) {
 	ctx, n := c.Context(), c.plane
 	await(c, "etcd to wait for the bootstrap", n.Services, func(s map[string]talos.Service) bool { return s["etcd"].State == "Preparing" })
 	await(c, "the time", n.TimeSynced, func(synced bool) bool { return synced })
-	c.expect(must(n.Version(ctx))(c) == version, "the version is not %s", version)
-	c.expect(must(n.ServerID(ctx))(c) == n.id, "the platform's instance ID is not the server's ID")
-	bootID := must(n.BootID(ctx))(c)
-	c.expect(bootID == must(n.BootID(ctx))(c), "the boot ID changes without a boot")
-	c.expect(!must(n.HasEtcdData(ctx))(c), "etcd has data")
-	c.expect(must(n.Config(ctx))(c).Machine().Type().IsControlPlane(), "the config is not a control plane's")
-	extensions := must(n.Extensions(ctx))(c)
+	c.expect(must.Get(n.Version(ctx))(c) == version, "the version is not %s", version)
+	c.expect(must.Get(n.ServerID(ctx))(c) == n.id, "the platform's instance ID is not the server's ID")
+	bootID := must.Get(n.BootID(ctx))(c)
+	c.expect(bootID == must.Get(n.BootID(ctx))(c), "the boot ID changes without a boot")
+	c.expect(!must.Get(n.HasEtcdData(ctx))(c), "etcd has data")
+	c.expect(must.Get(n.Config(ctx))(c).Machine().Type().IsControlPlane(), "the config is not a control plane's")
+	extensions := must.Get(n.Extensions(ctx))(c)
 	c.expect(len(extensions) == 1 && extensions.Schematic() == plainSchematic, "the extensions are %v", extensions)
 
-	boot := must(n.Boot(ctx))(c)
+	boot := must.Get(n.Boot(ctx))(c)
 	waitsForEtcd := slices.ContainsFunc(boot.Waiting, func(e talos.ServiceEvent) bool { return e.Service == "etcd" && e.State == "Preparing" })
 	c.expect(boot.Stage == runtime.MachineStageBooting && waitsForEtcd, "the node is %s", boot)
-	c.expect(must(n.Unconfigured(ctx, boot))(c) == "", "an extension waits for a config")
-	c.expect(len(must(n.StaticPods(ctx))(c)) == 0, "there are static pods without etcd")
+	c.expect(must.Get(n.Unconfigured(ctx, boot))(c) == "", "an extension waits for a config")
+	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 0, "there are static pods without etcd")
 
 	err := errorOf(n.EtcdStatus(ctx))
 	c.expect(talos.Transient(err), "etcd's status: got %v, want a call that may be repeated", err)
@@ -112,12 +115,12 @@ func etcd(c *cluster) {
 	ctx, n := c.Context(), c.plane
 	await(c, "the stage running", n.Boot, talos.Boot.Done)
 	await(c, "a healthy etcd", n.Services, func(s map[string]talos.Service) bool { return s["etcd"].Running() && s["etcd"].Healthy })
-	c.expect(must(n.HasEtcdData(ctx))(c), "etcd has no data")
+	c.expect(must.Get(n.HasEtcdData(ctx))(c), "etcd has no data")
 	c.refused(n.Bootstrap(ctx), codes.AlreadyExists, "etcd data directory is not empty")
 
-	status := must(n.EtcdStatus(ctx))(c)
+	status := must.Get(n.EtcdStatus(ctx))(c)
 	c.expect(status.GetLeader() == status.GetMemberId() && !status.GetIsLearner() && len(status.GetErrors()) == 0, "the status is %v", status)
-	for _, members := range [][]*machine.EtcdMember{must(n.EtcdMembers(ctx))(c), must(c.talosClient.EtcdMembers(ctx))(c)} {
+	for _, members := range [][]*machine.EtcdMember{must.Get(n.EtcdMembers(ctx))(c), must.Get(c.talosClient.EtcdMembers(ctx))(c)} {
 		c.expect(len(members) == 1 && members[0].GetHostname() == n.name && members[0].GetId() == status.GetMemberId(), "the members are %v", members)
 	}
 	c.refused(n.ForfeitLeadership(ctx), codes.Unknown, "only one member")
@@ -132,12 +135,12 @@ func etcd(c *cluster) {
 		return api.Read(ctx, "/var/lib/etcd/member/snap/db")
 	})
 	c.expect(len(bare)%512 == 0 && bytes.Equal(bare[16:20], database[16:20]), "the member's file is not a database without a hash")
-	c.check(n.UploadSnapshot(ctx, bytes.NewReader(snapshot)))
+	c.Must(n.UploadSnapshot(ctx, bytes.NewReader(snapshot)))
 	c.refused(n.Recover(ctx), codes.AlreadyExists, "etcd data directory is not empty")
 }
 
 func download(c *cluster, open func(context.Context, *client.Client) (io.ReadCloser, error)) (data []byte) {
-	c.check(c.plane.CallWithin(c.Context(), c.timeout, func(ctx context.Context, api *client.Client) error {
+	c.Must(c.plane.CallWithin(c.Context(), c.Timeout, func(ctx context.Context, api *client.Client) error {
 		stream, err := open(ctx, api)
 		if err != nil {
 			return err
@@ -154,11 +157,11 @@ func download(c *cluster, open func(context.Context, *client.Client) (io.ReadClo
 
 func kubernetes(c *cluster) {
 	ctx, n := c.Context(), c.plane
-	c.expect(len(must(n.StaticPods(ctx))(c)) == 3, "the control plane does not have three static pods")
-	rendering := must(n.Rendering(ctx))(c)
+	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 3, "the control plane does not have three static pods")
+	rendering := must.Get(n.Rendering(ctx))(c)
 	c.expect(len(rendering.Versions) == 4 && len(rendering.Behind) == 0, "rendered %v, and behind are %v", rendering.Versions, rendering.Behind)
 	c.expect(slices.Contains(rendering.Kubelet.Args, "--cloud-provider=external"), "the kubelet's arguments are %v", rendering.Kubelet.Args)
-	c.expect(slices.ContainsFunc(must(n.Manifests(ctx))(c), func(object map[string]any) bool {
+	c.expect(slices.ContainsFunc(must.Get(n.Manifests(ctx))(c), func(object map[string]any) bool {
 		return object["kind"] == "DaemonSet" && object["metadata"].(map[string]any)["name"] == "kube-proxy"
 	}), "kube-proxy is not among the manifests")
 }
@@ -166,11 +169,11 @@ func kubernetes(c *cluster) {
 func worker(c *cluster) {
 	ctx, n := c.Context(), c.worker
 	await(c, "the stage running", n.Boot, talos.Boot.Done)
-	c.expect(must(n.ServerID(ctx))(c) == n.id, "another server answered for the worker")
-	ours, theirs := must(n.Config(ctx))(c).Cluster(), must(c.plane.Config(ctx))(c).Cluster()
+	c.expect(must.Get(n.ServerID(ctx))(c) == n.id, "another server answered for the worker")
+	ours, theirs := must.Get(n.Config(ctx))(c).Cluster(), must.Get(c.plane.Config(ctx))(c).Cluster()
 	c.expect(ours.Token().ID() == theirs.Token().ID() && ours.Secret() == theirs.Secret(), "the worker is still on its first config")
-	c.expect(len(must(n.StaticPods(ctx))(c)) == 0, "a worker has the control plane's pods")
-	_, hasEtcd := must(n.Services(ctx))(c)["etcd"]
+	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 0, "a worker has the control plane's pods")
+	_, hasEtcd := must.Get(n.Services(ctx))(c)["etcd"]
 	c.expect(!hasEtcd, "a worker has the service etcd")
 	c.refused(errorOf(n.EtcdStatus(ctx)), codes.Unimplemented, "only available on control plane nodes")
 	c.refused(n.Bootstrap(ctx), codes.Unimplemented, "only available on control plane nodes")
@@ -182,7 +185,7 @@ func worker(c *cluster) {
 // The stand-in has no routes.
 func routes(c *cluster) {
 	var defaults []string
-	c.check(c.worker.Call(c.Context(), func(ctx context.Context, api *client.Client) error {
+	c.Must(c.worker.Call(c.Context(), func(ctx context.Context, api *client.Client) error {
 		all, err := safe.StateListAll[*network.RouteStatus](ctx, api.COSI)
 		for route := range all.All() {
 			if spec := route.TypedSpec(); !spec.Destination.IsValid() && spec.Gateway.Is4() {
@@ -200,27 +203,27 @@ func liveConfig(c *cluster) {
 	c.refused(n.ApplyConfig(ctx, []byte("version: v1alpha1\nmachine: {typo: 1}\n")), codes.InvalidArgument, "typo")
 	c.refused(n.ApplyConfig(ctx, c.patched(n, rebootPatch)), codes.InvalidArgument, "immediate mode")
 	live := c.patched(n, livePatch)
-	c.expect(!must(n.NeedsReboot(ctx, live))(c), "a label takes a reboot")
-	c.expect(len(must(n.Config(ctx))(c).Machine().NodeLabels()["example.com/contract"]) == 0, "a dry run changed the config")
-	c.check(n.ApplyConfig(ctx, live))
+	c.expect(!must.Get(n.NeedsReboot(ctx, live))(c), "a label takes a reboot")
+	c.expect(len(must.Get(n.Config(ctx))(c).Machine().NodeLabels()["example.com/contract"]) == 0, "a dry run changed the config")
+	c.Must(n.ApplyConfig(ctx, live))
 	await(c, "the label in the config", n.Config, func(running config.Provider) bool {
 		return running.Machine().NodeLabels()["example.com/contract"] == "live"
 	})
 
-	before, kubelet := must(n.Rendering(ctx))(c), await(c, "a healthy kubelet", n.Kubelet, func(k talos.Kubelet) bool { return k.Healthy })
-	c.check(n.ApplyConfig(ctx, c.patched(n, "machine: {kubelet: {extraConfig: {maxPods: 99}}}")))
+	before, kubelet := must.Get(n.Rendering(ctx))(c), await(c, "a healthy kubelet", n.Kubelet, func(k talos.Kubelet) bool { return k.Healthy })
+	c.Must(n.ApplyConfig(ctx, c.patched(n, "machine: {kubelet: {extraConfig: {maxPods: 99}}}")))
 	after := await(c, "the kubelet's new settings", n.Rendering, func(r talos.Rendering) bool { return r.Versions["kubelet"] != before.Versions["kubelet"] })
 	c.expect(reflect.ValueOf(after.Kubelet.Config["maxPods"]).Convert(reflect.TypeFor[int]()).Int() == 99, "maxPods is %v", after.Kubelet.Config["maxPods"])
 	kubelet = await(c, "the kubelet's restart", n.Kubelet, func(k talos.Kubelet) bool { return k.Healthy && k.Since.After(kubelet.Since) })
-	c.check(n.RestartKubelet(ctx))
+	c.Must(n.RestartKubelet(ctx))
 	await(c, "the kubelet's second restart", n.Kubelet, func(k talos.Kubelet) bool { return k.Healthy && k.Since.After(kubelet.Since) })
 }
 
 func triedConfig(c *cluster) {
 	ctx, n := c.Context(), c.worker
 	onTrial := func(running config.Provider) bool { return running.Machine().NodeLabels()["example.com/trial"] != "" }
-	c.check(n.TryConfig(ctx, c.patched(n, "machine: {nodeLabels: {example.com/trial: yes-for-now}}"), 5*time.Second))
-	c.expect(onTrial(must(n.Config(ctx))(c)), "the tried config is not in force")
+	c.Must(n.TryConfig(ctx, c.patched(n, "machine: {nodeLabels: {example.com/trial: yes-for-now}}"), 5*time.Second))
+	c.expect(onTrial(must.Get(n.Config(ctx))(c)), "the tried config is not in force")
 	await(c, "the old config", n.Config, func(running config.Provider) bool { return !onTrial(running) })
 }
 
@@ -235,16 +238,16 @@ func unrenderedConfig(c *cluster) {
 		{c.plane, "cluster: {apiServer: {extraArgs: {encryption-provider-config: /x}}}", "encryption-provider-config", []string{"kube-apiserver"}},
 	} {
 		ctx, n := c.Context(), trial.node
-		good, before := must(n.ConfigText(ctx, configresource.ActiveID))(c), must(n.Rendering(ctx))(c)
-		c.check(n.ApplyConfig(ctx, c.patched(n, trial.patch)))
+		good, before := must.Get(n.ConfigText(ctx, configresource.ActiveID))(c), must.Get(n.Rendering(ctx))(c)
+		c.Must(n.ApplyConfig(ctx, c.patched(n, trial.patch)))
 		await(c, "a failure that names "+trial.cause, n.RenderFailures, func(failures []talos.RenderFailure) bool {
 			return slices.ContainsFunc(failures, func(f talos.RenderFailure) bool { return f.Time != "" && strings.Contains(f.Cause, trial.cause) })
 		})
-		after := must(n.Rendering(ctx))(c)
+		after := must.Get(n.Rendering(ctx))(c)
 		c.expect(reflect.DeepEqual(after.Versions, before.Versions), "the rendering moved from %v to %v", before.Versions, after.Versions)
 		c.expect(slices.Equal(after.Behind, trial.behind), "behind are %v, want %v", after.Behind, trial.behind)
-		c.expect(must(n.Boot(ctx))(c).Done(), "the node is not running")
-		c.check(n.ApplyConfig(ctx, good))
+		c.expect(must.Get(n.Boot(ctx))(c).Done(), "the node is not running")
+		c.Must(n.ApplyConfig(ctx, good))
 		await(c, "the old settings", n.Rendering, func(r talos.Rendering) bool { return len(r.Behind) == 0 })
 	}
 }
@@ -252,9 +255,9 @@ func unrenderedConfig(c *cluster) {
 func stagedConfig(c *cluster) {
 	ctx, n := c.Context(), c.worker
 	staged := c.patched(n, rebootPatch)
-	c.expect(must(n.NeedsReboot(ctx, staged))(c), "the environment changes without a reboot")
-	c.check(n.StageConfig(ctx, staged))
-	holds := func(id string) bool { return bytes.Contains(must(n.ConfigText(ctx, id))(c), []byte("CONTRACT")) }
+	c.expect(must.Get(n.NeedsReboot(ctx, staged))(c), "the environment changes without a reboot")
+	c.Must(n.StageConfig(ctx, staged))
+	holds := func(id string) bool { return bytes.Contains(must.Get(n.ConfigText(ctx, id))(c), []byte("CONTRACT")) }
 	c.expect(holds(configresource.PersistentID) && !holds(configresource.ActiveID), "a staged config is not just stored")
 	c.reboots(n, n.Reboot)
 	c.expect(holds(configresource.ActiveID), "the staged config is not in force after the reboot")
@@ -262,9 +265,9 @@ func stagedConfig(c *cluster) {
 
 func images(c *cluster) {
 	ctx, n := c.Context(), c.worker
-	c.check(n.PullImage(ctx, "ghcr.io/siderolabs/kubelet:v1.34.3", true))
-	c.check(n.PullImage(ctx, "registry.k8s.io/kube-proxy:v1.34.3", false))
-	missing := strings.TrimPrefix(c.lab.Factory.URL, "http://") + "/openstack-installer/" + strings.Repeat("0", 64) + ":" + version
+	c.Must(n.PullImage(ctx, "ghcr.io/siderolabs/kubelet:v1.34.3", true))
+	c.Must(n.PullImage(ctx, "registry.k8s.io/kube-proxy:v1.34.3", false))
+	missing := strings.TrimPrefix(c.Factory.URL, "http://") + "/openstack-installer/" + strings.Repeat("0", 64) + ":" + version
 	err := n.PullImage(ctx, missing, true)
 	c.expect(err != nil && !talos.Transient(err) && strings.Contains(err.Error(), "not found"), "a missing image: got %v", err)
 	err = n.Upgrade(ctx, missing)
@@ -273,16 +276,16 @@ func images(c *cluster) {
 
 func upgrade(c *cluster) {
 	ctx, n := c.Context(), c.worker
-	installer := must(image.InstallerOf(ctx, image.Source{FactoryURL: c.lab.Factory.URL, Version: version, Extensions: []string{"siderolabs/fuse3"}}))(c)
+	installer := must.Get(image.InstallerOf(ctx, image.Source{FactoryURL: c.Factory.URL, Version: version, Extensions: []string{"siderolabs/fuse3"}}))(c)
 	c.reboots(n, func(ctx context.Context) error { return n.Upgrade(ctx, installer.Image) })
-	extensions := must(n.Extensions(ctx))(c)
+	extensions := must.Get(n.Extensions(ctx))(c)
 	c.expect(extensions.Schematic() == installer.Schematic && extensions["fuse3"] != "", "after the upgrade the extensions are %v", extensions)
 	c.reboots(n, n.Rollback)
-	c.expect(must(n.Extensions(ctx))(c).Schematic() == plainSchematic, "the rollback did not bring the old image back")
+	c.expect(must.Get(n.Extensions(ctx))(c).Schematic() == plainSchematic, "the rollback did not bring the old image back")
 }
 
 func reset(c *cluster) {
-	c.check(c.worker.Reset(c.Context()))
+	c.Must(c.worker.Reset(c.Context()))
 	silent := func(ctx context.Context) (bool, error) { return talos.Transient(errorOf(c.worker.Version(ctx))), nil }
 	await(c, "the node to go off", silent, func(off bool) bool { return off })
 }

@@ -1,14 +1,17 @@
+//go:build linux
+
 package talos
 
 import (
 	"context"
-	"path/filepath"
 
 	configresource "github.com/siderolabs/talos/pkg/machinery/resources/config"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	clientset "k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // askForUserData tells a blocked address from a pod without a network. Both servers are the lab's own.
@@ -19,10 +22,10 @@ if wget -q -T 5 -O /dev/null http://169.254.169.254/openstack/latest/user_data; 
 // metadata shows that the route keeps pods from their node's user data, and that nothing else does.
 func metadata(c *cluster) {
 	ctx := c.Context()
-	config := must(clientcmd.BuildConfigFromFlags("", filepath.Join(c.dir, ".openstack-talos", "demo", "kubeconfig")))(c)
-	pods := must(clientset.NewForConfig(config))(c).CoreV1().Pods("kube-system")
+	config := must.Get(clientcmd.BuildConfigFromFlags("", c.Path(".openstack-talos/demo/kubeconfig")))(c)
+	pods := must.Get(clientset.NewForConfig(config))(c).CoreV1().Pods("kube-system")
 	ask := func(n node, hostNetwork bool) func(context.Context) (string, error) {
-		pod := must(pods.Create(ctx, &corev1.Pod{
+		pod := must.Get(pods.Create(ctx, &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "metadata-"},
 			Spec: corev1.PodSpec{
 				NodeName: n.name, HostNetwork: hostNetwork, RestartPolicy: corev1.RestartPolicyNever,
@@ -45,9 +48,9 @@ func metadata(c *cluster) {
 		c.expect(got == "result: blocked", "%s: %s", who, got)
 	}
 
-	blocked := must(c.worker.ConfigText(ctx, configresource.ActiveID))(c)
-	c.check(c.worker.ApplyConfig(ctx, c.patched(c.worker, "machine: {network: {interfaces: [{interface: no-metadata, $patch: delete}]}}")))
+	blocked := must.Get(c.worker.ConfigText(ctx, configresource.ActiveID))(c)
+	c.Must(c.worker.ApplyConfig(ctx, c.patched(c.worker, "machine: {network: {interfaces: [{interface: no-metadata, $patch: delete}]}}")))
 	got := await(c, "a pod without the route", ask(c.worker, false), ended)
 	c.expect(got == "result: read", "a pod without the route: %s", got)
-	c.check(c.worker.ApplyConfig(ctx, blocked))
+	c.Must(c.worker.ApplyConfig(ctx, blocked))
 }
