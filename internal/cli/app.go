@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
 )
 
@@ -83,6 +84,20 @@ func (a *app) progress() progress.Reporter {
 
 // command spells one of this plugin's commands as the user would type it.
 func (a *app) command(args string) string { return a.name + " " + args }
+
+// fileCommand spells a command for the same cluster as this run's.
+func (a *app) fileCommand(plugin, args string) string {
+	if name := strings.TrimPrefix(a.filename, "./"); name != "" && name != defaultFilename {
+		args += " -f " + shell.Quote(name)
+	}
+	if a.osCloud != "" {
+		args += " --os-cloud " + shell.Quote(a.osCloud)
+	}
+	if a.stateDir != "" {
+		args += " --state-dir " + shell.Quote(a.stateDir)
+	}
+	return plugin + " " + args
+}
 
 // examples lays out a command's Example. A line that starts with "#" is a
 // comment. In any other, "{}" stands for the plugin's name, which by default goes first.

@@ -21,7 +21,7 @@ func newCCMCommand(a *app) *cobra.Command {
 		Short: "Manage the OpenStack cloud controller manager of any Talos cluster",
 		Long: "The cloud controller manager (CCM) gives Nodes their ProviderIDs and zones, and Services their\n" +
 			"Octavia load balancers. These commands need only a kubeconfig and cloud credentials.",
-		Example: a.examples("# Install it in the current context's cluster, then prove it", "ccm install", "verify"),
+		Example: a.examples("# Install it in the current context's cluster, then check it", "ccm install", "verify"),
 	}
 	cmd.AddCommand(newCCMRenderCommand(a), newCCMInstallCommand(a), newCCMStatusCommand(a), newCCMUninstallCommand(a))
 	return cmd
@@ -131,7 +131,7 @@ func runCCMInstall(ctx context.Context, a *app, opts ops.CCMOptions) error {
 		return err
 	}
 	return a.print(state, func(w io.Writer, _ bool) {
-		fmt.Fprintf(w, "The CCM runs. Prove it with: %s\n", a.command("verify"))
+		fmt.Fprintf(w, "The CCM runs. Check it with: %s\n", a.command("verify"))
 	})
 }
 

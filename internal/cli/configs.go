@@ -3,15 +3,12 @@ package cli
 import (
 	"context"
 	"fmt"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 )
-
-const readTimeout = 5 * time.Minute
 
 func newKubeconfigCommand(a *app) *cobra.Command {
 	var keepContext bool
@@ -25,13 +22,15 @@ file at PATH. With "-", print it. A certificate that is about to expire is renew
 With --user, make a short-lived kubeconfig for someone else, who has only the rights
 that RoleBindings give that user and those groups. It is printed, or written to a
 new file at PATH, and never merged.`,
-		Example: a.examples("kubeconfig", "kubeconfig - > demo.kubeconfig", "# For a colleague, for a working day", "kubeconfig dev.kubeconfig --user dev --group developers --ttl 8h"),
-		Args:    cobra.MaximumNArgs(1),
+		Example: a.examples("kubeconfig", "kubeconfig - > demo.kubeconfig",
+			"# For a colleague, for a working day", "kubeconfig dev.kubeconfig --user dev --group developers --ttl 8h"),
+		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			path := append(args, "")[0]
+			path := optionalArgument(args)
 			if cmd.Flags().Changed("user") {
 				return grantKubeconfig(cmd.Context(), a, person, path)
-			} else if err := onlyWith(cmd, "user", "group", "ttl"); err != nil {
+			}
+			if err := onlyWith(cmd, "user", "group", "ttl"); err != nil {
 				return err
 			}
 			configs, err := a.configs(cmd.Context())
@@ -61,15 +60,17 @@ new file at PATH, and never merged.`,
 func newTalosconfigCommand(a *app) *cobra.Command {
 	var roles userconfig.Roles
 	cmd := &cobra.Command{
-		Use:     "talosconfig",
-		Short:   "Print a talosconfig for the cluster",
-		Long:    "Print an administrator's talosconfig, or with --roles a short-lived one that has only those roles.",
-		Example: a.examples("talosconfig > demo.talosconfig", "# To look, for an hour", "talosconfig --roles os:reader --ttl 1h > reader.talosconfig"),
-		Args:    cobra.NoArgs,
+		Use:   "talosconfig",
+		Short: "Print a talosconfig for the cluster",
+		Long:  "Print an administrator's talosconfig, or with --roles a short-lived one that has only those roles.",
+		Example: a.examples("talosconfig > demo.talosconfig",
+			"# To look, for an hour", "talosconfig --roles os:reader --ttl 1h > reader.talosconfig"),
+		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if cmd.Flags().Changed("roles") {
 				return grantTalosconfig(cmd.Context(), a, roles)
-			} else if err := onlyWith(cmd, "roles", "ttl"); err != nil {
+			}
+			if err := onlyWith(cmd, "roles", "ttl"); err != nil {
 				return err
 			}
 			configs, err := a.configs(cmd.Context())

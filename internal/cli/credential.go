@@ -59,7 +59,8 @@ You can stop the command at any time; running it again, or "up", finishes it.`,
 	a.addYesFlag(cmd)
 	a.addTimeoutFlag(cmd, 30*time.Minute)
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
-	cmd.Flags().StringVar(&opts.CredentialCloud, "credential-cloud", "", "a clouds.yaml entry with the new credential (default: the file's ccm.credentialCloud, else one is made)")
+	cmd.Flags().StringVar(&opts.CredentialCloud, "credential-cloud", "",
+		"a clouds.yaml entry with the new credential (default: the file's ccm.credentialCloud, else one is made)")
 	cmd.Flags().BoolVar(&opts.AllowPassword, "allow-password", false, "let a password enter the cluster if no application credential can")
 	return cmd
 }

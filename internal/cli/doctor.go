@@ -57,7 +57,8 @@ func (o *doctorOptions) check() error {
 	if o.Talosconfig.Path == "" && (o.Talosconfig.Context != "" || len(o.Talosconfig.Endpoints) > 0) {
 		return problem.Usage("--talos-context and --endpoints have no effect without --talosconfig").Next("Add it, or leave them out.")
 	}
-	if o.Collect = o.bundle != ""; !o.Collect {
+	o.Collect = o.bundle != ""
+	if !o.Collect {
 		return nil
 	}
 	if _, err := os.Lstat(o.bundle); err == nil {

@@ -29,9 +29,10 @@ holds up only what depends on it, and is named at the end.
 
 The cluster need not be running. Data volumes, floating IPs that you brought or
 marked to keep, and the Talos image stay. The secrets are set aside in the state folder.`,
-		Example: a.examples("down", "# In a script, data volumes included", "down --yes --delete-volumes", "# Without the state folder", "down --cluster-id 0123456789ab"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runDown(cmd.Context(), a, opts) },
+		Example: a.examples("down", "# In a script, data volumes included", "down --yes --delete-volumes",
+			"# Without the state folder", "down --cluster-id 0123456789ab"),
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return runDown(cmd.Context(), a, opts) },
 	}
 	a.addClusterFlags(cmd)
 	a.addOutputFlag(cmd)
@@ -54,22 +55,8 @@ func runDown(ctx context.Context, a *app, opts cluster.DownOptions) error {
 	opts.Approve = func(removal *cluster.Removal) error {
 		// With -o json, stderr is for programs too.
 		if !a.yes || a.output != outputJSON {
-			var text strings.Builder
-			w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-			fmt.Fprintf(w, "This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
-			printRemovals(w, removal.Changes, a.output == outputWide)
-			printKept(w, "This stays:", removal.Kept)
-			if err := w.Flush(); err != nil {
+			if err := a.showRemoval(removal); err != nil {
 				return err
-			}
-			if len(removal.Blockers) > 0 {
-				fmt.Fprintln(&text, "This holds up a part of it. The rest goes all the same:")
-			}
-			for _, blocker := range removal.Blockers {
-				fmt.Fprintln(&text, "    "+strings.ReplaceAll(blocker, "\n", "\n    "))
-			}
-			for line := range strings.Lines(text.String()) {
-				fmt.Fprintln(a.errOut, strings.TrimRight(line, " \n"))
 			}
 		}
 		return a.confirmName(ctx, "Remove it, with all data on its nodes?", removal.Cluster)
@@ -100,11 +87,36 @@ func runDown(ctx context.Context, a *app, opts cluster.DownOptions) error {
 	})
 }
 
+// showRemoval lists on stderr what goes, what stays, and what is in the way.
+func (a *app) showRemoval(removal *cluster.Removal) error {
+	var text strings.Builder
+	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(w, "This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
+	printRemovals(w, removal.Changes, a.output == outputWide)
+	printKept(w, "This stays:", removal.Kept)
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	if len(removal.Blockers) > 0 {
+		fmt.Fprintln(&text, "This holds up a part of it. The rest goes all the same:")
+	}
+	for _, blocker := range removal.Blockers {
+		fmt.Fprintln(&text, "    "+strings.ReplaceAll(blocker, "\n", "\n    "))
+	}
+	for line := range strings.Lines(text.String()) {
+		fmt.Fprintln(a.errOut, strings.TrimRight(line, " \n"))
+	}
+	return nil
+}
+
 // printRemovals lists like things together. Unless wide, it folds a long run of
 // those that differ only in name, but never what holds data or belongs to a Service.
 func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
 	const longestRun, named = 6, 2
-	kinds := []string{"server", "boot volumes", "boot volume", "volume", "load balancer", "floating IP", "application credential", "port", "server group", "security group", "router interface", "router", "network"}
+	kinds := []string{
+		"server", "boot volumes", "boot volume", "volume", "load balancer", "floating IP", "application credential",
+		"port", "server group", "security group", "router interface", "router", "network",
+	}
 	changes = slices.Clone(changes)
 	slices.SortStableFunc(changes, func(a, b cluster.Change) int {
 		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), cmp.Compare(a.Detail, b.Detail))
@@ -120,9 +132,11 @@ func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
 			run = 1
 		} else {
 			line.Kind, line.Name = counted(run, line.Kind), ""
-			line.Detail, folded = fmt.Sprintf("%s, %s and %d more", changes[0].Name, changes[1].Name, run-named), true
+			line.Detail = fmt.Sprintf("%s, %s and %d more", changes[0].Name, changes[1].Name, run-named)
+			folded = true
 		}
-		lines, changes = append(lines, line), changes[run:]
+		lines = append(lines, line)
+		changes = changes[run:]
 	}
 	printChanges(w, lines, true)
 	if folded {

@@ -10,13 +10,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 )
 
 // exportLine sets a variable in one kind of shell, or is "" for an unknown kind.
-func exportLine(shell, name, value string) string {
-	switch shell {
+func exportLine(syntax, name, value string) string {
+	switch syntax {
 	case "sh":
-		return "export " + name + "='" + strings.ReplaceAll(value, "'", `'\''`) + "'"
+		return "export " + name + "=" + shell.QuoteAlways(value)
 	case "fish":
 		return "set -gx " + name + " '" + strings.NewReplacer(`\`, `\\`, "'", `\'`).Replace(value) + "'"
 	case "powershell":
@@ -27,7 +28,7 @@ func exportLine(shell, name, value string) string {
 }
 
 func newEnvCommand(a *app) *cobra.Command {
-	var shell string
+	var syntax string
 	cmd := &cobra.Command{
 		Use:   "env",
 		Short: "Print exports that point openstack, kubectl and talosctl at the cluster",
@@ -35,18 +36,18 @@ func newEnvCommand(a *app) *cobra.Command {
 and kubectl and talosctl at the files in its state folder. None holds a secret.`,
 		Example: a.examples(`eval "$({} env)"`, "env --shell fish | source"),
 		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runEnv(cmd.Context(), a, shell) },
+		RunE:    func(cmd *cobra.Command, _ []string) error { return runEnv(cmd.Context(), a, syntax) },
 	}
 	a.addClusterFlags(cmd)
 	a.addOutputFlag(cmd)
 	a.addTimeoutFlag(cmd, readTimeout)
-	cmd.Flags().StringVar(&shell, "shell", "sh", "the syntax: sh, fish or powershell")
+	cmd.Flags().StringVar(&syntax, "shell", "sh", "the syntax: sh, fish or powershell")
 	return cmd
 }
 
-func runEnv(ctx context.Context, a *app, shell string) error {
-	if exportLine(shell, "A", "") == "" {
-		return problem.Usage("--shell cannot be %q", shell).Next("Choose sh, which suits bash and zsh too, fish or powershell.")
+func runEnv(ctx context.Context, a *app, syntax string) error {
+	if exportLine(syntax, "A", "") == "" {
+		return problem.Usage("--shell cannot be %q", syntax).Next("Choose sh, which suits bash and zsh too, fish or powershell.")
 	}
 	c, err := a.selector(ctx).File()
 	if err != nil {
@@ -61,7 +62,7 @@ func runEnv(ctx context.Context, a *app, shell string) error {
 	}
 	// Not through a.print, which would take a tab in a path for a column.
 	for _, name := range slices.Sorted(maps.Keys(variables)) {
-		fmt.Fprintln(a.out, exportLine(shell, name, variables[name]))
+		fmt.Fprintln(a.out, exportLine(syntax, name, variables[name]))
 	}
 	return nil
 }

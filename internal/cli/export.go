@@ -80,7 +80,8 @@ func runExportGitOps(ctx context.Context, a *app, dir string, printSecrets bool,
 	}
 	if printSecrets && opts.Engine != "flux" {
 		return problem.Usage("--print-secrets is for Flux, as Argo CD reads no values from a Secret")
-	} else if !printSecrets && dir == "" {
+	}
+	if !printSecrets && dir == "" {
 		return noOutputDir()
 	}
 	c, err := a.selector(ctx).File()

@@ -9,6 +9,9 @@ import (
 
 const defaultFilename = "cluster.yaml"
 
+// readTimeout is the default --timeout of a command that only reads.
+const readTimeout = 5 * time.Minute
+
 // addFilenameFlag adds -f, for a.filename. cmd.Flags().Changed("filename") tells whether it was given.
 func (a *app) addFilenameFlag(cmd *cobra.Command) {
 	cmd.Flags().StringVarP(&a.filename, "filename", "f", defaultFilename, "the cluster file")
@@ -45,10 +48,10 @@ func (a *app) addYesFlag(cmd *cobra.Command) {
 	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask for confirmation")
 }
 
-// addTimeoutFlag adds --timeout, which bounds cmd.Context() and is in a.timeout. Zero means no limit.
+// addTimeoutFlag adds --timeout, which bounds cmd.Context() and is in a.timeout. Zero turns it off.
 func (a *app) addTimeoutFlag(cmd *cobra.Command, byDefault time.Duration) {
 	// Not bound to a.timeout here, as each command has a default of its own.
-	cmd.Flags().Duration("timeout", byDefault, "give up after this long, such as 90s or 20m; 0 sets no limit")
+	cmd.Flags().Duration("timeout", byDefault, "give up after this long, such as 90s or 20m; 0 means no timeout")
 	_ = cmd.Flags().SetAnnotation("timeout", boundsContext, nil)
 }
 
@@ -76,4 +79,16 @@ func (f *outputFormat) Set(value string) error {
 		return nil
 	}
 	return errors.New("choose json, yaml or wide")
+}
+
+func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
+	cmd.Flags().BoolVar(value, "break-lease", false, "take the cluster's lease from another run, which then stops")
+}
+
+// optionalArgument returns a command's one argument, or "" without one.
+func optionalArgument(args []string) string {
+	if len(args) == 0 {
+		return ""
+	}
+	return args[0]
 }

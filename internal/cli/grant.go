@@ -38,20 +38,25 @@ func grantKubeconfig(ctx context.Context, a *app, person userconfig.Person, path
 		return err
 	}
 	if path == "" || path == "-" {
-		_, err = a.out.Write(grant.Config)
-	} else if err = writeNew(path, grant.Config); err == nil {
+		if _, err := a.out.Write(grant.Config); err != nil {
+			return err
+		}
+	} else {
+		if err := writeNew(path, grant.Config); err != nil {
+			return err
+		}
 		fmt.Fprintf(a.out, "The context %s is in %s.\n", grant.Context, path)
 	}
-	if err == nil {
-		a.progress().Notice("%s lasts until %s, and has the rights that RoleBindings give its user and groups.", grant.Context, grant.Expires.Format(time.RFC3339))
-	}
-	return err
+	a.progress().Notice("%s lasts until %s, and has the rights that RoleBindings give its user and groups.",
+		grant.Context, grant.Expires.Format(time.RFC3339))
+	return nil
 }
 
 func writeNew(path string, data []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
-		return problem.Usage("%s exists, and a kubeconfig for --user is never merged or written over another", path).Next("Name a new file, or leave the path out to print it.")
+		return problem.Usage("%s exists, and a kubeconfig for --user is never merged or written over another", path).
+			Next("Name a new file, or leave the path out to print it.")
 	} else if err != nil {
 		return err
 	}

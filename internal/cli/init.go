@@ -15,7 +15,7 @@ import (
 )
 
 func newInitCommand(a *app) *cobra.Command {
-	var wishes scaffold.Options
+	var opts scaffold.Options
 	cmd := &cobra.Command{
 		Use:   "init",
 		Short: "Write a cluster.yaml from what the cloud offers",
@@ -27,20 +27,20 @@ says why. It changes nothing in the cloud, and never overwrites a file.`,
 			"# Ask nothing, and admit one office to the APIs", "init --yes --name demo --allow 203.0.113.0/24",
 			"# A single node", "init --yes --control-planes 1 --workers 0"),
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd.Context(), a, wishes) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd.Context(), a, opts) },
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&wishes.Name, "name", "demo", "the cluster's name")
-	flags.StringVar(&wishes.Region, "region", "", "the region (default: that of the credentials)")
-	flags.StringVar(&wishes.External, "external", "", "the external network, if the cloud has several")
-	flags.StringVar(&wishes.Network, "network", "", "an existing network for the nodes, in place of a new one")
-	flags.IntVar(&wishes.ControlPlanes, "control-planes", 3, "the number of control planes")
-	flags.IntVar(&wishes.Workers, "workers", 2, "the number of workers")
-	flags.StringVar(&wishes.ControlPlaneFlavor, "control-plane-flavor", "", "the control planes' flavor (default: the smallest with 2 vCPU and 4 GB)")
-	flags.StringVar(&wishes.WorkerFlavor, "worker-flavor", "", "the workers' flavor (default: the smallest with 2 vCPU and 4 GB)")
-	flags.IntVar(&wishes.Disk, "disk", 0, "boot from volumes of this many GiB (default: the flavor's disk, if it has one)")
-	flags.StringSliceVar(&wishes.Zones, "zones", nil, "the availability zones to spread the nodes over")
-	flags.StringSliceVar(&wishes.Allow, "allow", nil, "the address ranges that may reach the Kubernetes and Talos APIs (default: anyone)")
+	flags.StringVar(&opts.Name, "name", "demo", "the cluster's name")
+	flags.StringVar(&opts.Region, "region", "", "the region (default: that of the credentials)")
+	flags.StringVar(&opts.External, "external", "", "the external network, if the cloud has several")
+	flags.StringVar(&opts.Network, "network", "", "an existing network for the nodes, in place of a new one")
+	flags.IntVar(&opts.ControlPlanes, "control-planes", 3, "the number of control planes")
+	flags.IntVar(&opts.Workers, "workers", 2, "the number of workers")
+	flags.StringVar(&opts.ControlPlaneFlavor, "control-plane-flavor", "", "the control planes' flavor (default: the smallest with 2 vCPU and 4 GB)")
+	flags.StringVar(&opts.WorkerFlavor, "worker-flavor", "", "the workers' flavor (default: the smallest with 2 vCPU and 4 GB)")
+	flags.IntVar(&opts.Disk, "disk", 0, "boot from volumes of this many GiB (default: the flavor's disk, if it has one)")
+	flags.StringSliceVar(&opts.Zones, "zones", nil, "the availability zones to spread the nodes over")
+	flags.StringSliceVar(&opts.Allow, "allow", nil, "the address ranges that may reach the Kubernetes and Talos APIs (default: anyone)")
 	a.addFilenameFlag(cmd)
 	a.addCloudFlag(cmd)
 	a.addYesFlag(cmd)
@@ -50,9 +50,9 @@ says why. It changes nothing in the cloud, and never overwrites a file.`,
 	return cmd
 }
 
-func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
+func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 	toStdout := a.filename == "-"
-	if err := wishes.Check(); err != nil {
+	if err := opts.Check(); err != nil {
 		return err
 	}
 	if err := scaffold.CheckFree(a.filename); err != nil && !toStdout {
@@ -70,44 +70,47 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
 	if !a.yes {
 		choose = func(title string, names []string, start int) (int, error) { return a.askOne(ctx, title, names, start) }
 	}
-	session, err := c.Login(ctx, wishes.Region, choose)
+	session, err := c.Login(ctx, opts.Region, choose)
 	if err != nil {
 		return err
 	}
-	// Pinned wherever there is a choice, so that a stray OS_REGION_NAME cannot move the cluster.
-	if wishes.Cloud = session.Credentials.Name; wishes.Region != "" || len(session.Regions) > 1 || len(session.Credentials.Regions) > 1 {
-		wishes.Region = session.Region
+	opts.Cloud = session.Credentials.Name
+	// The region is pinned wherever there is a choice, so that a stray OS_REGION_NAME cannot move the cluster.
+	if opts.Region != "" || len(session.Regions) > 1 || len(session.Credentials.Regions) > 1 {
+		opts.Region = session.Region
 	}
-	var offer *scaffold.Inventory
+	var inventory *scaffold.Inventory
 	task := a.progress().Task("", "project "+session.ProjectName)
-	if err := task.Run(func() (err error) {
-		if offer, err = scaffold.Survey(ctx, session); err == nil {
-			task.Result("region %s", session.Region)
+	err = task.Run(func() (err error) {
+		if inventory, err = scaffold.Survey(ctx, session); err != nil {
+			return err
 		}
-		return err
-	}); err != nil {
+		task.Result("region %s", session.Region)
+		return nil
+	})
+	if err != nil {
 		return err
 	}
 
-	var draft *scaffold.Config
+	var config *scaffold.Config
 	if a.yes {
-		draft, err = offer.Choose(wishes)
+		config, err = inventory.Choose(opts)
 	} else {
-		draft, err = a.askDraft(ctx, offer, wishes)
+		config, err = a.askConfig(ctx, inventory, opts)
 	}
 	if err != nil {
 		return err
 	}
 	if a.yes {
-		for _, reason := range draft.Reasons {
+		for _, reason := range config.Reasons {
 			a.progress().Notice("%s", reason)
 		}
 	}
 	if toStdout {
-		_, err := a.out.Write(draft.Text())
+		_, err := a.out.Write(config.Text())
 		return err
 	}
-	if err := draft.Write(a.filename); err != nil {
+	if err := config.Write(a.filename); err != nil {
 		return err
 	}
 	up := "up"
@@ -118,24 +121,25 @@ func runInit(ctx context.Context, a *app, wishes scaffold.Options) error {
 	return nil
 }
 
-// askDraft goes through the form until the user accepts the file.
-func (a *app) askDraft(ctx context.Context, offer *scaffold.Inventory, wishes scaffold.Options) (*scaffold.Config, error) {
-	if err := offer.Resolve(&wishes); err != nil {
+// askConfig goes through the form until the user accepts the file.
+func (a *app) askConfig(ctx context.Context, inventory *scaffold.Inventory, opts scaffold.Options) (*scaffold.Config, error) {
+	if err := inventory.Resolve(&opts); err != nil {
 		return nil, err
 	}
 	for {
-		if err := a.askWishes(ctx, offer, &wishes); err != nil {
+		if err := a.askOptions(ctx, inventory, &opts); err != nil {
 			return nil, err
 		}
-		draft, err := offer.Choose(wishes)
+		config, err := inventory.Choose(opts)
 		if err != nil {
 			return nil, err
 		}
-		switch answer, err := a.askReview(ctx, draft.Text()); {
+		answer, err := a.askReview(ctx, config.Text())
+		switch {
 		case err != nil:
 			return nil, err
 		case answer == reviewWrite:
-			return draft, nil
+			return config, nil
 		case answer == reviewCancel:
 			return nil, errors.New("cancelled; nothing was written")
 		}

@@ -32,11 +32,19 @@ func (a *app) runForm(ctx context.Context, pages ...*huh.Group) error {
 	err := form.RunWithContext(ctx)
 	if errors.Is(err, huh.ErrUserAborted) {
 		// The form reads Ctrl-C as a key. Raising it ends the command as any other Ctrl-C does.
-		if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(os.Interrupt) == nil {
+		if interruptSelf() == nil {
 			<-ctx.Done()
 		}
 	}
 	return cmp.Or(ctx.Err(), err)
+}
+
+func interruptSelf() error {
+	self, err := os.FindProcess(os.Getpid())
+	if err != nil {
+		return err
+	}
+	return self.Signal(os.Interrupt)
 }
 
 // formInput is the terminal for as long as one form runs. The library's reader can
@@ -103,46 +111,50 @@ func valid(w scaffold.Options, answer func(*scaffold.Options, string)) func(stri
 	}
 }
 
-// askWishes asks for all that depends on the cloud, starting from the answers in w.
-func (a *app) askWishes(ctx context.Context, offer *scaffold.Inventory, w *scaffold.Options) error {
-	// The form writes to w at each key, so answers are tried against a copy that is known to be sound.
-	sound := *w
+// askOptions asks for all that depends on the cloud, starting from the answers in w.
+func (a *app) askOptions(ctx context.Context, inventory *scaffold.Inventory, w *scaffold.Options) error {
+	// The form writes to w at each key, so answers are tried against a copy that is known to be valid.
+	checked := *w
 	first := []huh.Field{huh.NewInput().Title("Cluster name").Description("It starts the name of every node and cloud resource.").
-		Value(&w.Name).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Name = text }))}
+		Value(&w.Name).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Name = text }))}
 	switch {
-	case offer.Routable() && w.Network == "":
-		first = append(first, choice("External network, for the router and floating IPs", &w.External, resourceOptions(offer.External)))
-	case len(offer.Networks) > 0:
-		first = append(first, choice("Network that the nodes join", &w.Network, resourceOptions(offer.Networks)))
+	case inventory.Routable() && w.Network == "":
+		first = append(first, choice("External network, for the router and floating IPs", &w.External, resourceOptions(inventory.External)))
+	case len(inventory.Networks) > 0:
+		first = append(first, choice("Network that the nodes join", &w.Network, resourceOptions(inventory.Networks)))
 	}
 
-	counts := []huh.Option[int]{huh.NewOption("1, which has no spare", 1), huh.NewOption("3, of which one may fail", 3), huh.NewOption("5, of which two may fail", 5)}
+	counts := []huh.Option[int]{
+		huh.NewOption("1, which has no spare", 1),
+		huh.NewOption("3, of which one may fail", 3),
+		huh.NewOption("5, of which two may fail", 5),
+	}
 	if w.ControlPlanes == 7 {
 		counts = append(counts, huh.NewOption("7, of which three may fail", 7))
 	}
 	controlPlanes := append([]huh.Field{choice("Control planes", &w.ControlPlanes, counts)},
-		flavorField("Control plane flavor", &w.ControlPlaneFlavor, offer, scaffold.ControlPlane())...)
+		flavorField("Control plane flavor", &w.ControlPlaneFlavor, inventory, scaffold.ControlPlane())...)
 
 	workerCount, disk, allow := strconv.Itoa(w.Workers), "", strings.Join(w.Allow, ", ")
 	workers := append([]huh.Field{huh.NewInput().Title("Workers").Description("With 0, the control planes run the workloads.").
-		Value(&workerCount).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Workers = number(text) }))},
-		flavorField("Worker flavor", &w.WorkerFlavor, offer, scaffold.Worker())...)
+		Value(&workerCount).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Workers = number(text) }))},
+		flavorField("Worker flavor", &w.WorkerFlavor, inventory, scaffold.Worker())...)
 
 	var last []huh.Field
-	if len(offer.Zones) > 1 {
+	if len(inventory.Zones) > 1 {
 		last = append(last, huh.NewMultiSelect[string]().Title("Zones to spread the nodes over").Description("With none, Nova chooses.").
-			Value(&w.Zones).Options(plainOptions(offer.Zones)...).Height(min(len(offer.Zones), 6)+2))
+			Value(&w.Zones).Options(plainOptions(inventory.Zones)...).Height(min(len(inventory.Zones), 6)+2))
 	}
 	if w.Disk > 0 {
 		disk = strconv.Itoa(w.Disk)
 	}
-	if offer.Volumes {
+	if inventory.Volumes {
 		last = append(last, huh.NewInput().Title("Boot volume in GiB").Description("Leave it empty to use the flavor's disk where it has one.").
-			Value(&disk).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Disk = number(text) })))
+			Value(&disk).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Disk = number(text) })))
 	}
 	last = append(last, huh.NewInput().Title("Who may reach the Kubernetes and Talos APIs").
 		Description("Ranges such as 203.0.113.0/24, with this machine's among them. Empty means anyone.").
-		Value(&allow).Validate(valid(sound, func(w *scaffold.Options, text string) { w.Allow = []string{text} })))
+		Value(&allow).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Allow = []string{text} })))
 
 	err := a.runForm(ctx, huh.NewGroup(first...), huh.NewGroup(controlPlanes...), huh.NewGroup(workers...), huh.NewGroup(last...))
 	w.Workers, w.Disk, w.Allow = number(workerCount), number(disk), []string{allow}
@@ -159,12 +171,12 @@ func number(text string) int {
 }
 
 // flavorField returns no field if no flavor fits.
-func flavorField(title string, value *string, offer *scaffold.Inventory, role scaffold.Role) []huh.Field {
-	fitting := offer.Fitting(role)
+func flavorField(title string, value *string, inventory *scaffold.Inventory, role scaffold.Role) []huh.Field {
+	fitting := inventory.Fitting(role)
 	if len(fitting) == 0 {
 		return nil
 	}
-	recommended, _, _ := offer.Recommend(role)
+	recommended, _, _ := inventory.Recommend(role)
 	*value = cmp.Or(*value, recommended.Ref)
 	width := len(slices.MaxFunc(fitting, func(a, b scaffold.Flavor) int { return len(a.String()) - len(b.String()) }).String())
 	var options []huh.Option[string]

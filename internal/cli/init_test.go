@@ -44,7 +44,8 @@ func TestInit(t *testing.T) {
 
 	_, printed, _ := probe{}.run("init --yes --name web -f -")
 	code, stdout, stderr := probe{}.run("init --yes --name web")
-	if code != 0 || !strings.HasSuffix(stdout, "  kubectl openstack-talos up\n") || !strings.Contains(stderr, "m1.medium (2 vCPU, 4 GiB RAM, 40 GiB disk), the smallest") {
+	if code != 0 || !strings.HasSuffix(stdout, "  kubectl openstack-talos up\n") ||
+		!strings.Contains(stderr, "m1.medium (2 vCPU, 4 GiB RAM, 40 GiB disk), the smallest") {
 		t.Fatalf("exit code %d, %q and %q", code, stdout, stderr)
 	}
 	refused("init --yes --name other", "cluster.yaml exists already")

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"log/slog"
 	"os"
 	"os/signal"
 	"syscall"
@@ -50,11 +49,6 @@ func (a *app) untilSignal() context.Context {
 	return ctx
 }
 
-// run is Main without the parts that belong to a process: signals and the libraries' loggers.
-func (a *app) run(ctx context.Context, args ...string) int {
-	return a.finish(ctx, a.execute(ctx, newRootCommand(a), args, func(*slog.Logger, int) {}))
-}
-
 // finish prints a run's errors, each once, and chooses the exit code.
 func (a *app) finish(ctx context.Context, err error) int {
 	a.view.Close()
@@ -66,12 +60,12 @@ func (a *app) finish(ctx context.Context, err error) int {
 	}
 	interrupted := ctx.Err() != nil
 	shown := map[string]bool{}
-	for _, part := range problem.Split(err) {
+	for _, part := range problem.Split(a.secrets.Error(err)) {
 		// What the interrupt cut short is no news, unless it comes with a next step.
 		if interrupted && errors.Is(part, context.Canceled) && !errors.As(part, new(*problem.Error)) {
 			continue
 		}
-		if text := a.secrets.Text(part.Error()); !shown[text] {
+		if text := part.Error(); !shown[text] {
 			shown[text] = true
 			a.view.Error(text)
 		}

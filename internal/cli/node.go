@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -41,14 +42,18 @@ func addNodeArgument(cmd *cobra.Command) func(args []string) (string, error) {
 	flagged := cmd.Flags().StringSliceP("nodes", "n", nil, "the node's name or address, in place of the argument")
 	cmd.Args = cobra.MaximumNArgs(1)
 	return func(args []string) (string, error) {
-		if given := append(args, *flagged...); len(given) == 1 && given[0] != "" {
+		given := slices.Concat(args, *flagged)
+		if len(given) == 1 && given[0] != "" {
 			return given[0], nil
 		}
 		return "", problem.Usage("%q acts on one node", cmd.CommandPath()).Next("Give its name or address; `status` lists them.")
 	}
 }
 
-func newNodeChangeCommand(a *app, cmd *cobra.Command, change func(*ops.Cluster, context.Context, string, cluster.UpOptions) (*cluster.UpResult, error), done string) *cobra.Command {
+// nodeChange is a use case that acts on one node.
+type nodeChange func(c *ops.Cluster, ctx context.Context, name string, opts cluster.UpOptions) (*cluster.UpResult, error)
+
+func newNodeChangeCommand(a *app, cmd *cobra.Command, change nodeChange, done string) *cobra.Command {
 	var opts upOptions
 	node := addNodeArgument(cmd)
 	a.addClusterFlags(cmd)

@@ -21,14 +21,16 @@ func newPatchCommand(a *app) *cobra.Command {
 			"# Patch all nodes",
 			"talosctl gen config demo https://203.0.113.10:6443 --config-patch @<({} patch)",
 			"# Patch the control planes, the controller manager included",
-			"talosctl gen config demo https://203.0.113.10:6443 --config-patch-control-plane @<({} patch --role controlplane) --config-patch-worker @<({} patch --role worker)",
+			"talosctl gen config demo https://203.0.113.10:6443 --config-patch-control-plane @<({} patch --role controlplane)"+
+				" --config-patch-worker @<({} patch --role worker)",
 			"# Write controlplane.patch.yaml and worker.patch.yaml, for a shell without <(...)",
 			"patch --output-dir patches"),
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runPatch(cmd.Context(), a, opts) },
 	}
 	cmd.Flags().StringVar(&opts.Role, "role", "", "controlplane or worker (default: a patch that suits both)")
-	cmd.Flags().StringVar(&opts.TalosVersion, "talos-version", "", "the Talos version that the configs are generated for, such as v1.13 (default: that of talosctl on PATH)")
+	cmd.Flags().StringVar(&opts.TalosVersion, "talos-version", "",
+		"the Talos version that the configs are generated for, such as v1.13 (default: that of talosctl on PATH)")
 	cmd.Flags().StringVar(&opts.OutputDir, "output-dir", "", "write ROLE.patch.yaml for each role into this folder")
 	_ = cmd.MarkFlagDirname("output-dir")
 	_ = cmd.RegisterFlagCompletionFunc("role",

@@ -2,15 +2,12 @@ package cli
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -71,67 +68,4 @@ func runPlan(ctx context.Context, a *app, opts planOptions) error {
 		return errChangesPending
 	}
 	return nil
-}
-
-func printPlan(a *app, w io.Writer, plan *cluster.Plan, wide bool) {
-	fmt.Fprintf(w, "Cluster %s in project %s, region %s: Talos %s, Kubernetes %s\n", plan.Cluster, plan.Project, plan.Region, plan.TalosVersion, plan.KubernetesVersion)
-	fmt.Fprintf(w, "Endpoint %s: %s\n", describeEndpoint(plan.Endpoint), plan.Endpoint.Reason)
-	if plan.MTU > 0 {
-		fmt.Fprintf(w, "The network's MTU is %d\n", plan.MTU)
-	}
-	if len(plan.Faults) > 0 {
-		fmt.Fprintf(w, "\nThe cluster is not healthy, and \"up\" does not mend this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
-	} else if len(plan.Changes) == 0 {
-		fmt.Fprintln(w, "\nNo changes.")
-	}
-	if len(plan.Changes) == 0 {
-		return
-	}
-	nodes, others := nodeTable(plan)
-	if len(others) > 0 {
-		fmt.Fprintln(w)
-	}
-	printChanges(w, others, wide)
-	printNodeChanges(w, nodes)
-	printReleaseChanges(w, plan.Releases, wide)
-	printLosses(w, plan.Losses)
-	if len(plan.Quotas) > 0 {
-		fmt.Fprintln(w)
-		printQuotas(w, plan.Quotas)
-	}
-	fmt.Fprintf(w, "\n%s. Apply with: %s\n", counted(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
-}
-
-// printLosses leaves the local volumes to the rows of their nodes.
-func printLosses(w io.Writer, losses []cluster.Loss) {
-	heading := "\nThese take --delete-local-data:\n"
-	for _, l := range losses {
-		if l.Kind != loss.LocalVolume {
-			fmt.Fprintf(w, "%s  ! %s\n", heading, l)
-			heading = ""
-		}
-	}
-}
-
-func printQuotas(w io.Writer, quotas []cluster.Quota) {
-	fmt.Fprintln(w, "QUOTA\tNEED\tFREE\tSHORT")
-	for _, quota := range quotas {
-		free, short := "no limit", "-"
-		if quota.Unchecked {
-			free = "unchecked"
-		} else if quota.Free != nil {
-			free = strconv.Itoa(*quota.Free)
-		}
-		if quota.Short > 0 {
-			short = strconv.Itoa(quota.Short)
-		}
-		fmt.Fprintf(w, "%s\t%d\t%s\t%s\n", quota.Resource, quota.Need, free, short)
-	}
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
 }

@@ -97,9 +97,11 @@ func (a *app) ask(ctx context.Context, prompt string, read func() (string, error
 // readLine reads byte by byte, so that it takes nothing from the next question.
 func readLine(in io.Reader) (string, error) {
 	var line []byte
-	for next := make([]byte, 1); ; line = append(line, next[0]) {
+	next := make([]byte, 1)
+	for {
 		if _, err := io.ReadFull(in, next); err != nil || next[0] == '\n' {
 			return string(line), err
 		}
+		line = append(line, next[0])
 	}
 }

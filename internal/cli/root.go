@@ -29,7 +29,7 @@ func newRootCommand(a *app) *cobra.Command {
 	if a.plugin == Kubectl {
 		root.Short = "Run Talos Kubernetes on OpenStack"
 		root.Long = `Take an OpenStack project from a clouds.yaml to a Talos Kubernetes cluster, and
-prove that its nodes, load balancers and volumes work. The ccm, verify and doctor
+check that its nodes, load balancers and volumes work. The ccm, verify and doctor
 commands also serve Talos clusters that were built some other way.`
 		root.Example = a.examples(
 			"# Build the cluster in cluster.yaml, and verify it", "up",
@@ -101,9 +101,11 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 		return err
 	}
 	// cobra blames the flags of a mistyped command, and calls a stray argument a command.
-	if rest := cmd.Flags().Args(); groups[cmd] && len(rest) > 0 {
+	rest := cmd.Flags().Args()
+	if groups[cmd] && len(rest) > 0 {
 		return a.knownSubcommand(cmd, rest)
-	} else if len(rest) > 0 && strings.HasPrefix(err.Error(), "unknown command") {
+	}
+	if len(rest) > 0 && strings.HasPrefix(err.Error(), "unknown command") {
 		err = fmt.Errorf("%q takes no argument, but got %q", cmd.CommandPath(), rest[0])
 	}
 	if errors.As(err, new(*problem.Error)) {
@@ -159,7 +161,7 @@ func (a *app) withTimeout(cmd *cobra.Command, run func() error) error {
 	}
 	a.timeout, _ = cmd.Flags().GetDuration("timeout")
 	if a.timeout < 0 {
-		return problem.Usage("--timeout %s is negative", a.timeout).Next("Give a duration such as 20m, or 0 for no limit.")
+		return problem.Usage("--timeout %s is negative", a.timeout).Next("Give a duration such as 20m, or 0 for no timeout.")
 	}
 	if a.timeout == 0 {
 		return run()

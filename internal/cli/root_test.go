@@ -181,3 +181,8 @@ func TestTypedName(t *testing.T) {
 		}
 	}
 }
+
+// run is Main without the parts that belong to a process: signals and the libraries' loggers.
+func (a *app) run(ctx context.Context, args ...string) int {
+	return a.finish(ctx, a.execute(ctx, newRootCommand(a), args, func(*slog.Logger, int) {}))
+}

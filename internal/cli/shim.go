@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/cli/shim"
 )
 
@@ -69,7 +70,7 @@ func runShimInstall(a *app, opts shimOptions) error {
 	for _, path := range done.Kept {
 		report.Warn("%s is not ours, and was left as it is", path)
 	}
-	addToPath := "Add this to the end of your shell's profile:\nexport PATH=" + shim.Quote(done.Dir) + `:"$PATH"`
+	addToPath := "Add this to the end of your shell's profile:\nexport PATH=" + shell.QuoteAlways(done.Dir) + `:"$PATH"`
 	switch {
 	case !done.Active && done.Talosctl != "":
 		report.Warn("PATH hides the shim: %s is found first\n%s", done.Talosctl, addToPath)

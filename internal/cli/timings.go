@@ -37,7 +37,8 @@ func printTimings(w io.Writer, timings *progress.Timings, wide bool) {
 	for _, step := range timings.Steps {
 		star := ""
 		if step.Critical {
-			star, onPath = "*", onPath+step.Seconds
+			star = "*"
+			onPath += step.Seconds
 		} else if !wide && step.Group != "" && sizes[step.Group] > largestGroup {
 			hidden++
 			continue

@@ -35,7 +35,7 @@ func (o *upOptions) addFlags(a *app, cmd *cobra.Command) {
 	a.addClusterFlags(cmd)
 	a.addOutputFlag(cmd)
 	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, 0) // A roll takes as long as there are nodes, and each wait has a limit of its own.
+	a.addTimeoutFlag(cmd, 0) // A roll takes as long as there are nodes, and each wait has a timeout of its own.
 	a.addTimingsFlag(cmd)
 	o.addIdentityFlags(cmd)
 	o.addDrainFlags(cmd)
@@ -48,7 +48,7 @@ func newUpCommand(a *app) *cobra.Command {
 	var opts upOptions
 	cmd := &cobra.Command{
 		Use:   "up",
-		Short: "Build the cluster in cluster.yaml, and prove that it works",
+		Short: "Build the cluster in cluster.yaml, and check that it works",
 		Long: `Create what the cluster lacks: the image, network, load balancer and servers,
 etcd, the cloud controller manager, the CSI driver, the CNI and the add-ons. Then
 compare each ProviderID with Nova, send requests through a new load balancer, and
@@ -59,7 +59,7 @@ upgrade its nodes, within etcd's quorum and the pods' disruption budgets.
 
 The cluster is added to your kubeconfig and talosconfig. You can stop the command
 at any time and run it again; it goes on from what it finds in the cloud.`,
-		Example: a.examples("up", "# Another file and cloud, without the proofs", "up -f prod.yaml --os-cloud prod --no-verify"),
+		Example: a.examples("up", "# Another file and cloud, without the checks", "up -f prod.yaml --os-cloud prod --no-verify"),
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if opts.noVerify {
@@ -69,7 +69,7 @@ at any time and run it again; it goes on from what it finds in the cloud.`,
 		},
 	}
 	opts.addFlags(a, cmd)
-	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "skip the proofs")
+	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "skip the checks")
 	return cmd
 }
 

@@ -25,7 +25,7 @@ func newValidateCommand(a *app) *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return runValidate(cmd.Context(), a, opts) },
 	}
-	cmd.Flags().BoolVar(&opts.Images, "images", false, "list the container images that the nodes pull: those of Talos, the CCM, the CSI driver and the proofs")
+	cmd.Flags().BoolVar(&opts.Images, "images", false, "list the container images that the nodes pull: those of Talos, the CCM, the CSI driver and the checks")
 	a.addFilenameFlag(cmd)
 	a.addOutputFlag(cmd)
 	return cmd

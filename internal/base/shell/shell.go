@@ -13,5 +13,10 @@ func Quote(text string) string {
 	if plainWord.MatchString(text) {
 		return text
 	}
+	return QuoteAlways(text)
+}
+
+// QuoteAlways is Quote, with quotes even where none are needed.
+func QuoteAlways(text string) string {
 	return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
 }

@@ -28,29 +28,29 @@ type Config struct {
 	// Reasons tell, a sentence each, what was picked for the user and why.
 	Reasons []string
 
-	wishes               Options
-	offer                *Inventory
+	opts                 Options
+	inventory            *Inventory
 	controlPlane, worker Flavor
 }
 
-// Resolve checks what the wishes name against the offer, and spells it as the
+// Resolve checks what the options name against the inventory, and spells it as the
 // file will. It decides nothing, and reports all faults at once.
-func (o *Inventory) Resolve(wishes *Options) error {
+func (o *Inventory) Resolve(opts *Options) error {
 	faults := []error{
-		resolve(&wishes.External, "external network", o.External), resolve(&wishes.Network, "usable network", o.Networks),
-		o.resolveFlavor(&wishes.ControlPlaneFlavor, ControlPlane()), o.resolveFlavor(&wishes.WorkerFlavor, Worker()),
+		resolve(&opts.External, "external network", o.External), resolve(&opts.Network, "usable network", o.Networks),
+		o.resolveFlavor(&opts.ControlPlaneFlavor, ControlPlane()), o.resolveFlavor(&opts.WorkerFlavor, Worker()),
 	}
-	if wishes.Disk > 0 && !o.Volumes {
+	if opts.Disk > 0 && !o.Volumes {
 		faults = append(faults, problem.Usage("--disk asks for boot volumes, and this cloud has no Cinder").Next("Leave it out."))
 	}
-	for _, zone := range wishes.Zones {
+	for _, zone := range opts.Zones {
 		// With no list, the cloud hides its zones, and only a server can show that one is wrong.
 		if len(o.Zones) > 0 && !slices.Contains(o.Zones, zone) {
 			faults = append(faults, problem.Usage("this cloud has no zone %q", zone).Next("%s", problem.Suggest(zone, o.Zones)))
 		}
 	}
 	var err error
-	wishes.Allow, err = parseRanges(wishes.Allow)
+	opts.Allow, err = parseRanges(opts.Allow)
 	return errors.Join(append(faults, err)...)
 }
 
@@ -75,21 +75,21 @@ func (o *Inventory) resolveFlavor(given *string, role Role) error {
 	return err
 }
 
-// Choose resolves the wishes and decides the rest.
-func (o *Inventory) Choose(wishes Options) (*Config, error) {
-	if err := wishes.Check(); err != nil {
+// Choose resolves the options and decides the rest.
+func (o *Inventory) Choose(opts Options) (*Config, error) {
+	if err := opts.Check(); err != nil {
 		return nil, err
 	}
-	if err := o.Resolve(&wishes); err != nil {
+	if err := o.Resolve(&opts); err != nil {
 		return nil, err
 	}
-	d := &Config{wishes: wishes, offer: o}
-	faults := []error{d.chooseNetwork(), d.chooseFlavor(&d.controlPlane, wishes.ControlPlaneFlavor, ControlPlane())}
-	if wishes.Workers > 0 {
-		faults = append(faults, d.chooseFlavor(&d.worker, wishes.WorkerFlavor, Worker()))
+	d := &Config{opts: opts, inventory: o}
+	faults := []error{d.chooseNetwork(), d.chooseFlavor(&d.controlPlane, opts.ControlPlaneFlavor, ControlPlane())}
+	if opts.Workers > 0 {
+		faults = append(faults, d.chooseFlavor(&d.worker, opts.WorkerFlavor, Worker()))
 	}
-	if len(wishes.Zones) == 0 && len(o.Zones) > 1 {
-		d.tell("Zones: left to Nova. To spread the nodes, set zones to some of %s.", problem.List(o.Zones))
+	if len(opts.Zones) == 0 && len(o.Zones) > 1 {
+		d.addReason("Zones: left to Nova. To spread the nodes, set zones to some of %s.", problem.List(o.Zones))
 	}
 	if err := errors.Join(faults...); err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func (o *Inventory) Choose(wishes Options) (*Config, error) {
 	return d, nil
 }
 
-func (d *Config) tell(format string, args ...any) {
+func (d *Config) addReason(format string, args ...any) {
 	d.Reasons = append(d.Reasons, fmt.Sprintf(format, args...))
 }
 
@@ -105,17 +105,17 @@ func (d *Config) tell(format string, args ...any) {
 func (o *Inventory) Routable() bool { return o.Routers && len(o.External) > 0 }
 
 func (d *Config) chooseNetwork() error {
-	w, o := &d.wishes, d.offer
+	w, o := &d.opts, d.inventory
 	switch {
 	case w.Network != "", o.Routable() && w.External != "":
 	case o.Routable() && len(o.External) == 1:
 		w.External = o.External[0].Ref
-		d.tell("External network: %s, the only one.", o.External[0])
+		d.addReason("External network: %s, the only one.", o.External[0])
 	case o.Routable():
 		return problem.Usage("this cloud has several external networks: %s", list(o.External)).Next("Choose one with --external.")
 	case len(o.Networks) == 1:
 		w.Network = o.Networks[0].Ref
-		d.tell("Network: the existing %s, as this cloud cannot route a new one.", o.Networks[0])
+		d.addReason("Network: the existing %s, as this cloud cannot route a new one.", o.Networks[0])
 	case len(o.Networks) > 1:
 		return problem.Usage("this cloud cannot route a new network, and has several to join: %s", list(o.Networks)).Next("Choose one with --network.")
 	default:
@@ -136,25 +136,25 @@ func list(resources []Resource) string {
 func (d *Config) chooseFlavor(flavor *Flavor, given string, role Role) (err error) {
 	if given == "" {
 		var why string
-		if *flavor, why, err = d.offer.Recommend(role); err != nil {
+		if *flavor, why, err = d.inventory.Recommend(role); err != nil {
 			return err
 		}
-		d.tell("Flavor of each %s: %s (%s), %s.", role.name, flavor, flavor.Size(), why)
-	} else if *flavor, err = openstack.Choose("flavor", given, d.offer.Flavors, Flavor.identify); err != nil {
+		d.addReason("Flavor of each %s: %s (%s), %s.", role.name, flavor, flavor.Size(), why)
+	} else if *flavor, err = openstack.Choose("flavor", given, d.inventory.Flavors, Flavor.identify); err != nil {
 		return err
 	}
-	if d.wishes.Disk == 0 && d.disk(*flavor) > 0 {
-		d.tell("Disk of each %s: a volume of %d GiB, as %s has less than the %d GiB that Talos needs.", role.name, defaultDisk, flavor, leastDisk)
+	if d.opts.Disk == 0 && d.disk(*flavor) > 0 {
+		d.addReason("Disk of each %s: a volume of %d GiB, as %s has less than the %d GiB that Talos needs.", role.name, defaultDisk, flavor, leastDisk)
 	}
 	return nil
 }
 
 // disk returns the size of the boot volume, or 0 to boot from the flavor's own disk.
 func (d *Config) disk(flavor Flavor) int {
-	if d.wishes.Disk == 0 && flavor.Disk < leastDisk {
+	if d.opts.Disk == 0 && flavor.Disk < leastDisk {
 		return defaultDisk
 	}
-	return d.wishes.Disk
+	return d.opts.Disk
 }
 
 // parseRanges turns addresses and ranges, also several in one text, into CIDRs.
@@ -169,7 +169,8 @@ func parseRanges(texts []string) ([]string, error) {
 			return nil, problem.Usage("%q is not an address or a range", text).Next("Write it as 203.0.113.7 or 203.0.113.0/24.")
 		}
 		if prefix != prefix.Masked() {
-			return nil, problem.Usage("%s is not the start of its range", text).Next("Write %s for the range, or %s for the one address.", prefix.Masked(), prefix.Addr())
+			return nil, problem.Usage("%s is not the start of its range", text).
+				Next("Write %s for the range, or %s for the one address.", prefix.Masked(), prefix.Addr())
 		}
 		if !slices.Contains(ranges, prefix.String()) {
 			ranges = append(ranges, prefix.String())

@@ -17,7 +17,7 @@ import (
 
 const workerPool = "general"
 
-// Check reports what is wrong with the wishes on any cloud, by the rules of cluster.yaml itself.
+// Check reports what is wrong with the options on any cloud, by the rules of cluster.yaml itself.
 func (w Options) Check() error {
 	if w.ControlPlanes == 0 {
 		return problem.Usage("a cluster needs a control plane").Next("Ask for 1, 3, 5 or 7.")
@@ -47,7 +47,7 @@ func (d *Config) Text() []byte {
 			line(key+": "+scalar(value), comment)
 		}
 	}
-	w := d.wishes
+	w := d.opts
 	machine := func(indent string, flavor Flavor) {
 		line(indent+"flavor: "+scalar(flavor.Ref), flavor.Size())
 		if disk := d.disk(flavor); disk > 0 {
@@ -139,7 +139,8 @@ func (d *Config) Write(path string) error {
 		return err
 	}
 	_, err = file.Write(d.Text())
-	if err = errors.Join(err, file.Close()); err == nil {
+	err = errors.Join(err, file.Close())
+	if err == nil {
 		_, err = spec.Load(path)
 	}
 	if err != nil {

@@ -42,14 +42,14 @@ func survey(t *testing.T, shape string, intercept simulator.Interceptor) *scaffo
 	if err != nil {
 		t.Fatal(err)
 	}
-	offer, err := scaffold.Survey(t.Context(), session)
+	inventory, err := scaffold.Survey(t.Context(), session)
 	if err != nil || len(lab.Writes()) > 0 {
 		t.Fatalf("%v, with the writes %v", err, lab.Writes())
 	}
-	return offer
+	return inventory
 }
 
-func wishes(change func(*scaffold.Options)) scaffold.Options {
+func opts(change func(*scaffold.Options)) scaffold.Options {
 	w := scaffold.Options{Name: "demo", ControlPlanes: 3, Workers: 2}
 	if change != nil {
 		change(&w)
@@ -58,13 +58,13 @@ func wishes(change func(*scaffold.Options)) scaffold.Options {
 }
 
 // written returns the file as the other commands read it.
-func written(folder string, offer *scaffold.Inventory, w scaffold.Options) (*spec.Cluster, error) {
-	draft, err := offer.Choose(w)
+func written(folder string, inventory *scaffold.Inventory, w scaffold.Options) (*spec.Cluster, error) {
+	config, err := inventory.Choose(w)
 	if err != nil {
 		return nil, err
 	}
 	path := filepath.Join(folder, "cluster.yaml")
-	if err := draft.Write(path); err != nil {
+	if err := config.Write(path); err != nil {
 		return nil, err
 	}
 	defer func() { _ = os.Remove(path) }()
@@ -87,14 +87,14 @@ func TestEveryShape(t *testing.T) {
 	}
 	for _, shape := range simulator.Shapes() {
 		t.Run(shape.Name, func(t *testing.T) {
-			offer, w := survey(t, shape.Name, nil), wishes(nil)
+			inventory, w := survey(t, shape.Name, nil), opts(nil)
 			if shape.Name == "several-externals" {
-				if _, err := offer.Choose(w); !problem.IsUsage(err) || !strings.Contains(err.Error(), "public, public2\n  Choose one with --external.") {
+				if _, err := inventory.Choose(w); !problem.IsUsage(err) || !strings.Contains(err.Error(), "public, public2\n  Choose one with --external.") {
 					t.Errorf("got %v", err)
 				}
 				w.External = "public"
 			}
-			got, err := written(t.TempDir(), offer, w)
+			got, err := written(t.TempDir(), inventory, w)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -104,7 +104,7 @@ func TestEveryShape(t *testing.T) {
 			if got.Talos.Version != catalog.DefaultTalos || got.Kubernetes.Version != catalog.DefaultKubernetes(catalog.DefaultTalos) {
 				t.Errorf("pinned %q and %q", got.Talos.Version, got.Kubernetes.Version)
 			}
-			if fitting := offer.Fitting(scaffold.Worker()); fitting[len(fitting)-1].Special != "resources:VGPU" {
+			if fitting := inventory.Fitting(scaffold.Worker()); fitting[len(fitting)-1].Special != "resources:VGPU" {
 				t.Errorf("the GPU flavor is not known as one: %+v", fitting)
 			}
 		})
@@ -113,15 +113,15 @@ func TestEveryShape(t *testing.T) {
 
 func TestWishes(t *testing.T) {
 	type w = scaffold.Options
-	offer := survey(t, "existing-network", nil)
+	inventory := survey(t, "existing-network", nil)
 	for want, change := range map[string]func(*w){
 		"external= existing=team allow=[] 1*m1.medium/0[]": func(w *w) { w.Network, w.ControlPlanes, w.Workers = "team", 1, 0 },
 		"external=public existing= allow=[203.0.113.7/32 198.51.100.0/24] 3*m1.large/50[az2] 2*m1.small/50[az2]": func(w *w) {
-			w.External, w.ControlPlaneFlavor, w.WorkerFlavor = offer.External[0].ID, "m1.large", "m1.small"
+			w.External, w.ControlPlaneFlavor, w.WorkerFlavor = inventory.External[0].ID, "m1.large", "m1.small"
 			w.Disk, w.Zones, w.Allow = 50, []string{"az2"}, []string{"203.0.113.7, 198.51.100.0/24", "203.0.113.7/32"}
 		},
 	} {
-		if got, err := written(t.TempDir(), offer, wishes(change)); err != nil {
+		if got, err := written(t.TempDir(), inventory, opts(change)); err != nil {
 			t.Error(err)
 		} else if summary(got) != want {
 			t.Errorf("got  %s\nwant %s", summary(got), want)
@@ -139,7 +139,7 @@ func TestWishes(t *testing.T) {
 		"not an address":                     func(w *w) { w.Allow = []string{"office"} },
 		"Write 203.0.113.0/24 for the range": func(w *w) { w.Allow = []string{"203.0.113.7/24"} },
 	} {
-		if _, err := offer.Choose(wishes(change)); !problem.IsUsage(err) || !strings.Contains(err.Error(), want) {
+		if _, err := inventory.Choose(opts(change)); !problem.IsUsage(err) || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v\nwant a usage error with %q", err, want)
 		}
 	}
@@ -157,7 +157,8 @@ func TestFlavorsOfOtherClouds(t *testing.T) {
 	}{
 		"I/O limits are ordinary": {"", []string{large, flavor("d2-4", 2, 4000, 50, `"quota:disk_read_iops_sec": "9", "trait:CUSTOM_GPU": "forbidden"`)}, "3*d2-4/0"},
 		"GPUs, metal and Windows": {"", []string{
-			large, flavor("a", 2, 4096, 40, `"pci_passthrough:alias": "t4:1"`), flavor("b", 2, 4097, 40, `"resources:CUSTOM_BM": "1"`), flavor("win-b2-7", 2, 7000, 50, ""),
+			large, flavor("a", 2, 4096, 40, `"pci_passthrough:alias": "t4:1"`),
+			flavor("b", 2, 4097, 40, `"resources:CUSTOM_BM": "1"`), flavor("win-b2-7", 2, 7000, 50, ""),
 		}, "3*large/0"},
 		"one name twice":        {"", []string{flavor("m", 2, 4096, 40, ""), flavor("m", 4, 8192, 40, "")}, "3*id4096/0"},
 		"only small ones":       {"", []string{flavor("xs", 1, 2048, 20, ""), flavor("s", 2, 2048, 5, "")}, "3*s/20"},
@@ -166,14 +167,14 @@ func TestFlavorsOfOtherClouds(t *testing.T) {
 		"none fits":             {"", []string{flavor("xs", 1, 512, 20, "")}, "none of this cloud's 1 flavors fits"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			offer := survey(t, c.shape, func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
+			inventory := survey(t, c.shape, func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 				reply := proceed()
 				if strings.HasSuffix(call.Path, "/flavors/detail") {
 					reply.Body = []byte(`{"flavors": [` + strings.Join(c.flavors, ",") + `]}`)
 				}
 				return reply
 			})
-			cluster, err := written(t.TempDir(), offer, wishes(nil))
+			cluster, err := written(t.TempDir(), inventory, opts(nil))
 			got := fmt.Sprint(err)
 			if err == nil {
 				got = summary(cluster)
@@ -194,8 +195,11 @@ func TestNamesStayText(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		name := names.Draw(t, "name")
 		resource := scaffold.Resource{ID: "id", Name: name, Ref: name}
-		offer := &scaffold.Inventory{Routers: true, External: []scaffold.Resource{resource}, Flavors: []scaffold.Flavor{{Resource: resource, VCPUs: 2, RAM: 4096, Disk: 20}}}
-		got, err := written(folder, offer, wishes(func(w *scaffold.Options) { w.Cloud, w.Region, w.Zones = name, name, []string{name} }))
+		inventory := &scaffold.Inventory{
+			Routers: true, External: []scaffold.Resource{resource},
+			Flavors: []scaffold.Flavor{{Resource: resource, VCPUs: 2, RAM: 4096, Disk: 20}},
+		}
+		got, err := written(folder, inventory, opts(func(w *scaffold.Options) { w.Cloud, w.Region, w.Zones = name, name, []string{name} }))
 		if err != nil {
 			t.Fatal(err)
 		}

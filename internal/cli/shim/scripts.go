@@ -1,6 +1,10 @@
 package shim
 
-import "strings"
+import (
+	"strings"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
+)
 
 // header starts every script. It is how we, and the talosctl script, know one of ours.
 const (
@@ -70,7 +74,7 @@ type script struct{ name, text string }
 
 // scripts gives the files for the plugin at a path, the talosctl script first.
 func scripts(pluginPath string) []script {
-	start := header + strings.ReplaceAll(plugin, "@PLUGIN@", Quote(pluginPath))
+	start := header + strings.ReplaceAll(plugin, "@PLUGIN@", shell.QuoteAlways(pluginPath))
 	return []script{
 		{"talosctl", start + talosctl},
 		{"talosctl-openstack", start + "\nplugin talosctl-openstack \"$@\"\n"},
@@ -79,6 +83,3 @@ func scripts(pluginPath string) []script {
 		{"kubectl_complete-openstack_talos", header + "exec kubectl-openstack_talos __complete \"$@\"\n"},
 	}
 }
-
-// Quote makes text one word for a POSIX shell.
-func Quote(text string) string { return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'" }

@@ -31,9 +31,10 @@ type Installation struct {
 // is empty. It replaces only scripts of its own.
 func (h Host) Install(dir string) (*Installation, error) {
 	if dir == "" {
-		if dir = h.defaultDir(); dir == "" {
-			return nil, problem.Usage("there is no home folder to put the shim in").Next("Name a folder with --dir.")
-		}
+		dir = h.defaultDir()
+	}
+	if dir == "" {
+		return nil, problem.Usage("there is no home folder to put the shim in").Next("Name a folder with --dir.")
 	}
 	dir, err := filepath.Abs(dir)
 	if err != nil {

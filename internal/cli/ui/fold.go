@@ -33,7 +33,8 @@ func (g *group) summary() *task {
 	if failed := count[progress.Failed]; failed > 0 {
 		parts = append(parts, fmt.Sprintf("%d failed", failed))
 	}
-	switch detail, n := g.commonDetail(sum.state); {
+	detail, n := g.commonDetail(sum.state)
+	switch {
 	case sum.state == progress.Failed:
 	case sum.state == progress.Done && n < len(g.tasks):
 		parts = append(parts, "all done")
@@ -53,7 +54,8 @@ func (g *group) commonDetail(state progress.Kind) (detail string, most int) {
 	count := map[string]int{}
 	for _, t := range g.tasks {
 		if t.state == state && t.detail != "" {
-			if count[t.detail]++; count[t.detail] > most {
+			count[t.detail]++
+			if count[t.detail] > most {
 				detail, most = t.detail, count[t.detail]
 			}
 		}

@@ -50,7 +50,7 @@ func (s *screen) line(t *task, width int, now time.Time) string {
 	title := pad(t.title, min(titleWidth, width*2/5, width-2-2-ansi.StringWidth(t.detail)-timeWidth))
 	room := min(width, widest) - 2 - ansi.StringWidth(title) - 2 - timeWidth
 	detail := t.detail
-	if t.bytes > 0 && !t.over() {
+	if t.bytes > 0 && !t.finished() {
 		detail = strings.TrimSpace(bar(t, min(16, room-16)) + transfer(t) + "  " + detail)
 	}
 	if t.state == progress.Queued {
@@ -69,7 +69,7 @@ func (s *screen) line(t *task, width int, now time.Time) string {
 		detail = ansi.Truncate(detail, max(0, room+max(0, width-widest)), "…")
 	}
 	line := mark + " " + title + "  " + pad(detail, room) + s.paint(faint, fmt.Sprintf("%*s", timeWidth, duration(now.Sub(t.start))))
-	if t.over() && ansi.StringWidth(line) > width {
+	if t.finished() && ansi.StringWidth(line) > width {
 		return strings.TrimSpace(mark+" "+title+"  "+detail) + "  " + s.paint(faint, duration(now.Sub(t.start)))
 	}
 	return ansi.Truncate(line, width, "")

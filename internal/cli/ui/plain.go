@@ -16,14 +16,14 @@ const (
 	plainRepeat = 2 * time.Minute
 )
 
-// told is what a pipe last heard of a task or a group.
-type told struct {
+// lastStatus is the status that was last printed for a task or a group.
+type lastStatus struct {
 	at     time.Time
 	status string
 }
 
 // plainStatus is the line that a log is due about a task under way, or "".
-func plainStatus(t *task, last *told, now time.Time) string {
+func plainStatus(t *task, last *lastStatus, now time.Time) string {
 	if t.state != progress.Started || now.Sub(t.start) < plainAfter {
 		return ""
 	}
@@ -40,7 +40,7 @@ func plainStatus(t *task, last *told, now time.Time) string {
 	default:
 		return ""
 	}
-	*last = told{now, status}
+	*last = lastStatus{now, status}
 	return line + "\n"
 }
 

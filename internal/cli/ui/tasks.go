@@ -21,19 +21,19 @@ type task struct {
 	firstTime  time.Time
 	speed      float64
 
-	told told
-	// held is an update that a program has not been sent yet.
-	held *progress.Event
+	printed lastStatus
+	// deferred is an update that a program has not been sent yet.
+	deferred *progress.Event
 }
 
-func (t *task) over() bool { return t.state == progress.Done || t.state == progress.Failed }
+func (t *task) finished() bool { return t.state == progress.Done || t.state == progress.Failed }
 
 // group is a run of like tasks. It lasts until none of them is left to do.
 type group struct {
-	name  string
-	tasks []*task
-	open  int
-	told  told
+	name    string
+	tasks   []*task
+	open    int
+	printed lastStatus
 }
 
 // foldAbove is the most tasks of a group that are drawn one by one.
@@ -69,12 +69,13 @@ func (b *board) apply(event progress.Event) *task {
 		t.speed = float64(event.Bytes-t.firstBytes) / seconds
 	}
 	t.bytes, t.total = event.Bytes, event.Total
-	if t.over() {
+	if t.finished() {
 		t.end = event.Time
 		delete(b.titled, event.Task)
 		b.open = slices.DeleteFunc(b.open, func(other *task) bool { return other == t })
 		if t.group != nil {
-			if t.group.open--; t.group.open == 0 {
+			t.group.open--
+			if t.group.open == 0 {
 				delete(b.groups, t.group.name)
 			}
 		}

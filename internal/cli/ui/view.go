@@ -74,8 +74,8 @@ func (v *View) Report(event progress.Event) {
 		t := v.board.apply(event)
 		if v.json {
 			v.log(event, t)
-		} else if t.over() {
-			v.keep(t)
+		} else if t.finished() {
+			v.printResult(t)
 		}
 		v.schedule()
 	}
@@ -153,20 +153,20 @@ func (v *View) message(event progress.Event, prefix string) {
 // all that explains a long silence; a later one may be held back for tick.
 func (v *View) log(event progress.Event, t *task) {
 	if event.Kind == progress.Updated {
-		first := t.told.status == "" && t.detail != ""
-		if !first && event.Time.Sub(t.told.at) < jsonEvery {
-			t.held = &event
+		first := t.printed.status == "" && t.detail != ""
+		if !first && event.Time.Sub(t.printed.at) < jsonEvery {
+			t.deferred = &event
 			return
 		}
-		t.told, t.held = told{event.Time, t.detail}, nil
+		t.printed, t.deferred = lastStatus{event.Time, t.detail}, nil
 	}
 	_ = json.NewEncoder(&v.pending).Encode(event)
 	v.flush()
 }
 
-// keep prints a task that is over for good. A folded group is printed when its
+// printResult prints a finished task, for good. A folded group is printed when its
 // last task ends, but a failure is never folded away.
-func (v *View) keep(t *task) {
+func (v *View) printResult(t *task) {
 	if !t.group.folded() || t.state == progress.Failed {
 		v.pending.WriteString(v.result(t) + "\n")
 	}
@@ -205,16 +205,16 @@ func (v *View) tick(now time.Time) {
 	switch {
 	case v.json:
 		for _, t := range v.board.open {
-			if t.held != nil {
-				t.held.Time = now
-				v.log(*t.held, t)
+			if t.deferred != nil {
+				t.deferred.Time = now
+				v.log(*t.deferred, t)
 			}
 		}
 	case v.screen == nil:
 		for _, t := range v.board.lines() {
-			last := &t.told
+			last := &t.printed
 			if t.group.folded() {
-				last = &t.group.told
+				last = &t.group.printed
 			}
 			v.pending.WriteString(plainStatus(t, last, now))
 		}

@@ -2,69 +2,34 @@ package cli
 
 import (
 	"cmp"
-	"context"
-	"errors"
 	"fmt"
 	"io"
+	"strconv"
 	"strings"
 
-	"github.com/spf13/cobra"
-
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/shell"
-	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
-// fileCommand spells a command for the same cluster as this run's.
-func (a *app) fileCommand(plugin, args string) string {
-	for _, flag := range [][2]string{{"-f", strings.TrimPrefix(a.filename, "./")}, {"--os-cloud", a.osCloud}, {"--state-dir", a.stateDir}} {
-		if flag[1] != "" && flag != [2]string{"-f", defaultFilename} {
-			args += " " + flag[0] + " " + shell.Quote(flag[1])
-		}
-	}
-	return plugin + " " + args
-}
-
-func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
-	cmd.Flags().BoolVar(value, "break-lease", false, "take the cluster's lease from another run, which then stops")
-}
-
-// outcome ends the error of a run that writes with its log, and with where the run leaves the user.
-func outcome(ctx context.Context, err error, goOn string) error {
-	logged, hasLog := errors.AsType[ops.Logged](err)
-	if hasLog {
-		err = logged.Err
-	}
-	if unchanged, ok := errors.AsType[reconcile.Unchanged](err); ok {
-		err, goOn = unchanged.Unwrap(), "Nothing was changed."
-	}
-	if errors.Is(ctx.Err(), context.Canceled) {
-		err = problem.New("%w", errStopped)
-	}
-	parts := problem.Split(err)
-	last := &parts[len(parts)-1]
-	if !strings.HasSuffix((*last).Error(), goOn) {
-		*last = fmt.Errorf("%w\n  %s", *last, goOn)
-	}
-	if hasLog {
-		*last = ops.Logged{Err: *last, Path: logged.Path}
-	}
-	return errors.Join(parts...)
-}
-
 var changeSigns = map[string]string{"create": "+", "update": "~", "delete": "-"}
 
+// shorten cuts a long detail at the first comma after its opening.
+func shorten(detail string) string {
+	const longest, kept = 70, 50
+	if len(detail) <= longest {
+		return detail
+	}
+	rest, _, found := strings.Cut(detail[kept:], ", ")
+	if !found {
+		return detail
+	}
+	return detail[:kept] + rest + ", …"
+}
+
 func printChanges(w io.Writer, changes []cluster.Change, wide bool) {
-	const usualDetail = 70
 	for _, change := range changes {
 		detail := change.Detail
-		if !wide && len(detail) > usualDetail {
-			cut, _, _ := strings.Cut(detail[usualDetail-20:], ", ")
-			if cut = detail[:usualDetail-20] + cut; cut != detail {
-				detail = cut + ", …"
-			}
+		if !wide {
+			detail = shorten(detail)
 		}
 		if change.Disruptive {
 			detail += " (disruptive)"
@@ -122,4 +87,11 @@ func describeEndpoint(endpoint cluster.Endpoint) string {
 		text += "; " + endpoint.DNS.Advice()
 	}
 	return text
+}
+
+func counted(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
 }

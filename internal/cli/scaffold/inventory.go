@@ -61,15 +61,15 @@ func namer[T any](all []T, name func(T) string) func(id, name string) Resource {
 	}
 }
 
-// Survey reads the offer, and changes nothing.
+// Survey reads the inventory, and changes nothing.
 func Survey(ctx context.Context, session *openstack.Session) (*Inventory, error) {
 	if err := session.Require(openstack.Compute, openstack.Network); err != nil {
 		return nil, err
 	}
-	offer := &Inventory{Volumes: session.Volume != nil}
+	inventory := &Inventory{Volumes: session.Volume != nil}
 	group, ctx := errgroup.WithContext(ctx)
 	for what, read := range map[string]func(context.Context, *openstack.Session) error{
-		"flavors": offer.readFlavors, "networks": offer.readNetworks, "zones": offer.readZones, "Neutron's extensions": offer.readRouters,
+		"flavors": inventory.readFlavors, "networks": inventory.readNetworks, "zones": inventory.readZones, "Neutron's extensions": inventory.readRouters,
 	} {
 		group.Go(func() error {
 			if err := read(ctx, session); err != nil {
@@ -81,7 +81,7 @@ func Survey(ctx context.Context, session *openstack.Session) (*Inventory, error)
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	return offer, nil
+	return inventory, nil
 }
 
 func (o *Inventory) readFlavors(ctx context.Context, session *openstack.Session) error {
@@ -148,7 +148,8 @@ func (o *Inventory) readNetworks(ctx context.Context, session *openstack.Session
 
 func (o *Inventory) readRouters(ctx context.Context, session *openstack.Session) error {
 	_, err := session.Network.Get(ctx, session.Network.ServiceURL("extensions", "router"), nil, nil)
-	if o.Routers = !openstack.IsNotFound(err); openstack.IsNotFound(err) || openstack.IsForbidden(err) {
+	o.Routers = !openstack.IsNotFound(err)
+	if openstack.IsNotFound(err) || openstack.IsForbidden(err) {
 		return nil
 	}
 	return err

@@ -42,7 +42,8 @@ func describeFaults(faults []cluster.Fault, newLine string) string {
 func describeEtcd(etcd *cluster.Etcd) string {
 	if etcd == nil {
 		return ""
-	} else if etcd.Problem != "" {
+	}
+	if etcd.Problem != "" {
 		return "unknown: " + etcd.Problem
 	}
 	healthy, lead, faults := 0, "", ""
@@ -106,8 +107,9 @@ func describeCertificates(all []cluster.Certificate, now time.Time) string {
 }
 
 func describeExpiry(at, now time.Time) string {
-	if day := at.UTC().Format(time.DateOnly); at.After(now) {
+	day := at.UTC().Format(time.DateOnly)
+	if at.After(now) {
 		return fmt.Sprintf("expires %s, in %s", day, duration.HumanDuration(at.Sub(now)))
 	}
-	return "EXPIRED " + at.UTC().Format(time.DateOnly)
+	return "EXPIRED " + day
 }
