@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"sync"
@@ -25,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -49,9 +49,9 @@ func TestFaultsOfANewCluster(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, lab.Options{NoKubernetes: true, Shape: c.shape})
 			if r.describe(3, c.file); c.fault != "" {
-				check(t, r.Fault(c.fault))
+				must.Succeed(t, r.Fault(c.fault))
 			}
-			check(t, r.up(t.Context(), reconcile.Active, nil))
+			must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
 			expect(t, r.ofFile, only(c.code), c.text)
 		})
 	}
@@ -80,7 +80,7 @@ func TestFaultsOfABootstrappedCluster(t *testing.T) {
 	}{
 		{"none", func(context.Context, *rig) error { return nil }, only(api.APIUnreachable), "? Nodes"},
 		{"none, with an edit that is not applied yet", func(_ context.Context, r *rig) error {
-			r.write("cluster.yaml", strings.NewReplacer("disk: 20", "disk: 30", "count: 1", "count: 0").Replace(string(must(os.ReadFile(filepath.Join(r.dir, "cluster.yaml"))))))
+			r.WriteFile("cluster.yaml", strings.NewReplacer("disk: 20", "disk: 30", "count: 1", "count: 0").Replace(r.ReadFile("cluster.yaml")))
 			return nil
 		}, only(api.APIUnreachable), "? Nodes"},
 		{"a closed port", func(ctx context.Context, r *rig) error {
@@ -112,8 +112,8 @@ func TestFaultsOfABootstrappedCluster(t *testing.T) {
 			return routers.Update(ctx, r.cloud.Network, r.id("router", "cluster=demo"), routers.UpdateOpts{AdminStateUp: new(false)}).Err
 		}, only(api.NoRoute), "update router demo"},
 		{"a login that is refused", func(_ context.Context, r *rig) error {
-			clouds := regexp.MustCompile(`(application_credential_secret"?: *"?)`).ReplaceAll(must(os.ReadFile(r.CloudsFile)), []byte("${1}x"))
-			r.env = []string{"OS_CLIENT_CONFIG_FILE=" + r.write("clouds.yaml", string(clouds))}
+			clouds := regexp.MustCompile(`(application_credential_secret"?: *"?)`).ReplaceAll(must.Value(os.ReadFile(r.CloudsFile)), []byte("${1}x"))
+			r.Environ["OS_CLIENT_CONFIG_FILE"] = r.WriteFile("clouds.yaml", string(clouds))
 			return nil
 		}, only(api.LoginRefused, api.APIUnreachable), "? servers, network, console logs"},
 	} {
@@ -123,7 +123,7 @@ func TestFaultsOfABootstrappedCluster(t *testing.T) {
 			r.describe(3, "")
 			r.bootstrap(t)
 			expect(t, r.ofFile, only(api.APIUnreachable))
-			check(t, c.plant(t.Context(), r))
+			must.Succeed(t, c.plant(t.Context(), r))
 			r.Simulator.ResetCalls()
 			expect(t, r.ofFile, c.codes, c.text)
 			if writes := r.Simulator.Writes(); len(writes) > 0 {
@@ -167,12 +167,12 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
-	check(t, r.Fault(fault.NTPBlocked))
-	check(t, r.up(t.Context(), reconcile.Active, nil))
-	check(t, r.Sync(t.Context()))
-	check(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), "SeaBIOS\nBooting from Hard Disk...\nNo bootable device.\n"))
+	must.Succeed(t, r.Fault(fault.NTPBlocked))
+	must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
+	must.Succeed(t, r.Sync(t.Context()))
+	must.Succeed(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), "SeaBIOS\nBooting from Hard Disk...\nNo bootable device.\n"))
 	// A cloud may offer no console, and Talos's own word must then do.
-	check(t, r.Simulator.SetConsoleLog(r.id("server", "demo-cp-"), ""))
+	must.Succeed(t, r.Simulator.SetConsoleLog(r.id("server", "demo-cp-"), ""))
 
 	ctx := deadline{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })
@@ -197,8 +197,8 @@ func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
-	check(t, r.up(t.Context(), reconcile.Active, nil))
-	check(t, r.Simulator.SetLoadBalancerStatus("demo-api", "PENDING_UPDATE"))
+	must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
+	must.Succeed(t, r.Simulator.SetLoadBalancerStatus("demo-api", "PENDING_UPDATE"))
 
 	ctx := deadline{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })

@@ -21,6 +21,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -32,37 +34,37 @@ type shop struct {
 }
 
 func newShop(t *testing.T, r *rig) *shop {
-	s := &shop{Site: must(handmade.Create(t.Context(), r.cloud, "shop", "10.7.0.0/24"))}
+	s := &shop{Site: must.Value(handmade.Create(t.Context(), r.cloud, "shop", "10.7.0.0/24"))}
 	endpoint := s.Endpoint.String()
-	s.input = must(generate.NewInput("shop", "https://"+endpoint+":6443", "1.34.3", generate.WithVersionContract(config.TalosVersion1_12),
+	s.input = must.Value(generate.NewInput("shop", "https://"+endpoint+":6443", "1.34.3", generate.WithVersionContract(config.TalosVersion1_12),
 		generate.WithAdditionalSubjectAltNames([]string{endpoint}), generate.WithEndpointList([]string{endpoint})))
-	r.write("talosconfig", string(must(must(s.input.Talosconfig()).Bytes())))
+	r.WriteFile("talosconfig", string(must.Value(must.Value(s.input.Talosconfig()).Bytes())))
 	s.first = s.add(t, "shop-cp1", s.config(role.TypeControlPlane), true)
 	return s
 }
 
 func (s *shop) config(kind role.Type) []byte {
-	return must(patch.Apply(must(must(s.input.Config(kind)).Bytes())))
+	return must.Value(patch.Apply(must.Value(must.Value(s.input.Config(kind)).Bytes())))
 }
 
 func (s *shop) add(t *testing.T, name string, userData []byte, controlPlane bool) handmade.Server {
-	return must(s.AddServer(t.Context(), handmade.Server{Name: name, UserData: userData, ControlPlane: controlPlane}))
+	return must.Value(s.AddServer(t.Context(), handmade.Server{Name: name, UserData: userData, ControlPlane: controlPlane}))
 }
 
 // bootstrap also writes the kubeconfig.
 func (s *shop) bootstrap(t *testing.T, r *rig) {
-	talosClient := must(talos.Connect(t.Context(), talos.Options{Talosconfig: must(must(s.input.Talosconfig()).Bytes())}))
+	talosClient := must.Value(talos.Connect(t.Context(), talos.Options{Talosconfig: must.Value(must.Value(s.input.Talosconfig()).Bytes())}))
 	defer func() { _ = talosClient.Close() }()
 	node := talosClient.Node(s.first.Address.String())
-	check(t, wait.For(t.Context(), "the bootstrap", time.Minute, func(ctx context.Context) (string, error) {
+	must.Succeed(t, wait.For(t.Context(), "the bootstrap", time.Minute, func(ctx context.Context) (string, error) {
 		if err := node.Bootstrap(ctx); err != nil {
 			return err.Error(), nil
 		}
 		return "", nil
 	}))
-	check(t, node.Call(t.Context(), func(ctx context.Context, c *client.Client) error {
+	must.Succeed(t, node.Call(t.Context(), func(ctx context.Context, c *client.Client) error {
 		text, err := c.Kubeconfig(ctx)
-		r.write("kubeconfig", string(text))
+		r.WriteFile("kubeconfig", string(text))
 		return err
 	}))
 }
@@ -83,8 +85,8 @@ func TestFaultsOfAHandMadeCluster(t *testing.T) {
 	s.add(t, "shop-cp2", s.config(role.TypeControlPlane), true)
 	s.bootstrap(t, r)
 	expect(t, withTalos, nil, "Talos services, etcd")
-	check(t, wait.For(t.Context(), "the group's own rules to go", time.Minute, func(ctx context.Context) (string, error) {
-		for _, rule := range must(groups.Get(ctx, r.cloud.Network, s.GroupID).Extract()).Rules {
+	must.Succeed(t, wait.For(t.Context(), "the group's own rules to go", time.Minute, func(ctx context.Context) (string, error) {
+		for _, rule := range must.Value(groups.Get(ctx, r.cloud.Network, s.GroupID).Extract()).Rules {
 			if rule.Direction == "ingress" && rule.PortRangeMin != 6443 && rule.PortRangeMin != 50000 {
 				return rule.ID, rules.Delete(ctx, r.cloud.Network, rule.ID).Err
 			}
@@ -94,14 +96,14 @@ func TestFaultsOfAHandMadeCluster(t *testing.T) {
 	expect(t, r.byCommand("--kubeconfig", "kubeconfig", "--talosconfig", "talosconfig"), only(api.PortClosed, api.PortClosed), "TCP port 2379", "TCP port 2380")
 
 	// Without the cloud, only the effect can be seen.
-	r.env = []string{"OS_CLOUD=none"}
+	r.Environ["OS_CLOUD"] = "none"
 	expect(t, r.byCommand("--talosconfig", "talosconfig", "--nodes", s.first.Address.String()), only(api.EtcdNoQuorum), "? servers")
 }
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
-	r.write("taken", "mine")
+	r.WriteFile("taken", "mine")
 	for args, want := range map[string]string{
 		"":                       "there is no current context",
 		"--bundle taken":         "taken exists",
@@ -111,7 +113,7 @@ func TestBadInput(t *testing.T) {
 		"--talosconfig nothing":  "no such file",
 		"--talosconfig taken":    "not valid YAML",
 	} {
-		if _, stderr, code := r.plugin(t, strings.Fields("doctor "+args)...); code != 2 || !strings.Contains(stderr, want) {
+		if code, _, stderr := r.In(t).Try(testenv.KubectlPlugin, strings.Fields("doctor "+args)...); code != 2 || !strings.Contains(stderr, want) {
 			t.Errorf("doctor %s ends with %d: %s", args, code, stderr)
 		}
 	}

@@ -12,7 +12,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,6 +29,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -43,9 +44,9 @@ func TestClustersWithKubernetes(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	r := newRig(t, lab.Options{})
-	r.env = []string{"OS_CLOUD=lab-password"}
+	r.Environ["OS_CLOUD"] = "lab-password"
 	// The two clusters start side by side, but are examined in turn.
-	hand := &rig{Lab: r.Lab, cloud: r.cloud, dir: t.TempDir()}
+	hand := rigOf(testenv.On(t, r.Lab))
 	s := newShop(t, hand)
 	s.add(t, "shop-w1", s.config(role.TypeWorker), false)
 	s.bootstrap(t, hand)
@@ -54,7 +55,7 @@ func TestClustersWithKubernetes(t *testing.T) {
   patches:
     - machine: {env: {REGISTRY_LOGIN: `+patchSecret+`}}
 `)
-	check(t, r.up(t.Context(), reconcile.Installed, nil))
+	must.Succeed(t, r.up(t.Context(), reconcile.Installed, nil))
 
 	const all = "No fault found in: servers, network, console logs, Talos services, etcd, Nodes, ProviderIDs, cloud controller manager, the CCM's credential, CSI driver, CNI and add-ons, Services."
 	t.Run("hand-made", func(t *testing.T) {
@@ -62,7 +63,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 		expect(t, everything, only(api.NoCCM), "ccm install")
 		install := func(want int, flags ...string) string {
 			t.Helper()
-			_, stderr, code := hand.plugin(t, append([]string{"ccm", "install", "--kubeconfig", "kubeconfig"}, flags...)...)
+			code, _, stderr := hand.In(t).Try(testenv.KubectlPlugin, append([]string{"ccm", "install", "--kubeconfig", "kubeconfig"}, flags...)...)
 			if code != want {
 				t.Fatalf("with %q the exit code is %d: %s", flags, code, stderr)
 			}
@@ -76,22 +77,22 @@ func TestClustersWithKubernetes(t *testing.T) {
 			}
 		}
 		expect(t, everything, nil, all)
-		hand.env = []string{"OS_CLOUD=none"}
+		hand.Environ["OS_CLOUD"] = "none"
 		expect(t, hand.byCommand("--kubeconfig", "kubeconfig"), nil, "No fault found in: Nodes, cloud controller manager, CSI driver, CNI and add-ons, Services.", "? Talos services, etcd")
 	})
 	t.Run("healthy", func(t *testing.T) { expect(t, r.byCommand(), nil, all) })
 	t.Run("a monitor in ERROR", func(t *testing.T) {
-		check(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ERROR"))
+		must.Succeed(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ERROR"))
 		expect(t, r.ofFile, only(api.LoadBalancerBroken), "monitor of port 50000 (ERROR)")
-		if status := must(r.open(nil).Status(t.Context())); status.State != reconcile.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
+		if status := must.Value(r.open(nil).Status(t.Context())); status.State != reconcile.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
 			t.Errorf("the status is %s: %s", status.State, status.Reason)
 		}
-		check(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ACTIVE"))
+		must.Succeed(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ACTIVE"))
 	})
 	t.Run("bundle", func(t *testing.T) { bundle(t, r) })
 	t.Run("revoked credential", func(t *testing.T) {
-		credential := must(ccm.InstalledCredential(t.Context(), must(r.open(nil).Kube(t.Context()))))
-		check(t, applicationcredentials.Delete(t.Context(), r.cloud.Identity, r.cloud.UserID, credential.ID).Err)
+		credential := must.Value(ccm.InstalledCredential(t.Context(), must.Value(r.open(nil).Kube(t.Context()))))
+		must.Succeed(t, applicationcredentials.Delete(t.Context(), r.cloud.Identity, r.cloud.UserID, credential.ID).Err)
 		expect(t, r.ofFile, only(api.CredentialRevoked), credential.ID)
 	})
 	t.Run("a rotation that runs out of time", func(t *testing.T) {
@@ -111,14 +112,14 @@ func TestClustersWithKubernetes(t *testing.T) {
 // bundle has every source repeat every secret, and looks for them in the archive and the output.
 func bundle(t *testing.T, r *rig) {
 	ctx := t.Context()
-	core := must(r.open(nil).Kube(ctx)).Clientset.CoreV1()
-	conf := must(core.Secrets(ccm.Namespace).Get(ctx, ccm.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
+	core := must.Value(r.open(nil).Kube(ctx)).Clientset.CoreV1()
+	conf := must.Value(core.Secrets(ccm.Namespace).Get(ctx, ccm.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
 	talos := sharedSecrets()
 	planted := []string{
 		patchSecret, proxySecret, talos.Cluster.Secret, talos.Secrets.BootstrapToken, talos.Secrets.SecretboxEncryptionSecret, talos.TrustdInfo.Token,
 		string(talos.Certs.OS.Key), string(talos.Certs.K8s.Key),
 		string(regexp.MustCompile(`application-credential-secret *= *"(.+)"`).FindSubmatch(conf)[1]),
-		string(regexp.MustCompile(`(?s)lab-password.*?\bpassword"?: *"?([^"\s]+)`).FindSubmatch(must(os.ReadFile(r.CloudsFile)))[1]),
+		string(regexp.MustCompile(`(?s)lab-password.*?\bpassword"?: *"?([^"\s]+)`).FindSubmatch(must.Value(os.ReadFile(r.CloudsFile)))[1]),
 	}
 	leak := "leak begins\n"
 	for _, secret := range planted {
@@ -126,25 +127,25 @@ func bundle(t *testing.T, r *rig) {
 			leak += secret + " " + base64.StdEncoding.EncodeToString([]byte(before+secret+"z")) + "\n"
 		}
 	}
-	check(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), leak))
-	r.write(".openstack-talos/demo/logs/old.log", leak)
-	must(core.Events("default").Create(ctx, &corev1.Event{
+	must.Succeed(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), leak))
+	r.WriteFile(".openstack-talos/demo/logs/old.log", leak)
+	must.Value(core.Events("default").Create(ctx, &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{Name: "leak"}, InvolvedObject: corev1.ObjectReference{Namespace: "default"}, Type: corev1.EventTypeWarning, Message: leak,
 	}, metav1.CreateOptions{}))
 
-	stdout, stderr, _ := r.plugin(t, "doctor", "--bundle", "out.tar.gz", "--probe-timeout", "1m")
-	packed, err := os.ReadFile(filepath.Join(r.dir, "out.tar.gz"))
+	_, stdout, stderr := r.In(t).Try(testenv.KubectlPlugin, "doctor", "--bundle", "out.tar.gz", "--probe-timeout", "1m")
+	packed, err := os.ReadFile(r.Path("out.tar.gz"))
 	if err != nil {
 		t.Fatal(err, stderr)
 	}
 	files := map[string]string{"stdout": stdout, "stderr": stderr}
-	for archive := tar.NewReader(must(gzip.NewReader(bytes.NewReader(packed)))); ; {
+	for archive := tar.NewReader(must.Value(gzip.NewReader(bytes.NewReader(packed)))); ; {
 		header, err := archive.Next()
 		if err == io.EOF {
 			break
 		}
-		check(t, err)
-		files[header.Name] = string(must(io.ReadAll(archive)))
+		must.Succeed(t, err)
+		files[header.Name] = string(must.Value(io.ReadAll(archive)))
 	}
 	names := slices.Sorted(maps.Keys(files))
 	for pattern, want := range map[string]string{
