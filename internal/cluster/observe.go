@@ -145,11 +145,11 @@ func (s *State) readTalos(ctx context.Context, t *Target) {
 		defer connection.Value.Close()
 	}
 	var controlPlanes, workers []*Node
-	var members []etcd.Plane
+	var members []talos.NodeRef
 	for _, node := range s.Launched() {
 		if node.ControlPlane {
 			controlPlanes = append(controlPlanes, node)
-			members = append(members, etcd.Plane{Name: node.Name, Address: node.Address})
+			members = append(members, talos.NodeRef{Name: node.Name, Address: node.Address})
 		} else {
 			workers = append(workers, node)
 		}

@@ -21,7 +21,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -64,11 +63,6 @@ type Route struct {
 func RouteOf(bundle *secrets.Bundle, observed *infra.Observed) Route {
 	endpoints, _ := observed.TalosAccess()
 	return Route{Secrets: bundle, Public: observed.PublicAddress(), Private: observed.PrivateAddress(), TalosEndpoints: endpoints}
-}
-
-// PlaneOf names a control plane for the Talos API.
-func PlaneOf(observed *infra.Observed, server infra.Server) etcd.Plane {
-	return etcd.Plane{Name: server.NodeName(), Address: observed.Address(server)}
 }
 
 // NewTarget returns the cluster of a file, or of none if that is nil. It has no route yet, and makes no call.

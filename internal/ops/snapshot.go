@@ -9,8 +9,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -43,7 +43,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 	}
 	for _, server := range infra.ControlPlaneServers(observed.Launched()) {
 		if !server.Off() {
-			request.Planes = append(request.Planes, cluster.PlaneOf(observed, server))
+			request.Planes = append(request.Planes, cluster.RefOf(observed, server))
 		}
 	}
 	if len(request.Planes) == 0 {
@@ -84,17 +84,17 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 		return nil, problem.Usage("%s: %w", opts.Talosconfig, err)
 	}
 	defer talosClient.Close()
-	request.Node = etcd.Plane{Name: opts.Node, Address: opts.Node}
+	request.Node = talos.NodeRef{Name: opts.Node, Address: opts.Node}
 	return request.Run(ctx, c.Report, talosClient)
 }
 
 // findPlane looks up what --nodes names.
-func findPlane(controlPlanes []etcd.Plane, given string) (etcd.Plane, error) {
+func findPlane(controlPlanes []talos.NodeRef, given string) (talos.NodeRef, error) {
 	var known []string
 	for _, plane := range controlPlanes {
 		if known = append(known, plane.Name+" ("+plane.Address+")"); plane.Name == given || plane.Address == given {
 			return plane, nil
 		}
 	}
-	return etcd.Plane{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
+	return talos.NodeRef{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
@@ -31,7 +32,7 @@ func (etcdBootstrap) Steps(p *pass) (refusals error) {
 		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource, Detail: "bootstrapped on one control plane",
 		After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
 		Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-			return bootstrap.Etcd(ctx, task, talosClient, bootstrap.ControlPlanesOf(controlPlanes), chosen, p.layout)
+			return bootstrap.Etcd(ctx, task, talosClient, cluster.RefsOf(controlPlanes), chosen, p.layout)
 		}),
 	})
 	return refusals

@@ -10,7 +10,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -36,7 +35,7 @@ func (p *Planned) unplannedFaults(ctx context.Context) (faults []api.Finding, er
 	// No Node is Ready, and few pods run, until these two are installed.
 	installing := false
 	for _, node := range r.registered() {
-		installing = installing || r.ccmChange != "" && verify.Tainted(&node)
+		installing = installing || r.ccmChange != "" && kube.Uninitialized(&node)
 	}
 	for _, w := range r.work {
 		if w.CNI {

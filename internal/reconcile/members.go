@@ -8,12 +8,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
 // The two components of this file see to it that no run ends with a control plane outside etcd.
@@ -30,10 +30,7 @@ func (newMembers) Steps(p *pass) error {
 	}
 	await := func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 		// A server that was deleted between two runs of a restore leaves a dead member.
-		members := bootstrap.Members{RemoveOthers: restoring}
-		for _, node := range controlPlanes {
-			members.Planes = append(members.Planes, etcd.Plane{Name: node.Name, Address: node.Address})
-		}
+		members := bootstrap.Members{Planes: cluster.RefsOf(controlPlanes), RemoveOthers: restoring}
 		err := members.Await(ctx, task, talosClient)
 		if wait.IsTimeout(err) {
 			return problem.New("%w", err).Next("Control planes must reach the endpoint, and each other on TCP 2379 and 2380. " +
@@ -83,7 +80,7 @@ func (s *stuckMembers) Steps(p *pass) error {
 			ID: stepRevive, Action: graph.Update, Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
 			Disruptive: p.file.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
 			Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-				return bootstrap.Revive(ctx, task, talosClient, etcd.Plane{Name: node.Name, Address: node.Address})
+				return bootstrap.Revive(ctx, task, talosClient, talos.NodeRef{Name: node.Name, Address: node.Address})
 			}),
 		})
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -106,13 +105,12 @@ func (nodes) Steps(p *pass) (refusals error) {
 }
 
 func rollTools(p *pass) roll.Tools {
-	tools := roll.Tools{
+	return roll.Tools{
+		Cluster:         p.connect(),
+		CloudOnly:       !p.Intent.reaches(Provisioned),
 		DeleteLocalData: p.Intent.DeleteLocalData,
 		DrainTimeout:    cmp.Or(p.Intent.DrainTimeout, DefaultDrainTimeout),
 		Configure:       keepingCAs(p.basis, p.layout.Addresses),
-		Talos: func(ctx context.Context, through []*infra.Node) (*talos.Client, error) {
-			return p.connect().Via(through).DialTalos(ctx)
-		},
 		Installer: func(ctx context.Context, pool spec.NodePool, version string) (image.Installer, error) {
 			return image.InstallerOf(ctx, imageSource(p.basis, pool, version))
 		},
@@ -127,10 +125,6 @@ func rollTools(p *pass) roll.Tools {
 			return err
 		},
 	}
-	if p.Intent.reaches(Provisioned) {
-		tools.Kube = sync.OnceValues(func() (*kube.Client, error) { return p.connect().Via(nil).Kube(context.Background()) })
-	}
-	return tools
 }
 
 // awaitTalos gives a mended way to the cluster the time to take effect.

@@ -16,6 +16,13 @@ import (
 	timeresource "github.com/siderolabs/talos/pkg/machinery/resources/time"
 )
 
+// NodeRef names a node, and says where it is called.
+type NodeRef struct {
+	Name, Address string
+	// ServerID is that of its Nova server, or "" if that is not known.
+	ServerID string
+}
+
 // Node is one machine, named by its fixed address.
 type Node struct {
 	client  *Client

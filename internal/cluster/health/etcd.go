@@ -2,14 +2,26 @@ package health
 
 import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// etcdMemberDown leaves out a learner, which is still catching up.
+// EtcdMember returns what keeps a control plane from counting towards etcd's quorum, or nil.
+func EtcdMember(members etcd.Members, name string) *api.Finding {
+	member := members.Find(name)
+	switch {
+	case member == nil:
+		return replaceIfLasting(api.EtcdMemberDown, name, "it has not joined etcd")
+	case !member.Healthy:
+		return replaceIfLasting(api.EtcdMemberDown, name, "its etcd member is not healthy: "+member.Problem)
+	}
+	return nil
+}
+
+// etcdMemberDown leaves out a node that is still joining or catching up, which `up` waits for.
 func etcdMemberDown(s *cluster.State, node *cluster.Node) *api.Finding {
-	member := s.Etcd.Value.Find(node.Name)
-	if member == nil || member.Healthy || member.Learner {
+	if member := s.Etcd.Value.Find(node.Name); member == nil || member.Learner {
 		return nil
 	}
-	return replaceIfLasting(api.EtcdMemberDown, node, "its etcd member is not healthy: "+member.Problem)
+	return EtcdMember(s.Etcd.Value, node.Name)
 }

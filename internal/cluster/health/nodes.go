@@ -43,14 +43,14 @@ func launchedByName(s *cluster.State) []*cluster.Node {
 	return nodes
 }
 
-func replaceCommand(node *cluster.Node) string {
-	return "`talosctl openstack node replace " + node.Name + "`"
+func replaceCommand(name string) string {
+	return "`talosctl openstack node replace " + name + "`"
 }
 
 // replaceIfLasting returns a finding whose way out is a new server.
-func replaceIfLasting(code api.Code, node *cluster.Node, cause string) *api.Finding {
-	next := "If it stays so, run " + replaceCommand(node) + ". `doctor` looks for the cause."
-	return &api.Finding{Code: code, Subject: node.Name, Cause: cause, Next: next}
+func replaceIfLasting(code api.Code, name, cause string) *api.Finding {
+	next := "If it stays so, run " + replaceCommand(name) + ". `doctor` looks for the cause."
+	return &api.Finding{Code: code, Subject: name, Cause: cause, Next: next}
 }
 
 // serverDown goes by Nova, as Kubernetes takes most of a minute to miss a node.
@@ -61,7 +61,7 @@ func serverDown(_ *cluster.State, node *cluster.Node) *api.Finding {
 	}
 	return &api.Finding{
 		Code: api.ServerDown, Subject: node.Name, Cause: "its server is " + status,
-		Next: "Start the server, or run " + replaceCommand(node) + ".",
+		Next: "Start the server, or run " + replaceCommand(node.Name) + ".",
 	}
 }
 
@@ -70,7 +70,7 @@ func talosSilent(s *cluster.State, node *cluster.Node) *api.Finding {
 	if node.Talos.Err == nil || s.TalosErr != nil {
 		return nil
 	}
-	return replaceIfLasting(api.NodeSilent, node, "Talos does not answer: "+node.Talos.Err.Error())
+	return replaceIfLasting(api.NodeSilent, node.Name, "Talos does not answer: "+node.Talos.Err.Error())
 }
 
 // bootUnfinished finds a node that may look well, and that Talos will reboot as its boot has not ended.
@@ -90,16 +90,16 @@ func nodeNotReady(s *cluster.State, node *cluster.Node) *api.Finding {
 	if s.KubeErr != nil {
 		return nil
 	}
-	return KubeNode(node)
+	return KubeNode(node.Name, node.Kube.Value)
 }
 
-// KubeNode returns what Kubernetes has against a node, or nil if its Node is Ready.
-func KubeNode(node *cluster.Node) *api.Finding {
-	if node.Kube.Value == nil {
-		return replaceIfLasting(api.NodeMissing, node, "it has not joined the cluster")
+// KubeNode returns what Kubernetes has against a node, or nil if its Node is Ready. The object is nil if it has none.
+func KubeNode(name string, object *corev1.Node) *api.Finding {
+	if object == nil {
+		return replaceIfLasting(api.NodeMissing, name, "it has not joined the cluster")
 	}
 	var ready corev1.NodeCondition
-	for _, condition := range node.Kube.Value.Status.Conditions {
+	for _, condition := range object.Status.Conditions {
 		if condition.Type == corev1.NodeReady {
 			ready = condition
 		}
@@ -108,7 +108,16 @@ func KubeNode(node *cluster.Node) *api.Finding {
 	case corev1.ConditionTrue:
 		return nil
 	case corev1.ConditionUnknown:
-		return replaceIfLasting(api.NodeSilent, node, "its kubelet has stopped reporting")
+		return replaceIfLasting(api.NodeSilent, name, "its kubelet has stopped reporting")
 	}
-	return replaceIfLasting(api.NodeNotReady, node, "not Ready: "+cmp.Or(ready.Message, "its kubelet gives no reason"))
+	return replaceIfLasting(api.NodeNotReady, name, "not Ready: "+cmp.Or(ready.Message, "its kubelet gives no reason"))
+}
+
+// Serves reports whether a node does its work, as far as that could be seen: Talos answers, its Node is
+// Ready and, on a control plane, its etcd member is healthy. One that does not costs nothing to take down.
+func Serves(s *cluster.State, node *cluster.Node) bool {
+	if node.ControlPlane && EtcdMember(s.Etcd.Value, node.Name) != nil {
+		return false
+	}
+	return node.Talos.Err == nil && nodeNotReady(s, node) == nil
 }

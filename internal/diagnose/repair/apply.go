@@ -15,7 +15,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -84,12 +83,12 @@ func (p *Plan) initialise(ctx context.Context, task *progress.Task, step Step) e
 	err := p.await(ctx, step, "the CCM to initialise node "+step.Node, p.wait, func(node *corev1.Node) (string, bool) {
 		providerID = node.Spec.ProviderID
 		switch {
-		case verify.Tainted(node):
+		case kube.Uninitialized(node):
 			return "it is still tainted", false
 		case providerID != "":
 			return "", false
 		}
-		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: verify.UninitializedTaint, Value: "true", Effect: corev1.TaintEffectNoSchedule})
+		node.Spec.Taints = append(node.Spec.Taints, corev1.Taint{Key: kube.UninitializedTaint, Value: "true", Effect: corev1.TaintEffectNoSchedule})
 		return "it is still tainted", true
 	})
 	if err != nil {
@@ -117,10 +116,10 @@ func (p *Plan) initialise(ctx context.Context, task *progress.Task, step Step) e
 // before the repair still does.
 func (p *Plan) untaint(ctx context.Context, step Step, cause error) error {
 	err := p.await(context.WithoutCancel(ctx), step, "Kubernetes", 30*time.Second, func(node *corev1.Node) (string, bool) {
-		if !verify.Tainted(node) || node.Spec.ProviderID != "" {
+		if !kube.Uninitialized(node) || node.Spec.ProviderID != "" {
 			return "", false
 		}
-		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == verify.UninitializedTaint })
+		node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == kube.UninitializedTaint })
 		return "", true
 	})
 	if err != nil {

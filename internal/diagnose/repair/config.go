@@ -9,14 +9,14 @@ import (
 	configresource "github.com/siderolabs/talos/pkg/machinery/resources/config"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
 )
 
 func byHand(step Step) string {
 	return fmt.Sprintf("To repair it by hand, give `talosctl patch machineconfig` the output of `talosctl openstack patch`, then run `kubectl taint node %s %s=true:NoSchedule`.",
-		step.Node, verify.UninitializedTaint)
+		step.Node, kube.UninitializedTaint)
 }
 
 // inspect confirms which server answers at a node's address, and returns its

@@ -114,17 +114,17 @@ func (s nodeSurvey) analyze(node *corev1.Node, on *server, claims map[string]int
 		return fault
 	}
 	addresses, _ := ownAddresses(node)
-	pending := node.Spec.ProviderID == "" || Tainted(node)
+	pending := node.Spec.ProviderID == "" || kube.Uninitialized(node)
 	foreign := slices.DeleteFunc(slices.Clone(addresses), on.holds)
 	switch {
 	case on.down():
 		return pendingFor(noGrace, subject, api.ServerDown, "its server %s is %s", on, on.status).
 			next("`openstack server show %s` says why. Start the server, or replace the node.", on.id)
 	// Nova's copy of the addresses can lag behind Neutron, hence the grace period.
-	case pending && len(foreign) > 0 && (Tainted(node) || len(foreign) == len(addresses)):
+	case pending && len(foreign) > 0 && (kube.Uninitialized(node) || len(foreign) == len(addresses)):
 		return pendingFor(30*time.Second, subject, api.NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], on).
 			next("Set the kubelet's nodeIP.validSubnets in the machine config to the subnet of the server's port.")
-	case pending && !Tainted(node):
+	case pending && !kube.Uninitialized(node):
 		return pendingFor(noGrace, subject, api.NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
 			next("No rebuild is needed. With the CCM installed, run `kubectl openstack-talos verify-nodes --repair --talosconfig FILE`.")
 	case pending && s.ccm != nil:
@@ -159,7 +159,7 @@ func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *server) *
 	}
 	gracePeriod := noGrace
 	// Nova's name filter ignores case on some databases.
-	if strings.EqualFold(on.name, node.Name) && Tainted(node) && s.ccm == nil {
+	if strings.EqualFold(on.name, node.Name) && kube.Uninitialized(node) && s.ccm == nil {
 		gracePeriod = 30 * time.Second
 	}
 	fault := pendingFor(gracePeriod, subject, api.NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", on, node.Name).

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -38,7 +39,7 @@ func TestDiagnose(t *testing.T) {
 	}
 	unpatched := providerID("")
 	tainted := func(s *nodeSurvey) {
-		s.nodes[0].Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: UninitializedTaint}}}
+		s.nodes[0].Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: kube.UninitializedTaint}}}
 	}
 	notReady := func(s *nodeSurvey) {
 		s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}

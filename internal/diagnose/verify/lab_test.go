@@ -128,7 +128,7 @@ func (c *shop) repair(t *testing.T) {
 	interrupted, interrupt := context.WithCancel(ctx)
 	defer interrupt()
 	restore := c.lab.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
-		if strings.Contains(call.Query, "shop-w1") && verify.Tainted(c.node(ctx, "shop-w1")) {
+		if strings.Contains(call.Query, "shop-w1") && kube.Uninitialized(c.node(ctx, "shop-w1")) {
 			interrupt()
 		}
 		if strings.Contains(call.Query, "shop-w1") {
@@ -152,7 +152,7 @@ func (c *shop) repair(t *testing.T) {
 	check(t, result.Err())
 	for name, server := range c.servers {
 		node, config := c.node(ctx, name), must(c.talos.Node(server.Address.String()).Config(ctx))
-		if node.Spec.ProviderID != "openstack:///"+server.ID || verify.Tainted(node) || !config.Cluster().ExternalCloudProvider().Enabled() {
+		if node.Spec.ProviderID != "openstack:///"+server.ID || kube.Uninitialized(node) || !config.Cluster().ExternalCloudProvider().Enabled() {
 			t.Errorf("after the repair, %s has %+v", name, node.Spec)
 		}
 	}

@@ -22,6 +22,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 func TestRequests(t *testing.T) {
@@ -210,7 +211,7 @@ func TestBackendPod(t *testing.T) {
 		}
 		return node
 	}
-	members := []corev1.Node{tainted("gpu"), tainted("gpu", "kubernetes.io/arch"), tainted(corev1.TaintNodeUnschedulable, UninitializedTaint)}
+	members := []corev1.Node{tainted("gpu"), tainted("gpu", "kubernetes.io/arch"), tainted(corev1.TaintNodeUnschedulable, kube.UninitializedTaint)}
 	_, got := placement(members)
 	want := []corev1.Toleration{{Key: "gpu", Operator: "Exists"}, {Key: "kubernetes.io/arch", Operator: "Exists"}}
 	if diff := cmp.Diff(want, got); diff != "" {

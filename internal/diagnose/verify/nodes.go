@@ -11,13 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// UninitializedTaint marks a Node that waits for the cloud controller manager,
-// which initialises no other.
-const UninitializedTaint = "node.cloudprovider.kubernetes.io/uninitialized"
 
 // NodesOptions tunes Nodes.
 type NodesOptions struct {
@@ -64,7 +61,7 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 				return nil, err
 			}
 			// Sound nodes need no word on the CCM, nor the right to read kube-system.
-			if slices.ContainsFunc(state.nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == "" || Tainted(&n) }) {
+			if slices.ContainsFunc(state.nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == "" || kube.Uninitialized(&n) }) {
 				if time.Since(managerRead) > 5*time.Second {
 					if manager, err = readCCM(ctx, r.kube); err != nil {
 						return nil, err
@@ -85,11 +82,6 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 		result.Outcome = Passed
 		result.Summary = count(len(result.Nodes), "node") + " Ready, with ProviderIDs that match Nova"
 	})
-}
-
-// Tainted reports whether the Node waits for the cloud controller manager.
-func Tainted(node *corev1.Node) bool {
-	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UninitializedTaint })
 }
 
 // unready returns why a Node is not Ready, or "" if it is.

@@ -17,7 +17,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -27,11 +26,6 @@ const (
 	etcdTimeout = 15 * time.Minute
 )
 
-// ControlPlane is a server that is to run etcd.
-type ControlPlane struct {
-	Name, Address, ServerID string
-}
-
 // Record is where the bootstrap is noted, in the cloud.
 type Record interface {
 	RecordChosen(ctx context.Context, serverID string) error
@@ -40,9 +34,9 @@ type Record interface {
 
 // Etcd starts etcd unless it has run, and waits until it does. chosen holds the
 // servers that earlier runs may have told to start it.
-func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []ControlPlane, chosen []string, record Record) error {
+func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef, chosen []string, record Record) error {
 	// An earlier call may take effect at any moment, so only its node may be called again.
-	index := slices.IndexFunc(controlPlanes, func(plane ControlPlane) bool { return slices.Contains(chosen, plane.ServerID) })
+	index := slices.IndexFunc(controlPlanes, func(plane talos.NodeRef) bool { return slices.Contains(chosen, plane.ServerID) })
 	recorded := index >= 0
 	target := controlPlanes[max(index, 0)]
 
@@ -71,8 +65,8 @@ func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, c
 
 // awaitPlanes waits until every control plane can say whether it has etcd
 // data, and returns one that has, or nil.
-func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []ControlPlane) (*ControlPlane, error) {
-	var started *ControlPlane
+func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef) (*talos.NodeRef, error) {
+	var started *talos.NodeRef
 	var last error
 	err := wait.For(ctx, "the control planes' Talos API", answerTimeout, func(ctx context.Context) (string, error) {
 		for i, plane := range controlPlanes {
@@ -109,7 +103,7 @@ func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Cl
 
 var errNoTime = errors.New("its clock is not set")
 
-func ask(ctx context.Context, node talos.Node, plane ControlPlane) (hasData bool, err error) {
+func ask(ctx context.Context, node talos.Node, plane talos.NodeRef) (hasData bool, err error) {
 	id, err := node.ServerID(ctx)
 	if err != nil {
 		return false, err
@@ -138,7 +132,7 @@ func ask(ctx context.Context, node talos.Node, plane ControlPlane) (hasData bool
 	return false, errNoTime
 }
 
-func start(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane, bootstrap func(talos.Node, context.Context) error) error {
+func start(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, bootstrap func(talos.Node, context.Context) error) error {
 	task.Status("bootstrapping %s", plane.Name)
 	return wait.For(ctx, plane.Name+" to accept the bootstrap", answerTimeout, func(ctx context.Context) (string, error) {
 		// After a dropped call, look before repeating it.
@@ -157,7 +151,7 @@ func start(ctx context.Context, task *progress.Task, node talos.Node, plane Cont
 	})
 }
 
-func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane, recovering bool) error {
+func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, recovering bool) error {
 	task.Status("waiting for etcd on %s", plane.Name)
 	err := wait.For(ctx, "etcd on "+plane.Name, etcdTimeout, func(ctx context.Context) (string, error) {
 		services, err := node.Services(ctx)
@@ -179,13 +173,4 @@ func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane 
 		next += " To start the restore anew, delete the control planes' servers."
 	}
 	return problem.New("%w", err).Next("%s", next)
-}
-
-// ControlPlanesOf describes planned nodes, once their servers exist.
-func ControlPlanesOf(nodes []*infra.Node) []ControlPlane {
-	controlPlanes := make([]ControlPlane, len(nodes))
-	for i, node := range nodes {
-		controlPlanes[i] = ControlPlane{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
-	}
-	return controlPlanes
 }

@@ -19,7 +19,7 @@ const membersTimeout = 30 * time.Minute
 
 // Members is the wait for every control plane to join an etcd that runs.
 type Members struct {
-	Planes []etcd.Plane
+	Planes []talos.NodeRef
 	// RemoveOthers removes the members that are none of Planes. Beside a dead one, etcd admits nobody.
 	RemoveOthers bool
 }
@@ -63,7 +63,7 @@ func (m Members) Await(ctx context.Context, task *progress.Task, talosClient *ta
 }
 
 func (m Members) removeOthers(ctx context.Context, talosClient *talos.Client, members etcd.Members) (pending string) {
-	through := slices.IndexFunc(m.Planes, func(plane etcd.Plane) bool {
+	through := slices.IndexFunc(m.Planes, func(plane talos.NodeRef) bool {
 		member := members.Find(plane.Name)
 		return member != nil && member.Healthy
 	})
@@ -71,7 +71,7 @@ func (m Members) removeOthers(ctx context.Context, talosClient *talos.Client, me
 		return ""
 	}
 	for _, member := range members {
-		if member.Name == "" || slices.ContainsFunc(m.Planes, func(plane etcd.Plane) bool { return plane.Name == member.Name }) {
+		if member.Name == "" || slices.ContainsFunc(m.Planes, func(plane talos.NodeRef) bool { return plane.Name == member.Name }) {
 			continue
 		}
 		if err := talosClient.Node(m.Planes[through].Address).RemoveEtcdMember(ctx, member.ID); err != nil {
@@ -82,7 +82,7 @@ func (m Members) removeOthers(ctx context.Context, talosClient *talos.Client, me
 }
 
 // Revive reboots a control plane that has given up joining etcd, and waits until it tries again.
-func Revive(ctx context.Context, task *progress.Task, talosClient *talos.Client, plane etcd.Plane) error {
+func Revive(ctx context.Context, task *progress.Task, talosClient *talos.Client, plane talos.NodeRef) error {
 	j := &joiner{name: plane.Name, node: talosClient.Node(plane.Address)}
 	err := wait.For(ctx, "the reboot of "+plane.Name, answerTimeout, func(ctx context.Context) (string, error) {
 		return j.revive(ctx, task)

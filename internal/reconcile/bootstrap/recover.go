@@ -27,7 +27,7 @@ var errNotRecovered = errors.New("could not recover etcd")
 
 // Recovery is a start of etcd from a snapshot.
 type Recovery struct {
-	Planes []ControlPlane
+	Planes []talos.NodeRef
 	// Snapshot returns the file from its start, and Size is its length.
 	Snapshot func() io.Reader
 	Size     int64
@@ -39,7 +39,7 @@ type Recovery struct {
 
 // Run recovers etcd on the first control plane, unless an earlier run chose another, and waits until it runs.
 func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-	index := slices.IndexFunc(r.Planes, func(plane ControlPlane) bool { return plane.ServerID == r.Chosen })
+	index := slices.IndexFunc(r.Planes, func(plane talos.NodeRef) bool { return plane.ServerID == r.Chosen })
 	target := r.Planes[max(index, 0)]
 	started, err := awaitPlanes(ctx, task, talosClient, r.Planes)
 	switch {
@@ -65,7 +65,7 @@ func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *tal
 	return err
 }
 
-func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane, upload bool) error {
+func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, upload bool) error {
 	if upload {
 		if err := r.upload(ctx, task, node, plane); err != nil {
 			return err
@@ -80,7 +80,7 @@ func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.N
 	return awaitEtcd(ctx, task, node, plane, true)
 }
 
-func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, plane ControlPlane) error {
+func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef) error {
 	task.Status("sending the snapshot to %s", plane.Name)
 	return resend(ctx, plane.Name, func() error {
 		return node.UploadSnapshot(ctx, &meter{from: r.Snapshot(), total: r.Size, task: task})

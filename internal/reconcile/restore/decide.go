@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -166,10 +167,10 @@ func (d *Decision) chooseOld(ctx context.Context) error {
 
 // findQuorum returns a control plane that knows a leader. If it is certain that none does, it returns those that hold data.
 func (d *Decision) findQuorum(ctx context.Context, servers []infra.Server) (led string, survivors []etcd.Answer, _ error) {
-	var controlPlanes []etcd.Plane
+	var controlPlanes []talos.NodeRef
 	for _, server := range servers {
 		if !server.Off() && !server.Deleting() {
-			controlPlanes = append(controlPlanes, cluster.PlaneOf(d.observed, server))
+			controlPlanes = append(controlPlanes, cluster.RefOf(d.observed, server))
 		}
 	}
 	if len(controlPlanes) == 0 {

@@ -8,6 +8,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
@@ -59,7 +60,7 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
 		Run: r.WithTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			err := bootstrap.Recovery{
-				Planes: bootstrap.ControlPlanesOf(planes), Snapshot: r.database.Reader, Size: r.database.Size(), Chosen: r.record.Chosen,
+				Planes: cluster.RefsOf(planes), Snapshot: r.database.Reader, Size: r.database.Size(), Chosen: r.record.Chosen,
 				RecordChosen: func(ctx context.Context, serverID string) error {
 					return r.Layout.RecordRestore(ctx, infra.Restore{Snapshot: r.database.Sum, Chosen: serverID})
 				},

@@ -37,7 +37,7 @@ type Configure func(Subject) ([]byte, error)
 
 func (m *member) subject() Subject {
 	return Subject{
-		Name: m.Name, FloatingIP: m.server.FloatingIP(), Pool: m.pool, Talos: m.talos,
+		Name: m.Name, FloatingIP: m.Server.Value.FloatingIP(), Pool: m.pool, Talos: m.talos,
 		Components: machineconfig.ComponentsOf(m.Talos.Value.Config), Running: m.Talos.Value.Config,
 	}
 }

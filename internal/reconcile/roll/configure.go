@@ -35,7 +35,7 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 		return err
 	}
 	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
-	if n.was != nil && change.outgrows(n.was.server.TalosVersion()) {
+	if n.was != nil && change.outgrows(n.was.Server.Value.TalosVersion()) {
 		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, l look) (string, error) {
 			return Booting(ctx, l.talosClient.Node(n.Address), n.Name)
 		}); err != nil {

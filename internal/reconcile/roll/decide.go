@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -78,11 +79,10 @@ type Input struct {
 	MayStrand bool
 }
 
-// member is a node that has a server.
+// member is a node that has a server, and what is decided of it.
 type member struct {
 	Change
 	*cluster.Node
-	server infra.Server
 	// pool is the zero value if the file no longer has it.
 	pool spec.NodePool
 	// talos is the version that it is to run.
@@ -132,8 +132,8 @@ func Decide(in Input) (*Decision, error) {
 	for _, pool := range in.File.Pools() {
 		pools[pool.Name] = pool
 	}
-	for _, server := range in.Observed.Launched() {
-		m := &member{Change: Change{Node: server.NodeName(), Action: None}, Node: in.Live.Node(server.NodeName()), server: server, pool: pools[server.Pool()]}
+	for _, node := range in.Live.Launched() {
+		m := &member{Change: Change{Node: node.Name, Action: None}, Node: node, pool: pools[node.Pool]}
 		if m.Talos.Err != nil {
 			m.Action, m.Reason = Unknown, m.Talos.Err.Error()
 		}
@@ -158,9 +158,9 @@ func Decide(in Input) (*Decision, error) {
 	}
 	for _, m := range d.members {
 		if m.leaving() {
-			d.Membership.ToRemove[m.server.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
+			d.Membership.ToRemove[m.Server.Value.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
 			member := in.Live.Etcd.Value.Find(m.Name)
-			d.Membership.Serving[m.server.ID] = member != nil && member.Healthy
+			d.Membership.Serving[m.Server.Value.ID] = member != nil && member.Healthy
 		}
 	}
 	d.keepZones()
@@ -185,7 +185,7 @@ func (d *Decision) freeze() {
 }
 
 func (d *Decision) inPool(name string) []*member {
-	return slices.DeleteFunc(slices.Clone(d.members), func(m *member) bool { return m.server.Pool() != name })
+	return slices.DeleteFunc(slices.Clone(d.members), func(m *member) bool { return m.Pool != name })
 }
 
 // grant carries out a Request.
@@ -206,11 +206,11 @@ func (d *Decision) grant() error {
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
 	case d.Request.Action == Reboot && m.Talos.Err != nil:
-		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.server.ID)
+		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.Server.Value.ID)
 	default:
 		m.Action, m.Reason = d.Request.Action, "asked for"
 		// A rerun finds the successor already there.
-		if (m.server.MarkedForRemoval() || !m.server.Markable()) && d.Membership.Sizes[m.pool.Name] > m.pool.Count {
+		if (m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable()) && d.Membership.Sizes[m.pool.Name] > m.pool.Count {
 			d.Membership.Sizes[m.pool.Name]--
 		}
 	}
@@ -251,11 +251,11 @@ var shape = []string{"flavor", "disk", "volumeType", "antiAffinity", "networks",
 
 // outdated says why a node needs a new server, or returns "".
 func (d *Decision) outdated(m *member) string {
-	if m.server.MarkedForRemoval() {
+	if m.Server.Value.MarkedForRemoval() {
 		return "its removal has begun"
 	}
 	reasons := append(d.edits(m, shape...), d.editsBeforeJoin(m)...)
-	if zone := cmp.Or(m.server.AskedZone(), m.server.Zone); len(m.pool.Zones) > 0 && !slices.Contains(m.pool.Zones, zone) {
+	if zone := cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone); len(m.pool.Zones) > 0 && !slices.Contains(m.pool.Zones, zone) {
 		reasons = append(reasons, "the zone "+zone+" is not among its pool's")
 	}
 	if reason := d.Outdated[m.Name]; reason != "" {
@@ -274,7 +274,7 @@ func (d *Decision) outdated(m *member) string {
 func (d *Decision) edits(m *member, fields ...string) []string {
 	var edits []string
 	for _, field := range fields {
-		switch was, is := m.server.Setting(field), d.Settings[m.pool.Name][field]; {
+		switch was, is := m.Server.Value.Setting(field), d.Settings[m.pool.Name][field]; {
 		case was == is:
 		case strings.HasPrefix(was, infra.HashedSetting) || strings.HasPrefix(is, infra.HashedSetting):
 			edits = append(edits, field+" changed")
@@ -294,7 +294,7 @@ func (d *Decision) spread(pool spec.NodePool, staying []*member) []*member {
 	// Each zone gets its share, and only so many zones one more.
 	share, extra := pool.Count/len(pool.Zones), pool.Count%len(pool.Zones)
 	for _, zone := range pool.Zones {
-		here := slices.DeleteFunc(slices.Clone(staying), func(m *member) bool { return cmp.Or(m.server.AskedZone(), m.server.Zone) != zone })
+		here := slices.DeleteFunc(slices.Clone(staying), func(m *member) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) != zone })
 		most := share
 		if len(here) > share && extra > 0 {
 			most, extra = share+1, extra-1
@@ -313,14 +313,14 @@ func (d *Decision) spread(pool spec.NodePool, staying []*member) []*member {
 func (d *Decision) mostExpendable(members []*member) *member {
 	perZone := map[string]int{}
 	for _, m := range members {
-		perZone[m.server.Zone]++
+		perZone[m.Server.Value.Zone]++
 	}
 	sole := d.soleHosts(members)
 	rank := func(m *member) []int {
 		etcd := d.Live.Etcd.Value.Find(m.Name)
 		return []int{
-			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.healthy(m)), count(d.objects[m.Name].Spec.Unschedulable),
-			count(m.Address != d.Observed.PrivateAddress()), perZone[m.server.Zone], count(etcd == nil || !etcd.Leader),
+			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.serves(m)), count(d.objects[m.Name].Spec.Unschedulable),
+			count(m.Address != d.Observed.PrivateAddress()), perZone[m.Server.Value.Zone], count(etcd == nil || !etcd.Leader),
 		}
 	}
 	return slices.MaxFunc(members, func(a, b *member) int { return slices.Compare(rank(a), rank(b)) })
@@ -333,13 +333,8 @@ func count(condition bool) int {
 	return 0
 }
 
-// healthy is as far as the plan could see.
-func (d *Decision) healthy(m *member) bool {
-	if member := d.Live.Etcd.Value.Find(m.Name); m.ControlPlane && (member == nil || !member.Healthy) {
-		return false
-	}
-	return m.Talos.Err == nil && (d.Live.KubeErr != nil || m.Ready())
-}
+// serves is as far as the plan could see.
+func (d *Decision) serves(m *member) bool { return health.Serves(d.Live, m.Node) }
 
 // interrupted reports whether an earlier run was at work on the node.
 func (d *Decision) interrupted(m *member) bool {

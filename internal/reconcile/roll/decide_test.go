@@ -49,16 +49,16 @@ func running(t *testing.T) Input {
 				t.Fatal(err)
 			}
 			node := cluster.Node{Name: name, Pool: pool.Name, Address: name, ControlPlane: pool.ControlPlane, Launched: true}
-			node.Server.Value = &infra.Server{Status: "ACTIVE"}
 			node.Talos.Value.Version = "v1.12.6"
 			if node.Talos.Value.Config, err = machineconfig.Load(text); err != nil {
 				t.Fatal(err)
 			}
 			node.Kube.Value = &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
-			in.Live.Nodes = append(in.Live.Nodes, node)
 			in.Observed.Servers = append(in.Observed.Servers, infra.Server{ID: name, Name: name, Status: "ACTIVE", Zone: []string{"a", "b"}[i%2], Metadata: map[string]string{
 				"openstack-talos.pool": pool.Name, "openstack-talos.setting.flavor": "small", "openstack-talos.setting.zones": in.Settings[pool.Name]["zones"],
 			}})
+			node.Server.Value = new(in.Observed.Servers[len(in.Observed.Servers)-1])
+			in.Live.Nodes = append(in.Live.Nodes, node)
 			if pool.ControlPlane {
 				in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: name, Healthy: true, Leader: i == 2})
 			}
@@ -138,7 +138,7 @@ func TestWhichNodesLeave(t *testing.T) {
 			}
 			var got []string
 			for _, m := range d.members {
-				if d.Membership.ToRemove[m.server.ID] {
+				if d.Membership.ToRemove[m.Server.Value.ID] {
 					got = append(got, m.Name+":"+string(m.Action))
 				}
 			}

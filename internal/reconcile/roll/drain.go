@@ -67,7 +67,7 @@ func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
 		return err
 	}
 	// The pods of the only node have nowhere to go.
-	if object == nil || n.was.server.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
+	if object == nil || n.was.Server.Value.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
 		return nil
 	}
 	if err := r.evict(ctx, task, n); err != nil {
@@ -78,7 +78,7 @@ func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
 
 // evict has the node's pods leave within their disruption budgets.
 func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
-	kubeClient, err := r.Kube()
+	kubeClient, err := r.kubeClient()
 	if err != nil {
 		return err
 	}
@@ -189,7 +189,7 @@ func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) 
 // leaveServices has the CCM take a node out of the Services' load balancers while it still forwards
 // their traffic. A CCM that does not do so must not keep the node for ever.
 func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) error {
-	if !r.healthy(n.was) {
+	if !r.serves(n.was) {
 		return nil
 	}
 	const limit = 3 * time.Minute

@@ -2,7 +2,6 @@ package roll
 
 import (
 	"context"
-	"fmt"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,13 +9,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -29,93 +26,20 @@ const (
 	returnTimeout = 20 * time.Minute
 )
 
-// look is one try of a wait: a connection to Talos of its own, as the last one
-// may have led to a node that has since gone. Kubernetes is nil if the run does without.
-type look struct {
-	*roll
-	talosClient *talos.Client
-	kubernetes  *kube.Client
-}
-
-func (r *roll) planes() []*node {
-	return r.pick(func(n *node) bool { return n.Pool.ControlPlane && n.present.Load() })
-}
-
-func (r *roll) open(ctx context.Context) (l look, err error) {
-	var through []*infra.Node
-	for _, n := range r.planes() {
-		through = append(through, n.Node)
-	}
-	l.roll = r
-	if r.Kube != nil {
-		if l.kubernetes, err = r.Kube(); err != nil {
-			return l, err
-		}
-	}
-	l.talosClient, err = r.Talos(ctx, through)
-	return l, err
-}
-
-// await repeats check until it has nothing against going on.
-func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, look) (string, error)) error {
-	task.Status("waiting for %s", what)
-	err := wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
-		l, err := r.open(ctx)
-		if err != nil {
-			return "", err
-		}
-		defer l.talosClient.Close()
-		pending, err := check(ctx, l)
-		if pending != "" && ctx.Err() == nil {
-			task.Status("waiting for %s: %.160s", what, pending)
-		}
-		return pending, err
-	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next("The roll stops here. `doctor` looks for the cause, and the next `up` goes on.")
-	}
-	return err
-}
-
-// call repeats a call that is safe to repeat, for as long as it gets no answer.
-func (r *roll) call(ctx context.Context, task *progress.Task, what string, n *node, call func(context.Context, talos.Node) error) error {
-	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, l look) (string, error) {
-		return pendingOr(call(ctx, l.talosClient.Node(n.Address)))
-	})
-}
-
-func pendingOr(err error) (string, error) {
-	if err != nil && (talos.Transient(err) || kube.Transient(err) || apierrors.IsConflict(err)) {
-		return talos.Reason(err), nil
-	}
-	return "", err
-}
-
-// etcd judges the member list, which must be readable.
-func (l look) etcd(ctx context.Context, against func(etcd.Members) string) string {
-	var controlPlanes []etcd.Plane
-	for _, n := range l.planes() {
-		controlPlanes = append(controlPlanes, etcd.Plane{Name: n.Name, Address: n.Address})
-	}
-	members, err := etcd.Read(ctx, l.talosClient, controlPlanes)
-	if err != nil {
-		return err.Error()
-	}
-	return against(members)
-}
-
 // gate waits until the cluster can spare the node, and then marks it as busy.
 func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
 	defer n.busy.Store(true)
 	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		if pending := l.etcd(ctx, func(members etcd.Members) string {
+		pending := l.etcd(ctx, func(members etcd.Members) string {
 			if n.Pool.ControlPlane {
 				return against(members, n.Name)
-			} else if !members.HasQuorum() {
+			}
+			if !members.HasQuorum() {
 				return "etcd has no quorum"
 			}
 			return ""
-		}); pending != "" || r.Live.KubeErr != nil {
+		})
+		if pending != "" || r.Live.KubeErr != nil {
 			return pending, nil
 		}
 		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
@@ -140,7 +64,7 @@ func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against f
 // excuses reports whether the change of n does without the health of a node, which may be n itself.
 // A live change stops no pod, so it waits for none that was sick at the plan. The run's last check names those.
 func (r *roll) excuses(n, sick *node) bool {
-	return n.action() == Live && r.kubernetes == "" && sick.was != nil && !r.healthy(sick.was)
+	return n.action() == Live && r.kubernetes == "" && sick.was != nil && !r.serves(sick.was)
 }
 
 // admit is the gate of a new control plane.
@@ -150,14 +74,16 @@ func (r *roll) admit(ctx context.Context, task *progress.Task) error {
 	}))
 }
 
-// unwell says what Kubernetes has against a node, or returns "".
+// unwell says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
 func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
-	switch {
-	case object.Name == "":
-		return n.Name + " has not registered"
-	case !kube.NodeReady(object):
-		return n.Name + " is not Ready"
-	case !n.Pool.ControlPlane:
+	registered := &object
+	if object.Name == "" {
+		registered = nil
+	}
+	if finding := health.KubeNode(n.Name, registered); finding != nil {
+		return finding.String()
+	}
+	if !n.Pool.ControlPlane {
 		return ""
 	}
 	if pending := l.unsteady(ctx, n); pending != "" {
@@ -217,16 +143,7 @@ func runs(pod, want *corev1.Pod) bool {
 	if len(pod.Spec.Containers) == 0 || len(want.Spec.Containers) == 0 || pod.Spec.Containers[0].Image != want.Spec.Containers[0].Image {
 		return false
 	}
-	return podReady(pod)
-}
-
-func podReady(pod *corev1.Pod) bool {
-	for _, condition := range pod.Status.Conditions {
-		if condition.Type == corev1.PodReady {
-			return condition.Status == corev1.ConditionTrue
-		}
-	}
-	return false
+	return kube.PodReady(pod)
 }
 
 // demand says what a healthy Node still lacks, or returns "".
@@ -240,14 +157,13 @@ func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effe
 			return pending, err
 		}
 		if n.Pool.ControlPlane {
-			if pending := l.etcd(ctx, func(members etcd.Members) string {
-				if member := members.Find(n.Name); member == nil {
-					return n.Name + " has not joined etcd"
-				} else if !member.Healthy {
-					return fmt.Sprintf("its etcd member is not healthy: %s", member.Problem)
+			pending := l.etcd(ctx, func(members etcd.Members) string {
+				if finding := health.EtcdMember(members, n.Name); finding != nil {
+					return finding.String()
 				}
 				return ""
-			}); pending != "" {
+			})
+			if pending != "" {
 				return pending, nil
 			}
 		}
@@ -258,7 +174,7 @@ func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effe
 		defer cancel()
 		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
-			return n.Name + " has not registered", nil
+			return health.KubeNode(n.Name, nil).String(), nil
 		} else if err != nil {
 			return err.Error(), nil
 		}
@@ -271,7 +187,7 @@ func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effe
 
 // initialised demands that the node can take pods, if a CCM is there to let it.
 func initialised(ctx context.Context, l look, object corev1.Node) string {
-	if pending := l.podNetwork(ctx, object.Name); pending != "" || !verify.Tainted(&object) {
+	if pending := l.podNetwork(ctx, object.Name); pending != "" || !kube.Uninitialized(&object) {
 		return pending
 	}
 	if state, err := ccm.Status(ctx, l.kubernetes); err == nil && !state.Installed {

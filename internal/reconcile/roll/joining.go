@@ -90,7 +90,7 @@ func (d *Decision) lookPastFirstConfig(m *member, full []byte) error {
 // planOpenJoins finishes the workers that earlier runs have built. The roll does not wait for one
 // that may never answer, nor for a Kubernetes API that one of its own steps may have to bring back.
 func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
-	if r.Kube == nil {
+	if r.CloudOnly {
 		return after
 	}
 	for _, n := range r.pick(func(n *node) bool { return n.was != nil && n.was.joinState != joinOver && !n.was.leaving() }) {

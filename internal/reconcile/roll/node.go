@@ -38,7 +38,7 @@ func (r *roll) join(ctx context.Context, task *progress.Task, n *node) error {
 	n.busy.Store(true)
 	n.present.Store(true)
 	n.subject.FloatingIP = n.FloatingIP
-	if r.Kube == nil && !n.Pool.ControlPlane {
+	if r.CloudOnly && !n.Pool.ControlPlane {
 		return nil
 	}
 	if !n.Pool.ControlPlane {
@@ -82,7 +82,7 @@ func (r *roll) settle(ctx context.Context, task *progress.Task, n *node) error {
 			return err
 		}
 	}
-	if err := r.awaitWell(ctx, task, n, &effect{}, initialised); err != nil || r.Kube == nil {
+	if err := r.awaitWell(ctx, task, n, &effect{}, initialised); err != nil || r.CloudOnly {
 		return err
 	}
 	return result(task, "healthy", r.uncordon(ctx, task, n))
@@ -124,7 +124,7 @@ func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
 		}
 	}
 	// From here on there is no way back, even if the file is changed again.
-	if err := r.Observed.MarkForRemoval(ctx, n.was.server); err != nil {
+	if err := r.Observed.MarkForRemoval(ctx, *n.was.Server.Value); err != nil {
 		return err
 	}
 	if err := r.leaveServices(ctx, task, n); err != nil {
@@ -192,7 +192,7 @@ func (l look) reset(ctx context.Context, n *node) error {
 // awaitReset lets a node leave the discovery service, which would list it for half an hour more.
 // That must not keep its server for ever.
 func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) error {
-	if !r.healthy(n.was) {
+	if !r.serves(n.was) {
 		return nil
 	}
 	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, l look) (string, error) {

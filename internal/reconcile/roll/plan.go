@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -29,10 +30,9 @@ var Step = graph.NewKey("roll")
 
 // Tools are what the steps work with. They are called only once the endpoint is in place.
 type Tools struct {
-	// Talos connects through the given control planes.
-	Talos func(context.Context, []*infra.Node) (*talos.Client, error)
-	// Kube is nil for a run that stops at the cloud.
-	Kube      func() (*kube.Client, error)
+	Cluster steps.Cluster
+	// CloudOnly is a run that stops at the cloud, and does without Kubernetes.
+	CloudOnly bool
 	Configure Configure
 	Installer func(ctx context.Context, pool spec.NodePool, version string) (image.Installer, error)
 	// Snapshot saves etcd before a risky change.
@@ -73,6 +73,8 @@ type roll struct {
 	graph  *graph.Graph
 	layout *infra.Layout
 	nodes  []*node
+	// kubeClient connects on its first call.
+	kubeClient func() (*kube.Client, error)
 	// hosts are the nodes that the plan ends with.
 	hosts []host
 	// trials is held for reading by each change that may yet have to be undone.
@@ -83,6 +85,7 @@ type roll struct {
 // Plan adds the steps to a graph that holds the layout's. It makes no call.
 func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Change, error) {
 	r := &roll{Decision: d, Tools: tools, graph: g, layout: layout}
+	r.kubeClient = sync.OnceValues(func() (*kube.Client, error) { return tools.Cluster.Via(nil).Kube(context.Background()) })
 	for _, planned := range slices.Concat(layout.Nodes, layout.Leaving) {
 		n := &node{Node: planned, was: d.byName[planned.Name]}
 		if n.was == nil {
@@ -130,12 +133,14 @@ func (r *roll) add(step graph.Step, after ...graph.Key) []graph.Key {
 // planMark makes a replacement that was asked for outlive this run.
 func (r *roll) planMark(after []graph.Key) []graph.Key {
 	m := r.byName[r.Request.Node]
-	if m == nil || m.Action != Replace || m.server.MarkedForRemoval() || !m.server.Markable() {
+	if m == nil || m.Action != Replace || m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable() {
 		return after
 	}
 	marked := r.add(graph.Step{
 		Action: graph.Update, Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
-		Run: func(ctx context.Context, _ *progress.Task) error { return r.Observed.MarkForRemoval(ctx, m.server) },
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			return r.Observed.MarkForRemoval(ctx, *m.Server.Value)
+		},
 	})
 	for _, n := range r.pick(func(n *node) bool { return n.was == nil }) {
 		r.graph.Delay(infra.StepServer(n.Node), marked...)
@@ -170,7 +175,7 @@ func (r *roll) planSettling(after []graph.Key) []graph.Key {
 		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, r.settle)}
 		if r.interrupted(n.was) && n.MayAnswer() && r.Request.Node == "" {
 			step.Action, step.Detail = graph.Update, "uncordon: an earlier run left it cordoned"
-		} else if !joining && n.Status != "BUILD" || r.Kube == nil && !joining {
+		} else if !joining && n.Status != "BUILD" || r.CloudOnly && !joining {
 			continue
 		}
 		settled = append(settled, r.add(step, append(slices.Clone(after), infra.StepServer(n.Node))...)...)
@@ -201,7 +206,7 @@ func (r *roll) planGrowth() (joined []graph.Key) {
 func (r *roll) inOrder(nodes []*node) []*node {
 	rank := func(n *node) int {
 		member := r.Live.Etcd.Value.Find(n.Name)
-		return 4*count(r.healthy(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.server.MarkedForRemoval()) + count(member != nil && member.Leader)
+		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.Server.Value.MarkedForRemoval()) + count(member != nil && member.Leader)
 	}
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
 	return nodes
@@ -229,7 +234,7 @@ func (r *roll) work(pool string) (fresh, leaving, changing []*node, size int) {
 func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 	fresh, leaving, changing, size := r.work(spec.ControlPlanePool)
 	for now := size - len(fresh) + len(leaving); len(fresh)+len(leaving) > 0; {
-		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.healthy(leaving[0].was) || now == 1) {
+		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.serves(leaving[0].was) || now == 1) {
 			n := fresh[0]
 			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.admit}, after...)
 			r.graph.Delay(infra.StepServer(n.Node), admitted...)
@@ -378,7 +383,7 @@ func (r *roll) checkControlPlanes() error {
 			return problem.New("etcd has the member %016x %q, which is none of the cluster's servers, so its quorum cannot be judged", member.ID, member.Name).
 				Next("If that machine is gone, run `talosctl etcd remove-member %016x`.", member.ID)
 		}
-		if member.Healthy || member.Learner || m == nil || m.server.MarkedForRemoval() || r.interrupted(m) || m.Action == Remove ||
+		if member.Healthy || member.Learner || m == nil || m.Server.Value.MarkedForRemoval() || r.interrupted(m) || m.Action == Remove ||
 			r.Request == (Request{m.Name, Replace}) || len(touched) == 1 && touched[0].was == m {
 			continue
 		}

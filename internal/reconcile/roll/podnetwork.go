@@ -6,6 +6,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 // podNetwork says why a node cannot give pods an address yet, or returns "". A Node is
@@ -20,7 +21,7 @@ func (l look) podNetwork(ctx context.Context, node string) string {
 		return err.Error()
 	}
 	for _, pod := range pods.Items {
-		if !podReady(&pod) {
+		if !kube.PodReady(&pod) {
 			return "the pod " + pod.Name + " is not Ready"
 		}
 	}

@@ -54,7 +54,7 @@ func (d *Decision) settleVersions() error {
 	var talos, planes, kubernetes span
 	d.Components = machineconfig.Components{}
 	for _, m := range d.members {
-		if m.talos = cmp.Or(m.Talos.Value.Version, m.server.TalosVersion()); m.Talos.Err != nil {
+		if m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); m.Talos.Err != nil {
 			continue
 		}
 		if talos.add(m.Talos.Value.Version); m.ControlPlane {
@@ -117,10 +117,9 @@ func (in Input) ownImage() bool { return in.File.Talos.Image+in.File.Talos.Image
 
 // Unedited returns a pool's nodes that run a schematic, and have the file's extensions on record.
 func (in Input) Unedited(pool string) (nodes []*cluster.Node) {
-	for _, server := range in.Observed.Launched() {
-		node := in.Live.Node(server.NodeName())
-		edited := slices.ContainsFunc(extensionFields, func(field string) bool { return server.Setting(field) != in.Settings[pool][field] })
-		if server.Pool() == pool && node.Talos.Value.Extensions.Schematic() != "" && !edited && !in.ownImage() {
+	for _, node := range in.Live.Launched() {
+		edited := slices.ContainsFunc(extensionFields, func(field string) bool { return node.Server.Value.Setting(field) != in.Settings[pool][field] })
+		if node.Pool == pool && node.Talos.Value.Extensions.Schematic() != "" && !edited && !in.ownImage() {
 			nodes = append(nodes, node)
 		}
 	}
@@ -165,7 +164,7 @@ func (d *Decision) gainsGuestAgent(m *member) bool {
 // upgradeOf says why a node needs another Talos image, or returns "".
 func (d *Decision) upgradeOf(m *member) string {
 	reasons := d.extensionEdits(m)
-	if running := cmp.Or(m.Talos.Value.Version, m.server.TalosVersion()); running != m.talos {
+	if running := cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); running != m.talos {
 		reasons = append(reasons, "Talos "+running+" → "+m.talos)
 	}
 	return strings.Join(reasons, "; ")

@@ -113,7 +113,7 @@ func (d *Decision) soleHosts(members []*member) map[string]bool {
 	var staying []host
 	for _, m := range d.members {
 		if !m.leaving() {
-			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone))
+			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone))
 		}
 	}
 	for _, m := range members {
@@ -133,13 +133,13 @@ func (d *Decision) closes(m *member) bool {
 // can be. Nova, or the even spread, might put them elsewhere. A user who accepts stranded
 // volumes is not held to a zone that may be down or full: its node is sick, or a build there has failed.
 func (d *Decision) keepZones() {
-	sick := slices.ContainsFunc(d.members, func(m *member) bool { return m.leaving() && !d.healthy(m) })
+	sick := slices.ContainsFunc(d.members, func(m *member) bool { return m.leaving() && !d.serves(m) })
 	if d.MayStrand && (sick || d.Observed.HasUnbuiltNode()) {
 		d.Membership.AnyZone = true
 		return
 	}
 	for _, m := range d.members {
-		old := d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone)
+		old := d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone)
 		if object, registered := d.objects[m.Name]; registered {
 			old = hostNow(object)
 		}
@@ -147,13 +147,13 @@ func (d *Decision) keepZones() {
 			continue
 		}
 		pools := slices.DeleteFunc(d.File.Pools(), func(pool spec.NodePool) bool {
-			return !d.hostToBe(nil, "", pool, "").admitsPodsOf(old) || len(pool.Zones) > 0 && !slices.Contains(pool.Zones, m.server.Zone)
+			return !d.hostToBe(nil, "", pool, "").admitsPodsOf(old) || len(pool.Zones) > 0 && !slices.Contains(pool.Zones, m.Server.Value.Zone)
 		})
 		slices.SortStableFunc(pools, func(a, b spec.NodePool) int { return count(b.Name == m.pool.Name) - count(a.Name == m.pool.Name) })
 		for _, pool := range pools {
 			staying := slices.DeleteFunc(d.inPool(pool.Name), (*member).leaving)
 			asked := d.Membership.Zones[pool.Name]
-			if slices.Contains(asked, m.server.Zone) || slices.ContainsFunc(staying, func(other *member) bool { return other.server.Zone == m.server.Zone }) {
+			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, func(other *member) bool { return other.Server.Value.Zone == m.Server.Value.Zone }) {
 				break
 			}
 			size, frozen := d.Membership.Sizes[pool.Name]
@@ -161,7 +161,7 @@ func (d *Decision) keepZones() {
 				size = pool.Count
 			}
 			if len(staying)+len(asked) < size {
-				d.Membership.Zones[pool.Name] = append(asked, m.server.Zone)
+				d.Membership.Zones[pool.Name] = append(asked, m.Server.Value.Zone)
 				break
 			}
 		}
@@ -170,7 +170,7 @@ func (d *Decision) keepZones() {
 
 // tiedToZone reports whether a member can mount a volume that a new node can only in the same zone.
 func (d *Decision) tiedToZone(m *member) bool {
-	here := d.hostToBe(d.objects, "", m.pool, m.server.Zone)
+	here := d.hostToBe(d.objects, "", m.pool, m.Server.Value.Zone)
 	anywhere := d.hostToBe(d.objects, "", m.pool, "")
 	return len(stranded(d.Live.Volumes.Value.All, here, []host{anywhere})) > 0
 }
@@ -193,7 +193,7 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 	for _, n := range r.pick((*node).stays) {
 		zone := n.Zone
 		if n.was != nil {
-			zone = n.was.server.Zone
+			zone = n.was.Server.Value.Zone
 		}
 		hosts = append(hosts, r.hostToBe(nodes, n.Name, n.Pool.NodePool, zone))
 	}
@@ -221,7 +221,7 @@ func lossesWith(m *member, objects map[string]corev1.Node, volumes cluster.Volum
 	}
 	return slices.Concat(
 		loss.Of(cause, loss.Destroys, loss.LocalVolume, local),
-		loss.Of(cause, loss.Destroys, loss.CinderVolume, m.server.DoomedVolumes()),
+		loss.Of(cause, loss.Destroys, loss.CinderVolume, m.Server.Value.DoomedVolumes()),
 		loss.Of(cause, loss.Strands, "PersistentVolume", unreachable),
 	)
 }

@@ -169,7 +169,7 @@ func TestAnOldNodeWaitsForASuccessorInItsZone(t *testing.T) {
 
 func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 	in := running(t)
-	server := &in.Observed.Servers[3]
+	server := in.Live.Node("w0").Server.Value
 	server.Metadata["openstack-talos.volume-gib"] = "10"
 	for volumes, want := range map[string]string{
 		`[{"id": "boot", "delete_on_termination": true}, {"id": "data"}]`:                                "[]",
@@ -179,7 +179,7 @@ func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 		if err := json.Unmarshal([]byte(volumes), &server.Volumes); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(lossesWith(&member{Node: in.Live.Node("w0"), server: *server}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
+		if got := fmt.Sprint(lossesWith(&member{Node: in.Live.Node("w0")}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
 			t.Errorf("with %s: got %s, want %s", volumes, got, want)
 		}
 	}

@@ -21,9 +21,9 @@ import (
 // Request is a snapshot that a user asks for.
 type Request struct {
 	// Node is the control plane to take it from. The default is etcd's leader.
-	Node etcd.Plane
+	Node talos.NodeRef
 	// Planes are the control planes. The default is those that etcd lists.
-	Planes []etcd.Plane
+	Planes []talos.NodeRef
 	// Out receives the snapshot. Without it Path does, which is a file, a pipe, or
 	// a folder in which the file's name starts with Name. No snapshot is overwritten.
 	Out        io.Writer
@@ -122,7 +122,7 @@ func looksLikeSnapshot(path string) bool {
 
 // named asks the control plane that the user chose.
 func (r Request) named(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (etcd.Answer, error) {
-	answer := etcd.Survey(ctx, talosClient, []etcd.Plane{r.Node})[0]
+	answer := etcd.Survey(ctx, talosClient, []talos.NodeRef{r.Node})[0]
 	switch {
 	case answer.Silent != nil:
 		return answer, problem.New("%s does not answer: %w", answer.Name, answer.Silent).Next("Name another control plane, or leave out --nodes.")
@@ -143,7 +143,7 @@ func (r Request) member(ctx context.Context, report progress.Reporter, talosClie
 		return r.named(ctx, report, talosClient)
 	}
 	if r.Planes == nil {
-		r.Planes, err = etcd.Planes(ctx, talosClient)
+		r.Planes, err = etcd.ControlPlanes(ctx, talosClient)
 	}
 	var members etcd.Members
 	if err == nil {
@@ -153,7 +153,10 @@ func (r Request) member(ctx context.Context, report progress.Reporter, talosClie
 		return none, problem.New("%w", err).Next("If etcd has lost its quorum, name a control plane that still runs with --nodes.")
 	}
 	// An alarm, such as for a full database, leaves no member healthy, and calls for a snapshot all the more.
-	best := slices.IndexFunc(r.Planes, func(plane etcd.Plane) bool { member := members.Find(plane.Name); return member != nil && member.Leader })
+	best := slices.IndexFunc(r.Planes, func(plane talos.NodeRef) bool {
+		member := members.Find(plane.Name)
+		return member != nil && member.Leader
+	})
 	if best < 0 {
 		best = slices.IndexFunc(etcd.Survey(ctx, talosClient, r.Planes), func(answer etcd.Answer) bool { return answer.Led })
 	}
@@ -163,5 +166,5 @@ func (r Request) member(ctx context.Context, report progress.Reporter, talosClie
 	if ailing := members.Unhealthy(); ailing != "" {
 		report.Warn("%s", ailing)
 	}
-	return etcd.Answer{Plane: r.Planes[best], Runs: true}, nil
+	return etcd.Answer{NodeRef: r.Planes[best], Runs: true}, nil
 }

@@ -23,9 +23,6 @@ const askTimeout = 18 * time.Second
 // againTimeout is for a second call to a member that is most likely dead.
 const againTimeout = 3 * time.Second
 
-// Plane is a control plane that has a server.
-type Plane struct{ Name, Address string }
-
 // Member is one entry of etcd's member list.
 type Member struct {
 	ID      uint64 `json:"-"`
@@ -42,24 +39,24 @@ type Member struct {
 type Members []Member
 
 // Read asks every control plane. It fails if none can give the member list.
-func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []Plane) (Members, error) {
+func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) (Members, error) {
 	statuses, errs := make([]*machine.EtcdMemberStatus, len(controlPlanes)), make([]error, len(controlPlanes))
 	var asking sync.WaitGroup
-	for i, plane := range controlPlanes {
+	for i, node := range controlPlanes {
 		asking.Go(func() {
-			statuses[i], errs[i] = within(ctx, talosClient.Node(plane.Address).EtcdStatus)
+			statuses[i], errs[i] = within(ctx, talosClient.Node(node.Address).EtcdStatus)
 		})
 	}
 	asking.Wait()
 
 	last := errors.New("there is no control plane")
-	for i, plane := range controlPlanes {
+	for i, node := range controlPlanes {
 		if last = errs[i]; last == nil && statuses[i].GetLeader() == 0 {
 			last = errors.New("etcd has no leader")
 		}
 		if last == nil {
 			var listed []*machine.EtcdMember
-			listed, last = within(ctx, talosClient.Node(plane.Address).EtcdMembers)
+			listed, last = within(ctx, talosClient.Node(node.Address).EtcdMembers)
 			if last == nil && len(listed) > 0 {
 				askAgain(ctx, talosClient, listed, controlPlanes, statuses, errs)
 				return judge(listed, controlPlanes, statuses, errs), nil
@@ -67,22 +64,22 @@ func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []Plane)
 				last = errors.New("the list is empty")
 			}
 		}
-		last = fmt.Errorf("%s: %s", plane.Name, talos.Reason(last))
+		last = fmt.Errorf("%s: %s", node.Name, talos.Reason(last))
 	}
 	return nil, fmt.Errorf("etcd's member list cannot be read: %w", last)
 }
 
 // askAgain repeats the failed calls to listed members. One that has joined since its call would count as dead.
-func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.EtcdMember, controlPlanes []Plane, statuses []*machine.EtcdMemberStatus, errs []error) {
+func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error) {
 	ctx, cancel := context.WithTimeout(ctx, againTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
-	for i, plane := range controlPlanes {
-		if errs[i] == nil || !slices.ContainsFunc(listed, func(entry *machine.EtcdMember) bool { return entry.GetHostname() == plane.Name }) {
+	for i, node := range controlPlanes {
+		if errs[i] == nil || !slices.ContainsFunc(listed, func(entry *machine.EtcdMember) bool { return entry.GetHostname() == node.Name }) {
 			continue
 		}
 		asking.Go(func() {
-			if status, err := talosClient.Node(plane.Address).EtcdStatus(ctx); err == nil {
+			if status, err := talosClient.Node(node.Address).EtcdStatus(ctx); err == nil {
 				statuses[i], errs[i] = status, nil
 			}
 		})
@@ -90,13 +87,13 @@ func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.
 	asking.Wait()
 }
 
-func judge(listed []*machine.EtcdMember, controlPlanes []Plane, statuses []*machine.EtcdMemberStatus, errs []error) Members {
+func judge(listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error) Members {
 	var members Members
 	for _, entry := range listed {
 		member := Member{ID: entry.GetId(), Name: entry.GetHostname(), Learner: entry.GetIsLearner()}
-		i := slices.IndexFunc(controlPlanes, func(plane Plane) bool {
+		i := slices.IndexFunc(controlPlanes, func(node talos.NodeRef) bool {
 			// A member has no name until it has first started.
-			return plane.Name == member.Name || member.Name == "" && slices.Contains(entry.GetPeerUrls(), "https://"+plane.Address+":2380")
+			return node.Name == member.Name || member.Name == "" && slices.Contains(entry.GetPeerUrls(), "https://"+node.Address+":2380")
 		})
 		if i >= 0 {
 			member.Name = controlPlanes[i].Name

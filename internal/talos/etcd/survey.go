@@ -14,7 +14,7 @@ import (
 
 // Answer is what one control plane says of its own member, which takes no quorum.
 type Answer struct {
-	Plane
+	talos.NodeRef
 	// Silent says why nothing is known of it.
 	Silent error
 	// Runs is true if its member answers, and Led if that knows a leader, as only a quorum has.
@@ -24,13 +24,13 @@ type Answer struct {
 }
 
 // Survey asks every control plane.
-func Survey(ctx context.Context, talosClient *talos.Client, controlPlanes []Plane) []Answer {
+func Survey(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) []Answer {
 	answers := make([]Answer, len(controlPlanes))
 	var asking sync.WaitGroup
-	for i, plane := range controlPlanes {
+	for i, node := range controlPlanes {
 		asking.Go(func() {
-			answers[i].Plane = plane
-			if err := answers[i].ask(ctx, talosClient.Node(plane.Address)); err != nil {
+			answers[i].NodeRef = node
+			if err := answers[i].ask(ctx, talosClient.Node(node.Address)); err != nil {
 				answers[i].Silent = errors.New(talos.Reason(err))
 			}
 		})
@@ -78,17 +78,17 @@ func within[T any](ctx context.Context, call func(context.Context) (T, error)) (
 	return call(ctx)
 }
 
-// Planes learns the control planes from etcd's member list.
-func Planes(ctx context.Context, talosClient *talos.Client) ([]Plane, error) {
+// ControlPlanes learns the control planes from etcd's member list.
+func ControlPlanes(ctx context.Context, talosClient *talos.Client) ([]talos.NodeRef, error) {
 	members, err := talosClient.EtcdMembers(ctx)
 	if err != nil {
 		return nil, errors.New("etcd's member list cannot be read: " + talos.Reason(err))
 	}
-	var controlPlanes []Plane
+	var controlPlanes []talos.NodeRef
 	for _, member := range members {
 		if urls := member.GetPeerUrls(); len(urls) > 0 {
 			if peer, err := url.Parse(urls[0]); err == nil {
-				controlPlanes = append(controlPlanes, Plane{Name: member.GetHostname(), Address: peer.Hostname()})
+				controlPlanes = append(controlPlanes, talos.NodeRef{Name: member.GetHostname(), Address: peer.Hostname()})
 			}
 		}
 	}
