@@ -35,18 +35,18 @@ type Subject struct {
 // Configure makes the config that the file gives a node.
 type Configure func(Subject) ([]byte, error)
 
-func (m *member) subject() Subject {
+func (m *existingNode) subject() Subject {
 	return Subject{
 		Name: m.Name, FloatingIP: m.Server.Value.FloatingIP(), Pool: m.pool, Talos: m.talos,
 		Components: machineconfig.ComponentsOf(m.Talos.Value.Config), Running: m.Talos.Value.Config,
 	}
 }
 
-func (m *member) comparable() bool { return m.Talos.Err == nil && m.pool.Name != "" }
+func (m *existingNode) comparable() bool { return m.Talos.Err == nil && m.pool.Name != "" }
 
 // Subjects returns the running nodes for which Compare makes a config.
 func (d *Decision) Subjects() (subjects []Subject) {
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.comparable() {
 			subjects = append(subjects, m.subject())
 		}
@@ -60,10 +60,10 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 	if d.Live.TalosErr != nil {
 		return nil
 	}
-	errs := make([]error, len(d.members))
+	errs := make([]error, len(d.existing))
 	var group errgroup.Group
 	group.SetLimit(nodesAtOnce)
-	for i, m := range d.members {
+	for i, m := range d.existing {
 		if m.comparable() {
 			group.Go(func() error {
 				errs[i] = d.compare(ctx, talosClient, configure, m)
@@ -84,7 +84,7 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 		errs = append(errs, said[text])
 	}
 	d.Unfit = map[string]string{}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.unfit != "" {
 			d.Unfit[m.Name] = m.unfit
 		}
@@ -95,7 +95,7 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 
 // Faults returns what only Compare can find.
 func (d *Decision) Faults() (faults []api.Finding) {
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.unrendered != "" {
 			faults = append(faults, api.Finding{
 				Code: api.InvalidConfig, Subject: m.Name, Cause: "it will not survive a reboot as Talos cannot render its config: " + m.unrendered,
@@ -106,7 +106,7 @@ func (d *Decision) Faults() (faults []api.Finding) {
 	return faults
 }
 
-func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, configure Configure, m *member) error {
+func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, configure Configure, m *existingNode) error {
 	text, err := configure(m.subject())
 	if err != nil {
 		return err
@@ -172,7 +172,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 }
 
 // noteUndoing says if the diff may take back a change that was made with talosctl.
-func (m *member) noteUndoing(wanted config.Provider) (err error) {
+func (m *existingNode) noteUndoing(wanted config.Provider) (err error) {
 	if len(m.Diff) == 0 {
 		return nil
 	}
@@ -187,7 +187,7 @@ func (m *member) noteUndoing(wanted config.Provider) (err error) {
 
 // checkStageable refuses new extensions that would have to boot without their config,
 // since the node's present Talos cannot load the file's.
-func (d *Decision) checkStageable(configure Configure, m *member) error {
+func (d *Decision) checkStageable(configure Configure, m *existingNode) error {
 	if m.Talos.Value.Version == m.talos || len(d.edits(m, extensionFields...)) == 0 {
 		return nil
 	}
@@ -231,7 +231,7 @@ func (d *Decision) checkFixed(running, wanted config.Provider) error {
 }
 
 // checkNotPinned finds now a patch that names an image of the old version.
-func (d *Decision) checkNotPinned(configure Configure, m *member) error {
+func (d *Decision) checkNotPinned(configure Configure, m *existingNode) error {
 	if d.kubernetes == "" {
 		return nil
 	}
@@ -245,7 +245,7 @@ func (d *Decision) checkNotPinned(configure Configure, m *member) error {
 
 // postponeWhatCannotBeGated leaves for another look what needs an answer that is missing now.
 func (d *Decision) postponeWhatCannotBeGated() {
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.Action == Unknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD") {
 			d.Postponed = m.Name + " is still starting"
 		} else if m.Action == Unknown && d.Request.Node == "" && d.awaitsJoin(m) {
@@ -261,7 +261,7 @@ func (d *Decision) postponeWhatCannotBeGated() {
 		d.kubernetes = ""
 		d.postponeForKubernetes()
 	}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		// A control plane's live change may be the very thing that brings the API back.
 		if m.Action == Upgrade || m.Action == Reboot || m.Action == Live && (!m.ControlPlane || errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)) {
 			m.Change = Change{Node: m.Name, Action: None}

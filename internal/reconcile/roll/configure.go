@@ -15,7 +15,7 @@ import (
 
 // configure brings a node to the config of its subject, and waits until it is healthy with it.
 func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) error {
-	upgraded := func(_ context.Context, _ look, object corev1.Node) string {
+	upgraded := func(_ context.Context, _ poll, object corev1.Node) string {
 		if version := n.subject.Components[machineconfig.Kubelet]; version != "" && version == r.kubernetes && object.Status.NodeInfo.KubeletVersion != "v"+version {
 			return "its kubelet is still " + object.Status.NodeInfo.KubeletVersion
 		}
@@ -29,14 +29,14 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 		return err
 	}
 	if text == nil {
-		return r.awaitWell(ctx, task, n, &effect{}, upgraded)
+		return r.awaitHealthy(ctx, task, n, &effect{}, upgraded)
 	}
 	if err := r.checkUnedited(n); err != nil {
 		return err
 	}
 	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
 	if n.was != nil && change.outgrows(n.was.Server.Value.TalosVersion()) {
-		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, l look) (string, error) {
+		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, l poll) (string, error) {
 			return Booting(ctx, l.talosClient.Node(n.Address), n.Name)
 		}); err != nil {
 			return err
@@ -133,7 +133,7 @@ func (r *roll) send(ctx context.Context, task *progress.Task, n *node, text []by
 
 // prepare is apart from deliver, as a call that got no answer may have taken effect.
 func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
-	err = r.offer(ctx, task, text, func(ctx context.Context, l look) (err error) {
+	err = r.offer(ctx, task, text, func(ctx context.Context, l poll) (err error) {
 		sent, err = l.deliveryOf(ctx, n, text, mode)
 		return err
 	})
@@ -141,7 +141,7 @@ func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text [
 }
 
 func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text []byte, sent *delivery) error {
-	return r.offer(ctx, task, text, func(ctx context.Context, l look) error {
+	return r.offer(ctx, task, text, func(ctx context.Context, l poll) error {
 		if sent.staged {
 			return l.talosClient.Node(n.Address).StageConfig(ctx, text)
 		}
@@ -150,8 +150,8 @@ func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text [
 }
 
 // offer repeats a call about a config while it gets no answer, and keeps the config's secrets out of a refusal.
-func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call func(context.Context, look) error) error {
-	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, l look) (string, error) {
+func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call func(context.Context, poll) error) error {
+	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		pending, err := pendingOr(call(ctx, l))
 		if err != nil {
 			err = errors.New(machineconfig.Hide(talos.Reason(err), text))
@@ -161,7 +161,7 @@ func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call
 }
 
 // deliveryOf notes how the node is before it gets a config.
-func (l look) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
+func (l poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
 	machine := l.talosClient.Node(n.Address)
 	wanted, err := machineconfig.Load(text)
 	if err != nil {
@@ -194,9 +194,9 @@ func (l look) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMod
 }
 
 // awaitEffect reboots a node whose config was staged, and waits until it is healthy with it.
-func (r *roll) awaitEffect(ctx context.Context, task *progress.Task, n *node, sent *delivery, also demand) error {
+func (r *roll) awaitEffect(ctx context.Context, task *progress.Task, n *node, sent *delivery, also condition) error {
 	if sent.staged {
 		return r.restart(ctx, task, n, "the reboot", talos.Node.Reboot)
 	}
-	return r.awaitWell(ctx, task, n, &sent.effect, also)
+	return r.awaitHealthy(ctx, task, n, &sent.effect, also)
 }

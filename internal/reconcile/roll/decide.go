@@ -79,8 +79,8 @@ type Input struct {
 	MayStrand bool
 }
 
-// member is a node that has a server, and what is decided of it.
-type member struct {
+// existingNode is a node that has a server, and what is decided of it.
+type existingNode struct {
 	Change
 	*cluster.Node
 	// pool is the zero value if the file no longer has it.
@@ -97,7 +97,7 @@ type member struct {
 	joinState joinState
 }
 
-func (m *member) leaving() bool { return m.Action == Replace || m.Action == Remove }
+func (m *existingNode) leaving() bool { return m.Action == Replace || m.Action == Remove }
 
 // Decision is what happens to each node.
 type Decision struct {
@@ -114,8 +114,8 @@ type Decision struct {
 	// Unfit holds, by node, why Compare found that it needs a new server. Decide must then be called again.
 	Unfit map[string]string
 
-	members []*member
-	byName  map[string]*member
+	existing []*existingNode
+	byName   map[string]*existingNode
 	// objects are the Nodes of Live, by name.
 	objects map[string]corev1.Node
 	// kubernetes is the version to upgrade to, or "".
@@ -126,19 +126,19 @@ type Decision struct {
 func Decide(in Input) (*Decision, error) {
 	// Compare revises what was read of a node, and the observation must stay as it is.
 	in.Live = in.Live.Clone()
-	d := &Decision{Input: in, byName: map[string]*member{}, Membership: infra.Membership{ToRemove: map[string]bool{}, Serving: map[string]bool{}, Sizes: map[string]int{}, Zones: map[string][]string{}}}
+	d := &Decision{Input: in, byName: map[string]*existingNode{}, Membership: infra.Membership{ToRemove: map[string]bool{}, Serving: map[string]bool{}, Sizes: map[string]int{}, Zones: map[string][]string{}}}
 	d.objects = in.Live.KubeNodes()
 	pools := map[string]spec.NodePool{}
 	for _, pool := range in.File.Pools() {
 		pools[pool.Name] = pool
 	}
 	for _, node := range in.Live.Launched() {
-		m := &member{Change: Change{Node: node.Name, Action: None}, Node: node, pool: pools[node.Pool]}
+		m := &existingNode{Change: Change{Node: node.Name, Action: None}, Node: node, pool: pools[node.Pool]}
 		if m.Talos.Err != nil {
 			m.Action, m.Reason = Unknown, m.Talos.Err.Error()
 		}
 		m.joinState = d.joinStateOf(m)
-		d.members, d.byName[m.Name] = append(d.members, m), m
+		d.existing, d.byName[m.Name] = append(d.existing, m), m
 	}
 	refusals := d.settleVersions()
 
@@ -152,11 +152,11 @@ func Decide(in Input) (*Decision, error) {
 	default:
 		d.chooseLeaving()
 	}
-	if in.Live.KubeErr != nil && slices.ContainsFunc(d.members, (*member).leaving) {
+	if in.Live.KubeErr != nil && slices.ContainsFunc(d.existing, (*existingNode).leaving) {
 		d.postponeForKubernetes()
 		d.freeze()
 	}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.leaving() {
 			d.Membership.ToRemove[m.Server.Value.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
 			member := in.Live.Etcd.Value.Find(m.Name)
@@ -177,15 +177,15 @@ func (d *Decision) freeze() {
 	for _, pool := range d.File.Pools() {
 		d.Membership.Sizes[pool.Name] = len(d.inPool(pool.Name))
 	}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.leaving() {
 			m.Action, m.Reason = None, ""
 		}
 	}
 }
 
-func (d *Decision) inPool(name string) []*member {
-	return slices.DeleteFunc(slices.Clone(d.members), func(m *member) bool { return m.Pool != name })
+func (d *Decision) inPool(name string) []*existingNode {
+	return slices.DeleteFunc(slices.Clone(d.existing), func(m *existingNode) bool { return m.Pool != name })
 }
 
 // grant carries out a Request.
@@ -198,8 +198,8 @@ func (d *Decision) grant() error {
 		pool := strings.TrimPrefix(name[:strings.LastIndex(name, "-")], d.File.Name+"-")
 		d.Membership.Sizes[pool]++
 	case m == nil:
-		names := make([]string, len(d.members))
-		for i, m := range d.members {
+		names := make([]string, len(d.existing))
+		for i, m := range d.existing {
 			names[i] = m.Name
 		}
 		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, names))
@@ -218,7 +218,7 @@ func (d *Decision) grant() error {
 }
 
 func (d *Decision) chooseLeaving() {
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.pool.Name == "" {
 			m.Action, m.Reason = Remove, "its pool is gone from the file"
 		} else if reason := d.outdated(m); reason != "" {
@@ -227,11 +227,11 @@ func (d *Decision) chooseLeaving() {
 	}
 	for _, pool := range d.File.Pools() {
 		all := d.inPool(pool.Name)
-		staying := slices.DeleteFunc(slices.Clone(all), (*member).leaving)
+		staying := slices.DeleteFunc(slices.Clone(all), (*existingNode).leaving)
 		for len(staying) > pool.Count {
 			m := d.mostExpendable(staying)
 			m.Action, m.Reason = Remove, fmt.Sprintf("the pool shrinks to %d", pool.Count)
-			staying = slices.DeleteFunc(staying, (*member).leaving)
+			staying = slices.DeleteFunc(staying, (*existingNode).leaving)
 		}
 		staying = d.spread(pool, staying)
 		// Those for which no successor is built are not replaced.
@@ -250,7 +250,7 @@ func (d *Decision) chooseLeaving() {
 var shape = []string{"flavor", "disk", "volumeType", "antiAffinity", "networks", "securityGroups", "talos.architecture", "talos.image", "talos.imageFile"}
 
 // outdated says why a node needs a new server, or returns "".
-func (d *Decision) outdated(m *member) string {
+func (d *Decision) outdated(m *existingNode) string {
 	if m.Server.Value.MarkedForRemoval() {
 		return "its removal has begun"
 	}
@@ -271,7 +271,7 @@ func (d *Decision) outdated(m *member) string {
 }
 
 // edits describes how the file differs from what the server has on record.
-func (d *Decision) edits(m *member, fields ...string) []string {
+func (d *Decision) edits(m *existingNode, fields ...string) []string {
 	var edits []string
 	for _, field := range fields {
 		switch was, is := m.Server.Value.Setting(field), d.Settings[m.pool.Name][field]; {
@@ -287,43 +287,43 @@ func (d *Decision) edits(m *member, fields ...string) []string {
 
 // spread moves nodes into zones that were added. It touches only nodes that were
 // built for other zones, so that an uneven pool does not roll for ever.
-func (d *Decision) spread(pool spec.NodePool, staying []*member) []*member {
+func (d *Decision) spread(pool spec.NodePool, staying []*existingNode) []*existingNode {
 	if len(pool.Zones) == 0 {
 		return staying
 	}
 	// Each zone gets its share, and only so many zones one more.
 	share, extra := pool.Count/len(pool.Zones), pool.Count%len(pool.Zones)
 	for _, zone := range pool.Zones {
-		here := slices.DeleteFunc(slices.Clone(staying), func(m *member) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) != zone })
+		here := slices.DeleteFunc(slices.Clone(staying), func(m *existingNode) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) != zone })
 		most := share
 		if len(here) > share && extra > 0 {
 			most, extra = share+1, extra-1
 		}
-		movable := slices.DeleteFunc(slices.Clone(here), func(m *member) bool { return len(d.edits(m, "zones")) == 0 })
+		movable := slices.DeleteFunc(slices.Clone(here), func(m *existingNode) bool { return len(d.edits(m, "zones")) == 0 })
 		for over := len(here) - most; over > 0 && len(movable) > 0; over-- {
 			m := d.mostExpendable(movable)
 			m.Action, m.Reason = Replace, "the pool is spread over "+strings.Join(pool.Zones, ", ")
-			movable = slices.DeleteFunc(movable, (*member).leaving)
+			movable = slices.DeleteFunc(movable, (*existingNode).leaving)
 		}
 	}
-	return slices.DeleteFunc(staying, (*member).leaving)
+	return slices.DeleteFunc(staying, (*existingNode).leaving)
 }
 
 // mostExpendable picks the node whose loss costs least.
-func (d *Decision) mostExpendable(members []*member) *member {
+func (d *Decision) mostExpendable(members []*existingNode) *existingNode {
 	perZone := map[string]int{}
 	for _, m := range members {
 		perZone[m.Server.Value.Zone]++
 	}
 	sole := d.soleHosts(members)
-	rank := func(m *member) []int {
+	rank := func(m *existingNode) []int {
 		etcd := d.Live.Etcd.Value.Find(m.Name)
 		return []int{
 			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.serves(m)), count(d.objects[m.Name].Spec.Unschedulable),
 			count(m.Address != d.Observed.PrivateAddress()), perZone[m.Server.Value.Zone], count(etcd == nil || !etcd.Leader),
 		}
 	}
-	return slices.MaxFunc(members, func(a, b *member) int { return slices.Compare(rank(a), rank(b)) })
+	return slices.MaxFunc(members, func(a, b *existingNode) int { return slices.Compare(rank(a), rank(b)) })
 }
 
 func count(condition bool) int {
@@ -334,9 +334,9 @@ func count(condition bool) int {
 }
 
 // serves is as far as the plan could see.
-func (d *Decision) serves(m *member) bool { return health.Serves(d.Live, m.Node) }
+func (d *Decision) serves(m *existingNode) bool { return health.Serves(d.Live, m.Node) }
 
 // interrupted reports whether an earlier run was at work on the node.
-func (d *Decision) interrupted(m *member) bool {
+func (d *Decision) interrupted(m *existingNode) bool {
 	return d.objects[m.Name].Annotations[keys.Changing] != ""
 }

@@ -137,7 +137,7 @@ func TestWhichNodesLeave(t *testing.T) {
 				t.Fatal(err)
 			}
 			var got []string
-			for _, m := range d.members {
+			for _, m := range d.existing {
 				if d.Membership.ToRemove[m.Server.Value.ID] {
 					got = append(got, m.Name+":"+string(m.Action))
 				}

@@ -34,7 +34,7 @@ const (
 const detachTimeout = 3 * time.Minute
 
 // edit changes a Node, and returns it. One that does not exist is no error, and is returned as nil.
-func (l look) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
+func (l poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	nodes := l.kubernetes.Clientset.CoreV1().Nodes()
@@ -54,7 +54,7 @@ func (l look) edit(ctx context.Context, name string, change func(*corev1.Node) b
 // drain empties a node of its pods and their volumes.
 func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
 	var object *corev1.Node
-	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, l look) (_ string, err error) {
+	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, l poll) (_ string, err error) {
 		object, err = l.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			if object.Annotations[keys.Changing] == "" {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.Changing, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
@@ -159,7 +159,7 @@ func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) st
 // long. A DaemonSet's volume never leaves, and must not keep the node for ever.
 func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) error {
 	var volumes []string
-	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, l poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		// One that was found dead during its drain gives nothing back.
@@ -194,7 +194,7 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 	}
 	const limit = 3 * time.Minute
 	var services []string
-	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, l poll) (string, error) {
 		found, err := r.Observed.ServicesSendingTo(ctx, n.Address)
 		if err != nil || len(found) == 0 {
 			return "", err
@@ -217,7 +217,7 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 }
 
 func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			cordon := object.Annotations[keys.Changing]
 			delete(object.Annotations, keys.Changing)
@@ -229,7 +229,7 @@ func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error
 }
 
 // retaint does what a worker may not: its kubelet sets taints only when it first registers.
-func (l look) retaint(ctx context.Context, n *node, running, wanted config.Provider) error {
+func (l poll) retaint(ctx context.Context, n *node, running, wanted config.Provider) error {
 	was, is := machineconfig.RegisteredTaints(running), machineconfig.RegisteredTaints(wanted)
 	if slices.Equal(was, is) {
 		return nil

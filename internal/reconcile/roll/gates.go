@@ -26,11 +26,11 @@ const (
 	returnTimeout = 20 * time.Minute
 )
 
-// gate waits until the cluster can spare the node, and then marks it as busy.
-func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
+// awaitSpare waits until the cluster can spare the node, and then marks it as busy.
+func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
 	defer n.busy.Store(true)
-	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		pending := l.etcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+		pending := l.checkEtcd(ctx, func(members etcd.Members) string {
 			if n.Pool.ControlPlane {
 				return against(members, n.Name)
 			}
@@ -47,12 +47,12 @@ func (r *roll) gate(ctx context.Context, task *progress.Task, n *node, against f
 			return err.Error(), nil
 		}
 		// A node that serves nothing can be spared whatever the others do.
-		if l.unwell(ctx, n, nodes[n.Name]) != "" {
+		if l.notReadyReason(ctx, n, nodes[n.Name]) != "" {
 			return "", nil
 		}
 		for _, other := range r.nodes {
 			if other != n && other.Pool.Name == n.Pool.Name && other.present.Load() && !other.busy.Load() && !r.excuses(n, other) {
-				if pending := l.unwell(ctx, other, nodes[other.Name]); pending != "" {
+				if pending := l.notReadyReason(ctx, other, nodes[other.Name]); pending != "" {
 					return pending, nil
 				}
 			}
@@ -67,15 +67,15 @@ func (r *roll) excuses(n, sick *node) bool {
 	return n.action() == Live && r.kubernetes == "" && sick.was != nil && !r.serves(sick.was)
 }
 
-// admit is the gate of a new control plane.
-func (r *roll) admit(ctx context.Context, task *progress.Task) error {
-	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		return l.etcd(ctx, etcd.Members.Unhealthy), nil
+// awaitRoomInEtcd is the gate of a new control plane.
+func (r *roll) awaitRoomInEtcd(ctx context.Context, task *progress.Task) error {
+	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+		return l.checkEtcd(ctx, etcd.Members.Unhealthy), nil
 	}))
 }
 
-// unwell says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
-func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
+// notReadyReason says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
+func (l poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) string {
 	registered := &object
 	if object.Name == "" {
 		registered = nil
@@ -86,7 +86,7 @@ func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
 	if !n.Pool.ControlPlane {
 		return ""
 	}
-	if pending := l.unsteady(ctx, n); pending != "" {
+	if pending := l.shutdownStage(ctx, n); pending != "" {
 		return pending
 	}
 	wanted, err := l.talosClient.Node(n.Address).StaticPods(ctx)
@@ -114,8 +114,8 @@ func (l look) unwell(ctx context.Context, n *node, object corev1.Node) string {
 	return ""
 }
 
-// unsteady says why a node that looks well may not be so a moment later, or returns "".
-func (l look) unsteady(ctx context.Context, n *node) string {
+// shutdownStage says why a node that looks well may not be so a moment later, or returns "".
+func (l poll) shutdownStage(ctx context.Context, n *node) string {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	if boot, err := l.talosClient.Node(n.Address).Boot(ctx); err != nil {
@@ -126,10 +126,10 @@ func (l look) unsteady(ctx context.Context, n *node) string {
 	return ""
 }
 
-// awaitSteady lets a reboot end that an earlier run set off.
-func (r *roll) awaitSteady(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, l look) (string, error) {
-		return l.unsteady(ctx, n), nil
+// awaitRebootEnd lets a reboot end that an earlier run set off.
+func (r *roll) awaitRebootEnd(ctx context.Context, task *progress.Task, n *node) error {
+	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, l poll) (string, error) {
+		return l.shutdownStage(ctx, n), nil
 	})
 }
 
@@ -146,18 +146,18 @@ func runs(pod, want *corev1.Pod) bool {
 	return kube.PodReady(pod)
 }
 
-// demand says what a healthy Node still lacks, or returns "".
-type demand func(context.Context, look, corev1.Node) string
+// condition says what a healthy Node still lacks, or returns "".
+type condition func(context.Context, poll, corev1.Node) string
 
-// awaitWell is the gate after a change. also may be nil.
-func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effect *effect, also demand) error {
+// awaitHealthy is the gate after a change. also may be nil.
+func (r *roll) awaitHealthy(ctx context.Context, task *progress.Task, n *node, effect *effect, also condition) error {
 	effect.excused = r.excuses(n, n)
-	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, l poll) (string, error) {
 		if pending, err := effect.check(ctx, l.talosClient.Node(n.Address), n.Name); pending != "" || err != nil {
 			return pending, err
 		}
 		if n.Pool.ControlPlane {
-			pending := l.etcd(ctx, func(members etcd.Members) string {
+			pending := l.checkEtcd(ctx, func(members etcd.Members) string {
 				if finding := health.EtcdMember(members, n.Name); finding != nil {
 					return finding.String()
 				}
@@ -178,15 +178,15 @@ func (r *roll) awaitWell(ctx context.Context, task *progress.Task, n *node, effe
 		} else if err != nil {
 			return err.Error(), nil
 		}
-		if pending := l.unwell(ctx, n, *object); pending != "" || also == nil {
+		if pending := l.notReadyReason(ctx, n, *object); pending != "" || also == nil {
 			return pending, nil
 		}
 		return also(ctx, l, *object), nil
 	})
 }
 
-// initialised demands that the node can take pods, if a CCM is there to let it.
-func initialised(ctx context.Context, l look, object corev1.Node) string {
+// initialised is the condition that the node can take pods, if a CCM is there to let it.
+func initialised(ctx context.Context, l poll, object corev1.Node) string {
 	if pending := l.podNetwork(ctx, object.Name); pending != "" || !kube.Uninitialized(&object) {
 		return pending
 	}

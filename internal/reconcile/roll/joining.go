@@ -28,7 +28,7 @@ const (
 	joinUnknown
 )
 
-func (d *Decision) joinStateOf(m *member) joinState {
+func (d *Decision) joinStateOf(m *existingNode) joinState {
 	_, registered := d.objects[m.Name]
 	switch {
 	case m.ControlPlane || !openstack.ServerRuns(m.Status()) && m.Status() != "BUILD":
@@ -52,7 +52,7 @@ var joinFields = []string{
 }
 
 // editsBeforeJoin returns the edits that cannot reach a worker, as its Talos API answers only once its kubelet has joined.
-func (d *Decision) editsBeforeJoin(m *member) []string {
+func (d *Decision) editsBeforeJoin(m *existingNode) []string {
 	if _, registered := d.objects[m.Name]; registered || d.Live.KubeErr != nil || m.joinState != joinOpen {
 		return nil
 	}
@@ -63,12 +63,12 @@ func (d *Decision) editsBeforeJoin(m *member) []string {
 }
 
 // awaitsJoin reports whether a node that cannot be read is to be looked at again once it has joined.
-func (d *Decision) awaitsJoin(m *member) bool {
+func (d *Decision) awaitsJoin(m *existingNode) bool {
 	return m.joinState != joinOver && !errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)
 }
 
 // lookPastFirstConfig has a worker compared as it will be with its full config, which comes before any other change.
-func (d *Decision) lookPastFirstConfig(m *member, full []byte) error {
+func (d *Decision) lookPastFirstConfig(m *existingNode, full []byte) error {
 	if !machineconfig.IsFirst(m.Talos.Value.Config, m.Name) {
 		return nil
 	}
@@ -122,7 +122,7 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
 		return r.Configure(subject)
 	}}
-	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, l poll) (string, error) {
 		return worker.Advance(ctx, l.kubernetes.Clientset, l.talosClient.Node(n.Address))
 	})
 	return result(task, "joined", worker.Explain(err))
@@ -130,5 +130,5 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 
 // HasOpenJoins reports whether a worker that stays, and could not be read, is known to lack its full config.
 func (d *Decision) HasOpenJoins() bool {
-	return slices.ContainsFunc(d.members, func(m *member) bool { return m.joinState == joinOpen && m.Action == Unknown })
+	return slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.joinState == joinOpen && m.Action == Unknown })
 }

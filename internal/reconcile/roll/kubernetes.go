@@ -38,7 +38,7 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 		return nil
 	}
 	var planes, workers []string
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.Talos.Err == nil && m.ControlPlane {
 			planes = append(planes, m.Address)
 		} else if m.Talos.Err == nil {
@@ -113,7 +113,7 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 
 func (r *roll) upgradeComponent(ctx context.Context, task *progress.Task, n *node, component machineconfig.Component) error {
 	defer n.busy.Store(false)
-	if err := r.gate(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
+	if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
 		return err
 	}
 	n.subject.Components[component] = r.kubernetes
@@ -181,7 +181,7 @@ func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
 }
 
 func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
-	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		mapper, err := l.kubernetes.Getter.ToRESTMapper()
 		if err != nil {
 			return pendingOr(err)
@@ -206,7 +206,7 @@ func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects 
 func (r *roll) awaitWorkloads(ctx context.Context, task *progress.Task, objects []map[string]any) error {
 	// A DaemonSet goes through the nodes one at a time.
 	limit := returnTimeout + time.Duration(len(r.nodes))*time.Minute
-	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, l poll) (string, error) {
 		for ; len(objects) > 0; objects = objects[1:] {
 			object := unstructured.Unstructured{Object: objects[0]}
 			if object.GetAPIVersion() != "apps/v1" {

@@ -59,7 +59,7 @@ func (r *roll) digestsOf(objects []map[string]any) digests {
 
 // recordedManifests returns what an earlier run has left, or nil.
 func (r *roll) recordedManifests() (before digests) {
-	for _, n := range r.planes() {
+	for _, n := range r.controlPlanes() {
 		if json.Unmarshal([]byte(r.objects[n.Name].Annotations[keys.ManifestsBefore]), &before) == nil {
 			return before
 		}
@@ -71,7 +71,7 @@ func (r *roll) recordedManifests() (before digests) {
 // that it returns adds the step that applies what has changed since.
 func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate func(after []graph.Key) []graph.Key) {
 	before := r.recordedManifests()
-	changing := slices.ContainsFunc(r.members, func(m *member) bool { return m.ControlPlane && m.changesManifests })
+	changing := slices.ContainsFunc(r.existing, func(m *existingNode) bool { return m.ControlPlane && m.changesManifests })
 	if before == nil && !changing || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
 		return after, func(after []graph.Key) []graph.Key { return after }
 	}
@@ -96,7 +96,7 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 }
 
 func (r *roll) readManifests(ctx context.Context, task *progress.Task) (objects []map[string]any, err error) {
-	planes := slices.DeleteFunc(r.planes(), func(n *node) bool { return n.action() == Unknown })
+	planes := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == Unknown })
 	err = r.call(ctx, task, "the manifests", planes[0], func(ctx context.Context, machine talos.Node) (err error) {
 		objects, err = machine.Manifests(ctx)
 		return err
@@ -110,8 +110,8 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 	if err != nil {
 		return err
 	}
-	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		for _, n := range r.planes() {
+	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+		for _, n := range r.controlPlanes() {
 			_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.ManifestsBefore, string(text))
 				if before == nil {

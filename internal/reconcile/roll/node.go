@@ -46,7 +46,7 @@ func (r *roll) join(ctx context.Context, task *progress.Task, n *node) error {
 			return err
 		}
 	}
-	if err := r.awaitWell(ctx, task, n, &effect{}, initialised); err != nil {
+	if err := r.awaitHealthy(ctx, task, n, &effect{}, initialised); err != nil {
 		return err
 	}
 	if err := r.confirmVersion(ctx, task, n); err != nil {
@@ -78,11 +78,11 @@ func (r *roll) confirmVersion(ctx context.Context, task *progress.Task, n *node)
 // settle waits for a node that was left in the middle of something, and lets pods back onto it.
 func (r *roll) settle(ctx context.Context, task *progress.Task, n *node) error {
 	if r.interrupted(n.was) {
-		if err := r.awaitSteady(ctx, task, n); err != nil {
+		if err := r.awaitRebootEnd(ctx, task, n); err != nil {
 			return err
 		}
 	}
-	if err := r.awaitWell(ctx, task, n, &effect{}, initialised); err != nil || r.CloudOnly {
+	if err := r.awaitHealthy(ctx, task, n, &effect{}, initialised); err != nil || r.CloudOnly {
 		return err
 	}
 	return result(task, "healthy", r.uncordon(ctx, task, n))
@@ -90,10 +90,10 @@ func (r *roll) settle(ctx context.Context, task *progress.Task, n *node) error {
 
 // snapshot saves etcd from its leader, which is never behind.
 func (r *roll) snapshot(ctx context.Context, task *progress.Task) error {
-	return r.await(ctx, task, "a snapshot of etcd", returnTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "a snapshot of etcd", returnTimeout, func(ctx context.Context, l poll) (string, error) {
 		var source *node
-		if pending := l.etcd(ctx, func(members etcd.Members) string {
-			for _, n := range r.planes() {
+		if pending := l.checkEtcd(ctx, func(members etcd.Members) string {
+			for _, n := range r.controlPlanes() {
 				if member := members.Find(n.Name); member != nil && member.Leader {
 					source = n
 					return ""
@@ -109,7 +109,7 @@ func (r *roll) snapshot(ctx context.Context, task *progress.Task) error {
 
 // remove takes a node out of Kubernetes, the load balancer, etcd and the cloud.
 func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
-	if err := r.gate(ctx, task, n, etcd.Members.AgainstRemoving); err != nil {
+	if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstRemoving); err != nil {
 		return err
 	}
 	// The second look is for a volume that was made during the drain.
@@ -157,7 +157,7 @@ func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
 
 // deletePods removes the pods and the VolumeAttachments of a deleted server. Kubernetes would keep them for minutes.
 func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "its pods to be deleted", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "its pods to be deleted", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 		defer cancel()
 		core := l.kubernetes.Clientset.CoreV1()
@@ -178,7 +178,7 @@ func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) err
 }
 
 // reset has a node withdraw itself, unless it is doing so.
-func (l look) reset(ctx context.Context, n *node) error {
+func (l poll) reset(ctx context.Context, n *node) error {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	machine := l.talosClient.Node(n.Address)
@@ -195,7 +195,7 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 	if !r.serves(n.was) {
 		return nil
 	}
-	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, l poll) (string, error) {
 		switch err := l.reset(ctx, n); {
 		case err == nil:
 			return "it still answers", nil
@@ -213,7 +213,7 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 }
 
 func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		nodes := l.kubernetes.Clientset.CoreV1().Nodes()
@@ -232,8 +232,8 @@ func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) e
 // removeMember reads the member list anew before each call, and goes on until the member is not in it.
 // n is nil if the member has no server.
 func (r *roll) removeMember(ctx context.Context, task *progress.Task, name string, n *node) error {
-	return r.await(ctx, task, name+" to leave etcd", resetTimeout, func(ctx context.Context, l look) (string, error) {
-		return l.etcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, name+" to leave etcd", resetTimeout, func(ctx context.Context, l poll) (string, error) {
+		return l.checkEtcd(ctx, func(members etcd.Members) string {
 			member := members.Find(name)
 			if member == nil {
 				return ""
@@ -249,7 +249,7 @@ func (r *roll) removeMember(ctx context.Context, task *progress.Task, name strin
 				// A member that simply left could no longer give up the shared address.
 				err = l.reset(ctx, n)
 			default:
-				for _, other := range r.planes() {
+				for _, other := range r.controlPlanes() {
 					if found := members.Find(other.Name); found != nil && found.Leader {
 						err = l.talosClient.Node(other.Address).RemoveEtcdMember(ctx, member.ID)
 					}
@@ -265,7 +265,7 @@ func (r *roll) removeMember(ctx context.Context, task *progress.Task, name strin
 
 // change applies a node's new config or version, with a drain and a reboot if that takes them.
 func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
-	if err := r.awaitSteady(ctx, task, n); err != nil {
+	if err := r.awaitRebootEnd(ctx, task, n); err != nil {
 		return err
 	}
 	var installer image.Installer
@@ -275,7 +275,7 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 			return err
 		}
 	}
-	if err := r.gate(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
+	if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
 		return err
 	}
 	if n.Pool.ControlPlane {
@@ -288,7 +288,7 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 			return err
 		}
 		// A drain can take minutes, in which another member may have failed.
-		if err := r.gate(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
+		if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
 			return err
 		}
 	}
@@ -310,7 +310,7 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what string, trigger func(talos.Node, context.Context) error) error {
 	var before, now string
 	if err := r.call(ctx, task, "the node to answer", n, func(ctx context.Context, machine talos.Node) (err error) {
-		if n.Pool.ControlPlane && len(r.planes()) > 1 {
+		if n.Pool.ControlPlane && len(r.controlPlanes()) > 1 {
 			// An election at shutdown would stall writes for longer than a handover does. A
 			// failure stops nothing, as a member that does not answer is a reason to reboot.
 			_ = machine.ForfeitLeadership(ctx)
@@ -323,7 +323,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 	var accepted bool
 	var unanswered time.Time
 	state := "it has not gone down yet"
-	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, l look) (pending string, err error) {
+	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, l poll) (pending string, err error) {
 		machine := l.talosClient.Node(n.Address)
 		if now, err = machine.BootID(ctx); talos.Transient(err) {
 			return "it does not answer yet", nil
@@ -336,7 +336,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 		if accepted || time.Since(unanswered) < repeatTime {
 			return state, nil
 		}
-		if pending := l.unsteady(ctx, n); pending != "" {
+		if pending := l.shutdownStage(ctx, n); pending != "" {
 			return pending, nil
 		}
 		switch err := trigger(machine, ctx); {
@@ -353,7 +353,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 		return err
 	}
 	// The Node can stay Ready through a quick reboot, so only the new boot counts.
-	return r.awaitWell(ctx, task, n, &effect{}, func(_ context.Context, _ look, object corev1.Node) string {
+	return r.awaitHealthy(ctx, task, n, &effect{}, func(_ context.Context, _ poll, object corev1.Node) string {
 		if object.Status.NodeInfo.BootID == before {
 			return "its kubelet has not reported since the reboot"
 		}

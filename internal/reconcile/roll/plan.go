@@ -50,7 +50,7 @@ type Tools struct {
 type node struct {
 	*infra.Node
 	// was is nil for a new node.
-	was *member
+	was *existingNode
 	// subject follows the node's versions as they change.
 	subject Subject
 	// aside is what a plan adds to its reason.
@@ -236,7 +236,7 @@ func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 	for now := size - len(fresh) + len(leaving); len(fresh)+len(leaving) > 0; {
 		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.serves(leaving[0].was) || now == 1) {
 			n := fresh[0]
-			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.admit}, after...)
+			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.awaitRoomInEtcd}, after...)
 			r.graph.Delay(infra.StepServer(n.Node), admitted...)
 			after, fresh, now = r.add(r.joinStep(n)), fresh[1:], now+1
 		} else {

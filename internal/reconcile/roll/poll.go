@@ -16,29 +16,28 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
-// look is one try of a wait: a connection to Talos of its own, as the last one
-// may have led to a node that has since gone.
-// Its kubernetes is nil if the run does without.
-type look struct {
+// poll is one try of a wait: a connection to Talos of its own, as the last one
+// may have led to a node that has since gone. The field kubernetes is nil if the run does without.
+type poll struct {
 	*roll
 	talosClient *talos.Client
 	kubernetes  *kube.Client
 }
 
-func (r *roll) planes() []*node {
+func (r *roll) controlPlanes() []*node {
 	return r.pick(func(n *node) bool { return n.Pool.ControlPlane && n.present.Load() })
 }
 
 // presentControlPlanes returns them as the layout has them.
 func (r *roll) presentControlPlanes() []*infra.Node {
 	var nodes []*infra.Node
-	for _, n := range r.planes() {
+	for _, n := range r.controlPlanes() {
 		nodes = append(nodes, n.Node)
 	}
 	return nodes
 }
 
-func (r *roll) open(ctx context.Context) (l look, err error) {
+func (r *roll) open(ctx context.Context) (l poll, err error) {
 	l.roll = r
 	if !r.CloudOnly {
 		if l.kubernetes, err = r.kubeClient(); err != nil {
@@ -50,7 +49,7 @@ func (r *roll) open(ctx context.Context) (l look, err error) {
 }
 
 // await repeats check until it has nothing against going on.
-func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, look) (string, error)) error {
+func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, poll) (string, error)) error {
 	task.Status("waiting for %s", what)
 	err := wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
 		l, err := r.open(ctx)
@@ -72,7 +71,7 @@ func (r *roll) await(ctx context.Context, task *progress.Task, what string, limi
 
 // call repeats a call that is safe to repeat, for as long as it gets no answer.
 func (r *roll) call(ctx context.Context, task *progress.Task, what string, n *node, call func(context.Context, talos.Node) error) error {
-	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		return pendingOr(call(ctx, l.talosClient.Node(n.Address)))
 	})
 }
@@ -84,8 +83,8 @@ func pendingOr(err error) (string, error) {
 	return "", err
 }
 
-// etcd reads the member list, and returns what against has against it. A list that cannot be read is a reason too.
-func (l look) etcd(ctx context.Context, against func(etcd.Members) string) string {
+// checkEtcd reads the member list, and returns what against has against it. A list that cannot be read is a reason too.
+func (l poll) checkEtcd(ctx context.Context, against func(etcd.Members) string) string {
 	members, err := etcd.Read(ctx, l.talosClient, cluster.RefsOf(l.presentControlPlanes()))
 	if err != nil {
 		return err.Error()

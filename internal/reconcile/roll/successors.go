@@ -26,7 +26,7 @@ const driverTime = 2 * time.Minute
 // no wait, as a worker registers with them, and Talos gives a control plane its own with its labels.
 func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *node) error {
 	start := time.Now()
-	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
 		if err != nil {
 			return pendingOr(err)
@@ -102,7 +102,7 @@ func succeeds(n, old *node) bool {
 }
 
 // drivers lists the CSI drivers that each node's kubelet knows.
-func (l look) drivers(ctx context.Context) (map[string][]string, error) {
+func (l poll) drivers(ctx context.Context) (map[string][]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	list, err := l.kubernetes.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
@@ -119,7 +119,7 @@ func (l look) drivers(ctx context.Context) (map[string][]string, error) {
 }
 
 // lackingLabel names a label of a node's config that Talos has not put on its Node yet, or returns "".
-func (l look) lackingLabel(ctx context.Context, n *node, object corev1.Node) string {
+func (l poll) lackingLabel(ctx context.Context, n *node, object corev1.Node) string {
 	if n.was != nil && n.was.Talos.Err != nil {
 		return ""
 	}

@@ -19,7 +19,7 @@ func rollOf(t *testing.T, in Input) (*roll, map[string]*node) {
 		t.Fatal(err)
 	}
 	r, byName := &roll{Decision: d}, map[string]*node{}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		byName[m.Name] = &node{Node: &infra.Node{Name: m.Name, Pool: &infra.Pool{NodePool: m.pool}}, was: m}
 		r.nodes = append(r.nodes, byName[m.Name])
 	}

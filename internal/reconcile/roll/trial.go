@@ -49,7 +49,7 @@ func (r *roll) rehearse(ctx context.Context, task *progress.Task, n *node, text 
 		return err
 	}
 	accepted := false
-	return r.await(ctx, task, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, l poll) (string, error) {
 		machine := l.talosClient.Node(n.Address)
 		running, err := machine.Config(ctx)
 		switch {

@@ -33,8 +33,8 @@ func (r *roll) tryOut(ctx context.Context, task *progress.Task, n *node, change 
 	headline, _, _ := strings.Cut(cause, "\n")
 	task.Warn("the change of %s is being undone: %s", n.Name, headline)
 	// The node gets the time of a gate to answer, and to end a reboot that it is in.
-	err = r.await(ctx, task, n.Name+" to answer", gateTimeout, func(ctx context.Context, l look) (string, error) {
-		return l.unsteady(ctx, n), nil
+	err = r.await(ctx, task, n.Name+" to answer", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+		return l.shutdownStage(ctx, n), nil
 	})
 	if err == nil {
 		err = undo()
@@ -69,7 +69,7 @@ func (r *roll) revert(ctx context.Context, task *progress.Task, n *node, sent *d
 		return err
 	}
 	if back.staged {
-		if err := r.awaitSpare(ctx, task, n); err != nil {
+		if err := r.awaitSpareForUndo(ctx, task, n); err != nil {
 			return err
 		}
 	} else if !sent.staged {
@@ -79,13 +79,13 @@ func (r *roll) revert(ctx context.Context, task *progress.Task, n *node, sent *d
 	return r.awaitEffect(ctx, task, n, back, nil)
 }
 
-// awaitSpare is the gate of a reboot that undoes a change. That change may be why etcd cannot be read.
-func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node) error {
+// awaitSpareForUndo is the gate of a reboot that undoes a change. That change may be why etcd cannot be read.
+func (r *roll) awaitSpareForUndo(ctx context.Context, task *progress.Task, n *node) error {
 	if !n.Pool.ControlPlane {
 		return nil
 	}
-	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, l look) (against string, _ error) {
-		l.etcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, l poll) (against string, _ error) {
+		l.checkEtcd(ctx, func(members etcd.Members) string {
 			if member := members.Find(n.Name); member != nil && member.Healthy {
 				against = members.AgainstStopping(n.Name)
 			}

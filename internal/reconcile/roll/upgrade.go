@@ -46,7 +46,7 @@ func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) 
 
 // pull has a node fetch an image. next is what to do if it cannot.
 func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image string, system bool, next string) error {
-	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, l look) (string, error) {
+	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, l poll) (string, error) {
 		return pendingOr(l.talosClient.Node(n.Address).PullImage(ctx, image, system))
 	})
 	if err != nil && ctx.Err() == nil && !wait.IsTimeout(err) {
@@ -151,7 +151,7 @@ func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old s
 	case now == old && staged != nil:
 		return r.revert(ctx, task, n, staged)
 	case now == old:
-		return r.awaitWell(ctx, task, n, &effect{}, nil)
+		return r.awaitHealthy(ctx, task, n, &effect{}, nil)
 	}
 	converted, err := r.etcdStorage(ctx, task, n)
 	if err != nil {
@@ -160,7 +160,7 @@ func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old s
 	if n.Pool.ControlPlane && mayBeConverted(old.version, now.version, storage, converted) {
 		return fmt.Errorf("etcd may have converted its data, which the etcd of %s could not read", old.version)
 	}
-	if err := r.awaitSpare(ctx, task, n); err != nil {
+	if err := r.awaitSpareForUndo(ctx, task, n); err != nil {
 		return err
 	}
 	if staged != nil {

@@ -53,7 +53,7 @@ func Lowest(all []string) string {
 func (d *Decision) settleVersions() error {
 	var talos, planes, kubernetes span
 	d.Components = machineconfig.Components{}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); m.Talos.Err != nil {
 			continue
 		}
@@ -89,7 +89,7 @@ func (d *Decision) settleVersions() error {
 			d.Warnings = append(d.Warnings, "from 1.14 Talos's default time server takes TCP port 4460 as well as UDP port 123; where that is filtered, set talos.ntpServers")
 		}
 		d.Membership.Versions.Talos, talos.low = wantTalos, wantTalos
-		for _, m := range d.members {
+		for _, m := range d.existing {
 			m.talos = wantTalos
 		}
 	}
@@ -128,7 +128,7 @@ func (in Input) Unedited(pool string) (nodes []*cluster.Node) {
 
 // extensionEdits says how a node's extensions differ from the file's. The record may be
 // right and the node still run others, after a rollback or an upgrade with talosctl.
-func (d *Decision) extensionEdits(m *member) []string {
+func (d *Decision) extensionEdits(m *existingNode) []string {
 	edits := d.edits(m, extensionFields...)
 	running, known := m.Talos.Value.Extensions.Schematic(), d.Schematics[m.pool.Name]
 	if len(edits) == 0 && running != "" && len(known) > 0 && !slices.Contains(known, running) && !d.ownImage() && !d.runsExtensions(m) {
@@ -139,7 +139,7 @@ func (d *Decision) extensionEdits(m *member) []string {
 
 // runsExtensions goes by the names, as the same extensions have another schematic
 // in another factory, or beside kernel arguments.
-func (d *Decision) runsExtensions(m *member) bool {
+func (d *Decision) runsExtensions(m *existingNode) bool {
 	others := maps.Clone(m.Talos.Value.Extensions)
 	// The factory adds these two by itself.
 	delete(others, "schematic")
@@ -155,14 +155,14 @@ func (d *Decision) runsExtensions(m *member) bool {
 
 // gainsGuestAgent reports whether an upgrade would add QEMU's guest agent. That waits for
 // a device which a server gets only from its image, and would keep the boot from ending.
-func (d *Decision) gainsGuestAgent(m *member) bool {
+func (d *Decision) gainsGuestAgent(m *existingNode) bool {
 	_, has := m.Talos.Value.Extensions[path.Base(image.GuestAgent)]
 	wanted := slices.Contains(d.File.Extensions(m.pool), image.GuestAgent)
 	return wanted && !has && m.Talos.Err == nil && !d.ownImage() && len(d.extensionEdits(m)) > 0
 }
 
 // upgradeOf says why a node needs another Talos image, or returns "".
-func (d *Decision) upgradeOf(m *member) string {
+func (d *Decision) upgradeOf(m *existingNode) string {
 	reasons := d.extensionEdits(m)
 	if running := cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); running != m.talos {
 		reasons = append(reasons, "Talos "+running+" → "+m.talos)

@@ -104,14 +104,14 @@ func stranded(volumes []corev1.PersistentVolume, now host, after []host) (names 
 	return names
 }
 
-// soleHosts names those of some members without which a volume would be stranded.
-func (d *Decision) soleHosts(members []*member) map[string]bool {
+// soleHosts names those of some nodes without which a volume would be stranded.
+func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 	sole := map[string]bool{}
 	if len(d.Live.Volumes.Value.All) == 0 {
 		return sole
 	}
 	var staying []host
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		if !m.leaving() {
 			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone))
 		}
@@ -124,7 +124,7 @@ func (d *Decision) soleHosts(members []*member) map[string]bool {
 }
 
 // closes reports whether the file has a control plane stop taking workloads.
-func (d *Decision) closes(m *member) bool {
+func (d *Decision) closes(m *existingNode) bool {
 	object, registered := d.objects[m.Name]
 	return registered && m.ControlPlane && d.Request.Node == "" && !hostNow(object).closed() && !d.File.SchedulableControlPlanes()
 }
@@ -133,12 +133,12 @@ func (d *Decision) closes(m *member) bool {
 // can be. Nova, or the even spread, might put them elsewhere. A user who accepts stranded
 // volumes is not held to a zone that may be down or full: its node is sick, or a build there has failed.
 func (d *Decision) keepZones() {
-	sick := slices.ContainsFunc(d.members, func(m *member) bool { return m.leaving() && !d.serves(m) })
+	sick := slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.leaving() && !d.serves(m) })
 	if d.MayStrand && (sick || d.Observed.HasUnbuiltNode()) {
 		d.Membership.AnyZone = true
 		return
 	}
-	for _, m := range d.members {
+	for _, m := range d.existing {
 		old := d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone)
 		if object, registered := d.objects[m.Name]; registered {
 			old = hostNow(object)
@@ -151,9 +151,9 @@ func (d *Decision) keepZones() {
 		})
 		slices.SortStableFunc(pools, func(a, b spec.NodePool) int { return count(b.Name == m.pool.Name) - count(a.Name == m.pool.Name) })
 		for _, pool := range pools {
-			staying := slices.DeleteFunc(d.inPool(pool.Name), (*member).leaving)
+			staying := slices.DeleteFunc(d.inPool(pool.Name), (*existingNode).leaving)
 			asked := d.Membership.Zones[pool.Name]
-			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, func(other *member) bool { return other.Server.Value.Zone == m.Server.Value.Zone }) {
+			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, func(other *existingNode) bool { return other.Server.Value.Zone == m.Server.Value.Zone }) {
 				break
 			}
 			size, frozen := d.Membership.Sizes[pool.Name]
@@ -168,8 +168,8 @@ func (d *Decision) keepZones() {
 	}
 }
 
-// tiedToZone reports whether a member can mount a volume that a new node can only in the same zone.
-func (d *Decision) tiedToZone(m *member) bool {
+// tiedToZone reports whether a node can mount a volume that a new node can only in the same zone.
+func (d *Decision) tiedToZone(m *existingNode) bool {
 	here := d.hostToBe(d.objects, "", m.pool, m.Server.Value.Zone)
 	anywhere := d.hostToBe(d.objects, "", m.pool, "")
 	return len(stranded(d.Live.Volumes.Value.All, here, []host{anywhere})) > 0
@@ -201,7 +201,7 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 }
 
 // losses says what the step of one node does to data.
-func (r *roll) losses(m *member) []loss.Loss {
+func (r *roll) losses(m *existingNode) []loss.Loss {
 	if m.leaving() {
 		return lossesWith(m, r.objects, r.Live.Volumes.Value, r.hosts)
 	}
@@ -212,8 +212,8 @@ func (r *roll) losses(m *member) []loss.Loss {
 	return loss.Of("keeping workloads off "+m.Name, loss.Strands, "PersistentVolume", names)
 }
 
-// lossesWith says what goes with one member.
-func lossesWith(m *member, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []loss.Loss {
+// lossesWith says what goes with one node.
+func lossesWith(m *existingNode, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []loss.Loss {
 	cause, local := "removing "+m.Name, volumes.Local[m.Name]
 	var unreachable []string
 	if object, registered := objects[m.Name]; registered {
@@ -232,7 +232,7 @@ func (r *roll) checkLosses(ctx context.Context, task *progress.Task, n *node) er
 	if r.DeleteLocalData {
 		return nil
 	}
-	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, l look) (string, error) {
+	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, l poll) (string, error) {
 		objects, err := cluster.ListNodes(ctx, l.kubernetes)
 		if err != nil {
 			return pendingOr(err)

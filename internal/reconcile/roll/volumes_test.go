@@ -115,7 +115,7 @@ func TestVolumesKeepANode(t *testing.T) {
 				t.Fatal(err)
 			}
 			r := &roll{Decision: d}
-			for _, m := range d.members {
+			for _, m := range d.existing {
 				r.nodes = append(r.nodes, &node{Node: &infra.Node{Name: m.Name, Pool: &infra.Pool{NodePool: m.pool}}, was: m})
 			}
 			for _, pool := range d.File.Pools() {
@@ -128,7 +128,7 @@ func TestVolumesKeepANode(t *testing.T) {
 			}
 			r.hosts = r.hostsToBe(in.Live.KubeNodes())
 			var leaving, strands []string
-			for _, m := range d.members {
+			for _, m := range d.existing {
 				if m.leaving() {
 					leaving = append(leaving, m.Name)
 				}
@@ -179,7 +179,7 @@ func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 		if err := json.Unmarshal([]byte(volumes), &server.Volumes); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(lossesWith(&member{Node: in.Live.Node("w0")}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
+		if got := fmt.Sprint(lossesWith(&existingNode{Node: in.Live.Node("w0")}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
 			t.Errorf("with %s: got %s, want %s", volumes, got, want)
 		}
 	}
