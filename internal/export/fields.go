@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -24,6 +25,7 @@ const (
 	// stays is none of the export's business: it is about the file itself, or `up` keeps it.
 	stays = "stays"
 
+	notExported  = "It has no counterpart."
 	notTalos     = "The workers run kubeadm on an image of yours, and not Talos."
 	noServers    = "The control plane is pods of the hosting cluster, and has no servers."
 	hostBalances = "The hosting cluster makes the endpoint's load balancer, by its own CCM's settings."
@@ -33,13 +35,35 @@ const (
 	installs     = "The Helm add-on provider installs the releases. Leave releases/ out if another engine should."
 )
 
-type fate struct{ capi, kamaji, gitOps string }
+type fieldMapping struct{ capi, kamaji, gitOps string }
 
-func both(text string) fate { return fate{text, text, stays} }
+func both(text string) fieldMapping { return fieldMapping{text, text, stays} }
 
-// fates covers every field of the file. An entry stands for all below it that have none of their own.
-func fates() map[string]fate {
-	return map[string]fate{
+// sectionFields are the fields that the exports know of in each section that they map.
+// A field that is added to such a section counts as not exported until it stands here.
+func sectionFields() map[string]string {
+	const machines = "flavor disk volumeType zones labels taints patches extensions networks securityGroups"
+	const release = "chart repository version values kustomize"
+	return map[string]string{
+		"talos": "version architecture extensions image imageFile patches registryMirrors discovery allowMetadataService " +
+			"proxy.http proxy.https proxy.noProxy",
+		"kubernetes": "version podCIDR serviceCIDR",
+		"network": "cidr existing subnet external nameservers allocationPools.start allocationPools.end " +
+			"rules.protocol rules.ports rules.from",
+		"endpoint":     "mode allow allowKubernetes dnsName extraSANs provider",
+		"controlPlane": "schedulable " + machines,
+		"workers":      "name count maxSurge maxUnavailable " + machines,
+		"ccm":          "chart values kustomize",
+		"csi":          "enabled defaultVolumeType volumeTypes zone values kustomize",
+		"cni":          "name replaceKubeProxy " + release,
+		"addons":       "name preset namespace podSecurity " + release,
+		"gitops":       "managed",
+	}
+}
+
+// fieldMappings says what becomes of the file's fields. An entry stands for all below it that have none of their own.
+func fieldMappings() map[string]fieldMapping {
+	return map[string]fieldMapping{
 		"apiVersion": {stays, stays, stays}, "kind": {stays, stays, stays}, "name": {mapped, mapped, mapped},
 		"cloud": both(mapped), "region": both(mapped),
 		"deletionProtection": both("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
@@ -89,29 +113,32 @@ func fates() map[string]fate {
 
 var indexes = regexp.MustCompile(`\[\d+]`)
 
-// fateOf returns what a target does with a field, or "" if nobody has said.
-func fateOf(all map[string]fate, target, field string) string {
-	for field = indexes.ReplaceAllString(field, ""); ; field = field[:strings.LastIndex(field, ".")] {
-		if f, known := all[field]; known {
-			return map[string]string{targetCAPI: f.capi, targetKamaji: f.kamaji, targetFlux: f.gitOps, targetArgo: f.gitOps}[target]
-		} else if !strings.Contains(field, ".") {
-			return ""
+// mappingOf returns what a target does with a field.
+func mappingOf(all map[string]fieldMapping, target, field string) string {
+	field = indexes.ReplaceAllString(field, "")
+	for entry := field; entry != ""; entry = entry[:max(strings.LastIndex(entry, "."), 0)] {
+		f, known := all[entry]
+		if !known {
+			continue
 		}
+		result := map[string]string{targetCAPI: f.capi, targetKamaji: f.kamaji, targetFlux: f.gitOps, targetArgo: f.gitOps}[target]
+		below, inherited := strings.CutPrefix(field, entry+".")
+		if result == mapped && inherited && !slices.Contains(strings.Fields(sectionFields()[entry]), below) {
+			return notExported
+		}
+		return result
 	}
+	return notExported
 }
 
 // noteFields lists each field that is set and has no counterpart.
 func (b *builder) noteFields() {
-	all := fates()
+	all := fieldMappings()
 	walk("", reflect.ValueOf(b.file).Elem(), func(field string, value reflect.Value) {
 		if value.IsZero() || asksNothing(field, value) {
 			return
 		}
-		switch why := fateOf(all, b.Target, field); why {
-		case mapped, stays:
-		case "":
-			b.note(field, "It has no counterpart.")
-		default:
+		if why := mappingOf(all, b.Target, field); why != mapped && why != stays {
 			b.note(field, "%s", why)
 		}
 	})
@@ -119,7 +146,8 @@ func (b *builder) noteFields() {
 
 // asksNothing reports whether a field only says what holds without it.
 func asksNothing(field string, value reflect.Value) bool {
-	idle, known := map[string]string{"antiAffinity": spec.AntiAffinityNone, "upgrade": spec.UpgradeReplace, "architecture": "amd64"}[field[strings.LastIndex(field, ".")+1:]]
+	defaults := map[string]string{"antiAffinity": spec.AntiAffinityNone, "upgrade": spec.UpgradeReplace, "architecture": "amd64"}
+	idle, known := defaults[field[strings.LastIndex(field, ".")+1:]]
 	return known && value.String() == idle
 }
 

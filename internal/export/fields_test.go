@@ -3,6 +3,7 @@ package export
 import (
 	"reflect"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -37,7 +38,7 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 	var every spec.Cluster
 	populate(reflect.ValueOf(&every).Elem())
 	type place struct{ file, field string }
-	all, set := fates(), map[string][]place{}
+	all, set := fieldMappings(), map[string][]place{}
 	for _, name := range []string{"minimal", "metadata", "vip", "existing", "full"} {
 		fieldsOf(load(name), func(field string, value reflect.Value) {
 			if general := indexes.ReplaceAllString(field, ""); !value.IsZero() && !asksNothing(field, value) {
@@ -51,13 +52,14 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 			whole := map[string]*Tree{}
 			fieldsOf(&every, func(field string, _ reflect.Value) {
 				field = indexes.ReplaceAllString(field, "")
-				fate := fateOf(all, target, field)
-				shown := fate == stays || slices.ContainsFunc(set[field], func(at place) bool {
+				mapping := mappingOf(all, target, field)
+				// A new field needs no entry and no example.
+				shown := mapping == stays || mapping == notExported && set[field] == nil || slices.ContainsFunc(set[field], func(at place) bool {
 					if whole[at.file] == nil {
 						whole[at.file] = must(build(t, target, load(at.file)))
 					}
-					if fate != mapped {
-						return slices.Contains(whole[at.file].Notes, Note{at.field, fate})
+					if mapping != mapped {
+						return slices.Contains(whole[at.file].Notes, Note{at.field, mapping})
 					}
 					file := load(at.file)
 					fieldsOf(file, func(other string, value reflect.Value) {
@@ -71,14 +73,42 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 				})
 				switch {
 				case shown:
-				case fate == "":
-					t.Errorf("%s: map it, or say in fates why it has no counterpart", field)
 				case set[field] == nil:
-					t.Errorf("%s: no file in testdata sets it; add it to one, and map it or list it in fates", field)
+					t.Errorf("%s: no file in testdata sets it; add it to one, and map it or list it in fieldMappings", field)
 				default:
-					t.Errorf("%s leaves no trace in the export, though fates says: %s", field, fate)
+					t.Errorf("%s leaves no trace in the export, though fieldMappings says: %s", field, mapping)
 				}
 			})
 		})
+	}
+}
+
+func TestAFieldThatNoExportKnowsIsNotExported(t *testing.T) {
+	for _, c := range []struct{ target, field, want string }{
+		{targetCAPI, "workers[1].flavor", mapped},
+		{targetCAPI, "workers[1].novelty", notExported},
+		{targetCAPI, "network.rules[0].novelty", notExported},
+		{targetCAPI, "novelty.enabled", notExported},
+		{targetKamaji, "talos.novelty", notTalos},
+		{targetFlux, "workers[0].novelty", stays},
+		{targetFlux, "addons[0].novelty", notExported},
+	} {
+		if got := mappingOf(fieldMappings(), c.target, c.field); got != c.want {
+			t.Errorf("%s of %s: got %q, want %q", c.field, c.target, got, c.want)
+		}
+	}
+}
+
+func TestTheKnownFieldsOfASectionExist(t *testing.T) {
+	var every spec.Cluster
+	populate(reflect.ValueOf(&every).Elem())
+	exists := map[string]bool{}
+	fieldsOf(&every, func(field string, _ reflect.Value) { exists[indexes.ReplaceAllString(field, "")] = true })
+	for section, fields := range sectionFields() {
+		for field := range strings.FieldsSeq(fields) {
+			if !exists[section+"."+field] {
+				t.Errorf("the file has no field %s.%s", section, field)
+			}
+		}
 	}
 }
