@@ -134,7 +134,9 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 			}
 		}
 		wanted := table(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
-		got := &helm.Release{Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: table(wanted, "values")}
+		got := &helm.Release{
+			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: table(wanted, "values"),
+		}
 		for _, secret := range must(decode(tree.Secrets)) {
 			if nameOf(secret.(object)) == test.name+"-values" {
 				got.Values = valuesOf(table(secret.(object), "stringData")["values.yaml"].(string))
@@ -157,13 +159,17 @@ func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
 	tree := must(build(t, targetFlux, load("full")))
 	renderers := table(objectsIn(tree, "releases/extras.yaml", "HelmRelease")[0], "spec")["postRenderers"].([]any)
 	overlay := table(renderers[len(renderers)-1].(object), "kustomize")
-	kinds := map[string]bool{"CustomResourceDefinition": true, "Namespace": true, "PersistentVolume": true, "PersistentVolumeClaim": true, "ConfigMap": false, "NamespacePolicy": false}
+	kinds := map[string]bool{
+		"CustomResourceDefinition": true, "Namespace": true, "PersistentVolume": true, "PersistentVolumeClaim": true, "ConfigMap": false, "NamespacePolicy": false,
+	}
 	files := fstest.MapFS{"Chart.yaml": {Data: []byte("{apiVersion: v2, name: any, version: 1.0.0}")}}
 	for kind := range kinds {
 		files["templates/"+kind+".yaml"] = &fstest.MapFile{Data: []byte("{apiVersion: v1, kind: " + kind + ", metadata: {name: data}}")}
 	}
 	kept := map[string]bool{}
-	for _, o := range must(objectsOf(t.Context(), &helm.Release{Name: "any", Chart: must(helm.Embedded(files)), Kustomization: must(json.Marshal(overlay))}, "1.36.3")) {
+	for _, o := range must(objectsOf(t.Context(), &helm.Release{
+		Name: "any", Chart: must(helm.Embedded(files)), Kustomization: must(json.Marshal(overlay)),
+	}, "1.36.3")) {
 		kept[o["kind"].(string)] = nameOf(o) == "data" && table(o, "metadata", "annotations")["helm.sh/resource-policy"] == "keep"
 	}
 	if diff := cmp.Diff(kinds, kept); diff != "" {

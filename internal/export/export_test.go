@@ -147,12 +147,18 @@ func TestGolden(t *testing.T) {
 
 func TestBadOptions(t *testing.T) {
 	file := load("minimal")
-	gitOps := func(o GitOpsOptions) error { _, err := GitOps(t.Context(), file, installedAs(file), o); return err }
+	gitOps := func(o GitOpsOptions) error {
+		_, err := GitOps(t.Context(), file, installedAs(file), o)
+		return err
+	}
 	shared := func(o ClusterOptions) error {
 		_, err := CAPI(t.Context(), file, CAPIOptions{ClusterOptions: o})
 		return err
 	}
-	kamaji := func(file *spec.Cluster, o KamajiOptions) error { _, err := Kamaji(t.Context(), file, o); return err }
+	kamaji := func(file *spec.Cluster, o KamajiOptions) error {
+		_, err := Kamaji(t.Context(), file, o)
+		return err
+	}
 	_, withRouter := CAPI(t.Context(), load("existing"), CAPIOptions{Router: "r"})
 	alone := load("minimal")
 	alone.Workers = nil

@@ -109,6 +109,7 @@ func (g *gitOps) fluxGuide() string {
 	if len(g.secrets) > 0 {
 		steps += "   Run the same export with `--print-secrets`, and pipe that to `kubectl apply -f -` or to the tool that encrypts your Secrets.\n"
 	}
-	return steps + "4. Run `kubectl apply -f sync.yaml`.\n\nFlux upgrades each Helm release in place, which restarts the pods of the CCM and the CSI driver once.\n" +
+	return steps + "4. Run `kubectl apply -f sync.yaml`.\n\n" +
+		"Flux upgrades each Helm release in place, which restarts the pods of the CCM and the CSI driver once.\n" +
 		"A chart repository that needs a login needs a `secretRef` in its HelmRepository.\n"
 }

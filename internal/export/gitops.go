@@ -64,7 +64,8 @@ func (o *GitOpsOptions) Check() error {
 	o.Namespace, o.Path = cmp.Or(o.Namespace, namespace), path.Clean(filepath.ToSlash(o.Path))
 	faults := []error{checkLabel("--namespace", o.Namespace), o.checkRepo()}
 	if !fs.ValidPath(o.Path) {
-		faults = append(faults, problem.Usage("--path: %q leaves the repository", o.Path).Next("Give the folder's path from the repository's root, such as clusters/demo."))
+		faults = append(faults, problem.Usage("--path: %q leaves the repository", o.Path).
+			Next("Give the folder's path from the repository's root, such as clusters/demo."))
 	}
 	if !branchName.MatchString(o.Branch) || strings.Contains(o.Branch, "..") {
 		faults = append(faults, problem.Usage("--branch: %q cannot name a branch", o.Branch))
@@ -98,7 +99,8 @@ func (o *GitOpsOptions) checkRepo() error {
 	}
 	if o.Engine == targetFlux {
 		// Flux takes only the long form.
-		if o.Repo = full; address.Scheme == "ssh" {
+		o.Repo = full
+		if address.Scheme == "ssh" {
 			o.GitSecret = cmp.Or(o.GitSecret, rootName+"-git")
 		}
 	}
@@ -212,7 +214,8 @@ func (g *gitOps) releases(installed Installed) ([]*handover, error) {
 	}
 	for _, h := range all {
 		if h.Version == "" && h.Chart != "" && !h.Local {
-			if h.Version = installed.Versions[h.Name]; h.Version == "" {
+			h.Version = installed.Versions[h.Name]
+			if h.Version == "" {
 				return nil, problem.Usage("%s names no version, so the engine would always take the newest", g.file.Locate(h.Field+".chart")).Next("Add the version.")
 			}
 		}

@@ -130,7 +130,8 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 	// An add-on that would not be what the file says waits. Without the others, no node would become ready.
 	held, optional := false, strings.HasPrefix(r.Field, "addons")
 	lacks := func(field, why string) {
-		if held = optional; held {
+		held = optional
+		if held {
 			why += fmt.Sprintf(" So kustomization.yaml does not list releases/%s.yaml.", r.Name)
 		}
 		c.note(field, "%s", why)

@@ -195,7 +195,8 @@ func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note
 	var text []byte
 	for _, name := range konfig.RecognizedKustomizationFileNames() {
 		file = filepath.Join(folder, name)
-		if text, err = os.ReadFile(file); err == nil {
+		text, err = os.ReadFile(file)
+		if err == nil {
 			break
 		}
 	}
@@ -229,7 +230,7 @@ func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note
 		switch {
 		case key == "apiVersion", key == "kind", key == "metadata":
 		case key == "resources" && !slices.ContainsFunc(list, func(name any) bool { return name != "rendered.yaml" }):
-		case key == "images" && !slices.ContainsFunc(list, func(entry any) bool { image, _ := entry.(object); return image["tagSuffix"] != nil }):
+		case key == "images" && !slices.ContainsFunc(list, hasTagSuffix):
 			overlay[key] = list
 		default:
 			lacks = append(lacks, Note{field + "." + key, "Flux applies only an overlay's patches and images."})
@@ -281,4 +282,9 @@ func (g *gitOps) readPatch(field, folder string, entry any) (patch object, lack 
 		texts = append(texts, string(encoded))
 	}
 	return filled(object{"patch": strings.Join(texts, "---\n"), "target": patch["target"]}), "", nil
+}
+
+func hasTagSuffix(entry any) bool {
+	image, _ := entry.(object)
+	return image["tagSuffix"] != nil
 }

@@ -121,7 +121,8 @@ func nextStep(e *Error) string {
 	case e.Status == http.StatusUnauthorized:
 		return "The login has expired or was revoked, or its access rules leave out this call. Check it with `openstack token issue`."
 	case e.Status == http.StatusForbidden && e.Service == LoadBalancer:
-		return "Check that the login has the role member, and before OpenStack 2025.1 load-balancer_member too. An application credential must be made anew to gain a role."
+		return "Check that the login has the role member, and before OpenStack 2025.1 load-balancer_member too. " +
+			"An application credential must be made anew to gain a role."
 	case e.Status == http.StatusForbidden:
 		return "The cloud does not let this login do that. Check that it has the role member in the project, or ask the cloud's operator."
 	case e.Status == http.StatusTooManyRequests:

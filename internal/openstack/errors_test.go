@@ -21,12 +21,21 @@ func TestReasons(t *testing.T) {
 		status                    int
 		body, kind, message, next string
 	}{
-		{Network, 409, `{"NeutronError": {"type": "OverQuota", "message": "Quota exceeded for resources: ['port']."}}`, "OverQuota", "Quota exceeded for resources: ['port'].", quota},
-		{Network, 409, `{"NeutronError": {"type": "NetworkInUse", "message": "Network quota-test is\n in use."}}`, "NetworkInUse", "Network quota-test is in use.", ""},
+		{
+			Network, 409, `{"NeutronError": {"type": "OverQuota", "message": "Quota exceeded for resources: ['port']."}}`,
+			"OverQuota", "Quota exceeded for resources: ['port'].", quota,
+		},
+		{
+			Network, 409, `{"NeutronError": {"type": "NetworkInUse", "message": "Network quota-test is\n in use."}}`,
+			"NetworkInUse", "Network quota-test is in use.", "",
+		},
 		{Compute, 403, `{"forbidden": {"message": "Quota exceeded, too many server groups."}}`, "forbidden", "Quota exceeded, too many server groups.", quota},
 		{Compute, 403, `{"forbidden": {"message": "Policy doesn't allow os-quota-sets."}}`, "forbidden", "Policy doesn't allow os-quota-sets.", role},
 		{Volume, 413, `{"overLimit": {"message": "VolumeLimitExceeded: 10"}}`, "overLimit", "VolumeLimitExceeded: 10", quota},
-		{LoadBalancer, 403, `{"faultcode": "Client", "faultstring": "Quota has been met for resources: Pool"}`, "Client", "Quota has been met for resources: Pool", quota},
+		{
+			LoadBalancer, 403, `{"faultcode": "Client", "faultstring": "Quota has been met for resources: Pool"}`,
+			"Client", "Quota has been met for resources: Pool", quota,
+		},
 		{LoadBalancer, 403, `{"faultcode": "Client", "faultstring": "Policy says no."}`, "Client", "Policy says no.", "load-balancer_member"},
 		{Identity, 401, `{"error": {"title": "Unauthorized", "message": "No."}}`, "Unauthorized", "No.", "expired"},
 		{Image, 404, `{"message": "No image &#x27;a&#x27;<br /><br />\n", "title": "Not Found"}`, "Not Found", "No image 'a'", ""},
@@ -34,12 +43,19 @@ func TestReasons(t *testing.T) {
 		{Image, 502, "<p>" + strings.Repeat("A proxy's page. ", 100), "", "Bad Gateway", ""},
 		{Image, 400, `{"echo": "` + planted + `"}`, "", "Bad Request", ""},
 		{Network, 400, `{"message": "\u001b[2J` + strings.Repeat("é ", 200) + `"}`, "", "[2J" + strings.Repeat("é ", 148) + "é…", ""},
-		{Compute, 400, nova("Invalid input for field/attribute user_data. Value: %s. '%[1]s' is too long", userData), "badRequest", "Invalid input for field/attribute user_data. too long", ""},
 		{
-			Compute, 400, nova("Invalid input for field/attribute server. Value: {'user_data': '%s', 'metadata': {'k': '%s'}}. Additional properties are not allowed ('tags' was unexpected)", userData, planted),
+			Compute, 400, nova("Invalid input for field/attribute user_data. Value: %s. '%[1]s' is too long", userData),
+			"badRequest", "Invalid input for field/attribute user_data. too long", "",
+		},
+		{
+			Compute, 400, nova("Invalid input for field/attribute server. Value: {'user_data': '%s', 'metadata': {'k': '%s'}}. "+
+				"Additional properties are not allowed ('tags' was unexpected)", userData, planted),
 			"badRequest", "Invalid input for field/attribute server. Additional properties are not allowed ('tags' was unexpected)", "",
 		},
-		{Compute, 400, nova("Invalid input for field/attribute 0. Value: a,b. 'a,b' does not match '^[^,/]*$'"), "badRequest", "Invalid input for field/attribute 0. Value: a,b. 'a,b' does not match '^[^,/]*$'", ""},
+		{
+			Compute, 400, nova("Invalid input for field/attribute 0. Value: a,b. 'a,b' does not match '^[^,/]*$'"),
+			"badRequest", "Invalid input for field/attribute 0. Value: a,b. 'a,b' does not match '^[^,/]*$'", "",
+		},
 		{Compute, 400, nova("Bad data %s...", userData[7:300]), "badRequest", "Bad data [hidden]...", ""},
 		{Identity, 400, `{"error": {"message": "'` + planted + `' is too weak"}}`, "error", "'[hidden]' is too weak", ""},
 	} {

@@ -78,7 +78,9 @@ func newTenant(t *testing.T, admin *openstack.Session) texts {
 	url := admin.Credentials.AuthURL
 	session := must(logIn(t, texts{"OS_AUTH_URL": url, "OS_USER_ID": user.ID, "OS_PASSWORD": password, "OS_PROJECT_ID": project.ID}))(t)
 	credential := must(applicationcredentials.Create(ctx, session.Identity, user.ID, applicationcredentials.CreateOpts{Name: "mine"}).Extract())(t)
-	token := must(tokens.Create(ctx, keystone, &tokens.AuthOptions{UserID: user.ID, Password: password, Scope: tokens.Scope{ProjectID: project.ID}}).ExtractTokenID())(t)
+	token := must(tokens.Create(ctx, keystone, &tokens.AuthOptions{
+		UserID: user.ID, Password: password, Scope: tokens.Scope{ProjectID: project.ID},
+	}).ExtractTokenID())(t)
 	return texts{
 		"<url>": url, "<root>": strings.TrimSuffix(url, "/v3"), "<region>": admin.Region, "<password>": password, "<token>": token,
 		"<user>": user.ID, "<people>": people.Name, "<project>": project.ID, "<teams>": teams.Name, "<teamsID>": teams.ID,
@@ -117,10 +119,12 @@ func TestRealOpenStackLoginIsTheCLIs(t *testing.T) {
 			"OS_AUTH_TYPE": "v3applicationcredential", "OS_AUTH_URL": "<url>", "OS_APPLICATION_CREDENTIAL_ID": "<credential>",
 			"OS_APPLICATION_CREDENTIAL_SECRET": "<secret>", "OS_PASSWORD": "old",
 		}},
-		"credential by name":       {files: entry(credential + "application_credential_name: mine, " + user + "}")},
-		"two domains, tenant_name": {files: entry("auth: {auth_url: '<url>/', " + user + ", password: '<password>', tenant_name: 2024, project_domain_name: <teams>}")},
-		"no domain":                {files: entry("auth: {auth_url: '<url>', username: lab, password: '<labPassword>', project_name: lab}, identity_api_version: 3")},
-		"token for a project":      {files: entry("auth_type: v3token, auth: {auth_url: '<url>', token: '<token>', project_id: '<project>'}")},
+		"credential by name": {files: entry(credential + "application_credential_name: mine, " + user + "}")},
+		"two domains, tenant_name": {
+			files: entry("auth: {auth_url: '<url>/', " + user + ", password: '<password>', tenant_name: 2024, project_domain_name: <teams>}"),
+		},
+		"no domain":           {files: entry("auth: {auth_url: '<url>', username: lab, password: '<labPassword>', project_name: lab}, identity_api_version: 3")},
+		"token for a project": {files: entry("auth_type: v3token, auth: {auth_url: '<url>', token: '<token>', project_id: '<project>'}")},
 		"OS_PASSWORD beats the file": {
 			files: entry("auth: {auth_url: '<url>', " + user + ", password: old, project_id: '<project>'}"),
 			env:   texts{"OS_CLOUD": "a", "OS_PASSWORD": "<password>"},
@@ -136,9 +140,13 @@ func TestRealOpenStackLoginIsTheCLIs(t *testing.T) {
 			},
 			env: texts{"OS_CLOUD": "a", "OS_REGION_NAME": "<region>"},
 		},
-		"wrong password":           {files: entry("auth: {auth_url: '<url>', " + user + ", password: wrong, project_id: '<project>'}"), refused: true},
-		"project in a wrong place": {files: entry("auth: {auth_url: '<url>', " + user + ", password: '<password>', project_name: '2024', project_domain_name: <people>}"), refused: true},
-		"unlisted region":          {files: entry("auth: {auth_url: '<url>', " + byID + "}, regions: [Other]"), env: texts{"OS_CLOUD": "a", "OS_REGION_NAME": "<region>"}, refused: true},
+		"wrong password": {files: entry("auth: {auth_url: '<url>', " + user + ", password: wrong, project_id: '<project>'}"), refused: true},
+		"project in a wrong place": {
+			files: entry("auth: {auth_url: '<url>', " + user + ", password: '<password>', project_name: '2024', project_domain_name: <people>}"), refused: true,
+		},
+		"unlisted region": {
+			files: entry("auth: {auth_url: '<url>', " + byID + "}, regions: [Other]"), env: texts{"OS_CLOUD": "a", "OS_REGION_NAME": "<region>"}, refused: true,
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			home := t.TempDir()
@@ -194,7 +202,8 @@ func TestRealOpenStackServices(t *testing.T) {
 		t.Error("want Octavia 2.12 with amphora")
 	}
 	whole := must(openstack.List(ctx, flavors.ListDetail(s.Compute, nil), flavors.ExtractFlavors))(t)
-	if paged := must(openstack.List(ctx, flavors.ListDetail(s.Compute, flavors.ListOpts{Limit: 1}), flavors.ExtractFlavors))(t); len(paged) != len(whole) || len(whole) < 2 {
+	paged := must(openstack.List(ctx, flavors.ListDetail(s.Compute, flavors.ListOpts{Limit: 1}), flavors.ExtractFlavors))(t)
+	if len(paged) != len(whole) || len(whole) < 2 {
 		t.Errorf("%d flavors in pages of one, and %d in one page", len(paged), len(whole))
 	}
 	const missing = "00000000-0000-4000-8000-000000000000"

@@ -26,7 +26,8 @@ func List[T any](ctx context.Context, pager pagination.Pager, extract func(pagin
 		if len(all) == 0 && errors.As(err, new(gophercloud.ErrUnexpectedType)) {
 			// Some lists of one page, such as Nova's zones, work only through AllPages.
 			var page pagination.Page
-			if page, err = pager.AllPages(ctx); err == nil {
+			page, err = pager.AllPages(ctx)
+			if err == nil {
 				all, err = extract(page)
 			}
 		}
@@ -40,7 +41,9 @@ func List[T any](ctx context.Context, pager pagination.Pager, extract func(pagin
 		}
 		if markerGone {
 			// As a 404, this would read as "there is nothing".
-			return nil, &Error{Service: position.service, Method: http.MethodGet, Message: "a list kept changing while it was read: " + err.Error(), Next: "Run the command again."}
+			return nil, &Error{
+				Service: position.service, Method: http.MethodGet, Message: "a list kept changing while it was read: " + err.Error(), Next: "Run the command again.",
+			}
 		}
 		return nil, explain(position.service, http.MethodGet, nil, err)
 	}
@@ -85,7 +88,8 @@ func (c *cursor) direct(service Service, request *http.Request) (*http.Request, 
 			query[key] = values
 		}
 	}
-	if next.RawQuery = query.Encode(); c.seen[next.RawQuery] {
+	next.RawQuery = query.Encode()
+	if c.seen[next.RawQuery] {
 		return nil, &Error{Service: service, Method: request.Method, Message: "the pages of a list run in a circle", Next: "Tell the cloud's operator."}
 	}
 	c.seen[next.RawQuery] = true

@@ -126,11 +126,13 @@ func (t *tokenSource) explain(err error) error {
 	}
 	switch {
 	case told.Status == http.StatusUnauthorized && login.Method == clouds.MethodApplicationCredential:
-		told.Next = fmt.Sprintf("Check the application credential's ID and secret in %s. It may also have expired or been deleted, or its user may need a second factor or a new single sign-on.", login.Source)
+		told.Next = fmt.Sprintf("Check the application credential's ID and secret in %s. "+
+			"It may also have expired or been deleted, or its user may need a second factor or a new single sign-on.", login.Source)
 	case told.Status == http.StatusUnauthorized && login.Method == clouds.MethodToken:
 		told.Next = fmt.Sprintf("The token in %s has expired, or is not valid for that project. Get a new one, or use an application credential.", login.Source)
 	case told.Status == http.StatusUnauthorized:
-		told.Next = fmt.Sprintf("Check the user, the password, the project and both their domains in %s. A second factor needs auth_type v3multifactor. With single sign-on, use an application credential.", login.Source)
+		told.Next = fmt.Sprintf("Check the user, the password, the project and both their domains in %s. "+
+			"A second factor needs auth_type v3multifactor. With single sign-on, use an application credential.", login.Source)
 	case told.Next == "" && told.Status != 0 && told.Status < http.StatusTooManyRequests:
 		told.Next = fmt.Sprintf("Check that auth_url in %s is the address of Keystone, not of the dashboard.", login.Source)
 		if told.Status == http.StatusNotFound {

@@ -63,7 +63,8 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		result := t.attempt(request, body, token)
 		pause, again := tally.judge(t, request, result)
-		if refused = ""; result.err == nil && result.response.StatusCode == http.StatusUnauthorized {
+		refused = ""
+		if result.err == nil && result.response.StatusCode == http.StatusUnauthorized {
 			refused = token
 		}
 		if !again || !isReplayable(request) || ctx.Err() != nil {
@@ -71,12 +72,14 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 				return nil, t.failure(request, result.err, tally.ambiguous)
 			}
 			// The transport closes a body that it sent, and may still be reading this one.
-			if body = nil; tally.ambiguous && result.response.StatusCode >= http.StatusBadRequest {
+			body = nil
+			if tally.ambiguous && result.response.StatusCode >= http.StatusBadRequest {
 				result.response.Header.Set(ambiguousHeader, "true")
 			}
 			return result.response, nil
 		}
-		if err = t.sleep(ctx, pause); err == nil && request.GetBody != nil {
+		err = t.sleep(ctx, pause)
+		if err == nil && request.GetBody != nil {
 			body, err = request.GetBody()
 		}
 		if err != nil {

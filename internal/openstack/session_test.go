@@ -97,7 +97,8 @@ func testNovaDown(t *testing.T, status int) {
 	want := "Nova: its version could not be read: " + http.StatusText(status)
 	wantError(t, session.Require(Compute), want)
 	err := call(t.Context(), session.Compute, "GET")
-	if wantError(t, err, want); unversioned.Load() != 0 || IsNotFound(err) {
+	wantError(t, err, want)
+	if unversioned.Load() != 0 || IsNotFound(err) {
 		t.Errorf("%d calls without a microversion; taken for a missing resource: %t", unversioned.Load(), IsNotFound(err))
 	}
 }
@@ -172,7 +173,8 @@ func TestDeletedCredentialIsNoMissingResource(t *testing.T) {
 	login := f.login()
 	login.AuthURL, login.Method = f.URL+"/gone/v3", clouds.MethodApplicationCredential
 	_, err := f.try(t, login)
-	if wantError(t, err, "expired or been deleted"); IsNotFound(err) {
+	wantError(t, err, "expired or been deleted")
+	if IsNotFound(err) {
 		t.Error("a caller would take its own resource for deleted")
 	}
 }
@@ -190,10 +192,14 @@ func TestList(t *testing.T) {
 		queries, ids []string
 		fault        string
 	}{
-		"bad links":      {replies: []http.HandlerFunc{page("a", link+"a"), page("b", link+"b"), empty}, queries: []string{first, afterA, afterB}, ids: []string{"a", "b"}},
-		"marker deleted": {replies: []http.HandlerFunc{page("a", link+"a"), reply(404, ""), page("b", "")}, queries: []string{first, afterA, first}, ids: []string{"b"}},
-		"circle":         {replies: []http.HandlerFunc{page("a", link+"a")}, queries: []string{first, afterA}, fault: "run in a circle"},
-		"refused":        {replies: []http.HandlerFunc{reply(400, "")}, queries: []string{first}, fault: "HTTP 400"},
+		"bad links": {
+			replies: []http.HandlerFunc{page("a", link+"a"), page("b", link+"b"), empty}, queries: []string{first, afterA, afterB}, ids: []string{"a", "b"},
+		},
+		"marker deleted": {
+			replies: []http.HandlerFunc{page("a", link+"a"), reply(404, ""), page("b", "")}, queries: []string{first, afterA, first}, ids: []string{"b"},
+		},
+		"circle":  {replies: []http.HandlerFunc{page("a", link+"a")}, queries: []string{first, afterA}, fault: "run in a circle"},
+		"refused": {replies: []http.HandlerFunc{reply(400, "")}, queries: []string{first}, fault: "HTTP 400"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := newFixture(t)

@@ -105,7 +105,8 @@ func TestWrongAddressFailsSoon(t *testing.T) {
 	wantError(t, err, "not of the dashboard")
 	f.Close()
 	_, err = f.try(t, login)
-	if wantError(t, err, "Check the address"); len(f.pauses) != mostUnreached-1 || IsAmbiguous(err) {
+	wantError(t, err, "Check the address")
+	if len(f.pauses) != mostUnreached-1 || IsAmbiguous(err) {
 		t.Errorf("%d pauses, ambiguous: %t", len(f.pauses), IsAmbiguous(err))
 	}
 }

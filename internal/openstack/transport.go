@@ -182,7 +182,8 @@ func (t *transport) attempt(request *http.Request, body io.ReadCloser, token clo
 	request = request.Clone(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}))
-	if request.Body = body; isUpload(request) && body != nil && body != http.NoBody {
+	request.Body = body
+	if isUpload(request) && body != nil && body != http.NoBody {
 		request.Body = &watchedBody{body, func() { watchdog.Reset(timeout) }}
 	}
 	if token != "" {

@@ -74,7 +74,9 @@ func TestRepeats(t *testing.T) {
 			f := newFixture(t)
 			calls := f.script("/net/v2.0/things", c.replies...)
 			err := call(t.Context(), f.connect(t).Network, c.method)
-			if _, typed := err.(*Error); typed != c.fails || (err != nil) != c.fails || Status(err) != c.status || IsAmbiguous(err) != c.ambiguous || int(calls.Load()) != c.calls { //nolint:errorlint // No wrapper may stand around it.
+			_, typed := err.(*Error) //nolint:errorlint // No wrapper may stand around it.
+			if typed != c.fails || (err != nil) != c.fails || Status(err) != c.status ||
+				IsAmbiguous(err) != c.ambiguous || int(calls.Load()) != c.calls {
 				t.Errorf("after %d calls: %v (ambiguous: %t)", calls.Load(), err, IsAmbiguous(err))
 			}
 		})
@@ -152,7 +154,8 @@ func onFakeClock(t *testing.T, serve func(*http.Request) error, test func(*testi
 func TestHangs(t *testing.T) {
 	calls := 0
 	onFakeClock(t, func(request *http.Request) error {
-		if calls++; calls != 3 {
+		calls++
+		if calls != 3 {
 			<-request.Context().Done()
 		}
 		return nil
@@ -161,7 +164,8 @@ func TestHangs(t *testing.T) {
 			t.Errorf("a GET that hung twice: %v", err)
 		}
 		err := call(t.Context(), client, "POST")
-		if wantError(t, err, "no answer within 3m0s"); calls != 4 || !IsAmbiguous(err) || errors.Is(err, context.DeadlineExceeded) {
+		wantError(t, err, "no answer within 3m0s")
+		if calls != 4 || !IsAmbiguous(err) || errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("a POST that hung: %d calls in all, ambiguous: %t", calls, IsAmbiguous(err))
 		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
@@ -201,7 +205,8 @@ func TestRequestsInFlightAreBounded(t *testing.T) {
 		for range 100 {
 			group.Go(func() error { return call(t.Context(), client, "GET") })
 		}
-		if synctest.Wait(); inFlight.Load() != MaxInFlight {
+		synctest.Wait()
+		if inFlight.Load() != MaxInFlight {
 			t.Errorf("%d requests in flight", inFlight.Load())
 		}
 		if err := group.Wait(); err != nil {

@@ -98,7 +98,8 @@ func Resolve(path string) (string, error) {
 		if err != nil {
 			return filepath.Abs(path)
 		}
-		if path = target; !filepath.IsAbs(target) {
+		path = target
+		if !filepath.IsAbs(target) {
 			path = dir + string(filepath.Separator) + target
 		}
 	}

@@ -22,7 +22,10 @@ func TestTheCriticalPathFollowsWhatEachStepWaitedFor(t *testing.T) {
 		watch, g := progress.NewStopwatch(), &graph.Graph{}
 		report := progress.Reporter(watch.Record)
 		alone := func(title string) {
-			_ = report.Task("", title).Run(func() error { time.Sleep(time.Second); return nil })
+			_ = report.Task("", title).Run(func() error {
+				time.Sleep(time.Second)
+				return nil
+			})
 		}
 		add := func(id, name string, seconds time.Duration, after ...string) {
 			g.Add(graph.Step{ID: graph.NewKey(id), Kind: name, After: keys(after), Run: func(context.Context, *progress.Task) error {
@@ -86,7 +89,10 @@ func TestAFailureStopsTheOthersAndWaitsForThem(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		cause, cleaned := errors.New("no valid host"), false
 		g := &graph.Graph{}
-		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", Name: "a", Run: func(context.Context, *progress.Task) error { time.Sleep(time.Nanosecond); return cause }})
+		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", Name: "a", Run: func(context.Context, *progress.Task) error {
+			time.Sleep(time.Nanosecond)
+			return cause
+		}})
 		g.Add(graph.Step{ID: graph.NewKey("image"), Run: func(ctx context.Context, _ *progress.Task) error {
 			<-ctx.Done()
 			time.Sleep(time.Second)
@@ -101,7 +107,10 @@ func TestAFailureStopsTheOthersAndWaitsForThem(t *testing.T) {
 }
 
 func never(t *testing.T) run {
-	return func(context.Context, *progress.Task) error { t.Error("a step ran that must not"); return nil }
+	return func(context.Context, *progress.Task) error {
+		t.Error("a step ran that must not")
+		return nil
+	}
 }
 
 func TestNothingRunsInACircleOrAfterACancel(t *testing.T) {
@@ -122,7 +131,10 @@ func TestNothingRunsInACircleOrAfterACancel(t *testing.T) {
 func TestAQueuedStepSaysWhatItWaitsFor(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		g := &graph.Graph{}
-		pause := func(context.Context, *progress.Task) error { time.Sleep(time.Nanosecond); return nil }
+		pause := func(context.Context, *progress.Task) error {
+			time.Sleep(time.Nanosecond)
+			return nil
+		}
 		g.Add(graph.Step{ID: graph.NewKey("image"), Kind: "image", Name: "talos", Run: pause})
 		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", After: []graph.Key{graph.NewKey("image")}, Run: pause})
 		var told []string
@@ -175,7 +187,8 @@ func TestRunAllHoldsUpOnlyWhatWaitsForAFailure(t *testing.T) {
 		for _, step := range incomplete.Held {
 			held = append(held, step.Title())
 		}
-		if got, want := maps.Collect(ran.Range), (map[any]any{"server": nil, "port": nil}); !maps.Equal(got, want) || !slices.Equal(held, []string{"stuck port", "network"}) {
+		if got, want := maps.Collect(ran.Range), (map[any]any{"server": nil, "port": nil}); !maps.Equal(got, want) ||
+			!slices.Equal(held, []string{"stuck port", "network"}) {
 			t.Errorf("%v ran, and %q were held", got, held)
 		}
 	})

@@ -43,11 +43,13 @@ func (g *Graph) Needs() map[string]int {
 			peak[quota] = max(peak[quota], held[quota])
 		}
 		for _, id := range step.ids() {
-			if left[id]--; left[id] > 0 {
+			left[id]--
+			if left[id] > 0 {
 				continue
 			}
 			for _, waiter := range waiters[id] {
-				if waits[waiter]--; waits[waiter] == 0 {
+				waits[waiter]--
+				if waits[waiter] == 0 {
 					ready(waiter)
 				}
 			}

@@ -50,7 +50,8 @@ func (r *Redactor) Add(secrets ...string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	for _, secret := range secrets {
-		if secret = strings.TrimSpace(secret); secret != "" && !r.secrets[secret] {
+		secret = strings.TrimSpace(secret)
+		if secret != "" && !r.secrets[secret] {
 			r.secrets[secret] = true
 			r.addForms(secret)
 		}
@@ -83,7 +84,8 @@ func (r *Redactor) addForms(secret string) {
 		r.forms[form] = false
 	}
 	for line := range strings.Lines(secret) {
-		if line = strings.TrimSpace(line); len(line) >= shortestLine {
+		line = strings.TrimSpace(line)
+		if len(line) >= shortestLine {
 			r.forms[line] = false
 		}
 	}

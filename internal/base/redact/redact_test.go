@@ -60,7 +60,8 @@ func TestALogHoldsNoSecret(t *testing.T) {
 	var out strings.Builder
 	log := slog.New(New("hunter2").Handler(slog.NewJSONHandler(&out, nil)))
 	log.With("a", "hunter2").Info("is hunter2", "error", errors.New("bad hunter2"), "status", 200, "hint", "https://USER:PASSWORD@HOST")
-	if want := `"msg":"is [hidden]","a":"[hidden]","error":"bad [hidden]","status":200,"hint":"https://USER:PASSWORD@HOST"}`; !strings.Contains(out.String(), want) {
+	want := `"msg":"is [hidden]","a":"[hidden]","error":"bad [hidden]","status":200,"hint":"https://USER:PASSWORD@HOST"}`
+	if !strings.Contains(out.String(), want) {
 		t.Errorf("got %s", &out)
 	}
 }

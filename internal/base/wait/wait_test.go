@@ -16,7 +16,8 @@ func TestAWaitEndsAtOnceWhenDoneOrFailed(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) {
 			looks := 0
 			err := wait.For(t.Context(), "the server", time.Hour, func(context.Context) (string, error) {
-				if looks++; looks < 3 {
+				looks++
+				if looks < 3 {
 					return "BUILD", nil
 				}
 				return "", want
@@ -56,7 +57,10 @@ func TestATimeoutNamesTheThingAndItsLastState(t *testing.T) {
 
 func TestACancelIsNoTimeout(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
-	err := wait.For(ctx, "the server", time.Hour, func(context.Context) (string, error) { cancel(); return "BUILD", nil })
+	err := wait.For(ctx, "the server", time.Hour, func(context.Context) (string, error) {
+		cancel()
+		return "BUILD", nil
+	})
 	if !errors.Is(err, context.Canceled) || wait.IsTimeout(err) {
 		t.Errorf("got %v", err)
 	}
@@ -77,4 +81,18 @@ func TestASlowCloudIsAskedLessOften(t *testing.T) {
 			t.Errorf("after a look of %s the pause is %s, want %s", look, got, want)
 		}
 	}
+}
+
+func TestALingeringContextOutlivesItsParentByTheGrace(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		parent, stop := context.WithTimeout(t.Context(), time.Hour)
+		defer stop()
+		start := time.Now()
+		ctx, cancel := wait.Linger(parent, time.Minute)
+		defer cancel()
+		<-ctx.Done()
+		if got := time.Since(start); got != time.Hour+time.Minute {
+			t.Errorf("it ended after %s", got)
+		}
+	})
 }

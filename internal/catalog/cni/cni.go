@@ -100,7 +100,9 @@ func cilium(replaceKubeProxy bool) Chart {
 		// Nothing serves the API's Service address until Cilium runs.
 		values["k8sServiceHost"], values["k8sServicePort"] = "localhost", constants.DefaultKubePrismPort
 	}
-	return Chart{Namespace: "kube-system", Release: spec.Release{Repository: "https://helm.cilium.io", Chart: "cilium", Version: catalog.CiliumChart, Values: values}}
+	return Chart{
+		Namespace: "kube-system", Release: spec.Release{Repository: "https://helm.cilium.io", Chart: "cilium", Version: catalog.CiliumChart, Values: values},
+	}
 }
 
 func calico(ranges spec.Kubernetes) Chart {

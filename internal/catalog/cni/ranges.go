@@ -26,7 +26,9 @@ func CheckRanges(file *spec.Cluster, values map[string]any) error {
 	if err != nil {
 		return problem.Usage("%s: %.50q is not a range", file.Locate("cni.values"), text).Next(next)
 	}
-	used := [][2]string{{"network.cidr", file.Network.CIDR}, {"kubernetes.podCIDR", file.Kubernetes.PodCIDR}, {"kubernetes.serviceCIDR", file.Kubernetes.ServiceCIDR}}
+	used := [][2]string{
+		{"network.cidr", file.Network.CIDR}, {"kubernetes.podCIDR", file.Kubernetes.PodCIDR}, {"kubernetes.serviceCIDR", file.Kubernetes.ServiceCIDR},
+	}
 	if file.Talos.Tailscale != nil {
 		used = append(used, [2]string{"Tailscale's range", "100.64.0.0/10"})
 	}

@@ -168,7 +168,8 @@ func readPEM(key, path, kind string, options Options) ([]byte, error) {
 	var kept []byte
 	for {
 		var block *pem.Block
-		if block, rest = pem.Decode(rest); block == nil {
+		block, rest = pem.Decode(rest)
+		if block == nil {
 			break
 		}
 		if block.Type == "ENCRYPTED "+kind || strings.HasSuffix(block.Type, kind) && block.Headers["DEK-Info"] != "" {

@@ -34,7 +34,8 @@ func checkLogin(t *testing.T, cloud *Cloud, values settings) {
 func FuzzOpenrcVariables(f *testing.F) {
 	f.Add("OS_AUTH_URL=https://id.example:5000/v2.0/\nOS_USERNAME=ann\nOS_PASSWORD= a'b \nOS_TENANT_NAME=web\nOS_ENDPOINT_TYPE=publicURL\nOS_TIMEOUT=2.5")
 	f.Add("OS_AUTH_URL=http://[::1]/identity\nOS_AUTH_TYPE=v3applicationcredential\nOS_APPLICATION_CREDENTIAL_ID=a\nOS_APPLICATION_CREDENTIAL_SECRET=b")
-	f.Add("OS_AUTH_URL=https://id.example\nOS_AUTH_TYPE=v3multifactor\nOS_AUTH_METHODS=v3totp,\nOS_USER_ID=u\nOS_PASSCODE=1\nOS_VOLUME_ENDPOINT_OVERRIDE=https://v/%(project_id)s")
+	f.Add("OS_AUTH_URL=https://id.example\nOS_AUTH_TYPE=v3multifactor\nOS_AUTH_METHODS=v3totp,\n" +
+		"OS_USER_ID=u\nOS_PASSCODE=1\nOS_VOLUME_ENDPOINT_OVERRIDE=https://v/%(project_id)s")
 	f.Fuzz(func(t *testing.T, lines string) {
 		variables := map[string]string{}
 		for line := range strings.SplitSeq(lines, "\n") {
@@ -52,7 +53,8 @@ func FuzzOpenrcVariables(f *testing.F) {
 }
 
 func FuzzCloudsYAML(f *testing.F) {
-	f.Add("clouds:\n  a:\n    auth: {auth_url: 'https://{region_name}.example', user_id: u, password: 007}\n    regions: [r, {name: s, values: {interface: admin}}]\n")
+	f.Add("clouds:\n  a:\n    auth: {auth_url: 'https://{region_name}.example', user_id: u, password: 007}\n" +
+		"    regions: [r, {name: s, values: {interface: admin}}]\n")
 	f.Add("x: &x {auth-url: 'http://id', token: t}\nclouds: {a: {<<: *x, region_name: [r]}, b: }")
 	f.Add("export OS_AUTH_URL=https://id.example\n")
 	f.Fuzz(func(t *testing.T, text string) {

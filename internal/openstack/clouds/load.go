@@ -109,7 +109,8 @@ func (o Options) choose(entries tree, read string) (string, error) {
 			Next("Choose one with --os-cloud or OS_CLOUD.")
 	}
 	return "", problem.Usage("found no OpenStack credentials").
-		Next("%s OS_AUTH_URL is not set.\n  Download clouds.yaml from the dashboard (Identity > Application Credentials) into ~/.config/openstack/, or source an openrc file.", o.searched(read))
+		Next("%s OS_AUTH_URL is not set.\n  "+
+			"Download clouds.yaml from the dashboard (Identity > Application Credentials) into ~/.config/openstack/, or source an openrc file.", o.searched(read))
 }
 
 // settings lays profile, entry, region and environment over one another.
@@ -281,7 +282,8 @@ func (s settings) in(wanted string, regions []region, closed bool) (settings, er
 func splitList(text string) []string {
 	var items []string
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item != "" {
+		item = strings.TrimSpace(item)
+		if item != "" {
 			items = append(items, item)
 		}
 	}

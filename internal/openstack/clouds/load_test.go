@@ -135,7 +135,10 @@ func TestLoad(t *testing.T) {
 				"OS_AUTH_TYPE": "v3applicationcredential", "OS_AUTH_URL": keystone, "OS_APPLICATION_CREDENTIAL_ID": "ac",
 				"OS_APPLICATION_CREDENTIAL_SECRET": planted, "OS_USERNAME": "ann", "OS_PASSWORD": "old", "OS_PROJECT_ID": "p",
 			},
-			want: func(c *cloud) { asCredential(c); c.Name = "" },
+			want: func(c *cloud) {
+				asCredential(c)
+				c.Name = ""
+			},
 		},
 		"credential without auth_type": {
 			files: entry("auth: {auth_url: " + keystone + ", application_credential_id: ac, application_credential_secret: " + planted + ", project_id: p}"),
@@ -144,16 +147,25 @@ func TestLoad(t *testing.T) {
 		},
 		"no domain": {
 			files: entry("auth: {" + names + "}"),
-			want:  func(c *cloud) { byName(c); c.UserDomainID, c.ProjectDomainID = "default", "default" },
+			want: func(c *cloud) {
+				byName(c)
+				c.UserDomainID, c.ProjectDomainID = "default", "default"
+			},
 		},
 		"default_domain": {
 			files: entry("default_domain: d, auth: {" + names + ", user_domain_name: People}"),
-			want:  func(c *cloud) { byName(c); c.UserDomainName, c.ProjectDomainID = "People", "d" },
+			want: func(c *cloud) {
+				byName(c)
+				c.UserDomainName, c.ProjectDomainID = "People", "d"
+			},
 		},
 		"one domain for both": {
 			files: entry("auth: {" + names + ", domain_name: Both}"),
 			env:   texts{"OS_PROJECT_ID": "stray", "OS_USER_DOMAIN_ID": "stray"},
-			want:  func(c *cloud) { byName(c); c.UserDomainName, c.ProjectDomainName = "Both", "Both" },
+			want: func(c *cloud) {
+				byName(c)
+				c.UserDomainName, c.ProjectDomainName = "Both", "Both"
+			},
 		},
 		"token": {
 			files: entry("auth_type: v3token, auth: {" + login + ", token: t}"),
@@ -236,7 +248,10 @@ func TestLoadRefuses(t *testing.T) {
 		"mistyped cloud":     {files: texts{"clouds.yaml": "clouds: {production: {}}"}, env: texts{"OS_CLOUD": "prodution"}, want: `Did you mean "production"?`},
 		"no auth":            {files: entry("region_name: one"), want: "auth_url is missing"},
 		"no password":        {files: password(""), want: "OS_PASSWORD"},
-		"OIDC":               {files: entry("auth_type: v3oidcpassword, " + auth), want: `"v3oidcpassword" is not supported, here or by the cloud controller manager` + "\n  Create an application credential"},
+		"OIDC": {
+			files: entry("auth_type: v3oidcpassword, " + auth),
+			want:  `"v3oidcpassword" is not supported, here or by the cloud controller manager` + "\n  Create an application credential",
+		},
 		"unlisted region":    {files: entry("regions: [GRA1], " + auth), env: texts{"OS_REGION_NAME": "gra1"}, want: `Did you mean "GRA1"?`},
 		"mistyped interface": {files: entry("interface: pubic, " + auth), want: `Did you mean "public"?`},
 		"unknown profile":    {files: entry("profile: ovhh"), want: `Did you mean "ovh"?`},
@@ -257,10 +272,12 @@ func TestLoadRefuses(t *testing.T) {
 		"alias of itself":    {files: texts{"clouds.yaml": "a: &a [*a]"}, want: "64 levels"},
 		"second document":    {files: texts{"clouds.yaml": "clouds: {a: {}}\n---\nclouds: {b: {}}"}, want: "clouds.yaml:3: a second document"},
 		"two files joined":   {files: texts{"clouds.yaml": "clouds: {a: {}}\nclouds: {b: {}}"}, want: `clouds.yaml:2: "clouds" is set twice`},
-		"no-break spaces":    {files: texts{"clouds.yaml": "clouds:\n\u00a0\u00a0a: {}"}, want: "clouds.yaml:2: not valid YAML: the line is indented with a tab or a no-break space"},
-		"Windows-1252":       {files: password("caf\xe9" + planted), want: "line 6 is not UTF-8, but perhaps Windows-1252"},
-		"password by !env":   {files: password("!env HOME"), want: "clouds.yaml:6: !env is not read in this kind of file"},
-		"closed vendor":      {files: entry("profile: internap"), want: "has shut down"},
+		"no-break spaces": {
+			files: texts{"clouds.yaml": "clouds:\n\u00a0\u00a0a: {}"}, want: "clouds.yaml:2: not valid YAML: the line is indented with a tab or a no-break space",
+		},
+		"Windows-1252":     {files: password("caf\xe9" + planted), want: "line 6 is not UTF-8, but perhaps Windows-1252"},
+		"password by !env": {files: password("!env HOME"), want: "clouds.yaml:6: !env is not read in this kind of file"},
+		"closed vendor":    {files: entry("profile: internap"), want: "has shut down"},
 		"another cloud's password": {
 			files: password(""), env: texts{"OS_CLOUD": "a", "OS_AUTH_URL": "https://other.example", "OS_PASSWORD": planted}, want: "password is missing",
 		},

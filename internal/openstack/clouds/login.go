@@ -55,7 +55,8 @@ func (c *Cloud) setLogin(s settings, prompt prompter) error {
 		return problem.New("it names no user, application credential or token").Next(applicationCredentialAdvice)
 	default:
 		advice := applicationCredentialAdvice
-		if closest := problem.Closest(authType, []string{"password", "v3password", "v3applicationcredential", "v3token"}); closest != "" && !strings.Contains(authType, "oidc") {
+		closest := problem.Closest(authType, []string{"password", "v3password", "v3applicationcredential", "v3token"})
+		if closest != "" && !strings.Contains(authType, "oidc") {
 			advice = fmt.Sprintf("Did you mean %q? If not: %s", closest, advice)
 		}
 		return problem.New("auth_type %q is not supported, here or by the cloud controller manager", s["auth_type"]).Next("%s", advice)
@@ -85,8 +86,10 @@ func (c *Cloud) setPassword(s settings, prompt prompter, password, passcode bool
 // setApplicationCredential takes no project: Keystone refuses a scope with such a login.
 func (c *Cloud) setApplicationCredential(s settings, prompt prompter) error {
 	c.Method = MethodApplicationCredential
-	if c.ApplicationCredentialID = s["application_credential_id"]; c.ApplicationCredentialID == "" {
-		if c.ApplicationCredentialName = s["application_credential_name"]; c.ApplicationCredentialName == "" {
+	c.ApplicationCredentialID = s["application_credential_id"]
+	if c.ApplicationCredentialID == "" {
+		c.ApplicationCredentialName = s["application_credential_name"]
+		if c.ApplicationCredentialName == "" {
 			return problem.New("application_credential_id is missing").Next(applicationCredentialAdvice)
 		}
 		if err := c.setUser(s); err != nil {
@@ -98,10 +101,12 @@ func (c *Cloud) setApplicationCredential(s settings, prompt prompter) error {
 }
 
 func (c *Cloud) setUser(s settings) error {
-	if c.UserID = s["user_id"]; c.UserID != "" {
+	c.UserID = s["user_id"]
+	if c.UserID != "" {
 		return nil
 	}
-	if c.Username = s["username"]; c.Username == "" {
+	c.Username = s["username"]
+	if c.Username == "" {
 		return problem.New("username is missing").Next(`Set username or user_id under "auth:", or OS_USERNAME.`)
 	}
 	c.UserDomainID, c.UserDomainName = s.domain("user_")

@@ -46,7 +46,8 @@ func openDisk(source io.Reader) (*disk, error) {
 	switch {
 	case hasAt(magic, 0, "\x28\xb5\x2f\xfd"), hasAt(magic, 1, "\x2a\x4d\x18") && magic[0]&0xf0 == 0x50: // The second is pzstd's first frame.
 		var decoder *zstd.Decoder
-		if decoder, err = zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow)); err == nil {
+		decoder, err = zstd.NewReader(packed, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(largestWindow))
+		if err == nil {
 			d.Reader, d.close = decoder, decoder.Close
 		}
 	case hasAt(magic, 0, "\xfd7zXZ\x00"):

@@ -104,7 +104,8 @@ func (d *download) resume(ctx context.Context) error {
 		}
 		d.size += int64(n)
 		bar.show(d.size)
-		if d.complete = errors.Is(err, io.EOF); d.complete {
+		d.complete = errors.Is(err, io.EOF)
+		if d.complete {
 			return nil
 		} else if err != nil {
 			return err

@@ -20,7 +20,8 @@ import (
 
 func (l *lab) wantOneFinishedImage(image *Image) {
 	l.Helper()
-	if owned, found := l.owned(), must(Find(l.Context(), l.session, l.source)); len(owned) != 1 || found == nil || found.ID != image.ID || found.SizeBytes != 1<<20 {
+	if owned, found := l.owned(), must(Find(l.Context(), l.session, l.source)); len(owned) != 1 || found == nil ||
+		found.ID != image.ID || found.SizeBytes != 1<<20 {
 		l.Errorf("%d images, found %+v", len(owned), found)
 	}
 }
@@ -79,13 +80,19 @@ func TestWhatGlanceStoredIsChecked(t *testing.T) {
 				return reply
 			})
 			warned := false
-			image, err := Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) { warned = warned || e.Kind == progress.Warning }).Task("", "image"))
+			image, err := Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) {
+				warned = warned || e.Kind == progress.Warning
+			}).Task("", "image"))
 			if c.failure != "" {
-				if wantError(t, err, c.failure); len(l.owned()) > 0 {
+				wantError(t, err, c.failure)
+				if len(l.owned()) > 0 {
 					t.Error("the image was kept")
 				}
-			} else if check(t, err); !strings.HasPrefix(property(l.stored(image.ID), checkedKey), c.proof) || warned != (c.proof == "size") {
-				t.Errorf("checked by %q, warned: %v", property(l.stored(image.ID), checkedKey), warned)
+			} else {
+				check(t, err)
+				if !strings.HasPrefix(property(l.stored(image.ID), checkedKey), c.proof) || warned != (c.proof == "size") {
+					t.Errorf("checked by %q, warned: %v", property(l.stored(image.ID), checkedKey), warned)
+				}
 			}
 		})
 	}
@@ -104,7 +111,8 @@ func TestARefusalIsFinalAndLeavesNothing(t *testing.T) {
 			return proceed()
 		})
 		_, err := Upload(t.Context(), l.session, l.source, nil)
-		if wantError(t, err, "not here", want); len(l.owned()) > 0 || l.factory.Downloads() != 1 {
+		wantError(t, err, "not here", want)
+		if len(l.owned()) > 0 || l.factory.Downloads() != 1 {
 			t.Errorf("%d images after %d downloads", len(l.owned()), l.factory.Downloads())
 		}
 	}
@@ -123,7 +131,8 @@ func TestAQuickerColleaguesImageIsShared(t *testing.T) {
 		return proceed()
 	})
 	ours := l.upload(l.source)
-	if l.wantOneFinishedImage(ours); ours.ID != (<-theirs).ID || l.factory.Downloads() != 2 {
+	l.wantOneFinishedImage(ours)
+	if ours.ID != (<-theirs).ID || l.factory.Downloads() != 2 {
 		t.Errorf("got another image than the colleague's, after %d downloads", l.factory.Downloads())
 	}
 }
@@ -135,7 +144,9 @@ func TestServersKeepTheirImages(t *testing.T) {
 	named := l.upload(l.source)
 	for _, flavor := range must(openstack.List(ctx, flavors.ListDetail(l.session.Compute, nil), flavors.ExtractFlavors)) {
 		if flavor.Name == "m1.large" {
-			options := servers.CreateOpts{Name: "node", FlavorRef: flavor.ID, ImageRef: booted.ID, Networks: "none", Metadata: map[string]string{"openstack-talos.image": named.ID}}
+			options := servers.CreateOpts{
+				Name: "node", FlavorRef: flavor.ID, ImageRef: booted.ID, Networks: "none", Metadata: map[string]string{"openstack-talos.image": named.ID},
+			}
 			check(t, servers.Create(ctx, l.session.Compute, options, nil).Err)
 		}
 	}

@@ -133,7 +133,8 @@ func fromFiles(t *testing.T, l *lab) {
 		if stored.DiskFormat != "raw" || property(stored, "os_hash_value") != fmt.Sprintf("%x", sha512.Sum512(data)) {
 			t.Errorf("%s was stored as %d other bytes of %s", format, stored.SizeBytes, stored.DiskFormat)
 		}
-		if source.File = file(t, "renamed", packed); must(Find(t.Context(), l.session, source)).ID != stored.ID {
+		source.File = file(t, "renamed", packed)
+		if must(Find(t.Context(), l.session, source)).ID != stored.ID {
 			t.Errorf("%s is not known by its content", format)
 		}
 		source.File = file(t, "disk.qcow2", packed[:len(packed)*3/4])
@@ -221,11 +222,14 @@ func lookAlikes(t *testing.T, l *lab) {
 }
 
 func lookup(t *testing.T, l *lab) {
-	id := l.plant(l.session, images.CreateOpts{Name: "my-talos", MinDisk: 15, Properties: map[string]string{"os_distro": "Talos", "os_version": "1.12.6", "architecture": "x86_64"}}, rawDisk(1))
+	id := l.plant(l.session, images.CreateOpts{
+		Name: "my-talos", MinDisk: 15, Properties: map[string]string{"os_distro": "Talos", "os_version": "1.12.6", "architecture": "x86_64"},
+	}, rawDisk(1))
 	odd := l.plant(l.session, images.CreateOpts{Name: "in:a,b & c"}, rawDisk(1))
 	twins := []string{l.plant(l.session, images.CreateOpts{Name: "twin"}, nil), l.plant(l.session, images.CreateOpts{Name: "twin"}, nil)}
 	for _, given := range []string{"my-talos", id} {
-		if image := must(Lookup(t.Context(), l.session, given)); image.ID != id || image.MinDisk != 15 || image.TalosVersion != "v1.12.6" || image.Architecture != "amd64" {
+		if image := must(Lookup(t.Context(), l.session, given)); image.ID != id || image.MinDisk != 15 ||
+			image.TalosVersion != "v1.12.6" || image.Architecture != "amd64" {
 			t.Errorf("%s: %+v", given, image)
 		}
 	}

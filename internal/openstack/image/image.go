@@ -184,7 +184,8 @@ func candidates(ctx context.Context, session *openstack.Session, nameOrID string
 				names = append(names, image.Name)
 			}
 		}
-		if found = slices.DeleteFunc(found, func(image images.Image) bool { return image.Name != nameOrID }); len(found) > 0 {
+		found = slices.DeleteFunc(found, func(image images.Image) bool { return image.Name != nameOrID })
+		if len(found) > 0 {
 			return found, nil
 		}
 	}

@@ -33,7 +33,8 @@ func retry(ctx context.Context, attempt func(last error) error) error {
 		if !ok {
 			return err
 		}
-		if spent, last = spent+failure.cost, failure.error; spent >= retryBudget {
+		spent, last = spent+failure.cost, failure.error
+		if spent >= retryBudget {
 			return last
 		}
 		if wait.Sleep(ctx, pause) != nil {

@@ -139,5 +139,6 @@ func openFile(path string) (*os.File, int64, error) {
 }
 
 func notADisk(path string, err error) error {
-	return problem.Usage("%s: %w", path, err).Next("Give Talos's disk image for OpenStack, such as openstack-amd64.raw.xz: raw or qcow2, plain or compressed with zstd, xz or gzip.")
+	return problem.Usage("%s: %w", path, err).
+		Next("Give Talos's disk image for OpenStack, such as openstack-amd64.raw.xz: raw or qcow2, plain or compressed with zstd, xz or gzip.")
 }

@@ -57,7 +57,8 @@ func TestCheck(t *testing.T) {
 		{Source{File: with(257, "ustar")}, []string{"tar archive"}},
 		{Source{File: with(0, "QFI\xfb\x00\x00\x00\x03\x01")}, []string{"backing file"}},
 	} {
-		if c.source.FactoryURL = l.source.FactoryURL; c.source.Version == "" {
+		c.source.FactoryURL = l.source.FactoryURL
+		if c.source.Version == "" {
 			c.source.Version = "v1.13.9"
 		}
 		if err := Check(t.Context(), c.source); c.want == nil {
@@ -87,7 +88,8 @@ func TestAPrivateOldFactory(t *testing.T) {
 	}
 	refused := func(password, want string) {
 		err := Check(t.Context(), as(password))
-		if wantError(t, err, want); strings.Contains(fmt.Sprint(err), "hunter") {
+		wantError(t, err, want)
+		if strings.Contains(fmt.Sprint(err), "hunter") {
 			t.Errorf("the password is shown: %v", err)
 		}
 	}
@@ -95,7 +97,8 @@ func TestAPrivateOldFactory(t *testing.T) {
 	refused("hunter/2", "percent-encoded")
 	refused("1/hunter", "percent-encoded")
 	image := l.upload(as("hunter%2F2"))
-	if l.wantOneFinishedImage(image); strings.Contains(fmt.Sprint(l.stored(image.ID)), "hunter") {
+	l.wantOneFinishedImage(image)
+	if strings.Contains(fmt.Sprint(l.stored(image.ID)), "hunter") {
 		t.Error("the password is in Glance")
 	}
 	front.Close()
@@ -117,7 +120,8 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 	factory, statuses := must(newFactory(l.source.FactoryURL)), ""
 	factory.stallTimeout = 300 * time.Millisecond
 	task := progress.Reporter(func(e progress.Event) {
-		if statuses += e.Detail + "\n"; strings.HasPrefix(e.Detail, "resuming") {
+		statuses += e.Detail + "\n"
+		if strings.HasPrefix(e.Detail, "resuming") {
 			factory.stallTimeout = time.Minute
 		}
 	}).Task("", "image")

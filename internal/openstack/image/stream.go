@@ -145,7 +145,8 @@ func (s *stream) copy(w io.Writer) (sent bool, failure error) {
 		hashing.Go(func() { s.sha512.Write(buffer[:n]) })
 		hashing.Go(func() { s.md5.Write(buffer[:n]) })
 		_, refused := w.Write(buffer[:n])
-		if hashing.Wait(); refused != nil {
+		hashing.Wait()
+		if refused != nil {
 			return false, nil // Glance's reply has the reason.
 		}
 		s.bar.show(s.length)
@@ -171,7 +172,8 @@ func (s *stream) verify(stored *images.Image) (proof string, err error) {
 		algorithm, ours, theirs = "md5", hex.EncodeToString(s.md5.Sum(nil)), stored.Checksum
 	}
 	if stored.SizeBytes != s.length || theirs != "" && !strings.EqualFold(ours, theirs) {
-		return "", transient{problem.New("Glance stored other data than was sent: %d bytes with %s %.16s…, not %d with %.16s…", stored.SizeBytes, algorithm, theirs, s.length, ours).
+		return "", transient{problem.New("Glance stored other data than was sent: %d bytes with %s %.16s…, not %d with %.16s…",
+			stored.SizeBytes, algorithm, theirs, s.length, ours).
 			Next("Run the command again. If this stays, tell the cloud's operator."), highCost}
 	}
 	if theirs == "" {

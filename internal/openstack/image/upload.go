@@ -244,7 +244,8 @@ func explainRefusal(err error) error {
 		explained.Next = "Glance takes no upload from this login. If `openstack image import info` lists a method, add Talos by that; " +
 			"else have the cloud's operator add it. Then name that image in talos.image."
 	case http.StatusRequestEntityTooLarge:
-		explained.Next = "Glance has no room for the image. Free some with `talosctl openstack image prune`, or have the cloud's operator raise the limit. A qcow2 image needs far less than a raw one."
+		explained.Next = "Glance has no room for the image. " +
+			"Free some with `talosctl openstack image prune`, or have the cloud's operator raise the limit. A qcow2 image needs far less than a raw one."
 	}
 	return &explained
 }
@@ -252,7 +253,8 @@ func explainRefusal(err error) error {
 func (u *upload) await(ctx context.Context, id string, doubt error) (image *images.Image, err error) {
 	u.task.Status("waiting for Glance to store it")
 	err = wait.For(ctx, "Glance to store the image", 30*time.Minute, func(ctx context.Context) (string, error) {
-		if image, err = images.Get(ctx, u.session.Image, id).Extract(); openstack.IsNotFound(err) {
+		image, err = images.Get(ctx, u.session.Image, id).Extract()
+		if openstack.IsNotFound(err) {
 			return "", transient{errors.New("the image was deleted during its upload"), highCost}
 		} else if err != nil {
 			return "", err
@@ -276,10 +278,12 @@ func (u *upload) finish(ctx context.Context, stored *images.Image, proof string,
 	}
 	var image *images.Image
 	err := retry(ctx, func(error) (err error) {
-		if image, err = images.Update(ctx, u.session.Image, stored.ID, changes).Extract(); !openstack.IsAmbiguous(err) {
+		image, err = images.Update(ctx, u.session.Image, stored.ID, changes).Extract()
+		if !openstack.IsAmbiguous(err) {
 			return err
 		}
-		if image, _ = images.Get(ctx, u.session.Image, stored.ID).Extract(); image != nil && property(image, checkedKey) == proof {
+		image, _ = images.Get(ctx, u.session.Image, stored.ID).Extract()
+		if image != nil && property(image, checkedKey) == proof {
 			return nil
 		}
 		return transient{err, lowCost}

@@ -86,7 +86,8 @@ func (t *Teardown) keepDoubtfulVolumes() {
 		proven := volume.Metadata[metaPrefix+metaOwner] != "" ||
 			slices.ContainsFunc(t.observed.Servers, func(server Server) bool { return server.names(volume.ID) })
 		if fromOurImage && !proven && unused(volume) && (volume.Status == "available" || volume.Status == "error") {
-			t.keep("volume", volume.ID, volume.ID, fmt.Sprintf("it may be a boot volume of %d GiB that Nova left behind, but nothing proves it the cluster's", volume.Size))
+			reason := fmt.Sprintf("it may be a boot volume of %d GiB that Nova left behind, but nothing proves it the cluster's", volume.Size)
+			t.keep("volume", volume.ID, volume.ID, reason)
 		}
 	}
 }

@@ -166,7 +166,8 @@ func awaitParts(ctx context.Context, limit time.Duration, read func(context.Cont
 			if !inside.pending() {
 				return "", nil
 			}
-			if changed = slices.ContainsFunc(inside.parts(), func(p part) bool { return !slices.Contains(before, p) }); changed {
+			changed = slices.ContainsFunc(inside.parts(), func(p part) bool { return !slices.Contains(before, p) })
+			if changed {
 				return "", nil
 			}
 			return "they stay pending", nil

@@ -159,10 +159,11 @@ func (p Project) servicePort(port ports.Port) bool {
 func (t *Teardown) findBlockers() {
 	observed := t.observed
 	// An amphora keeps its port for a while after its last member there has gone.
-	amphorae := observed.OctaviaRefusal != nil || observed.octaviaFailure != nil || slices.ContainsFunc(t.found.loadBalancers, func(lb loadbalancers.LoadBalancer) bool {
-		ours, _ := observed.usersOf(lb)
-		return lb.Provider != ProviderOVN && (t.found.plugged[lb.ID] || ours && !observed.ownsSubnet(lb.VipSubnetID))
-	})
+	amphorae := observed.OctaviaRefusal != nil || observed.octaviaFailure != nil ||
+		slices.ContainsFunc(t.found.loadBalancers, func(lb loadbalancers.LoadBalancer) bool {
+			ours, _ := observed.usersOf(lb)
+			return lb.Provider != ProviderOVN && (t.found.plugged[lb.ID] || ours && !observed.ownsSubnet(lb.VipSubnetID))
+		})
 	for _, port := range t.found.ports {
 		onOurs := slices.Contains(observed.networkIDs(), port.NetworkID) && !t.claimed(port.NetworkID)
 		ourRouter := slices.ContainsFunc(observed.Routers, func(r Router) bool { return r.ID == port.DeviceID })

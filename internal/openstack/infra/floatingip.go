@@ -93,7 +93,8 @@ func (l *Layout) planFloatingIPs() {
 	if found == nil {
 		found = l.findFloatingIP(api, recorded)
 	} else if found.PortID != "" && !l.observed.ownsPort(found.PortID) && !l.observed.balancesOn(found.PortID) {
-		l.refusals = append(l.refusals, problem.New("%s: %s is attached to the port %s", l.desired.Spec.Locate("endpoint.floatingIP"), found.FloatingIP, found.PortID).
+		l.refusals = append(l.refusals, problem.New("%s: %s is attached to the port %s",
+			l.desired.Spec.Locate("endpoint.floatingIP"), found.FloatingIP, found.PortID).
 			Next("Detach it, or name an address that is free."))
 	}
 	switch {
@@ -103,7 +104,8 @@ func (l *Layout) planFloatingIPs() {
 		l.refusals = append(l.refusals, problem.New("%s: the endpoint is at %s", l.desired.Spec.Locate("endpoint.floatingIP"), recorded).
 			Next("Undo the edit. To move the endpoint, release that address first; `up` then puts the new one into the certificates."))
 	case l.observed.Bootstrap().Done:
-		l.Warnings = append(l.Warnings, "the endpoint's floating IP "+recorded+" was released, so the cluster moves to another address, and its users need a new kubeconfig")
+		l.Warnings = append(l.Warnings, "the endpoint's floating IP "+recorded+" was released, "+
+			"so the cluster moves to another address, and its users need a new kubeconfig")
 		l.planFloatingIP(api, found)
 	default:
 		l.refusals = append(l.refusals, problem.New("the endpoint's floating IP %s was released, and the nodes' certificates are made for it", recorded).

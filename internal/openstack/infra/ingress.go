@@ -41,7 +41,8 @@ func (l *Layout) planIngress() {
 	found := l.observed.ingress()
 	switch wanted := l.desired.Spec.Ingress.ReserveAddress; {
 	case wanted && !l.desired.Endpoint.Floating():
-		l.refusals = append(l.refusals, problem.New("%s: this cluster is reached without floating IPs, so none can be reserved", l.desired.Spec.Locate("ingress.reserveAddress")).
+		l.refusals = append(l.refusals, problem.New("%s: this cluster is reached without floating IPs, so none can be reserved",
+			l.desired.Spec.Locate("ingress.reserveAddress")).
 			Next("Remove the field. A Service's load balancer then has an address on the nodes' network."))
 	case wanted:
 		l.holdFloatingIP(floating{

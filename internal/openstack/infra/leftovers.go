@@ -88,7 +88,8 @@ func (t *Teardown) keepMonitorPorts() {
 		return
 	}
 	t.graph.Add(graph.Step{
-		ID: graph.NewKey("look for monitor ports"), Action: graph.Wait, Kind: "last look for OVN's ports", After: []graph.Key{stepRemoveLate, stepRemoveLoadBalancers},
+		ID: graph.NewKey("look for monitor ports"), Action: graph.Wait, Kind: "last look for OVN's ports",
+		After: []graph.Key{stepRemoveLate, stepRemoveLoadBalancers},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			found, err := openstack.List(ctx, ports.List(t.observed.Network, portQuery{"name": {monitorPortPrefix + subnetID}}), ports.ExtractPorts)
 			for _, port := range found {

@@ -108,7 +108,9 @@ func (l *Layout) mends(inside balancing) []mend {
 	}
 	var failedMembers []mend
 	for _, failed := range inside.failed() {
-		remake := mend{what: "remakes the " + failed.String() + " (ERROR)", failed: &failed, apply: func(ctx context.Context) error { return l.deletePart(ctx, failed) }}
+		remake := mend{
+			what: "remakes the " + failed.String() + " (ERROR)", failed: &failed, apply: func(ctx context.Context) error { return l.deletePart(ctx, failed) },
+		}
 		if failed.kind == partMember {
 			failedMembers = append(failedMembers, remake)
 		} else {
@@ -166,7 +168,9 @@ func (l *Layout) mends(inside balancing) []mend {
 		}
 		for _, member := range l.memberOpts(api) {
 			want = append(want, fmt.Sprintln(member.Address, member.ProtocolPort, true))
-			members = append(members, pools.BatchUpdateMemberOpts{Address: member.Address, ProtocolPort: member.ProtocolPort, SubnetID: &member.SubnetID, AdminStateUp: new(true)})
+			members = append(members, pools.BatchUpdateMemberOpts{
+				Address: member.Address, ProtocolPort: member.ProtocolPort, SubnetID: &member.SubnetID, AdminStateUp: new(true),
+			})
 		}
 		if !sameSet(have, want) {
 			add("members", func(ctx context.Context) error { return pools.BatchUpdateMembers(ctx, octavia, pool.ID, members).Err })

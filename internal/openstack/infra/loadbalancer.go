@@ -65,7 +65,8 @@ func (s *Observed) observeLoadBalancers(ctx context.Context) (err error) {
 	if s.LoadBalancer == nil {
 		return nil
 	}
-	if s.LoadBalancers, err = s.listLoadBalancers(ctx); openstack.IsForbidden(err) {
+	s.LoadBalancers, err = s.listLoadBalancers(ctx)
+	if openstack.IsForbidden(err) {
 		s.OctaviaRefusal = err
 		return nil
 	} else if err != nil {
@@ -103,7 +104,9 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return
 	}
-	step := graph.Step{ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts}}
+	step := graph.Step{
+		ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
+	}
 	found := l.observed.loadBalancer()
 	if found != nil {
 		step.Action = graph.Wait
@@ -152,7 +155,8 @@ func (l *Layout) planLoadBalancer() {
 		// address comes from its reply, and the servers wait for no more than that.
 		l.graph.Add(graph.Step{
 			ID: stepVIP, Action: graph.Create, Resource: ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
-			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers}, Needs: map[string]int{QuotaPorts: 2}, Run: request,
+			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers},
+			Needs: map[string]int{QuotaPorts: 2}, Run: request,
 		})
 	}
 	l.graph.Add(step)
@@ -162,8 +166,10 @@ func (l *Layout) planLoadBalancer() {
 // works is left to the user, as the cloud may then fail to build the new one.
 func (l *Layout) checkPlacement(lb *loadbalancers.LoadBalancer, kind, has, wanted string) {
 	if wanted != "" && wanted != has {
-		l.refusals = append(l.refusals, problem.New("%s: the load balancer was built with another %s, which Octavia cannot change", l.desired.Spec.Locate("endpoint."+kind), kind).
-			Next("Undo the edit. Or run `openstack loadbalancer delete --cascade %s`: the APIs are then out of reach until `up` has built another at the same address.", lb.ID))
+		l.refusals = append(l.refusals, problem.New("%s: the load balancer was built with another %s, which Octavia cannot change",
+			l.desired.Spec.Locate("endpoint."+kind), kind).
+			Next("Undo the edit. Or run `openstack loadbalancer delete --cascade %s`: "+
+				"the APIs are then out of reach until `up` has built another at the same address.", lb.ID))
 	}
 }
 
@@ -280,7 +286,8 @@ func (l *Layout) otherEndpoints() string {
 	if l.observed.Bootstrap().Done {
 		return ""
 	}
-	return " Or run `down`, and start anew with endpoint.provider: " + strings.Join(append(slices.Clone(l.desired.OtherProviders), spec.ProviderNone), " or ") + "."
+	return " Or run `down`, and start anew with endpoint.provider: " +
+		strings.Join(append(slices.Clone(l.desired.OtherProviders), spec.ProviderNone), " or ") + "."
 }
 
 func (l *Layout) awaitLoadBalancer(ctx context.Context, task *progress.Task) (lb *loadbalancers.LoadBalancer, err error) {
@@ -299,7 +306,8 @@ func (l *Layout) awaitLoadBalancer(ctx context.Context, task *progress.Task) (lb
 		return lb.ProvisioningStatus, nil
 	})
 	if wait.IsTimeout(err) {
-		err = problem.New("%w", err).Next("The next `up` waits on. If it stays so, only the operator can free it: give them its ID, %s.%s", l.loadBalancerID, l.otherEndpoints())
+		err = problem.New("%w", err).Next("The next `up` waits on. If it stays so, only the operator can free it: give them its ID, %s.%s",
+			l.loadBalancerID, l.otherEndpoints())
 	}
 	return lb, err
 }
@@ -341,7 +349,8 @@ func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, i
 		case status == statusError && accepted >= 3:
 			return "", problem.New("Octavia could not delete it, and left it in ERROR").Next("Give the cloud's operator its ID, %s.", id)
 		}
-		if err = gone(loadbalancers.Delete(ctx, c.observed.LoadBalancer, id, loadbalancers.DeleteOpts{Cascade: true}).Err); openstack.IsConflict(err) {
+		err = gone(loadbalancers.Delete(ctx, c.observed.LoadBalancer, id, loadbalancers.DeleteOpts{Cascade: true}).Err)
+		if openstack.IsConflict(err) {
 			return lb.ProvisioningStatus, nil
 		}
 		accepted++
@@ -361,7 +370,8 @@ func (l *Layout) balanced() []*Node {
 // SetPoolMember puts a control plane into the load balancer, or takes it out. Calls
 // must follow the steps of AfterPorts, and each other.
 func (l *Layout) SetPoolMember(ctx context.Context, task *progress.Task, node *Node, in bool) error {
-	if node.outOfPool = !in; l.desired.Endpoint.Backend != BackendLoadBalancer {
+	node.outOfPool = !in
+	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return nil
 	}
 	return l.finishLoadBalancer(ctx, task)

@@ -54,7 +54,8 @@ func (l *Layout) planNetwork() {
 
 func (l *Layout) planOwnNetwork() {
 	if found := inUse(l.observed.Networks, func(n networks.Network) bool { return len(n.Subnets) > 0 }); found != nil {
-		if l.networkID = l.claim(found.ID); !found.AdminStateUp {
+		l.networkID = l.claim(found.ID)
+		if !found.AdminStateUp {
 			l.graph.Add(graph.Step{
 				ID: stepNetwork, Action: graph.Update, Resource: ResourceNetwork, Name: found.Name, Detail: enablesIt,
 				Run: func(ctx context.Context, _ *progress.Task) error {

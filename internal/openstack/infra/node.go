@@ -93,7 +93,8 @@ func (l *Layout) matchNodes() {
 		}
 	}
 	// A bootstrap that was only begun may have taken effect, and only a control plane could tell.
-	if l.observed.Bootstrap().Begun() && !l.desired.Membership.Restoring && !slices.ContainsFunc(launched, func(s Server) bool { return s.Pool() == spec.ControlPlanePool }) {
+	if l.observed.Bootstrap().Begun() && !l.desired.Membership.Restoring &&
+		!slices.ContainsFunc(launched, func(s Server) bool { return s.Pool() == spec.ControlPlanePool }) {
 		l.refusals = append(l.refusals, problem.New("all the cluster's control planes are gone, and new ones would start an empty etcd").
 			Next("Bring it back from a snapshot with `talosctl openstack etcd restore FILE`, or remove it with `down`."))
 	}
@@ -114,7 +115,9 @@ func (l *Layout) nodesWithServers(pool *Pool, servers []*Server, portsByID map[s
 		if port != nil && server.NeverRan() && (l.claimed(port.ID) || port.DeviceID != "" && port.DeviceID != server.ID) {
 			continue // A duplicate, which can never get the port.
 		}
-		node := &Node{Name: server.NodeName(), Zone: server.metadata(metaZone), Pool: pool, ServerID: l.claim(server.ID), Status: server.Status, server: server, port: port}
+		node := &Node{
+			Name: server.NodeName(), Zone: server.metadata(metaZone), Pool: pool, ServerID: l.claim(server.ID), Status: server.Status, server: server, port: port,
+		}
 		if port == nil || port.DeviceID != server.ID && server.Status == statusActive {
 			l.refusals = append(l.refusals, problem.New("the server %s (%s) has lost its port, and Talos cannot take a new one", node.Name, server.ID).
 				Next("Replace it with `talosctl openstack node replace %s`, or delete it and run `up`.", node.Name))
@@ -143,7 +146,8 @@ func (l *Layout) refusePatches(field string) {
 		return // What the file means is not known.
 	}
 	l.refusals = append(l.refusals, problem.New("%s: this differs from what the nodes were built with", l.desired.Spec.Locate(field)).
-		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed. If that refuses the earlier patches, start anew: run `down`, and then `up`."))
+		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed. "+
+			"If that refuses the earlier patches, start anew: run `down`, and then `up`."))
 }
 
 // checkPool refuses the edits that would need a server changed or removed.

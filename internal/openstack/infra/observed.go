@@ -90,7 +90,9 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	}
 	// A server may have got its port between the two reads, and would seem to have lost it.
 	if slices.ContainsFunc(s.Servers, func(server Server) bool {
-		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == server.metadata(metaPort) && port.DeviceID == "" })
+		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool {
+			return port.ID == server.metadata(metaPort) && port.DeviceID == ""
+		})
 	}) {
 		if err := s.observePorts(ctx); err != nil {
 			return nil, err

@@ -208,7 +208,8 @@ func (l *Layout) planPorts() {
 		}
 		// It may be a node whose metadata was edited, and a successor would put it out of etcd.
 		if portRole(port) == "" && l.observed.heldByStranger(port) {
-			l.refusals = append(l.refusals, problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark", port.Name, port.DeviceID).
+			l.refusals = append(l.refusals, problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark",
+				port.Name, port.DeviceID).
 				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.observed.Owner))
 		}
 	}
@@ -287,7 +288,8 @@ func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts
 	if name := node.portName(); node.server == nil && port.Name != name {
 		opts.Name, what = &name, append(what, "takes over the free port "+port.Name)
 	}
-	if lacking := where(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) }); len(lacking) > 0 {
+	lacking := where(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) })
+	if len(lacking) > 0 {
 		opts.SecurityGroups, what = new(append(lacking, port.SecurityGroups...)), append(what, "security groups")
 	}
 	if !port.AdminStateUp {

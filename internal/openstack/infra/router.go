@@ -85,8 +85,13 @@ func (l *Layout) planRouter() {
 		return
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
-	step := graph.Step{ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup}}
+	step := graph.Step{
+		ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup},
+	}
 	found := l.observed.router()
+	if found != nil {
+		l.routerID = l.claim(found.ID)
+	}
 	if found == nil {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
 		step.Run = func(ctx context.Context, task *progress.Task) error {
@@ -100,7 +105,7 @@ func (l *Layout) planRouter() {
 			return err
 		}
 		l.graph.Add(step)
-	} else if l.routerID = l.claim(found.ID); found.GatewayInfo.NetworkID == "" || !found.AdminStateUp {
+	} else if found.GatewayInfo.NetworkID == "" || !found.AdminStateUp {
 		step.Action = graph.Update
 		update := routers.UpdateOpts{GatewayInfo: gateway, AdminStateUp: new(true)}
 		if found.GatewayInfo.NetworkID != "" {

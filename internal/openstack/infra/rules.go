@@ -99,7 +99,8 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 		texts[i] = r.String()
 	}
 	l.graph.Add(graph.Step{
-		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of", Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(texts, ", "),
+		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of",
+		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(texts, ", "),
 		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
@@ -109,7 +110,8 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 				if err != nil {
 					return nil, err
 				}
-				if missing = l.claimRules(now, missing); needsEgress(now) && !slices.Contains(missing, egress) {
+				missing = l.claimRules(now, missing)
+				if needsEgress(now) && !slices.Contains(missing, egress) {
 					missing = append(missing, egress)
 				}
 				if len(missing) > 0 {
@@ -161,8 +163,12 @@ func (c *changes) removeRules() {
 			if !c.claimed(group.ID) || c.claimed(stored.ID) || !c.observed.Owner.On(stored.Description) || stored.Direction == string(rules.DirEgress) {
 				continue
 			}
-			shown := firewall.Rule{Protocol: stored.Protocol, Low: stored.PortRangeMin, High: stored.PortRangeMax, Peer: cmp.Or(stored.RemoteIPPrefix, "a security group")}
-			c.remove(graph.Step{ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint}},
+			shown := firewall.Rule{
+				Protocol: stored.Protocol, Low: stored.PortRangeMin, High: stored.PortRangeMax, Peer: cmp.Or(stored.RemoteIPPrefix, "a security group"),
+			}
+			c.remove(graph.Step{
+				ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint},
+			},
 				func(ctx context.Context) error { return rules.Delete(ctx, c.observed.Network, stored.ID).Err })
 		}
 	}

@@ -213,7 +213,8 @@ func (l *Layout) awaitServer(ctx context.Context, task *progress.Task, node *Nod
 		if server == nil {
 			return "", errors.New("it was deleted while it was being built")
 		}
-		switch node.Status = server.Status; node.Status {
+		node.Status = server.Status
+		switch node.Status {
 		case statusActive:
 			node.PlacedIn = server.Zone
 			task.Result("%s", node.Address)

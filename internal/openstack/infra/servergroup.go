@@ -55,7 +55,8 @@ func (l *Layout) planServerGroups() {
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
 			group, room := &serverGroup{name: name}, l.desired.GroupSize
 			if found := inUse(where(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
-				if room -= len(where(found.Members, l.claimed)); room > 0 || l.desired.GroupSize == 0 {
+				room -= len(where(found.Members, l.claimed))
+				if room > 0 || l.desired.GroupSize == 0 {
 					group.id = l.claim(found.ID)
 				}
 			} else {
@@ -109,7 +110,10 @@ func (c *changes) removeServerGroups() {
 		if !c.claimed(group.ID) {
 			// A server cannot join a group later, so the group must outlive it in case the run is stopped.
 			after := c.observed.afterServers(func(server Server) bool { return slices.Contains(group.Members, server.ID) })
-			c.remove(graph.Step{ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups", After: c.inTeardown(after, stepTakeOver, stepRemoveServers)},
+			c.remove(graph.Step{
+				ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups",
+				After: c.inTeardown(after, stepTakeOver, stepRemoveServers),
+			},
 				func(ctx context.Context) error { return servergroups.Delete(ctx, c.observed.Compute, group.ID).Err })
 		}
 	}

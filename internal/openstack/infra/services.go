@@ -157,7 +157,9 @@ func (t *Teardown) takeOver(ip floatingips.FloatingIP, service string) {
 func (c *changes) giveBackFloatingIPs(stays func(service string) bool) (given []floatingips.FloatingIP) {
 	for _, ip := range c.observed.FloatingIPs {
 		if service := owner.Attribute(ip.Description, roleService); service != "" && stays(service) {
-			c.describeFloatingIP(graph.Step{Action: graph.Update, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`"},
+			c.describeFloatingIP(graph.Step{
+				Action: graph.Update, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`",
+			},
 				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.observed.Owner.CloudName())
 			given = append(given, ip)
 		}
@@ -190,7 +192,8 @@ func (t *Teardown) removeServiceGroups() {
 // removeLateLoadBalancers covers the time between the observation and the CCM's
 // end, in which it may build a load balancer that would hold the network.
 func (t *Teardown) removeLateLoadBalancers() {
-	if t.observed.LoadBalancer == nil || t.observed.OctaviaRefusal != nil || t.observed.octaviaFailure != nil || len(t.observed.Servers) == 0 || !t.observed.Bootstrap().Done {
+	if t.observed.LoadBalancer == nil || t.observed.OctaviaRefusal != nil || t.observed.octaviaFailure != nil ||
+		len(t.observed.Servers) == 0 || !t.observed.Bootstrap().Done {
 		return
 	}
 	t.graph.Add(graph.Step{

@@ -70,7 +70,8 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 		}
 		return nil
 	}, func(ctx context.Context) error {
-		if found.cinderFailure = found.observeVolumes(ctx, project); found.cinderFailure != nil {
+		found.cinderFailure = found.observeVolumes(ctx, project)
+		if found.cinderFailure != nil {
 			found.volumes = nil
 		}
 		return nil
@@ -130,7 +131,9 @@ func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Te
 	}
 	t.Unread("load balancers", found.octaviaFailure, t.needOctavia()...)
 	// Nova gives up on the volumes of a server without a word, and they could not be marked.
-	t.Unread("volumes", found.cinderFailure, t.observed.afterServers(func(server Server) bool { return len(server.Volumes) > 0 || server.abandonedVolume() != "" })...)
+	t.Unread("volumes", found.cinderFailure, t.observed.afterServers(func(server Server) bool {
+		return len(server.Volumes) > 0 || server.abandonedVolume() != ""
+	})...)
 	return t
 }
 

@@ -39,7 +39,8 @@ func (p Project) listVolumes(ctx context.Context) ([]volumes.Volume, error) {
 }
 
 func (s *Surroundings) observeVolumes(ctx context.Context, project Project) (err error) {
-	if s.volumes, err = project.listVolumes(ctx); openstack.IsForbidden(err) {
+	s.volumes, err = project.listVolumes(ctx)
+	if openstack.IsForbidden(err) {
 		s.CinderRefusal = err
 		return nil
 	} else if err != nil || len(s.volumes) == 0 {
@@ -150,7 +151,8 @@ func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 	body := map[string]any{"metadata": map[string]string{metaPrefix + metaOwner: text}}
 	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
 		// Only this call adds a key and leaves the others.
-		_, err := c.observed.Volume.Post(ctx, c.observed.Volume.ServiceURL("volumes", id, "metadata"), body, nil, &gophercloud.RequestOpts{OkCodes: []int{200}}) //nolint:bodyclose // gophercloud closes it.
+		address, opts := c.observed.Volume.ServiceURL("volumes", id, "metadata"), &gophercloud.RequestOpts{OkCodes: []int{200}}
+		_, err := c.observed.Volume.Post(ctx, address, body, nil, opts) //nolint:bodyclose // gophercloud closes it.
 		switch {
 		case openstack.IsAmbiguous(err):
 			return err.Error(), nil
@@ -174,7 +176,8 @@ func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, id
 		}
 		for _, volume := range left {
 			if volume.Status == "available" || strings.HasPrefix(volume.Status, "error") {
-				if available[volume.ID]++; available[volume.ID] > 5 {
+				available[volume.ID]++
+				if available[volume.ID] > 5 {
 					return "some are left", t.deleteVolume(ctx, task, volume.ID)
 				}
 			}

@@ -58,11 +58,13 @@ func (c *contender) acquire(ctx context.Context) error {
 
 // bid makes one try. It has won if own.beat is above zero afterwards.
 func (c *contender) bid(ctx context.Context) (rivals []claim, err error) {
-	if rivals, _, err = c.survey(ctx); err == nil && len(rivals) == 0 {
+	rivals, _, err = c.survey(ctx)
+	if err == nil && len(rivals) == 0 {
 		rivals, err = c.stake(ctx)
 	}
 	if err == nil && len(rivals) == 0 {
-		if err = c.renew(ctx); err == nil {
+		err = c.renew(ctx)
+		if err == nil {
 			return nil, nil
 		}
 	}
@@ -75,7 +77,8 @@ func (c *contender) bid(ctx context.Context) (rivals []claim, err error) {
 	for _, rival := range rivals {
 		if err == nil && rival.beat > 0 {
 			// A list may still show a lease that has been given back.
-			if err = groups.Get(ctx, c.session.Network, rival.id).Err; err == nil {
+			err = groups.Get(ctx, c.session.Network, rival.id).Err
+			if err == nil {
 				err = c.heldBy(rival)
 			} else if openstack.IsNotFound(err) {
 				err = nil

@@ -79,7 +79,8 @@ func Hold(ctx context.Context, session *openstack.Session, opts Options, work fu
 	pulse := startPulse(c.own.run)
 	defer func() {
 		err := c.release(ctx)
-		if _ = pulse.Unlock(); err != nil {
+		_ = pulse.Unlock()
+		if err != nil {
 			c.Report.Warn("the lease on %s could not be given back. This machine can take it again at once, and others in %s: %v", c.Name, c.own.ttl, err)
 			return
 		}
@@ -105,7 +106,10 @@ func Hold(ctx context.Context, session *openstack.Session, opts Options, work fu
 			stop(err)
 		}
 	}()
-	defer func() { done(); <-kept }()
+	defer func() {
+		done()
+		<-kept
+	}()
 	err := work(working)
 	if cause := context.Cause(working); err != nil && errors.Is(cause, ErrLost) {
 		return cause

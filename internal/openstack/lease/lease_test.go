@@ -65,7 +65,10 @@ func simulate(t *testing.T, shape string) site {
 
 func nothing(context.Context) error { return nil }
 
-func untilStopped(ctx context.Context) error { <-ctx.Done(); return ctx.Err() }
+func untilStopped(ctx context.Context) error {
+	<-ctx.Done()
+	return ctx.Err()
+}
 
 func demo() Options { return Options{Name: "demo", Command: "node replace"} }
 
@@ -318,7 +321,8 @@ func TestRealOpenStackLease(t *testing.T) {
 		rounds = 10
 	}
 	for range rounds {
-		if race(t, session, name); must(Claimed(t.Context(), session, name)) {
+		race(t, session, name)
+		if must(Claimed(t.Context(), session, name)) {
 			t.Fatal("a claim is left")
 		}
 	}

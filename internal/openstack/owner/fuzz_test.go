@@ -9,7 +9,9 @@ import (
 
 // Anyone in the project can write a description, and what passes for our mark is deleted by down.
 func FuzzOnlyTheExactMarkIsOurs(f *testing.F) {
-	for _, seed := range []string{"", text, text + " ", text + "0", text + " role=api a=b=c", text + " =a", text + "\n", strings.ToUpper(text), text + " id=other"} {
+	for _, seed := range []string{
+		"", text, text + " ", text + "0", text + " role=api a=b=c", text + " =a", text + "\n", strings.ToUpper(text), text + " id=other",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, description string) {

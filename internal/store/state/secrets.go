@@ -67,7 +67,8 @@ func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 	bundle, err := parseSecrets(data)
 	if err != nil {
 		return nil, problem.Usage("%s: %w", path, err).
-			Next("Give a file from `talosctl gen secrets`. For a cluster that exists, add --from-controlplane-config with the config of a control plane, not of a worker.")
+			Next("Give a file from `talosctl gen secrets`. " +
+				"For a cluster that exists, add --from-controlplane-config with the config of a control plane, not of a worker.")
 	}
 	return bundle, nil
 }
