@@ -127,7 +127,7 @@ func runUp(ctx context.Context, a *app, command string, opts upOptions) error {
 	return errors.Join(a.print(timed, func(w io.Writer, wide bool) {
 		printTimings(w, timed.Timings, wide)
 		if len(result.Proofs) > 0 {
-			printProofs(w, result.Proofs, wide)
+			printChecks(w, result.Proofs, wide)
 		} else {
 			printNodes(w, result.Nodes, false, wide)
 		}

@@ -10,9 +10,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 )
 
-// printProofs writes the evidence and the outcomes as tables for a.print. It
+// printChecks writes the evidence and the outcomes as tables for a.print. It
 // leaves causes and next steps to Result.Err, so that each is told once.
-func printProofs(w io.Writer, results []verify.Result, wide bool) {
+func printChecks(w io.Writer, results []verify.Result, wide bool) {
 	// A row holds its first cells always, and the rest only if wide.
 	row := func(always int, cells ...string) {
 		if !wide {
@@ -44,7 +44,7 @@ func printProofs(w io.Writer, results []verify.Result, wide bool) {
 		}
 	}
 	words := map[verify.Outcome]string{verify.NotApplicable: "not applicable", verify.NotRun: "not run"}
-	row(3, "PROOF", "OUTCOME", "SUMMARY", "TIME")
+	row(3, "CHECK", "OUTCOME", "SUMMARY", "TIME")
 	for _, result := range results {
 		row(3, result.Name, cmp.Or(words[result.Outcome], string(result.Outcome)), result.Summary, fmt.Sprintf("%.1fs", result.Seconds))
 	}

@@ -48,7 +48,7 @@ func (c *Cluster) diagnoseElsewhere(ctx context.Context, opts DiagnoseOptions) (
 		target.Proxied = target.Kube.Config.Proxy != nil
 	}
 	if opts.Talosconfig.Path != "" {
-		via, err := c.viaTalosconfig(opts.Talosconfig)
+		via, err := opts.Talosconfig.route(c.Target)
 		if err == nil {
 			err = target.UseTalosconfig(ctx, *via.Route.Talos)
 		}

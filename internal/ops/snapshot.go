@@ -75,7 +75,7 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 	if opts.Out == nil && opts.Path == "" {
 		return nil, problem.Usage("with --talosconfig the state folder is not used").Next("Name a file or a folder for the snapshot, or - for stdout.")
 	}
-	target, err := c.viaTalosconfig(Talosconfig{Path: opts.Talosconfig})
+	target, err := Talosconfig{Path: opts.Talosconfig}.route(c.Target)
 	if err != nil {
 		return nil, problem.Usage("read the talosconfig: %w", err)
 	}

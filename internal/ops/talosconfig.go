@@ -14,13 +14,13 @@ type Talosconfig struct {
 	Endpoints []string
 }
 
-// viaTalosconfig returns the same cluster, with the talosconfig as its route to Talos. It fails only if the file cannot be read.
-func (c *Cluster) viaTalosconfig(config Talosconfig) (*cluster.Target, error) {
+// route returns the same cluster, with the talosconfig as its route to Talos. It fails only if the file cannot be read.
+func (config Talosconfig) route(target *cluster.Target) (*cluster.Target, error) {
 	text, err := textfile.Read(config.Path)
 	if err != nil {
 		return nil, err
 	}
-	route := c.Route
+	route := target.Route
 	route.Talos = &talos.Options{Talosconfig: text, Context: config.Context, Endpoints: config.Endpoints}
-	return c.Via(route), nil
+	return target.Via(route), nil
 }

@@ -241,12 +241,13 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*recon
 		return result, err
 	}
 	if u.opts.Until == reconcile.Verified {
-		expected := map[string]string{}
+		checks := ChecksOfUp()
+		checks.Nodes.Expect = map[string]string{}
 		for _, node := range result.Nodes {
-			expected[node.Name] = node.ServerID
+			checks.Nodes.Expect[node.Name] = node.ServerID
 		}
 		var err error
-		if result.Proofs, err = prove(ctx, applied.Cluster(), expected); err != nil {
+		if result.Proofs, err = runChecks(ctx, applied.Cluster(), checks); err != nil {
 			return result, err
 		}
 	}

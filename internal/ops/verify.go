@@ -3,49 +3,101 @@ package ops
 import (
 	"context"
 	"errors"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 )
 
-// nodesProofWait allows for the CCM to take its lead and for the CNI to start.
-const nodesProofWait = 10 * time.Minute
+// VerifyOptions choose the checks, and adjust each.
+type VerifyOptions struct {
+	// Checks names those to run.
+	Checks []string
+	// FailFast leaves out the other checks if that of the nodes does not pass.
+	FailFast bool
+	// Nodes.Expect is filled in for the cluster of a file.
+	Nodes        verify.NodesOptions
+	LoadBalancer verify.LoadBalancerOptions
+	Volume       verify.VolumeOptions
+	// Repair, if set, is done before the nodes are checked.
+	Repair *RepairOptions
+}
 
-// Verify proves the nodes, a load balancer and a volume. The error holds the findings of those that did not pass.
-func (c *Cluster) Verify(ctx context.Context) ([]verify.Result, error) {
-	target, observed, err := c.Connect(ctx)
-	if err != nil {
+// AllChecks names the checks in the order of their results.
+func AllChecks() []string {
+	return []string{verify.NodesCheck, verify.LoadBalancerCheck, verify.VolumeCheck}
+}
+
+// ChecksOfUp returns the options with which Up checks a cluster.
+func ChecksOfUp() VerifyOptions {
+	// The wait allows for the CCM to take its lead and for the CNI to start.
+	return VerifyOptions{Checks: AllChecks(), FailFast: true, Nodes: verify.NodesOptions{Wait: 10 * time.Minute}}
+}
+
+func (o VerifyOptions) has(check string) bool { return slices.Contains(o.Checks, check) }
+
+// Verify checks the cloud integration of any running cluster. The error holds the findings
+// of the checks that did not pass. There are no results if no check could be started.
+func (c *Cluster) Verify(ctx context.Context, opts VerifyOptions) ([]verify.Result, error) {
+	target := c.Target
+	if c.Spec != nil && (c.Route.Kube == nil || opts.has(verify.NodesCheck)) {
+		connected, observed, err := c.Connect(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if c.Route.Kube == nil {
+			target = connected
+		}
+		opts.Nodes.Expect = map[string]string{}
+		for _, server := range observed.Launched() {
+			opts.Nodes.Expect[server.NodeName()] = server.ID
+		}
+	}
+	if _, err := target.Cloud(ctx); err != nil {
 		return nil, err
 	}
-	return prove(ctx, target, expectedNodes(observed.Launched()))
+	if opts.Repair == nil {
+		return runChecks(ctx, target, opts)
+	}
+
+	worthChecking, repairErr := repairNodes(ctx, target, *opts.Repair, opts.Nodes)
+	if !worthChecking {
+		return nil, repairErr
+	}
+	if repairErr != nil {
+		opts.Nodes.Wait = 0 // One look shows where the failed repair left things.
+	}
+	results, err := runChecks(ctx, target, opts)
+	return results, errors.Join(repairErr, err)
 }
 
-func prove(ctx context.Context, target *cluster.Target, expected map[string]string) ([]verify.Result, error) {
-	nodes := verify.Nodes(ctx, target, verify.NodesOptions{Expect: expected, Wait: nodesProofWait})
-	if err := nodes.Err(); err != nil {
-		unproved := errors.New("the nodes were not proved")
-		return []verify.Result{nodes, verify.Stopped(verify.LoadBalancerCheck, unproved), verify.Stopped(verify.VolumeCheck, unproved)}, err
+// runChecks checks the nodes first. The other two checks run side by side, as each mostly waits for the cloud.
+func runChecks(ctx context.Context, target *cluster.Target, opts VerifyOptions) ([]verify.Result, error) {
+	results := make([]verify.Result, len(opts.Checks))
+	var nodesErr error
+	if i := slices.Index(opts.Checks, verify.NodesCheck); i >= 0 {
+		results[i] = verify.Nodes(ctx, target, opts.Nodes)
+		nodesErr = results[i].Err()
 	}
-	balancer, volume := verify.Both(ctx, target, verify.LoadBalancerOptions{}, verify.VolumeOptions{})
-	return []verify.Result{nodes, balancer, volume}, verify.Errs(balancer, volume)
-}
+	stop := opts.FailFast && nodesErr != nil
 
-// ExpectedNodes maps the name of each Node that the cluster should have to its server's ID.
-func (c *Cluster) ExpectedNodes(ctx context.Context) (map[string]string, error) {
-	_, observed, err := c.Existing(ctx)
-	if err != nil {
-		return nil, err
+	var running sync.WaitGroup
+	for i, name := range opts.Checks {
+		switch {
+		case name == verify.NodesCheck:
+		case stop:
+			results[i] = verify.Stopped(name, errors.New("the check of the nodes did not pass"))
+		case name == verify.LoadBalancerCheck:
+			running.Go(func() { results[i] = verify.LoadBalancer(ctx, target, opts.LoadBalancer) })
+		case name == verify.VolumeCheck:
+			running.Go(func() { results[i] = verify.Volume(ctx, target, opts.Volume) })
+		}
 	}
-	return expectedNodes(observed.Launched()), nil
-}
-
-// expectedNodes maps each Node's name to its server.
-func expectedNodes(servers []infra.Server) map[string]string {
-	expected := map[string]string{}
-	for _, server := range servers {
-		expected[server.NodeName()] = server.ID
+	running.Wait()
+	if stop {
+		return results, nodesErr
 	}
-	return expected
+	return results, verify.Errs(results...)
 }

@@ -129,7 +129,7 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 
 // Verify proves the nodes' ProviderIDs, a load balancer and a volume.
 func (c *Cluster) Verify(ctx context.Context) ([]Proof, error) {
-	proofs, err := c.flows.Verify(ctx)
+	proofs, err := c.flows.Verify(ctx, ops.ChecksOfUp())
 	return proofs, c.flows.Redact(err)
 }
 

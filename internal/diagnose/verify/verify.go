@@ -9,10 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -88,15 +86,6 @@ func Errs(results ...Result) error {
 		defer func() { told[err.Error()] = true }()
 		return told[err.Error()]
 	})...)
-}
-
-// Both runs the two checks that make something side by side, as each mostly waits for the cloud.
-func Both(ctx context.Context, target *cluster.Target, forBalancer LoadBalancerOptions, forVolume VolumeOptions) (balancer, volume Result) {
-	var running sync.WaitGroup
-	running.Go(func() { volume = Volume(ctx, target, forVolume) })
-	balancer = LoadBalancer(ctx, target, forBalancer)
-	running.Wait()
-	return balancer, volume
 }
 
 // Stopped is the result of a check that err kept from running, such as a
