@@ -53,9 +53,9 @@ func (b Boot) String() string {
 	return text
 }
 
-// Unconfigured returns the name of an extension's service that waits for an
+// UnconfiguredExtension returns the name of an extension's service that waits for an
 // ExtensionServiceConfig which the node's config does not hold, or "".
-func (n Node) Unconfigured(ctx context.Context, boot Boot) (string, error) {
+func (n Node) UnconfiguredExtension(ctx context.Context, boot Boot) (string, error) {
 	for _, event := range boot.Waiting {
 		name, extension := strings.CutPrefix(event.Service, "ext-")
 		if !extension || event.State != "Waiting" || !strings.Contains(event.Text, "extension service config") {

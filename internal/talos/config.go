@@ -29,7 +29,7 @@ func (n Node) Config(ctx context.Context) (config.Provider, error) {
 	if err != nil {
 		return nil, err
 	}
-	return ParseConfig(text)
+	return parseConfig(text)
 }
 
 // ConfigText returns the node's active or persistent config without decoding
@@ -64,10 +64,10 @@ type partialConfig struct {
 // Unknown names the documents and fields that only Bytes holds.
 func (p partialConfig) Unknown() []string { return p.unknown }
 
-// ParseConfig reads as much of a node's config as our machinery knows. Bytes
+// parseConfig reads as much of a node's config as our machinery knows. Bytes
 // still gives all of it. If something was left out, the result has a method
 // Unknown() []string that names it.
-func ParseConfig(text []byte) (config.Provider, error) {
+func parseConfig(text []byte) (config.Provider, error) {
 	if cfg, err := configloader.NewFromBytes(text); err == nil {
 		return cfg, nil
 	}
@@ -99,7 +99,7 @@ func ParseConfig(text []byte) (config.Provider, error) {
 		return nil, unreadable
 	}
 	for _, root := range foreign {
-		restoreFields(draft.RawV1Alpha1(), root)
+		restoreMovedFields(draft.RawV1Alpha1(), root)
 	}
 	cfg, err := container.NewReadonly(text, known...)
 	if err != nil {
@@ -139,12 +139,12 @@ func knownPart(root *yaml.Node) (kept []document.Document, dropped []string) {
 	if head.Kind != "" && !loads() {
 		return nil, []string{label}
 	}
-	dropped = addWhatLoads(trial, fields, label, loads)
+	dropped = addLoadable(trial, fields, label, loads)
 	return kept, dropped
 }
 
-// addWhatLoads adds entries to a mapping or list as far as the document still loads, and returns the paths of the rest.
-func addWhatLoads(target *yaml.Node, entries []*yaml.Node, path string, loads func() bool) (dropped []string) {
+// addLoadable adds entries to a mapping or list as far as the document still loads, and returns the paths of the rest.
+func addLoadable(target *yaml.Node, entries []*yaml.Node, path string, loads func() bool) (dropped []string) {
 	step := 1
 	if target.Kind == yaml.MappingNode {
 		step = 2
@@ -163,7 +163,7 @@ func addWhatLoads(target *yaml.Node, entries []*yaml.Node, path string, loads fu
 		emptied := &yaml.Node{Kind: value.Kind}
 		target.Content[len(target.Content)-1] = emptied
 		if len(value.Content) > 0 && loads() {
-			dropped = append(dropped, addWhatLoads(emptied, value.Content, below, loads)...)
+			dropped = append(dropped, addLoadable(emptied, value.Content, below, loads)...)
 			continue
 		}
 		target.Content = target.Content[:before]

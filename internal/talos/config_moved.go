@@ -8,10 +8,10 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-// restoreFields copies back into the main document what Talos 1.14 has moved to
+// restoreMovedFields copies back into the main document what Talos 1.14 has moved to
 // a document of its own, as far as a plan must know it: the versions that must
 // not go down, and the ranges and keys that must not change.
-func restoreFields(main *v1alpha1.Config, document *yaml.Node) {
+func restoreMovedFields(main *v1alpha1.Config, document *yaml.Node) {
 	var moved struct {
 		Kind, Image    string
 		DNSDomain      string                     `yaml:"dnsDomain"`

@@ -40,7 +40,7 @@ cluster: {token: abc.def}
 `
 
 func TestAConfigOfANewerTalosIsRead(t *testing.T) {
-	cfg, err := ParseConfig([]byte(newer))
+	cfg, err := parseConfig([]byte(newer))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -66,7 +66,7 @@ func TestAConfigOfANewerTalosIsRead(t *testing.T) {
 
 func TestAnUnreadableConfigIsNotQuoted(t *testing.T) {
 	for _, text := range []string{"", "machine: {token: *hunter2}", "{apiVersion: v1alpha1, kind: Later, key: hunter2}", "machine: hunter2"} {
-		if _, err := ParseConfig([]byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
+		if _, err := parseConfig([]byte(text)); err == nil || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%q: got %v", text, err)
 		}
 	}

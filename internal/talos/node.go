@@ -38,8 +38,8 @@ func (n Node) Call(ctx context.Context, call func(context.Context, *client.Clien
 }
 
 // CallWithin is Call for what takes longer than an ordinary call.
-func (n Node) CallWithin(ctx context.Context, limit time.Duration, call func(context.Context, *client.Client) error) error {
-	pinned, cancel := context.WithTimeout(client.WithNode(ctx, n.address), limit)
+func (n Node) CallWithin(ctx context.Context, timeout time.Duration, call func(context.Context, *client.Client) error) error {
+	pinned, cancel := context.WithTimeout(client.WithNode(ctx, n.address), timeout)
 	defer cancel()
 	raw := n.client.Raw()
 	err := call(pinned, raw)

@@ -46,7 +46,7 @@ func (n Node) PullImage(ctx context.Context, image string, system bool) error {
 // awaitPullFailure returns once a pull is not worth waiting for, or ctx ends.
 func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) error {
 	start := time.Now()
-	lastSound := start
+	lastHealthy := start
 	for wait.Sleep(ctx, max(wait.Pause(time.Since(start)), time.Second)) == nil {
 		failures, err := n.pullFailures(ctx, image)
 		if err != nil {
@@ -54,8 +54,8 @@ func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) e
 		}
 		// The log's oldest lines drop out.
 		if earlier = min(earlier, len(failures)); len(failures) == earlier {
-			lastSound = time.Now()
-		} else if last := failures[len(failures)-1]; registryRefusal.MatchString(last) || time.Since(lastSound) > pullRetryTimeout {
+			lastHealthy = time.Now()
+		} else if last := failures[len(failures)-1]; registryRefusal.MatchString(last) || time.Since(lastHealthy) > pullRetryTimeout {
 			return errors.New(last)
 		}
 	}
@@ -63,7 +63,7 @@ func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) e
 }
 
 func (n Node) pullFailures(ctx context.Context, image string) (failures []string, _ error) {
-	lines, err := n.log(ctx, "machined")
+	lines, err := n.tailLog(ctx, "machined")
 	for _, line := range lines {
 		if _, cause, ok := strings.Cut(line, "retrying error: "); ok && strings.Contains(cause, image) {
 			failures = append(failures, cause)
@@ -72,8 +72,8 @@ func (n Node) pullFailures(ctx context.Context, image string) (failures []string
 	return failures, err
 }
 
-// log returns the last lines of one of Talos's own logs.
-func (n Node) log(ctx context.Context, name string) ([]string, error) {
+// tailLog returns the last lines of one of Talos's own logs.
+func (n Node) tailLog(ctx context.Context, name string) ([]string, error) {
 	const lines = 1000
 	var text []byte
 	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {

@@ -22,8 +22,8 @@ type Rendering struct {
 	Versions map[string]string
 	// Kubelet is nil if none has been rendered.
 	Kubelet *k8s.KubeletSpecSpec
-	// Behind names the static pods that were made from older settings than the node has.
-	Behind []string
+	// Stale names the static pods that were made from older settings than the node has.
+	Stale []string
 }
 
 // Rendering returns what the kubelet and the control plane's pods are to run with.
@@ -56,7 +56,7 @@ func (n Node) Rendering(ctx context.Context) (Rendering, error) {
 			}
 			object := unstructured.Unstructured{Object: pod.TypedSpec().Pod}
 			if object.GetAnnotations()[constants.AnnotationStaticPodConfigVersion] != version {
-				found.Behind = append(found.Behind, name)
+				found.Stale = append(found.Stale, name)
 			}
 		}
 		return nil
@@ -92,7 +92,7 @@ func (n Node) RenderFailures(ctx context.Context) ([]RenderFailure, error) {
 		"k8s.KubeletSpecController", "k8s.ControlPlaneStaticPodController", "k8s.RenderConfigsStaticPodController",
 		"k8s.ControlPlaneAPIServerFinalController", "k8s.ControlPlaneControllerManagerFinalController", "k8s.ControlPlaneSchedulerFinalController",
 	}
-	lines, err := n.log(ctx, "controller-runtime")
+	lines, err := n.tailLog(ctx, "controller-runtime")
 	var failures []RenderFailure
 	for _, line := range lines {
 		head, fields, _ := strings.Cut(line, " controller failed ")

@@ -36,7 +36,7 @@ func Apply(config []byte) ([]byte, error) {
 		if get(document, s.path...).Value == s.value {
 			continue
 		}
-		if sharesValues(document) {
+		if hasAnchors(document) {
 			return nil, problem.New("the machine config uses YAML anchors, so a change could reach further than meant").
 				Next("Apply the patch with `talosctl patch machineconfig`.")
 		}
@@ -47,23 +47,23 @@ func Apply(config []byte) ([]byte, error) {
 		return config, nil
 	}
 	for _, document := range live.documents {
-		unfold(document)
+		quoteFolded(document)
 	}
 	return encode(live.documents)
 }
 
-// unfold quotes folded text, to which the library would add empty lines.
-func unfold(node *yaml.Node) {
+// quoteFolded quotes folded text, to which the library would add empty lines.
+func quoteFolded(node *yaml.Node) {
 	if node.Style&yaml.FoldedStyle != 0 {
 		node.Style = yaml.DoubleQuotedStyle
 	}
 	for _, part := range node.Content {
-		unfold(part)
+		quoteFolded(part)
 	}
 }
 
-func sharesValues(node *yaml.Node) bool {
-	return node.Anchor != "" || node.Kind == yaml.AliasNode || slices.ContainsFunc(node.Content, sharesValues)
+func hasAnchors(node *yaml.Node) bool {
+	return node.Anchor != "" || node.Kind == yaml.AliasNode || slices.ContainsFunc(node.Content, hasAnchors)
 }
 
 type liveConfig struct {

@@ -72,8 +72,8 @@ type GitOps struct {
 	Managed bool `json:"managed,omitempty"`
 }
 
-// longestRelease is Helm's limit for a release's name.
-const longestRelease = 53
+// maxReleaseName is Helm's limit for a release's name.
+const maxReleaseName = 53
 
 var chartVersion = regexp.MustCompile(`^v?\d+\.\d+\.\d+(-[0-9A-Za-z.-]+)?(\+[0-9A-Za-z.-]+)?$`)
 
@@ -85,7 +85,7 @@ func (v validator) addons() {
 		field, a := item("addons", i), &v.c.Addons[i]
 		v.addon(field, a)
 		if a.Name != "" && slices.Contains(names, a.Name) {
-			v.add(child(field, "name"), "Give each add-on a name of its own.", "%q is listed twice", clip(a.Name))
+			v.add(child(field, "name"), "Give each add-on a name of its own.", "%q is listed twice", truncate(a.Name))
 		}
 		names = append(names, a.Name)
 	}
@@ -101,12 +101,12 @@ func (v validator) addons() {
 func (v validator) addon(field string, a *Addon) {
 	if a.Preset != "" {
 		choose(v, field+".preset", &a.Preset, PresetCertManager, PresetMetricsServer, PresetEnvoyGateway, PresetFlux, PresetKamaji)
-		if v.isFaulty(field + ".preset") {
+		if v.isReported(field + ".preset") {
 			return
 		}
 	}
 	a.Name = cmp.Or(a.Name, a.Preset)
-	v.releaseName(field+".name", a.Name, longestRelease)
+	v.releaseName(field+".name", a.Name, maxReleaseName)
 	if a.Name == "openstack-ccm" || a.Name == "cinder-csi" || v.c.CNI.HasChart() && a.Name == v.c.CNI.Name {
 		v.add(field+".name", "Choose another name.", "%q is a release that `up` installs by itself", a.Name)
 	}
@@ -127,7 +127,7 @@ func (v validator) addon(field string, a *Addon) {
 
 func (v validator) releaseName(field, name string, longest int) {
 	if name != "" && !dnsLabel.MatchString(name) || len(name) > longest {
-		v.add(field, "", "%q must be up to %d lower-case letters and digits, with hyphens between them", clip(name), longest)
+		v.add(field, "", "%q must be up to %d lower-case letters and digits, with hyphens between them", truncate(name), longest)
 	}
 	v.name(field, name)
 }
@@ -154,7 +154,7 @@ func (v validator) release(field string, r *Release, known bool) {
 	case strings.Contains(r.Chart, "://"):
 		v.add(field+".chart", "Put the URL into repository, and the chart's name here.", "is a URL")
 	case r.Repository != "" && strings.ContainsAny(r.Chart, `/\@ `):
-		v.add(field+".chart", "Write only the name that the repository lists. A path takes no repository.", "%q is not the name of a chart", clip(r.Chart))
+		v.add(field+".chart", "Write only the name that the repository lists. A path takes no repository.", "%q is not the name of a chart", truncate(r.Chart))
 	}
 	switch {
 	case r.Local():
@@ -162,7 +162,7 @@ func (v validator) release(field string, r *Release, known bool) {
 	case r.Version == "" && !known:
 		v.add(field+".version", "Name the chart's exact version, so that `up` never upgrades it unasked.", "is required")
 	case r.Version != "" && !chartVersion.MatchString(r.Version):
-		v.add(field+".version", "Write all three numbers, such as 1.2.3.", "%q is not an exact version", clip(r.Version))
+		v.add(field+".version", "Write all three numbers, such as 1.2.3.", "%q is not an exact version", truncate(r.Version))
 	}
 	if text, err := json.Marshal(r.Values); err != nil {
 		v.add(field+".values", "Use only text, numbers, truth values, lists and mappings.", "cannot be given to Helm")
@@ -182,7 +182,7 @@ func (v validator) dependencies(field string, a *Addon, names []string) {
 	}
 	for i, name := range a.DependsOn {
 		if !slices.Contains(names, name) {
-			v.add(item(field+".dependsOn", i), problem.Suggest(clip(name), names), "no add-on is named %q", clip(name))
+			v.add(item(field+".dependsOn", i), problem.Suggest(truncate(name), names), "no add-on is named %q", truncate(name))
 		}
 	}
 	a.DependsOn = unique(a.DependsOn)

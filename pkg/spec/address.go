@@ -22,7 +22,7 @@ func (v validator) prefix(field string, text *string) netip.Prefix {
 	}
 	switch {
 	case err != nil:
-		v.add(field, "Write it as 203.0.113.0/24.", "%q is not a range of addresses", clip(*text))
+		v.add(field, "Write it as 203.0.113.0/24.", "%q is not a range of addresses", truncate(*text))
 	case !prefix.Addr().Is4():
 		v.add(field, onlyIPv4, "%s is an IPv6 range", prefix)
 	case prefix.Bits() == 0 && !prefix.Addr().IsUnspecified():
@@ -39,7 +39,7 @@ func (v validator) address(field, text string) netip.Addr {
 	case text == "":
 		v.add(field, "Write an address such as 10.0.0.10.", "is required")
 	case err != nil:
-		v.add(field, "Write it as 203.0.113.7.", "%q is not an IP address", clip(text))
+		v.add(field, "Write it as 203.0.113.7.", "%q is not an IP address", truncate(text))
 	case !address.Is4():
 		v.add(field, onlyIPv4, "%s is an IPv6 address", address)
 	default:
@@ -58,7 +58,7 @@ func (v validator) host(field string, text *string) {
 	}
 	name := strings.ToLower(strings.TrimSuffix(*text, "."))
 	if labels.ValidateDNS1123Subdomain(name) != nil || onlyDigits.MatchString(name) {
-		v.add(field, "Write it without a scheme, port or path.", "%q is not a host name or an address", clip(*text))
+		v.add(field, "Write it without a scheme, port or path.", "%q is not a host name or an address", truncate(*text))
 		return
 	}
 	*text = name

@@ -28,7 +28,7 @@ func (c CNI) HasChart() bool {
 func (v validator) cni() {
 	c := &v.c.CNI
 	choose(v, "cni.name", &c.Name, CNIFlannel, CNICilium, CNICalico, CNIKubeOVN, CNINone)
-	if v.isFaulty("cni.name") {
+	if v.isReported("cni.name") {
 		return
 	}
 	v.exclude("cni.replaceKubeProxy", c.ReplaceKubeProxy && c.Name != CNICilium && c.Name != CNINone, c.Name,

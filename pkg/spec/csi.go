@@ -46,9 +46,9 @@ func (v validator) csi() {
 	for i, volumeType := range c.VolumeTypes {
 		class := StorageClassOf(volumeType)
 		if other, taken := types[class]; taken {
-			v.add(item("csi.volumeTypes", i), next, "%q and %q would both get the StorageClass %s", clip(other), clip(volumeType), clip(class))
+			v.add(item("csi.volumeTypes", i), next, "%q and %q would both get the StorageClass %s", truncate(other), truncate(volumeType), truncate(class))
 		} else if class == DefaultStorageClass || len(class) > 253 {
-			v.add(item("csi.volumeTypes", i), next, "no StorageClass can be named after %q", clip(volumeType))
+			v.add(item("csi.volumeTypes", i), next, "no StorageClass can be named after %q", truncate(volumeType))
 		}
 		types[class] = volumeType
 	}

@@ -40,12 +40,12 @@ func looksLikeCluster(root *yaml.Node) bool {
 
 func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 	if target, ok := into.Addr().Interface().(*any); ok {
-		d.fillValues(node, field)
+		d.resolveSecrets(node, field)
 		*target = helmValue(node)
 		return
 	}
 	if yamlfile.IsNull(node) {
-		d.blank(field, into.Type())
+		d.rejectEmpty(field, into.Type())
 		return
 	}
 	if yamlfile.IsSecret(node) {
@@ -73,9 +73,9 @@ func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 	}
 }
 
-// blank refuses a field with no value. Read as its default, a half-made edit of
+// rejectEmpty refuses a field with no value. Read as its default, a half-made edit of
 // count or workers would remove servers.
-func (d decoder) blank(field string, t reflect.Type) {
+func (d decoder) rejectEmpty(field string, t reflect.Type) {
 	next := "Fill it in, or remove it."
 	switch {
 	case t.Kind() == reflect.Slice:
@@ -88,8 +88,8 @@ func (d decoder) blank(field string, t reflect.Type) {
 	d.add(field, next, "is empty")
 }
 
-// fillValues resolves the secrets in Helm values. Helm would take a key with no value for an order to drop the chart's default.
-func (d decoder) fillValues(node *yaml.Node, field string) {
+// resolveSecrets resolves the secrets in Helm values. Helm would take a key with no value for an order to drop the chart's default.
+func (d decoder) resolveSecrets(node *yaml.Node, field string) {
 	for _, entry := range yamlfile.Entries(node, field) {
 		if yamlfile.IsBlank(entry.Value) {
 			d.addAt(entry.Line, entry.Field, "Fill it in, remove it, or write null to drop the chart's default.", "is empty")
@@ -133,7 +133,7 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 			d.source.lines[path] = key.Line
 			// A template leaves "" where its variable is not set.
 			if value.Tag == "!!str" && strings.TrimSpace(value.Value) == "" {
-				d.blank(path, known.Type)
+				d.rejectEmpty(path, known.Type)
 			}
 			d.value(value, path, into.FieldByIndex(known.Index))
 			continue
@@ -143,9 +143,9 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 		}
 		next := "The fields here are: " + strings.Join(names, ", ") + "."
 		// A missing plural is likelier than a field from another section.
-		if homes := homesOf(key.Value, "", reflect.TypeFor[Cluster]()); len(homes) > 0 && !slices.Contains(names, key.Value+"s") {
+		if homes := fieldsNamed(key.Value, "", reflect.TypeFor[Cluster]()); len(homes) > 0 && !slices.Contains(names, key.Value+"s") {
 			next = "Check the indentation: this field is known as " + strings.Join(homes, " and ") + "."
-		} else if closest := problem.Closest(clip(key.Value), names); closest != "" {
+		} else if closest := problem.Closest(truncate(key.Value), names); closest != "" {
 			next = fmt.Sprintf("Did you mean %q?", closest)
 			meant = append(meant, child(field, closest))
 		} else if field == "talos.tailscale" {
@@ -155,25 +155,25 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 	}
 	for _, path := range meant {
 		if _, written := d.source.lines[path]; !written {
-			d.faulty[path] = true
+			d.reported[path] = true
 		}
 	}
 }
 
-// homesOf lists the places below a type where a key is a field.
-func homesOf(key, field string, t reflect.Type) []string {
+// fieldsNamed lists the places below a type where a key is a field.
+func fieldsNamed(key, field string, t reflect.Type) []string {
 	switch t.Kind() {
 	case reflect.Pointer:
-		return homesOf(key, field, t.Elem())
+		return fieldsNamed(key, field, t.Elem())
 	case reflect.Slice:
-		return homesOf(key, field+"[]", t.Elem())
+		return fieldsNamed(key, field+"[]", t.Elem())
 	case reflect.Struct:
 		var homes []string
 		for name, known := range fieldsOf(t) {
 			if name == key {
 				homes = append(homes, child(field, name))
 			}
-			homes = append(homes, homesOf(key, child(field, name), known.Type)...)
+			homes = append(homes, fieldsNamed(key, child(field, name), known.Type)...)
 		}
 		slices.Sort(homes)
 		return homes
@@ -218,14 +218,14 @@ func (d decoder) scalar(text, field string, into reflect.Value) {
 	case into.Kind() == reflect.Bool:
 		value, ok := boolean(text)
 		if !ok {
-			d.add(field, "Write true or false.", "%q is not a truth value", clip(text))
+			d.add(field, "Write true or false.", "%q is not a truth value", truncate(text))
 		}
 		into.SetBool(value)
 	case into.Type() == reflect.TypeFor[GiB]():
 		// Cinder counts in GiB and calls them GB, so both mean the same here.
 		parts := size.FindStringSubmatch(strings.TrimSpace(text))
 		if parts == nil {
-			d.add(field, "Write whole GiB, as 40 or 40Gi.", "%q is not a size", clip(text))
+			d.add(field, "Write whole GiB, as 40 or 40Gi.", "%q is not a size", truncate(text))
 			return
 		}
 		number, _ := strconv.ParseInt(parts[1], 10, 64)
@@ -236,7 +236,7 @@ func (d decoder) scalar(text, field string, into reflect.Value) {
 	default:
 		parts := wholeNumber.FindStringSubmatch(strings.TrimSpace(text))
 		if parts == nil {
-			d.add(field, "Write up to nine digits, such as 3.", "%q is not a whole number", clip(text))
+			d.add(field, "Write up to nine digits, such as 3.", "%q is not a whole number", truncate(text))
 			return
 		}
 		number, _ := strconv.ParseInt(parts[1], 10, 64)

@@ -53,7 +53,7 @@ func (v validator) endpoint() {
 		v.exclude("endpoint.floatingIP", e.Mode == ModeDirect, "mode direct", "That mode uses no floating IPs. Remove one of the two.")
 		v.address("endpoint.floatingIP", e.FloatingIP)
 	}
-	v.balancer(e)
+	v.loadBalancer(e)
 	if e.SOCKS5 != "" {
 		const example = "socks5://127.0.0.1:1080"
 		if proxy := v.url("endpoint.socks5", e.SOCKS5, example, "socks5", "socks5h"); proxy != nil && proxy.Port() == "" {
@@ -62,7 +62,7 @@ func (v validator) endpoint() {
 	}
 }
 
-func (v validator) balancer(e *Endpoint) {
+func (v validator) loadBalancer(e *Endpoint) {
 	const unused = "The endpoint then has no load balancer. Remove one of the two."
 	e.Provider = strings.ToLower(e.Provider)
 	v.text("endpoint.provider", e.Provider)

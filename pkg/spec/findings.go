@@ -20,11 +20,11 @@ var inValuesOrPatches = regexp.MustCompile(`^((talos|controlPlane|workers\[\d+\]
 type findings struct {
 	source source
 	list   []finding
-	// excused is the first fault that a lenient load keeps off the list.
-	excused error
-	// faulty holds the fields that have been reported, so that one mistake
+	// ignored is the first fault that a lenient load keeps off the list.
+	ignored error
+	// reported holds the fields that have been reported, so that one mistake
 	// does not return as its consequences.
-	faulty map[string]bool
+	reported map[string]bool
 	// inline holds the patches that stand in the file, by field, for the sake of their lines.
 	inline map[string]*yaml.Node
 }
@@ -35,29 +35,29 @@ type finding struct {
 }
 
 func newFindings(s source) *findings {
-	return &findings{source: s, faulty: map[string]bool{}, inline: map[string]*yaml.Node{}}
+	return &findings{source: s, reported: map[string]bool{}, inline: map[string]*yaml.Node{}}
 }
 
 // add reports a field, unless it or a parent has been reported already.
 func (f *findings) add(field, next, format string, args ...any) {
-	if !f.isFaulty(field) {
+	if !f.isReported(field) {
 		f.addAt(f.source.line(field), field, next, format, args...)
 	}
 }
 
 func (f *findings) addAt(line int, field, next, format string, args ...any) {
-	f.faulty[field] = true
+	f.reported[field] = true
 	err := problem.Usage("%s: %w", f.source.place(line, field), fmt.Errorf(format, args...)).Next("%s", next)
 	if f.source.lenient && inValuesOrPatches.MatchString(field) {
-		f.excused = cmp.Or(f.excused, error(err))
+		f.ignored = cmp.Or(f.ignored, error(err))
 		return
 	}
 	f.list = append(f.list, finding{line, err})
 }
 
-func (f *findings) isFaulty(field string) bool {
+func (f *findings) isReported(field string) bool {
 	for ; field != ""; field = parentOf(field) {
-		if f.faulty[field] {
+		if f.reported[field] {
 			return true
 		}
 	}
@@ -70,7 +70,7 @@ func (f *findings) err() error {
 		return nil
 	}
 	slices.SortStableFunc(f.list, func(a, b finding) int { return cmp.Compare(a.line, b.line) })
-	var all invalid
+	var all validationErrors
 	for _, found := range f.list[:min(len(f.list), maxFindings)] {
 		all = append(all, found.err)
 	}
@@ -80,9 +80,9 @@ func (f *findings) err() error {
 	return all
 }
 
-// invalid is errors.Join for faults that are the user's to fix.
-type invalid []error
+// validationErrors is errors.Join for faults that are the user's to fix.
+type validationErrors []error
 
-func (e invalid) Error() string   { return errors.Join(e...).Error() }
-func (e invalid) Unwrap() []error { return e }
-func (invalid) Usage() bool       { return true }
+func (e validationErrors) Error() string   { return errors.Join(e...).Error() }
+func (e validationErrors) Unwrap() []error { return e }
+func (validationErrors) Usage() bool       { return true }

@@ -26,10 +26,10 @@ func LoadLenient(path string) (*Cluster, error) { return loadFile(path, true) }
 func loadFile(path string, lenient bool) (*Cluster, error) {
 	text, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, invalid{problem.Usage("%s: %w", path, fs.ErrNotExist).
+		return nil, validationErrors{problem.Usage("%s: %w", path, fs.ErrNotExist).
 			Next("Run `kubectl openstack-talos init` to write one, or name another file with -f.")}
 	} else if err != nil {
-		return nil, invalid{problem.Usage("%w", err)}
+		return nil, validationErrors{problem.Usage("%w", err)}
 	}
 	from := source{file: path, dir: yamlfile.Folder(path), lines: map[string]int{}, lenient: lenient}
 	found := newFindings(from)
@@ -66,6 +66,6 @@ func loadFile(path string, lenient bool) (*Cluster, error) {
 	if err := found.err(); err != nil {
 		return nil, err
 	}
-	c.source.incomplete = found.excused
+	c.source.incomplete = found.ignored
 	return c, nil
 }

@@ -41,21 +41,21 @@ func (d decoder) patch(node *yaml.Node, field string, into *Patch) {
 func (v validator) patches(list string, patches []Patch) {
 	for i := range patches {
 		field, patch := item(list, i), &patches[i]
-		if v.isFaulty(field) || !v.readPatch(field, patch) {
+		if v.isReported(field) || !v.readPatch(field, patch) {
 			continue
 		}
 		for _, fault := range v.parsePatch(v.inline[field], patch) {
-			v.addPatchFault(field, patch, fault)
+			v.addPatchError(field, patch, fault)
 		}
 	}
 }
 
-// addPatchFault gives the line in the file that the user has to open.
-func (v validator) addPatchFault(field string, patch *Patch, fault *yamlfile.Fault) {
+// addPatchError gives the line in the file that the user has to open.
+func (v validator) addPatchError(field string, patch *Patch, fault *yamlfile.Fault) {
 	line, cause := v.source.line(field), fault.Cause
 	switch inline := v.inline[field]; {
 	case inline == nil:
-		cause = fault.Place(cmp.Or(clip(patch.Path), "its text")) + ": " + cause
+		cause = fault.Place(cmp.Or(truncate(patch.Path), "its text")) + ": " + cause
 	case inline.Kind == yaml.MappingNode || inline.Style&yaml.LiteralStyle != 0:
 		line = cmp.Or(fault.Line, line)
 	}
@@ -71,7 +71,7 @@ func (v validator) readPatch(field string, patch *Patch) bool {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		v.add(field, "Paths start at the folder of the cluster file.", "there is no file %s", clip(v.c.Resolve(patch.Path)))
+		v.add(field, "Paths start at the folder of the cluster file.", "there is no file %s", truncate(v.c.Resolve(patch.Path)))
 	case err != nil:
 		v.add(field, "", "%s", err.Error())
 	default:
@@ -113,7 +113,7 @@ func (v validator) parsePatch(inline *yaml.Node, patch *Patch) []*yamlfile.Fault
 		}
 		patch.YAML = text
 	}
-	if fault := askTalos(patch.YAML, documents); fault != nil {
+	if fault := checkWithTalos(patch.YAML, documents); fault != nil {
 		return []*yamlfile.Fault{fault}
 	}
 	return nil

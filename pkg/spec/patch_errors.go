@@ -26,11 +26,11 @@ var (
 	wantedType   = regexp.MustCompile(`(?s)^cannot construct .* into (\S+)`)
 	listIndex    = regexp.MustCompile(`\[\d+\]`)
 	// Machinery's errors quote values, and so perhaps a password. Their lines and Go types mean nothing to the user.
-	notForUsers = regexp.MustCompile("(?s) ?`.*`| ?\".*\"|error decoding [^:]*:|yaml:|construct errors:| ?(\\(|at )?line \\d+\\)?")
+	parserNoise = regexp.MustCompile("(?s) ?`.*`| ?\".*\"|error decoding [^:]*:|yaml:|construct errors:| ?(\\(|at )?line \\d+\\)?")
 )
 
-// askTalos has Talos's library read text, which is written from documents, and puts its error in their terms.
-func askTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
+// checkWithTalos has Talos's library read text, which is written from documents, and puts its error in their terms.
+func checkWithTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 	_, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err == nil {
 		return nil
@@ -38,14 +38,14 @@ func askTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 	if errors.Is(err, configloader.ErrNoConfig) {
 		return emptyPatch()
 	}
-	written, given := blamedDocument(err, text, documents)
-	fault := &yamlfile.Fault{Line: written[0].Line, Cause: "the patch is not valid: " + forUsers(err), Next: "Compare it with the Talos configuration reference."}
+	written, given := failedDocument(err, text, documents)
+	fault := &yamlfile.Fault{Line: written[0].Line, Cause: "the patch is not valid: " + sanitize(err), Next: "Compare it with the Talos configuration reference."}
 	_, unknownKeys, hasUnknownKeys := strings.Cut(err.Error(), "unknown keys found during decoding:")
 	var mistyped *talosyaml.LoadError
 	switch kind := unknownKind.FindStringSubmatch(err.Error()); {
 	case hasUnknownKeys:
 		fault.Cause = "the patch has a field that Talos does not know"
-		if entry, found := firstOf(unknownKeys, written); found {
+		if entry, found := firstUnknownKey(unknownKeys, written); found {
 			fault.Line, fault.Cause = entry.Line, fault.Cause+": "+entry.Field
 		}
 	case errors.As(err, &mistyped):
@@ -56,7 +56,7 @@ func askTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 			fault.Line, fault.Cause = written[at].Line, written[at].Field+" "+explainValue(mistyped.Err, written[at].Value)
 		}
 	case kind != nil:
-		fault.Cause = fmt.Sprintf("the patch has a document of the unknown kind %q", clip(kind[1]))
+		fault.Cause = fmt.Sprintf("the patch has a document of the unknown kind %q", truncate(kind[1]))
 		fault.Next = "Check its kind and apiVersion. For the documents that Talos 1.14 added, use the v1alpha1 fields, which 1.14 still accepts."
 	case strings.HasSuffix(err.Error(), "missing kind"):
 		fault.Cause, fault.Next = notAPatch, howPatchesStart
@@ -66,9 +66,9 @@ func askTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 	return fault
 }
 
-// blamedDocument returns the entries of the document that err is about: as the
+// failedDocument returns the entries of the document that err is about: as the
 // user wrote them and, in the same order, as Talos was given them.
-func blamedDocument(err error, text []byte, documents []*yaml.Node) (written, given []yamlfile.Entry) {
+func failedDocument(err error, text []byte, documents []*yaml.Node) (written, given []yamlfile.Entry) {
 	reread, _ := new(yamlfile.Parser).Documents(text)
 	if len(reread) != len(documents) {
 		return yamlfile.Entries(documents[0], ""), nil
@@ -81,8 +81,8 @@ func blamedDocument(err error, text []byte, documents []*yaml.Node) (written, gi
 	return yamlfile.Entries(documents[at], ""), yamlfile.Entries(reread[at], "")
 }
 
-// firstOf finds the first of the unknown keys, which machinery lists as YAML with lists thinned out.
-func firstOf(unknownKeys string, written []yamlfile.Entry) (yamlfile.Entry, bool) {
+// firstUnknownKey finds the first of the unknown keys, which machinery lists as YAML with lists thinned out.
+func firstUnknownKey(unknownKeys string, written []yamlfile.Entry) (yamlfile.Entry, bool) {
 	listed, fault := new(yamlfile.Parser).Mapping([]byte(unknownKeys))
 	if fault != nil {
 		return yamlfile.Entry{}, false
@@ -98,7 +98,7 @@ func firstOf(unknownKeys string, written []yamlfile.Entry) (yamlfile.Entry, bool
 func explainValue(err error, value *yaml.Node) string {
 	match := wantedType.FindStringSubmatch(err.Error())
 	if match == nil {
-		return "is not valid: " + forUsers(err)
+		return "is not valid: " + sanitize(err)
 	}
 	switch goType := match[1]; {
 	case strings.HasPrefix(goType, "map["):
@@ -119,6 +119,6 @@ func explainValue(err error, value *yaml.Node) string {
 	return "cannot be " + yamlfile.KindName(value.Kind)
 }
 
-func forUsers(err error) string {
-	return strings.Trim(strings.Join(strings.Fields(notForUsers.ReplaceAllString(err.Error(), "")), " "), ": ")
+func sanitize(err error) string {
+	return strings.Trim(strings.Join(strings.Fields(parserNoise.ReplaceAllString(err.Error(), "")), " "), ": ")
 }

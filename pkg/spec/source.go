@@ -71,15 +71,15 @@ func parentOf(field string) string {
 
 func child(field, key string) string {
 	if field == "" {
-		return clip(key)
+		return truncate(key)
 	}
-	return field + "." + clip(key)
+	return field + "." + truncate(key)
 }
 
 func item(field string, index int) string { return fmt.Sprintf("%s[%d]", field, index) }
 
-// clip makes the user's text fit for one line of a message.
-func clip(text string) string {
+// truncate makes the user's text fit for one line of a message.
+func truncate(text string) string {
 	const most = 100
 	if len(text) > most {
 		text = strings.ToValidUTF8(text[:most], "") + "…"

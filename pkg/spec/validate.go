@@ -41,7 +41,7 @@ func (v validator) all() {
 	choose(v, "kind", &c.Kind, Kind)
 	v.name("name", c.Name)
 	if c.Name != "" && !unicode.IsLetter(rune(c.Name[0])) {
-		v.add("name", "Try \"k"+clip(c.Name)+"\".", "%q must start with a letter", clip(c.Name))
+		v.add("name", "Try \"k"+truncate(c.Name)+"\".", "%q must start with a letter", truncate(c.Name))
 	}
 	v.text("cloud", c.Cloud)
 	v.text("region", c.Region)
@@ -74,7 +74,7 @@ func choose[T ~string](v validator, field string, value *T, choices ...T) {
 		}
 		names = append(names, string(choice))
 	}
-	v.add(field, problem.Suggest(clip(given), names), "%q is not one of %s", clip(given), strings.Join(names, ", "))
+	v.add(field, problem.Suggest(truncate(given), names), "%q is not one of %s", truncate(given), strings.Join(names, ", "))
 }
 
 var (
@@ -86,9 +86,9 @@ func (v validator) name(field, name string) {
 	if name == "" {
 		v.add(field, "Add a name of lower-case letters, digits and hyphens.", "is required")
 	} else if !dnsLabel.MatchString(name) {
-		like := cmp.Or(strings.Trim(notInLabels.ReplaceAllString(strings.ToLower(clip(name)), "-"), "-"), "demo")
+		like := cmp.Or(strings.Trim(notInLabels.ReplaceAllString(strings.ToLower(truncate(name)), "-"), "-"), "demo")
 		v.add(field, fmt.Sprintf("It becomes part of host names. Try %q.", like),
-			"%q must be lower-case letters and digits, with hyphens between them", clip(name))
+			"%q must be lower-case letters and digits, with hyphens between them", truncate(name))
 	}
 }
 
@@ -107,7 +107,7 @@ func (v validator) texts(field string, list []string) {
 		if text == "" {
 			v.add(item(field, i), "Fill it in or remove it.", "is empty")
 		} else if seen[text] {
-			v.add(item(field, i), "Remove one of the two.", "%q is listed twice", clip(text))
+			v.add(item(field, i), "Remove one of the two.", "%q is listed twice", truncate(text))
 		}
 		seen[text] = true
 	}
@@ -182,9 +182,9 @@ func (v validator) extensions(field string, extensions []string) {
 		}
 		next := "Write it as the Image Factory lists it, such as siderolabs/qemu-guest-agent."
 		if extensionName.MatchString("siderolabs/" + name) {
-			next = fmt.Sprintf("Did you mean %q?", "siderolabs/"+clip(name))
+			next = fmt.Sprintf("Did you mean %q?", "siderolabs/"+truncate(name))
 		}
-		v.add(item(field, i), next, "%q is not the name of an extension", clip(name))
+		v.add(item(field, i), next, "%q is not the name of an extension", truncate(name))
 	}
 }
 
@@ -216,7 +216,7 @@ func (v validator) proxy() {
 	}
 	for i, host := range proxy.NoProxy {
 		if host == "" || strings.Contains(host, ",") || strings.ContainsFunc(host, unicode.IsSpace) {
-			v.add(item("talos.proxy.noProxy", i), "Give each its own entry in the list.", "%q is not one host, domain or range", clip(host))
+			v.add(item("talos.proxy.noProxy", i), "Give each its own entry in the list.", "%q is not one host, domain or range", truncate(host))
 		}
 	}
 }
@@ -242,6 +242,6 @@ func (v validator) tailscale() {
 func (v validator) labelKey(field, key string) {
 	if labels.ValidateQualifiedName(key) != nil {
 		v.add(field, "Write NAME or DOMAIN/NAME, where NAME is up to 63 letters, digits, dots, hyphens and underscores.",
-			"%q is not a valid key", clip(key))
+			"%q is not a valid key", truncate(key))
 	}
 }

@@ -34,16 +34,16 @@ func (v validator) network() {
 	pods := v.sizedRange("kubernetes.podCIDR", &k.PodCIDR, "10.244.0.0/16", 8, 24)
 	// The API server refuses a Service range beyond these sizes.
 	services := v.sizedRange("kubernetes.serviceCIDR", &k.ServiceCIDR, "10.96.0.0/12", 12, 28)
-	v.apart("network.cidr", subnet, "kubernetes.podCIDR", pods)
-	v.apart("network.cidr", subnet, "kubernetes.serviceCIDR", services)
-	v.apart("kubernetes.podCIDR", pods, "kubernetes.serviceCIDR", services)
-	v.roomForNodes(subnet)
-	v.roomForPods(pods)
+	v.disjoint("network.cidr", subnet, "kubernetes.podCIDR", pods)
+	v.disjoint("network.cidr", subnet, "kubernetes.serviceCIDR", services)
+	v.disjoint("kubernetes.podCIDR", pods, "kubernetes.serviceCIDR", services)
+	v.nodeCapacity(subnet)
+	v.podCapacity(pods)
 
 	for i := range n.Nameservers {
 		address, err := netip.ParseAddr(n.Nameservers[i])
 		if err != nil {
-			v.add(item("network.nameservers", i), "Write an address such as 192.0.2.53.", "%q is not an IP address", clip(n.Nameservers[i]))
+			v.add(item("network.nameservers", i), "Write an address such as 192.0.2.53.", "%q is not an IP address", truncate(n.Nameservers[i]))
 			continue
 		}
 		n.Nameservers[i] = address.String()
@@ -72,8 +72,8 @@ func (v validator) sizedRange(field string, text *string, fallback string, large
 	return prefix
 }
 
-// apart blames the range that the user wrote, not the default beside it.
-func (v validator) apart(field string, prefix netip.Prefix, otherField string, other netip.Prefix) {
+// disjoint blames the range that the user wrote, not the default beside it.
+func (v validator) disjoint(field string, prefix netip.Prefix, otherField string, other netip.Prefix) {
 	if _, written := v.source.lines[otherField]; written {
 		field, prefix, otherField, other = otherField, other, field, prefix
 	}
@@ -82,7 +82,7 @@ func (v validator) apart(field string, prefix netip.Prefix, otherField string, o
 	}
 }
 
-func (v validator) roomForNodes(subnet netip.Prefix) {
+func (v validator) nodeCapacity(subnet netip.Prefix) {
 	if !subnet.IsValid() {
 		return
 	}
@@ -104,7 +104,7 @@ func (v validator) allocationPools(subnet netip.Prefix) int {
 		v.add("network.allocationPools", "Join neighbouring ranges.", "%d ranges are more than the limit of %d", count, most)
 		return -1
 	}
-	base := number(subnet.Addr())
+	base := addressToInt(subnet.Addr())
 	gateway, broadcast := base+1, base+1<<(32-subnet.Bits())-1
 	var spans [][2]int64
 	total := 0
@@ -114,7 +114,7 @@ func (v validator) allocationPools(subnet netip.Prefix) int {
 		if !start.IsValid() || !end.IsValid() {
 			continue
 		}
-		from, to := number(start), number(end)
+		from, to := addressToInt(start), addressToInt(end)
 		switch {
 		case from > to:
 			v.add(field, "Swap start and end.", "starts at %s, after its end %s", start, end)
@@ -134,13 +134,13 @@ func (v validator) allocationPools(subnet netip.Prefix) int {
 	return total
 }
 
-func number(address netip.Addr) int64 {
+func addressToInt(address netip.Addr) int64 {
 	b := address.As4()
 	return int64(b[0])<<24 | int64(b[1])<<16 | int64(b[2])<<8 | int64(b[3])
 }
 
-// roomForPods catches nodes that would join and then never run a pod.
-func (v validator) roomForPods(pods netip.Prefix) {
+// podCapacity catches nodes that would join and then never run a pod.
+func (v validator) podCapacity(pods netip.Prefix) {
 	// A lenient load may lack the patch that makes room.
 	if !pods.IsValid() || v.source.lenient {
 		return
@@ -163,7 +163,7 @@ func (v validator) rule(field string, r *Rule) {
 	case r.Protocol == "icmp" || r.Protocol == "any":
 		v.exclude(field+".ports", true, "protocol "+r.Protocol, "Only tcp, udp and sctp have ports.")
 	case from < 1 || to < from || to > 65535:
-		v.add(field+".ports", "Write 443 or 30000-32767, from 1 to 65535.", "%q is not a port or a range of ports", clip(r.Ports))
+		v.add(field+".ports", "Write 443 or 30000-32767, from 1 to 65535.", "%q is not a port or a range of ports", truncate(r.Ports))
 	case from == to:
 		r.Ports = strconv.Itoa(from)
 	default:

@@ -47,10 +47,10 @@ func (v validator) pools() {
 		case pool.Name == ControlPlanePool:
 			v.add(field+".name", "Choose another name.", "%q is the pool of the control planes", pool.Name)
 		case first[pool.Name] != "":
-			v.add(field+".name", "Give each pool its own name.", "%q is also the name of %s", clip(pool.Name), first[pool.Name])
-		case excess > 0 && !v.isFaulty("name"):
+			v.add(field+".name", "Give each pool its own name.", "%q is also the name of %s", truncate(pool.Name), first[pool.Name])
+		case excess > 0 && !v.isReported("name"):
 			v.add(field+".name", fmt.Sprintf("Shorten the pool's or the cluster's name by %d.", excess),
-				"node names such as %s-%s-x7k2p would be longer than 63 characters", c.Name, clip(pool.Name))
+				"node names such as %s-%s-x7k2p would be longer than 63 characters", c.Name, truncate(pool.Name))
 		}
 		first[pool.Name] = cmp.Or(first[pool.Name], field)
 		if pool.Count == nil {
@@ -59,7 +59,7 @@ func (v validator) pools() {
 		if *pool.Count < 0 || *pool.Count > maxNodes {
 			v.add(field+".count", "Write the number of nodes.", "must be from 0 to the limit of %d, not %d", maxNodes, *pool.Count)
 		}
-		v.pace(field, pool)
+		v.rollout(field, pool)
 		v.machine(field, &pool.Machine)
 	}
 	if nodes := v.nodes(); nodes > maxNodes {
@@ -67,7 +67,7 @@ func (v validator) pools() {
 	}
 }
 
-func (v validator) pace(field string, pool *Pool) {
+func (v validator) rollout(field string, pool *Pool) {
 	if pool.MaxSurge == nil {
 		pool.MaxSurge = new(1)
 	}
@@ -85,7 +85,7 @@ func (v validator) pace(field string, pool *Pool) {
 func (v validator) nodes() int {
 	total := 0
 	for _, pool := range v.c.Pools() {
-		if !v.isFaulty(pool.Field + ".count") {
+		if !v.isReported(pool.Field + ".count") {
 			total += pool.Count
 		}
 	}
@@ -132,7 +132,7 @@ func (v validator) labels(field string, set map[string]string) {
 
 func (v validator) labelValue(field, value string) {
 	if labels.ValidateLabelValue(value) != nil {
-		v.add(field, "Use up to 63 letters and digits, with dots, hyphens and underscores between them.", "%q is not a valid value", clip(value))
+		v.add(field, "Use up to 63 letters and digits, with dots, hyphens and underscores between them.", "%q is not a valid value", truncate(value))
 	}
 }
 
@@ -146,7 +146,7 @@ func (v validator) projectLabel() {
 	}
 	v.labelKey(field, key)
 	if kubernetesDomain.MatchString(key) && !strings.HasPrefix(key, "node.kubernetes.io/") {
-		v.add(field, "Use a domain of your own, such as example.com/project-id.", "a worker may not give itself the label %q", clip(key))
+		v.add(field, "Use a domain of your own, such as example.com/project-id.", "a worker may not give itself the label %q", truncate(key))
 	}
 }
 
@@ -156,7 +156,7 @@ func (v validator) taints(pool string, taints []string) {
 		field := item(pool+".taints", i)
 		pair, effect, _ := strings.Cut(taint, ":")
 		if effect == "" {
-			v.add(field, "Write key=value:Effect or key:Effect, such as gpu=true:NoSchedule.", "%q has no effect", clip(taint))
+			v.add(field, "Write key=value:Effect or key:Effect, such as gpu=true:NoSchedule.", "%q has no effect", truncate(taint))
 			continue
 		}
 		key, value, _ := strings.Cut(pair, "=")
@@ -172,10 +172,10 @@ func (v validator) taints(pool string, taints []string) {
 			identity += ":" + effect
 		}
 		if seen[identity] {
-			v.add(field, "Remove one of the two.", "%q is listed twice", clip(identity))
+			v.add(field, "Remove one of the two.", "%q is listed twice", truncate(identity))
 		}
 		seen[identity] = true
-		if !v.isFaulty(field) {
+		if !v.isReported(field) {
 			taints[i] = strings.TrimSuffix(pair, "=") + ":" + effect
 		}
 	}

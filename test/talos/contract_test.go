@@ -102,7 +102,7 @@ func beforeTheBootstrap(c *cluster) {
 	boot := must.Get(n.Boot(ctx))(c)
 	waitsForEtcd := slices.ContainsFunc(boot.Waiting, func(e talos.ServiceEvent) bool { return e.Service == "etcd" && e.State == "Preparing" })
 	c.expect(boot.Stage == runtime.MachineStageBooting && waitsForEtcd, "the node is %s", boot)
-	c.expect(must.Get(n.Unconfigured(ctx, boot))(c) == "", "an extension waits for a config")
+	c.expect(must.Get(n.UnconfiguredExtension(ctx, boot))(c) == "", "an extension waits for a config")
 	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 0, "there are static pods without etcd")
 
 	err := errorOf(n.EtcdStatus(ctx))
@@ -159,7 +159,7 @@ func kubernetes(c *cluster) {
 	ctx, n := c.Context(), c.plane
 	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 3, "the control plane does not have three static pods")
 	rendering := must.Get(n.Rendering(ctx))(c)
-	c.expect(len(rendering.Versions) == 4 && len(rendering.Behind) == 0, "rendered %v, and behind are %v", rendering.Versions, rendering.Behind)
+	c.expect(len(rendering.Versions) == 4 && len(rendering.Stale) == 0, "rendered %v, and behind are %v", rendering.Versions, rendering.Stale)
 	c.expect(slices.Contains(rendering.Kubelet.Args, "--cloud-provider=external"), "the kubelet's arguments are %v", rendering.Kubelet.Args)
 	c.expect(slices.ContainsFunc(must.Get(n.Manifests(ctx))(c), func(object map[string]any) bool {
 		return object["kind"] == "DaemonSet" && object["metadata"].(map[string]any)["name"] == "kube-proxy"
@@ -245,10 +245,10 @@ func unrenderedConfig(c *cluster) {
 		})
 		after := must.Get(n.Rendering(ctx))(c)
 		c.expect(reflect.DeepEqual(after.Versions, before.Versions), "the rendering moved from %v to %v", before.Versions, after.Versions)
-		c.expect(slices.Equal(after.Behind, trial.behind), "behind are %v, want %v", after.Behind, trial.behind)
+		c.expect(slices.Equal(after.Stale, trial.behind), "behind are %v, want %v", after.Stale, trial.behind)
 		c.expect(must.Get(n.Boot(ctx))(c).Done(), "the node is not running")
 		c.Must(n.ApplyConfig(ctx, good))
-		await(c, "the old settings", n.Rendering, func(r talos.Rendering) bool { return len(r.Behind) == 0 })
+		await(c, "the old settings", n.Rendering, func(r talos.Rendering) bool { return len(r.Stale) == 0 })
 	}
 }
 

@@ -89,7 +89,7 @@ func (o observation) lack() string {
 	}
 	disabled := map[string]bool{k8s.ControllerManagerID: machine.Controlplane().ControllerManager().Disabled(), k8s.SchedulerID: machine.Controlplane().Scheduler().Disabled()}
 	for _, pod := range []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID} {
-		if o.Versions[pod] == "" && !disabled[pod] || slices.Contains(o.Behind, pod) {
+		if o.Versions[pod] == "" && !disabled[pod] || slices.Contains(o.Stale, pod) {
 			return "the pod " + pod
 		}
 	}
@@ -199,7 +199,7 @@ func Booting(ctx context.Context, machine talos.Node, name string) (string, erro
 	if boot.Done() {
 		return "", nil
 	}
-	if service, err := machine.Unconfigured(ctx, boot); err == nil && service != "" {
+	if service, err := machine.UnconfiguredExtension(ctx, boot); err == nil && service != "" {
 		return "", problem.New("%s cannot finish its boot: the service ext-%s waits for a config that it does not have", name, service).
 			Next("Add an ExtensionServiceConfig with `name: %s` to the patches, or drop the extension.", service)
 	}

@@ -11,47 +11,47 @@ import (
 
 // Adopt stores the same cluster's secrets with other CAs. The former ones are first
 // copied to a new folder below deleted/, which Open can read.
-func (f *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
-	err = f.locked(func() error {
-		now, err := Open(f.Dir, f.options)
+func (s *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
+	err = s.locked(func() error {
+		current, err := Open(s.Dir, s.options)
 		if err != nil {
 			return err
 		}
-		if id := ClusterID(now.Name, bundle); id != now.ClusterID {
-			return fmt.Errorf("they are those of cluster %s, and %s belongs to cluster %s", id, f.Dir, now.ClusterID)
+		if id := ClusterID(current.Name, bundle); id != current.ClusterID {
+			return fmt.Errorf("they are those of cluster %s, and %s belongs to cluster %s", id, s.Dir, current.ClusterID)
 		}
 		// After this, the folder has one file of secrets, which one write replaces.
-		if err := now.sync(); err != nil {
+		if err := current.sync(); err != nil {
 			return err
 		}
-		name, former, err := now.seal()
+		name, former, err := current.encodeSecrets()
 		if err != nil {
 			return err
 		}
-		if now.secretsYAML, err = yaml.Marshal(bundle); err != nil {
+		if current.secretsYAML, err = yaml.Marshal(bundle); err != nil {
 			return err
 		}
-		if now.Secrets, err = parseSecrets(now.secretsYAML); err != nil {
+		if current.Secrets, err = parseSecrets(current.secretsYAML); err != nil {
 			return err
 		}
-		_, content, err := now.seal()
+		_, content, err := current.encodeSecrets()
 		if err != nil {
 			return err
 		}
-		aside, err := now.newAside()
+		aside, err := current.newDeletedFolder()
 		if err != nil {
 			return err
 		}
-		if err := aside.writeRecord(recordFile, now.recipients()); err != nil {
+		if err := aside.writeRecord(recordFile, current.recipients()); err != nil {
 			return err
 		}
 		if err := atomicfile.Write(aside.Path(name), former); err != nil {
 			return err
 		}
-		if err := atomicfile.Write(f.Path(name), content); err != nil {
+		if err := atomicfile.Write(s.Path(name), content); err != nil {
 			return err
 		}
-		formerDir, f.Secrets, f.secretsYAML = aside.Dir, now.Secrets, now.secretsYAML
+		formerDir, s.Secrets, s.secretsYAML = aside.Dir, current.Secrets, current.secretsYAML
 		return nil
 	})
 	if err != nil {

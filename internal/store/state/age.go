@@ -20,7 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 )
 
-const giveIdentity = "Name the file with your age identity in OPENSTACK_TALOS_AGE_KEY_FILE or SOPS_AGE_KEY_FILE."
+const identityHint = "Name the file with your age identity in OPENSTACK_TALOS_AGE_KEY_FILE or SOPS_AGE_KEY_FILE."
 
 var (
 	errNotAge     = errors.New("not an intact age file")
@@ -59,7 +59,7 @@ func encrypt(plain []byte, options Options) ([]byte, error) {
 	}
 	if _, err := decrypt("the secrets", sealed.Bytes(), options.Getenv); errors.Is(err, errNoIdentity) {
 		return nil, problem.New("encrypting to state.ageRecipients would lock you out: none of your age identities is among them").
-			Next("Add your own public key to the list. %s", giveIdentity)
+			Next("Add your own public key to the list. %s", identityHint)
 	} else if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ func decrypt(what string, sealed []byte, getenv func(string) string) ([]byte, er
 	if !isAge(sealed) {
 		return nil, fmt.Errorf("%s is %w", what, errNotAge)
 	}
-	r, err := unseal(what, bytes.NewReader(sealed), isArmored(sealed), getenv,
+	r, err := decryptStream(what, bytes.NewReader(sealed), isArmored(sealed), getenv,
 		"If you are new to the team, a colleague adds your public key to state.ageRecipients and runs `up`.")
 	if err != nil {
 		return nil, err
@@ -98,10 +98,10 @@ func (o Options) Plain(what string, stream io.Reader) (io.Reader, error) {
 	if !isAge(start) {
 		return buffered, nil
 	}
-	return unseal(what, buffered, isArmored(start), o.Getenv, "It must be one of those that state.ageRecipients listed when the file was written.")
+	return decryptStream(what, buffered, isArmored(start), o.Getenv, "It must be one of those that state.ageRecipients listed when the file was written.")
 }
 
-func unseal(what string, r io.Reader, armored bool, getenv func(string) string, ifForeign string) (io.Reader, error) {
+func decryptStream(what string, r io.Reader, armored bool, getenv func(string) string, ifForeign string) (io.Reader, error) {
 	keys, err := identities(getenv)
 	if err != nil {
 		return nil, err
@@ -111,7 +111,7 @@ func unseal(what string, r io.Reader, armored bool, getenv func(string) string, 
 	}
 	r, err = age.Decrypt(r, keys...)
 	if _, foreign := errors.AsType[*age.NoIdentityMatchError](err); foreign || len(keys) == 0 {
-		return nil, problem.New("%s is encrypted, and %w (%d found)", what, errNoIdentity, len(keys)).Next("%s %s", giveIdentity, ifForeign)
+		return nil, problem.New("%s is encrypted, and %w (%d found)", what, errNoIdentity, len(keys)).Next("%s %s", identityHint, ifForeign)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is %w", what, errNotAge)
 	}

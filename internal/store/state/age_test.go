@@ -30,33 +30,33 @@ func environment(key, value string) func(string) string {
 
 func TestATeamKeepsItsStateInGit(t *testing.T) {
 	alice, bob := newPerson(), newPerson()
-	f := newFolder(t, alice.options(alice))
-	check(t, f.Write(Talosconfig, []byte("talos")))
+	s := newFolder(t, alice.options(alice))
+	check(t, s.Write(Talosconfig, []byte("talos")))
 	encrypted := func() {
 		t.Helper()
-		if seen := seenByGit(t, f); seen != "secrets.yaml.age state.json" {
+		if seen := seenByGit(t, s); seen != "secrets.yaml.age state.json" {
 			t.Errorf("Git sees %q", seen)
 		}
-		for name, content := range contents(f.Dir) {
-			if strings.Contains(content, f.Secrets.Cluster.Secret) {
+		for name, content := range contents(s.Dir) {
+			if strings.Contains(content, s.Secrets.Cluster.Secret) {
 				t.Errorf("%s holds a secret in the clear", name)
 			}
 		}
 	}
 	encrypted()
-	_, err := Open(f.Dir, bob.options(alice, bob))
+	_, err := Open(s.Dir, bob.options(alice, bob))
 	wantError(t, err, "none of your age identities", "SOPS_AGE_KEY_FILE")
 
-	before := contents(f.Dir)
-	joined := must(Open(f.Dir, alice.options(bob, alice)))
-	wantError(t, must(Open(f.Dir, alice.options(bob))).Sync(), "lock you out")
-	if diff := cmp.Diff(before, contents(f.Dir)); diff != "" {
+	before := contents(s.Dir)
+	joined := must(Open(s.Dir, alice.options(bob, alice)))
+	wantError(t, must(Open(s.Dir, alice.options(bob))).Sync(), "lock you out")
+	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("Open or a refused Sync wrote: %s", diff)
 	}
 	check(t, joined.Sync())
-	before = contents(f.Dir)
-	check(t, must(Open(f.Dir, bob.options(alice, bob, bob))).Sync())
-	if diff := cmp.Diff(before, contents(f.Dir)); diff != "" {
+	before = contents(s.Dir)
+	check(t, must(Open(s.Dir, bob.options(alice, bob, bob))).Sync())
+	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("the same team in another order changed the folder: %s", diff)
 	}
 
@@ -65,36 +65,36 @@ func TestATeamKeepsItsStateInGit(t *testing.T) {
 	for _, name := range []string{encryptedFile, recordFile} {
 		put(t, filepath.Join(clone, name), strings.ReplaceAll(before[name], "\n", "\r\n"))
 	}
-	f = must(Open(clone, bob.options(bob)))
-	check(t, f.Write(Kubeconfig, []byte("kube")))
+	s = must(Open(clone, bob.options(bob)))
+	check(t, s.Write(Kubeconfig, []byte("kube")))
 	encrypted()
-	check(t, f.Sync())
+	check(t, s.Sync())
 	if _, err := Open(clone, alice.options()); !errors.Is(err, errNoIdentity) {
 		t.Errorf("a member who left: %v", err)
 	}
 
 	check(t, must(Open(clone, bob.options())).Sync())
-	if plain := must(Open(clone, Options{Getenv: environment("", "")})); plain.Record != f.Record || seenByGit(t, f) != "" {
-		t.Errorf("after decrypting, Git sees %q", seenByGit(t, f))
+	if plain := must(Open(clone, Options{Getenv: environment("", "")})); plain.Record != s.Record || seenByGit(t, s) != "" {
+		t.Errorf("after decrypting, Git sees %q", seenByGit(t, s))
 	}
 	// As after a kill between writing one form and removing the other.
-	put(t, f.Path(encryptedFile), before[encryptedFile])
+	put(t, s.Path(encryptedFile), before[encryptedFile])
 	check(t, must(Open(clone, bob.options(bob))).Sync())
 	encrypted()
 
-	aside := must(f.SetAside())
+	aside := must(s.SetAside())
 	t.Setenv("SOPS_AGE_KEY", bob.String())
-	if kept := must(ReadSecrets(t.Context(), filepath.Join(aside, encryptedFile))); ClusterID("demo", kept) != f.ClusterID || seenByGit(t, f) != "" {
-		t.Errorf("after SetAside, Git sees %q", seenByGit(t, f))
+	if kept := must(ReadSecrets(t.Context(), filepath.Join(aside, encryptedFile))); ClusterID("demo", kept) != s.ClusterID || seenByGit(t, s) != "" {
+		t.Errorf("after SetAside, Git sees %q", seenByGit(t, s))
 	}
 }
 
 func TestIdentitiesAreFoundWhereSOPSKeepsThem(t *testing.T) {
 	alice, config := newPerson(), t.TempDir()
-	f, file := newFolder(t, alice.options(alice)), filepath.Join(config, "sops", "age", "keys.txt")
+	s, file := newFolder(t, alice.options(alice)), filepath.Join(config, "sops", "age", "keys.txt")
 	put(t, file, "# a comment\r\nAGE-PLUGIN-YUBIKEY-1QQQ\r\n"+newPerson().String()+"\r\n"+alice.String()+"\r\n")
 	for name, value := range map[string]string{"OPENSTACK_TALOS_AGE_KEY_FILE": file, "SOPS_AGE_KEY_FILE": file, "XDG_CONFIG_HOME": config} {
-		if _, err := Open(f.Dir, Options{Getenv: environment(name, value)}); err != nil {
+		if _, err := Open(s.Dir, Options{Getenv: environment(name, value)}); err != nil {
 			t.Errorf("%s: %v", name, err)
 		}
 	}

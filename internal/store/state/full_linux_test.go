@@ -40,12 +40,12 @@ func TestAFullDiskLeavesAllOrNothing(t *testing.T) {
 			t.Errorf("with room for %d bytes: %v", room, err)
 		}
 	}
-	f := must(Create(dir, demo, newBundle(), Options{}))
-	check(t, f.Write(Kubeconfig, []byte("old")))
-	limited(1000, func() error { return f.Write(Kubeconfig, make([]byte, 2000)) })
+	s := must(Create(dir, demo, newBundle(), Options{}))
+	check(t, s.Write(Kubeconfig, []byte("old")))
+	limited(1000, func() error { return s.Write(Kubeconfig, make([]byte, 2000)) })
 	alice := newPerson()
 	limited(1000, must(Open(dir, alice.options(alice))).Sync)
-	if again := must(Open(dir, Options{})); again.Record != f.Record || string(must(again.Read(Kubeconfig))) != "old" {
+	if again := must(Open(dir, Options{})); again.Record != s.Record || string(must(again.Read(Kubeconfig))) != "old" {
 		t.Error("a failed write changed the folder")
 	}
 }

@@ -7,7 +7,7 @@ import "path/filepath"
 func HomeOf(secretsFile string) (Record, bool) {
 	path, err := filepath.Abs(secretsFile)
 	name, dir := filepath.Base(path), filepath.Dir(path)
-	if err != nil || name != plainFile && name != encryptedFile || filepath.Base(filepath.Dir(dir)) == asideDir {
+	if err != nil || name != plainFile && name != encryptedFile || filepath.Base(filepath.Dir(dir)) == deletedDir {
 		return Record{}, false
 	}
 	record, err := (&Store{Dir: dir}).readRecord()

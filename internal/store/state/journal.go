@@ -46,7 +46,7 @@ func (j *Journal) Keep(dir string) (err error) {
 	if j.file != nil || j.command == "" {
 		return nil
 	}
-	j.file, err = OpenLog(dir, j.command)
+	j.file, err = openLog(dir, j.command)
 	if err == nil {
 		_, err = j.early.WriteTo(j.file)
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	keptLogs = 30
-	stamp    = "20060102T150405.000Z"
+	keptLogs        = 30
+	timestampFormat = "20060102T150405.000Z"
 )
 
 var (
@@ -20,16 +20,16 @@ var (
 	notWord = regexp.MustCompile(`\W+`)
 )
 
-// OpenLog starts the log of one run in a state folder, which need not exist
+// openLog starts the log of one run in a state folder, which need not exist
 // yet, and removes the oldest logs.
-func OpenLog(dir, command string) (*os.File, error) {
+func openLog(dir, command string) (*os.File, error) {
 	logs := &Store{Dir: (&Store{Dir: dir}).Path(logsDir)}
 	if err := os.MkdirAll(logs.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("start the run log: %w", err)
 	}
 	entries, err := os.ReadDir(logs.Dir)
 	if err == nil && len(entries) == 0 {
-		err = logs.protect(false)
+		err = logs.makePrivate(false)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("start the run log: %w", err)
@@ -39,7 +39,7 @@ func OpenLog(dir, command string) (*os.File, error) {
 		_ = os.Remove(logs.Path(old.Name()))
 	}
 	for at := time.Now().UTC(); ; at = at.Add(time.Millisecond) {
-		name := at.Format(stamp) + "-" + notWord.ReplaceAllString(command, "-") + ".log"
+		name := at.Format(timestampFormat) + "-" + notWord.ReplaceAllString(command, "-") + ".log"
 		file, err := os.OpenFile(logs.Path(name), os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o600)
 		if !errors.Is(err, fs.ErrExist) {
 			return file, err

@@ -25,7 +25,7 @@ const (
 	// A node whose clock is behind ours would take a new CA as not yet valid.
 	clockSkew = 15 * time.Minute
 	// Real secrets files are about 10 kB.
-	largestSecrets = 1 << 20
+	maxSecretsSize = 1 << 20
 )
 
 // NewSecrets makes the secrets of a new cluster, for a Talos version such as v1.13.
@@ -50,11 +50,11 @@ func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 		return nil, problem.Usage("read the secrets: %w", err)
 	}
 	defer func() { _ = file.Close() }()
-	data, err := io.ReadAll(io.LimitReader(file, largestSecrets+1))
+	data, err := io.ReadAll(io.LimitReader(file, maxSecretsSize+1))
 	switch {
 	case err != nil:
 		return nil, problem.Usage("read the secrets: %w", err)
-	case len(data) > largestSecrets:
+	case len(data) > maxSecretsSize:
 		return nil, problem.Usage("%s is over 1 MiB, too large for a secrets file", path)
 	case isAge(data):
 		data, err = decrypt(path, data, nil)
@@ -145,14 +145,14 @@ func parseSecrets(data []byte) (*secrets.Bundle, error) {
 	}
 	certs := bundle.Certs
 	for i, ca := range []*x509.PEMEncodedCertificateAndKey{certs.Etcd, certs.K8s, certs.K8sAggregator, certs.OS} {
-		if !isPair(ca) {
+		if !keyMatchesCert(ca) {
 			return nil, fmt.Errorf("the key of certs.%s does not belong to its certificate", []string{"etcd", "k8s", "k8saggregator", "os"}[i])
 		}
 	}
 	return bundle, nil
 }
 
-func isPair(pair *x509.PEMEncodedCertificateAndKey) bool {
+func keyMatchesCert(pair *x509.PEMEncodedCertificateAndKey) bool {
 	ca, err := x509.NewCertificateAuthorityFromCertificateAndKey(pair)
 	if err != nil {
 		return false

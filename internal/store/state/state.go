@@ -36,7 +36,7 @@ const (
 	encryptedFile = "secrets.yaml.age"
 	ignoreFile    = ".gitignore"
 	logsDir       = "logs"
-	asideDir      = "deleted"
+	deletedDir    = "deleted"
 
 	// Two files cannot appear at once. The record waits under this name, where it
 	// counts only beside the secrets, so their one rename makes or ends the folder.
@@ -62,8 +62,8 @@ type Record struct {
 	AuthURL   string `json:"authURL"`
 }
 
-// stored is state.json.
-type stored struct {
+// storedRecord is state.json.
+type storedRecord struct {
 	Record
 	// An age file does not tell who can read it.
 	Recipients []string `json:"ageRecipients,omitempty"`
@@ -104,102 +104,102 @@ func ClusterID(name string, bundle *secrets.Bundle) string {
 
 // Open reads a folder, and writes nothing.
 func Open(dir string, options Options) (*Store, error) {
-	f := &Store{Dir: dir, options: options}
+	s := &Store{Dir: dir, options: options}
 	if _, err := os.ReadDir(dir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("read the state folder: %w", err)
 	}
-	held := f.present(plainFile, encryptedFile)
+	held := s.existing(plainFile, encryptedFile)
 	if len(held) == 0 {
-		if rest := f.present(recordFile, Talosconfig, Kubeconfig); len(rest) > 0 {
-			return nil, f.damaged("it has %s but no %s", rest[0], plainFile)
+		if rest := s.existing(recordFile, Talosconfig, Kubeconfig); len(rest) > 0 {
+			return nil, s.damaged("it has %s but no %s", rest[0], plainFile)
 		}
 		return nil, fmt.Errorf("%w at %s", ErrMissing, dir)
 	}
-	record, err := f.readRecord()
+	record, err := s.readRecord()
 	if err != nil {
 		return nil, err
 	}
-	f.Record, f.encryptedTo = record.Record, record.Recipients
+	s.Record, s.encryptedTo = record.Record, record.Recipients
 	// Both files exist after an interrupted Sync, which will delete one of them.
 	for _, name := range held {
-		if f.secretsYAML, f.Secrets, err = f.readSecrets(name); err != nil {
+		if s.secretsYAML, s.Secrets, err = s.readSecrets(name); err != nil {
 			return nil, err
 		}
-		if id := ClusterID(f.Name, f.Secrets); id != f.ClusterID {
-			return nil, f.damaged("%s belongs to cluster %s, but %s to cluster %s", recordFile, f.ClusterID, name, id)
+		if id := ClusterID(s.Name, s.Secrets); id != s.ClusterID {
+			return nil, s.damaged("%s belongs to cluster %s, but %s to cluster %s", recordFile, s.ClusterID, name, id)
 		}
 	}
-	return f, nil
+	return s, nil
 }
 
-func (f *Store) readRecord() (record stored, err error) {
+func (s *Store) readRecord() (record storedRecord, err error) {
 	// The third name covers a rename by another run between the first two reads.
 	var data []byte
 	for _, name := range []string{recordFile, pendingFile, recordFile} {
-		data, err = os.ReadFile(f.Path(name))
+		data, err = os.ReadFile(s.Path(name))
 		if !errors.Is(err, fs.ErrNotExist) {
 			break
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return record, f.damaged("it has secrets but no %s", recordFile)
+		return record, s.damaged("it has secrets but no %s", recordFile)
 	} else if err != nil {
 		return record, err
 	}
 	// A newer format may have changed any other field's type.
 	var format struct{ Version int }
 	if json.Unmarshal(data, &format) == nil && format.Version > Version {
-		return record, problem.New("%s has format version %d, and this plugin reads only up to %d", f.Path(recordFile), format.Version, Version).
+		return record, problem.New("%s has format version %d, and this plugin reads only up to %d", s.Path(recordFile), format.Version, Version).
 			Next("A newer openstack-talos wrote it. Upgrade the plugin.")
 	}
 	if err := json.Unmarshal(data, &record); err != nil {
-		return record, f.damaged("%s: %v", recordFile, err)
+		return record, s.damaged("%s: %v", recordFile, err)
 	}
 	if record.Version < 1 || record.Name == "" || record.ClusterID == "" {
-		return record, f.damaged("%s lacks the version, the name or the cluster ID", recordFile)
+		return record, s.damaged("%s lacks the version, the name or the cluster ID", recordFile)
 	}
 	return record, nil
 }
 
-func (f *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
-	data, err := os.ReadFile(f.Path(name))
+func (s *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
+	data, err := os.ReadFile(s.Path(name))
 	if err != nil {
 		return nil, nil, err
 	}
 	if name == encryptedFile {
-		data, err = decrypt(f.Path(name), data, f.options.Getenv)
+		data, err = decrypt(s.Path(name), data, s.options.Getenv)
 		if errors.Is(err, errNotAge) {
-			return nil, nil, f.damaged("%v", err)
+			return nil, nil, s.damaged("%v", err)
 		} else if err != nil {
 			return nil, nil, err
 		}
 	}
 	bundle, err := parseSecrets(data)
 	if err != nil {
-		return nil, nil, f.damaged("%s: %v", name, err)
+		return nil, nil, s.damaged("%s: %v", name, err)
 	}
 	return data, bundle, nil
 }
 
-func (f *Store) damaged(format string, args ...any) error {
-	return problem.New("%w %s: %s", ErrDamaged, f.Dir, fmt.Sprintf(format, args...)).
+func (s *Store) damaged(format string, args ...any) error {
+	return problem.New("%w %s: %s", ErrDamaged, s.Dir, fmt.Sprintf(format, args...)).
 		Next("Restore the folder from a backup or from Git. Failing that, move it away, and rebuild it from a copy of the secrets or from a talosconfig.")
 }
 
-// present returns those of the names that the folder holds.
-func (f *Store) present(names ...string) []string {
+// existing returns those of the names that the folder holds.
+func (s *Store) existing(names ...string) []string {
 	return slices.DeleteFunc(names, func(name string) bool {
-		_, err := os.Lstat(f.Path(name))
+		_, err := os.Lstat(s.Path(name))
 		return errors.Is(err, fs.ErrNotExist)
 	})
 }
 
 // Path returns where a file of the folder is.
-func (f *Store) Path(name string) string { return filepath.Join(f.Dir, name) }
+func (s *Store) Path(name string) string { return filepath.Join(s.Dir, name) }
 
 // Read returns Talosconfig or Kubeconfig, and nil if it has not been written yet.
-func (f *Store) Read(name string) ([]byte, error) {
-	data, err := os.ReadFile(f.Path(name))
+func (s *Store) Read(name string) ([]byte, error) {
+	data, err := os.ReadFile(s.Path(name))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil
 	}

@@ -66,26 +66,26 @@ func contents(dir string) map[string]string {
 }
 
 // seenByGit lists the files of the folder that `git add` would take.
-func seenByGit(t *testing.T, f *Store) string {
+func seenByGit(t *testing.T, s *Store) string {
 	t.Helper()
-	repository := filepath.Dir(f.Dir)
+	repository := filepath.Dir(s.Dir)
 	must(exec.CommandContext(t.Context(), "git", "init", "--quiet", repository).Output())
-	out := must(exec.CommandContext(t.Context(), "git", "-C", f.Dir, "ls-files", "--others", "--exclude-per-directory=.gitignore").Output())
+	out := must(exec.CommandContext(t.Context(), "git", "-C", s.Dir, "ls-files", "--others", "--exclude-per-directory=.gitignore").Output())
 	return strings.Join(strings.Fields(string(out)), " ")
 }
 
 func TestFormatVersion1StillOpens(t *testing.T) {
-	f := must(Open("testdata/v1", Options{}))
+	s := must(Open("testdata/v1", Options{}))
 	want := Record{1, "demo", "c36138ded58a", "0123456789abcdef0123456789abcdef", "RegionOne", "https://keystone.example.com/v3"}
-	if diff := cmp.Diff(want, f.Record); diff != "" {
+	if diff := cmp.Diff(want, s.Record); diff != "" {
 		t.Error(diff)
 	}
-	if ClusterID("other", f.Secrets) == f.ClusterID {
+	if ClusterID("other", s.Secrets) == s.ClusterID {
 		t.Error("the ID does not depend on the name")
 	}
-	again := must(Create(t.TempDir(), f.Record, f.Secrets, Options{}))
+	again := must(Create(t.TempDir(), s.Record, s.Secrets, Options{}))
 	for name, written := range contents(again.Dir) {
-		if name != ignoreFile && !strings.HasSuffix(contents(f.Dir)[name], written) {
+		if name != ignoreFile && !strings.HasSuffix(contents(s.Dir)[name], written) {
 			t.Errorf("%s is written in another form than the fixture's", name)
 		}
 	}
@@ -102,7 +102,7 @@ func TestDir(t *testing.T) {
 
 func TestLifeOfAFolder(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "demo")
-	check(t, must(OpenLog(dir, "up")).Close())
+	check(t, must(openLog(dir, "up")).Close())
 	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) {
 		t.Fatalf("with only logs: %v", err)
 	}
@@ -111,41 +111,41 @@ func TestLifeOfAFolder(t *testing.T) {
 	}
 	bundle := newBundle()
 	must(Create(dir, demo, bundle, Options{}))
-	f := must(Open(dir, Options{}))
-	if old := must(f.Read(Kubeconfig)); old != nil {
+	s := must(Open(dir, Options{}))
+	if old := must(s.Read(Kubeconfig)); old != nil {
 		t.Errorf("an unwritten file holds %q", old)
 	}
-	check(t, f.Write(Kubeconfig, []byte("kube")))
-	wantError(t, f.Write(plainFile, nil), "not a file that can be written")
+	check(t, s.Write(Kubeconfig, []byte("kube")))
+	wantError(t, s.Write(plainFile, nil), "not a file that can be written")
 	for name, want := range map[string]fs.FileMode{"": 0o700, plainFile: 0o600, Kubeconfig: 0o600, logsDir: 0o700} {
-		if mode := must(os.Stat(f.Path(name))).Mode().Perm(); mode != want {
+		if mode := must(os.Stat(s.Path(name))).Mode().Perm(); mode != want {
 			t.Errorf("%q has mode %v", name, mode)
 		}
 	}
-	if diff := cmp.Diff(bundle.Certs, must(secrets.LoadBundle(f.Path(plainFile))).Certs); diff != "" {
+	if diff := cmp.Diff(bundle.Certs, must(secrets.LoadBundle(s.Path(plainFile))).Certs); diff != "" {
 		t.Errorf("Talos reads other keys: %s", diff)
 	}
 
 	snapshot := filepath.Join(Snapshots, "one.snapshot")
-	check(t, errors.Join(os.Mkdir(f.Path(Snapshots), 0o700), os.WriteFile(f.Path(snapshot), []byte("etcd"), 0o600)))
-	first := must(f.SetAside())
-	if _, err := os.Stat(f.Path(Snapshots)); err == nil || string(must(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
+	check(t, errors.Join(os.Mkdir(s.Path(Snapshots), 0o700), os.WriteFile(s.Path(snapshot), []byte("etcd"), 0o600)))
+	first := must(s.SetAside())
+	if _, err := os.Stat(s.Path(Snapshots)); err == nil || string(must(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
 		t.Error("the snapshots did not go with their secrets")
 	}
-	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) || !errors.Is(f.Write(Kubeconfig, nil), ErrMissing) {
+	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) || !errors.Is(s.Write(Kubeconfig, nil), ErrMissing) {
 		t.Errorf("after SetAside: %v", err)
 	}
 	second := must(must(Create(dir, demo, bundle, Options{})).SetAside())
 	kept := must(Open(first, Options{}))
-	if first == second || kept.Record != f.Record || string(must(kept.Read(Kubeconfig))) != "kube" || must(Open(second, Options{})).Record != f.Record {
+	if first == second || kept.Record != s.Record || string(must(kept.Read(Kubeconfig))) != "kube" || must(Open(second, Options{})).Record != s.Record {
 		t.Errorf("set aside in %s and %s: %+v", first, second, kept.Record)
 	}
-	if seen := seenByGit(t, f); seen != "" {
+	if seen := seenByGit(t, s); seen != "" {
 		t.Errorf("Git sees %s", seen)
 	}
 
 	successor := must(Create(dir, demo, newBundle(), Options{}))
-	if _, err := f.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(f.Sync(), ErrExists) || must(Open(dir, Options{})).Record != successor.Record {
+	if _, err := s.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(s.Sync(), ErrExists) || must(Open(dir, Options{})).Record != successor.Record {
 		t.Errorf("a stale Folder acted on its successor: %v", err)
 	}
 }
@@ -157,8 +157,8 @@ func TestOneOfManyCreatorsWins(t *testing.T) {
 	for range cap(winners) {
 		bundle := newBundle()
 		group.Go(func() {
-			if f, err := Create(dir, demo, bundle, Options{}); err == nil {
-				winners <- f.ClusterID
+			if s, err := Create(dir, demo, bundle, Options{}); err == nil {
+				winners <- s.ClusterID
 			} else if !errors.Is(err, ErrExists) {
 				t.Error(err)
 			}
@@ -211,23 +211,23 @@ func TestDamageIsNamedAndNothingOverwritten(t *testing.T) {
 		{encryptedFile, "text", "not an intact age file"},
 	} {
 		t.Run(c.want, func(t *testing.T) {
-			f := newFolder(t, Options{})
-			put(t, f.Path(c.file), c.content)
+			s := newFolder(t, Options{})
+			put(t, s.Path(c.file), c.content)
 			if c.content == "" {
-				check(t, os.Remove(f.Path(c.file)))
+				check(t, os.Remove(s.Path(c.file)))
 			}
-			before := contents(f.Dir)
-			_, err := Open(f.Dir, Options{})
-			wantError(t, err, c.want, f.Dir)
+			before := contents(s.Dir)
+			_, err := Open(s.Dir, Options{})
+			wantError(t, err, c.want, s.Dir)
 			if errors.Is(err, ErrMissing) {
 				t.Error("damage passed for a missing folder")
 			}
-			if _, err := Create(f.Dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) || !cmp.Equal(before, contents(f.Dir)) {
+			if _, err := Create(s.Dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) || !cmp.Equal(before, contents(s.Dir)) {
 				t.Errorf("Create with new secrets: %v", err)
 			}
 			if c.content == "" {
-				must(Create(f.Dir, demo, f.Secrets, Options{}))
-				if mended := must(Open(f.Dir, Options{})); mended.Record != f.Record {
+				must(Create(s.Dir, demo, s.Secrets, Options{}))
+				if mended := must(Open(s.Dir, Options{})); mended.Record != s.Record {
 					t.Errorf("mended to %+v", mended.Record)
 				}
 			}
@@ -253,7 +253,7 @@ func TestOldLogsArePruned(t *testing.T) {
 	for i := range 40 {
 		put(t, filepath.Join(dir, logsDir, fmt.Sprintf("20200101T0000%02d.000Z-up.log", i)), "old")
 	}
-	log := must(OpenLog(dir, "node ../replace"))
+	log := must(openLog(dir, "node ../replace"))
 	check(t, log.Close())
 	logs := contents(filepath.Join(dir, logsDir))
 	if len(logs) != keptLogs+1 || logs["0-mine.log"] == "" || logs["20200101T000011.000Z-up.log"] == "" || !strings.HasSuffix(log.Name(), "Z-node-replace.log") {

@@ -54,7 +54,7 @@ func Kubeconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	if was, err := clientcmd.Load(old); err == nil && was.AuthInfos[name] != nil {
 		admin = &x509.PEMEncodedCertificateAndKey{Crt: was.AuthInfos[name].ClientCertificateData, Key: was.AuthInfos[name].ClientKeyData}
 		context, had := was.Contexts[name], was.Clusters[c.Name]
-		if !lasts(admin, ca.Crt, constants.KubernetesAdminCertOrganization, now) {
+		if !isReusable(admin, ca.Crt, constants.KubernetesAdminCertOrganization, now) {
 			admin = nil
 		} else if was.CurrentContext == name && context != nil && context.Cluster == c.Name && context.AuthInfo == name &&
 			had != nil && had.Server == c.server() && had.ProxyURL == c.SOCKS5 && bytes.Equal(had.CertificateAuthorityData, ca.Crt) && ownerOf(had).mark == c.mark() {
@@ -113,13 +113,13 @@ func Talosconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	var was talosconfig
 	_ = yaml.Unmarshal(old, &was) // What does not parse is made anew.
 	ca, had := c.Secrets.Certs.OS, was.Contexts[c.Name]
-	admin := &x509.PEMEncodedCertificateAndKey{Crt: decode(had.Crt), Key: decode(had.Key)}
-	if !lasts(admin, ca.Crt, string(role.Admin), now) || had.owner().mark != c.mark() {
+	admin := &x509.PEMEncodedCertificateAndKey{Crt: fromBase64(had.Crt), Key: fromBase64(had.Key)}
+	if !isReusable(admin, ca.Crt, string(role.Admin), now) || had.owner().mark != c.mark() {
 		var err error
 		if admin, err = c.issueTalos(now, lifetime, string(role.Admin)); err != nil {
 			return nil, fmt.Errorf("make a talosconfig: %w", err)
 		}
-	} else if was.Context == c.Name && had.CA == encode(ca.Crt) && had.ProxyURL == c.SOCKS5 &&
+	} else if was.Context == c.Name && had.CA == toBase64(ca.Crt) && had.ProxyURL == c.SOCKS5 &&
 		slices.Equal(had.Endpoints, c.TalosEndpoints) && slices.Equal(had.Nodes, c.TalosNodes) {
 		return old, nil
 	}
@@ -137,7 +137,7 @@ func (c Cluster) issueTalos(now time.Time, life time.Duration, roles ...string) 
 func (c Cluster) talosconfig(name string, login *x509.PEMEncodedCertificateAndKey) ([]byte, error) {
 	return yaml.Marshal(talosconfig{Context: name, Contexts: map[string]talosContext{name: {
 		Endpoints: c.TalosEndpoints, Nodes: c.TalosNodes, ProxyURL: c.SOCKS5,
-		CA: encode(c.Secrets.Certs.OS.Crt), Crt: encode(login.Crt), Key: encode(login.Key),
+		CA: toBase64(c.Secrets.Certs.OS.Crt), Crt: toBase64(login.Crt), Key: toBase64(login.Key),
 	}}})
 }
 
@@ -172,8 +172,8 @@ func issue(pair *x509.PEMEncodedCertificateAndKey, now time.Time, life time.Dura
 	return x509.NewCertificateAndKeyFromKeyPair(issued), nil
 }
 
-// lasts reports whether a client's certificate and key will serve for a good while.
-func lasts(client *x509.PEMEncodedCertificateAndKey, ca []byte, group string, now time.Time) bool {
+// isReusable reports whether a client's certificate and key will serve for a good while.
+func isReusable(client *x509.PEMEncodedCertificateAndKey, ca []byte, group string, now time.Time) bool {
 	cert := issuedBy(client.Crt, ca)
 	if !inGroup(cert, group) || now.Before(cert.NotBefore) || now.Add(renewBefore).After(cert.NotAfter) {
 		return false
@@ -212,9 +212,9 @@ func certificates(data []byte) (certs []*stdx509.Certificate) {
 	return certs
 }
 
-func encode(data []byte) string { return base64.StdEncoding.EncodeToString(data) }
+func toBase64(data []byte) string { return base64.StdEncoding.EncodeToString(data) }
 
-func decode(text string) []byte {
+func fromBase64(text string) []byte {
 	data, _ := base64.StdEncoding.DecodeString(text)
 	return data
 }

@@ -59,7 +59,7 @@ func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 	}
 	for subject, pem := range map[string][3][]byte{
 		"CN=admin,O=system:masters":                   {kube.CertData, kube.KeyData, kube.CAData},
-		"CN=" + markPrefix + c.mark() + ",O=os:admin": {decode(talos.Crt), decode(talos.Key), decode(talos.CA)},
+		"CN=" + markPrefix + c.mark() + ",O=os:admin": {fromBase64(talos.Crt), fromBase64(talos.Key), fromBase64(talos.CA)},
 	} {
 		cert, roots := must(tls.X509KeyPair(pem[0], pem[1])).Leaf, x509.NewCertPool()
 		roots.AppendCertsFromPEM(pem[2])

@@ -258,8 +258,8 @@ func node(value any) *yaml.Node {
 	return &n
 }
 
-// numbered returns the first of name, name-1, name-2 … that is usable.
-func numbered(name string, usable func(string) bool) string {
+// uniqueName returns the first of name, name-1, name-2 … that is usable.
+func uniqueName(name string, usable func(string) bool) string {
 	candidate := name
 	for n := 1; !usable(candidate); n++ {
 		candidate = fmt.Sprintf("%s-%d", name, n)

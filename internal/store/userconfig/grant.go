@@ -33,15 +33,15 @@ type Person struct {
 
 // Check refuses the names that carry rights which no RoleBinding gave them.
 func (p Person) Check() error {
-	faults := []error{checkTTL(p.TTL), checkName("--user", p.User)}
+	errs := []error{checkTTL(p.TTL), checkName("--user", p.User)}
 	for _, group := range p.Groups {
-		faults = append(faults, checkName("--group", group))
+		errs = append(errs, checkName("--group", group))
 	}
 	if p.User == constants.KubernetesAdminCertCommonName {
-		faults = append(faults, problem.Usage("--user %s is the administrator's own name", p.User).
+		errs = append(errs, problem.Usage("--user %s is the administrator's own name", p.User).
 			Next("Choose another, so that contexts and audit logs tell the two apart."))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func checkName(flag, name string) error {
@@ -85,16 +85,16 @@ type Roles struct {
 
 // Check refuses an unknown role, which Talos would take as none.
 func (r Roles) Check() error {
-	faults, known := []error{checkTTL(r.TTL)}, role.All.Strings()
+	errs, known := []error{checkTTL(r.TTL)}, role.All.Strings()
 	if len(r.Names) == 0 {
-		faults = append(faults, problem.Usage("--roles names no role").Next("Choose from: %s.", strings.Join(known, ", ")))
+		errs = append(errs, problem.Usage("--roles names no role").Next("Choose from: %s.", strings.Join(known, ", ")))
 	}
 	for _, name := range r.Names {
 		if !slices.Contains(known, name) {
-			faults = append(faults, problem.Usage("--roles: Talos has no role %q", name).Next("Choose from: %s.", strings.Join(known, ", ")))
+			errs = append(errs, problem.Usage("--roles: Talos has no role %q", name).Next("Choose from: %s.", strings.Join(known, ", ")))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 // Unbounded reports whether the roles can read the CA keys, and so make a login that lasts.

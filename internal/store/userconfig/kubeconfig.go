@@ -29,7 +29,7 @@ func MergeKubeconfig(path string, kubeconfig []byte, use bool) (merged Merged, e
 	if err != nil {
 		return merged, err
 	}
-	merged.Changed, err = kubectl().edit(paths, func(docs []*document) {
+	merged.Changed, err = kubeconfigFormat().edit(paths, func(docs []*document) {
 		k := kubeconfigs(docs)
 		// The first file that exists is the one whose current context counts.
 		home := docs[max(0, slices.IndexFunc(docs, (&document{path: main}).sameFile))]
@@ -51,7 +51,7 @@ func RemoveKubeconfig(path string, c Cluster, last []byte) (removed []string, er
 	}
 	server, _ := currentOf(last)
 	ours := owner{c.mark(), c.Secrets.Certs.K8s.Crt, []string{server.Server}}
-	_, err = kubectl().edit(paths, func(docs []*document) {
+	_, err = kubeconfigFormat().edit(paths, func(docs []*document) {
 		k := kubeconfigs(docs)
 		// An entry is judged within its own file first: a list may define a name twice.
 		gone := slices.DeleteFunc(k.all("context"), func(context entry) bool {
@@ -74,7 +74,7 @@ func RemoveKubeconfig(path string, c Cluster, last []byte) (removed []string, er
 		}
 		for _, user := range k.all("user") {
 			used := isNumbered(user.name, "admin@"+c.Name) || slices.ContainsFunc(gone, func(context entry) bool { return text(context.body(), "user") == user.name })
-			if used && issuedBy(user.data("client-certificate"), ours.ca) != nil && !k.refers("user", user.name) {
+			if used && issuedBy(user.data("client-certificate"), ours.ca) != nil && !k.isReferenced("user", user.name) {
 				user.remove()
 			}
 		}
@@ -106,7 +106,7 @@ func kubeconfigPaths(path string) (paths []string, main string, err error) {
 	return paths, main, nil
 }
 
-func kubectl() format {
+func kubeconfigFormat() format {
 	return format{compact: true, lock: lockAsKubectl, check: func(data []byte) error {
 		_, err := clientcmd.Load(data)
 		return err
@@ -130,27 +130,29 @@ func (k kubeconfigs) merge(home *document, ours *api.Config) entry {
 
 	context := k.ourContext(ours)
 	if context.item == nil {
-		cluster := k.claim(home, "cluster", want.Cluster, func(e entry) bool { return own.owns(e.owner()) && (!k.refers("cluster", e.name) || e.serves(server)) })
-		user := k.claim(home, "user", want.AuthInfo, func(e entry) bool { return e.isAdmin(ca) && !k.usedByOthers(e, own) })
-		context = k.claim(home, "context", ours.CurrentContext, func(entry) bool { return false })
+		cluster := k.findOrAdd(home, "cluster", want.Cluster, func(e entry) bool {
+			return own.owns(e.owner()) && (!k.isReferenced("cluster", e.name) || e.serves(server))
+		})
+		user := k.findOrAdd(home, "user", want.AuthInfo, func(e entry) bool { return e.isAdmin(ca) && !k.usedByOthers(e, own) })
+		context = k.findOrAdd(home, "context", ours.CurrentContext, func(entry) bool { return false })
 		set(context.body(), "cluster", scalar(cluster.name))
 		set(context.body(), "user", scalar(user.name))
 	}
 	cluster := k.find("cluster", text(context.body(), "cluster"))
 	set(cluster.body(), "server", scalar(server.Server))
 	if !cluster.trusts(ca) {
-		set(cluster.body(), "certificate-authority-data", scalar(encode(ca)))
+		set(cluster.body(), "certificate-authority-data", scalar(toBase64(ca)))
 	}
 	cluster.setMark(own.mark)
 	setProxy(cluster.body(), server.ProxyURL)
-	k.find("user", text(context.body(), "user")).logInAs(admin)
+	k.find("user", text(context.body(), "user")).setCredentials(admin)
 	return context
 }
 
-func (e entry) logInAs(login *api.AuthInfo) {
+func (e entry) setCredentials(login *api.AuthInfo) {
 	unset(e.body(), "client-certificate", "client-key")
-	set(e.body(), "client-certificate-data", scalar(encode(login.ClientCertificateData)))
-	set(e.body(), "client-key-data", scalar(encode(login.ClientKeyData)))
+	set(e.body(), "client-certificate-data", scalar(toBase64(login.ClientCertificateData)))
+	set(e.body(), "client-key-data", scalar(toBase64(login.ClientKeyData)))
 }
 
 // ourContext finds what an earlier merge made, under whatever name it has now. A
@@ -185,13 +187,13 @@ func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
 	return found
 }
 
-// claim returns an entry that is ours, or adds one under a name that nothing uses.
-func (k kubeconfigs) claim(home *document, kind, name string, ours func(entry) bool) entry {
-	name = numbered(name, func(name string) bool {
+// findOrAdd returns an entry that is ours, or adds one under a name that nothing uses.
+func (k kubeconfigs) findOrAdd(home *document, kind, name string, ours func(entry) bool) entry {
+	name = uniqueName(name, func(name string) bool {
 		if e := k.find(kind, name); e.item != nil {
 			return ours(e)
 		}
-		return !k.refers(kind, name)
+		return !k.isReferenced(kind, name)
 	})
 	if k.find(kind, name).item == nil {
 		if home.isNew {
@@ -240,8 +242,8 @@ func (k kubeconfigs) find(kind, name string) entry {
 	return entry{}
 }
 
-// refers reports whether a context names this cluster or user.
-func (k kubeconfigs) refers(kind, name string) bool {
+// isReferenced reports whether a context names this cluster or user.
+func (k kubeconfigs) isReferenced(kind, name string) bool {
 	return slices.ContainsFunc(k.all("context"), func(context entry) bool { return text(context.body(), kind) == name })
 }
 
@@ -266,7 +268,7 @@ func (e entry) body() *yaml.Node { return get(e.item, e.kind) }
 // data returns a certificate that stands in the entry, or in a file that it names.
 func (e entry) data(field string) []byte {
 	if inline := text(e.body(), field+"-data"); inline != "" {
-		return decode(inline)
+		return fromBase64(inline)
 	}
 	path := text(e.body(), field)
 	if path == "" {

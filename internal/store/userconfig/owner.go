@@ -51,8 +51,8 @@ func (o owner) sharesAddress(other owner) bool {
 	return slices.ContainsFunc(other.addresses, func(address string) bool { return slices.Contains(o.addresses, address) })
 }
 
-// follows reports whether o is the cluster that before was, with another CA or address.
-func (o owner) follows(before owner) bool {
+// succeeds reports whether o is the cluster that before was, with another CA or address.
+func (o owner) succeeds(before owner) bool {
 	if sameCA(before.ca, o.ca) {
 		return !slices.Equal(before.addresses, o.addresses)
 	}
@@ -90,8 +90,8 @@ func (e entry) setMark(mark string) {
 }
 
 func (c talosContext) owner() owner {
-	found := owner{ca: decode(c.CA), addresses: c.Endpoints}
-	if certs := certificates(decode(c.Crt)); len(certs) > 0 {
+	found := owner{ca: fromBase64(c.CA), addresses: c.Endpoints}
+	if certs := certificates(fromBase64(c.Crt)); len(certs) > 0 {
 		if mark, ok := strings.CutPrefix(certs[0].Subject.CommonName, markPrefix); ok {
 			found.mark = mark
 		}

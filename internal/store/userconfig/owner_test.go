@@ -99,7 +99,7 @@ func TestKubectlsLockIsTakenAndRespected(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	must(kubectl().edit(paths, func([]*document) {
+	must(kubeconfigFormat().edit(paths, func([]*document) {
 		if err := clientcmd.ModifyConfig(options, *must(options.GetStartingConfig()), false); !os.IsExist(err) {
 			t.Errorf("kubectl could write meanwhile: %v", err)
 		}

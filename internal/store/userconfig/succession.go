@@ -24,7 +24,7 @@ func KubeconfigExpiry(kubeconfig []byte) time.Time {
 }
 
 // TalosconfigExpiry is Expiry for the login of a talosconfig's current context.
-func TalosconfigExpiry(config []byte) time.Time { return Expiry(decode(currentTalos(config).Crt)) }
+func TalosconfigExpiry(config []byte) time.Time { return Expiry(fromBase64(currentTalos(config).Crt)) }
 
 // currentOf returns empty entries for a kubeconfig that lacks them.
 func currentOf(kubeconfig []byte) (*api.Cluster, *api.AuthInfo) {
@@ -49,7 +49,7 @@ func FollowKubeconfig(path string, before, after []byte) error {
 	former, _ := currentOf(before)
 	current, admin := currentOf(after)
 	was, is := ownerOf(former), ownerOf(current)
-	if !is.follows(was) {
+	if !is.succeeds(was) {
 		return nil
 	}
 	was.mark = is.mark
@@ -57,11 +57,11 @@ func FollowKubeconfig(path string, before, after []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = kubectl().edit(paths, func(docs []*document) {
+	_, err = kubeconfigFormat().edit(paths, func(docs []*document) {
 		k := kubeconfigs(docs)
 		for _, user := range k.all("user") {
 			if user.isAdmin(was.ca) && !k.usedByOthers(user, was) {
-				user.logInAs(admin)
+				user.setCredentials(admin)
 			}
 		}
 		for _, cluster := range k.all("cluster") {
@@ -71,7 +71,7 @@ func FollowKubeconfig(path string, before, after []byte) error {
 			cluster.setMark(is.mark)
 			if !cluster.trusts(is.ca) {
 				unset(cluster.body(), "certificate-authority")
-				set(cluster.body(), "certificate-authority-data", scalar(encode(is.ca)))
+				set(cluster.body(), "certificate-authority-data", scalar(toBase64(is.ca)))
 			}
 		}
 	})
@@ -84,7 +84,7 @@ func FollowTalosconfig(path string, before, after []byte) error {
 	was, is := former.owner(), current.owner()
 	// A merge cannot tell a proxy that we wrote from the user's own.
 	dropsProxy := former.ProxyURL != "" && current.ProxyURL == "" && is.owns(was)
-	if !is.follows(was) && !dropsProxy {
+	if !is.succeeds(was) && !dropsProxy {
 		return nil
 	}
 	was.mark = is.mark
@@ -92,13 +92,13 @@ func FollowTalosconfig(path string, before, after []byte) error {
 	if err != nil {
 		return err
 	}
-	_, err = talosctl().edit([]string{path}, func(docs []*document) {
+	_, err = talosconfigFormat().edit([]string{path}, func(docs []*document) {
 		for _, name := range talosContexts(docs[0].root, was) {
 			context := get(docs[0].root, "contexts", name)
 			if current.ProxyURL == "" && text(context, "proxy-url") == former.ProxyURL {
 				unset(context, "proxy-url")
 			}
-			if inGroup(issuedBy(decode(text(context, "crt")), was.ca), string(role.Admin)) {
+			if inGroup(issuedBy(fromBase64(text(context, "crt")), was.ca), string(role.Admin)) {
 				set(context, "ca", scalar(current.CA))
 				set(context, "crt", scalar(current.Crt))
 				set(context, "key", scalar(current.Key))

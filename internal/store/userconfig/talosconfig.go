@@ -27,11 +27,11 @@ func MergeTalosconfig(path string, config []byte, use bool) (merged Merged, err 
 	if err != nil {
 		return merged, err
 	}
-	merged.Changed, err = talosctl().edit([]string{merged.Path}, func(docs []*document) {
+	merged.Changed, err = talosconfigFormat().edit([]string{merged.Path}, func(docs []*document) {
 		root, want := docs[0].root, ours.Contexts[ours.Context]
 		merged.Context = ourTalosContext(root, ours)
 		if merged.Context == "" {
-			merged.Context = numbered(ours.Context, func(name string) bool { return get(root, "contexts", name) == nil })
+			merged.Context = uniqueName(ours.Context, func(name string) bool { return get(root, "contexts", name) == nil })
 		}
 		if use || docs[0].isNew {
 			set(root, "context", scalar(merged.Context))
@@ -50,7 +50,7 @@ func ourTalosContext(root *yaml.Node, ours talosconfig) (found string) {
 	want, best := ours.Contexts[ours.Context], 0
 	for _, name := range talosContexts(root, want.owner()) {
 		var have talosContext
-		if get(root, "contexts", name).Decode(&have) != nil || !inGroup(issuedBy(decode(have.Crt), decode(want.CA)), string(role.Admin)) {
+		if get(root, "contexts", name).Decode(&have) != nil || !inGroup(issuedBy(fromBase64(have.Crt), fromBase64(want.CA)), string(role.Admin)) {
 			continue
 		}
 		rank := 0
@@ -76,7 +76,7 @@ func RemoveTalosconfig(path string, c Cluster, last []byte) (removed []string, e
 	if path, err = talosconfigPath(path); err != nil {
 		return nil, err
 	}
-	_, err = talosctl().edit([]string{path}, func(docs []*document) {
+	_, err = talosconfigFormat().edit([]string{path}, func(docs []*document) {
 		root := docs[0].root
 		removed = talosContexts(root, owner{c.mark(), c.Secrets.Certs.OS.Crt, currentTalos(last).Endpoints})
 		unset(get(root, "contexts"), removed...)
@@ -113,7 +113,7 @@ func talosconfigPath(path string) (string, error) {
 	return filepath.Join(dir, constants.TalosconfigFilename), err
 }
 
-func talosctl() format {
+func talosconfigFormat() format {
 	// Machinery's own loader panics on an empty context.
 	return format{check: func(data []byte) error { return yaml.Unmarshal(data, &clientconfig.Config{}) }}
 }

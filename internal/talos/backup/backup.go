@@ -24,25 +24,25 @@ import (
 )
 
 const (
-	// kept is how many automatic snapshots stay, which covers a roll of the largest control plane.
-	kept        = 10
-	autoPrefix  = "before-change-"
-	etcdSector  = 512
-	privateFile = 0o600
-	timeInName  = "20060102T150405.000Z"
+	// keptSnapshots is how many automatic snapshots stay, which covers a roll of the largest control plane.
+	keptSnapshots   = 10
+	autoPrefix      = "before-change-"
+	etcdSector      = 512
+	privateFile     = 0o600
+	timestampFormat = "20060102T150405.000Z"
 )
 
 // ErrDamaged is a snapshot that does not end in the hash of its content.
 var ErrDamaged = errors.New("the snapshot does not match its checksum")
 
-// checker hashes all but the last bytes written to it, which are the hash that etcd appends.
-type checker struct {
+// hashVerifier hashes all but the last bytes written to it, which are the hash that etcd appends.
+type hashVerifier struct {
 	hash hash.Hash
 	tail []byte
 	size int64
 }
 
-func (c *checker) Write(p []byte) (int, error) {
+func (c *hashVerifier) Write(p []byte) (int, error) {
 	c.size += int64(len(p))
 	c.tail = append(c.tail, p...)
 	if extra := len(c.tail) - sha256.Size; extra > 0 {
@@ -53,7 +53,7 @@ func (c *checker) Write(p []byte) (int, error) {
 }
 
 // verify fails unless what was written is a whole snapshot.
-func (c *checker) verify() error {
+func (c *hashVerifier) verify() error {
 	if c.size < etcdSector || c.size%etcdSector != sha256.Size || !bytes.Equal(c.hash.Sum(nil), c.tail) {
 		return ErrDamaged
 	}
@@ -108,7 +108,7 @@ func publish(whole, path string) error {
 	if err == nil && old.Size() > 0 {
 		var aside string
 		for taken := old.ModTime(); err == nil; taken = taken.Add(time.Millisecond) {
-			aside = path + "." + taken.UTC().Format(timeInName)
+			aside = path + "." + taken.UTC().Format(timestampFormat)
 			_, err = os.Lstat(aside)
 		}
 		if err := os.Rename(path, aside); err != nil {
@@ -120,7 +120,7 @@ func publish(whole, path string) error {
 
 // fileName sorts by time among those of its prefix.
 func fileName(prefix string, recipients []string) string {
-	name := prefix + time.Now().UTC().Format(timeInName) + ".snapshot"
+	name := prefix + time.Now().UTC().Format(timestampFormat) + ".snapshot"
 	if len(recipients) > 0 {
 		name += ".age"
 	}
@@ -159,7 +159,7 @@ func BeforeChange(ctx context.Context, node talos.Node, dir string, recipients [
 		if automatic {
 			count++
 		}
-		if automatic && count > kept || strings.HasPrefix(entry.Name(), "."+autoPrefix) {
+		if automatic && count > keptSnapshots || strings.HasPrefix(entry.Name(), "."+autoPrefix) {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}

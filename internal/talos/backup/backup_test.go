@@ -18,7 +18,7 @@ func TestNoSnapshotIsOverwritten(t *testing.T) {
 		var want, kept []string
 		for run := range 3 {
 			request := Request{Path: dir + "/" + name, Name: "demo"}
-			if _, err := request.settlePath(); err != nil {
+			if _, err := request.resolvePath(); err != nil {
 				t.Fatal(err)
 			}
 			content := "age-encryption.org/v1 " + strconv.Itoa(run)

@@ -70,12 +70,12 @@ type Database struct {
 func newDatabase(name string) (*Database, error) {
 	file, err := os.CreateTemp("", "etcd-snapshot-*")
 	if err != nil {
-		return nil, noRoom(err)
+		return nil, tempDirError(err)
 	}
 	d := &Database{name: name, file: file}
 	if d.readOnly, err = os.Open(file.Name()); err != nil {
 		d.Close()
-		return nil, noRoom(err)
+		return nil, tempDirError(err)
 	}
 	// Without a name, the copy cannot outlive a killed run. Windows refuses, and there Close removes it.
 	_ = os.Remove(file.Name())
@@ -93,24 +93,24 @@ func Open(name string, plain io.Reader) (*Database, error) {
 		return d, nil
 	}
 	d.Close()
-	if outOfRoom(err) {
-		return nil, noRoom(err)
+	if isWriteError(err) {
+		return nil, tempDirError(err)
 	}
 	return nil, problem.Usage("%s is damaged, or is no snapshot of etcd: %w", name, err).
 		Next("Give a whole file from `etcd snapshot` or `talosctl etcd snapshot`, or a member's file member/snap/db, not compressed.")
 }
 
-func outOfRoom(err error) bool {
+func isWriteError(err error) bool {
 	failed, ok := errors.AsType[*fs.PathError](err)
 	return ok && failed.Op == "write"
 }
 
-func noRoom(err error) error {
+func tempDirError(err error) error {
 	return problem.New("the snapshot cannot be copied for its check: %w", err).Next("Point TMPDIR at a folder with room for it.")
 }
 
 func (d *Database) load(plain io.Reader) (err error) {
-	sum, hashed := sha256.New(), &checker{hash: sha256.New()}
+	sum, hashed := sha256.New(), &hashVerifier{hash: sha256.New()}
 	if _, err := io.Copy(io.MultiWriter(d.file, sum, hashed), plain); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (d *Database) load(plain io.Reader) (err error) {
 	if d.db, err = openBolt(d.file, false); err != nil {
 		return err
 	}
-	return d.update(d.advance)
+	return d.update(d.bumpRevision)
 }
 
 // update changes the copy, and leaves it ready for Reader.
@@ -142,11 +142,11 @@ func (d *Database) update(change func(*bolt.Tx) error) error {
 	if err := d.db.View(func(tx *bolt.Tx) error { d.size = tx.Size(); return nil }); err != nil {
 		return err
 	}
-	return d.seal()
+	return d.computeHash()
 }
 
-// seal computes the hash that Reader appends.
-func (d *Database) seal() error {
+// computeHash computes the hash that Reader appends.
+func (d *Database) computeHash() error {
 	sum := sha256.New()
 	_, err := io.Copy(sum, io.NewSectionReader(d.file, 0, d.size))
 	d.hash = sum.Sum(nil)
@@ -275,11 +275,11 @@ func keyAndValue(entry []byte) (key string, value []byte, err error) {
 	return key, value, nil
 }
 
-// advance has the effect of etcdutl's --bump-revision and --mark-compacted, which Talos
+// bumpRevision has the effect of etcdutl's --bump-revision and --mark-compacted, which Talos
 // does not offer. The kubelets and controllers that outlived etcd have seen later
 // revisions than the snapshot's, and would otherwise wait for those with stale caches.
 // The step grows with the clock, so that a second restore of one file passes the first.
-func (d *Database) advance(tx *bolt.Tx) error {
+func (d *Database) bumpRevision(tx *bolt.Tx) error {
 	revision := make([]byte, revisionLength)
 	binary.BigEndian.PutUint64(revision, uint64(d.Revision+time.Now().UnixMilli()))
 	revision[8] = '_'

@@ -24,10 +24,10 @@ import (
 )
 
 const (
-	registry = "/registry/"
+	registryPrefix = "/registry/"
 	// Talos gives its two keys these names.
-	bySecretbox = encryptedAtRest + "secretbox:v1:key2:"
-	byAESCBC    = encryptedAtRest + "aescbc:v1:key1:"
+	secretboxPrefix = encryptedAtRest + "secretbox:v1:key2:"
+	aescbcPrefix    = encryptedAtRest + "aescbc:v1:key1:"
 )
 
 // Objects are Kubernetes' objects in a Database. Each goes by its key below /registry/, such as
@@ -50,7 +50,7 @@ func (d *Database) Objects(bundle *secrets.Bundle) (*Objects, error) {
 	return o, d.db.View(func(tx *bolt.Tx) error {
 		return tx.Bucket([]byte(keyBucket)).ForEach(func(revision, entry []byte) error {
 			path, value, err := keyAndValue(entry)
-			if key, ok := strings.CutPrefix(path, registry); ok && len(value) > 0 {
+			if key, ok := strings.CutPrefix(path, registryPrefix); ok && len(value) > 0 {
 				o.revisions[key] = append(o.revisions[key], bytes.Clone(revision))
 			} else if ok {
 				delete(o.revisions, key)
@@ -102,7 +102,7 @@ func (o *Objects) decrypt(stored []byte) []byte {
 	if !bytes.HasPrefix(stored, []byte(encryptedAtRest)) {
 		return stored
 	}
-	if box, ok := bytes.CutPrefix(stored, []byte(bySecretbox)); ok && len(box) > nonceSize {
+	if box, ok := bytes.CutPrefix(stored, []byte(secretboxPrefix)); ok && len(box) > nonceSize {
 		key, _ := base64.StdEncoding.DecodeString(o.keys.SecretboxEncryptionSecret)
 		if len(key) != keySize {
 			return nil
@@ -112,7 +112,7 @@ func (o *Objects) decrypt(stored []byte) []byte {
 	}
 	key, _ := base64.StdEncoding.DecodeString(o.keys.AESCBCEncryptionSecret)
 	block, err := aes.NewCipher(key)
-	sealed, ok := bytes.CutPrefix(stored, []byte(byAESCBC))
+	sealed, ok := bytes.CutPrefix(stored, []byte(aescbcPrefix))
 	if err != nil || !ok || len(sealed) < 2*aes.BlockSize || len(sealed)%aes.BlockSize != 0 {
 		return nil
 	}

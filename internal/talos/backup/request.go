@@ -44,7 +44,7 @@ type Taken struct {
 func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (*Taken, error) {
 	taken := &Taken{Encrypted: len(r.Recipients) > 0}
 	if r.Out == nil {
-		pipe, err := r.settlePath()
+		pipe, err := r.resolvePath()
 		if taken.Path = r.Path; err != nil {
 			return nil, err
 		} else if pipe != nil {
@@ -54,7 +54,7 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 	}
 	task := report.Task("", "snapshot of etcd")
 	err := task.Run(func() error {
-		member, err := r.member(ctx, report, talosClient)
+		member, err := r.chooseMember(ctx, report, talosClient)
 		if err != nil {
 			return err
 		}
@@ -84,8 +84,8 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 	return taken, nil
 }
 
-// settlePath makes Path the file to write, or else opens the pipe that it names.
-func (r *Request) settlePath() (pipe *os.File, err error) {
+// resolvePath makes Path the file to write, or else opens the pipe that it names.
+func (r *Request) resolvePath() (pipe *os.File, err error) {
 	if r.Path != "" && os.IsPathSeparator(r.Path[len(r.Path)-1]) {
 		if err := os.MkdirAll(r.Path, 0o700); err != nil {
 			return nil, problem.Usage("make the folder for the snapshot: %w", err).Next("If a file has that name, move it away.")
@@ -120,8 +120,8 @@ func looksLikeSnapshot(path string) bool {
 	return err == nil && (strings.HasPrefix(string(start), "age-encryption.org/") || bytes.HasSuffix(start, []byte(boltMagic)))
 }
 
-// named asks the control plane that the user chose.
-func (r Request) named(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (etcd.Answer, error) {
+// namedMember asks the control plane that the user chose.
+func (r Request) namedMember(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (etcd.Answer, error) {
 	answer := etcd.Survey(ctx, talosClient, []talos.NodeRef{r.Node})[0]
 	switch {
 	case answer.Silent != nil:
@@ -136,11 +136,11 @@ func (r Request) named(ctx context.Context, report progress.Reporter, talosClien
 	return answer, nil
 }
 
-// member never settles by itself for one without a leader, whose data may be old:
+// chooseMember never settles by itself for one without a leader, whose data may be old:
 // a schedule would go on reporting success.
-func (r Request) member(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (none etcd.Answer, err error) {
+func (r Request) chooseMember(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (none etcd.Answer, err error) {
 	if r.Node.Address != "" {
-		return r.named(ctx, report, talosClient)
+		return r.namedMember(ctx, report, talosClient)
 	}
 	if r.Planes == nil {
 		r.Planes, err = etcd.ControlPlanes(ctx, talosClient)

@@ -25,7 +25,7 @@ type source func(context.Context, io.Writer) (size int64, err error)
 // fromEtcd asks the node's member.
 func fromEtcd(node talos.Node) source {
 	return func(ctx context.Context, w io.Writer) (int64, error) {
-		check := &checker{hash: sha256.New()}
+		check := &hashVerifier{hash: sha256.New()}
 		err := download(ctx, node, io.MultiWriter(w, check), func(ctx context.Context, c *client.Client) (io.ReadCloser, error) {
 			return c.EtcdSnapshot(ctx, &machine.EtcdSnapshotRequest{})
 		})
@@ -48,15 +48,15 @@ func fromDisk(node talos.Node) source {
 		err = download(ctx, node, d.file, func(ctx context.Context, c *client.Client) (io.ReadCloser, error) {
 			return c.Read(ctx, databasePath)
 		})
-		if outOfRoom(err) {
-			return 0, noRoom(err)
+		if isWriteError(err) {
+			return 0, tempDirError(err)
 		} else if err != nil {
 			return 0, fmt.Errorf("read %s: %s", databasePath, talos.Reason(err))
 		}
 		if err := d.check(); err != nil {
 			return 0, fmt.Errorf("the copy of %s is damaged: %w", databasePath, err)
 		}
-		if err := d.seal(); err != nil {
+		if err := d.computeHash(); err != nil {
 			return 0, err
 		}
 		return io.Copy(w, d.Reader())

@@ -42,7 +42,7 @@ func ForTrial(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = annotated(cfg, keys.Trial, "true"); err != nil {
+	if cfg, err = withAnnotation(cfg, keys.Trial, "true"); err != nil {
 		return nil, err
 	}
 	return sign(cfg, bundle)
@@ -56,7 +56,7 @@ func sign(cfg config.Provider, bundle *secrets.Bundle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = annotated(cfg, keys.Config, sum); err != nil {
+	if cfg, err = withAnnotation(cfg, keys.Config, sum); err != nil {
 		return nil, err
 	}
 	return encode(cfg)
@@ -76,20 +76,20 @@ func OriginOf(running config.Provider, bundle *secrets.Bundle) (Origin, error) {
 }
 
 // Changes is Diff without the checksum, which alone is no reason to touch a node.
-func Changes(running, wanted config.Provider, hidden ...string) ([]string, error) {
-	wanted, err := annotated(wanted, keys.Config, checksumIn(running))
+func Changes(running, desired config.Provider, hidden ...string) ([]string, error) {
+	desired, err := withAnnotation(desired, keys.Config, checksumIn(running))
 	if err != nil {
 		return nil, err
 	}
-	return Diff(running, wanted, hidden...)
+	return Diff(running, desired, hidden...)
 }
 
 func checksumIn(cfg config.Provider) string {
 	return cfg.Machine().NodeAnnotations()[keys.Config]
 }
 
-// annotated returns a copy with that annotation, or without it for "".
-func annotated(cfg config.Provider, key, value string) (config.Provider, error) {
+// withAnnotation returns a copy with that annotation, or without it for "".
+func withAnnotation(cfg config.Provider, key, value string) (config.Provider, error) {
 	return cfg.PatchV1Alpha1(func(main *v1alpha1.Config) error {
 		m := main.MachineConfig
 		if m.MachineNodeAnnotations == nil {
@@ -106,7 +106,7 @@ func annotated(cfg config.Provider, key, value string) (config.Provider, error) 
 // checksum goes by values and not by their layout. Whoever may read Nodes sees it, and a patch may
 // hold a weak password, so its key is one that no worker has and no rotation of CAs changes.
 func checksum(cfg config.Provider, bundle *secrets.Bundle) (string, error) {
-	bare, err := annotated(cfg, keys.Config, "")
+	bare, err := withAnnotation(cfg, keys.Config, "")
 	if err != nil {
 		return "", err
 	}

@@ -16,15 +16,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// collision finds where the patches and a field of the file speak of the same thing, and one would lose.
-func (n node) collision(base, cfg config.Provider) fault {
+// checkConflicts finds where the patches and a field of the file speak of the same thing, and one would lose.
+func (n node) checkConflicts(base, cfg config.Provider) violation {
 	return cmp.Or(
-		n.labelCollision(base, cfg), n.taintCollision(base, cfg), n.switchCollision(base, cfg), n.serverCollision(cfg),
-		n.mirrorCollision(cfg), n.proxyCollision(base, cfg), n.addressCollision(base, cfg), repeatedExemption(cfg), n.secondInstall(cfg),
+		n.checkLabels(base, cfg), n.checkTaints(base, cfg), n.checkToggles(base, cfg), n.checkServers(cfg),
+		n.checkMirrors(cfg), n.checkNoProxy(base, cfg), n.checkNodeIP(base, cfg), checkExemptions(cfg), n.checkManifests(cfg),
 	)
 }
 
-func (n node) labelCollision(base, cfg config.Provider) fault {
+func (n node) checkLabels(base, cfg config.Provider) violation {
 	move := "Set it in " + n.pool.Field + ".labels instead."
 	ours, labels := base.Machine().NodeLabels(), cfg.Machine().NodeLabels()
 	for _, key := range slices.Sorted(maps.Keys(ours)) {
@@ -32,13 +32,13 @@ func (n node) labelCollision(base, cfg config.Provider) fault {
 		if value, kept := labels[key]; kept && value == ours[key] {
 			continue
 		} else if key == n.Cluster.Kubernetes.ProjectLabel {
-			return fault{"changes the label " + key + ", which kubernetes.projectLabel sets", "Take that out of the patch."}
+			return violation{"changes the label " + key + ", which kubernetes.projectLabel sets", "Take that out of the patch."}
 		} else if inFile {
-			return fault{"changes the label " + key + ", which the file sets", move}
+			return violation{"changes the label " + key + ", which the file sets", move}
 		}
 	}
 	if key := forbiddenLabel(labels); key != "" && !n.pool.ControlPlane {
-		return fault{"machine.nodeLabels has " + key + ", which a worker may not give itself, so its Node would get none of its labels", move}
+		return violation{"machine.nodeLabels has " + key + ", which a worker may not give itself, so its Node would get none of its labels", move}
 	}
 	flagged := map[string]string{}
 	for pair := range strings.SplitSeq(strings.Join(cfg.Machine().Kubelet().ExtraArgs()["node-labels"], ","), ",") {
@@ -46,9 +46,9 @@ func (n node) labelCollision(base, cfg config.Provider) fault {
 		flagged[key] = value
 	}
 	if key := forbiddenLabel(flagged); key != "" {
-		return fault{"machine.kubelet.extraArgs.node-labels has " + key + ", with which the kubelet does not start", move}
+		return violation{"machine.kubelet.extraArgs.node-labels has " + key + ", with which the kubelet does not start", move}
 	}
-	return fault{}
+	return violation{}
 }
 
 // forbiddenLabel returns a label that Kubernetes keeps from kubelets, or "".
@@ -57,67 +57,67 @@ func forbiddenLabel(labels map[string]string) string {
 	return first(slices.DeleteFunc(restricted, kubeletapis.IsKubeletLabel))
 }
 
-func (n node) taintCollision(base, cfg config.Provider) fault {
+func (n node) checkTaints(base, cfg config.Provider) violation {
 	move := "Set it in " + n.pool.Field + ".taints instead, as KEY=VALUE:EFFECT."
 	taints := cfg.Machine().NodeTaints()
 	if len(taints) > 0 && !n.pool.ControlPlane {
-		return fault{"sets machine.nodeTaints, which a worker may not give itself, so its Node would get neither these nor its labels", move}
+		return violation{"sets machine.nodeTaints, which a worker may not give itself, so its Node would get neither these nor its labels", move}
 	}
 	if len(cfg.Machine().Kubelet().ExtraArgs()["register-with-taints"]) > 0 {
-		return fault{"sets machine.kubelet.extraArgs.register-with-taints, which overrides the file's taints and reaches no Node that exists", move}
+		return violation{"sets machine.kubelet.extraArgs.register-with-taints, which overrides the file's taints and reaches no Node that exists", move}
 	}
 	ours := base.Machine().NodeTaints()
 	for _, key := range slices.Sorted(maps.Keys(ours)) {
 		if taints[key] != ours[key] {
-			return fault{"changes the taint " + key + ", which the file sets", move}
+			return violation{"changes the taint " + key + ", which the file sets", move}
 		}
 	}
 	registered := RegisteredTaints(cfg)
 	for _, taint := range RegisteredTaints(base) {
 		if !slices.Contains(registered, taint) {
-			return fault{"removes the taint " + taint[0] + ", which the file sets", move}
+			return violation{"removes the taint " + taint[0] + ", which the file sets", move}
 		}
 	}
 	for i, taint := range registered {
 		if slices.ContainsFunc(registered[:i], func(other [3]string) bool { return other[0] == taint[0] && other[2] == taint[2] }) {
-			return fault{"repeats the taint " + taint[0] + ", with which the Node cannot register", "Set it once, in " + n.pool.Field + ".taints."}
+			return violation{"repeats the taint " + taint[0] + ", with which the Node cannot register", "Set it once, in " + n.pool.Field + ".taints."}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
 //nolint:staticcheck // Patches still use the deprecated field.
-func (n node) switchCollision(base, cfg config.Provider) fault {
+func (n node) checkToggles(base, cfg config.Provider) violation {
 	// The file's value also decides which nodes take a load balancer's traffic.
 	schedulable, older := n.Cluster.SchedulableControlPlanes(), cfg.RawV1Alpha1().ClusterConfig.AllowSchedulingOnMasters
 	if n.pool.ControlPlane && (cfg.Cluster().ScheduleOnControlPlanes() != schedulable || older != nil && *older != schedulable) {
-		return fault{
+		return violation{
 			"changes whether pods run on the control planes, which the file decides",
 			fmt.Sprintf("Set controlPlane.schedulable to %t.", !schedulable),
 		}
 	}
 	if n.Cluster.Talos.Discovery != nil && cfg.Cluster().Discovery().Enabled() != base.Cluster().Discovery().Enabled() {
-		return fault{"changes cluster.discovery.enabled, which talos.discovery sets", "Keep one of the two."}
+		return violation{"changes cluster.discovery.enabled, which talos.discovery sets", "Keep one of the two."}
 	}
-	return fault{}
+	return violation{}
 }
 
-func (n node) serverCollision(cfg config.Provider) fault {
+func (n node) checkServers(cfg config.Provider) violation {
 	for _, server := range n.Cluster.Network.Nameservers {
 		if address, _ := netip.ParseAddr(server); !slices.Contains(cfg.NetworkResolverConfig().Resolvers(), address) {
-			return fault{"removes the DNS server " + server, "Change network.nameservers instead."}
+			return violation{"removes the DNS server " + server, "Change network.nameservers instead."}
 		}
 	}
 	for _, server := range n.Cluster.Talos.NTPServers {
 		if clock := cfg.NetworkTimeSyncConfig(); clock == nil || clock.Disabled() || !slices.Contains(clock.Servers(), server) {
-			return fault{"turns the NTP server " + server + " off", "Change talos.ntpServers instead."}
+			return violation{"turns the NTP server " + server + " off", "Change talos.ntpServers instead."}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// mirrorCollision finds a registry in both of Talos's forms, of which it reads only the document.
-func (n node) mirrorCollision(cfg config.Provider) fault {
+// checkMirrors finds a registry in both of Talos's forms, of which it reads only the document.
+func (n node) checkMirrors(cfg config.Provider) violation {
 	main := cfg.RawV1Alpha1()
 	for _, d := range cfg.Documents() {
 		named, ok := d.(interface{ Name() string })
@@ -138,29 +138,29 @@ func (n node) mirrorCollision(cfg config.Provider) fault {
 		if _, inFile := n.Cluster.Talos.RegistryMirrors[named.Name()]; inFile && d.Kind() == "RegistryMirrorConfig" {
 			next = "Name that registry's mirrors in talos.registryMirrors or in the patch, not in both."
 		}
-		return fault{fmt.Sprintf("%s has no effect for %s, as a %s document hides it", field, named.Name(), d.Kind()), next}
+		return violation{fmt.Sprintf("%s has no effect for %s, as a %s document hides it", field, named.Name(), d.Kind()), next}
 	}
 	for _, registry := range slices.Sorted(maps.Keys(n.Cluster.Talos.RegistryMirrors)) {
 		if cfg.RegistryMirrorConfigs()[registry] == nil {
-			return fault{"removes the mirrors of " + registry, "Change talos.registryMirrors instead."}
+			return violation{"removes the mirrors of " + registry, "Change talos.registryMirrors instead."}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// proxyCollision keeps the cluster's own traffic from the proxy.
-func (n node) proxyCollision(base, cfg config.Provider) fault {
+// checkNoProxy keeps the cluster's own traffic from the proxy.
+func (n node) checkNoProxy(base, cfg config.Provider) violation {
 	direct := base.Machine().Env()["no_proxy"]
 	if direct == "" {
-		return fault{}
+		return violation{}
 	}
 	variables := environmentOf(cfg)
 	for _, name := range []string{"no_proxy", "NO_PROXY"} {
 		if value, set := variables[name]; value != direct && (set || name == "no_proxy") {
-			return fault{"replaces " + name + ", which holds the cluster's own addresses", "List your hosts in talos.proxy.noProxy instead."}
+			return violation{"replaces " + name + ", which holds the cluster's own addresses", "List your hosts in talos.proxy.noProxy instead."}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
 // environmentOf returns the variables of both of Talos's forms.
@@ -173,32 +173,32 @@ func environmentOf(cfg config.Provider) map[string]string {
 	return variables
 }
 
-// addressCollision goes by Talos's rule: a patch's subnets come after ours, and the first address that fits is taken.
-func (n node) addressCollision(base, cfg config.Provider) fault {
+// checkNodeIP goes by Talos's rule: a patch's subnets come after ours, and the first address that fits is taken.
+func (n node) checkNodeIP(base, cfg config.Provider) violation {
 	const field = "machine.kubelet.nodeIP.validSubnets"
 	ours, subnets := base.Machine().Kubelet().NodeIP().ValidSubnets(), cfg.Machine().Kubelet().NodeIP().ValidSubnets()
 	if len(subnets) == 0 {
-		return fault{"removes " + field + ", so the kubelet may take an address that Nova does not list", "Take that out of the patch."}
+		return violation{"removes " + field + ", so the kubelet may take an address that Nova does not list", "Take that out of the patch."}
 	}
 	// A patch's own subnets do take effect once ours is deleted or excluded.
 	if subnets[0] != ours[0] || slices.Contains(subnets, "!"+ours[0]) || n.subnetUnknown() {
-		return fault{}
+		return violation{}
 	}
 	for _, entry := range subnets {
 		if subnet, err := netip.ParsePrefix(entry); err == nil && subnet.Addr().Is4() && !subnet.Overlaps(n.NodeSubnet) {
-			return fault{
+			return violation{
 				fmt.Sprintf("%s in %s has no effect, as the kubelet takes its address from the node subnet %s", entry, field, ours[0]),
 				"Take it out of the patch. The node subnet is network.cidr, or that of network.existing.",
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// repeatedExemption finds what a patch's list makes of Talos's own, to which it is appended.
-func repeatedExemption(cfg config.Provider) fault {
+// checkExemptions finds what a patch's list makes of Talos's own, to which it is appended.
+func checkExemptions(cfg config.Provider) violation {
 	if !cfg.Machine().Type().IsControlPlane() {
-		return fault{}
+		return violation{}
 	}
 	for _, plugin := range cmp.Or(cfg.RawV1Alpha1().ClusterConfig.APIServerConfig, &v1alpha1.APIServerConfig{}).AdmissionControlConfig {
 		if plugin == nil || plugin.Name() != "PodSecurity" {
@@ -207,14 +207,14 @@ func repeatedExemption(cfg config.Provider) fault {
 		namespaces, _, _ := unstructured.NestedStringSlice(plugin.Configuration(), "exemptions", "namespaces")
 		for i, namespace := range namespaces {
 			if slices.Contains(namespaces[:i], namespace) {
-				return fault{
+				return violation{
 					"exempts the namespace " + namespace + " from Pod Security a second time, with which the API server does not start",
 					"List only further namespaces: they are added to Talos's own.",
 				}
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
 // subnetUnknown reports whether NodeSubnet is made up, as only the cloud knows an existing network's.

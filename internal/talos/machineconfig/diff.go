@@ -24,12 +24,12 @@ func Load(text []byte) (config.Provider, error) {
 
 // Diff lists the values that differ, as "- path: old" and "+ path: new". It is
 // empty if the configs mean the same, and never shows a value that may be secret, or is among secrets.
-func Diff(running, wanted config.Provider, secrets ...string) ([]string, error) {
+func Diff(running, desired config.Provider, secrets ...string) ([]string, error) {
 	before, err := encode(running)
 	if err != nil {
 		return nil, err
 	}
-	after, err := encode(wanted)
+	after, err := encode(desired)
 	if err != nil {
 		return nil, err
 	}

@@ -79,11 +79,11 @@ func First(c *spec.Cluster, bundle *secrets.Bundle, hostname string, full []byte
 // Complete gives a first config the late parts of the full one. All else stays as it
 // is, so the result takes no reboot even if the file has changed since the server was built.
 func Complete(first config.Provider, full []byte, bundle *secrets.Bundle) ([]byte, error) {
-	wanted, err := Load(full)
+	desired, err := Load(full)
 	if err != nil {
 		return nil, err
 	}
-	text, err := withLateParts(first, wanted)
+	text, err := withLateParts(first, desired)
 	if err != nil {
 		return nil, err
 	}
@@ -91,7 +91,7 @@ func Complete(first config.Provider, full []byte, bundle *secrets.Bundle) ([]byt
 	if err != nil {
 		return nil, err
 	}
-	if left, err := Changes(completed, wanted); err != nil || len(left) == 0 {
+	if left, err := Changes(completed, desired); err != nil || len(left) == 0 {
 		return full, err // It has the documents in their usual order.
 	}
 	// A change that was made with talosctl must stay known as one.

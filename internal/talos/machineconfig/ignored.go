@@ -15,21 +15,21 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// ineffective finds in a valid config what a node on OpenStack would pass over, or fail on as it boots.
-func (n node) ineffective(cfg config.Provider) fault {
-	return cmp.Or(n.installField(cfg), unwritableFile(cfg), n.unusedSetting(cfg))
+// checkEffective finds in a valid config what a node on OpenStack would pass over, or fail on as it boots.
+func (n node) checkEffective(cfg config.Provider) violation {
+	return cmp.Or(n.checkInstall(cfg), checkFiles(cfg), n.checkUnusedSettings(cfg))
 }
 
-// installField lets pass the fields on the boot loader, which only an upgrade needs.
+// checkInstall lets pass the fields on the boot loader, which only an upgrade needs.
 //
 //nolint:staticcheck // Patches still use the deprecated fields.
-func (n node) installField(cfg config.Provider) fault {
+func (n node) checkInstall(cfg config.Provider) violation {
 	install := cfg.RawV1Alpha1().MachineConfig.MachineInstall
 	if install == nil {
-		return fault{}
+		return violation{}
 	}
 	if len(install.InstallExtraKernelArgs) > 0 {
-		return fault{
+		return violation{
 			"machine.install.extraKernelArgs reaches a node only with an upgrade in place, so new servers would run without them",
 			"Have the Image Factory build an image with them, and name it in talos.image or talos.imageFile.",
 		}
@@ -47,44 +47,44 @@ func (n node) installField(cfg config.Provider) fault {
 		{"wipe", install.Zero(), "Take it out of the patch. Each server starts with a new disk."},
 	} {
 		if field.set {
-			return fault{"machine.install." + field.name + " has no effect, as the servers boot a disk image that is already installed", field.next}
+			return violation{"machine.install." + field.name + " has no effect, as the servers boot a disk image that is already installed", field.next}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// unwritableFile finds what Talos's validation lets pass, and its boot sequence stops at.
-func unwritableFile(cfg config.Provider) fault {
+// checkFiles finds what Talos's validation lets pass, and its boot sequence stops at.
+func checkFiles(cfg config.Provider) violation {
 	files, _ := cfg.Machine().Files() // It never fails for the main document.
 	for i, file := range files {
 		if !slices.Contains([]string{"create", "overwrite", "append"}, file.Op()) {
-			return fault{fmt.Sprintf("machine.files[%d] has no valid op, so the node would not finish its boot", i), "Set op to create, overwrite or append."}
+			return violation{fmt.Sprintf("machine.files[%d] has no valid op, so the node would not finish its boot", i), "Set op to create, overwrite or append."}
 		}
 		writable := strings.HasPrefix(strings.TrimLeft(file.Path(), "/"), "var/") || path.Dir(file.Path()) == constants.ManifestsDirectory ||
 			file.Path() == path.Join("/etc", constants.CRICustomizationConfigPart)
 		if file.Op() == "create" && !writable {
-			return fault{
+			return violation{
 				fmt.Sprintf("machine.files creates %s outside /var, so the node would not finish its boot", file.Path()),
 				"Put the file under /var, or overwrite one that exists.",
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-func (n node) unusedSetting(cfg config.Provider) fault {
+func (n node) checkUnusedSettings(cfg config.Provider) violation {
 	if !n.pool.ControlPlane {
-		return fault{}
+		return violation{}
 	}
 	cluster := cfg.Cluster()
 	if _, set := cluster.APIServer().ExtraArgs()["cloud-provider"]; set && catalog.Minor(ComponentsOf(cfg)[APIServer]) >= 33 {
-		return fault{"sets cluster.apiServer.extraArgs.cloud-provider, with which the API server does not start from Kubernetes 1.33 on", "Take it out of the patch."}
+		return violation{"sets cluster.apiServer.extraArgs.cloud-provider, with which the API server does not start from Kubernetes 1.33 on", "Take it out of the patch."}
 	}
 	proxy := cfg.RawV1Alpha1().ClusterConfig.ProxyConfig
 	if n.Cluster.CNI.ReplaceKubeProxy && proxy != nil && (proxy.ModeConfig != "" || len(proxy.ExtraArgs()) > 0) {
-		return fault{"cluster.proxy has no effect, as cni.replaceKubeProxy leaves kube-proxy out", "Take it out of the patch."}
+		return violation{"cluster.proxy has no effect, as cni.replaceKubeProxy leaves kube-proxy out", "Take it out of the patch."}
 	}
-	return fault{}
+	return violation{}
 }
 
 // controlPlaneFields are read by no worker.
@@ -94,26 +94,26 @@ var controlPlaneFields = []string{
 	"cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters", "machine.controlPlane",
 }
 
-// lostInMerge finds in one patch what leaves no trace in the config, or none that this node reads.
-func (n node) lostInMerge(p patchAt) fault {
+// checkPatchEffective finds in one patch what leaves no trace in the config, or none that this node reads.
+func (n node) checkPatchEffective(p locatedPatch) violation {
 	shared := slices.ContainsFunc(slices.Concat(n.Cluster.Talos.Patches, n.Cluster.ControlPlane.Patches), func(other spec.Patch) bool {
 		return bytes.Equal(other.YAML, p.YAML)
 	})
 	for _, written := range p.documents() {
 		if field := firstSet(written, controlPlaneFields...); field != "" && !shared {
-			return fault{field + " has no effect on a worker", "It belongs in controlPlane.patches."}
+			return violation{field + " has no effect on a worker", "It belongs in controlPlane.patches."}
 		}
-		if list, isList := at(written, "cluster.apiServer.admissionControl").([]any); isList && len(list) == 0 {
-			return fault{
+		if list, isList := valueAt(written, "cluster.apiServer.admissionControl").([]any); isList && len(list) == 0 {
+			return violation{
 				"cluster.apiServer.admissionControl is an empty list, which removes nothing", "To remove Talos's settings, write `admissionControl: {$patch: delete}`.",
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// at returns the value at a path such as machine.time, or nil.
-func at(document map[string]any, field string) any {
+// valueAt returns the value at a path such as machine.time, or nil.
+func valueAt(document map[string]any, field string) any {
 	var value any = document
 	for key := range strings.SplitSeq(field, ".") {
 		below, _ := value.(map[string]any)
@@ -124,5 +124,5 @@ func at(document map[string]any, field string) any {
 
 // firstSet returns the first of the fields that a patch's document has, or "".
 func firstSet(document map[string]any, fields ...string) string {
-	return first(slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return at(document, field) == nil }))
+	return first(slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return valueAt(document, field) == nil }))
 }

@@ -15,9 +15,9 @@ import (
 )
 
 // checkInvariants finds a change to something that provisioning or the CCM relies on.
-func (n node) checkInvariants(base, cfg config.Provider) fault {
-	if !isWhole(cfg) {
-		return fault{"deletes a section that every node needs", "Delete single fields only."}
+func (n node) checkInvariants(base, cfg config.Provider) violation {
+	if !hasRequiredSections(cfg) {
+		return violation{"deletes a section that every node needs", "Delete single fields only."}
 	}
 	const (
 		byName   = "The cloud controller manager finds a node's server by its name."
@@ -36,11 +36,11 @@ func (n node) checkInvariants(base, cfg config.Provider) fault {
 		}},
 		{"how the Node registers", "The cloud controller manager gives it its ProviderID and addresses.", func(c config.Provider) any {
 			settings, arguments := c.Machine().Kubelet().ExtraConfig(), c.Machine().Kubelet().ExtraArgs()
-			return []any{settings["registerNode"] == false, settings["providerID"], argument(arguments, "register-node", "true"), arguments["provider-id"]}
+			return []any{settings["registerNode"] == false, settings["providerID"], customArgument(arguments, "register-node", "true"), arguments["provider-id"]}
 		}},
 		{"the cluster's name", "It comes from the name in the cluster file.", func(c config.Provider) any { return c.Cluster().Name() }},
 		{"the cluster endpoint", "For a name of your own, set endpoint.dnsName.", func(c config.Provider) any {
-			return []any{c.Cluster().Endpoint().String(), c.Cluster().LocalAPIServerPort(), argument(c.Cluster().APIServer().ExtraArgs(), "secure-port", "6443")}
+			return []any{c.Cluster().Endpoint().String(), c.Cluster().LocalAPIServerPort(), customArgument(c.Cluster().APIServer().ExtraArgs(), "secure-port", "6443")}
 		}},
 		{"the shared address", "It comes from endpoint.mode.", func(c config.Provider) any {
 			return n.holdsVIP() && slices.Contains(sharedAddresses(c), n.Endpoint.String())
@@ -51,7 +51,7 @@ func (n node) checkInvariants(base, cfg config.Provider) fault {
 		{"the external cloud provider", byCloud, func(c config.Provider) any {
 			return []any{
 				c.Cluster().ExternalCloudProvider().Enabled(), c.Machine().Kubelet().ExtraArgs()["cloud-provider"],
-				argument(c.Cluster().ControllerManager().ExtraArgs(), "cloud-provider", "external"),
+				customArgument(c.Cluster().ControllerManager().ExtraArgs(), "cloud-provider", "external"),
 			}
 		}},
 		{"a certificate authority", bySecret, func(c config.Provider) any {
@@ -66,8 +66,8 @@ func (n node) checkInvariants(base, cfg config.Provider) fault {
 			api, manager := c.Cluster().APIServer().ExtraArgs(), c.Cluster().ControllerManager().ExtraArgs()
 			pods, services := strings.Join(ranges.PodCIDRs(), ","), strings.Join(ranges.ServiceCIDRs(), ",")
 			return []string{
-				first(ranges.PodCIDRs()), first(ranges.ServiceCIDRs()), argument(manager, "cluster-cidr", pods),
-				argument(api, "service-cluster-ip-range", services), argument(manager, "service-cluster-ip-range", services),
+				first(ranges.PodCIDRs()), first(ranges.ServiceCIDRs()), customArgument(manager, "cluster-cidr", pods),
+				customArgument(api, "service-cluster-ip-range", services), customArgument(manager, "service-cluster-ip-range", services),
 			}
 		}},
 		{"the CNI or kube-proxy", "Set cni.name and cni.replaceKubeProxy. For a CNI that you install yourself, the name is none.", n.podNetwork},
@@ -81,27 +81,27 @@ func (n node) checkInvariants(base, cfg config.Provider) fault {
 		}},
 	} {
 		if !reflect.DeepEqual(invariant.of(base), invariant.of(cfg)) {
-			return fault{"changes " + invariant.what + ", which this plugin sets", "Take that out of the patch. " + invariant.why}
+			return violation{"changes " + invariant.what + ", which this plugin sets", "Take that out of the patch. " + invariant.why}
 		}
 	}
 	for _, san := range n.sans() {
 		if !slices.Contains(cfg.Machine().Security().CertSANs(), san) || n.pool.ControlPlane && !slices.Contains(cfg.Cluster().CertSANs(), san) {
-			return fault{"removes certificate names by which the cluster is reached", "Take that out of the patch. To add names, set endpoint.extraSANs."}
+			return violation{"removes certificate names by which the cluster is reached", "Take that out of the patch. To add names, set endpoint.extraSANs."}
 		}
 	}
 	versions := ComponentsOf(base)
 	for _, component := range slices.Sorted(maps.Keys(versions)) {
 		if image := ImageOf(cfg, component); !hasVersion(image, versions[component]) {
-			return fault{
+			return violation{
 				fmt.Sprintf("names the image %s, but the cluster runs Kubernetes %s", image, versions[component]),
 				"Set kubernetes.version instead. For another registry, set talos.registryMirrors.",
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-func isWhole(cfg config.Provider) bool {
+func hasRequiredSections(cfg config.Provider) bool {
 	main := cfg.RawV1Alpha1()
 	return hasEndpoint(main) && main.MachineConfig != nil
 }
@@ -115,8 +115,8 @@ func (n node) podNetwork(c config.Provider) any {
 	return []any{name, proxy}
 }
 
-// argument returns a program's argument if a patch has set it to something else than Talos would.
-func argument(arguments map[string][]string, name, usual string) string {
+// customArgument returns a program's argument if a patch has set it to something else than Talos would.
+func customArgument(arguments map[string][]string, name, usual string) string {
 	if value := strings.Join(arguments[name], ","); value != usual {
 		return value
 	}

@@ -10,15 +10,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 )
 
-// secondInstall finds manifests by which Talos would install what `up` installs.
-func (n node) secondInstall(cfg config.Provider) fault {
+// checkManifests finds manifests by which Talos would install what `up` installs.
+func (n node) checkManifests(cfg config.Provider) violation {
 	const (
 		ownCCM = "Take that out of the patch: `up` installs the cloud controller manager and its Secret. Set it up with ccm.values."
 		ownCSI = "Take that out of the patch, or set csi.enabled to false to keep a driver of your own."
 	)
 	cluster := cfg.Cluster()
 	if len(cluster.ExternalCloudProvider().ManifestURLs()) > 0 {
-		return fault{
+		return violation{
 			"cluster.externalCloudProvider.manifests installs a second cloud controller manager", ownCCM + " Other manifests belong in cluster.extraManifests.",
 		}
 	}
@@ -34,19 +34,19 @@ func (n node) secondInstall(cfg config.Provider) fault {
 	}
 	for _, field := range []string{"cluster.extraManifests", "cluster.inlineManifests", "machine.pods"} {
 		switch found := sources[field]; {
-		case slices.ContainsFunc(found, runs("openstack-cloud-controller-manager")):
-			return fault{field + " installs a second cloud controller manager", ownCCM}
+		case slices.ContainsFunc(found, runsProgram("openstack-cloud-controller-manager")):
+			return violation{field + " installs a second cloud controller manager", ownCCM}
 		case slices.ContainsFunc(found, isCloudConfig):
-			return fault{field + " holds the Secret kube-system/cloud-config, which this plugin writes", ownCCM}
-		case !n.Cluster.CSI.Off() && slices.ContainsFunc(found, runs("cinder-csi-plugin")):
-			return fault{field + " installs a second Cinder CSI driver", ownCSI}
+			return violation{field + " holds the Secret kube-system/cloud-config, which this plugin writes", ownCCM}
+		case !n.Cluster.CSI.Off() && slices.ContainsFunc(found, runsProgram("cinder-csi-plugin")):
+			return violation{field + " installs a second Cinder CSI driver", ownCSI}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// runs returns a test of whether an object has a program's image, or a URL its name.
-func runs(program string) func(any) bool {
+// runsProgram returns a test of whether an object has a program's image, or a URL its name.
+func runsProgram(program string) func(any) bool {
 	return func(source any) (found bool) {
 		redact.Walk(source, "", func(path string, _ redact.Place, value any) {
 			text, _ := value.(string)

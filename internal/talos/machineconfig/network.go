@@ -15,8 +15,8 @@ import (
 const (
 	// firstLink is the port on the node subnet: the OpenStack image boots with net.ifnames=0.
 	firstLink = "eth0"
-	// furtherMetric is above the 1024 that Talos gives the routes of every link on OpenStack.
-	furtherMetric = 2048
+	// extraLinkMetric is above the 1024 that Talos gives the routes of every link on OpenStack.
+	extraLinkMetric = 2048
 )
 
 func (n node) holdsVIP() bool { return n.SharedVIP && n.pool.ControlPlane }
@@ -68,7 +68,7 @@ func (n node) setRouteMetrics(m *v1alpha1.MachineConfig) {
 		m.MachineNetwork.NetworkInterfaces = append(m.MachineNetwork.NetworkInterfaces, &v1alpha1.Device{
 			DeviceInterface:   "eth" + strconv.Itoa(i+1),
 			DeviceDHCP:        new(true),
-			DeviceDHCPOptions: &v1alpha1.DHCPOptions{DHCPRouteMetric: furtherMetric + uint32(i)},
+			DeviceDHCPOptions: &v1alpha1.DHCPOptions{DHCPRouteMetric: extraLinkMetric + uint32(i)},
 		})
 	}
 }

@@ -10,12 +10,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
-// tooNew finds what our machinery reads and an older node refuses. That node
+// checkTalosVersion finds what our machinery reads and an older node refuses. That node
 // would stay dark, with the reason only on its console.
-func tooNew(cfg config.Provider, talos string) fault {
+func checkTalosVersion(cfg config.Provider, talos string) violation {
 	for _, d := range cfg.Documents() {
 		if since := catalog.DocumentSince(d.Kind()); since > catalog.Minor(talos) {
-			return fault{
+			return violation{
 				fmt.Sprintf("Talos %s does not know %s, which came with 1.%d", talos, d.Kind(), since),
 				"Use the v1alpha1 field for it, or a newer talos.version.",
 			}
@@ -25,14 +25,14 @@ func tooNew(cfg config.Provider, talos string) fault {
 	for _, document := range documentsOf(text) {
 		var head struct{ Kind string }
 		_ = document.Decode(&head) // The main document has no kind.
-		if found := newerValue(document, head.Kind, talos); found != (fault{}) {
+		if found := checkFieldVersions(document, head.Kind, talos); found != (violation{}) {
 			return found
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-func newerValue(node *yaml.Node, path, talos string) fault {
+func checkFieldVersions(node *yaml.Node, path, talos string) violation {
 	if since := catalog.Needed(talos, path, node.Value); since != "" {
 		what := strings.TrimSuffix(path, "[]")
 		if strings.Contains(path, ".extraArgs.") {
@@ -40,7 +40,7 @@ func newerValue(node *yaml.Node, path, talos string) fault {
 		} else if strings.HasSuffix(path, ".maxSize") {
 			what = node.Value + " as the value of " + what
 		}
-		return fault{
+		return violation{
 			fmt.Sprintf("Talos %s does not know %s, which came with %s", talos, what, since),
 			"Take it out of the patch, or use a newer talos.version.",
 		}
@@ -53,9 +53,9 @@ func newerValue(node *yaml.Node, path, talos string) fault {
 			}
 			below = strings.TrimPrefix(path+"."+node.Content[i-1].Value, ".")
 		}
-		if found := newerValue(part, below, talos); found != (fault{}) {
+		if found := checkFieldVersions(part, below, talos); found != (violation{}) {
 			return found
 		}
 	}
-	return fault{}
+	return violation{}
 }

@@ -12,8 +12,8 @@ import (
 // mergeKeys tell which document, or which entry of a list, another one is merged with.
 var mergeKeys = []string{"kind", "name", "interface", "vlanId"}
 
-// misusedNull finds a null over a value of cfg. In Helm values that removes the value, but not in a patch.
-func misusedNull(cfg config.Provider, p patchAt) fault {
+// checkNulls finds a null over a value of cfg. In Helm values that removes the value, but not in a patch.
+func checkNulls(cfg config.Provider, p locatedPatch) violation {
 	text, _ := encode(cfg) // ForNode reports a config that does not encode.
 	for _, document := range documentsOf(text) {
 		existing := Mapping(document)
@@ -21,25 +21,25 @@ func misusedNull(cfg config.Provider, p patchAt) fault {
 			if !sameEntry(written, existing) {
 				continue
 			}
-			field, how := nullOver(written, existing, ""), "write `{$patch: delete}` in place of null."
+			field, how := findNullOverride(written, existing, ""), "write `{$patch: delete}` in place of null."
 			if strings.Contains(field, "[") {
 				// Talos deletes no single key within a list.
 				how = "give the list's entry `$patch: delete` beside its name, and add it anew in a later patch."
 			}
 			if field != "" {
-				return fault{field + " is null, which removes nothing", "Take it out of the patch. To remove what the config has there, " + how}
+				return violation{field + " is null, which removes nothing", "Take it out of the patch. To remove what the config has there, " + how}
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
 func sameEntry(written, existing map[string]any) bool {
 	return !slices.ContainsFunc(mergeKeys, func(key string) bool { return fmt.Sprint(written[key]) != fmt.Sprint(existing[key]) })
 }
 
-// nullOver returns the first field that is null in written and has a value in existing, or "".
-func nullOver(written, existing any, field string) string {
+// findNullOverride returns the first field that is null in written and has a value in existing, or "".
+func findNullOverride(written, existing any, field string) string {
 	switch written := written.(type) {
 	case nil:
 		if existing != nil {
@@ -48,13 +48,13 @@ func nullOver(written, existing any, field string) string {
 	case map[string]any:
 		below, _ := existing.(map[string]any)
 		for _, key := range slices.Sorted(maps.Keys(written)) {
-			if found := nullOver(written[key], below[key], field+"."+key); found != "" {
+			if found := findNullOverride(written[key], below[key], field+"."+key); found != "" {
 				return found
 			}
 		}
 	case []any:
 		for i, entry := range written {
-			if found := nullOver(entry, counterpart(entry, existing), fmt.Sprintf("%s[%d]", field, i)); found != "" {
+			if found := findNullOverride(entry, mergeTarget(entry, existing), fmt.Sprintf("%s[%d]", field, i)); found != "" {
 				return found
 			}
 		}
@@ -62,8 +62,8 @@ func nullOver(written, existing any, field string) string {
 	return ""
 }
 
-// counterpart returns the entry of a list that a patch's entry is merged with, or nil if it is appended.
-func counterpart(entry, list any) any {
+// mergeTarget returns the entry of a list that a patch's entry is merged with, or nil if it is appended.
+func mergeTarget(entry, list any) any {
 	written, _ := entry.(map[string]any)
 	entries, _ := list.([]any)
 	for _, other := range entries {

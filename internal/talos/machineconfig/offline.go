@@ -38,7 +38,7 @@ func Offline(c *spec.Cluster) (Input, error) {
 // Check makes the config and user data of one node of each pool, and returns
 // all their faults, each once.
 func Check(in Input) error {
-	var faults []error
+	var errs []error
 	seen := map[string]bool{}
 	for _, pool := range in.Cluster.Pools() {
 		hostname := sampleHostname(in.Cluster, pool)
@@ -57,10 +57,10 @@ func Check(in Input) error {
 		// A shared patch fails alike in every pool.
 		if cause, _, _ := strings.Cut(strings.ReplaceAll(err.Error(), "config of "+pool.Field, ""), "\n"); !seen[cause] {
 			seen[cause] = true
-			faults = append(faults, err)
+			errs = append(errs, err)
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func sampleHostname(c *spec.Cluster, pool spec.NodePool) string {

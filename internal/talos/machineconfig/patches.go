@@ -34,20 +34,20 @@ type stage struct {
 	place string
 }
 
-// fault is why a config cannot be used.
-type fault struct{ cause, next string }
+// violation is why a config cannot be used.
+type violation struct{ cause, next string }
 
-func (f fault) at(place string) error {
+func (f violation) at(place string) error {
 	return problem.Usage("%s: %s", place, f.cause).Next("%s", f.next)
 }
 
-// patchAt is a patch with its place in the file.
-type patchAt struct {
+// locatedPatch is a patch with its place in the file.
+type locatedPatch struct {
 	spec.Patch
 	place string
 }
 
-func (p patchAt) documents() (documents []map[string]any) {
+func (p locatedPatch) documents() (documents []map[string]any) {
 	for _, document := range documentsOf(p.YAML) {
 		documents = append(documents, Mapping(document))
 	}
@@ -55,7 +55,7 @@ func (p patchAt) documents() (documents []map[string]any) {
 }
 
 // patches returns those of the node's pool, in the order in which they apply.
-func (n node) patches() (all []patchAt) {
+func (n node) patches() (all []locatedPatch) {
 	for _, list := range []struct {
 		field   string
 		patches []spec.Patch
@@ -65,7 +65,7 @@ func (n node) patches() (all []patchAt) {
 			if patch.Path != "" {
 				place += " (" + patch.Path + ")"
 			}
-			all = append(all, patchAt{patch, place})
+			all = append(all, locatedPatch{patch, place})
 		}
 	}
 	return all
@@ -75,7 +75,7 @@ func (n node) stages(base config.Provider) ([]stage, error) {
 	stages := []stage{{base, n.Cluster.Locate(n.pool.Field)}}
 	for _, patch := range n.patches() {
 		before := stages[len(stages)-1].cfg
-		if found := cmp.Or(n.lostInMerge(patch), misusedNull(before, patch)); found != (fault{}) {
+		if found := cmp.Or(n.checkPatchEffective(patch), checkNulls(before, patch)); found != (violation{}) {
 			return nil, found.at(patch.place)
 		}
 		cfg, err := merge(before, patch.YAML)
@@ -98,15 +98,15 @@ func (n node) applyPatches(base config.Provider) (config.Provider, error) {
 		return nil, err
 	}
 	last := stages[len(stages)-1]
-	found := n.judge(base, last.cfg)
-	if found == (fault{}) {
+	found := n.validate(base, last.cfg)
+	if found == (violation{}) {
 		return last.cfg, nil
 	}
-	return nil, found.at(blame(stages, func(s stage) bool { return n.judge(base, s.cfg) == found }).place)
+	return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
 }
 
-// blame returns the stage from which on all have what the last one has.
-func blame(stages []stage, has func(stage) bool) stage {
+// introducedBy returns the stage from which on all have what the last one has.
+func introducedBy(stages []stage, has func(stage) bool) stage {
 	i := len(stages) - 1
 	for i > 0 && has(stages[i-1]) {
 		i--
@@ -114,11 +114,11 @@ func blame(stages []stage, has func(stage) bool) stage {
 	return stages[i]
 }
 
-func (n node) judge(base, cfg config.Provider) fault {
-	if found := n.checkInvariants(base, cfg); found != (fault{}) {
+func (n node) validate(base, cfg config.Provider) violation {
+	if found := n.checkInvariants(base, cfg); found != (violation{}) {
 		return found
 	}
-	if found := tooNew(cfg, n.TalosVersion); found != (fault{}) {
+	if found := checkTalosVersion(cfg, n.TalosVersion); found != (violation{}) {
 		return found
 	}
 	if _, err := cfg.Validate(cloudMode{}); err != nil {
@@ -127,13 +127,13 @@ func (n node) judge(base, cfg config.Provider) fault {
 		if !n.pool.ControlPlane {
 			next += " What only control planes take belongs in controlPlane.patches."
 		}
-		return fault{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, Hide(oneLine(err), text)), next}
+		return violation{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, Hide(oneLine(err), text)), next}
 	}
-	if found := cmp.Or(n.collision(base, cfg), n.ineffective(cfg)); found != (fault{}) {
+	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg)); found != (violation{}) {
 		return found
 	}
-	found := unrenderable(cfg, n.TalosVersion)
-	if found != (fault{}) {
+	found := checkRenderable(cfg, n.TalosVersion)
+	if found != (violation{}) {
 		text, _ := encode(cfg)
 		found.cause = Hide(found.cause, text)
 	}

@@ -19,7 +19,7 @@ func Portable(in Input, pool spec.NodePool) ([]map[string]any, error) {
 	file := *in.Cluster
 	file.Talos.Tailscale, file.Kubernetes.ProjectLabel = nil, ""
 	in.Cluster, in.SharedVIP = &file, false
-	unknown := madeUp(in)
+	unknown := placeholders(in)
 	ours, err := node{in.withVersions(), pool, "any"}.generate()
 	if err != nil {
 		return nil, err
@@ -74,8 +74,8 @@ func StillExcluded(in Input, pool spec.NodePool) (bool, error) {
 	return there, nil
 }
 
-// madeUp lists the addresses of an Offline input that no real cluster has.
-func madeUp(in Input) []string {
+// placeholders lists the addresses of an Offline input that no real cluster has.
+func placeholders(in Input) []string {
 	if in.Cluster.Network.Existing != "" {
 		return []string{in.Endpoint.String(), in.NodeSubnet.Masked().String()}
 	}
@@ -83,7 +83,7 @@ func madeUp(in Input) []string {
 }
 
 // WithoutMadeUp takes the made-up addresses of an Offline input out of a list such as no_proxy.
-func WithoutMadeUp(in Input, list string) string { return without(list, madeUp(in)) }
+func WithoutMadeUp(in Input, list string) string { return without(list, placeholders(in)) }
 
 func without(list string, entries []string) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(list, ","), func(entry string) bool { return slices.Contains(entries, entry) }), ",")

@@ -29,43 +29,43 @@ const notRendered = "A node would store it, and lack that part after its next bo
 // CheckUpgrade refuses to take a node to a Talos version that would not render the
 // config it has now. The node boots that version before it is given another config.
 func CheckUpgrade(running config.Provider, from, to string) error {
-	found := forbiddenArgument(running, to)
-	if found == (fault{}) || catalog.Minor(to) == catalog.Minor(from) {
+	found := checkArguments(running, to)
+	if found == (violation{}) || catalog.Minor(to) == catalog.Minor(from) {
 		return nil
 	}
 	return problem.New("%s, and the nodes have it now", found.cause).
 		Next("Take it out of the patches and run `up` with talos.version at %s. Then upgrade.", from)
 }
 
-// unrenderable finds in a valid config what a Talos version would not render.
-func unrenderable(cfg config.Provider, talos string) fault {
+// checkRenderable finds in a valid config what a Talos version would not render.
+func checkRenderable(cfg config.Provider, talos string) violation {
 	kubelet := cfg.Machine().Kubelet()
-	faults := []fault{
-		forbiddenArgument(cfg, talos),
-		misfit[kubeletv1beta1.KubeletConfiguration]("machine.kubelet.extraConfig", kubelet.ExtraConfig(), true),
-		misfit[kubeletv1.CredentialProviderConfig]("machine.kubelet.credentialProviderConfig", kubelet.CredentialProviderConfig(), false),
-		unnamedPod(cfg.Machine().Pods()),
+	violations := []violation{
+		checkArguments(cfg, talos),
+		checkDecodes[kubeletv1beta1.KubeletConfiguration]("machine.kubelet.extraConfig", kubelet.ExtraConfig(), true),
+		checkDecodes[kubeletv1.CredentialProviderConfig]("machine.kubelet.credentialProviderConfig", kubelet.CredentialProviderConfig(), false),
+		checkPodNames(cfg.Machine().Pods()),
 	}
 	if !cfg.Machine().Type().IsControlPlane() {
-		return cmp.Or(faults...)
+		return cmp.Or(violations...)
 	}
 	cluster := cfg.Cluster()
-	faults = append(faults,
-		misfit[auditv1.Policy]("cluster.apiServer.auditPolicy", cluster.APIServer().AuditPolicy(), true),
+	violations = append(violations,
+		checkDecodes[auditv1.Policy]("cluster.apiServer.auditPolicy", cluster.APIServer().AuditPolicy(), true),
 		// Talos hands unknown keys on, and the scheduler does not start with them.
-		misfit[schedulerv1.KubeSchedulerConfiguration]("cluster.scheduler.config", cluster.Scheduler().Config(), true),
-		badQuantity("cluster.apiServer", cluster.APIServer().Resources()),
-		badQuantity("cluster.controllerManager", cluster.ControllerManager().Resources()),
-		badQuantity("cluster.scheduler", cluster.Scheduler().Resources()),
+		checkDecodes[schedulerv1.KubeSchedulerConfiguration]("cluster.scheduler.config", cluster.Scheduler().Config(), true),
+		checkQuantities("cluster.apiServer", cluster.APIServer().Resources()),
+		checkQuantities("cluster.controllerManager", cluster.ControllerManager().Resources()),
+		checkQuantities("cluster.scheduler", cluster.Scheduler().Resources()),
 	)
 	for i, authorizer := range cluster.APIServer().AuthorizationConfig() {
 		field := fmt.Sprintf("cluster.apiServer.authorizationConfig[%d].webhook", i)
-		faults = append(faults, misfit[apiserverv1.WebhookConfiguration](field, authorizer.Webhook(), false))
+		violations = append(violations, checkDecodes[apiserverv1.WebhookConfiguration](field, authorizer.Webhook(), false))
 	}
-	return cmp.Or(faults...)
+	return cmp.Or(violations...)
 }
 
-func forbiddenArgument(cfg config.Provider, talos string) fault {
+func checkArguments(cfg config.Provider, talos string) violation {
 	given := map[string]map[string][]string{"machine.kubelet": cfg.Machine().Kubelet().ExtraArgs()}
 	if cluster := cfg.Cluster(); cfg.Machine().Type().IsControlPlane() {
 		given["cluster.apiServer"] = cluster.APIServer().ExtraArgs()
@@ -77,44 +77,44 @@ func forbiddenArgument(cfg config.Provider, talos string) fault {
 	for _, section := range slices.Sorted(maps.Keys(given)) {
 		for _, name := range catalog.ForbiddenArguments(talos, section) {
 			if _, set := given[section][name]; set {
-				return fault{fmt.Sprintf("Talos %s forbids %s.extraArgs.%s", talos, section, name), "Take that argument out. " + notRendered}
+				return violation{fmt.Sprintf("Talos %s forbids %s.extraArgs.%s", talos, section, name), "Take that argument out. " + notRendered}
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-// misfit decodes a free-form section into Kubernetes' own type, as Talos does.
+// checkDecodes decodes a free-form section into Kubernetes' own type, as Talos does.
 // It goes key by key, since the decoder does not say where a value is of the wrong type.
-func misfit[T any](field string, section map[string]any, strict bool) fault {
+func checkDecodes[T any](field string, section map[string]any, strict bool) violation {
 	for _, key := range slices.Sorted(maps.Keys(section)) {
 		err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(map[string]any{key: section[key]}, new(T), strict)
 		if err != nil {
-			return fault{
+			return violation{
 				fmt.Sprintf("%s.%s cannot be rendered: %s", field, key, oneLine(err)),
 				"Compare it with the Kubernetes configuration reference. " + notRendered,
 			}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-func badQuantity(section string, resources document.Resources) fault {
+func checkQuantities(section string, resources document.Resources) violation {
 	for _, amount := range []string{resources.CPURequests(), resources.MemoryRequests(), resources.CPULimits(), resources.MemoryLimits()} {
 		if _, err := resource.ParseQuantity(amount); amount != "" && err != nil {
-			return fault{fmt.Sprintf("%s.resources cannot be rendered: %q is no quantity", section, amount), "Write it as 500m or 2Gi. " + notRendered}
+			return violation{fmt.Sprintf("%s.resources cannot be rendered: %q is no quantity", section, amount), "Write it as 500m or 2Gi. " + notRendered}
 		}
 	}
-	return fault{}
+	return violation{}
 }
 
-func unnamedPod(pods []map[string]any) fault {
+func checkPodNames(pods []map[string]any) violation {
 	for i, pod := range pods {
 		name, _, _ := unstructured.NestedString(pod, "metadata", "name")
 		_, _, err := unstructured.NestedString(pod, "metadata", "namespace")
 		if name == "" || err != nil {
-			return fault{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is no text", i), "Set metadata.name. " + notRendered}
+			return violation{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is no text", i), "Set metadata.name. " + notRendered}
 		}
 	}
-	return fault{}
+	return violation{}
 }

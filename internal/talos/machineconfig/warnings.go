@@ -18,13 +18,13 @@ func Warnings(in Input) (warnings []string) {
 			continue
 		}
 		stages, err := n.stages(base)
-		if err != nil || n.judge(base, stages[len(stages)-1].cfg) != (fault{}) {
+		if err != nil || n.validate(base, stages[len(stages)-1].cfg) != (violation{}) {
 			continue
 		}
 		last := stages[len(stages)-1]
 		text, _ := encode(last.cfg) // Check reports a config that does not encode.
 		for _, said := range last.warnings() {
-			blamed := blame(stages, func(s stage) bool { return slices.Contains(s.warnings(), said) })
+			blamed := introducedBy(stages, func(s stage) bool { return slices.Contains(s.warnings(), said) })
 			if warning := fmt.Sprintf("%s: Talos warns: %s", blamed.place, Hide(said, text)); !slices.Contains(warnings, warning) {
 				warnings = append(warnings, warning)
 			}
@@ -34,7 +34,7 @@ func Warnings(in Input) (warnings []string) {
 }
 
 func (s stage) warnings() []string {
-	if !isWhole(s.cfg) {
+	if !hasRequiredSections(s.cfg) {
 		return nil
 	}
 	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may fix its faults.
