@@ -1,4 +1,4 @@
-// Package keys declares every label and annotation that we store in a cluster or export for one.
+// Package keys declares every label, annotation and kubeconfig extension that we store or export.
 // Running clusters hold them, so a key's text and meaning never change.
 package keys
 
@@ -80,3 +80,11 @@ const (
 
 // Pool is the label that names the pool of an exported Cluster API object.
 const Pool = "openstack-talos/pool"
+
+// Extensions in the user's kubeconfig.
+const (
+	// Cluster marks the entries that we wrote, and says for which cluster.
+	Cluster = "openstack-talos/cluster"
+	// ProxyURL tells a proxy that we set, and may take away, from the user's own.
+	ProxyURL = "openstack-talos/proxy-url"
+)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -41,7 +42,8 @@ type clusterFacts struct {
 }
 
 func newNode(from corev1.Node) node {
-	n := node{name: from.Name, state: "its kubelet gives no reason", serverID: from.Spec.ProviderID[strings.LastIndex(from.Spec.ProviderID, "/")+1:]}
+	providerID, _ := kube.ParseProviderID(from.Spec.ProviderID)
+	n := node{name: from.Name, state: "its kubelet gives no reason", serverID: providerID.ServerID}
 	_, n.controlPlane = from.Labels["node-role.kubernetes.io/control-plane"]
 	if address := find(from.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); address != nil {
 		n.address = address.Address

@@ -23,6 +23,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -136,7 +137,7 @@ func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespacePrefix + "unlabelled"}},
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{checkLabel: LoadBalancerCheck}}})
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{keys.Check: LoadBalancerCheck}}})
 		start := func(name string, keep bool) (*testNamespace, func()) {
 			run := &testNamespace{run: &run{kube: &kube.Client{Clientset: client}, task: progress.Reporter(nil).Task("", "")}}
 			run.check, run.namespace, run.keep = LoadBalancerCheck, namespacePrefix+name, keep

@@ -26,7 +26,6 @@ import (
 
 const (
 	namespacePrefix = "openstack-talos-verify-"
-	checkLabel      = "openstack-talos/proof"
 
 	heartbeatPeriod  = 2 * time.Second
 	heartbeatSilence = 10 * heartbeatPeriod
@@ -123,7 +122,7 @@ func (t *testNamespace) createNamespace(ctx context.Context) error {
 	labels := map[string]string{
 		"app.kubernetes.io/managed-by":       "openstack-talos",
 		"pod-security.kubernetes.io/enforce": "restricted",
-		checkLabel:                           t.check,
+		keys.Check:                           t.check,
 	}
 	if t.keep {
 		labels[keys.Keep] = "true"
@@ -171,7 +170,7 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 	for {
 		var list *corev1.NamespaceList
 		if err := retryKube(ctx, "listing namespaces", func(ctx context.Context) (err error) {
-			list, err = t.kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: checkLabel + "=" + t.check})
+			list, err = t.kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: keys.Check + "=" + t.check})
 			return err
 		}); err != nil {
 			return nil, err

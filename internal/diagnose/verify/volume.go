@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -169,7 +170,7 @@ func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) 
 		return nil, fmt.Errorf("listing StorageClasses: %w", err)
 	}
 	classes := slices.DeleteFunc(list.Items, func(class storagev1.StorageClass) bool {
-		return class.Provisioner != csi.Driver || class.Labels[checkLabel] != ""
+		return class.Provisioner != csi.Driver || class.Labels[keys.Check] != ""
 	})
 	var names []string
 	for _, class := range classes {
@@ -230,7 +231,7 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 	class := t.class.DeepCopy()
 	class.ReclaimPolicy = new(corev1.PersistentVolumeReclaimDelete)
 	class.ObjectMeta = metav1.ObjectMeta{
-		Name: namespace.Name, Labels: map[string]string{checkLabel: VolumeCheck},
+		Name: namespace.Name, Labels: map[string]string{keys.Check: VolumeCheck},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
 	}
 	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)

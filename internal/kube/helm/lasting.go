@@ -23,6 +23,7 @@ import (
 	kyaml "sigs.k8s.io/kustomize/kyaml/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
@@ -31,14 +32,7 @@ import (
 const (
 	kindCRD = "CustomResourceDefinition"
 
-	// keptAnnotation marks a lasting object that we made, which a later release may take over.
-	keptAnnotation = "openstack-talos/kept"
-	// A CRD from a chart's crds folder is in no manifest, so it records its release and its text itself.
-	crdOwnerAnnotation    = "openstack-talos/crd-of"
-	crdChecksumAnnotation = "openstack-talos/crd-checksum"
-	// levelAnnotation says that the namespace's level is of our setting.
-	levelAnnotation = "openstack-talos/pod-security"
-	levelLabel      = "pod-security.kubernetes.io/enforce"
+	levelLabel = "pod-security.kubernetes.io/enforce"
 
 	helmName      = "meta.helm.sh/release-name"
 	helmNamespace = "meta.helm.sh/release-namespace"
@@ -74,7 +68,7 @@ func arrange(manifest string) (string, error) {
 				err = node.PipeE(kyaml.SetAnnotation(helmkube.ResourcePolicyAnno, helmkube.KeepPolicy))
 			}
 			if err == nil {
-				err = node.PipeE(kyaml.SetAnnotation(keptAnnotation, "true"))
+				err = node.PipeE(kyaml.SetAnnotation(keys.Kept, "true"))
 			}
 			if err == nil {
 				o.text, err = node.String()
@@ -100,7 +94,7 @@ func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([
 	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
 	var work []groundwork
 	if apierrors.IsNotFound(err) {
-		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Annotations: map[string]string{keptAnnotation: "true"}}}
+		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Annotations: map[string]string{keys.Kept: "true"}}}
 		work = append(work, groundwork{"add Namespace " + r.Namespace, func(ctx context.Context) error {
 			if _, err := namespaces.Create(ctx, live, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 				return err
@@ -115,11 +109,11 @@ func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([
 	switch {
 	case r.PodSecurity != "" && live.Labels[levelLabel] != r.PodSecurity:
 		level, mark, change = r.PodSecurity, "true", "enforce Pod Security "+r.PodSecurity+" in "+r.Namespace
-	case r.PodSecurity != "" || r.Role == "" || live.Annotations[levelAnnotation] == "":
+	case r.PodSecurity != "" || r.Role == "" || live.Annotations[keys.PodSecurity] == "":
 		return work, nil
 	}
 	return append(work, groundwork{change, func(ctx context.Context) error {
-		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(levelLabel, level, map[string]any{levelAnnotation: mark}), metav1.PatchOptions{})
+		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(levelLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
 		return err
 	}}), nil
 }
@@ -140,8 +134,8 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 		}
 		own, checksum, verb := r.Namespace+"/"+r.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(o.text)))[:16], "add "
 		if live != nil {
-			owner := live.GetAnnotations()[crdOwnerAnnotation]
-			if verb = "update "; owner == "" || live.GetAnnotations()[crdChecksumAnnotation] == checksum {
+			owner := live.GetAnnotations()[keys.CRDOf]
+			if verb = "update "; owner == "" || live.GetAnnotations()[keys.CRDChecksum] == checksum {
 				continue
 			}
 			if owner != own {
@@ -155,7 +149,7 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 		}
 		if info != nil {
 			work = append(work, groundwork{verb + o.String(), func(ctx context.Context) error {
-				return define(ctx, kubeClient, info, nil, map[string]string{crdOwnerAnnotation: own, crdChecksumAnnotation: checksum})
+				return define(ctx, kubeClient, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
 			}})
 		}
 	}
@@ -179,7 +173,7 @@ func (r *Release) settleLasting(ctx context.Context, kubeClient *kube.Client, co
 			owner = live.GetAnnotations()
 		}
 		own := owner[helmName] == r.Name && owner[helmNamespace] == r.Namespace
-		if !own && owner[keptAnnotation] != "" {
+		if !own && owner[keys.Kept] != "" {
 			var other *Info
 			if owner[helmName] != "" {
 				other, err = Find(kubeClient, owner[helmNamespace], owner[helmName])

@@ -10,10 +10,9 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
-)
 
-// This extension tells a proxy that we set, and may take away, from the user's own.
-const proxyExtension = "openstack-talos/proxy-url"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+)
 
 // MergeKubeconfig puts the context of a Kubeconfig into the file at path, or
 // where kubectl would if path is empty. With use, it becomes the current one.
@@ -208,10 +207,10 @@ func (k kubeconfigs) findOrAdd(home *document, kind, name string, ours func(entr
 }
 
 func setProxy(cluster *yaml.Node, url string) {
-	switch marked := extension(cluster, proxyExtension); {
+	switch marked := extension(cluster, keys.ProxyURL); {
 	case url != "":
 		set(cluster, "proxy-url", scalar(url))
-		setExtension(cluster, proxyExtension, map[string]bool{"managed": true})
+		setExtension(cluster, keys.ProxyURL, map[string]bool{"managed": true})
 	case marked != nil:
 		unset(cluster, "proxy-url")
 		extensions := get(cluster, "extensions")

@@ -10,15 +10,13 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
-// A copy of a cluster has the CAs of its original, so each entry also bears its cluster's mark.
-const (
-	// markExtension holds it in a kubeconfig's cluster.
-	markExtension = "openstack-talos/cluster"
-	// markPrefix precedes it in the common name of a Talos client certificate, as talosctl drops unknown fields.
-	markPrefix = "openstack-talos-"
-)
+// A copy of a cluster has the CAs of its original, so each entry also bears its cluster's mark: in a kubeconfig,
+// under keys.Cluster. markPrefix precedes it in the common name of a Talos client certificate, as talosctl drops unknown fields.
+const markPrefix = "openstack-talos-"
 
 // mark includes the place, as a copy in another project or region may have the original's ID.
 func (c Cluster) mark() string {
@@ -68,24 +66,24 @@ func (c Cluster) extensions() map[string]runtime.Object {
 		return nil
 	}
 	body, _ := json.Marshal(markBody{c.mark()}) // A string always encodes.
-	return map[string]runtime.Object{markExtension: &runtime.Unknown{Raw: body}}
+	return map[string]runtime.Object{keys.Cluster: &runtime.Unknown{Raw: body}}
 }
 
 func ownerOf(cluster *api.Cluster) owner {
 	var body markBody
-	if extension, ok := cluster.Extensions[markExtension].(*runtime.Unknown); ok {
+	if extension, ok := cluster.Extensions[keys.Cluster].(*runtime.Unknown); ok {
 		_ = json.Unmarshal(extension.Raw, &body) // What does not parse is no mark.
 	}
 	return owner{body.ID, cluster.CertificateAuthorityData, []string{cluster.Server}}
 }
 
 func (e entry) owner() owner {
-	return owner{text(extension(e.body(), markExtension), "extension", "id"), e.data("certificate-authority"), []string{text(e.body(), "server")}}
+	return owner{text(extension(e.body(), keys.Cluster), "extension", "id"), e.data("certificate-authority"), []string{text(e.body(), "server")}}
 }
 
 func (e entry) setMark(mark string) {
 	if mark != "" {
-		setExtension(e.body(), markExtension, markBody{mark})
+		setExtension(e.body(), keys.Cluster, markBody{mark})
 	}
 }
 

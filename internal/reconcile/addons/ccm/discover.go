@@ -158,13 +158,10 @@ func locate(ctx context.Context, session *openstack.Session, nodes []corev1.Node
 		missing, claimed []string
 	)
 	for _, node := range nodes {
-		id, hasID := "", strings.HasPrefix(node.Spec.ProviderID, "openstack://")
-		if hasID {
-			id = node.Spec.ProviderID[strings.LastIndex(node.Spec.ProviderID, "/")+1:]
-		}
+		id, hasID := kube.ParseProviderID(node.Spec.ProviderID)
 		var held bool
 		for _, server := range all {
-			certain := server.ID == id || !hasID && strings.EqualFold(server.ID, node.Status.NodeInfo.SystemUUID)
+			certain := server.ID == id.ServerID || !hasID && strings.EqualFold(server.ID, node.Status.NodeInfo.SystemUUID)
 			if !certain && (hasID || server.Name != node.Name) {
 				continue
 			}

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -175,7 +176,7 @@ func (s *setup) build(c *credential, kubernetesVersion string) (*corev1.Secret, 
 	if s.printed {
 		sum = checksumOf(secret.Data)
 	}
-	values["podAnnotations"] = chartutil.MergeTables(map[string]any{checksumAnnotation: sum}, s.table("podAnnotations"))
+	values["podAnnotations"] = chartutil.MergeTables(map[string]any{keys.ConfigChecksum: sum}, s.table("podAnnotations"))
 	secrets := []string{c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal(), string(secret.Data[confKey])}
 	for _, value := range s.secretEnv {
 		secrets = append(secrets, string(value))

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 func object[T any](t *testing.T, manifest, kind string) (found T) {
@@ -74,7 +75,7 @@ func TestRender(t *testing.T) {
 	}
 
 	hidden := must(Render(t.Context(), nil, sim.password, o, false))(t)
-	if !strings.Contains(hidden, checksumAnnotation) || strings.Contains(hidden, template.Annotations[checksumAnnotation]) {
+	if !strings.Contains(hidden, keys.ConfigChecksum) || strings.Contains(hidden, template.Annotations[keys.ConfigChecksum]) {
 		t.Error("another credential would not restart the pods")
 	}
 	for _, want := range []string{"- name: HTTP_PROXY\n          value: [hidden]\n", `value: "7445"`, "--cluster-name=007", "--concurrent-service-syncs=3"} {
@@ -108,7 +109,7 @@ func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
 		"', application-credential-secret: '"+login.ApplicationCredentialSecret.Reveal()+"'}}}")
 	manifest := must(Render(t.Context(), nil, sim.password, Options{ClusterName: "demo", Chart: chart, Values: values}, false))(t)
 	got := object[corev1.ConfigMap](t, manifest, "ConfigMap").Data["values"]
-	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, checksumAnnotation} {
+	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum} {
 		if !strings.Contains(got, want) || strings.Contains(got, "cloudConfig") {
 			t.Errorf("want %s and no cloudConfig in %s", want, got)
 		}

@@ -15,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
@@ -31,8 +32,6 @@ const (
 	managedByLabel = "app.kubernetes.io/managed-by"
 	manager        = "openstack-talos"
 
-	clusterAnnotation  = "openstack-talos/cluster-name"
-	checksumAnnotation = "openstack-talos/config-checksum"
 	// These two are there only if we made the credential.
 	credentialAnnotation = "openstack-talos/credential-id"
 	ownerAnnotation      = "openstack-talos/credential-owner"
@@ -116,7 +115,7 @@ func (s *setup) secret(c *credential) (*corev1.Secret, error) {
 	if data[confKey], err = settings.write(); err != nil {
 		return nil, err
 	}
-	annotations := map[string]string{clusterAnnotation: s.options.ClusterName}
+	annotations := map[string]string{keys.ClusterName: s.options.ClusterName}
 	if c.owner != "" {
 		annotations[credentialAnnotation], annotations[ownerAnnotation] = login.ApplicationCredentialID, c.owner
 	}

@@ -8,26 +8,19 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-)
-
-const (
-	// readerLabel marks another DaemonSet that reads the Secret, and only when its pods start.
-	readerLabel = "openstack-talos/reads-secret"
-	// restartAnnotation is put on a reader before the Secret changes, so that a run
-	// which is stopped in between leaves the restart to the next.
-	restartAnnotation = "openstack-talos/restart-due"
 )
 
 // patchReaders applies a merge patch to the Secret's readers: to all, or to those whose restart is due.
 func patchReaders(ctx context.Context, kubeClient *kube.Client, onlyDue bool, patch string) error {
 	sets := kubeClient.Clientset.AppsV1().DaemonSets(Namespace)
-	readers, err := sets.List(ctx, metav1.ListOptions{LabelSelector: readerLabel + "=" + SecretName})
+	readers, err := sets.List(ctx, metav1.ListOptions{LabelSelector: keys.ReadsSecret + "=" + SecretName})
 	if err != nil {
 		return fmt.Errorf("looking for the readers of Secret %s: %w", SecretName, err)
 	}
 	for _, reader := range readers.Items {
-		if onlyDue && reader.Annotations[restartAnnotation] == "" {
+		if onlyDue && reader.Annotations[keys.RestartDue] == "" {
 			continue
 		}
 		if _, err := sets.Patch(ctx, reader.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}); err != nil {
@@ -42,7 +35,7 @@ func patchReaders(ctx context.Context, kubeClient *kube.Client, onlyDue bool, pa
 func shareSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
 	live, err := readSecret(ctx, kubeClient, Namespace, SecretName)
 	if err == nil && !alone && isOurs(live) && sameLogin(live, wanted) && checksum(live) != checksum(wanted) {
-		err = patchReaders(ctx, kubeClient, false, fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, restartAnnotation))
+		err = patchReaders(ctx, kubeClient, false, fmt.Sprintf(`{"metadata":{"annotations":{%q:"true"}}}`, keys.RestartDue))
 	}
 	if err == nil {
 		err = writeSecret(ctx, kubeClient, wanted, alone)
@@ -51,7 +44,7 @@ func shareSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Se
 		return err
 	}
 	return patchReaders(ctx, kubeClient, true, fmt.Sprintf(`{"metadata":{"annotations":{%q:null}},"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`,
-		restartAnnotation, checksumAnnotation, checksum(wanted)))
+		keys.RestartDue, keys.ConfigChecksum, checksum(wanted)))
 }
 
 // Reach returns the Helm values by which the CCM's pods reach the cloud and the Kubernetes

@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
@@ -175,7 +176,7 @@ func (s *site) clusterName() string {
 		return s.workloads[0].clusterName()
 	}
 	if s.secret != nil {
-		return s.secret.Annotations[clusterAnnotation]
+		return s.secret.Annotations[keys.ClusterName]
 	}
 	return ""
 }
