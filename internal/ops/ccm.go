@@ -7,7 +7,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
 )
 
 const ccmTask = "cloud controller manager"
@@ -131,7 +135,7 @@ func (c *Cluster) resolveCCM(ctx context.Context, opts CCMOptions) (*openstack.S
 	var options ccm.Options
 	switch {
 	case c.Spec != nil:
-		options, err = c.CCMOptions(ctx)
+		_, options, err = c.resolveReleases(ctx)
 	case c.Route.Kube != nil:
 		options, err = ccm.Discover(ctx, c.Route.Kube, session)
 	default:
@@ -150,4 +154,18 @@ func (c *Cluster) resolveCCM(ctx context.Context, opts CCMOptions) (*openstack.S
 	options.Report = c.Report
 	err = options.Override(ctx, session, opts.Overrides)
 	return session, options, err
+}
+
+// resolveReleases reads as much of a file's cluster as its releases depend on, and returns what Up would install the CCM with.
+func (c *Cluster) resolveReleases(ctx context.Context) (in releases.Input, options ccm.Options, err error) {
+	if in.Target, in.Observed, err = c.Connect(ctx); err != nil {
+		return in, options, err
+	}
+	in.Resolved, err = preflight.Resolve(ctx, in.Observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv))
+	// Findings about machines do not concern the releases.
+	if in.Resolved.Desired == nil {
+		return in, options, err
+	}
+	options, err = in.CCMOptions()
+	return in, options, err
 }

@@ -130,10 +130,7 @@ func checkCCM(ctx context.Context, in machineconfig.Input) error {
 		return nil
 	}
 	var faults []error
-	options := ccm.Options{
-		ClusterName: c.Name, KubernetesVersion: in.KubernetesVersion,
-		Chart: c.CCM.Chart, Values: c.CCM.Values, Kustomize: c.Resolve(c.CCM.Kustomize),
-	}
+	options := ccm.FromFile(c, in.KubernetesVersion)
 	for _, fault := range problem.Split(ccm.Validate(ctx, options)) {
 		if fault != nil {
 			faults = append(faults, problem.Usage("%s: %w", c.Locate("ccm"), fault))
@@ -148,9 +145,7 @@ func csiImages(ctx context.Context, in machineconfig.Input) ([]string, error) {
 	if c.CSI.Off() {
 		return nil, nil
 	}
-	options := csi.Options{CSI: c.CSI, CCM: ccm.Options{ClusterName: c.Name, KubernetesVersion: in.KubernetesVersion}}
-	options.Kustomize = c.Resolve(options.Kustomize)
-	return csi.Images(ctx, options)
+	return csi.Images(ctx, csi.FromFile(c, ccm.Options{ClusterName: c.Name, KubernetesVersion: in.KubernetesVersion}, csi.Zones{}))
 }
 
 // ccmImage follows ccm.values, as the chart does.

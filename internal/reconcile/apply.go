@@ -30,7 +30,9 @@ func (p *Planned) With(identity Identity, observed *infra.Observed) *Planned {
 func (p *Planned) Restore() *restore.Decision { return p.basis.restore }
 
 // Rehearse tries out what no plan can tell by reading, so that a run which is bound to fail builds nothing.
-func (p *Planned) Rehearse(ctx context.Context) error { return p.releases.rehearse(ctx, p.basis) }
+func (p *Planned) Rehearse(ctx context.Context) error {
+	return p.releases.set.For(p.basis.Observed).Rehearse(ctx)
+}
 
 // Postponed says what could not be compared with the file, as the cluster does not answer. It is nil if all was.
 func (p *Planned) Postponed() error {
@@ -39,7 +41,7 @@ func (p *Planned) Postponed() error {
 		return nil
 	case b.decision.Postponed != "":
 		return problem.New("the nodes cannot be compared with the file, as %s", b.decision.Postponed).Next(checkAllowList)
-	case p.releases.postponed:
+	case p.releases.set.Postponed:
 		return problem.New("the CNI and the add-ons cannot be compared with the file: %w", b.kubernetesErr()).Next("Run `up` again.")
 	}
 	return nil

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
@@ -27,23 +26,11 @@ const (
 
 // unplannedFaults returns the faults that no step of the plan is about.
 func (p *Planned) unplannedFaults(ctx context.Context) (faults []api.Finding, err error) {
-	r := p.releases.in(p.preview)
+	r := p.preview
 	if !r.running() || r.Intent.oneNode() {
 		return nil, nil
 	}
-	planned := map[string]bool{cluster.PartCCM: r.ccmChange != "", cluster.PartCSI: r.csi.change != "" || r.csi.remove}
-	// No Node is Ready, and few pods run, until these two are installed.
-	installing := false
-	for _, node := range r.registered() {
-		installing = installing || r.ccmChange != "" && kube.Uninitialized(&node)
-	}
-	for _, w := range r.work {
-		if w.CNI {
-			planned[cluster.PartCNI], installing = true, installing || w.Action == graph.Create || !w.Ready
-		} else {
-			planned[cluster.PartAddon(w.Name)] = true
-		}
-	}
+	planned := p.releases.set.Parts()
 	relabelled := map[string]bool{}
 	for _, change := range r.nodeChanges {
 		planned[change.Node] = !slices.Contains([]roll.Action{roll.None, roll.Unknown, roll.Live}, change.Action)
@@ -58,7 +45,7 @@ func (p *Planned) unplannedFaults(ctx context.Context) (faults []api.Finding, er
 			}
 		}
 	}
-	if r.Intent.reaches(Installed) && r.answered && !installing {
+	if r.Intent.reaches(Installed) && r.kubernetesAnswered() && !p.releases.set.Installing() {
 		kubeClient, err := r.observedCluster().Kube(ctx)
 		if err != nil {
 			return nil, err

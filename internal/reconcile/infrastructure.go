@@ -13,7 +13,7 @@ type infrastructure struct{}
 
 // Check makes a config for each pool before any server is made with it.
 func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
-	trial, trialErr := b.trialInput()
+	trial, trialErr := b.resolved.TrialInput(b.file)
 	if trialErr == nil {
 		warn(machineconfig.Warnings(trial)...)
 	}

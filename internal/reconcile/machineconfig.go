@@ -52,19 +52,6 @@ func (b *basis) userData(node *infra.Node, addresses infra.Addresses) ([]byte, e
 	return machineconfig.UserData(config)
 }
 
-// trialInput is like the nodes' own, but with throw-away secrets and a made-up endpoint.
-func (b *basis) trialInput() (machineconfig.Input, error) {
-	desired := b.resolved.Desired
-	trial, err := machineconfig.Offline(b.file)
-	trial.NodeSubnet = desired.Subnet()
-	trial.Endpoint = desired.Subnet().Addr().Next()
-	trial.TalosVersion = desired.Versions.Talos
-	trial.KubernetesVersion = desired.Versions.Kubernetes
-	trial.Contract = desired.Versions.Contract
-	trial.SharedVIP = desired.Endpoint.Backend == infra.BackendSharedIP
-	return trial, err
-}
-
 // observedAddresses are those that the run starts from. One that the cloud lacks is the zero Addr.
 func (b *basis) observedAddresses() infra.Addresses {
 	addresses := infra.Addresses{Subnet: b.resolved.Desired.Subnet()}

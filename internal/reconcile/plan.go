@@ -13,7 +13,7 @@ import (
 
 // components lists the parts of a cluster that a plan covers. They are checked, compared and shown
 // in this order. The order of the work comes only from the keys that each step waits for.
-func components(b *basis, releases *releases) (list []component) {
+func components(b *basis, releases helmReleases) (list []component) {
 	var (
 		running    = b.running()
 		restoring  = b.restore != nil
@@ -38,7 +38,7 @@ func components(b *basis, releases *releases) (list []component) {
 		{registration{}, kubernetes},
 		{labels{}, kubernetes},
 		{joins{}, kubernetes && !running},
-		{restoration{releases}, restoring},
+		{restoration{releases.set}, restoring},
 		{releases, true},
 	} {
 		if entry.wanted {
@@ -55,7 +55,7 @@ type Planned struct {
 
 	basis      *basis
 	components []component
-	releases   *releases
+	releases   helmReleases
 	// preview has the steps with made-up names for new nodes. It is never run.
 	preview *pass
 }

@@ -64,11 +64,11 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var names []string
-			for _, component := range components(&c.basis, &releases{}) {
+			for _, component := range components(&c.basis, helmReleases{}) {
 				_, name, _ := strings.Cut(fmt.Sprintf("%T", component), ".")
 				names = append(names, name)
 			}
-			got, want := strings.Join(names, " "), "images authorities infrastructure "+c.want+" releases"
+			got, want := strings.Join(names, " "), "images authorities infrastructure "+c.want+" helmReleases"
 			if got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
@@ -78,7 +78,7 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 
 // A phase is found by its method, so one whose signature is wrong would be left out without a word.
 var (
-	_ = []checker{infrastructure{}, &releases{}}
-	_ = []differ{&authorities{}, nodes{}, &stuckMembers{}, &releases{}}
-	_ = []renderer{&releases{}}
+	_ = []checker{infrastructure{}, helmReleases{}}
+	_ = []differ{&authorities{}, nodes{}, &stuckMembers{}, helmReleases{}}
+	_ = []renderer{helmReleases{}}
 )

@@ -1,24 +1,23 @@
 package reconcile
 
-import "github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+import (
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
 
 // restoration replaces the control planes, and starts etcd from a snapshot. Package restore does the work.
 type restoration struct {
-	releases *releases
+	releases *releases.Set
 }
 
 func (r restoration) Steps(p *pass) error {
-	releases := r.releases.in(p)
-	refusals := p.restore.Steps(p.graph, restore.Tools{
+	return p.restore.Steps(p.graph, restore.Tools{
 		Cluster:    p.connect(),
 		Store:      p.Store,
 		Desired:    p.resolved.Desired,
-		Trial:      p.trialInput,
-		CCMStep:    stepCCM,
-		InstallCCM: releases.installCCM(releases.ccm.KubernetesVersion),
+		Trial:      func() (machineconfig.Input, error) { return p.resolved.TrialInput(p.file) },
+		CCMStep:    releases.CCMStep,
+		InstallCCM: r.releases.For(p.Observed).InstallCCM(p.connect()),
 	})
-	if p.restore.RemovedCSI() && p.resolved.Storage != nil {
-		releases.planCSI()
-	}
-	return refusals
 }

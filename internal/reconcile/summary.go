@@ -24,7 +24,7 @@ func (p *Planned) summarize(ctx context.Context, warnings []string) error {
 		MTU:               b.resolved.MTU,
 		Changes:           ChangesOf(p.preview.graph),
 		Nodes:             p.preview.nodeChanges,
-		Releases:          p.releases.changes(),
+		Releases:          p.releases.set.Changes(),
 		Warnings:          warnings,
 	}
 	p.Summary = summary

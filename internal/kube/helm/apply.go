@@ -81,12 +81,7 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 	return install.RunWithContext(ctx, parsed, values)
 }
 
-// Uninstall removes a release of ours that has no role, with its history. One that is gone is no error.
-func Uninstall(kubeClient *kube.Client, namespace, name string) error {
-	return (&Release{Name: name, Namespace: namespace}).Remove(context.Background(), kubeClient)
-}
-
-// Remove is Uninstall for any role. It needs no chart.
+// Remove uninstalls a release of ours, with its history. It needs no chart, and one that is gone is no error.
 func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 	config := connect(kubeClient, r.Namespace)
 	all, err := r.ownHistory(config)

@@ -3,7 +3,6 @@ package helm
 import (
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamldiff"
@@ -36,18 +35,13 @@ func (e edit) String() string {
 		return "add " + e.after.String()
 	case e.after.text != "":
 		return "update " + e.after.String()
-	case e.before.kept():
+	case !e.removes():
 		return "leave behind " + e.before.String()
 	}
-	return removal + e.before.String()
+	return "remove " + e.before.String()
 }
 
-const removal = "remove "
-
-// Removes reports whether a diff from Preview deletes an object.
-func Removes(diff []string) bool {
-	return slices.ContainsFunc(diff, func(line string) bool { return strings.HasPrefix(line, removal) })
-}
+func (e edit) removes() bool { return e.after.text == "" && !e.before.kept() }
 
 func summarize(edits []edit) (changes []string) {
 	for _, e := range edits {

@@ -35,26 +35,18 @@ type plan struct {
 	change     string
 }
 
-// Pending says what Apply would change, or "" if nothing. It stores nothing.
-func (r *Release) Pending(ctx context.Context, kubeClient *kube.Client) (string, error) {
-	change, _, err := r.Preview(ctx, kubeClient)
-	return change, err
-}
-
-// Preview is Pending, with the differences from the newest revision. They show no secret.
-func (r *Release) Preview(ctx context.Context, kubeClient *kube.Client) (change string, diff []string, err error) {
-	found, err := r.Compare(ctx, kubeClient)
-	return found.Change, found.Diff, err
-}
-
 // Comparison is what Apply would do.
 type Comparison struct {
+	// Change is a summary, or "" if there is nothing to do.
 	Change string
-	Diff   []string
-	Losses []loss.Loss
+	// Diff lists the differences from the newest revision. It shows no secret.
+	Diff []string
+	// First says that the release has no revision yet, and Removes that an object is deleted.
+	First, Removes bool
+	Losses         []loss.Loss
 }
 
-// Compare is Preview, with what the change does to data.
+// Compare says what Apply would do. It stores nothing.
 func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found Comparison, err error) {
 	config := connect(kubeClient, r.Namespace)
 	p, err := r.plan(ctx, kubeClient, config)
@@ -65,6 +57,8 @@ func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found C
 		return found, r.withoutQuotes(err, nil)
 	}
 	found.Change = p.change
+	found.First = len(p.history) == 0
+	found.Removes = slices.ContainsFunc(p.edits, edit.removes)
 	if len(p.edits) > 0 {
 		found.Diff = describe(p.edits, r.secrets().With(slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(p.history[max(len(p.history)-1, 0):]...))...))
 	}

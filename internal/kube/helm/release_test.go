@@ -69,7 +69,7 @@ func TestOverlayFollowsOurKustomization(t *testing.T) {
 	if got, want := summarize(edits(first.manifest, edited.manifest)), []string{"add ConfigMap other", "remove ConfigMap extra"}; !slices.Equal(got, want) {
 		t.Errorf("differences are %q, want %q", got, want)
 	}
-	if !Removes(describe(edits(first.manifest, edited.manifest), nil)) || Removes(describe(edits("", edited.manifest), nil)) {
+	if !slices.ContainsFunc(edits(first.manifest, edited.manifest), edit.removes) || slices.ContainsFunc(edits("", edited.manifest), edit.removes) {
 		t.Error("only the edit removes an object")
 	}
 }

@@ -45,24 +45,48 @@ type Change struct {
 	Diff []string `json:"diff,omitempty"`
 }
 
-// Work is a Change together with what it takes to make it.
-type Work struct {
+// Plan is what a run does to one release. It has no action if the release is as it should be.
+type Plan struct {
 	Change
 	Detail string
-	// Disruptive work removes a release, gives it another version, or changes the CNI.
+	// Disruptive says that it removes a release, gives it another version, or changes the CNI.
 	Disruptive bool
 	// Losses are what it does to data.
 	Losses []loss.Loss
+}
+
+// Step returns the plan's step, without its work. One that changes nothing waits.
+func (p Plan) Step(id graph.Key, kind string, after ...graph.Key) graph.Step {
+	return graph.Step{
+		ID: id, Action: cmp.Or(p.Action, graph.Wait), Kind: kind, Detail: p.Detail,
+		Disruptive: p.Disruptive, Losses: p.Losses, After: slices.Clone(after),
+	}
+}
+
+// Work is the Plan for the CNI or an add-on, with the chart that was shown.
+type Work struct {
+	Plan
 	// Ready says that the revision before was seen rolled out.
 	Ready bool
 	CNI   bool
 	// DependsOn names all the releases that it depends on, directly or not.
 	DependsOn []string
 
-	file       *spec.Cluster
-	deleteData bool
+	planner *Planner
 	// chart is nil if there is only the rollout to wait for.
 	chart *helm.Chart
+}
+
+// Addon returns what carries out the work, with the addresses that are known by then.
+func (w *Work) Addon(known Addresses) *Addon {
+	release := &helm.Release{Name: w.Name, Namespace: w.Namespace, Role: roleAddon}
+	for _, r := range Resolve(w.planner.File, known) {
+		if r.Name == w.Name && w.Action != graph.Delete {
+			release = r.helm(w.chart)
+		}
+	}
+	release.DeleteData = w.planner.DeleteData
+	return &Addon{Release: release}
 }
 
 // Planner compares a file with a cluster. It fetches each chart once, so that
@@ -74,8 +98,8 @@ type Planner struct {
 	charts     sync.Map
 }
 
-// Site is what a plan is made against.
-type Site struct {
+// Environment is what a plan is made against.
+type Environment struct {
 	// Cluster is nil while there is none.
 	Cluster           *kube.Client
 	KubernetesVersion string
@@ -84,9 +108,9 @@ type Site struct {
 
 // Plan returns the removals, newest first, and then the other work in the order
 // of Resolve. It writes nothing.
-func (p *Planner) Plan(ctx context.Context, site Site) (work []*Work, warnings []string, err error) {
-	releases := Resolve(p.File, site.Addresses)
-	if work, err = p.removals(ctx, site.Cluster, releases); err != nil {
+func (p *Planner) Plan(ctx context.Context, env Environment) (work []*Work, warnings []string, err error) {
+	releases := Resolve(p.File, env.Addresses)
+	if work, err = p.removals(ctx, env.Cluster, releases); err != nil {
 		return nil, nil, err
 	}
 	planned, notes, errs := make([]*Work, len(releases)), make([]string, len(releases)), make([]error, len(releases))
@@ -94,7 +118,7 @@ func (p *Planner) Plan(ctx context.Context, site Site) (work []*Work, warnings [
 	group.SetLimit(plannedAtOnce)
 	for i, r := range releases {
 		group.Go(func() error {
-			planned[i], notes[i], errs[i] = p.plan(ctx, site, r)
+			planned[i], notes[i], errs[i] = p.plan(ctx, env, r)
 			return nil
 		})
 	}
@@ -118,11 +142,11 @@ func (p *Planner) Plan(ctx context.Context, site Site) (work []*Work, warnings [
 }
 
 // PlanCNI is Plan for the CNI alone. The work is nil if there is none.
-func (p *Planner) PlanCNI(ctx context.Context, site Site) (*Work, error) {
+func (p *Planner) PlanCNI(ctx context.Context, env Environment) (*Work, error) {
 	if !p.File.CNI.HasChart() {
 		return nil, nil
 	}
-	work, _, err := p.plan(ctx, site, Resolve(p.File, site.Addresses)[0])
+	work, _, err := p.plan(ctx, env, Resolve(p.File, env.Addresses)[0])
 	return work, err
 }
 
@@ -136,11 +160,10 @@ func (p *Planner) removals(ctx context.Context, kubeClient *kube.Client, wanted 
 	}
 	for _, found := range slices.Backward(installed) {
 		if !slices.ContainsFunc(wanted, func(r Release) bool { return r.Name == found.Name && r.Namespace == found.Namespace }) {
-			w := &Work{
-				Change: Change{Name: found.Name, Namespace: found.Namespace, Action: graph.Delete, Diff: found.Removal()},
-				Detail: "the file no longer has it in " + found.Namespace, Disruptive: true, deleteData: p.DeleteData,
-			}
-			if w.Losses, err = w.installed().RemovalLosses(ctx, kubeClient); err != nil {
+			w := &Work{planner: p}
+			w.Change = Change{Name: found.Name, Namespace: found.Namespace, Action: graph.Delete, Diff: found.Removal()}
+			w.Detail, w.Disruptive = "the file no longer has it in "+found.Namespace, true
+			if w.Losses, err = w.Addon(Addresses{}).RemovalLosses(ctx, kubeClient); err != nil {
 				return nil, err
 			}
 			work = append(work, w)
@@ -150,17 +173,18 @@ func (p *Planner) removals(ctx context.Context, kubeClient *kube.Client, wanted 
 }
 
 // plan returns no work for a release that is as the file says, or that has to be left as it is.
-func (p *Planner) plan(ctx context.Context, site Site, r Release) (w *Work, warning string, err error) {
+func (p *Planner) plan(ctx context.Context, env Environment, r Release) (w *Work, warning string, err error) {
 	var installed *helm.Info
-	if site.Cluster != nil {
-		if installed, err = helm.Find(site.Cluster, r.Namespace, r.Name); err == nil {
-			err = r.engine(nil).Owns(installed)
+	if env.Cluster != nil {
+		if installed, err = helm.Find(env.Cluster, r.Namespace, r.Name); err == nil {
+			err = r.helm(nil).Owns(installed)
 		}
 		if err != nil {
 			return nil, "", err
 		}
 	}
-	w = &Work{Change: Change{Name: r.Name, Namespace: r.Namespace, Action: graph.Create}, CNI: r.CNI, file: p.File, deleteData: p.DeleteData}
+	w = &Work{CNI: r.CNI, planner: p}
+	w.Change = Change{Name: r.Name, Namespace: r.Namespace, Action: graph.Create}
 	sameChart := installed != nil && installed.ChartName == path.Base(r.Chart)
 	if sameChart && r.DefaultVersion {
 		r.Version = installed.ChartVersion
@@ -178,11 +202,11 @@ func (p *Planner) plan(ctx context.Context, site Site, r Release) (w *Work, warn
 		return w.ifUnready(), fmt.Sprintf("%s has the file's version and values, and is otherwise unchecked: %s", r.Name, firstLine(err)), nil
 	}
 
-	if site.Cluster == nil {
-		w.Diff, err = r.engine(w.chart).Objects(ctx, site.KubernetesVersion)
+	var found helm.Comparison
+	if env.Cluster == nil {
+		w.Diff, err = r.helm(w.chart).Objects(ctx, env.KubernetesVersion)
 	} else {
-		var found helm.Comparison
-		found, err = r.engine(w.chart).Compare(ctx, site.Cluster)
+		found, err = r.helm(w.chart).Compare(ctx, env.Cluster)
 		w.Detail, w.Diff, w.Losses = found.Change, found.Diff, found.Losses
 	}
 	for i, line := range w.Diff {
@@ -209,7 +233,7 @@ func (p *Planner) plan(ctx context.Context, site Site, r Release) (w *Work, warn
 	case installed.ChartName != name || !installed.HasVersion(version):
 		w.Detail, w.Disruptive = fmt.Sprintf("%s %s → %s %s; %s", installed.ChartName, installed.ChartVersion, name, version, w.Detail), true
 	default:
-		w.Disruptive = helm.Removes(w.Diff) || len(w.Losses) > 0 || r.CNI && (len(w.Diff) > 0 && installed.Status == deployed || !installed.HasValues(r.Values))
+		w.Disruptive = found.Removes || len(w.Losses) > 0 || r.CNI && (len(w.Diff) > 0 && installed.Status == deployed || !installed.HasValues(r.Values))
 	}
 	return w, warning, nil
 }
@@ -237,12 +261,15 @@ func (p *Planner) fetch(ctx context.Context, r Release) (*helm.Chart, error) {
 	return once.(func() (*helm.Chart, error))()
 }
 
-func (r Release) engine(chart *helm.Chart) *helm.Release {
+func (r Release) helm(chart *helm.Chart) *helm.Release {
 	role := roleAddon
 	if r.CNI {
 		role = roleCNI
 	}
-	return &helm.Release{Name: r.Name, Namespace: r.Namespace, Chart: chart, Values: r.Values, Overlay: r.Kustomize, Role: role, PodSecurity: r.PodSecurity, Secrets: r.Secrets}
+	return &helm.Release{
+		Name: r.Name, Namespace: r.Namespace, Chart: chart, Values: r.Values, Overlay: r.Kustomize,
+		Role: role, PodSecurity: r.PodSecurity, Secrets: r.Secrets,
+	}
 }
 
 func firstLine(err error) string {

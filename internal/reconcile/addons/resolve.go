@@ -1,5 +1,3 @@
-// Package addons owns the releases that the file asks for beside the CCM and the
-// CSI driver: the CNI and the add-ons.
 package addons
 
 import (
@@ -8,6 +6,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"helm.sh/helm/v3/pkg/chartutil"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -92,23 +92,10 @@ func (r Release) with(file *spec.Cluster, written spec.Release, known Addresses)
 	}
 	r.DefaultVersion, r.Version = written.Version == "" && r.Version != "", cmp.Or(written.Version, r.Version)
 	r.Kustomize, r.Secrets = file.Resolve(written.Kustomize), file.Secrets()
-	r.Values = expand(merge(r.Values, written.Values), cmp.Or(known.Ingress, spec.IngressAddress)).(table)
+	// Helm merges in place, so it gets the copies.
+	ingress := cmp.Or(known.Ingress, spec.IngressAddress)
+	r.Values = chartutil.MergeTables(expand(written.Values, ingress).(table), expand(r.Values, ingress).(table))
 	return r
-}
-
-// merge returns base with top laid over it.
-func merge(base, top table) table {
-	if base == nil {
-		base = table{}
-	}
-	for key, value := range top {
-		below, isTable := base[key].(table)
-		if above, ok := value.(table); ok && isTable {
-			value = merge(below, above)
-		}
-		base[key] = value
-	}
-	return base
 }
 
 // expand copies a value, with the ingress address filled in.

@@ -32,9 +32,11 @@ func Drops(ctx context.Context, kubeClient *kube.Client, session *openstack.Sess
 	if len(dropped.Settings) == 0 && !dropped.Unrecorded {
 		return nil, nil
 	}
-	if _, dropped.Diff, err = d.chart.Preview(ctx, kubeClient); err != nil {
+	release, err := d.chart.Compare(ctx, kubeClient)
+	if err != nil {
 		return nil, err
 	}
+	dropped.Diff = release.Diff
 	if keys := changedKeys(d.found.secret, d.secret); len(keys) > 0 {
 		dropped.Diff = append(dropped.Diff, "update "+confKey+": "+strings.Join(keys, ", "))
 	}

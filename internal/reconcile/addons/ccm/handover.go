@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // handoverAnnotation holds a handover on the Secret, and its ID on the pods that started after it.
@@ -104,7 +105,7 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 
 // restart returns the names of all the workloads that read the Secret.
 func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names []string, err error) {
-	err = patiently(ctx, func(ctx context.Context) error {
+	err = addons.Retry(ctx, func(ctx context.Context) error {
 		consumers, _, err := findConsumers(ctx, kubeClient)
 		names = nil
 		for _, c := range consumers {
@@ -173,8 +174,8 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 }
 
 // settle waits until all that reads the Secret runs with its credential, and
-// only then deletes the cluster's others. See awaitRunning for retry.
-func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string, task *progress.Task, retry bool, secrets []string) (*Rotation, error) {
+// only then deletes the cluster's others.
+func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string, task *progress.Task, restartCrashed bool, secrets []string) (*Rotation, error) {
 	var secret *corev1.Secret
 	read := func(ctx context.Context) (err error) {
 		if secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err == nil && secret == nil {
@@ -182,13 +183,13 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 		}
 		return err
 	}
-	if err := patiently(ctx, read); err != nil {
+	if err := addons.Retry(ctx, read); err != nil {
 		return nil, err
 	}
 	h, conf := handoverIn(secret), secret.Data[confKey]
 	done := &Rotation{Credential: credentialIn(secret), Deleted: []Credential{}, Left: []Left{}}
 	if h == nil {
-		if err := awaitRunning(ctx, kubeClient, task, retry, secrets); err != nil {
+		if err := addon(secrets).Await(ctx, task, kubeClient, restartCrashed); err != nil {
 			return nil, err
 		}
 		return done, sweep(ctx, s.session, s.options.ClusterName, uid, heldIn(secret)...)
@@ -197,14 +198,14 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 	if done.Restarted, err = h.restart(ctx, kubeClient); err != nil {
 		return nil, err
 	}
-	if err := awaitRunning(ctx, kubeClient, task, retry, secrets); err != nil {
+	if err := addon(secrets).Await(ctx, task, kubeClient, restartCrashed); err != nil {
 		return nil, problem.New("%w", err).Next("The old credential was not deleted.")
 	}
 	if err := h.await(ctx, kubeClient, task); err != nil {
 		return nil, err
 	}
 	// Commands that go by a context hold no lease.
-	if err := patiently(ctx, read); err != nil {
+	if err := addons.Retry(ctx, read); err != nil {
 		return nil, err
 	}
 	if !bytes.Equal(conf, secret.Data[confKey]) {
@@ -222,7 +223,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 		task.Warn("application credential %s is no longer used here, and stays: %s", left.ID, left.Reason)
 	}
 	task.Result("runs with its new credential")
-	return done, patiently(ctx, func(ctx context.Context) error {
+	return done, addons.Retry(ctx, func(ctx context.Context) error {
 		if err := read(ctx); err != nil || cmp.Or(handoverIn(secret), &handover{}).ID != h.ID {
 			return err
 		}

@@ -6,31 +6,19 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
-
-// patiently repeats work while the API server is restarting or out of reach.
-func patiently(ctx context.Context, work func(context.Context) error) error {
-	return wait.For(ctx, "the Kubernetes API", 6*time.Minute, func(ctx context.Context) (string, error) {
-		err := work(ctx)
-		if kube.Transient(err) || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
-			return err.Error(), nil
-		}
-		return "", err
-	})
-}
 
 // draft is what Install would apply, but for a credential that is yet to be made.
 type draft struct {
@@ -63,17 +51,17 @@ func draftInstall(ctx context.Context, kubeClient *kube.Client, session *opensta
 	return d, err
 }
 
-// Pending says what Install would change, or "" if nothing. It changes nothing itself.
-func Pending(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (string, error) {
+// Plan says what Install would change. It changes nothing itself.
+func Plan(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (plan addons.Plan, err error) {
 	d, err := draftInstall(ctx, kubeClient, session, o)
 	if err != nil {
-		return "", err
+		return plan, err
 	}
 	found, c := d.found, d.credential
-	var change string
+	var release helm.Comparison
 	if !o.SecretOnly {
-		if change, err = d.chart.Pending(ctx, kubeClient); err != nil {
-			return "", err
+		if release, err = d.chart.Compare(ctx, kubeClient); err != nil {
+			return plan, err
 		}
 	}
 	var changes []string
@@ -90,7 +78,7 @@ func Pending(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	if c.origin == toMake {
 		bound, err := strangers(ctx, kubeClient)
 		if err != nil {
-			return "", err
+			return plan, err
 		}
 		if len(bound) > 0 {
 			changes = append(changes, "its access rules also bind "+problem.List(bound))
@@ -101,18 +89,21 @@ func Pending(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	}
 	stale, err := unused(ctx, session, o.ClusterName, found.uid, c.login.ApplicationCredentialID)
 	if err != nil {
-		return "", err
+		return plan, err
 	}
 	for _, old := range stale {
 		changes = append(changes, "delete unused application credential "+old.Name)
 	}
-	if change != "" {
+	if release.Change != "" {
 		if dropped := d.dropped(); len(dropped) > 0 {
 			changes = append(changes, "drop "+strings.Join(dropped, ", "))
 		}
-		changes = append(changes, change)
+		changes = append(changes, release.Change)
 	}
-	return strings.Join(changes, "; "), nil
+	if len(changes) > 0 {
+		plan.Action, plan.Detail = graph.Update, strings.Join(changes, "; ")
+	}
+	return plan, nil
 }
 
 // Install brings the CCM to the cluster and waits until it runs. It can be
@@ -123,7 +114,7 @@ func Install(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 		return err
 	}
 	var found *site
-	if err := patiently(ctx, func(ctx context.Context) (err error) {
+	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
 		if found, err = survey(ctx, kubeClient); err != nil {
 			return err
 		}
@@ -140,19 +131,18 @@ func Install(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	if err != nil {
 		return err
 	}
+	manager := addon(chart.Secrets)
 	if !o.SecretOnly {
-		task.Status("applying Helm release %s", ReleaseName)
+		manager.Release = chart
 	}
-	var change string
-	if err := patiently(ctx, func(ctx context.Context) (err error) {
-		if err = shareSecret(ctx, kubeClient, secret, o.SecretOnly); err == nil && !o.SecretOnly {
-			change, err = chart.Apply(ctx, kubeClient)
-		}
+	manager.Before = func(ctx context.Context, kubeClient *kube.Client) error {
+		return shareSecret(ctx, kubeClient, secret, o.SecretOnly)
+	}
+	changed, err := manager.Apply(ctx, task, kubeClient)
+	if err != nil {
 		return err
-	}); err != nil {
-		return redact.New(chart.Secrets...).Error(err)
 	}
-	_, err = s.settle(ctx, kubeClient, found.uid, task, change == "", chart.Secrets)
+	_, err = s.settle(ctx, kubeClient, found.uid, task, !changed, chart.Secrets)
 	return err
 }
 
@@ -215,8 +205,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 				Next("Delete the Services first, or pass --force to leave their load balancers behind.")
 		}
 	}
-	task.Status("removing Helm release %s", ReleaseName)
-	if err := helm.Uninstall(kubeClient, Namespace, ReleaseName); err != nil {
+	if err := addon(nil).Remove(ctx, task, kubeClient); err != nil {
 		return err
 	}
 	if err := awaitGone(ctx, kubeClient, found.workloads); err != nil {
@@ -229,7 +218,6 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 			return err
 		}
 	}
-	task.Result("removed")
 	return removeSecret(ctx, kubeClient, session, found, task)
 }
 

@@ -111,14 +111,14 @@ func (r *rig) install(t *testing.T, session *openstack.Session, o Options) (warn
 // converge expects a change that holds want, makes it, and expects no more.
 func (r *rig) converge(t *testing.T, session *openstack.Session, o Options, want ...string) (warnings string) {
 	t.Helper()
-	change := must(Pending(t.Context(), r.kubeClient, session, o))(t)
+	change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail
 	for _, part := range want {
 		if !strings.Contains(change, part) {
 			t.Errorf("pending: %q, want %q", change, part)
 		}
 	}
 	warnings = must(r.install(t, session, o))(t)
-	if change := must(Pending(t.Context(), r.kubeClient, session, o))(t); change != "" {
+	if change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
 		t.Errorf("still pending: %s", change)
 	}
 	return warnings
@@ -191,7 +191,7 @@ func (r *rig) repeat(t *testing.T) {
 	before := r.Simulator.Inventory().Only("application_credential")
 	discovered := must(Discover(t.Context(), r.kubeClient, r.restricted))(t)
 	for session, o := range map[*openstack.Session]Options{r.password: r.options, r.restricted: discovered} {
-		if change := must(Pending(t.Context(), r.kubeClient, session, o))(t); change != "" {
+		if change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
 			t.Errorf("pending: %s", change)
 		}
 		must(r.install(t, session, o))(t)
@@ -340,5 +340,5 @@ func (r *rig) engine(t *testing.T) {
 	addon.Name, addon.Namespace = "theirs", "default"
 	_, err = addon.Apply(ctx, r.kubeClient)
 	wantError(t, err, "another tool")
-	wantError(t, release.Uninstall(r.kubeClient, "default", "theirs"), "another tool")
+	wantError(t, addon.Remove(ctx, r.kubeClient), "another tool")
 }

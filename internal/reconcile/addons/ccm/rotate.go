@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // Rotation is what Rotate did.
@@ -42,7 +43,7 @@ var ErrSameCredential = errors.New("the cluster already uses that credential")
 // cluster's project. Of the options, only Credential, AllowPassword and a login in Values count.
 func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options, task *progress.Task) (*Rotation, error) {
 	var found *site
-	if err := patiently(ctx, func(ctx context.Context) (err error) {
+	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
 		found, err = survey(ctx, kubeClient)
 		return err
 	}); err != nil {
@@ -116,7 +117,7 @@ func (s *setup) swap(ctx context.Context, kubeClient *kube.Client, found *site, 
 	}
 	c.warn(task.Reporter)
 	secrets = append(secrets, c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal())
-	return false, secrets, patiently(ctx, func(ctx context.Context) error { return writeSecret(ctx, kubeClient, next, true) })
+	return false, secrets, addons.Retry(ctx, func(ctx context.Context) error { return writeSecret(ctx, kubeClient, next, true) })
 }
 
 // warnOfLostRoles is there because a list does not show that a credential may write.

@@ -14,7 +14,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // grace is how long a fault may last that often passes by itself on a cluster this young.
@@ -33,16 +35,14 @@ func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *wor
 	return fault
 }
 
-func awaitRunning(ctx context.Context, kubeClient *kube.Client, task *progress.Task, retry bool, secrets []string) error {
-	return workload.Wait{Subject: "the CCM", Grace: grace, Secrets: secrets}.For(ctx, task, func(ctx context.Context) (workload.Progress, error) {
-		p, err := running(ctx, kubeClient, task, retry)
-		retry = retry && err != nil
-		return p, err
-	})
+// addon returns the CCM without a chart, which is enough to wait for it or to remove it.
+func addon(secrets []string) *addons.Addon {
+	release := &helm.Release{Name: ReleaseName, Namespace: Namespace, Secrets: secrets}
+	return &addons.Addon{Release: release, Subject: "the CCM", Ready: running, Grace: grace}
 }
 
 // running looks once at whether the CCM's pods are ready, and one of them leads.
-func running(ctx context.Context, kubeClient *kube.Client, task *progress.Task, restartCrashed bool) (p workload.Progress, err error) {
+func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, restartCrashed bool) (p workload.Progress, err error) {
 	instances, err := findInstances(ctx, kubeClient, Namespace)
 	if err != nil {
 		return p, err

@@ -7,13 +7,13 @@ import (
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	manifests "github.com/openstack-talos/openstack-talos/manifests/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -40,6 +40,13 @@ type Options struct {
 	NotDefault bool
 }
 
+// FromFile returns the options of a cluster's file, beside that CCM.
+func FromFile(file *spec.Cluster, manager ccm.Options, zones Zones) Options {
+	o := Options{CSI: file.CSI, CCM: manager, Zones: zones}
+	o.Kustomize = file.Resolve(o.Kustomize)
+	return o
+}
+
 // Zones is how Nova's and Cinder's zones relate.
 type Zones struct {
 	// Differ says that a node may be in a zone that Cinder lacks.
@@ -55,7 +62,7 @@ func imageTag(kubernetesVersion string) string {
 		kubernetesVersion = "1.34.0"
 	}
 	image, _ := ccm.Image(kubernetesVersion)
-	return image[strings.LastIndex(image, ":")+1:]
+	return workload.Tag(image)
 }
 
 // Release returns the driver's Helm release: its name, namespace, chart, values and overlay.

@@ -8,7 +8,6 @@ import (
 	"reflect"
 	"slices"
 	"strings"
-	"time"
 
 	"helm.sh/helm/v3/pkg/releaseutil"
 	corev1 "k8s.io/api/core/v1"
@@ -17,11 +16,13 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // ErrTaken means that the driver, or the name of one of its classes, belongs to another tool.
@@ -101,27 +102,63 @@ func inOurRelease(object metav1.ObjectMeta) bool {
 	return object.Annotations["meta.helm.sh/release-name"] == ReleaseName && object.Annotations["meta.helm.sh/release-namespace"] == Namespace
 }
 
+// madeFromOurChart also holds once Argo CD has taken over, which leaves no mark of Helm's.
+func madeFromOurChart(object metav1.ObjectMeta) bool {
+	return inOurRelease(object) || strings.HasPrefix(object.Annotations["argocd.argoproj.io/tracking-id"], ReleaseName+":")
+}
+
+// readDriver returns nil if the cluster has no Cinder CSI driver.
+func readDriver(ctx context.Context, kubeClient *kube.Client) (*storagev1.CSIDriver, error) {
+	driver, err := kubeClient.Clientset.StorageV1().CSIDrivers().Get(ctx, Driver, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	} else if err != nil {
+		return nil, fmt.Errorf("reading CSIDriver %s: %w", Driver, err)
+	}
+	return driver, nil
+}
+
+// yieldDefault leaves another default class its place. It returns the cluster's classes.
+func (o *Options) yieldDefault(ctx context.Context, kubeClient *kube.Client) ([]storagev1.StorageClass, error) {
+	live, err := kubeClient.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing StorageClasses: %w", err)
+	}
+	o.NotDefault = slices.ContainsFunc(live.Items, func(class storagev1.StorageClass) bool {
+		return IsDefault(class) && !madeFromOurChart(class.ObjectMeta)
+	})
+	return live.Items, nil
+}
+
+// Fit returns the options with which another engine takes over the cluster's driver, or nil if that is another tool's.
+func Fit(ctx context.Context, kubeClient *kube.Client, o Options) (*Options, error) {
+	driver, err := readDriver(ctx, kubeClient)
+	if err != nil || driver != nil && !madeFromOurChart(driver.ObjectMeta) {
+		return nil, err
+	}
+	_, err = o.yieldDefault(ctx, kubeClient)
+	return &o, err
+}
+
 // prepare fits the release to the cluster. It also returns our classes that must be made anew, as
 // Kubernetes refuses to change what a class makes.
 func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *helm.Release, outdated []storagev1.StorageClass, err error) {
-	storage := kubeClient.Clientset.StorageV1()
 	installed, err := helm.Find(kubeClient, Namespace, ReleaseName)
 	if err != nil {
 		return nil, nil, err
 	}
-	driver, err := storage.CSIDrivers().Get(ctx, Driver, metav1.GetOptions{})
-	if err != nil && !apierrors.IsNotFound(err) {
-		return nil, nil, fmt.Errorf("reading CSIDriver %s: %w", Driver, err)
+	driver, err := readDriver(ctx, kubeClient)
+	if err != nil {
+		return nil, nil, err
 	}
-	if err == nil && !inOurRelease(driver.ObjectMeta) || installed != nil && !installed.Ours {
+	if driver != nil && !inOurRelease(driver.ObjectMeta) || installed != nil && !installed.Ours {
 		return nil, nil, problem.New("%w, as this cluster has one that was installed another way", ErrTaken).
 			Next("Keep that one and set csi.enabled to false, or remove it first. Its volumes stay, and ours serves them.")
 	}
-	live, err := storage.StorageClasses().List(ctx, metav1.ListOptions{})
+	live, err := o.yieldDefault(ctx, kubeClient)
 	if err != nil {
-		return nil, nil, fmt.Errorf("listing StorageClasses: %w", err)
+		return nil, nil, err
 	}
-	o.NotDefault = slices.ContainsFunc(live.Items, func(class storagev1.StorageClass) bool { return IsDefault(class) && !inOurRelease(class.ObjectMeta) })
 	if chart, err = Release(o); err != nil {
 		return nil, nil, err
 	}
@@ -129,7 +166,7 @@ func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *he
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, have := range live.Items {
+	for _, have := range live {
 		i := slices.IndexFunc(rendered.classes, func(class storagev1.StorageClass) bool { return class.Name == have.Name })
 		switch {
 		case i < 0:
@@ -153,68 +190,73 @@ func makesTheSame(have, want storagev1.StorageClass) bool {
 		(want.VolumeBindingMode == nil || reflect.DeepEqual(have.VolumeBindingMode, want.VolumeBindingMode))
 }
 
-// Pending says what Install would change, or "" if nothing, and how the objects differ. It changes nothing itself.
-func Pending(ctx context.Context, kubeClient *kube.Client, o Options) (change string, diff []string, err error) {
+// Plan says what Install would change. It changes nothing itself.
+func Plan(ctx context.Context, kubeClient *kube.Client, o Options) (addons.Plan, error) {
 	chart, outdated, err := prepare(ctx, kubeClient, o)
 	if err != nil {
-		return "", nil, err
+		return addons.Plan{}, err
 	}
-	change, diff, err = chart.Preview(ctx, kubeClient)
+	found, err := chart.Compare(ctx, kubeClient)
 	if apierrors.IsInvalid(err) && len(outdated) > 0 {
 		// A class was made anew by hand, and no patch can undo that.
-		return "restore edited StorageClass " + outdated[0].Name, nil, nil
+		found.Change, err = "restore edited StorageClass "+outdated[0].Name, nil
 	}
-	return change, diff, err
+	plan := addons.Plan{Change: addons.Change{Name: ReleaseName, Namespace: Namespace, Diff: found.Diff}, Detail: found.Change}
+	if found.First {
+		plan.Action = graph.Create
+	} else if found.Change != "" {
+		plan.Action = graph.Update
+	}
+	return plan, err
 }
 
-// patiently repeats work while the API server is restarting or out of reach.
-func patiently(ctx context.Context, work func(context.Context) error) error {
-	return wait.For(ctx, "the Kubernetes API", 6*time.Minute, func(ctx context.Context) (string, error) {
-		err := work(ctx)
-		if kube.Transient(err) || apierrors.IsConflict(err) {
-			return err.Error(), nil
-		}
-		return "", err
+// Install brings the driver to a cluster that has the CCM's Secret, and waits until it runs on every node.
+func Install(ctx context.Context, task *progress.Task, kubeClient *kube.Client, o Options) error {
+	driver := addons.Addon{Subject: "the CSI driver", Ready: running, Grace: grace}
+	var outdated []storagev1.StorageClass
+	err := addons.Retry(ctx, func(ctx context.Context) (err error) {
+		driver.Release, outdated, err = prepare(ctx, kubeClient, o)
+		return err
 	})
-}
-
-// Install brings the driver to a cluster that has the CCM's Secret, and waits until
-// it runs on every node. It can be repeated, and stopped at any instant.
-func Install(ctx context.Context, kubeClient *kube.Client, o Options, task *progress.Task) error {
-	task.Status("applying Helm release %s", ReleaseName)
-	var change string
-	if err := patiently(ctx, func(ctx context.Context) error {
-		chart, outdated, err := prepare(ctx, kubeClient, o)
-		if err != nil {
-			return err
-		}
-		for _, class := range outdated {
-			// A class is read only when a volume is made or grown, so those that exist lose nothing.
-			err := kubeClient.Clientset.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
-			if err != nil && !apierrors.IsNotFound(err) {
-				return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)
-			}
-		}
-		change, err = chart.Apply(ctx, kubeClient)
-		return err
-	}); err != nil {
+	if err != nil {
 		return err
 	}
-	return awaitRunning(ctx, kubeClient, task, change == "")
+	driver.Before = func(ctx context.Context, kubeClient *kube.Client) error {
+		return deleteClasses(ctx, kubeClient, outdated)
+	}
+	return driver.Install(ctx, task, kubeClient)
 }
 
-// Installed reports whether the cluster has our release, and names the volumes that depend on it.
-func Installed(ctx context.Context, kubeClient *kube.Client) (installed bool, volumes []string, err error) {
+// deleteClasses costs the volumes that exist nothing, as a class is read only when one is made or grown.
+func deleteClasses(ctx context.Context, kubeClient *kube.Client, classes []storagev1.StorageClass) error {
+	for _, class := range classes {
+		err := kubeClient.Clientset.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
+		// With a conflict, the name is another object's by now.
+		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+			return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)
+		}
+	}
+	return nil
+}
+
+// PlanRemoval says what Uninstall would do. It has no action unless the cluster has our release.
+func PlanRemoval(ctx context.Context, kubeClient *kube.Client) (plan addons.Plan, err error) {
 	found, err := helm.Find(kubeClient, Namespace, ReleaseName)
 	if found == nil || !found.Ours {
-		return false, nil, err
+		return plan, err
 	}
-	volumes, err = kubeClient.VolumesOf(ctx, Driver)
-	return true, volumes, err
+	volumes, err := kubeClient.VolumesOf(ctx, Driver)
+	plan.Action = graph.Delete
+	plan.Losses = loss.Of("removing the Cinder CSI driver", loss.Strands, "PersistentVolume", volumes)
+	if len(volumes) > 0 {
+		plan.Disruptive = true
+		plan.Detail = fmt.Sprintf("its volumes (%d) stay in Cinder, but can then be neither mounted nor unmounted", len(volumes))
+	}
+	return plan, err
 }
 
 // Uninstall removes our release with its classes. Claims, PersistentVolumes and Cinder's volumes stay.
-func Uninstall(ctx context.Context, kubeClient *kube.Client, task *progress.Task) error {
-	task.Result("removed")
-	return patiently(ctx, func(context.Context) error { return helm.Uninstall(kubeClient, Namespace, ReleaseName) })
+func Uninstall(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+	driver := addons.Addon{Release: &helm.Release{Name: ReleaseName, Namespace: Namespace}}
+	return driver.Remove(ctx, task, kubeClient)
 }

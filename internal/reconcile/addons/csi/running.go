@@ -87,16 +87,8 @@ func Registered(ctx context.Context, kubeClient *kube.Client) (map[string]bool, 
 	return registered, nil
 }
 
-func awaitRunning(ctx context.Context, kubeClient *kube.Client, task *progress.Task, retry bool) error {
-	return workload.Wait{Subject: "the CSI driver", Grace: grace}.For(ctx, task, func(ctx context.Context) (workload.Progress, error) {
-		p, err := running(ctx, kubeClient, task, retry)
-		retry = retry && err != nil
-		return p, err
-	})
-}
-
 // running looks once at whether the driver's pods are ready, and their nodes know the driver.
-func running(ctx context.Context, kubeClient *kube.Client, task *progress.Task, restartCrashed bool) (all workload.Progress, err error) {
+func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, restartCrashed bool) (all workload.Progress, err error) {
 	sets, err := workload.List(ctx, kubeClient, Namespace, workload.DaemonSet)
 	if err != nil {
 		return all, err

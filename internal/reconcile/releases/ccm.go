@@ -1,0 +1,115 @@
+package releases
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+var (
+	// CCMStep is done once the CCM runs.
+	CCMStep        = graph.NewKey("ccm")
+	stepCCMFollows = graph.NewKey("ccm follows")
+)
+
+// CCMOptions returns what the file, the cloud and the preflight settle. With an error they are as far as they go.
+func (in Input) CCMOptions() (ccm.Options, error) {
+	file, desired := in.Target.Spec, in.Resolved.Desired
+	o := ccm.FromFile(file, desired.Versions.Kubernetes)
+	o.ClusterName = in.Observed.Owner.CloudName()
+	o.SubnetID = in.Observed.SubnetID()
+	o.Provider = in.Resolved.Provider
+	o.NoLoadBalancers = o.Provider == ""
+	o.InternalOnly = !desired.Endpoint.Floating()
+	o.Volumes = in.Resolved.Storage != nil
+	o.NewCredential = in.Restore != nil && in.Restore.NewCredential
+	if desired.Endpoint.Floating() {
+		o.FloatingNetworkID = desired.External.ID
+	}
+	if in.Observed.SerialOctavia() {
+		o = o.WithSerialCalls()
+	}
+	trial, err := in.Resolved.TrialInput(file)
+	if err != nil {
+		return o, err
+	}
+	host, err := machineconfig.ControlPlaneHost(trial)
+	if err != nil {
+		return o, err
+	}
+	o.KubePrism, o.Env = host.KubePrism, host.Proxy
+	if entry := file.CCM.CredentialCloud; entry != "" {
+		if o.Credential, err = in.Target.LoadLogin(entry, in.Observed.Region); err != nil {
+			return o, fmt.Errorf("%s: %w", file.Locate("ccm.credentialCloud"), err)
+		}
+	}
+	return o, nil
+}
+
+func (s *Set) checkCCM(ctx context.Context, warn func(...string)) (err error) {
+	s.options, err = s.in.CCMOptions()
+	if err != nil || s.in.Observed.Bootstrap().Done {
+		return err // A running cluster may hold a credential already, and is asked itself.
+	}
+	options := s.options
+	options.Report = func(event progress.Event) { warn(event.Detail) }
+	return ccm.Check(ctx, s.in.Observed.Session, options)
+}
+
+// Rehearse comes before the first step, so that a login which cannot give the cluster a fitting credential builds nothing.
+func (s *Set) Rehearse(ctx context.Context) error {
+	changes := s.in.Install && (s.ccm.Action != "" || !s.in.Observed.Bootstrap().Done)
+	if !changes && s.in.Restore == nil {
+		return nil
+	}
+	return ccm.Rehearse(ctx, s.client, s.in.Observed.Session, s.options)
+}
+
+func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
+	image, _ := ccm.Image(s.options.KubernetesVersion)
+	step := s.ccm.Step(CCMStep, "cloud controller manager", steps.API)
+	step.Action, step.Run = graph.Update, s.InstallCCM(to)
+	switch {
+	case s.unreachable:
+		step.Detail = ifNeedBe
+	case s.client == nil:
+		step.Action, step.Detail = graph.Create, image
+	case s.ccm.Action == "":
+		// Install then only sees it running. With a change it does not wait, as new nodes need the CCM.
+		step.Action, step.After = graph.Wait, append(step.After, roll.Step)
+	}
+	g.Add(step)
+	if s.in.Decision == nil || s.options.SecretOnly {
+		return
+	}
+	version := s.in.Decision.KubernetesVersion()
+	if next, _ := ccm.Image(version); next != image {
+		g.Add(graph.Step{
+			ID: stepCCMFollows, Action: graph.Update, Kind: step.Kind, Name: "for Kubernetes " + version,
+			Detail: next, After: []graph.Key{CCMStep, roll.Step}, Run: s.installCCM(to, version),
+		})
+	}
+}
+
+// InstallCCM returns the work of CCMStep, which a restore adds by itself.
+func (s *Set) InstallCCM(to steps.Cluster) steps.Run {
+	return s.installCCM(to, s.options.KubernetesVersion)
+}
+
+func (s *Set) installCCM(to steps.Cluster, version string) steps.Run {
+	return to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
+		options := s.options
+		options.SubnetID, options.KubernetesVersion = to.Layout.SubnetID, version
+		if to.Layout.SerialOctavia() {
+			options = options.WithSerialCalls()
+		}
+		return ccm.Install(ctx, client, s.in.Observed.Session, options, task)
+	})
+}

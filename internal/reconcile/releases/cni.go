@@ -1,0 +1,98 @@
+package releases
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+)
+
+const podNetworkTimeout = 10 * time.Minute
+
+var (
+	stepCNI        = graph.NewKey("cni")
+	stepCNIFollows = graph.NewKey("cni follows")
+	stepPodNetwork = graph.NewKey("pod network")
+)
+
+// firstAddresses are for a CNI that is applied before any control plane is replaced.
+func (s *Set) firstAddresses(layout *infra.Layout) addons.Addresses {
+	known := finalAddresses(layout)
+	if s.in.Decision != nil {
+		known.ControlPlanes = ObservedAddresses(s.in.Observed).ControlPlanes
+	}
+	return known
+}
+
+func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
+	step := w.Step(stepCNI, "CNI", steps.API)
+	step.Name = w.Name
+	unready := func(server infra.Server) bool { return !kube.NodeReady(s.nodes[server.NodeName()]) }
+	if w.Disruptive && w.Ready && !slices.ContainsFunc(s.in.Observed.Launched(), unready) {
+		// The roll does not need this, and its drains should not meet restarting agents.
+		step.After = append(step.After, roll.Step)
+	}
+	step.Run = to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
+		_, err := w.Addon(s.firstAddresses(to.Layout)).Apply(ctx, task, client)
+		return err
+	})
+	g.Add(step)
+	g.Add(graph.Step{
+		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{CCMStep, steps.Nodes, stepCNI, stepCNIFollows},
+		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
+			if err := w.Addon(addons.Addresses{}).Await(ctx, task, client, false); err != nil {
+				return err
+			}
+			return awaitNodesReady(ctx, task, client)
+		}),
+	})
+}
+
+// addPostponedCNI keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
+func (s *Set) addPostponedCNI(g *graph.Graph, to steps.Cluster) {
+	g.Add(graph.Step{
+		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: ifNeedBe, After: []graph.Key{steps.API},
+		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
+			known := s.firstAddresses(to.Layout)
+			w, err := s.in.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})
+			if err != nil || w == nil || w.Disruptive {
+				return err
+			}
+			_, err = w.Addon(known).Apply(ctx, task, client)
+			return err
+		}),
+	})
+}
+
+// awaitNodesReady follows the CNI's own rollout, as an operator's chart does not hold the agents.
+func awaitNodesReady(ctx context.Context, task *progress.Task, client *kube.Client) error {
+	err := wait.For(ctx, "the nodes to be Ready", podNetworkTimeout, func(ctx context.Context) (string, error) {
+		nodes, err := cluster.ListNodes(ctx, client)
+		for name, node := range nodes {
+			for _, condition := range node.Status.Conditions {
+				// Unknown is a node that is gone, which no CNI can help.
+				if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionFalse {
+					task.Status("%s is not Ready", name)
+					return name + ": " + condition.Message, nil
+				}
+			}
+		}
+		return kube.Pending(err, kube.TimedOut)
+	})
+	if wait.IsTimeout(err) {
+		return problem.New("%w", err).Next("Look at the CNI's pods with `kubectl get pods -A`.")
+	}
+	return err
+}
