@@ -63,7 +63,7 @@ func TestMistypedCommandLinesExitWith2(t *testing.T) {
 		"probe --nope":         "error: unknown flag: --nope" + see,
 		"probe extra":          "error: \"kubectl openstack-talos probe\" takes no argument, but got \"extra\"" + see,
 		"probe -o xml":         "error: invalid argument \"xml\" for \"-o, --output\" flag: choose json, yaml or wide" + see,
-		"probe --timeout -1s":  "error: --timeout -1s is negative\n  Give a duration such as 20m, or 0 for no limit.\n",
+		"probe --timeout -1s":  "error: --timeout -1s is negative\n  Give a duration such as 20m, or 0 for no timeout.\n",
 	} {
 		probe{}.expect(t, line, exitUsage, want)
 	}
