@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
@@ -39,6 +40,9 @@ type Scope struct {
 	Changes bool
 	// Workloads reads those of the cluster's own parts.
 	Workloads bool
+
+	// Search reads Talos and etcd in place of the field Talos, and finds machines that are not in Cloud.
+	Search *Search
 }
 
 // Observe reads a cluster, and writes nothing. It asks Talos and Kubernetes side by side,
@@ -58,11 +62,17 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	if scope.Talos {
 		reads.Go(func() { s.readTalos(ctx, t) })
 	}
+	search, timeout := scope.Search, wait.CallTimeout
+	if search != nil {
+		timeout = search.Timeout
+		s.Nodes = append(s.Nodes, search.Nodes...)
+		reads.Go(func() { search.ask(ctx, t, s) })
+	}
 	if scope.Kube {
 		kubeClient, objects.Err = t.Kube(ctx)
 	}
 	if objects.Err == nil {
-		objects = Probe(ListNodes(ctx, kubeClient))
+		objects = Probe(listNodes(ctx, kubeClient, timeout))
 	}
 	s.KubeErr = objects.Err
 	if scope.Changes && s.KubeErr == nil {
@@ -76,7 +86,16 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 		s.Workloads = Probe(ReadWorkloads(ctx, kubeClient, s.Spec))
 	}
 	reads.Wait()
+	if search != nil {
+		search.rename(s.Nodes, objects.Value)
+	}
 	s.join(objects, invited)
+	if search != nil {
+		// Only an API that has answered adds machines, so a dead cluster is not waited for twice.
+		search.adopt(s)
+		search.ask(ctx, t, s)
+		search.readEtcd(ctx, t, s)
+	}
 	return s
 }
 
@@ -121,12 +140,17 @@ func (s *State) join(objects Probed[map[string]corev1.Node], invited map[string]
 	for _, name := range slices.Sorted(maps.Keys(others)) {
 		object := others[name]
 		node := Node{Name: name, Address: internalIP(object)}
-		_, node.ControlPlane = object.Labels["node-role.kubernetes.io/control-plane"]
+		node.ControlPlane = isControlPlane(&object)
 		node.Server.Err = s.Cloud.Err
 		node.Talos.Err = ErrNotAsked
 		node.Kube.Value = &object
 		s.Nodes = append(s.Nodes, node)
 	}
+}
+
+func isControlPlane(object *corev1.Node) bool {
+	_, labelled := object.Labels["node-role.kubernetes.io/control-plane"]
+	return labelled
 }
 
 func internalIP(object corev1.Node) string {
@@ -154,7 +178,7 @@ func (s *State) readTalos(ctx context.Context, t *Target) {
 			workers = append(workers, node)
 		}
 	}
-	readMachines(ctx, connection, controlPlanes)
+	readMachines(ctx, connection, controlPlanes, nodesAtOnce, readMachine)
 	s.TalosErr = allSilent(controlPlanes)
 	if s.TalosErr != nil {
 		s.Etcd.Err = s.TalosErr
@@ -165,7 +189,7 @@ func (s *State) readTalos(ctx context.Context, t *Target) {
 	}
 	var reads sync.WaitGroup
 	reads.Go(func() { s.Etcd = Probe(etcd.Read(ctx, connection.Value, members)) })
-	readMachines(ctx, connection, workers)
+	readMachines(ctx, connection, workers, nodesAtOnce, readMachine)
 	reads.Wait()
 }
 
@@ -181,22 +205,22 @@ func allSilent(controlPlanes []*Node) error {
 }
 
 // readMachines asks the nodes whose servers run.
-func readMachines(ctx context.Context, connection Probed[*talos.Client], nodes []*Node) {
+func readMachines(ctx context.Context, connection Probed[*talos.Client], nodes []*Node, atOnce int, read func(context.Context, talos.Node) (Machine, error)) {
 	var group errgroup.Group
-	group.SetLimit(nodesAtOnce)
+	group.SetLimit(atOnce)
 	for _, node := range nodes {
 		group.Go(func() error {
 			switch {
-			case !openstack.ServerRuns(node.Status()):
+			case node.Server.Value != nil && !openstack.ServerRuns(node.Status()):
 				node.Talos.Err = errors.New("its server is " + node.Status())
 			case node.Address == "":
 				node.Talos.Err = errors.New("it has no address")
 			case connection.Err != nil:
 				node.Talos.Err = connection.Err
 			default:
-				node.Talos = Probe(readMachine(ctx, connection.Value.Node(node.Address)))
+				node.Talos = Probe(read(ctx, connection.Value.Node(node.Address)))
 				if err := node.Talos.Err; err != nil {
-					node.Talos = Probe(Machine{}, errors.New(talos.Reason(err)))
+					node.Talos = Probe(Machine{}, talosError{err})
 				}
 			}
 			return nil
@@ -204,6 +228,12 @@ func readMachines(ctx context.Context, connection Probed[*talos.Client], nodes [
 	}
 	_ = group.Wait() // Each node keeps its own error.
 }
+
+// talosError words an error of Talos without gRPC's wrapping, and keeps its status.
+type talosError struct{ err error }
+
+func (e talosError) Error() string { return talos.Reason(e.err) }
+func (e talosError) Unwrap() error { return e.err }
 
 func readMachine(ctx context.Context, node talos.Node) (m Machine, err error) {
 	// A node that has answered once gets the usual time for each further call.
@@ -224,7 +254,11 @@ func readMachine(ctx context.Context, node talos.Node) (m Machine, err error) {
 
 // ListNodes returns the Nodes by name.
 func ListNodes(ctx context.Context, kubeClient *kube.Client) (map[string]corev1.Node, error) {
-	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
+	return listNodes(ctx, kubeClient, wait.CallTimeout)
+}
+
+func listNodes(ctx context.Context, kubeClient *kube.Client, timeout time.Duration) (map[string]corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	list, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {

@@ -49,7 +49,7 @@ type Node struct {
 	ControlPlane bool
 	// Address is the fixed address, or "".
 	Address string
-	// Launched marks a server of ours that has not failed to build, and is not being deleted.
+	// Launched marks a server of ours that has not failed to build, and is not being deleted, and each machine that a Search finds.
 	Launched bool
 	// Invited marks a worker whose bootstrap token has not been revoked.
 	Invited bool
@@ -61,12 +61,15 @@ type Node struct {
 	Kube Probed[*corev1.Node]
 }
 
-// Machine is what Talos says of a node.
+// Machine is what Talos says of a node. Of a cluster built elsewhere, Version, Extensions and Config are not read.
 type Machine struct {
 	Version    string
 	Extensions talos.Extensions
 	Boot       talos.Boot
 	Config     config.Provider
+	// Services and TimeSynced are read only by a Search.
+	Services   map[string]talos.Service
+	TimeSynced bool
 }
 
 // Status returns Nova's status of the node's server, or "" if it has none.

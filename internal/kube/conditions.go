@@ -9,6 +9,19 @@ import (
 // NodeReady reports whether the kubelet calls the Node ready. A zero Node is not.
 func NodeReady(node corev1.Node) bool { return readyIs(node, corev1.ConditionTrue) }
 
+// NotReadyReason returns why a Node is not Ready, or "" if it is.
+func NotReadyReason(node corev1.Node) string {
+	if NodeReady(node) {
+		return ""
+	}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Message != "" {
+			return condition.Message
+		}
+	}
+	return "its kubelet gives no reason"
+}
+
 // NodeLost reports whether the named node has stopped answering. Its pods can neither start nor end.
 func NodeLost(nodes []corev1.Node, name string) bool {
 	return slices.ContainsFunc(nodes, func(node corev1.Node) bool {

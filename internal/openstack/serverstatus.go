@@ -13,3 +13,6 @@ func ServerRuns(status string) bool {
 func ServerOff(status string) bool {
 	return slices.Contains([]string{"SHUTOFF", "PAUSED", "SUSPENDED", "SHELVED", "SHELVED_OFFLOADED", "RESCUE", "SOFT_DELETED"}, status)
 }
+
+// ServerDown reports whether a server stays out of service until someone acts.
+func ServerDown(status string) bool { return status == "ERROR" || ServerOff(status) }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -98,19 +99,13 @@ func KubeNode(name string, object *corev1.Node) *api.Finding {
 	if object == nil {
 		return replaceIfLasting(api.NodeMissing, name, "it has not joined the cluster")
 	}
-	var ready corev1.NodeCondition
-	for _, condition := range object.Status.Conditions {
-		if condition.Type == corev1.NodeReady {
-			ready = condition
-		}
-	}
-	switch ready.Status {
-	case corev1.ConditionTrue:
+	switch {
+	case kube.NodeReady(*object):
 		return nil
-	case corev1.ConditionUnknown:
+	case kube.NodeLost([]corev1.Node{*object}, object.Name):
 		return replaceIfLasting(api.NodeSilent, name, "its kubelet has stopped reporting")
 	}
-	return replaceIfLasting(api.NodeNotReady, name, "not Ready: "+cmp.Or(ready.Message, "its kubelet gives no reason"))
+	return replaceIfLasting(api.NodeNotReady, name, "not Ready: "+kube.NotReadyReason(*object))
 }
 
 // Serves reports whether a node does its work, as far as that could be seen: Talos answers, its Node is

@@ -2,7 +2,6 @@ package verify
 
 import (
 	"fmt"
-	"net/netip"
 	"strings"
 	"testing"
 
@@ -10,13 +9,19 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-func testServer(id, name, address string) *server {
-	return &server{id: id, name: name, status: "ACTIVE", addresses: []netip.Addr{netip.MustParseAddr(address)}}
+func testServer(id, name, address string) infra.Server {
+	return infra.Server{ID: id, Name: name, Status: "ACTIVE", Addresses: map[string]any{"net": []any{map[string]any{"addr": address}}}}
+}
+
+func registered(object corev1.Node) cluster.Node {
+	return cluster.Node{Name: object.Name, Kube: cluster.Probe(&object, nil)}
 }
 
 func testNode(name, providerID, address string) corev1.Node {
@@ -31,23 +36,25 @@ func testNode(name, providerID, address string) corev1.Node {
 }
 
 func TestDiagnose(t *testing.T) {
-	providerID := func(id string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.nodes[0].Spec.ProviderID = id } }
-	rename := func(name string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers["a"].name = name } }
-	status := func(status string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers["a"].status = status } }
+	providerID := func(id string) func(*nodeSurvey) {
+		return func(s *nodeSurvey) { s.nodes[0].Kube.Value.Spec.ProviderID = id }
+	}
+	rename := func(name string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers[0].Name = name } }
+	status := func(status string) func(*nodeSurvey) { return func(s *nodeSurvey) { s.servers[0].Status = status } }
 	foreign := func(name, address string) func(*nodeSurvey) {
-		return func(s *nodeSurvey) { s.servers["x"] = testServer("x", name, address) }
+		return func(s *nodeSurvey) { s.servers = append(s.servers, testServer("x", name, address)) }
 	}
 	unpatched := providerID("")
 	tainted := func(s *nodeSurvey) {
-		s.nodes[0].Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: kube.UninitializedTaint}}}
+		s.nodes[0].Kube.Value.Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: kube.UninitializedTaint}}}
 	}
 	notReady := func(s *nodeSurvey) {
-		s.nodes[0].Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
+		s.nodes[0].Kube.Value.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
 	}
 	noCCM := func(s *nodeSurvey) { s.ccm = pendingFor(noGrace, ccmSubject, api.NoCCM, "none").next("Install one.") }
 	expected := func(s *nodeSurvey) { s.expect = map[string]string{"one": "a", "two": "b"} }
 	unjoined := func(s *nodeSurvey) { s.nodes = s.nodes[1:] }
-	serverGone := func(s *nodeSurvey) { delete(s.servers, "a") }
+	serverGone := func(s *nodeSurvey) { s.servers = s.servers[1:] }
 	type changes = []func(*nodeSurvey)
 
 	for _, test := range []struct {
@@ -61,7 +68,7 @@ func TestDiagnose(t *testing.T) {
 		{"form without a scheme", changes{providerID("/a")}, "", ""},
 		{"server renamed after initialisation", changes{rename("other")}, "", ""},
 		{"a foreign namesake does no harm once initialised", changes{foreign("one", "10.9.9.9")}, "", ""},
-		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *nodeSurvey) { s.nodes[0].Status.NodeInfo.SystemUUID = "A" }}, "", ""},
+		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *nodeSurvey) { s.nodes[0].Kube.Value.Status.NodeInfo.SystemUUID = "A" }}, "", ""},
 
 		{"no nodes", changes{func(s *nodeSurvey) { s.nodes = nil }}, "NoNodes…", "no Node"},
 		{"no CCM", changes{tainted, noCCM}, "NoCCM", "Install one"},
@@ -78,11 +85,11 @@ func TestDiagnose(t *testing.T) {
 		{"the CCM would take a stranger", changes{unpatched, rename("prod-1"), foreign("one", "10.9.9.9")}, "NameMismatch", "Server x bears that name"},
 		{"two servers of that name", changes{tainted, foreign("one", "10.9.9.9")}, "DuplicateServerName", "(a, x)"},
 		{"node IP unknown to Nova", changes{tainted, func(s *nodeSurvey) {
-			s.nodes[0].Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "100.64.0.7"}
+			s.nodes[0].Kube.Value.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "100.64.0.7"}
 		}}, "NodeIPMismatch…", "100.64.0.7"},
 
 		{"another node's ProviderID", changes{providerID("openstack:///b")}, "WrongProviderID", `names server "two", which is not this node; the node runs on server "one" (a)`},
-		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *nodeSurvey) { s.nodes[0].Status.Addresses[0].Address = "10.0.0.2" }}, "WrongProviderID", "kubectl delete node one"},
+		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *nodeSurvey) { s.nodes[0].Kube.Value.Status.Addresses[0].Address = "10.0.0.2" }}, "WrongProviderID", "kubectl delete node one"},
 		{"the same address on another network", changes{providerID("openstack:///x"), foreign("theirs", "10.0.0.1")}, "WrongProviderID", `"theirs"`},
 		{"a stranger's ProviderID, own server unseen", changes{providerID("openstack:///x"), foreign("theirs", "10.9.9.9"), serverGone}, "WrongProviderID", `"theirs"`},
 		{"ProviderID of no server", changes{providerID("openstack:///gone")}, "WrongProviderID", "names no server"},
@@ -91,18 +98,20 @@ func TestDiagnose(t *testing.T) {
 		{"not the server that was made", changes{expected, providerID("openstack:///x"), foreign("one", "10.0.0.1")}, "WrongProviderID", "(a)"},
 		{"another project", changes{serverGone}, "ServerNotFound", "--os-cloud"},
 		{"stale Node", changes{serverGone, notReady}, "ServerNotFound…", "kubectl delete node one"},
-		{"renamed node", changes{func(s *nodeSurvey) { s.nodes = append(s.nodes, testNode("old", "openstack:///a", "10.0.0.1")) }}, "DuplicateProviderID DuplicateProviderID", "hostname"},
+		{"renamed node", changes{func(s *nodeSurvey) {
+			s.nodes = append(s.nodes, registered(testNode("old", "openstack:///a", "10.0.0.1")))
+		}}, "DuplicateProviderID DuplicateProviderID", "hostname"},
 
 		{"still booting", changes{expected, unjoined}, "NodeMissing…", "openstack console log show a"},
 		{"never to boot", changes{expected, unjoined, status("ERROR")}, "ServerDown", "is ERROR"},
 		{"deleted", changes{expected, unjoined, serverGone}, "NodeMissing", "is gone"},
-		{"joined under another name", changes{expected, func(s *nodeSurvey) { s.nodes[0].Name = "host-10-0-0-1" }}, "NameMismatch", `"host-10-0-0-1"`},
+		{"joined under another name", changes{expected, func(s *nodeSurvey) { s.nodes[0] = registered(testNode("host-10-0-0-1", "openstack:///a", "10.0.0.1")) }}, "NameMismatch", `"host-10-0-0-1"`},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := nodeSurvey{
 				region:  "north",
-				nodes:   []corev1.Node{testNode("one", "openstack:///a", "10.0.0.1"), testNode("two", "openstack:///b", "10.0.0.2")},
-				servers: map[string]*server{"a": testServer("a", "one", "10.0.0.1"), "b": testServer("b", "two", "10.0.0.2")},
+				nodes:   []cluster.Node{registered(testNode("one", "openstack:///a", "10.0.0.1")), registered(testNode("two", "openstack:///b", "10.0.0.2"))},
+				servers: []infra.Server{testServer("a", "one", "10.0.0.1"), testServer("b", "two", "10.0.0.2")},
 			}
 			for _, change := range test.changes {
 				change(&s)

@@ -4,11 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
-
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -52,26 +48,27 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 		var manager ccmState
 		var managerRead time.Time
 		look := func(ctx context.Context) ([]*pendingFinding, error) {
-			list, err := r.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+			observed := cluster.Observe(ctx, target, cluster.Scope{Kube: true})
+			err := observed.KubeErr
 			if err != nil {
 				return nil, fmt.Errorf("listing the nodes: %w", err)
 			}
-			state := nodeSurvey{nodes: list.Items, expect: options.Expect, region: r.cloud.Region}
-			if state.servers, err = nova.read(ctx, state.nodes, state.expect); err != nil {
+			survey := nodeSurvey{nodes: observed.Nodes, expect: options.Expect, region: r.cloud.Region}
+			if survey.servers, err = nova.read(ctx, survey.nodes, survey.expect); err != nil {
 				return nil, err
 			}
 			// Sound nodes need no word on the CCM, nor the right to read kube-system.
-			if slices.ContainsFunc(state.nodes, func(n corev1.Node) bool { return n.Spec.ProviderID == "" || kube.Uninitialized(&n) }) {
+			if slices.ContainsFunc(survey.nodes, awaitsCCM) {
 				if time.Since(managerRead) > 5*time.Second {
 					if manager, err = readCCM(ctx, r.kube); err != nil {
 						return nil, err
 					}
 					managerRead = time.Now()
 				}
-				state.ccm = manager.fault
+				survey.ccm = manager.fault
 			}
 			var pending []*pendingFinding
-			result.Nodes, pending = state.diagnose()
+			result.Nodes, pending = survey.diagnose()
 			return pending, nil
 		}
 		findings, err := pollFindings(ctx, r.task, r.deadline, look)
@@ -84,30 +81,10 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 	})
 }
 
-// unready returns why a Node is not Ready, or "" if it is.
-func unready(node *corev1.Node) string {
-	for _, condition := range node.Status.Conditions {
-		switch {
-		case condition.Type != corev1.NodeReady:
-		case condition.Status == corev1.ConditionTrue:
-			return ""
-		case condition.Message != "":
-			return condition.Message
-		}
-	}
-	return "its kubelet gives no reason"
+// awaitsCCM reports whether the CCM has yet to do its work on a registered node.
+func awaitsCCM(node cluster.Node) bool {
+	return node.Kube.Value.Spec.ProviderID == "" || kube.Uninitialized(node.Kube.Value)
 }
 
-// ownAddresses returns the addresses of a Node, and whether the kubelet itself
-// stated them. Those in the status may be the CCM's copy from the wrong server.
-func ownAddresses(node *corev1.Node) (addresses []string, stated bool) {
-	if provided := node.Annotations["alpha.kubernetes.io/provided-node-ip"]; provided != "" {
-		return strings.Split(provided, ","), true
-	}
-	for _, address := range node.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			addresses = append(addresses, address.Address)
-		}
-	}
-	return addresses, node.Spec.ProviderID == ""
-}
+// NodeSubject returns the subject of the findings about a node.
+func NodeSubject(name string) string { return "node " + name }

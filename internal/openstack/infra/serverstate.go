@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -18,6 +19,7 @@ type Server struct {
 	Launch    launch                   `json:"OS-SRV-USG:launched_at"`
 	Locked    bool                     `json:"locked"`
 	Metadata  map[string]string        `json:"metadata"`
+	Addresses map[string]any           `json:"addresses"`
 	Fault     struct{ Message string } `json:"fault"`
 	Flavor    struct{ VCPUs, RAM int } `json:"flavor"`
 	Volumes   []struct {
@@ -33,6 +35,25 @@ type launch struct{ never bool }
 func (l *launch) UnmarshalJSON(text []byte) error {
 	l.never = string(text) == "null"
 	return nil
+}
+
+// HasAddress reports whether Nova lists that address for the server, on any network.
+func (s *Server) HasAddress(text string) bool {
+	wanted, err := netip.ParseAddr(text)
+	if err != nil {
+		return false
+	}
+	for _, network := range s.Addresses {
+		entries, _ := network.([]any)
+		for _, entry := range entries {
+			fields, _ := entry.(map[string]any)
+			listed, _ := fields["addr"].(string)
+			if address, _ := netip.ParseAddr(listed); address == wanted {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 // NeverRan reports whether Nova vouches that the server has not run yet.
