@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -67,7 +67,7 @@ func runStatus(ctx context.Context, a *app) error {
 		row("Drift", describeDrift(status.Drift, a.fileCommand(a.name, "plan")))
 		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate"), time.Now()))
 		row("Certificates", describeCertificates(status.Certificates, time.Now()))
-		if status.State == reconcile.StateAbsent || status.State == reconcile.StateIncomplete {
+		if status.State == api.StateAbsent || status.State == api.StateIncomplete {
 			row("Next", a.fileCommand(a.name, "up"))
 		}
 		if len(status.Nodes) > 0 {
@@ -81,9 +81,6 @@ func readStatus(ctx context.Context, a *app) (*cluster.Status, error) {
 	c, err := a.selector(ctx).FileOrContext(ctx)
 	if err != nil {
 		return nil, err
-	}
-	if c.Spec == nil {
-		return reconcile.StatusOf(ctx, c.Route.Kube)
 	}
 	return c.Status(ctx)
 }

@@ -53,7 +53,13 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	if scope.Cloud == nil {
 		s.Cloud.Err = ErrNotAsked
 	}
-	s.Etcd.Err, s.Volumes.Err, s.Workloads.Err = ErrNotAsked, ErrNotAsked, ErrNotAsked
+	if t.Route.Secrets != nil {
+		s.Certs = t.Route.Secrets.Certs
+	}
+	s.Etcd.Err = ErrNotAsked
+	s.Volumes.Err = ErrNotAsked
+	s.Workloads.Err = ErrNotAsked
+	s.CCM.Err = ErrNotAsked
 
 	objects := Probed[map[string]corev1.Node]{Err: ErrNotAsked}
 	var kubeClient *kube.Client

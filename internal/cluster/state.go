@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -27,10 +28,12 @@ type Probed[T any] struct {
 func Probe[T any](value T, err error) Probed[T] { return Probed[T]{Value: value, Err: err} }
 
 // State is a cluster at one moment, as the cloud, Talos and Kubernetes see it.
-// Any part may be unreadable. It is read once, by Observe, and never changed.
+// Any part may be unreadable. It is read once, and not changed after it is handed on.
 type State struct {
 	// Spec is nil for a cluster that was built elsewhere.
-	Spec  *spec.Cluster
+	Spec *spec.Cluster
+	// Certs are the signing keys that the nodes should have, or nil if those are not known.
+	Certs *secrets.Certs
 	Cloud Probed[*infra.Observed]
 	// Nodes holds the cluster's servers in the cloud's order, and then by name the Nodes that have none of them.
 	Nodes []Node
@@ -40,6 +43,10 @@ type State struct {
 	Etcd      Probed[etcd.Members]
 	Volumes   Probed[Volumes]
 	Workloads Probed[[]Workload]
+
+	// Observe leaves these two to its caller, as the package that installs the CCM reads them.
+	CCM               Probed[CCM]
+	CredentialRefused bool
 }
 
 // Node is one machine of a cluster, as far as each of the three APIs knows it.

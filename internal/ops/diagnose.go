@@ -7,7 +7,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
 // DiagnoseOptions adjust Diagnose.
@@ -59,5 +58,5 @@ func (c *Cluster) diagnoseElsewhere(ctx context.Context, opts DiagnoseOptions) (
 		defer target.Talos.Close()
 	}
 	target.Cloud, target.CloudErr = c.Cloud(ctx)
-	return reconcile.DoctorOf(ctx, target, opts.Options)
+	return c.doctorOf(ctx, target, opts.Options)
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // With returns the plan for the cluster as it is just before the first write: a new one has only then got its
@@ -83,10 +84,10 @@ func (p *Planned) Apply(ctx context.Context) (*Applied, error) {
 func (a *Applied) Cluster() *cluster.Target { return a.pass.connect().Via(a.Layout.ControlPlanes()) }
 
 // Nodes describes the nodes that the cluster now has.
-func (a *Applied) Nodes(ctx context.Context) (nodes []Node) {
+func (a *Applied) Nodes(ctx context.Context) (nodes []api.Node) {
 	zones := a.zones(ctx)
 	for _, node := range a.Layout.Nodes {
-		nodes = append(nodes, Node{
+		nodes = append(nodes, api.Node{
 			Name: node.Name, Pool: node.Pool.Name, ServerID: node.ServerID, Status: node.Status, Address: node.Address,
 			Zone: cmp.Or(zones[node.ServerID], node.Zone), Flavor: node.Pool.Flavor,
 		})

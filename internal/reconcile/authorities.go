@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/siderolabs/crypto/x509"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -25,88 +25,10 @@ import (
 
 var stepAuthorities = graph.NewKey("authorities")
 
-// authority is one of a cluster's signing keys.
-type authority struct {
-	// id names it in a Status.
-	id, name string
-	// data tells it from another: its certificate, or else its key. It is nil where a worker has none.
-	data []byte
-}
-
-func authoritiesOf(certs *secrets.Certs) []authority {
-	crt := func(ca *x509.PEMEncodedCertificateAndKey) []byte {
-		if ca == nil {
-			return nil
-		}
-		return ca.Crt
-	}
-	all := []authority{
-		{"talosCA", "Talos CA", crt(certs.OS)}, {"kubernetesCA", "Kubernetes CA", crt(certs.K8s)},
-		{"etcdCA", "etcd CA", crt(certs.Etcd)}, {"aggregatorCA", "aggregator CA", crt(certs.K8sAggregator)}, {name: "service account key"},
-	}
-	if certs.K8sServiceAccount != nil {
-		all[len(all)-1].data = certs.K8sServiceAccount.Key
-	}
-	return all
-}
-
-func certsIn(running config.Provider) *secrets.Certs {
-	cluster := running.Cluster()
-	return &secrets.Certs{
-		OS: running.Machine().Security().IssuingCA(), K8s: cluster.IssuingCA(),
-		Etcd: cluster.Etcd().CA(), K8sAggregator: cluster.AggregatorCA(), K8sServiceAccount: cluster.ServiceAccount(),
-	}
-}
-
-// changedAuthorities names those that theirs has, and that are not ours.
-func changedAuthorities(ours, theirs *secrets.Certs) (names []string) {
-	held := authoritiesOf(ours)
-	for i, found := range authoritiesOf(theirs) {
-		if len(found.data) > 0 && !bytes.Equal(bytes.TrimSpace(found.data), bytes.TrimSpace(held[i].data)) {
-			names = append(names, found.name)
-		}
-	}
-	return names
-}
-
-func rotated(names []string) error {
-	return problem.New("the nodes have another %s than the state folder, as after `talosctl rotate-ca`, and the old one is never pushed back", strings.Join(names, " and ")).
-		Next("Take over the new one with `up --talosconfig FILE`, where FILE is a talosconfig that the nodes accept. If a colleague has done so, get their state folder.")
-}
-
-// checkAuthorities refuses nodes that sign with other keys than those of bundle. With
-// replacing, workers that a rotation missed do not count, as that is the way to be rid of them.
-func checkAuthorities(bundle *secrets.Bundle, found *cluster.State, replacing bool) error {
-	if found.TalosErr != nil && strings.Contains(found.TalosErr.Error(), "certificate signed by unknown authority") {
-		return rotated([]string{"Talos CA"})
-	}
-	var changed, same, others []string
-	for _, node := range found.Launched() {
-		name := node.Name
-		if node.Talos.Err != nil || replacing && !node.ControlPlane {
-			continue
-		}
-		if names := changedAuthorities(bundle.Certs, certsIn(node.Talos.Value.Config)); len(names) > 0 {
-			changed, others = append(changed, names...), append(others, name)
-		} else {
-			same = append(same, name)
-		}
-	}
-	switch changed = slices.Compact(slices.Sorted(slices.Values(changed))); {
-	case len(others) == 0:
-		return nil
-	case len(same) == 0:
-		return rotated(changed)
-	}
-	return problem.New("the nodes differ in their %s, as when `talosctl rotate-ca` is under way, was stopped or left nodes out: %s against %s",
-		strings.Join(changed, " and "), problem.List(same), problem.List(others)).
-		Next("Let it end, or run it again for all nodes, or `node replace` the workers that it missed. Then run `up --talosconfig FILE`.")
-}
-
 // AdoptAuthorities returns the stored secrets with the CAs that the control planes
 // were found to sign with. Each plan then checks those against all nodes.
 func AdoptAuthorities(stored, found *secrets.Bundle) *secrets.Bundle {
-	if len(changedAuthorities(stored.Certs, found.Certs)) == 0 {
+	if len(cluster.ChangedAuthorities(stored.Certs, found.Certs)) == 0 {
 		return stored
 	}
 	adopted := *stored
@@ -137,8 +59,8 @@ func keepingCAs(b *basis, addresses func() infra.Addresses) roll.Configure {
 // dropsAcceptedCA reports whether a node accepts a CA that its desired config does not.
 // It is an error if the node signs with other CAs than ours.
 func dropsAcceptedCA(ours *secrets.Certs, running config.Provider, desired []byte) (bool, error) {
-	if names := changedAuthorities(ours, certsIn(running)); len(names) > 0 {
-		return false, rotated(names)
+	if names := cluster.ChangedAuthorities(ours, cluster.CertsIn(running)); len(names) > 0 {
+		return false, health.Rotated(names)
 	}
 	loaded, err := machineconfig.Load(desired)
 	if err != nil {
@@ -192,7 +114,7 @@ func (a *authorities) Steps(p *pass) error {
 
 // planAdoption saves the run's CAs if the state folder has others.
 func planAdoption(p *pass) {
-	names := changedAuthorities(p.Store.Secrets.Certs, p.Secrets.Certs)
+	names := cluster.ChangedAuthorities(p.Store.Secrets.Certs, p.Secrets.Certs)
 	if len(names) == 0 {
 		return
 	}

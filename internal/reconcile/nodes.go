@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -46,7 +47,7 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 			return nil, err
 		}
 	}
-	if err := checkAuthorities(b.Secrets, in.Live, in.Request.Action == roll.Replace); err != nil {
+	if err := health.CheckAuthorities(in.Live, in.Request.Action == roll.Replace); err != nil {
 		return nil, err
 	}
 	for _, pool := range b.file.Pools() {

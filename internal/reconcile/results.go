@@ -104,7 +104,7 @@ type UpResult struct {
 	Context      string          `json:"context,omitempty"`
 	TalosContext string          `json:"talosContext,omitempty"`
 	Changes      []Change        `json:"changes"`
-	Nodes        []Node          `json:"nodes"`
+	Nodes        []api.Node      `json:"nodes"`
 	Proofs       []verify.Result `json:"proofs,omitempty"`
 }
 

@@ -74,19 +74,19 @@ type (
 	// UpResult is a cluster as Up left it.
 	UpResult = reconcile.UpResult
 	// Node is a server and the Kubernetes Node on it.
-	Node = reconcile.Node
+	Node = api.Node
 	// Status is what there is of a cluster.
-	Status = reconcile.Status
+	Status = ops.Status
 	// Fault is something wrong with a cluster that Up does not mend.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.
-	Drift = reconcile.Drift
+	Drift = ops.Drift
 	// Etcd is etcd's health by its own member list.
-	Etcd = reconcile.Etcd
+	Etcd = ops.Etcd
 	// Credential describes the cloud credential in a cluster.
 	Credential = ccm.InUse
 	// Certificate says when one that does not renew itself expires.
-	Certificate = reconcile.Certificate
+	Certificate = api.Certificate
 	// Proof is the outcome of one verification, with its evidence.
 	Proof = verify.Result
 	// Removal is what Down is about to do, or did.

@@ -84,7 +84,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	t.Run("a monitor in ERROR", func(t *testing.T) {
 		must.Succeed(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ERROR"))
 		expect(t, r.ofFile, only(api.LoadBalancerBroken), "monitor of port 50000 (ERROR)")
-		if status := must.Value(r.open(nil).Status(t.Context())); status.State != reconcile.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
+		if status := must.Value(r.open(nil).Status(t.Context())); status.State != api.StateDegraded || !strings.Contains(status.Reason, "monitor of port 50000") {
 			t.Errorf("the status is %s: %s", status.State, status.Reason)
 		}
 		must.Succeed(t, r.Simulator.SetPartStatus("healthmonitor", "demo-talos", "ACTIVE"))

@@ -25,3 +25,24 @@ func etcdMemberDown(s *cluster.State, node *cluster.Node) *api.Finding {
 	}
 	return EtcdMember(s.Etcd.Value, node.Name)
 }
+
+// etcdIncomplete wants every member healthy, also one that has no server, and every control plane a member.
+func etcdIncomplete(s *cluster.State) []api.Finding {
+	if s.TalosErr != nil {
+		return nil
+	}
+	if s.Etcd.Err != nil {
+		return []api.Finding{{Code: api.EtcdNoQuorum, Cause: s.Etcd.Err.Error(), Next: "`doctor` looks for the cause."}}
+	}
+	var names []string
+	for _, member := range s.Etcd.Value {
+		names = append(names, member.Name)
+	}
+	var findings []api.Finding
+	for _, name := range append(names, s.OutsideEtcd()...) {
+		if finding := EtcdMember(s.Etcd.Value, name); finding != nil {
+			findings = append(findings, *finding)
+		}
+	}
+	return findings
+}

@@ -15,13 +15,26 @@ import (
 // nodeRule returns what is wrong with one node in one respect, or nil.
 type nodeRule func(*cluster.State, *cluster.Node) *api.Finding
 
-// firstOfEachNode gives each launched node its first finding, as the later ones follow from it.
+// firstOfLaunchedNode gives each launched node its first finding, as the later ones follow from it.
 // A server that is still being built has none.
-func firstOfEachNode(rules ...nodeRule) Rule {
+func firstOfLaunchedNode(rules ...nodeRule) Rule {
 	return func(s *cluster.State) []api.Finding {
 		var findings []api.Finding
 		for _, node := range launchedByName(s) {
 			if finding := first(s, node, rules); finding != nil && node.Status() != "BUILD" {
+				findings = append(findings, *finding)
+			}
+		}
+		return findings
+	}
+}
+
+// firstOfAnyNode gives each node its first finding, whatever its server does and whoever built it.
+func firstOfAnyNode(rules ...nodeRule) Rule {
+	return func(s *cluster.State) []api.Finding {
+		var findings []api.Finding
+		for i := range s.Nodes {
+			if finding := first(s, &s.Nodes[i], rules); finding != nil {
 				findings = append(findings, *finding)
 			}
 		}
@@ -52,6 +65,13 @@ func replaceCommand(name string) string {
 func replaceIfLasting(code api.Code, name, cause string) *api.Finding {
 	next := "If it stays so, run " + replaceCommand(name) + ". `doctor` looks for the cause."
 	return &api.Finding{Code: code, Subject: name, Cause: cause, Next: next}
+}
+
+func noNodes(s *cluster.State) []api.Finding {
+	if s.KubeErr != nil || len(s.Nodes) > 0 {
+		return nil
+	}
+	return []api.Finding{{Code: api.NoNodes, Cause: "no Node has registered", Next: "`doctor` looks for the cause."}}
 }
 
 // serverDown goes by Nova, as Kubernetes takes most of a minute to miss a node.

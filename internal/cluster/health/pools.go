@@ -64,3 +64,22 @@ func lackingTaints(node *corev1.Node, pool spec.NodePool) []string {
 	}
 	return taints
 }
+
+// poolTooSmall counts only launched servers, as `up` builds the others anew.
+func poolTooSmall(s *cluster.State) []api.Finding {
+	if s.Spec == nil || s.Cloud.Err != nil {
+		return nil
+	}
+	sizes := map[string]int{}
+	for _, node := range s.Launched() {
+		sizes[node.Pool]++
+	}
+	var findings []api.Finding
+	for _, pool := range s.Spec.Pools() {
+		if sizes[pool.Name] < pool.Count {
+			cause := "the pool " + pool.Name + " has fewer servers than the file asks for"
+			findings = append(findings, api.Finding{Code: api.ServerMissing, Cause: cause, Next: "Run `up`."})
+		}
+	}
+	return findings
+}

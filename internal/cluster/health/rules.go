@@ -19,9 +19,27 @@ type Rule func(*cluster.State) []api.Finding
 // Its code may be any new name, which needs no entry elsewhere.
 func Check(s *cluster.State) []api.Finding {
 	return apply(s,
-		firstOfEachNode(serverDown, talosSilent, etcdMemberDown, bootUnfinished, nodeNotReady),
+		firstOfLaunchedNode(serverDown, talosSilent, etcdMemberDown, bootUnfinished, nodeNotReady),
 		unlikePool,
 		workloadsNotReady,
+	)
+}
+
+// Causes explains a cluster that is not well, causes before their effects. Among its faults it puts what
+// `up` mends, and what is wrong with machines that it does not own. `status` gives the first as its reason.
+func Causes(s *cluster.State, faults []api.Finding) []api.Finding {
+	return slices.Concat(
+		apply(s,
+			noNodes,
+			firstOfAnyNode(serverDown),
+			ccmDown,
+			firstOfAnyNode(nodeNotReady, noProviderID),
+			etcdIncomplete,
+			firstOfAnyNode(bootUnfinished),
+			credentialRefused,
+		),
+		faults,
+		apply(s, workloadsUnread, endpointInError, poolTooSmall),
 	)
 }
 

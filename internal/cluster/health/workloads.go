@@ -2,6 +2,7 @@ package health
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -21,4 +22,13 @@ func workloadsNotReady(s *cluster.State) []api.Finding {
 	}
 	slices.SortFunc(findings, func(a, b api.Finding) int { return cmp.Compare(a.String(), b.String()) })
 	return findings
+}
+
+// workloadsUnread keeps a cluster from being called well while its workloads are unknown.
+func workloadsUnread(s *cluster.State) []api.Finding {
+	err := s.Workloads.Err
+	if err == nil || errors.Is(err, cluster.ErrNotAsked) {
+		return nil
+	}
+	return []api.Finding{{Code: api.CouldNotRun, Cause: "its workloads cannot be read: " + err.Error(), Next: "Run it again."}}
 }

@@ -1,4 +1,4 @@
-package reconcile
+package ops
 
 import (
 	"context"
@@ -18,9 +18,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Doctor says what is wrong with the file's cluster, and why. It writes nothing.
@@ -52,13 +54,13 @@ func (c *Cluster) Doctor(ctx context.Context, opts doctor.Options) (*doctor.Repo
 	return report, ctx.Err()
 }
 
-// DoctorOf is Doctor for a cluster that was built elsewhere.
-func DoctorOf(ctx context.Context, target doctor.Target, opts doctor.Options) (*doctor.Report, error) {
+// doctorOf is Doctor for a cluster that was built elsewhere.
+func (c *Cluster) doctorOf(ctx context.Context, target doctor.Target, opts doctor.Options) (*doctor.Report, error) {
 	return examine(ctx, target, opts, func(ctx context.Context) (*Status, error) {
 		if target.Kube == nil {
 			return nil, target.KubeErr
 		}
-		return StatusOf(ctx, target.Kube)
+		return c.Status(ctx)
 	}), ctx.Err()
 }
 
@@ -73,7 +75,7 @@ func examine(ctx context.Context, target doctor.Target, opts doctor.Options, rea
 		defer cancel()
 		found, err := read(ctx)
 		if found == nil {
-			found = &Status{Cluster: target.Name, State: StateUnreachable, Reason: err.Error()}
+			found = &Status{Cluster: target.Name, State: api.StateUnreachable, Reason: err.Error()}
 		}
 		text, _ := json.MarshalIndent(found, "", "  ") // It holds only text and numbers.
 		status <- text
@@ -101,8 +103,8 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	}
 	target.Cloud, target.Own.Observed = project.Session, observed
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
-		intent := Intent{Until: Active, CloudOnly: true}
-		plan, err := NewPlan(ctx, Input{Target: c.Target, Identity: IdentityOf(folder, observed), Observed: observed, Intent: intent})
+		intent := reconcile.Intent{Until: reconcile.Active, CloudOnly: true}
+		plan, err := reconcile.NewPlan(ctx, reconcile.Input{Target: c.Target, Identity: reconcile.IdentityOf(folder, observed), Observed: observed, Intent: intent})
 		if plan == nil {
 			return nil, nil, err
 		}
