@@ -150,6 +150,15 @@ func (l *Layout) refusePatches(field string) {
 			"If that refuses the earlier patches, start anew: run `down`, and then `up`."))
 }
 
+const fieldSchedulable = "controlPlane.schedulable"
+
+// refuseSchedulable is for a field that the user did not touch: its default follows from whether there are workers.
+func (l *Layout) refuseSchedulable() {
+	field, was := l.desired.Spec.Locate(fieldSchedulable), !l.desired.Spec.SchedulableControlPlanes()
+	l.refusals = append(l.refusals, problem.New("%s: the control planes were built with %t, and the default is true only without workers", field, was).
+		Next("Set `schedulable: %t` under controlPlane to keep them as they are.", was))
+}
+
 // checkPool refuses the edits that would need a server changed or removed.
 func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 	if len(nodes) > pool.Count && !pool.ControlPlane {
@@ -166,7 +175,9 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 			if !strings.Contains(field, ".") {
 				field = pool.Field + "." + field
 			}
-			if strings.HasSuffix(field, ".patches") {
+			if field == fieldSchedulable && l.desired.Spec.ControlPlane.Schedulable == nil {
+				l.refuseSchedulable()
+			} else if strings.HasSuffix(field, ".patches") {
 				l.refusePatches(field)
 			} else if strings.HasPrefix(was, HashedSetting) || strings.HasPrefix(is, HashedSetting) {
 				l.refuseEarly(field, "this differs from what the nodes were built with")
