@@ -4,40 +4,36 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/cosi-project/runtime/pkg/safe"
-	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 )
 
-// Boot is how far a node has come. Its stage turns to running once every service,
-// an extension's too, has been up: on a control plane that takes etcd, but it takes
-// neither a CNI nor a Ready Node. If that does not happen within 70 minutes, Talos
-// reboots the node and takes its last upgrade back.
+// Boot is the progress of a node's boot. The stage turns to running once every service, including those of extensions,
+// has been up. On a control plane that needs etcd, but neither a CNI nor a Ready Node. If it does not happen within 70
+// minutes, Talos reboots the node and rolls back its last upgrade.
 type Boot struct {
 	Stage runtime.MachineStage
 	// Waiting holds, while the stage is booting, the last event of each service that is not up.
 	Waiting []ServiceEvent
 }
 
-// ServiceEvent is a service's latest word.
-type ServiceEvent struct{ Service, State, Text string }
-
-// Done reports whether the node has finished its boot, and is not on its way down.
+// Done reports whether the node has finished booting and is not shutting down.
 func (b Boot) Done() bool { return b.Stage == runtime.MachineStageRunning }
 
-// GoingDown reports whether the node is on its way to a reboot or worse.
+// GoingDown reports whether the node is rebooting, upgrading, shutting down or resetting.
 func (b Boot) GoingDown() bool {
 	return slices.Contains([]runtime.MachineStage{
 		runtime.MachineStageRebooting, runtime.MachineStageUpgrading, runtime.MachineStageShuttingDown, runtime.MachineStageResetting,
 	}, b.Stage)
 }
 
-// String completes "the node is".
+// String describes the boot, in words that follow "the node is".
 func (b Boot) String() string {
 	text := b.Stage.String()
 	if b.Stage == runtime.MachineStageUnknown {
@@ -76,18 +72,15 @@ func (n Node) UnconfiguredExtension(ctx context.Context, boot Boot) (string, err
 	return "", nil
 }
 
-// Boot returns the node's stage, and what holds its boot up.
+// Boot returns the node's stage and, while it boots, the services that are not up yet.
 func (n Node) Boot(ctx context.Context) (Boot, error) {
-	var boot Boot
-	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		status, err := safe.StateGetByID[*runtime.MachineStatus](ctx, c.COSI, runtime.MachineStatusID)
-		if err == nil {
-			boot.Stage = status.TypedSpec().Stage
-		}
-		return err
-	})
-	if err != nil || boot.Stage != runtime.MachineStageBooting {
-		return boot, err
+	status, err := getResource[*runtime.MachineStatus](ctx, n, runtime.MachineStatusID)
+	if err != nil {
+		return Boot{}, err
+	}
+	boot := Boot{Stage: status.TypedSpec().Stage}
+	if boot.Stage != runtime.MachineStageBooting {
+		return boot, nil
 	}
 	services, err := n.serviceList(ctx)
 	for _, service := range services {
@@ -98,85 +91,22 @@ func (n Node) Boot(ctx context.Context) (Boot, error) {
 	return boot, err
 }
 
-func (n Node) serviceList(ctx context.Context) (services []*machine.ServiceInfo, err error) {
-	err = n.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		reply, err := c.ServiceList(ctx)
-		for _, message := range reply.GetMessages() {
-			services = append(services, message.GetServices()...)
-		}
-		return err
-	})
-	return services, err
-}
-
-// isUp takes an unknown health for good, as a service without a health check never has another.
-func isUp(service *machine.ServiceInfo) bool {
-	if service.GetState() == "Running" {
-		return service.GetHealth().GetHealthy() || service.GetHealth().GetUnknown()
-	}
-	return service.GetState() == "Finished" || service.GetState() == "Skipped"
-}
-
-func lastEvent(service *machine.ServiceInfo) ServiceEvent {
-	last := ServiceEvent{Service: service.GetId(), State: service.GetState()}
-	if events := service.GetEvents().GetEvents(); len(events) > 0 {
-		last.Text = events[len(events)-1].GetMsg()
-	}
-	return last
-}
-
-// Kubelet is the state of the kubelet's service.
-type Kubelet struct {
-	Healthy   bool
-	LastEvent string
-	// Since moves with each change of health, and with each start that Talos orders.
-	Since time.Time
-	// Crashes counts the exits since it was last started or healthy.
-	Crashes int
-}
-
-// Kubelet returns the state of the node's kubelet.
-func (n Node) Kubelet(ctx context.Context) (Kubelet, error) {
-	services, err := n.serviceList(ctx)
-	i := slices.IndexFunc(services, func(service *machine.ServiceInfo) bool { return service.GetId() == "kubelet" })
-	if i < 0 {
-		return Kubelet{}, err
-	}
-	service := services[i]
-	kubelet := Kubelet{
-		Healthy:   service.GetState() == "Running" && service.GetHealth().GetHealthy(),
-		LastEvent: lastEvent(service).Text,
-		Since:     service.GetHealth().GetLastChange().AsTime(),
-	}
-	for _, event := range service.GetEvents().GetEvents() {
-		if strings.Contains(event.GetMsg(), "going to restart forever") {
-			kubelet.Crashes++
-		} else if event.GetState() != "Running" || event.GetMsg() == "Health check successful" {
-			kubelet.Crashes = 0
-		}
-	}
-	return kubelet, err
-}
-
-// Extensions maps the names of the node's system extensions to their versions.
-type Extensions map[string]string
-
-// Schematic returns the ID of the Image Factory schematic that they came with, or "".
-func (e Extensions) Schematic() string { return e["schematic"] }
-
-// Extensions returns the system extensions that the node has booted with.
-func (n Node) Extensions(ctx context.Context) (Extensions, error) {
-	extensions := Extensions{}
+// BootID returns the kernel's boot ID, which changes each time the node starts. It is never empty.
+func (n Node) BootID(ctx context.Context) (string, error) {
+	var id string
 	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		statuses, err := safe.StateListAll[*runtime.ExtensionStatus](ctx, c.COSI)
+		file, err := c.Read(ctx, "/proc/sys/kernel/random/boot_id")
 		if err != nil {
 			return err
 		}
-		for status := range statuses.All() {
-			about := status.TypedSpec().Metadata
-			extensions[about.Name] = about.Version
+		defer file.Close()
+		text, err := io.ReadAll(file)
+		id = strings.TrimSpace(string(text))
+		if err == nil && id == "" {
+			// Machinery ends a stream that was cut off as if it were whole.
+			return cmp.Or(ctx.Err(), status.Error(codes.Unavailable, "the node's answer was cut off"))
 		}
-		return nil
+		return err
 	})
-	return extensions, err
+	return id, err
 }

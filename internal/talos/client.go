@@ -53,7 +53,7 @@ func Connect(ctx context.Context, opts Options) (*Client, error) {
 		return nil, errors.New("the talosconfig is not valid YAML of the form that talosctl writes")
 	}
 	// Nodes that are still booting refuse connections for minutes, and gRPC's
-	// own pauses would grow to two.
+	// own backoff would grow to two minutes.
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second}
 	grpcOptions := []grpc.DialOption{grpc.WithConnectParams(grpc.ConnectParams{Backoff: retry, MinConnectTimeout: 10 * time.Second})}
 	if opts.ServerName != "" {
@@ -77,7 +77,7 @@ func Connect(ctx context.Context, opts Options) (*Client, error) {
 	return c, nil
 }
 
-// Raw returns machinery's client, for calls that Node does not offer.
+// Raw returns machinery's client, for calls that Node does not wrap.
 func (c *Client) Raw() *client.Client {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -87,8 +87,7 @@ func (c *Client) Raw() *client.Client {
 // Close ends the connection.
 func (c *Client) Close() error { return c.Raw().Close() }
 
-// reconnect replaces a connection on which a call got no answer: a load
-// balancer may have dropped it without a word.
+// reconnect replaces a connection on which a call timed out, since a load balancer may have dropped it silently.
 func (c *Client) reconnect(ctx context.Context, dead *client.Client) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,7 +100,7 @@ func (c *Client) reconnect(ctx context.Context, dead *client.Client) {
 	}
 }
 
-// Transient reports whether a call failed in a way that a later one may not.
+// Transient reports whether a call failed in a way that a retry may fix.
 func Transient(err error) bool {
 	switch client.StatusCode(err) {
 	case codes.Unavailable, codes.DeadlineExceeded, codes.Canceled, codes.Aborted:
@@ -111,10 +110,10 @@ func Transient(err error) bool {
 	}
 }
 
-// Busy reports whether a node refused a config because it is rebooting, or taking another.
+// Busy reports whether a node refused a config because it is rebooting or applying another.
 func Busy(err error) bool { return client.StatusCode(err) == codes.FailedPrecondition }
 
-// Reason is an error's text without gRPC's wrapping.
+// Reason returns an error's text without gRPC's wrapping.
 func Reason(err error) string {
 	if found := client.Status(err); found != nil && found.Message() != "" {
 		return found.Message()

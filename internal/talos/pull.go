@@ -20,8 +20,8 @@ const pullRetryTimeout = 3 * time.Minute
 
 var registryRefusal = regexp.MustCompile(`401 Unauthorized|403 Forbidden|pull access denied`)
 
-// PullImage fetches an image for the system, such as the kubelet's, or else for a pod.
-// Talos repeats a failed pull for twenty minutes and tells only its log why, so that is read meanwhile.
+// PullImage pulls an image into the system's namespace, as for the kubelet, or else into that of pods. Talos retries a
+// failed pull for twenty minutes and reports the cause only in its log, so the log is watched meanwhile.
 func (n Node) PullImage(ctx context.Context, image string, system bool) error {
 	namespace := common.ContainerdNamespace_NS_CRI
 	if system {
@@ -43,7 +43,8 @@ func (n Node) PullImage(ctx context.Context, image string, system bool) error {
 	return err
 }
 
-// awaitPullFailure returns once a pull is not worth waiting for, or ctx ends.
+// awaitPullFailure returns the pull's error once the registry has denied access or retries have failed for
+// pullRetryTimeout. earlier is the number of failures that the log held before the pull.
 func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) error {
 	start := time.Now()
 	lastHealthy := start

@@ -15,10 +15,10 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 )
 
-// Rendering is what Talos has made of its config for Kubernetes' programs. Talos
-// stores a config that it cannot render, and keeps the last rendering until it boots.
+// Rendering is the kubelet's and the static pods' configuration, as Talos derived it from the machine config. Talos
+// accepts a config that it cannot render, and keeps the last good rendering until it reboots.
 type Rendering struct {
-	// Versions holds, by program, a text that moves whenever Talos restarts it with other settings.
+	// Versions holds, by component, a value that changes whenever Talos restarts it with other settings.
 	Versions map[string]string
 	// Kubelet is nil if none has been rendered.
 	Kubelet *k8s.KubeletSpecSpec
@@ -103,4 +103,29 @@ func (n Node) RenderFailures(ctx context.Context) ([]RenderFailure, error) {
 		}
 	}
 	return failures, err
+}
+
+// StaticPods returns the control plane's pods as the node wants them to run.
+func (n Node) StaticPods(ctx context.Context) ([]map[string]any, error) {
+	found, err := listResources[*k8s.StaticPod](ctx, n)
+	var pods []map[string]any
+	for pod := range found.All() {
+		switch pod.Metadata().ID() {
+		case k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID:
+			pods = append(pods, pod.TypedSpec().Pod)
+		}
+	}
+	return pods, err
+}
+
+// Manifests returns the objects that Talos creates at the bootstrap and never updates.
+func (n Node) Manifests(ctx context.Context) ([]map[string]any, error) {
+	found, err := listResources[*k8s.Manifest](ctx, n)
+	var objects []map[string]any
+	for manifest := range found.All() {
+		for _, item := range manifest.TypedSpec().Items {
+			objects = append(objects, item.Object)
+		}
+	}
+	return objects, err
 }

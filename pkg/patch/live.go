@@ -52,7 +52,7 @@ func Apply(config []byte) ([]byte, error) {
 	return encode(live.documents)
 }
 
-// quoteFolded quotes folded text, to which the library would add empty lines.
+// quoteFolded turns folded text into quoted text, since the library would add empty lines to it.
 func quoteFolded(node *yaml.Node) {
 	if node.Style&yaml.FoldedStyle != 0 {
 		node.Style = yaml.DoubleQuotedStyle

@@ -132,7 +132,7 @@ func (v validator) releaseName(field, name string, longest int) {
 	v.name(field, name)
 }
 
-// release checks a chart's source. One that is known has a default chart and version.
+// release checks a chart's source, version and values. If known is set, the chart and the version have defaults.
 func (v validator) release(field string, r *Release, known bool) {
 	const login = "Log in with `helm repo add` or `helm registry login`, and leave the login out here."
 	if strings.HasPrefix(r.Repository, "oci://") {

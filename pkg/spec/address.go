@@ -13,8 +13,8 @@ import (
 
 const onlyIPv4 = "Clusters use IPv4 only."
 
-// prefix brings a range into the form that Neutron and Octavia give back, so
-// that a second plan compares equal.
+// prefix checks an IPv4 range, and normalises it to the form that Neutron and Octavia return, so that a second plan
+// compares equal.
 func (v validator) prefix(field string, text *string) netip.Prefix {
 	prefix, err := netip.ParsePrefix(*text)
 	if address, bare := netip.ParseAddr(*text); bare == nil {
@@ -64,7 +64,7 @@ func (v validator) host(field string, text *string) {
 	*text = name
 }
 
-// url never quotes the value, which may hold a password.
+// url checks and parses a URL. Its errors never quote the value, which may hold a password.
 func (v validator) url(field, text, example string, schemes ...string) *url.URL {
 	parsed, err := url.Parse(text)
 	scheme, _, _ := strings.Cut(strings.ToLower(text), "://")
@@ -88,7 +88,7 @@ func (v validator) url(field, text, example string, schemes ...string) *url.URL 
 	return parsed
 }
 
-// withPassword matches a URL that has a password with other characters than those which need no encoding.
+// withPassword matches a URL whose password has characters that need percent-encoding.
 var withPassword = regexp.MustCompile(`://[^/:]*:.*[^\w.~-].*@`)
 
 // unique drops repeats, for which Neutron would refuse a second rule.

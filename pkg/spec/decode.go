@@ -16,15 +16,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
-// decoder fills the types from a YAML tree. The library's own decoder would
-// not name the field of a fault, nor keep its line for faults found later.
+// decoder fills the types from a YAML tree. The library's own decoder would neither name the field of an error, nor
+// keep its line for errors found later.
 type decoder struct {
 	c *Cluster
 	*findings
 }
 
-// looksLikeCluster spares the user a list of unknown fields for a clouds.yaml,
-// a kubeconfig or another tool's manifest that was named by mistake.
+// looksLikeCluster reports whether a document is meant as a cluster file. It spares the user a list of unknown fields
+// for a clouds.yaml, a kubeconfig or another tool's manifest that was named by mistake.
 func looksLikeCluster(root *yaml.Node) bool {
 	if root.Kind != yaml.MappingNode {
 		return false
@@ -73,8 +73,8 @@ func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 	}
 }
 
-// rejectEmpty refuses a field with no value. Read as its default, a half-made edit of
-// count or workers would remove servers.
+// rejectEmpty reports a field with no value. If it were read as its default, a half-made edit of count or workers
+// would remove servers.
 func (d decoder) rejectEmpty(field string, t reflect.Type) {
 	next := "Fill it in, or remove it."
 	switch {
@@ -88,7 +88,8 @@ func (d decoder) rejectEmpty(field string, t reflect.Type) {
 	d.add(field, next, "is empty")
 }
 
-// resolveSecrets resolves the secrets in Helm values. Helm would take a key with no value for an order to drop the chart's default.
+// resolveSecrets resolves !env and !file in Helm values. It also reports a key with no value, which Helm would take as
+// an order to drop the chart's default.
 func (d decoder) resolveSecrets(node *yaml.Node, field string) {
 	for _, entry := range yamlfile.Entries(node, field) {
 		if yamlfile.IsBlank(entry.Value) {
@@ -210,7 +211,7 @@ var (
 	size        = regexp.MustCompile(`^(?i)([-+]?\d{1,6})(?:\.0+)? ?(?:(g|t)i?b?)?$`)
 )
 
-// scalar works from the text as written, so 1.30 and 007 reach a string whole.
+// scalar decodes a single value from its text as written, so that 1.30 and 007 reach a string unchanged.
 func (d decoder) scalar(text, field string, into reflect.Value) {
 	switch {
 	case into.Kind() == reflect.String:

@@ -16,11 +16,11 @@ const maxFindings = 50
 
 var inValuesOrPatches = regexp.MustCompile(`^((talos|controlPlane|workers\[\d+\])\.patches|(ccm|csi|cni|addons\[\d+\])\.values)($|[.\[])`)
 
-// findings collects every fault of one file.
+// findings collects every validation error of one file.
 type findings struct {
 	source source
 	list   []finding
-	// ignored is the first fault that a lenient load keeps off the list.
+	// ignored is the first error that a lenient load keeps off the list.
 	ignored error
 	// reported holds the fields that have been reported, so that one mistake
 	// does not return as its consequences.
@@ -80,7 +80,7 @@ func (f *findings) err() error {
 	return all
 }
 
-// validationErrors is errors.Join for faults that are the user's to fix.
+// validationErrors is errors.Join for errors that are the user's to fix.
 type validationErrors []error
 
 func (e validationErrors) Error() string   { return errors.Join(e...).Error() }

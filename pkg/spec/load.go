@@ -13,14 +13,14 @@ import (
 // Load reads a cluster.yaml, its patches and the secrets that they name,
 // applies the defaults and validates it, all offline.
 //
-// The error holds every fault that was found, each with its file, line and
+// The error holds every error that was found, each with its file, line and
 // field, and has the methods Unwrap() []error and Usage() bool. It is
 // fs.ErrNotExist only if the file itself is missing.
 func Load(path string) (*Cluster, error) { return loadFile(path, false) }
 
 // LoadLenient is Load for work that applies neither values nor patches, such as
-// removing the cluster. A fault in those, or a secret of theirs that cannot be
-// read, is no error. [Cluster.Incomplete] tells of it.
+// removing the cluster. An error in those, or a secret of theirs that cannot be
+// read, does not fail the load. [Cluster.Incomplete] returns it.
 func LoadLenient(path string) (*Cluster, error) { return loadFile(path, true) }
 
 func loadFile(path string, lenient bool) (*Cluster, error) {

@@ -12,7 +12,7 @@ func (v validator) searchOrders() {
 	v.searchOrder("csi.values.node", v.c.CSI.Values["node"], "metadataSearchOrder")
 }
 
-// searchOrder takes the key in any letter case, as cloud.conf does.
+// searchOrder checks one search order. It matches the key in any letter case, as cloud.conf does.
 func (v validator) searchOrder(field string, table any, key string) {
 	entries, _ := table.(map[string]any)
 	for written, value := range entries {

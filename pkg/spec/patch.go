@@ -50,7 +50,7 @@ func (v validator) patches(list string, patches []Patch) {
 	}
 }
 
-// addPatchError gives the line in the file that the user has to open.
+// addPatchError reports an error in a patch, at its line in the file that holds the patch.
 func (v validator) addPatchError(field string, patch *Patch, fault *yamlfile.Fault) {
 	line, cause := v.source.line(field), fault.Cause
 	switch inline := v.inline[field]; {
@@ -62,8 +62,8 @@ func (v validator) addPatchError(field string, patch *Patch, fault *yamlfile.Fau
 	v.addAt(line, field, fault.Next, "%s", cause)
 }
 
-// readPatch flattens the cause into text, since a missing patch must not pass
-// for a missing cluster.yaml.
+// readPatch loads patch.YAML, and reports whether it could. The cause is not wrapped, so that a missing patch is not
+// mistaken for a missing cluster.yaml.
 func (v validator) readPatch(field string, patch *Patch) bool {
 	text, err := textfile.Decode(patch.YAML)
 	if patch.Path != "" && patch.YAML == nil {
@@ -80,7 +80,8 @@ func (v validator) readPatch(field string, patch *Patch) bool {
 	return err == nil
 }
 
-// parsePatch leaves in patch.YAML a text that Talos takes. inline is nil unless the patch stands in the cluster file.
+// parsePatch checks a patch, resolves its secrets, and leaves in patch.YAML a text that Talos accepts. inline is nil
+// unless the patch is written in the cluster file.
 func (v validator) parsePatch(inline *yaml.Node, patch *Patch) []*yamlfile.Fault {
 	documents, rewrite, fault := patchDocuments(inline, patch.YAML)
 	if fault != nil {
@@ -119,7 +120,8 @@ func (v validator) parsePatch(inline *yaml.Node, patch *Patch) []*yamlfile.Fault
 	return nil
 }
 
-// patchDocuments also reports whether the text must be written anew, as Talos takes a merge key for an unknown field.
+// patchDocuments parses a patch. It also reports whether the text must be rewritten, as Talos takes a merge key for an
+// unknown field.
 func patchDocuments(inline *yaml.Node, text []byte) (documents []*yaml.Node, rewrite bool, fault *yamlfile.Fault) {
 	if inline != nil && inline.Kind == yaml.MappingNode {
 		return []*yaml.Node{inline}, true, nil
@@ -139,7 +141,7 @@ func emptyPatch() *yamlfile.Fault {
 	return &yamlfile.Fault{Cause: "the patch is empty", Next: "Fill it in or remove it from the list."}
 }
 
-// checkPatchEntry finds the slips that Talos would take in silence, or explain badly.
+// checkPatchEntry finds mistakes that Talos would accept silently, or explain badly.
 func checkPatchEntry(entry yamlfile.Entry) *yamlfile.Fault {
 	fault, node := &yamlfile.Fault{Line: entry.Line}, entry.Value
 	switch {

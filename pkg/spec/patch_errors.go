@@ -29,7 +29,8 @@ var (
 	parserNoise = regexp.MustCompile("(?s) ?`.*`| ?\".*\"|error decoding [^:]*:|yaml:|construct errors:| ?(\\(|at )?line \\d+\\)?")
 )
 
-// checkWithTalos has Talos's library read text, which is written from documents, and puts its error in their terms.
+// checkWithTalos loads text with Talos's library, and rewords an error in terms of documents, from which text was
+// written.
 func checkWithTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 	_, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err == nil {
@@ -81,7 +82,8 @@ func failedDocument(err error, text []byte, documents []*yaml.Node) (written, gi
 	return yamlfile.Entries(documents[at], ""), yamlfile.Entries(reread[at], "")
 }
 
-// firstUnknownKey finds the first of the unknown keys, which machinery lists as YAML with lists thinned out.
+// firstUnknownKey finds the entry of the first unknown key. Machinery lists those keys as YAML, without the valid
+// items of lists.
 func firstUnknownKey(unknownKeys string, written []yamlfile.Entry) (yamlfile.Entry, bool) {
 	listed, fault := new(yamlfile.Parser).Mapping([]byte(unknownKeys))
 	if fault != nil {

@@ -15,7 +15,7 @@ type source struct {
 	dir     string
 	lines   map[string]int
 	secrets yamlfile.Secrets
-	// lenient is set by LoadLenient, and incomplete is the first fault that it passed over.
+	// lenient is set by LoadLenient, and incomplete is the first error that it ignored.
 	lenient    bool
 	incomplete error
 }
@@ -31,11 +31,11 @@ func (c *Cluster) Resolve(path string) string { return yamlfile.ResolvePath(c.so
 // patches. They must reach no output.
 func (c *Cluster) Secrets() []string { return slices.Clone(c.source.secrets.Texts) }
 
-// Incomplete returns the first fault in values or patches that LoadLenient passed over, or nil.
-// With one, they are not what the file means, and can be neither applied nor compared.
+// Incomplete returns the first error in values or patches that LoadLenient ignored, or nil. If there is one, the
+// values and patches can be neither applied nor compared.
 func (c *Cluster) Incomplete() error { return c.source.incomplete }
 
-// Locate words the place of a field for an error, as in
+// Locate formats the place of a field for an error, as in
 // "cluster.yaml:14: workers[0].flavor". A field that the file lacks gets the
 // line of its nearest parent, and one of a Cluster built in code stands alone.
 func (c *Cluster) Locate(field string) string {
@@ -78,7 +78,7 @@ func child(field, key string) string {
 
 func item(field string, index int) string { return fmt.Sprintf("%s[%d]", field, index) }
 
-// truncate makes the user's text fit for one line of a message.
+// truncate shortens the user's text and replaces its control characters, so that it fits one line of a message.
 func truncate(text string) string {
 	const most = 100
 	if len(text) > most {

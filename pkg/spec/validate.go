@@ -18,7 +18,7 @@ import (
 )
 
 // Validate applies the defaults, brings each value into its normal form, reads
-// the patches that have a Path but no YAML, and reports every fault as Load
+// the patches that have a Path but no YAML, and reports every error as Load
 // does. Calling it again changes nothing.
 //
 // The Talos and Kubernetes versions get no default, as an empty version means
@@ -63,7 +63,8 @@ func (v validator) all() {
 	}
 }
 
-// choose takes a choice in any letter case. The first is the default.
+// choose checks that value is one of the choices in any letter case, and normalises it. The first choice is the
+// default.
 func choose[T ~string](v validator, field string, value *T, choices ...T) {
 	given := string(cmp.Or(*value, choices[0]))
 	var names []string

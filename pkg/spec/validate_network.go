@@ -3,6 +3,7 @@ package spec
 import (
 	"bytes"
 	"cmp"
+	"encoding/binary"
 	"fmt"
 	"math/bits"
 	"net/netip"
@@ -14,7 +15,7 @@ import (
 // spareAddresses are taken by the router, DHCP and the endpoint.
 const spareAddresses = 3
 
-// network runs after pools, whose counts and patches it needs.
+// network checks the network and the Kubernetes ranges. It must run after pools, whose counts and patches it needs.
 func (v validator) network() {
 	n, k := &v.c.Network, &v.c.Kubernetes
 	v.text("network.existing", n.Existing)
@@ -72,7 +73,7 @@ func (v validator) sizedRange(field string, text *string, fallback string, large
 	return prefix
 }
 
-// disjoint blames the range that the user wrote, not the default beside it.
+// disjoint checks that two ranges do not overlap. It reports the one that the user wrote, not a default.
 func (v validator) disjoint(field string, prefix netip.Prefix, otherField string, other netip.Prefix) {
 	if _, written := v.source.lines[otherField]; written {
 		field, prefix, otherField, other = otherField, other, field, prefix
@@ -97,7 +98,7 @@ func (v validator) nodeCapacity(subnet netip.Prefix) {
 	}
 }
 
-// allocationPools returns how many addresses the pools hold, or -1 if one is at fault.
+// allocationPools returns how many addresses the pools hold, or -1 if one is invalid.
 func (v validator) allocationPools(subnet netip.Prefix) int {
 	const most = 100
 	if count := len(v.c.Network.AllocationPools); count > most {
@@ -135,11 +136,10 @@ func (v validator) allocationPools(subnet netip.Prefix) int {
 }
 
 func addressToInt(address netip.Addr) int64 {
-	b := address.As4()
-	return int64(b[0])<<24 | int64(b[1])<<16 | int64(b[2])<<8 | int64(b[3])
+	return int64(binary.BigEndian.Uint32(address.AsSlice()))
 }
 
-// podCapacity catches nodes that would join and then never run a pod.
+// podCapacity checks that the pod range has a /24 for each node. A node without one would join and never run a pod.
 func (v validator) podCapacity(pods netip.Prefix) {
 	// A lenient load may lack the patch that makes room.
 	if !pods.IsValid() || v.source.lenient {

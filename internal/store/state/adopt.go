@@ -9,8 +9,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
 )
 
-// Adopt stores the same cluster's secrets with other CAs. The former ones are first
-// copied to a new folder below deleted/, which Open can read.
+// Adopt replaces the stored secrets with those of the same cluster after a CA rotation. It first copies the former
+// ones to a new folder below deleted/, which Open can read.
 func (s *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
 	err = s.locked(func() error {
 		current, err := Open(s.Dir, s.options)

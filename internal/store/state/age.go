@@ -27,7 +27,7 @@ var (
 	errNoIdentity = errors.New("none of your age identities can read it")
 )
 
-// Check reports, without writing, why secrets could not be stored with these options.
+// Check returns the error that storing secrets with these options would give. It writes nothing.
 func (o Options) Check() error {
 	if len(o.Recipients) == 0 {
 		return nil
@@ -41,7 +41,7 @@ func encrypt(plain []byte, options Options) ([]byte, error) {
 	for i, text := range options.Recipients {
 		parsed, err := age.ParseRecipients(strings.NewReader(text))
 		if err != nil {
-			// The text is not shown: a common slip is to paste the secret key.
+			// The text is not shown: a common mistake is to paste the secret key.
 			return nil, problem.Usage("state.ageRecipients[%d] is not an age public key", i).
 				Next("Give the age1… key that `age-keygen -y KEYFILE` prints. SSH and plugin keys are not supported.")
 		}
@@ -88,7 +88,7 @@ func decrypt(what string, sealed []byte, getenv func(string) string) ([]byte, er
 	return plain, nil
 }
 
-// Plain returns the content of a stream, which it decrypts if it is an age file. what names it in errors.
+// Plain returns a stream's content, decrypted if it is an age file. what names the stream in errors.
 func (o Options) Plain(what string, stream io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReader(stream)
 	start, err := buffered.Peek(128)
@@ -118,7 +118,7 @@ func decryptStream(what string, r io.Reader, armored bool, getenv func(string) s
 	return r, nil
 }
 
-// identities gathers the keys from every place, as sops does.
+// identities loads the age identities from all the places where sops looks, and from our own variable.
 func identities(getenv func(string) string) ([]age.Identity, error) {
 	if getenv == nil {
 		getenv = os.Getenv
@@ -146,7 +146,7 @@ func identities(getenv func(string) string) ([]age.Identity, error) {
 	return keys, nil
 }
 
-// Lines are taken one by one, so that a plugin's key in the file does not hide the others.
+// parseIdentities parses each word on its own, so that a plugin's key in the file does not hide the others.
 func parseIdentities(text string) (keys []age.Identity) {
 	for line := range strings.Lines(text) {
 		line, _, _ = strings.Cut(line, "#")

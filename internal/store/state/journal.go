@@ -6,9 +6,8 @@ import (
 	"sync"
 )
 
-// Journal receives the text of a run's log. It keeps it in memory until Keep is
-// called, since a run that is refused must not make a folder. The zero value
-// drops all text. It is safe for concurrent use.
+// Journal is the writer of a run's log. It buffers the text until Keep is called, since a run that is refused must not
+// create a folder. The zero value drops all text. It is safe for concurrent use.
 type Journal struct {
 	mu      sync.Mutex
 	command string
@@ -63,10 +62,4 @@ func (j *Journal) End() (path string) {
 	}
 	j.command, j.file, j.early = "", nil, bytes.Buffer{}
 	return path
-}
-
-// Holds reports whether dir is the folder of a cluster of that name. It needs no key.
-func Holds(dir, name string) bool {
-	record, err := (&Store{Dir: dir}).readRecord()
-	return err == nil && record.Name == name
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
@@ -23,7 +24,7 @@ var (
 // openLog starts the log of one run in a state folder, which need not exist
 // yet, and removes the oldest logs.
 func openLog(dir, command string) (*os.File, error) {
-	logs := &Store{Dir: (&Store{Dir: dir}).Path(logsDir)}
+	logs := &Store{Dir: filepath.Join(dir, logsDir)}
 	if err := os.MkdirAll(logs.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("start the run log: %w", err)
 	}

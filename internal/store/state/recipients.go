@@ -2,7 +2,8 @@ package state
 
 import "slices"
 
-// RecipientEdits says how Sync would change who can read the secrets.
+// RecipientEdits returns the age recipients that Sync would add and remove, and whether it would change the
+// encryption.
 func (s *Store) RecipientEdits() (added, removed []string, changed bool) {
 	wanted := s.recipients()
 	added = slices.DeleteFunc(slices.Clone(wanted), func(key string) bool { return slices.Contains(s.encryptedTo, key) })

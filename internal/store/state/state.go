@@ -21,7 +21,7 @@ import (
 // Version is the folder's format.
 const Version = 1
 
-// The files that Folder.Read and Folder.Write handle.
+// The files that Store.Read and Store.Write handle.
 const (
 	Talosconfig = "talosconfig"
 	Kubeconfig  = "kubeconfig"
@@ -38,8 +38,8 @@ const (
 	logsDir       = "logs"
 	deletedDir    = "deleted"
 
-	// Two files cannot appear at once. The record waits under this name, where it
-	// counts only beside the secrets, so their one rename makes or ends the folder.
+	// The record and the secrets cannot be written atomically together. So the record waits under this name, where
+	// it counts only beside the secrets, and the one rename of the secrets creates or ends the cluster's state.
 	pendingFile = "state.json.pending"
 )
 
@@ -65,7 +65,7 @@ type Record struct {
 // storedRecord is state.json.
 type storedRecord struct {
 	Record
-	// An age file does not tell who can read it.
+	// Recipients are recorded here because an age file does not list them.
 	Recipients []string `json:"ageRecipients,omitempty"`
 }
 
@@ -96,7 +96,7 @@ func Dir(clusterFile, name, override string) string {
 	return filepath.Join(filepath.Dir(clusterFile), ".openstack-talos", name)
 }
 
-// ClusterID is the public mark of a cluster. The secrets cannot be learned from it.
+// ClusterID derives the public ID that tags a cluster's resources. It reveals nothing about the secrets.
 func ClusterID(name string, bundle *secrets.Bundle) string {
 	sum := sha256.Sum256([]byte("openstack-talos\x00" + name + "\x00" + bundle.Cluster.ID))
 	return hex.EncodeToString(sum[:6])

@@ -23,9 +23,9 @@ const (
 	ignoreOthers = ignoreAll + "!/" + recordFile + "\n!/" + encryptedFile + "\n"
 )
 
-// Create makes a folder, wholly or not at all. It fills in the record's Version
-// and ClusterID. It also completes a folder that has lost either its record or
-// its secrets, if what is left is this cluster's; otherwise it gives ErrExists.
+// Create creates a state folder atomically, and fills in the record's Version and ClusterID. It also completes a
+// folder that has lost either its record or its secrets, if what is left is this cluster's. Otherwise it returns
+// ErrExists.
 func Create(dir string, record Record, bundle *secrets.Bundle, options Options) (*Store, error) {
 	s := &Store{Dir: dir, Record: record, options: options}
 	var err error
@@ -71,7 +71,7 @@ func (s *Store) create(name string, content []byte) error {
 	return atomicfile.Rename(s.Path(pendingFile), s.Path(recordFile))
 }
 
-// checkCreatable reports what Create would harm in the folder.
+// checkCreatable returns an error if the folder holds another cluster, or files that are not ours.
 func (s *Store) checkCreatable() error {
 	exists := problem.New("%w: %s", ErrExists, s.Dir).Next("Use that cluster, or name another folder with --state-dir.")
 	held := s.existing(plainFile, encryptedFile)
@@ -174,9 +174,9 @@ func (s *Store) sync() error {
 	return s.writeRecord(recordFile, recipients)
 }
 
-// SetAside moves the cluster's files into a new folder below deleted/, which
-// Open can read, and so frees the name. Snapshots are useless without the
-// secrets, so they go along, and first: the next cluster of that name would prune them.
+// SetAside moves the cluster's files into a new folder below deleted/, which Open can read, and so frees the name.
+// Snapshots are useless without the secrets, so they move too. They move first, as the next cluster of that name would
+// prune them.
 func (s *Store) SetAside() (newPath string, err error) {
 	err = s.locked(func() error {
 		held := s.existing(Snapshots, Talosconfig, Kubeconfig, encryptedFile, plainFile)
@@ -237,7 +237,8 @@ func (s *Store) locked(change func() error) error {
 	return change()
 }
 
-// makePrivate keeps the folder from other users and from Git.
+// makePrivate hides the folder from other users and from Git. If the secrets are encrypted, Git may see them and the
+// record.
 func (s *Store) makePrivate(encrypted bool) error {
 	// A mounted folder may refuse this. Its files are private all the same.
 	_ = os.Chmod(s.Dir, 0o700)
@@ -260,7 +261,7 @@ func (s *Store) recipients() []string {
 	return slices.Compact(slices.Sorted(slices.Values(s.options.Recipients)))
 }
 
-// encodeSecrets returns the file in which the secrets belong, and its content.
+// encodeSecrets returns the name of the secrets file and its content, encrypted if there are recipients.
 func (s *Store) encodeSecrets() (name string, content []byte, err error) {
 	if len(s.options.Recipients) == 0 {
 		return plainFile, s.secretsYAML, nil

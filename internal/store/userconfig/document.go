@@ -20,7 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
-// Merged tells where a context went.
+// Merged is the result of a merge: the file, the context's name in it, and whether the file changed.
 type Merged struct {
 	Path, Context string
 	Changed       bool
@@ -38,7 +38,7 @@ type document struct {
 	compact bool
 }
 
-// format is how a client keeps its files.
+// format describes the files of one client, kubectl or talosctl.
 type format struct {
 	// check is the client's own parser.
 	check func([]byte) error
@@ -123,7 +123,7 @@ func (d *document) load(check func([]byte) error) error {
 		if where != "" {
 			where = " at " + where
 		}
-		return problem.New("%s does not parse%s, so it was left alone", d.path, where).Next("Mend the file or move it away, and run the command again.")
+		return problem.New("%s does not parse%s, so it was left alone", d.path, where).Next("Fix the file or move it away, and run the command again.")
 	}
 	return nil
 }
@@ -251,7 +251,8 @@ func child(n *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
 
 func scalar(value string) *yaml.Node { return node(value) }
 
-// node leaves quoting to the encoder, which knows that kubectl reads a bare `no` as false.
+// node converts a value to YAML. It leaves quoting to the encoder, which knows that kubectl reads a bare `no` as
+// false.
 func node(value any) *yaml.Node {
 	var n yaml.Node
 	_ = n.Encode(value) // Strings and lists of them always encode.
@@ -267,7 +268,7 @@ func uniqueName(name string, usable func(string) bool) string {
 	return candidate
 }
 
-// isNumbered reports whether numbered could have made candidate from name.
+// isNumbered reports whether uniqueName could have made candidate from name.
 func isNumbered(candidate, name string) bool {
 	return regexp.MustCompile(`^` + regexp.QuoteMeta(name) + `(-\d+)?$`).MatchString(candidate)
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
-// Grant is a login for someone else. Nothing can revoke it, so it is short-lived.
+// Grant is a client config for someone else. Its certificate cannot be revoked, so it is short-lived.
 type Grant struct {
 	// Config is a kubeconfig or a talosconfig. It holds the only copy of a private key.
 	Config  []byte
@@ -31,7 +31,7 @@ type Person struct {
 	TTL    time.Duration
 }
 
-// Check refuses the names that carry rights which no RoleBinding gave them.
+// Check validates the person. It refuses names that carry rights which no RoleBinding gave them.
 func (p Person) Check() error {
 	errs := []error{checkTTL(p.TTL), checkName("--user", p.User)}
 	for _, group := range p.Groups {
@@ -77,13 +77,13 @@ func GrantKubeconfig(c Cluster, p Person, now time.Time) (Grant, error) {
 	return grant, err
 }
 
-// Roles is what a talosconfig is for.
+// Roles are the Talos roles and the lifetime of a granted talosconfig.
 type Roles struct {
 	Names []string
 	TTL   time.Duration
 }
 
-// Check refuses an unknown role, which Talos would take as none.
+// Check validates the roles. It refuses an unknown one, which Talos would silently ignore.
 func (r Roles) Check() error {
 	errs, known := []error{checkTTL(r.TTL)}, role.All.Strings()
 	if len(r.Names) == 0 {
@@ -97,7 +97,7 @@ func (r Roles) Check() error {
 	return errors.Join(errs...)
 }
 
-// Unbounded reports whether the roles can read the CA keys, and so make a login that lasts.
+// Unbounded reports whether the roles can read the CA keys, and so issue certificates that outlive the TTL.
 func (r Roles) Unbounded() bool {
 	return slices.Contains(r.Names, string(role.Admin)) || slices.Contains(r.Names, string(role.Impersonator))
 }

@@ -52,7 +52,7 @@ func RemoveKubeconfig(path string, c Cluster, last []byte) (removed []string, er
 	ours := owner{c.mark(), c.Secrets.Certs.K8s.Crt, []string{server.Server}}
 	_, err = kubeconfigFormat().edit(paths, func(docs []*document) {
 		k := kubeconfigs(docs)
-		// An entry is judged within its own file first: a list may define a name twice.
+		// A name is looked up in its own file first: a list may define a name twice.
 		gone := slices.DeleteFunc(k.all("context"), func(context entry) bool {
 			return !ours.owns(append(kubeconfigs{context.doc}, k...).find("cluster", text(context.body(), "cluster")).owner())
 		})
@@ -154,8 +154,8 @@ func (e entry) setCredentials(login *api.AuthInfo) {
 	set(e.body(), "client-key-data", scalar(toBase64(login.ClientKeyData)))
 }
 
-// ourContext finds what an earlier merge made, under whatever name it has now. A
-// context with another login, or the user's own way to the cluster, is not that.
+// ourContext finds the context that an earlier merge made, even if it was renamed. It skips contexts with other
+// credentials, and those by which the user reaches the cluster in another way.
 func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
 	want := ours.Contexts[ours.CurrentContext]
 	server := ours.Clusters[want.Cluster]
@@ -175,7 +175,7 @@ func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
 		if isNumbered(context.name, ours.CurrentContext) {
 			rank++
 		}
-		// Among twins that differ in their namespace, the user's choice stands.
+		// Among copies that differ only in their namespace, the current one wins.
 		if rank > 0 && context.name == k.current() {
 			rank += 2
 		}

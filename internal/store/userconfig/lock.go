@@ -15,8 +15,8 @@ import (
 // lockTimeout is far more than kubectl needs for a write.
 const lockTimeout = 10 * time.Second
 
-// lockAsKubectl takes the lock files of client-go, which does not export its own way to do so.
-// Call unlock after an error too.
+// lockAsKubectl takes the lock files that client-go uses. client-go does not export its own locking. Call unlock after
+// an error too.
 func lockAsKubectl(paths []string) (unlock func(), err error) {
 	var held []string
 	var infos []fs.FileInfo

@@ -18,7 +18,8 @@ import (
 // under keys.Cluster. markPrefix precedes it in the common name of a Talos client certificate, as talosctl drops unknown fields.
 const markPrefix = "openstack-talos-"
 
-// mark includes the place, as a copy in another project or region may have the original's ID.
+// mark returns the owner mark of the cluster's entries. It includes the project and the region, as a copy elsewhere
+// may have the original's ID.
 func (c Cluster) mark() string {
 	if c.ID == "" {
 		return ""
@@ -34,7 +35,8 @@ type owner struct {
 	addresses []string
 }
 
-// owns goes by the address for an entry without a mark, as other tools and earlier releases write them.
+// owns reports whether an entry is for this cluster: it has the same CA and mark. An entry without a mark, as other
+// tools and earlier releases write them, is matched by its address.
 func (o owner) owns(entry owner) bool {
 	if !sameCA(entry.ca, o.ca) {
 		return false
@@ -49,7 +51,7 @@ func (o owner) sharesAddress(other owner) bool {
 	return slices.ContainsFunc(other.addresses, func(address string) bool { return slices.Contains(o.addresses, address) })
 }
 
-// succeeds reports whether o is the cluster that before was, with another CA or address.
+// succeeds reports whether o is the cluster of before after a change of its CA or address.
 func (o owner) succeeds(before owner) bool {
 	if sameCA(before.ca, o.ca) {
 		return !slices.Equal(before.addresses, o.addresses)

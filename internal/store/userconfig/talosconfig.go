@@ -44,8 +44,8 @@ func MergeTalosconfig(path string, config []byte, use bool) (merged Merged, err 
 	return merged, err
 }
 
-// ourTalosContext finds what an earlier merge made, under whatever name it has
-// now. A context with a lesser role is not that.
+// ourTalosContext finds the context that an earlier merge made, even if it was renamed. It skips contexts with a
+// lesser role.
 func ourTalosContext(root *yaml.Node, ours talosconfig) (found string) {
 	want, best := ours.Contexts[ours.Context], 0
 	for _, name := range talosContexts(root, want.owner()) {

@@ -52,7 +52,7 @@ func (c *hashVerifier) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// verify fails unless what was written is a whole snapshot.
+// verify returns ErrDamaged unless what was written is a complete snapshot.
 func (c *hashVerifier) verify() error {
 	if c.size < etcdSector || c.size%etcdSector != sha256.Size || !bytes.Equal(c.hash.Sum(nil), c.tail) {
 		return ErrDamaged
@@ -80,7 +80,7 @@ func take(ctx context.Context, from source, w io.Writer, recipients []string) (s
 	return size, finish()
 }
 
-// save is take into a file, which appears only once it is whole.
+// save is take into a file, which appears only once it is complete.
 func save(ctx context.Context, from source, path string, recipients []string) (size int64, err error) {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".part-*")
 	if err != nil {
@@ -94,7 +94,7 @@ func save(ctx context.Context, from source, path string, recipients []string) (s
 	return size, publish(file.Name(), path)
 }
 
-// publish moves a new snapshot to path. One that is there stays beside it, with its time added to its name.
+// publish moves a new snapshot to path. An existing one is kept, with its modification time added to its name.
 func publish(whole, path string) error {
 	unlock, err := atomicfile.Lock(filepath.Dir(path))
 	if err != nil {
@@ -118,7 +118,7 @@ func publish(whole, path string) error {
 	return atomicfile.Rename(whole, path)
 }
 
-// fileName sorts by time among those of its prefix.
+// fileName returns a name for a new snapshot. Names with the same prefix sort by time.
 func fileName(prefix string, recipients []string) string {
 	name := prefix + time.Now().UTC().Format(timestampFormat) + ".snapshot"
 	if len(recipients) > 0 {
@@ -136,7 +136,7 @@ func saveInto(ctx context.Context, from source, dir, prefix string, recipients [
 	return path, err
 }
 
-// BeforeRestore saves into dir what a restore is about to destroy. Nothing ever removes it.
+// BeforeRestore saves the data of a member that a restore is about to destroy into dir. It is never pruned.
 func BeforeRestore(ctx context.Context, talosClient *talos.Client, member etcd.Answer, dir string, recipients []string) (path string, err error) {
 	node, prefix := talosClient.Node(member.Address), "before-restore-"+member.Name+"-"
 	if member.Runs {
@@ -147,7 +147,7 @@ func BeforeRestore(ctx context.Context, talosClient *talos.Client, member etcd.A
 	return saveInto(ctx, fromDisk(node), dir, prefix, recipients)
 }
 
-// BeforeChange saves a snapshot into dir, and removes the oldest that it saved there.
+// BeforeChange saves a snapshot into dir, and prunes the automatic snapshots there to keptSnapshots.
 func BeforeChange(ctx context.Context, node talos.Node, dir string, recipients []string) (path string, err error) {
 	if path, err = saveInto(ctx, fromEtcd(node), dir, autoPrefix, recipients); err != nil {
 		return "", err

@@ -48,13 +48,13 @@ const (
 
 // Database is a checked snapshot, in a private copy that is ready to be restored.
 type Database struct {
-	// Sum starts the SHA-256 of the plain snapshot.
+	// Sum is the start of the SHA-256 of the unencrypted snapshot.
 	Sum string
 	// Revision is that of the snapshot's last write.
 	Revision int64
 	// Kubernetes is the newest version that a kubelet in it runs, and Talos that of a control plane. Each may be "".
 	Kubernetes, Talos string
-	// Etcd is the oldest version that reads it, such as 3.6.0, or "" if it does not tell.
+	// Etcd is the oldest version of etcd that can read it, such as 3.6.0, or "" if the snapshot does not say.
 	Etcd string
 
 	name string
@@ -121,7 +121,7 @@ func (d *Database) load(plain io.Reader) (err error) {
 			return err
 		}
 	}
-	// Opening it for writing visits every page where no panic can be caught, so reading comes first.
+	// Check it read-only first: opening it for writing visits every page where no panic can be recovered.
 	if err := d.check(); err != nil {
 		return err
 	}
@@ -159,7 +159,7 @@ func openBolt(file *os.File, readOnly bool) (*bolt.DB, error) {
 	})
 }
 
-// check visits every page of the copy, and learns what it holds.
+// check validates every page of the copy, and reads its revision, versions and CAs.
 func (d *Database) check() (err error) {
 	// bbolt panics on a page that makes no sense. Its locks may then still be held, so it is not closed.
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -191,7 +191,8 @@ func (d *Database) check() (err error) {
 	return errors.Join(err, db.Close())
 }
 
-// checkPages first looks up every key, as bbolt's own check runs where a panic cannot be caught.
+// checkPages runs bbolt's consistency check. It first looks up every key, because that check runs in a goroutine whose
+// panics cannot be recovered.
 func checkPages(tx *bolt.Tx) error {
 	err := tx.ForEach(func(_ []byte, bucket *bolt.Bucket) error {
 		seeker := bucket.Cursor()
@@ -205,8 +206,8 @@ func checkPages(tx *bolt.Tx) error {
 	if err != nil {
 		return err
 	}
-	for fault := range tx.Check() {
-		err = cmp.Or(err, fault)
+	for failure := range tx.Check() {
+		err = cmp.Or(err, failure)
 	}
 	return err
 }
@@ -286,9 +287,9 @@ func (d *Database) bumpRevision(tx *bolt.Tx) error {
 	return errors.Join(tx.Bucket([]byte(keyBucket)).Put(revision, []byte{}), tx.Bucket([]byte(metaBucket)).Put([]byte(compactionKey), revision))
 }
 
-// BelongsTo fails unless the API server that wrote the snapshot had these secrets. Either
-// authority will do, as `talosctl rotate-ca` leaves the aggregator's alone. doubt is a warning, or "".
-func (d *Database) BelongsTo(bundle *secrets.Bundle) (doubt string, err error) {
+// BelongsTo returns an error unless the API server that wrote the snapshot had these secrets. A match of either CA is
+// enough, as `talosctl rotate-ca` leaves the aggregator's alone. If the match is uncertain, it returns a warning.
+func (d *Database) BelongsTo(bundle *secrets.Bundle) (warning string, err error) {
 	trusts := func(certificate []byte) bool {
 		block, _ := pem.Decode(certificate)
 		return block != nil && bytes.Contains(d.authorities, bytes.TrimSpace(pem.EncodeToMemory(block)))

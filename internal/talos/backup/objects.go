@@ -96,7 +96,7 @@ func (o *Objects) read(key string, into runtime.Object) error {
 	})
 }
 
-// decrypt returns nil for what these keys do not open.
+// decrypt undoes Kubernetes' encryption at rest. It returns nil if the cluster's keys do not fit.
 func (o *Objects) decrypt(stored []byte) []byte {
 	const nonceSize, keySize = 24, 32
 	if !bytes.HasPrefix(stored, []byte(encryptedAtRest)) {
@@ -131,7 +131,7 @@ func (o *Objects) Delete(keys ...string) {
 // Replace stores an object of the groups core, apps or batch that List gave. It is not encrypted, so this is not for Secrets.
 func (o *Objects) Replace(key string, object runtime.Object) { o.changes[key] = object }
 
-// Save makes the changes, as if the snapshot had been taken with them. The Objects are then spent.
+// Save writes the changes, as if the snapshot had been taken with them. The Objects must not be used afterwards.
 func (o *Objects) Save() error {
 	stored := schema.GroupVersions{corev1.SchemeGroupVersion, appsv1.SchemeGroupVersion, batchv1.SchemeGroupVersion}
 	encoder := scheme.Codecs.EncoderForVersion(protobuf.NewSerializer(scheme.Scheme, scheme.Scheme), stored)

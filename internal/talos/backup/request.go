@@ -84,7 +84,7 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 	return taken, nil
 }
 
-// resolvePath makes Path the file to write, or else opens the pipe that it names.
+// resolvePath sets Path to the file to write. If Path names a pipe or a device, it opens and returns that instead.
 func (r *Request) resolvePath() (pipe *os.File, err error) {
 	if r.Path != "" && os.IsPathSeparator(r.Path[len(r.Path)-1]) {
 		if err := os.MkdirAll(r.Path, 0o700); err != nil {
@@ -120,7 +120,7 @@ func looksLikeSnapshot(path string) bool {
 	return err == nil && (strings.HasPrefix(string(start), "age-encryption.org/") || bytes.HasSuffix(start, []byte(boltMagic)))
 }
 
-// namedMember asks the control plane that the user chose.
+// namedMember checks that the control plane which the user named can give a snapshot.
 func (r Request) namedMember(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (etcd.Answer, error) {
 	answer := etcd.Survey(ctx, talosClient, []talos.NodeRef{r.Node})[0]
 	switch {
@@ -136,8 +136,8 @@ func (r Request) namedMember(ctx context.Context, report progress.Reporter, talo
 	return answer, nil
 }
 
-// chooseMember never settles by itself for one without a leader, whose data may be old:
-// a schedule would go on reporting success.
+// chooseMember returns the member to take the snapshot from: the named one, the leader, or one that knows a leader. It
+// never picks a member without a leader by itself, since scheduled backups would keep succeeding with old data.
 func (r Request) chooseMember(ctx context.Context, report progress.Reporter, talosClient *talos.Client) (none etcd.Answer, err error) {
 	if r.Node.Address != "" {
 		return r.namedMember(ctx, report, talosClient)

@@ -19,10 +19,10 @@ const (
 	databasePath    = constants.EtcdDataPath + "/member/snap/db"
 )
 
-// source writes a plain snapshot, and fails if that is not whole.
+// source writes an unencrypted snapshot, and fails if it is incomplete.
 type source func(context.Context, io.Writer) (size int64, err error)
 
-// fromEtcd asks the node's member.
+// fromEtcd streams a snapshot from the node's etcd member.
 func fromEtcd(node talos.Node) source {
 	return func(ctx context.Context, w io.Writer) (int64, error) {
 		check := &hashVerifier{hash: sha256.New()}

@@ -26,7 +26,7 @@ const (
 	Edited
 )
 
-// Sign adds to a config the checksum by which OriginOf knows it again.
+// Sign adds a checksum annotation to a config, by which OriginOf recognises it.
 func Sign(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	cfg, err := Load(text)
 	if err != nil {
@@ -35,8 +35,8 @@ func Sign(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	return sign(cfg, bundle)
 }
 
-// ForTrial marks a signed config as one that Talos is to take back. The mark also
-// makes it differ from the file's, so that a run which follows a killed one confirms it.
+// ForTrial marks a signed config as one that Talos will revert unless it is confirmed. The mark also makes it differ
+// from the desired config, so the run after a killed one confirms it.
 func ForTrial(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	cfg, err := Load(text)
 	if err != nil {
@@ -62,7 +62,7 @@ func sign(cfg config.Provider, bundle *secrets.Bundle) ([]byte, error) {
 	return encode(cfg)
 }
 
-// OriginOf tells whether a running config is still the one that a run gave the node.
+// OriginOf reports whether a running config is still the one that this plugin gave the node.
 func OriginOf(running config.Provider, bundle *secrets.Bundle) (Origin, error) {
 	stored := checksumIn(running)
 	if stored == "" {
@@ -75,7 +75,7 @@ func OriginOf(running config.Provider, bundle *secrets.Bundle) (Origin, error) {
 	return Ours, nil
 }
 
-// Changes is Diff without the checksum, which alone is no reason to touch a node.
+// Changes is Diff without the checksum, since a different checksum alone is no reason to touch a node.
 func Changes(running, desired config.Provider, hidden ...string) ([]string, error) {
 	desired, err := withAnnotation(desired, keys.Config, checksumIn(running))
 	if err != nil {
@@ -103,8 +103,8 @@ func withAnnotation(cfg config.Provider, key, value string) (config.Provider, er
 	})
 }
 
-// checksum goes by values and not by their layout. Whoever may read Nodes sees it, and a patch may
-// hold a weak password, so its key is one that no worker has and no rotation of CAs changes.
+// checksum returns an HMAC of a config's values, whatever their layout. Anyone who can read Nodes sees it, and a patch
+// may hold a weak password, so it is keyed with etcd's CA key, which no worker has and no CA rotation changes.
 func checksum(cfg config.Provider, bundle *secrets.Bundle) (string, error) {
 	bare, err := withAnnotation(cfg, keys.Config, "")
 	if err != nil {

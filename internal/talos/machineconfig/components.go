@@ -50,7 +50,7 @@ func imageFields(main *v1alpha1.Config) map[Component]*string {
 	return fields
 }
 
-// splitImage parts an image from its version, which loses the kubelet's variant and any digest.
+// splitImage splits an image into its repository and its version, without the kubelet's variant or a digest.
 func splitImage(image string) (repository, version string) {
 	image, _, _ = strings.Cut(image, "@")
 	i := strings.LastIndex(image, ":")

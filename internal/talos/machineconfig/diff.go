@@ -22,8 +22,8 @@ func Load(text []byte) (config.Provider, error) {
 	return cfg, nil
 }
 
-// Diff lists the values that differ, as "- path: old" and "+ path: new". It is
-// empty if the configs mean the same, and never shows a value that may be secret, or is among secrets.
+// Diff lists the values that differ, as "- path: old" and "+ path: new". It is empty if the configs mean the same. It
+// redacts the given secrets, and every value that may be one.
 func Diff(running, desired config.Provider, secrets ...string) ([]string, error) {
 	before, err := encode(running)
 	if err != nil {

@@ -97,15 +97,16 @@ func (n node) talosDefaults() (config.Provider, error) {
 	return input.Config(machine.TypeWorker)
 }
 
-// sans holds the endpoint too, which Talos leaves out of its own API's certificate.
+// sans returns the certificate names of both APIs. They include the endpoint, which Talos leaves out of its own API's
+// certificate.
 func (n node) sans() []string {
 	all := slices.Concat([]string{n.Endpoint.String(), n.Cluster.Endpoint.DNSName}, n.SANs, n.Cluster.Endpoint.ExtraSANs)
 	slices.Sort(all)
 	return slices.DeleteFunc(slices.Compact(all), func(san string) bool { return san == "" })
 }
 
-// pinAddresses keeps the kubelet and etcd off further networks, Tailscale and
-// the shared address. The CCM refuses a node whose address Nova does not list.
+// pinAddresses binds the kubelet and etcd to the node subnet, and so keeps them off extra networks, Tailscale and the
+// shared address. The CCM refuses a node whose address Nova does not list.
 func (n node) pinAddresses(main *v1alpha1.Config) {
 	subnets := []string{n.NodeSubnet.Masked().String()}
 	if n.holdsVIP() {
@@ -147,7 +148,7 @@ func RestrictedLabels(pool spec.NodePool) map[string]string {
 	return restricted
 }
 
-// setTaints has a worker register with its taints, as it may not add any later.
+// setTaints sets the pool's taints. A worker registers with them, as it may not add any later.
 func (n node) setTaints(m *v1alpha1.MachineConfig) {
 	if len(n.pool.Taints) == 0 {
 		return

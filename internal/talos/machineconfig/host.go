@@ -4,7 +4,7 @@ import (
 	"maps"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 )
 
@@ -16,18 +16,24 @@ type Host struct {
 	Proxy map[string]string
 }
 
-// ControlPlaneHost reads a control plane's config, so that the user's patches count too.
+// ControlPlaneHost returns the Host of a control plane. It builds the full config, so that the user's patches count
+// too.
 func ControlPlaneHost(in Input) (Host, error) {
 	text, err := ForNode(in, in.Cluster.Pools()[0], "any")
 	if err != nil {
 		return Host{}, err
 	}
-	config, err := configloader.NewFromBytes(text)
+	cfg, err := Load(text)
 	if err != nil {
 		return Host{}, err
 	}
-	prism := config.Machine().Features().KubePrism()
-	host := Host{KubePrism: prism.Enabled() && prism.Port() == constants.DefaultKubePrismPort, Proxy: environmentOf(config)}
+	host := Host{KubePrism: hasKubePrism(cfg), Proxy: environmentOf(cfg)}
 	maps.DeleteFunc(host.Proxy, func(name, _ string) bool { return !strings.HasSuffix(strings.ToLower(name), "_proxy") })
 	return host, nil
+}
+
+// hasKubePrism reports whether Talos's API proxy listens on its usual port.
+func hasKubePrism(cfg config.Provider) bool {
+	prism := cfg.Machine().Features().KubePrism()
+	return prism.Enabled() && prism.Port() == constants.DefaultKubePrismPort
 }

@@ -13,7 +13,7 @@ import (
 // Images lists, sorted, the container images that Talos pulls for the cluster,
 // with the user's patches taken into account. Images in manifests, the CCM and
 // the installer for upgrades are not among them. Those that Talos itself picks
-// are exact for the release that versions.SystemImages names.
+// are exact for the release that catalog.SystemImages names.
 func Images(in Input) ([]string, error) {
 	system := catalog.SystemImages(in.withVersions().TalosVersion)
 	images := []string{system.Pause}

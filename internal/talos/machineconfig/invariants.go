@@ -9,7 +9,6 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	document "github.com/siderolabs/talos/pkg/machinery/config/config"
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -76,8 +75,7 @@ func (n node) checkInvariants(base, cfg config.Provider) violation {
 				slices.ContainsFunc(c.Machine().Kernel().Modules(), func(module document.KernelModule) bool { return module.Name() == "openvswitch" })
 		}},
 		{"KubePrism", "Without kube-proxy, the CNI and the cloud controller manager have no other way to the API.", func(c config.Provider) any {
-			prism := c.Machine().Features().KubePrism()
-			return c.Cluster().Proxy().Enabled() || prism.Enabled() && prism.Port() == constants.DefaultKubePrismPort
+			return c.Cluster().Proxy().Enabled() || hasKubePrism(c)
 		}},
 	} {
 		if !reflect.DeepEqual(invariant.of(base), invariant.of(cfg)) {
@@ -106,7 +104,8 @@ func hasRequiredSections(cfg config.Provider) bool {
 	return hasEndpoint(main) && main.MachineConfig != nil
 }
 
-// podNetwork returns what cni decides. With a CNI of the user's own, a patch may name its manifests and drop kube-proxy.
+// podNetwork returns the settings that the file's cni section decides. With the CNI none, a patch may name its own
+// manifests and drop kube-proxy.
 func (n node) podNetwork(c config.Provider) any {
 	name, proxy := c.Cluster().Network().CNI().Name(), c.Cluster().Proxy().Enabled()
 	if n.Cluster.CNI.Name == spec.CNINone {
@@ -115,7 +114,7 @@ func (n node) podNetwork(c config.Provider) any {
 	return []any{name, proxy}
 }
 
-// customArgument returns a program's argument if a patch has set it to something else than Talos would.
+// customArgument returns a component's argument if it differs from Talos's usual value, and else "".
 func customArgument(arguments map[string][]string, name, usual string) string {
 	if value := strings.Join(arguments[name], ","); value != usual {
 		return value
@@ -123,7 +122,7 @@ func customArgument(arguments map[string][]string, name, usual string) string {
 	return ""
 }
 
-// sharedAddresses reads both of Talos's forms.
+// sharedAddresses returns a config's virtual IPs, from both documents and v1alpha1 fields.
 func sharedAddresses(c config.Provider) (addresses []string) {
 	for _, vip := range c.NetworkVirtualIPConfigs() {
 		addresses = append(addresses, vip.VIP().String())
@@ -136,7 +135,8 @@ func sharedAddresses(c config.Provider) (addresses []string) {
 	return addresses
 }
 
-// hostnames reads both places, since Talos would otherwise only call them a conflict.
+// hostnames returns the hostname of both the v1alpha1 field and the document. Talos would report only that they
+// conflict.
 func hostnames(c config.Provider) any {
 	names := []string{c.RawV1Alpha1().Hostname()}
 	if name := c.NetworkHostnameConfig(); name != nil {
@@ -152,7 +152,7 @@ func first(list []string) string {
 	return list[0]
 }
 
-// hasVersion allows for a suffix such as -fat and for a digest.
+// hasVersion reports whether an image has that version, with or without a suffix such as -fat or a digest.
 func hasVersion(image, version string) bool {
 	_, rest, found := strings.Cut(image, ":v"+strings.TrimPrefix(version, "v"))
 	return found && (rest == "" || rest[0] < '0' || rest[0] > '9')

@@ -71,7 +71,7 @@ func (in Input) check() error {
 }
 
 // ForNode returns the validated machine config of one node. The same input
-// gives the same bytes, and calls may run side by side.
+// gives the same bytes, and it is safe for concurrent use.
 func ForNode(in Input, pool spec.NodePool, hostname string) ([]byte, error) {
 	cfg, err := build(in, pool, hostname)
 	if err != nil {
@@ -107,14 +107,14 @@ func build(in Input, pool spec.NodePool, hostname string) (config.Provider, erro
 	// Without this a cluster with no workers has no load balancer members. It
 	// comes last because many patches delete the label too, and Talos refuses
 	// to delete what is gone.
-	if _, wanted := pool.Labels[constants.LabelExcludeFromExternalLB]; pool.ControlPlane && !wanted && in.Cluster.SchedulableControlPlanes() {
+	if joinsLoadBalancers(in.Cluster, pool) {
 		delete(cfg.RawV1Alpha1().MachineConfig.MachineNodeLabels, constants.LabelExcludeFromExternalLB)
 	}
 	return cfg, nil
 }
 
-// encode uses machinery's YAML library but not its indentation of four, with
-// which a text that starts with a blank is unreadable inside a list.
+// encode writes a config as YAML. It uses machinery's YAML library with an indentation of two: with machinery's four,
+// a text in a list that starts with a blank cannot be read back.
 func encode(cfg config.Provider) ([]byte, error) {
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
@@ -147,4 +147,10 @@ func UserData(config []byte) ([]byte, error) {
 			Next("Take large files and inline manifests out of the patches. Serve manifests by URL in cluster.extraManifests, or apply them after `up`.")
 	}
 	return packed.Bytes(), nil
+}
+
+// joinsLoadBalancers reports whether a pool of control planes should take the traffic of Services' load balancers.
+func joinsLoadBalancers(c *spec.Cluster, pool spec.NodePool) bool {
+	_, excluded := pool.Labels[constants.LabelExcludeFromExternalLB]
+	return pool.ControlPlane && !excluded && c.SchedulableControlPlanes()
 }

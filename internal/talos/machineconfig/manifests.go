@@ -10,7 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 )
 
-// checkManifests finds manifests by which Talos would install what `up` installs.
+// checkManifests finds manifests that would install a second copy of the CCM, its Secret or the CSI driver.
 func (n node) checkManifests(cfg config.Provider) violation {
 	const (
 		ownCCM = "Take that out of the patch: `up` installs the cloud controller manager and its Secret. Set it up with ccm.values."
@@ -45,7 +45,7 @@ func (n node) checkManifests(cfg config.Provider) violation {
 	return violation{}
 }
 
-// runsProgram returns a test of whether an object has a program's image, or a URL its name.
+// runsProgram returns a predicate that matches an object with the program's image, or a URL with its name.
 func runsProgram(program string) func(any) bool {
 	return func(source any) (found bool) {
 		redact.Walk(source, "", func(path string, _ redact.Place, value any) {

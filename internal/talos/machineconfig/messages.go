@@ -20,7 +20,7 @@ func oneLine(err error) string {
 	return nextError.ReplaceAllString(strings.TrimSpace(errorCount.ReplaceAllString(err.Error(), "")), "; ")
 }
 
-// Hide blanks, in a message of a node or of machinery, the secrets of the config that it is about.
+// Hide redacts a config's secrets in a message from a node or from machinery.
 func Hide(message string, config []byte) string {
 	return redact.New(redact.FindAll(redact.Documents(config))...).Text(message)
 }

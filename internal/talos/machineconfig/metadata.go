@@ -40,7 +40,8 @@ func metadataDevice() *v1alpha1.Device {
 	}
 }
 
-// moveMetadataBlockLast lets the links of patches keep their places, by which a plan names them.
+// moveMetadataBlockLast moves the dummy link to the end, so that the links of patches keep the indexes by which a plan
+// names them.
 //
 //nolint:staticcheck // as blockMetadata
 func moveMetadataBlockLast(m *v1alpha1.MachineConfig) {

@@ -21,9 +21,9 @@ const (
 
 func (n node) holdsVIP() bool { return n.SharedVIP && n.pool.ControlPlane }
 
-// withNetworkDocuments serves the layout of Talos 1.12 and later. It adds no
-// link or DHCP document, since any would turn off the DHCP that Talos falls back
-// on for a link that the cloud does not describe.
+// withNetworkDocuments sets the hostname and the shared address in the layout of Talos 1.12 and later. It adds no link
+// or DHCP document, since any would turn off the DHCP that Talos falls back on for a link that the cloud does not
+// describe.
 func (n node) withNetworkDocuments(documents []document.Document) []document.Document {
 	for _, d := range documents {
 		if name, ok := d.(*network.HostnameConfigV1Alpha1); ok {
@@ -38,7 +38,7 @@ func (n node) withNetworkDocuments(documents []document.Document) []document.Doc
 	return documents
 }
 
-// setNetworkFields says the same in the layout of Talos 1.11.
+// setNetworkFields sets the hostname and the shared address in the layout of Talos 1.11.
 //
 //nolint:staticcheck // Talos 1.11 knows only the deprecated fields.
 func (n node) setNetworkFields(m *v1alpha1.MachineConfig) {

@@ -12,11 +12,11 @@ import (
 // mergeKeys tell which document, or which entry of a list, another one is merged with.
 var mergeKeys = []string{"kind", "name", "interface", "vlanId"}
 
-// checkNulls finds a null over a value of cfg. In Helm values that removes the value, but not in a patch.
+// checkNulls finds a null that a patch writes over a value of cfg. That removes a Helm value, but does nothing in a
+// patch.
 func checkNulls(cfg config.Provider, p locatedPatch) violation {
-	text, _ := encode(cfg) // ForNode reports a config that does not encode.
-	for _, document := range documentsOf(text) {
-		existing := Mapping(document)
+	documents, _ := mappingsOf(cfg) // ForNode reports a config that does not encode.
+	for _, existing := range documents {
 		for _, written := range p.documents() {
 			if !sameEntry(written, existing) {
 				continue

@@ -14,7 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// Offline returns an Input with throw-away secrets and made-up addresses, for
+// Offline returns an Input with throw-away secrets and placeholder addresses, for
 // Check and Images before anything exists. No node may boot from it.
 func Offline(c *spec.Cluster) (Input, error) {
 	// This old contract differs only in an ECDSA key for service accounts, where
@@ -36,7 +36,7 @@ func Offline(c *spec.Cluster) (Input, error) {
 }
 
 // Check makes the config and user data of one node of each pool, and returns
-// all their faults, each once.
+// all their errors, each once.
 func Check(in Input) error {
 	var errs []error
 	seen := map[string]bool{}

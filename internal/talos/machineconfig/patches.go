@@ -34,7 +34,7 @@ type stage struct {
 	place string
 }
 
-// violation is why a config cannot be used.
+// violation is why a config cannot be used, and what to do about it. The zero value means that there is none.
 type violation struct{ cause, next string }
 
 func (f violation) at(place string) error {
@@ -47,12 +47,7 @@ type locatedPatch struct {
 	place string
 }
 
-func (p locatedPatch) documents() (documents []map[string]any) {
-	for _, document := range documentsOf(p.YAML) {
-		documents = append(documents, Mapping(document))
-	}
-	return documents
-}
+func (p locatedPatch) documents() []map[string]any { return mappings(p.YAML) }
 
 // patches returns those of the node's pool, in the order in which they apply.
 func (n node) patches() (all []locatedPatch) {
@@ -90,8 +85,8 @@ func (n node) stages(base config.Provider) ([]stage, error) {
 	return stages, nil
 }
 
-// applyPatches judges only the end result, as one patch may complete another,
-// and then blames the patch that brought the fault in.
+// applyPatches applies the node's patches. It validates only the end result, as one patch may complete another, and
+// reports a violation at the patch that introduced it.
 func (n node) applyPatches(base config.Provider) (config.Provider, error) {
 	stages, err := n.stages(base)
 	if err != nil {
@@ -105,7 +100,7 @@ func (n node) applyPatches(base config.Provider) (config.Provider, error) {
 	return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
 }
 
-// introducedBy returns the stage from which on all have what the last one has.
+// introducedBy returns the earliest stage from which has holds without a gap up to the last.
 func introducedBy(stages []stage, has func(stage) bool) stage {
 	i := len(stages) - 1
 	for i > 0 && has(stages[i-1]) {
@@ -114,6 +109,7 @@ func introducedBy(stages []stage, has func(stage) bool) stage {
 	return stages[i]
 }
 
+// validate returns the first violation in cfg, which is base with patches applied.
 func (n node) validate(base, cfg config.Provider) violation {
 	if found := n.checkInvariants(base, cfg); found != (violation{}) {
 		return found

@@ -12,9 +12,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// Portable returns, as the documents of one patch, what the file's fields add to the config that Talos
-// generates by default, for a generator other than ours. That one sets the secrets, the endpoint, the hostname
-// and the pod and Service ranges. The user's patches, Tailscale and the project's label are not in it.
+// Portable returns, as the documents of one patch, what the cluster file adds to Talos's default config. It is for
+// another generator, such as Cluster API's, which sets the secrets, the endpoint, the hostname and the pod and Service
+// ranges. The user's patches, Tailscale and the project's label are left out.
 func Portable(in Input, pool spec.NodePool) ([]map[string]any, error) {
 	file := *in.Cluster
 	file.Talos.Tailscale, file.Kubernetes.ProjectLabel = nil, ""
@@ -56,10 +56,10 @@ func Portable(in Input, pool spec.NodePool) ([]map[string]any, error) {
 	return documents, nil
 }
 
-// StillExcluded reports whether a pool's nodes should take load balancers' traffic, and keep Talos's label
-// against that after the user's patches. It can be deleted only then: Talos refuses to delete what is gone.
+// StillExcluded reports whether a pool should take load balancers' traffic, but still has Talos's exclusion label
+// after the user's patches. Only then can a patch delete the label: Talos refuses to delete what is gone.
 func StillExcluded(in Input, pool spec.NodePool) (bool, error) {
-	if _, wanted := pool.Labels[constants.LabelExcludeFromExternalLB]; !pool.ControlPlane || wanted || !in.Cluster.SchedulableControlPlanes() {
+	if !joinsLoadBalancers(in.Cluster, pool) {
 		return false, nil
 	}
 	n := node{in.withVersions(), pool, "any"}
@@ -91,11 +91,15 @@ func without(list string, entries []string) string {
 
 func mappingsOf(cfg config.Provider) ([]map[string]any, error) {
 	text, err := encode(cfg)
-	var mappings []map[string]any
+	return mappings(text), err
+}
+
+// mappings decodes the documents of a valid config or patch.
+func mappings(text []byte) (documents []map[string]any) {
 	for _, document := range documentsOf(text) {
-		mappings = append(mappings, Mapping(document))
+		documents = append(documents, Mapping(document))
 	}
-	return mappings, err
+	return documents
 }
 
 // Mapping decodes a document of a valid config or patch.

@@ -37,7 +37,7 @@ func CheckUpgrade(running config.Provider, from, to string) error {
 		Next("Take it out of the patches and run `up` with talos.version at %s. Then upgrade.", from)
 }
 
-// checkRenderable finds in a valid config what a Talos version would not render.
+// checkRenderable finds settings of a valid config that a Talos version would fail to render.
 func checkRenderable(cfg config.Provider, talos string) violation {
 	kubelet := cfg.Machine().Kubelet()
 	violations := []violation{
@@ -102,7 +102,7 @@ func checkDecodes[T any](field string, section map[string]any, strict bool) viol
 func checkQuantities(section string, resources document.Resources) violation {
 	for _, amount := range []string{resources.CPURequests(), resources.MemoryRequests(), resources.CPULimits(), resources.MemoryLimits()} {
 		if _, err := resource.ParseQuantity(amount); amount != "" && err != nil {
-			return violation{fmt.Sprintf("%s.resources cannot be rendered: %q is no quantity", section, amount), "Write it as 500m or 2Gi. " + notRendered}
+			return violation{fmt.Sprintf("%s.resources cannot be rendered: %q is not a quantity", section, amount), "Write it as 500m or 2Gi. " + notRendered}
 		}
 	}
 	return violation{}
@@ -113,7 +113,7 @@ func checkPodNames(pods []map[string]any) violation {
 		name, _, _ := unstructured.NestedString(pod, "metadata", "name")
 		_, _, err := unstructured.NestedString(pod, "metadata", "namespace")
 		if name == "" || err != nil {
-			return violation{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is no text", i), "Set metadata.name. " + notRendered}
+			return violation{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is not a string", i), "Set metadata.name. " + notRendered}
 		}
 	}
 	return violation{}

@@ -11,7 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
-// setServers names the file's DNS and NTP servers, and returns the documents that this takes.
+// setServers sets the file's DNS and NTP servers, in m or in the documents that it returns.
 //
 //nolint:staticcheck // Talos 1.11 knows only the deprecated fields, and later ones still take them.
 func (n node) setServers(m *v1alpha1.MachineConfig) (documents []document.Document) {
@@ -41,8 +41,8 @@ func (n node) setServers(m *v1alpha1.MachineConfig) (documents []document.Docume
 	return documents
 }
 
-// asDocument chooses between a kind of document and the fields that it replaces. Talos refuses a
-// config with both, so ours take the form that the patches use, and are merged with them.
+// asDocument reports whether a setting goes into a document of that kind, rather than the fields that it replaces.
+// Talos refuses a config with both, so ours take the form that the patches use, and are merged with them.
 func (n node) asDocument(kind string, fields ...string) bool {
 	chosen := catalog.MultiDocumentNetwork(n.Contract)
 	for _, patch := range n.patches() {

@@ -68,7 +68,7 @@ func canonicalPatches(patches []spec.Patch) []any {
 	return documents
 }
 
-// canonical keeps a scalar's text and type, and drops its style. Validate has
+// canonical converts a YAML tree to plain values, keeping each scalar's text and type but not its style. Validate has
 // expanded all aliases.
 func canonical(node *yaml.Node) any {
 	switch node.Kind {

@@ -5,8 +5,8 @@ import (
 	"slices"
 )
 
-// Warnings returns what Talos's validation warns of in the pools' configs, each with the patch that brings it in.
-// It passes over a config that cannot be made, which Check reports.
+// Warnings returns the warnings of Talos's validation for the pools' configs, each with the patch that introduced it.
+// It skips a config that cannot be built, which Check reports.
 func Warnings(in Input) (warnings []string) {
 	for _, pool := range in.Cluster.Pools() {
 		n := node{in.withVersions(), pool, sampleHostname(in.Cluster, pool)}
@@ -37,6 +37,6 @@ func (s stage) warnings() []string {
 	if !hasRequiredSections(s.cfg) {
 		return nil
 	}
-	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may fix its faults.
+	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may fix its errors.
 	return warnings
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// checkConflicts finds where the patches and a field of the file speak of the same thing, and one would lose.
+// checkConflicts finds a setting that both a patch and a field of the cluster file make, so that one would be lost.
 func (n node) checkConflicts(base, cfg config.Provider) violation {
 	return cmp.Or(
 		n.checkLabels(base, cfg), n.checkTaints(base, cfg), n.checkToggles(base, cfg), n.checkServers(cfg),
@@ -51,7 +51,7 @@ func (n node) checkLabels(base, cfg config.Provider) violation {
 	return violation{}
 }
 
-// forbiddenLabel returns a label that Kubernetes keeps from kubelets, or "".
+// forbiddenLabel returns a label that a kubelet may not set on its Node, or "".
 func forbiddenLabel(labels map[string]string) string {
 	restricted := slices.Sorted(maps.Keys(RestrictedLabels(spec.NodePool{Machine: spec.Machine{Labels: labels}})))
 	return first(slices.DeleteFunc(restricted, kubeletapis.IsKubeletLabel))
@@ -86,6 +86,8 @@ func (n node) checkTaints(base, cfg config.Provider) violation {
 	return violation{}
 }
 
+// checkToggles finds a patch that overrides controlPlane.schedulable or talos.discovery.
+//
 //nolint:staticcheck // Patches still use the deprecated field.
 func (n node) checkToggles(base, cfg config.Provider) violation {
 	// The file's value also decides which nodes take a load balancer's traffic.
@@ -116,7 +118,8 @@ func (n node) checkServers(cfg config.Provider) violation {
 	return violation{}
 }
 
-// checkMirrors finds a registry in both of Talos's forms, of which it reads only the document.
+// checkMirrors finds a registry that is configured both in machine.registries and in a document. Talos reads only the
+// document.
 func (n node) checkMirrors(cfg config.Provider) violation {
 	main := cfg.RawV1Alpha1()
 	for _, d := range cfg.Documents() {
@@ -148,7 +151,7 @@ func (n node) checkMirrors(cfg config.Provider) violation {
 	return violation{}
 }
 
-// checkNoProxy keeps the cluster's own traffic from the proxy.
+// checkNoProxy finds a patch that replaces no_proxy, which would send the cluster's own traffic to the proxy.
 func (n node) checkNoProxy(base, cfg config.Provider) violation {
 	direct := base.Machine().Env()["no_proxy"]
 	if direct == "" {
@@ -173,7 +176,8 @@ func environmentOf(cfg config.Provider) map[string]string {
 	return variables
 }
 
-// checkNodeIP goes by Talos's rule: a patch's subnets come after ours, and the first address that fits is taken.
+// checkNodeIP finds a change to the kubelet's validSubnets that removes ours or has no effect. A patch's subnets come
+// after ours, and Talos takes the first address that fits.
 func (n node) checkNodeIP(base, cfg config.Provider) violation {
 	const field = "machine.kubelet.nodeIP.validSubnets"
 	ours, subnets := base.Machine().Kubelet().NodeIP().ValidSubnets(), cfg.Machine().Kubelet().NodeIP().ValidSubnets()
@@ -195,7 +199,7 @@ func (n node) checkNodeIP(base, cfg config.Provider) violation {
 	return violation{}
 }
 
-// checkExemptions finds what a patch's list makes of Talos's own, to which it is appended.
+// checkExemptions finds a namespace that is exempted from Pod Security twice. Talos appends a patch's list to its own.
 func checkExemptions(cfg config.Provider) violation {
 	if !cfg.Machine().Type().IsControlPlane() {
 		return violation{}
@@ -217,7 +221,7 @@ func checkExemptions(cfg config.Provider) violation {
 	return violation{}
 }
 
-// subnetUnknown reports whether NodeSubnet is made up, as only the cloud knows an existing network's.
+// subnetUnknown reports whether NodeSubnet is a placeholder. Only the cloud knows the subnet of an existing network.
 func (n node) subnetUnknown() bool {
 	return n.Cluster.Network.Existing != "" && n.NodeSubnet.String() == "192.0.2.0/24"
 }

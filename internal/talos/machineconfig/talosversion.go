@@ -10,8 +10,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
-// checkTalosVersion finds what our machinery reads and an older node refuses. That node
-// would stay dark, with the reason only on its console.
+// checkTalosVersion finds documents and fields that our machinery accepts and an older Talos refuses. Such a node
+// would never come up, and would give the reason only on its console.
 func checkTalosVersion(cfg config.Provider, talos string) violation {
 	for _, d := range cfg.Documents() {
 		if since := catalog.DocumentSince(d.Kind()); since > catalog.Minor(talos) {

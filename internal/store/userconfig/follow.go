@@ -26,7 +26,7 @@ func KubeconfigExpiry(kubeconfig []byte) time.Time {
 // TalosconfigExpiry is Expiry for the login of a talosconfig's current context.
 func TalosconfigExpiry(config []byte) time.Time { return Expiry(fromBase64(currentTalos(config).Crt)) }
 
-// currentOf returns empty entries for a kubeconfig that lacks them.
+// currentOf returns the cluster and the user of a kubeconfig's current context, or empty ones.
 func currentOf(kubeconfig []byte) (*api.Cluster, *api.AuthInfo) {
 	if config, err := clientcmd.Load(kubeconfig); err == nil && config.Contexts[config.CurrentContext] != nil {
 		context := config.Contexts[config.CurrentContext]
@@ -43,8 +43,8 @@ func currentTalos(config []byte) talosContext {
 	return file.Contexts[file.Context]
 }
 
-// FollowKubeconfig moves the user's entries from the cluster of the Kubeconfig before to that
-// of the one after, so that a merge still knows them after a change of CA or address.
+// FollowKubeconfig updates the user's entries after the cluster's CA or address changed, so that a merge still
+// recognises them. before and after are the cluster's Kubeconfig at those times.
 func FollowKubeconfig(path string, before, after []byte) error {
 	former, _ := currentOf(before)
 	current, admin := currentOf(after)

@@ -15,12 +15,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// checkEffective finds in a valid config what a node on OpenStack would pass over, or fail on as it boots.
+// checkEffective finds settings of a valid config that a node on OpenStack would ignore, or fail on as it boots.
 func (n node) checkEffective(cfg config.Provider) violation {
 	return cmp.Or(n.checkInstall(cfg), checkFiles(cfg), n.checkUnusedSettings(cfg))
 }
 
-// checkInstall lets pass the fields on the boot loader, which only an upgrade needs.
+// checkInstall finds fields of machine.install that have no effect on a disk image. The boot loader's fields are
+// allowed, since an upgrade reads them.
 //
 //nolint:staticcheck // Patches still use the deprecated fields.
 func (n node) checkInstall(cfg config.Provider) violation {
@@ -53,7 +54,7 @@ func (n node) checkInstall(cfg config.Provider) violation {
 	return violation{}
 }
 
-// checkFiles finds what Talos's validation lets pass, and its boot sequence stops at.
+// checkFiles finds entries of machine.files that Talos validates, and then fails to write as it boots.
 func checkFiles(cfg config.Provider) violation {
 	files, _ := cfg.Machine().Files() // It never fails for the main document.
 	for i, file := range files {
@@ -94,7 +95,7 @@ var controlPlaneFields = []string{
 	"cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters", "machine.controlPlane",
 }
 
-// checkPatchEffective finds in one patch what leaves no trace in the config, or none that this node reads.
+// checkPatchEffective finds parts of one patch that the merge drops, or that this node never reads.
 func (n node) checkPatchEffective(p locatedPatch) violation {
 	shared := slices.ContainsFunc(slices.Concat(n.Cluster.Talos.Patches, n.Cluster.ControlPlane.Patches), func(other spec.Patch) bool {
 		return bytes.Equal(other.YAML, p.YAML)

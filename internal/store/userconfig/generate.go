@@ -4,7 +4,7 @@ package userconfig
 
 import (
 	"bytes"
-	"crypto"
+	"crypto/tls"
 	stdx509 "crypto/x509"
 	"encoding/base64"
 	"encoding/pem"
@@ -46,8 +46,8 @@ type Cluster struct {
 	SOCKS5 string
 }
 
-// Kubeconfig makes an administrator's kubeconfig. It returns old as long as that
-// fits, and keeps its certificate until 30 days before it expires.
+// Kubeconfig returns an administrator's kubeconfig. It returns old if that is up to date, and reuses its certificate
+// until 30 days before it expires.
 func Kubeconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	ca, name := c.Secrets.Certs.K8s, "admin@"+c.Name
 	var admin *x509.PEMEncodedCertificateAndKey
@@ -141,8 +141,8 @@ func (c Cluster) talosconfig(name string, login *x509.PEMEncodedCertificateAndKe
 	}}})
 }
 
-// Serves reports whether config trusts the cluster's Kubernetes CA, and is not made
-// from a kubeconfig's entry that is marked as another cluster's. entry may be nil.
+// Serves reports whether config is for this cluster: it trusts the cluster's Kubernetes CA, and its kubeconfig entry,
+// which may be nil, is not marked as another cluster's.
 func (c Cluster) Serves(config *rest.Config, entry *api.Cluster) bool {
 	if entry != nil && ownerOf(entry).mark != "" && ownerOf(entry).mark != c.mark() {
 		return false
@@ -172,16 +172,15 @@ func issue(pair *x509.PEMEncodedCertificateAndKey, now time.Time, life time.Dura
 	return x509.NewCertificateAndKeyFromKeyPair(issued), nil
 }
 
-// isReusable reports whether a client's certificate and key will serve for a good while.
+// isReusable reports whether a client certificate is from ca, is in the group, matches its key, and is not due for
+// renewal.
 func isReusable(client *x509.PEMEncodedCertificateAndKey, ca []byte, group string, now time.Time) bool {
 	cert := issuedBy(client.Crt, ca)
 	if !inGroup(cert, group) || now.Before(cert.NotBefore) || now.Add(renewBefore).After(cert.NotAfter) {
 		return false
 	}
-	key, _ := client.GetKey()
-	signer, isSigner := key.(crypto.Signer)
-	public, isKey := cert.PublicKey.(interface{ Equal(crypto.PublicKey) bool })
-	return isSigner && isKey && public.Equal(signer.Public())
+	_, err := tls.X509KeyPair(client.Crt, client.Key)
+	return err == nil
 }
 
 // issuedBy returns the certificate if ca signed it, expired or not, and else nil.
@@ -197,7 +196,8 @@ func inGroup(cert *stdx509.Certificate, group string) bool {
 	return cert != nil && slices.Contains(cert.Subject.Organization, group)
 }
 
-// sameCA is strict: an entry that trusts further CAs may serve another cluster too.
+// sameCA reports whether two bundles hold exactly the same certificates. An entry that trusts further CAs may serve
+// another cluster too.
 func sameCA(a, b []byte) bool {
 	certs := certificates(a)
 	return len(certs) > 0 && slices.EqualFunc(certs, certificates(b), (*stdx509.Certificate).Equal)

@@ -2,8 +2,8 @@ package state
 
 import "path/filepath"
 
-// HomeOf returns the record of the cluster in whose state folder a file of secrets
-// lies. There is none for a file elsewhere, or for one that `down` has set aside.
+// HomeOf returns the record of the state folder that holds a secrets file. It reports false for a file elsewhere, and
+// for one that `down` has moved to deleted/.
 func HomeOf(secretsFile string) (Record, bool) {
 	path, err := filepath.Abs(secretsFile)
 	name, dir := filepath.Base(path), filepath.Dir(path)
@@ -12,4 +12,10 @@ func HomeOf(secretsFile string) (Record, bool) {
 	}
 	record, err := (&Store{Dir: dir}).readRecord()
 	return record.Record, err == nil
+}
+
+// Holds reports whether dir is the state folder of a cluster of that name. It needs no age identity.
+func Holds(dir, name string) bool {
+	record, err := (&Store{Dir: dir}).readRecord()
+	return err == nil && record.Name == name
 }

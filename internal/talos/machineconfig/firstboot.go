@@ -38,7 +38,7 @@ func joinTokenID(hostname string) string {
 	return base36(sum[:], tokenIDLength)
 }
 
-// base36 returns the last digits of a hash. The leading byte keeps the number from being too short.
+// base36 returns the last digits of a hash in base 36. The leading byte keeps the number from being too short.
 func base36(hash []byte, digits int) string {
 	text := new(big.Int).SetBytes(append([]byte{1}, hash...)).Text(36)
 	return text[len(text)-digits:]
@@ -105,7 +105,7 @@ func mayBeVPN(d document.Document) bool {
 	return slices.Contains([]string{extensions.ServiceConfigKind, network.WireguardKind, siderolink.Kind}, d.Kind())
 }
 
-// isLate includes KubeSpan, which Talos refuses without discovery.
+// isLate reports whether a document is left out of a first config. KubeSpan is, as Talos refuses it without discovery.
 func isLate(d document.Document) bool { return mayBeVPN(d) || d.Kind() == network.KubeSpanKind }
 
 // withLateParts returns the text of cfg, with the late parts of source in place of its own.
@@ -154,7 +154,8 @@ func networkOf(main *v1alpha1.Config) *v1alpha1.NetworkConfig {
 	return cmp.Or(main.MachineConfig.MachineNetwork, &v1alpha1.NetworkConfig{})
 }
 
-// setLateNetwork keeps a tunnel's addresses and routes, which Talos skips while their link is missing.
+// setLateNetwork copies the KubeSpan and WireGuard settings. A tunnel's addresses and routes stay in the first config,
+// as Talos skips them while their link is missing.
 //
 //nolint:staticcheck // Talos 1.11 knows only the deprecated fields.
 func setLateNetwork(to, from *v1alpha1.NetworkConfig) {
