@@ -171,8 +171,8 @@ func TestNamePrefixes(t *testing.T) {
 
 func TestJudgeCCM(t *testing.T) {
 	crashing := ccm.Pod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
-	checkSuspicions(t, "NoCCM", "ccm install", analyzeCCM(&ccm.State{}))
-	checkSuspicions(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(&ccm.State{Installed: true, Workload: "DaemonSet x"}))
-	checkSuspicions(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(&ccm.State{Installed: true, Pods: []ccm.Pod{{}, crashing}}))
-	checkSuspicions(t, "", "", analyzeCCM(&ccm.State{Installed: true, Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}}))
+	checkSuspicions(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&ccm.State{})))
+	checkSuspicions(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "DaemonSet x"})))
+	checkSuspicions(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Pods: []ccm.Pod{{}, crashing}})))
+	checkSuspicions(t, "", "", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}})))
 }

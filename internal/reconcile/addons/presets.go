@@ -15,17 +15,17 @@ func preset(name string, file *spec.Cluster) Release {
 	switch name {
 	case spec.PresetCertManager:
 		return Release{
-			Namespace: "cert-manager", Chart: "oci://quay.io/jetstack/charts/cert-manager", Version: catalog.CertManagerChart,
+			Chart: "oci://quay.io/jetstack/charts/cert-manager", Version: catalog.CertManagerChart,
 			Values: table{"crds": table{"enabled": true}},
 		}
 	case spec.PresetMetricsServer:
 		return Release{
-			Namespace: "kube-system", Repository: "https://kubernetes-sigs.github.io/metrics-server", Chart: "metrics-server", Version: catalog.MetricsServerChart,
+			Repository: "https://kubernetes-sigs.github.io/metrics-server", Chart: "metrics-server", Version: catalog.MetricsServerChart,
 			// Talos's kubelets sign their own serving certificates.
 			Values: table{"args": list{"--kubelet-insecure-tls"}},
 		}
 	case spec.PresetEnvoyGateway:
-		gateway := Release{Namespace: "envoy-gateway-system", Chart: "oci://docker.io/envoyproxy/gateway-helm", Version: catalog.EnvoyGatewayChart}
+		gateway := Release{Chart: "oci://docker.io/envoyproxy/gateway-helm", Version: catalog.EnvoyGatewayChart}
 		if file.Ingress.ReserveAddress {
 			// One address serves one Service, so the Gateways of a class share theirs.
 			gateway.Values = table{"config": table{"envoyGateway": table{"envoyProxy": table{
@@ -35,11 +35,11 @@ func preset(name string, file *spec.Cluster) Release {
 		}
 		return gateway
 	case spec.PresetFlux:
-		return Release{Namespace: "flux-system", Repository: "https://fluxcd-community.github.io/helm-charts", Chart: "flux2", Version: catalog.FluxChart}
+		return Release{Repository: "https://fluxcd-community.github.io/helm-charts", Chart: "flux2", Version: catalog.FluxChart}
 	case spec.PresetKamaji:
 		return Release{
 			// Kamaji publishes its chart under this one version, so only the image can be pinned.
-			Namespace: "kamaji-system", Repository: "https://clastix.github.io/charts", Chart: "kamaji", Version: "0.0.0+latest",
+			Repository: "https://clastix.github.io/charts", Chart: "kamaji", Version: "0.0.0+latest",
 			Values: table{"image": table{"tag": "26.8.2-edge"}},
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"helm.sh/helm/v3/pkg/chartutil"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -66,7 +67,8 @@ func Resolve(file *spec.Cluster, known Addresses) []Release {
 		written := file.Addons[i]
 		r := preset(written.Preset, file)
 		r.Name, r.Field, r.PodSecurity = written.Name, fmt.Sprintf("addons[%d]", i), written.PodSecurity
-		r.Namespace, r.DependsOn = cmp.Or(written.Namespace, r.Namespace, written.Name), slices.Concat(first, written.DependsOn)
+		r.Namespace = release.AddonNamespace(written)
+		r.DependsOn = slices.Concat(first, written.DependsOn)
 		releases = append(releases, r.with(file, written.Release, known))
 	}
 	// A level is the namespace's, whichever of its releases names it.

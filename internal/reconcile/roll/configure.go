@@ -36,8 +36,8 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 	}
 	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
 	if n.was != nil && change.outgrows(n.was.Server.Value.TalosVersion()) {
-		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, l poll) (string, error) {
-			return Booting(ctx, l.talosClient.Node(n.Address), n.Name)
+		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+			return Booting(ctx, p.talosClient.Node(n.Address), n.Name)
 		}); err != nil {
 			return err
 		}
@@ -133,26 +133,26 @@ func (r *roll) send(ctx context.Context, task *progress.Task, n *node, text []by
 
 // prepare is apart from deliver, as a call that got no answer may have taken effect.
 func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
-	err = r.offer(ctx, task, text, func(ctx context.Context, l poll) (err error) {
-		sent, err = l.deliveryOf(ctx, n, text, mode)
+	err = r.offer(ctx, task, text, func(ctx context.Context, p poll) (err error) {
+		sent, err = p.deliveryOf(ctx, n, text, mode)
 		return err
 	})
 	return sent, err
 }
 
 func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text []byte, sent *delivery) error {
-	return r.offer(ctx, task, text, func(ctx context.Context, l poll) error {
+	return r.offer(ctx, task, text, func(ctx context.Context, p poll) error {
 		if sent.staged {
-			return l.talosClient.Node(n.Address).StageConfig(ctx, text)
+			return p.talosClient.Node(n.Address).StageConfig(ctx, text)
 		}
-		return l.talosClient.Node(n.Address).ApplyConfig(ctx, text)
+		return p.talosClient.Node(n.Address).ApplyConfig(ctx, text)
 	})
 }
 
 // offer repeats a call about a config while it gets no answer, and keeps the config's secrets out of a refusal.
 func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call func(context.Context, poll) error) error {
-	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		pending, err := pendingOr(call(ctx, l))
+	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		pending, err := pendingOr(call(ctx, p))
 		if err != nil {
 			err = errors.New(machineconfig.Hide(talos.Reason(err), text))
 		}
@@ -161,8 +161,8 @@ func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call
 }
 
 // deliveryOf notes how the node is before it gets a config.
-func (l poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
-	machine := l.talosClient.Node(n.Address)
+func (p poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
+	machine := p.talosClient.Node(n.Address)
 	wanted, err := machineconfig.Load(text)
 	if err != nil {
 		return nil, err
@@ -187,7 +187,7 @@ func (l poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMod
 		return nil, problem.New("its config now takes a reboot, which the plan did not show").Next("Run `plan` again.")
 	}
 	// Before the config, which is all that remembers the old taints.
-	if err := l.retaint(ctx, n, before.config, wanted); err != nil {
+	if err := p.retaint(ctx, n, before.config, wanted); err != nil {
 		return nil, err
 	}
 	return &delivery{effect: effect{before: &before, programs: change.programs()}, staged: reboot || mode == onlyStaged}, nil

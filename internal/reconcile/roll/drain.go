@@ -34,10 +34,10 @@ const (
 const detachTimeout = 3 * time.Minute
 
 // edit changes a Node, and returns it. One that does not exist is no error, and is returned as nil.
-func (l poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
+func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	nodes := l.kubernetes.Clientset.CoreV1().Nodes()
+	nodes := p.kubernetes.Clientset.CoreV1().Nodes()
 	var object *corev1.Node
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
 		if object, err = nodes.Get(ctx, name, metav1.GetOptions{}); err == nil && change(object) {
@@ -54,8 +54,8 @@ func (l poll) edit(ctx context.Context, name string, change func(*corev1.Node) b
 // drain empties a node of its pods and their volumes.
 func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
 	var object *corev1.Node
-	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, l poll) (_ string, err error) {
-		object, err = l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, p poll) (_ string, err error) {
+		object, err = p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			if object.Annotations[keys.Changing] == "" {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.Changing, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
 			}
@@ -159,15 +159,15 @@ func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) st
 // long. A DaemonSet's volume never leaves, and must not keep the node for ever.
 func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) error {
 	var volumes []string
-	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, l poll) (string, error) {
+	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		// One that was found dead during its drain gives nothing back.
-		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
+		object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) || err == nil && !kube.NodeReady(*object) {
 			return "", nil
 		}
-		list, err := l.kubernetes.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+		list, err := p.kubernetes.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return pendingOr(err)
 		}
@@ -194,13 +194,13 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 	}
 	const limit = 3 * time.Minute
 	var services []string
-	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, l poll) (string, error) {
+	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, p poll) (string, error) {
 		found, err := r.Observed.ServicesSendingTo(ctx, n.Address)
 		if err != nil || len(found) == 0 {
 			return "", err
 		}
 		services = found
-		if _, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+		if _, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			_, excluded := object.Labels[corev1.LabelNodeExcludeBalancers]
 			metav1.SetMetaDataLabel(&object.ObjectMeta, corev1.LabelNodeExcludeBalancers, "")
 			return !excluded
@@ -217,8 +217,8 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 }
 
 func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			cordon := object.Annotations[keys.Changing]
 			delete(object.Annotations, keys.Changing)
 			object.Spec.Unschedulable = object.Spec.Unschedulable && cordon != ourCordon
@@ -229,12 +229,12 @@ func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error
 }
 
 // retaint does what a worker may not: its kubelet sets taints only when it first registers.
-func (l poll) retaint(ctx context.Context, n *node, running, wanted config.Provider) error {
+func (p poll) retaint(ctx context.Context, n *node, running, wanted config.Provider) error {
 	was, is := machineconfig.RegisteredTaints(running), machineconfig.RegisteredTaints(wanted)
 	if slices.Equal(was, is) {
 		return nil
 	}
-	_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+	_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 		object.Spec.Taints = slices.DeleteFunc(object.Spec.Taints, func(taint corev1.Taint) bool {
 			return slices.ContainsFunc(slices.Concat(was, is), func(ours [3]string) bool { return ours[0] == taint.Key && ours[2] == string(taint.Effect) })
 		})

@@ -29,8 +29,8 @@ const (
 // awaitSpare waits until the cluster can spare the node, and then marks it as busy.
 func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
 	defer n.busy.Store(true)
-	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		pending := l.checkEtcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		pending := p.checkEtcd(ctx, func(members etcd.Members) string {
 			if n.Pool.ControlPlane {
 				return against(members, n.Name)
 			}
@@ -42,17 +42,17 @@ func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, aga
 		if pending != "" || r.Live.KubeErr != nil {
 			return pending, nil
 		}
-		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
+		nodes, err := cluster.ListNodes(ctx, p.kubernetes)
 		if err != nil {
 			return err.Error(), nil
 		}
 		// A node that serves nothing can be spared whatever the others do.
-		if l.notReadyReason(ctx, n, nodes[n.Name]) != "" {
+		if p.notReadyReason(ctx, n, nodes[n.Name]) != "" {
 			return "", nil
 		}
 		for _, other := range r.nodes {
 			if other != n && other.Pool.Name == n.Pool.Name && other.present.Load() && !other.busy.Load() && !r.excuses(n, other) {
-				if pending := l.notReadyReason(ctx, other, nodes[other.Name]); pending != "" {
+				if pending := p.notReadyReason(ctx, other, nodes[other.Name]); pending != "" {
 					return pending, nil
 				}
 			}
@@ -69,13 +69,13 @@ func (r *roll) excuses(n, sick *node) bool {
 
 // awaitRoomInEtcd is the gate of a new control plane.
 func (r *roll) awaitRoomInEtcd(ctx context.Context, task *progress.Task) error {
-	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		return l.checkEtcd(ctx, etcd.Members.Unhealthy), nil
+	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		return p.checkEtcd(ctx, etcd.Members.Unhealthy), nil
 	}))
 }
 
 // notReadyReason says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
-func (l poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) string {
+func (p poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) string {
 	registered := &object
 	if object.Name == "" {
 		registered = nil
@@ -86,10 +86,10 @@ func (l poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 	if !n.Pool.ControlPlane {
 		return ""
 	}
-	if pending := l.shutdownStage(ctx, n); pending != "" {
+	if pending := p.shutdownStage(ctx, n); pending != "" {
 		return pending
 	}
-	wanted, err := l.talosClient.Node(n.Address).StaticPods(ctx)
+	wanted, err := p.talosClient.Node(n.Address).StaticPods(ctx)
 	if err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	} else if len(wanted) == 0 {
@@ -102,7 +102,7 @@ func (l poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 		}
 		name := want.Name + "-" + n.Name
 		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-		pod, err := l.kubernetes.Clientset.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
+		pod, err := p.kubernetes.Clientset.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
 		cancel()
 		if err != nil {
 			return err.Error()
@@ -115,10 +115,10 @@ func (l poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 }
 
 // shutdownStage says why a node that looks well may not be so a moment later, or returns "".
-func (l poll) shutdownStage(ctx context.Context, n *node) string {
+func (p poll) shutdownStage(ctx context.Context, n *node) string {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	if boot, err := l.talosClient.Node(n.Address).Boot(ctx); err != nil {
+	if boot, err := p.talosClient.Node(n.Address).Boot(ctx); err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	} else if boot.GoingDown() {
 		return n.Name + " is " + boot.String()
@@ -128,8 +128,8 @@ func (l poll) shutdownStage(ctx context.Context, n *node) string {
 
 // awaitRebootEnd lets a reboot end that an earlier run set off.
 func (r *roll) awaitRebootEnd(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, l poll) (string, error) {
-		return l.shutdownStage(ctx, n), nil
+	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+		return p.shutdownStage(ctx, n), nil
 	})
 }
 
@@ -152,12 +152,12 @@ type condition func(context.Context, poll, corev1.Node) string
 // awaitHealthy is the gate after a change. also may be nil.
 func (r *roll) awaitHealthy(ctx context.Context, task *progress.Task, n *node, effect *effect, also condition) error {
 	effect.excused = r.excuses(n, n)
-	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, l poll) (string, error) {
-		if pending, err := effect.check(ctx, l.talosClient.Node(n.Address), n.Name); pending != "" || err != nil {
+	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+		if pending, err := effect.check(ctx, p.talosClient.Node(n.Address), n.Name); pending != "" || err != nil {
 			return pending, err
 		}
 		if n.Pool.ControlPlane {
-			pending := l.checkEtcd(ctx, func(members etcd.Members) string {
+			pending := p.checkEtcd(ctx, func(members etcd.Members) string {
 				if finding := health.EtcdMember(members, n.Name); finding != nil {
 					return finding.String()
 				}
@@ -167,30 +167,30 @@ func (r *roll) awaitHealthy(ctx context.Context, task *progress.Task, n *node, e
 				return pending, nil
 			}
 		}
-		if l.kubernetes == nil || effect.excused {
+		if p.kubernetes == nil || effect.excused {
 			return "", nil
 		}
 		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
-		object, err := l.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
+		object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
 		if apierrors.IsNotFound(err) {
 			return health.KubeNode(n.Name, nil).String(), nil
 		} else if err != nil {
 			return err.Error(), nil
 		}
-		if pending := l.notReadyReason(ctx, n, *object); pending != "" || also == nil {
+		if pending := p.notReadyReason(ctx, n, *object); pending != "" || also == nil {
 			return pending, nil
 		}
-		return also(ctx, l, *object), nil
+		return also(ctx, p, *object), nil
 	})
 }
 
 // initialised is the condition that the node can take pods, if a CCM is there to let it.
-func initialised(ctx context.Context, l poll, object corev1.Node) string {
-	if pending := l.podNetwork(ctx, object.Name); pending != "" || !kube.Uninitialized(&object) {
+func initialised(ctx context.Context, p poll, object corev1.Node) string {
+	if pending := p.podNetwork(ctx, object.Name); pending != "" || !kube.Uninitialized(&object) {
 		return pending
 	}
-	if state, err := ccm.Status(ctx, l.kubernetes); err == nil && !state.Installed {
+	if state, err := ccm.Status(ctx, p.kubernetes); err == nil && !state.Installed {
 		return ""
 	}
 	return "the CCM has not initialised " + object.Name

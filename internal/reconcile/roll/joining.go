@@ -122,8 +122,8 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
 		return r.Configure(subject)
 	}}
-	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, l poll) (string, error) {
-		return worker.Advance(ctx, l.kubernetes.Clientset, l.talosClient.Node(n.Address))
+	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, p poll) (string, error) {
+		return worker.Advance(ctx, p.kubernetes.Clientset, p.talosClient.Node(n.Address))
 	})
 	return result(task, "joined", worker.Explain(err))
 }

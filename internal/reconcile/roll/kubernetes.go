@@ -181,12 +181,12 @@ func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
 }
 
 func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
-	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		mapper, err := l.kubernetes.Getter.ToRESTMapper()
+	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		mapper, err := p.kubernetes.Getter.ToRESTMapper()
 		if err != nil {
 			return pendingOr(err)
 		}
-		client, err := dynamic.NewForConfig(l.kubernetes.Config)
+		client, err := dynamic.NewForConfig(p.kubernetes.Config)
 		if err != nil {
 			return "", err
 		}
@@ -206,13 +206,13 @@ func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects 
 func (r *roll) awaitWorkloads(ctx context.Context, task *progress.Task, objects []map[string]any) error {
 	// A DaemonSet goes through the nodes one at a time.
 	limit := returnTimeout + time.Duration(len(r.nodes))*time.Minute
-	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, l poll) (string, error) {
+	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, p poll) (string, error) {
 		for ; len(objects) > 0; objects = objects[1:] {
 			object := unstructured.Unstructured{Object: objects[0]}
 			if object.GetAPIVersion() != "apps/v1" {
 				continue
 			}
-			rollout, err := workload.Rollout(ctx, l.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
+			rollout, err := workload.Rollout(ctx, p.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
 			if err != nil {
 				return pendingOr(err)
 			} else if rollout.Pending != "" {

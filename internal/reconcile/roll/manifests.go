@@ -110,9 +110,9 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 	if err != nil {
 		return err
 	}
-	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		for _, n := range r.controlPlanes() {
-			_, err := l.edit(ctx, n.Name, func(object *corev1.Node) bool {
+			_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.ManifestsBefore, string(text))
 				if before == nil {
 					delete(object.Annotations, keys.ManifestsBefore)

@@ -90,9 +90,9 @@ func (r *roll) settle(ctx context.Context, task *progress.Task, n *node) error {
 
 // snapshot saves etcd from its leader, which is never behind.
 func (r *roll) snapshot(ctx context.Context, task *progress.Task) error {
-	return r.await(ctx, task, "a snapshot of etcd", returnTimeout, func(ctx context.Context, l poll) (string, error) {
+	return r.await(ctx, task, "a snapshot of etcd", returnTimeout, func(ctx context.Context, p poll) (string, error) {
 		var source *node
-		if pending := l.checkEtcd(ctx, func(members etcd.Members) string {
+		if pending := p.checkEtcd(ctx, func(members etcd.Members) string {
 			for _, n := range r.controlPlanes() {
 				if member := members.Find(n.Name); member != nil && member.Leader {
 					source = n
@@ -103,7 +103,7 @@ func (r *roll) snapshot(ctx context.Context, task *progress.Task) error {
 		}); pending != "" {
 			return pending, nil
 		}
-		return pendingOr(r.Snapshot(ctx, task, l.talosClient.Node(source.Address)))
+		return pendingOr(r.Snapshot(ctx, task, p.talosClient.Node(source.Address)))
 	})
 }
 
@@ -157,10 +157,10 @@ func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
 
 // deletePods removes the pods and the VolumeAttachments of a deleted server. Kubernetes would keep them for minutes.
 func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "its pods to be deleted", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+	return r.await(ctx, task, "its pods to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 		defer cancel()
-		core := l.kubernetes.Clientset.CoreV1()
+		core := p.kubernetes.Clientset.CoreV1()
 		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name})
 		if err != nil {
 			return pendingOr(err)
@@ -172,16 +172,16 @@ func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) err
 				return pendingOr(err)
 			}
 		}
-		_, err = l.kubernetes.DeleteAttachments(ctx, func(node string) bool { return node == n.Name })
+		_, err = p.kubernetes.DeleteAttachments(ctx, func(node string) bool { return node == n.Name })
 		return pendingOr(err)
 	})
 }
 
 // reset has a node withdraw itself, unless it is doing so.
-func (l poll) reset(ctx context.Context, n *node) error {
+func (p poll) reset(ctx context.Context, n *node) error {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	machine := l.talosClient.Node(n.Address)
+	machine := p.talosClient.Node(n.Address)
 	boot, err := machine.Boot(ctx)
 	if err != nil || boot.GoingDown() {
 		return err
@@ -195,8 +195,8 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 	if !r.serves(n.was) {
 		return nil
 	}
-	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, l poll) (string, error) {
-		switch err := l.reset(ctx, n); {
+	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, p poll) (string, error) {
+		switch err := p.reset(ctx, n); {
 		case err == nil:
 			return "it still answers", nil
 		case talos.Transient(err) && ctx.Err() == nil:
@@ -213,10 +213,10 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 }
 
 func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, l poll) (string, error) {
+	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
-		nodes := l.kubernetes.Clientset.CoreV1().Nodes()
+		nodes := p.kubernetes.Clientset.CoreV1().Nodes()
 		// Kubernetes goes by a deleted Node's last word, and would wait six minutes for it to unmount its volumes.
 		_, err := nodes.Patch(ctx, n.Name, types.MergePatchType, []byte(`{"status": {"volumesInUse": null}}`), metav1.PatchOptions{}, "status")
 		if err == nil {
@@ -232,8 +232,8 @@ func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) e
 // removeMember reads the member list anew before each call, and goes on until the member is not in it.
 // n is nil if the member has no server.
 func (r *roll) removeMember(ctx context.Context, task *progress.Task, name string, n *node) error {
-	return r.await(ctx, task, name+" to leave etcd", resetTimeout, func(ctx context.Context, l poll) (string, error) {
-		return l.checkEtcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, name+" to leave etcd", resetTimeout, func(ctx context.Context, p poll) (string, error) {
+		return p.checkEtcd(ctx, func(members etcd.Members) string {
 			member := members.Find(name)
 			if member == nil {
 				return ""
@@ -244,14 +244,14 @@ func (r *roll) removeMember(ctx context.Context, task *progress.Task, name strin
 			var err error
 			switch {
 			case member.Leader:
-				err = l.talosClient.Node(n.Address).ForfeitLeadership(ctx)
+				err = p.talosClient.Node(n.Address).ForfeitLeadership(ctx)
 			case member.Healthy:
 				// A member that simply left could no longer give up the shared address.
-				err = l.reset(ctx, n)
+				err = p.reset(ctx, n)
 			default:
 				for _, other := range r.controlPlanes() {
 					if found := members.Find(other.Name); found != nil && found.Leader {
-						err = l.talosClient.Node(other.Address).RemoveEtcdMember(ctx, member.ID)
+						err = p.talosClient.Node(other.Address).RemoveEtcdMember(ctx, member.ID)
 					}
 				}
 			}
@@ -323,8 +323,8 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 	var accepted bool
 	var unanswered time.Time
 	state := "it has not gone down yet"
-	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, l poll) (pending string, err error) {
-		machine := l.talosClient.Node(n.Address)
+	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, p poll) (pending string, err error) {
+		machine := p.talosClient.Node(n.Address)
 		if now, err = machine.BootID(ctx); talos.Transient(err) {
 			return "it does not answer yet", nil
 		} else if err != nil {
@@ -336,7 +336,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 		if accepted || time.Since(unanswered) < repeatTime {
 			return state, nil
 		}
-		if pending := l.shutdownStage(ctx, n); pending != "" {
+		if pending := p.shutdownStage(ctx, n); pending != "" {
 			return pending, nil
 		}
 		switch err := trigger(machine, ctx); {

@@ -11,10 +11,10 @@ import (
 
 // podNetwork says why a node cannot give pods an address yet, or returns "". A Node is
 // Ready as soon as Flannel's init container has written its config, before Flannel runs.
-func (l poll) podNetwork(ctx context.Context, node string) string {
+func (p poll) podNetwork(ctx context.Context, node string) string {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	pods, err := l.kubernetes.Clientset.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+	pods, err := p.kubernetes.Clientset.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 		LabelSelector: "k8s-app=flannel", FieldSelector: "spec.nodeName=" + node,
 	})
 	if err != nil {

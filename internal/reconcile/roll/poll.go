@@ -37,27 +37,27 @@ func (r *roll) presentControlPlanes() []*infra.Node {
 	return nodes
 }
 
-func (r *roll) open(ctx context.Context) (l poll, err error) {
-	l.roll = r
+func (r *roll) open(ctx context.Context) (p poll, err error) {
+	p.roll = r
 	if !r.CloudOnly {
-		if l.kubernetes, err = r.kubeClient(); err != nil {
-			return l, err
+		if p.kubernetes, err = r.kubeClient(); err != nil {
+			return p, err
 		}
 	}
-	l.talosClient, err = r.Cluster.Via(r.presentControlPlanes()).DialTalos(ctx)
-	return l, err
+	p.talosClient, err = r.Cluster.Via(r.presentControlPlanes()).DialTalos(ctx)
+	return p, err
 }
 
 // await repeats check until it has nothing against going on.
 func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, poll) (string, error)) error {
 	task.Status("waiting for %s", what)
 	err := wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
-		l, err := r.open(ctx)
+		p, err := r.open(ctx)
 		if err != nil {
 			return "", err
 		}
-		defer l.talosClient.Close()
-		pending, err := check(ctx, l)
+		defer p.talosClient.Close()
+		pending, err := check(ctx, p)
 		if pending != "" && ctx.Err() == nil {
 			task.Status("waiting for %s: %.160s", what, pending)
 		}
@@ -71,8 +71,8 @@ func (r *roll) await(ctx context.Context, task *progress.Task, what string, limi
 
 // call repeats a call that is safe to repeat, for as long as it gets no answer.
 func (r *roll) call(ctx context.Context, task *progress.Task, what string, n *node, call func(context.Context, talos.Node) error) error {
-	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		return pendingOr(call(ctx, l.talosClient.Node(n.Address)))
+	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		return pendingOr(call(ctx, p.talosClient.Node(n.Address)))
 	})
 }
 
@@ -84,8 +84,8 @@ func pendingOr(err error) (string, error) {
 }
 
 // checkEtcd reads the member list, and returns what against has against it. A list that cannot be read is a reason too.
-func (l poll) checkEtcd(ctx context.Context, against func(etcd.Members) string) string {
-	members, err := etcd.Read(ctx, l.talosClient, cluster.RefsOf(l.presentControlPlanes()))
+func (p poll) checkEtcd(ctx context.Context, against func(etcd.Members) string) string {
+	members, err := etcd.Read(ctx, p.talosClient, cluster.RefsOf(p.presentControlPlanes()))
 	if err != nil {
 		return err.Error()
 	}

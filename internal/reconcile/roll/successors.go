@@ -26,31 +26,31 @@ const driverTime = 2 * time.Minute
 // no wait, as a worker registers with them, and Talos gives a control plane its own with its labels.
 func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *node) error {
 	start := time.Now()
-	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		nodes, err := cluster.ListNodes(ctx, l.kubernetes)
+	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		nodes, err := cluster.ListNodes(ctx, p.kubernetes)
 		if err != nil {
 			return pendingOr(err)
 		}
-		drivers, err := l.drivers(ctx)
+		drivers, err := p.drivers(ctx)
 		if err != nil {
 			return pendingOr(err)
 		}
 		for _, n := range r.pick(func(n *node) bool { return n.stays() && kube.NodeReady(nodes[n.Name]) }) {
-			if err := r.Label(ctx, l.kubernetes, n.Node, nodes[n.Name]); err != nil {
+			if err := r.Label(ctx, p.kubernetes, n.Node, nodes[n.Name]); err != nil {
 				return pendingOr(err)
 			}
 			// A dead node serves nothing, so nothing is gained by keeping it.
 			if !kube.NodeReady(nodes[old.Name]) || !succeeds(n, old) {
 				continue
 			}
-			if pending := l.lackingLabel(ctx, n, nodes[n.Name]); pending != "" {
+			if pending := p.lackingLabel(ctx, n, nodes[n.Name]); pending != "" {
 				return pending, nil
 			}
 		}
 		if !kube.NodeReady(nodes[old.Name]) {
 			return "", nil
 		}
-		volumes, err := l.kubernetes.Volumes(ctx)
+		volumes, err := p.kubernetes.Volumes(ctx)
 		if err != nil {
 			return pendingOr(err)
 		}
@@ -102,10 +102,10 @@ func succeeds(n, old *node) bool {
 }
 
 // drivers lists the CSI drivers that each node's kubelet knows.
-func (l poll) drivers(ctx context.Context) (map[string][]string, error) {
+func (p poll) drivers(ctx context.Context) (map[string][]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	list, err := l.kubernetes.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+	list, err := p.kubernetes.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -119,11 +119,11 @@ func (l poll) drivers(ctx context.Context) (map[string][]string, error) {
 }
 
 // lackingLabel names a label of a node's config that Talos has not put on its Node yet, or returns "".
-func (l poll) lackingLabel(ctx context.Context, n *node, object corev1.Node) string {
+func (p poll) lackingLabel(ctx context.Context, n *node, object corev1.Node) string {
 	if n.was != nil && n.was.Talos.Err != nil {
 		return ""
 	}
-	running, err := l.talosClient.Node(n.Address).Config(ctx)
+	running, err := p.talosClient.Node(n.Address).Config(ctx)
 	if err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	}

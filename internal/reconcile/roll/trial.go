@@ -49,8 +49,8 @@ func (r *roll) rehearse(ctx context.Context, task *progress.Task, n *node, text 
 		return err
 	}
 	accepted := false
-	return r.await(ctx, task, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, l poll) (string, error) {
-		machine := l.talosClient.Node(n.Address)
+	return r.await(ctx, task, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, p poll) (string, error) {
+		machine := p.talosClient.Node(n.Address)
 		running, err := machine.Config(ctx)
 		switch {
 		case err != nil:

@@ -33,8 +33,8 @@ func (r *roll) tryOut(ctx context.Context, task *progress.Task, n *node, change 
 	headline, _, _ := strings.Cut(cause, "\n")
 	task.Warn("the change of %s is being undone: %s", n.Name, headline)
 	// The node gets the time of a gate to answer, and to end a reboot that it is in.
-	err = r.await(ctx, task, n.Name+" to answer", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		return l.shutdownStage(ctx, n), nil
+	err = r.await(ctx, task, n.Name+" to answer", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		return p.shutdownStage(ctx, n), nil
 	})
 	if err == nil {
 		err = undo()
@@ -84,8 +84,8 @@ func (r *roll) awaitSpareForUndo(ctx context.Context, task *progress.Task, n *no
 	if !n.Pool.ControlPlane {
 		return nil
 	}
-	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, l poll) (against string, _ error) {
-		l.checkEtcd(ctx, func(members etcd.Members) string {
+	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, p poll) (against string, _ error) {
+		p.checkEtcd(ctx, func(members etcd.Members) string {
 			if member := members.Find(n.Name); member != nil && member.Healthy {
 				against = members.AgainstStopping(n.Name)
 			}

@@ -46,8 +46,8 @@ func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) 
 
 // pull has a node fetch an image. next is what to do if it cannot.
 func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image string, system bool, next string) error {
-	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, l poll) (string, error) {
-		return pendingOr(l.talosClient.Node(n.Address).PullImage(ctx, image, system))
+	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, p poll) (string, error) {
+		return pendingOr(p.talosClient.Node(n.Address).PullImage(ctx, image, system))
 	})
 	if err != nil && ctx.Err() == nil && !wait.IsTimeout(err) {
 		return problem.New("%s cannot pull %s: %s", n.Name, image, talos.Reason(err)).Next("%s", next)

@@ -232,12 +232,12 @@ func (r *roll) checkLosses(ctx context.Context, task *progress.Task, n *node) er
 	if r.DeleteLocalData {
 		return nil
 	}
-	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, l poll) (string, error) {
-		objects, err := cluster.ListNodes(ctx, l.kubernetes)
+	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+		objects, err := cluster.ListNodes(ctx, p.kubernetes)
 		if err != nil {
 			return pendingOr(err)
 		}
-		volumes, err := cluster.ReadVolumes(ctx, l.kubernetes)
+		volumes, err := cluster.ReadVolumes(ctx, p.kubernetes)
 		if err != nil {
 			return pendingOr(err)
 		}

@@ -10,14 +10,15 @@ import (
 	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
 const (
 	// Namespace is the only one in which Talos admits pods on the host's network.
-	Namespace = "kube-system"
+	Namespace = release.CloudNamespace
 	// ReleaseName is the name of the Helm release.
-	ReleaseName = "openstack-ccm"
+	ReleaseName = release.CCM
 	// SecretName is the Secret with cloud.conf, which Cinder CSI can share.
 	SecretName = "cloud-config"
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
@@ -25,7 +26,7 @@ const (
 	// Namespace is that of the CCM, whose Secret the driver reads.
 	Namespace = ccm.Namespace
 	// ReleaseName is the name of the Helm release.
-	ReleaseName = "cinder-csi"
+	ReleaseName = release.CSI
 )
 
 // Options say how the driver is to be set up.
