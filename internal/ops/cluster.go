@@ -4,7 +4,6 @@ package ops
 import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -12,7 +11,7 @@ import (
 // Cluster is one cluster, and what can be done with it. Its methods must not be called side by side.
 // Spec is nil for a cluster that was built elsewhere, which only some use cases serve.
 type Cluster struct {
-	*reconcile.Cluster
+	*cluster.Target
 	runLog runLog
 }
 
@@ -31,6 +30,6 @@ func open(file *spec.Cluster, opts api.Options, secrets *redact.Redactor) (*Clus
 	if err != nil {
 		return nil, err
 	}
-	c.Cluster = &reconcile.Cluster{Target: target}
+	c.Target = target
 	return c, nil
 }

@@ -47,7 +47,8 @@ func (c *Cluster) server(ctx context.Context, given string) (*infra.Observed, *i
 	}
 	var names []string
 	for _, server := range observed.Servers {
-		if names = append(names, server.NodeName()); server.NodeName() == given || observed.Address(server) == given {
+		names = append(names, server.NodeName())
+		if server.NodeName() == given || observed.Address(server) == given {
 			return observed, &server, nil
 		}
 	}

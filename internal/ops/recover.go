@@ -50,7 +50,8 @@ func (c *Cluster) recoverSecrets(ctx context.Context, path string) (*secrets.Bun
 		reasons = append(reasons, why...)
 	}
 	slices.Sort(reasons)
-	return nil, problem.New("no context of %s can read the secrets of the cluster %s (%s):\n    %s", path, c.Spec.Name, strings.Join(ids, ", "), strings.Join(reasons, "\n    ")).
+	return nil, problem.New("no context of %s can read the secrets of the cluster %s (%s):\n    %s",
+		path, c.Spec.Name, strings.Join(ids, ", "), strings.Join(reasons, "\n    ")).
 		Next("It takes an os:admin certificate of that cluster which has not expired, and a control plane that answers this machine.")
 }
 
@@ -104,7 +105,8 @@ func (c *Cluster) liveSecrets(ctx context.Context, observed *infra.Observed, log
 			continue
 		}
 		bundle, err := state.SecretsIn(live)
-		if failure = err; err != nil {
+		failure = err
+		if err != nil {
 			continue
 		}
 		id := state.ClusterID(c.Spec.Name, bundle)

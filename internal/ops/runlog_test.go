@@ -6,7 +6,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -19,7 +18,7 @@ func TestARunGivesEachWarningOnce(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	c.Cluster = &reconcile.Cluster{Target: target}
+	c.Target = target
 	for range 2 {
 		end := c.logRun("up")
 		c.Report.Warn("credential")

@@ -75,7 +75,8 @@ func (b *basis) decide(ctx context.Context, outdated map[string]string) (none in
 		}
 		return none, nil
 	}
-	if b.decision, err = decideNodes(ctx, b, outdated); b.decision == nil {
+	b.decision, err = decideNodes(ctx, b, outdated)
+	if b.decision == nil {
 		return none, err
 	}
 	return b.decision.Membership, err

@@ -3,7 +3,6 @@ package reconcile
 import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 // restoration replaces the control planes, and starts etcd from a snapshot. Package restore does the work.
@@ -15,8 +14,7 @@ func (r restoration) Steps(p *pass) error {
 	return p.restore.Steps(p.graph, restore.Tools{
 		Cluster:    p.connect(),
 		Store:      p.Store,
-		Desired:    p.resolved.Desired,
-		Trial:      func() (machineconfig.Input, error) { return p.resolved.TrialInput(p.file) },
+		Resolved:   p.resolved,
 		CCMStep:    releases.CCMStep,
 		InstallCCM: r.releases.For(p.Observed).InstallCCM(p.connect()),
 	})

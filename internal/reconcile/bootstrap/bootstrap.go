@@ -95,9 +95,11 @@ func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Cl
 	case !wait.IsTimeout(err):
 		return started, err
 	case errors.Is(last, errNoTime):
-		return nil, problem.New("%w", err).Next("The nodes reach no time server, or cannot resolve its name. Set talos.ntpServers or network.nameservers, then run `down` and `up`.")
+		return nil, problem.New("%w", err).
+			Next("The nodes reach no time server, or cannot resolve its name. Set talos.ntpServers or network.nameservers, then run `down` and `up`.")
 	default:
-		return nil, problem.New("%w", err).Next("Check that endpoint.allow holds this machine's address, and read `openstack console log show %s`.", controlPlanes[0].Name)
+		return nil, problem.New("%w", err).
+			Next("Check that endpoint.allow holds this machine's address, and read `openstack console log show %s`.", controlPlanes[0].Name)
 	}
 }
 
@@ -123,7 +125,8 @@ func ask(ctx context.Context, node talos.Node, plane talos.NodeRef) (hasData boo
 		// Until then the partition with etcd's data may not be mounted, and would look empty.
 		return false, errBooting
 	}
-	if hasData, err = node.HasEtcdData(ctx); hasData || err != nil {
+	hasData, err = node.HasEtcdData(ctx)
+	if hasData || err != nil {
 		return hasData, err
 	}
 	if synced, err := node.TimeSynced(ctx); err != nil || synced {

@@ -46,13 +46,15 @@ func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *tal
 	case err != nil:
 		return err
 	case started != nil && r.Chosen == "":
-		return problem.New("%s has etcd data that this restore did not put there", started.Name).Next("Delete the control planes' servers, and run the restore again.")
+		return problem.New("%s has etcd data that this restore did not put there", started.Name).
+			Next("Delete the control planes' servers, and run the restore again.")
 	case started != nil:
 		target = *started
 		err = awaitEtcd(ctx, task, talosClient.Node(target.Address), target, true)
 	default:
 		// A node may be reading the file at this moment, and a second upload would cut it short under it.
-		if err = r.attempt(ctx, task, talosClient.Node(target.Address), target, index < 0); errors.Is(err, errNotRecovered) {
+		err = r.attempt(ctx, task, talosClient.Node(target.Address), target, index < 0)
+		if errors.Is(err, errNotRecovered) {
 			// Talos deletes the file when it notices a killed upload, which may be after the next one.
 			err = r.attempt(ctx, task, talosClient.Node(target.Address), target, true)
 		}
@@ -129,7 +131,8 @@ type meter struct {
 func (m *meter) Read(p []byte) (int, error) {
 	n, err := m.from.Read(p)
 	before := m.done
-	if m.done += int64(n); m.done>>20 != before>>20 {
+	m.done += int64(n)
+	if m.done>>20 != before>>20 {
 		m.task.Transferred(m.done, m.total)
 	}
 	return n, err

@@ -158,6 +158,7 @@ func (w *Worker) Explain(err error) error {
 	if !errors.As(err, &timeout) {
 		return err
 	}
-	return problem.New("%w", timeout).Next("Read `openstack console log show %s`. Correct the patch, proxy, mirror or time server at fault, and `up` replaces the worker. "+
-		"If it reaches its registry or time server only through a VPN, set talos.vpnBeforeJoin and delete the server.", w.Name)
+	return problem.New("%w", timeout).
+		Next("Read `openstack console log show %s`. Correct the patch, proxy, mirror or time server at fault, and `up` replaces the worker. "+
+			"If it reaches its registry or time server only through a VPN, set talos.vpnBeforeJoin and delete the server.", w.Name)
 }

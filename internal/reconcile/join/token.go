@@ -53,7 +53,8 @@ func (t token) find(ctx context.Context) (*corev1.Secret, error) {
 // enable makes the token valid for tokenLife from now.
 func (t token) enable(ctx context.Context) error {
 	// The API server judges the expiry, and this machine's clock may be off.
-	probe, err := t.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "clock-"}}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+	probe, err := t.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "clock-"}},
+		metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
 	if err != nil {
 		return err
 	}

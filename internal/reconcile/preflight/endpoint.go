@@ -86,7 +86,8 @@ func (c *check) chooseEndpoint(found site, noOctavia string) bool {
 		noOctavia = "the file asks for no load balancer"
 	}
 	mode := c.file.Endpoint.Mode
-	switch c.Why = "as the file says"; {
+	c.Why = "as the file says"
+	switch {
 	case mode != spec.ModeAuto:
 	case found.noFloating != "":
 		mode, c.Why = spec.ModeDirect, found.noFloating
@@ -105,7 +106,8 @@ func (c *check) chooseEndpoint(found site, noOctavia string) bool {
 		c.wrong("endpoint.mode", "loadBalancer needs Octavia, and "+noOctavia, "Use vip, or leave the mode to auto.")
 		return false
 	case mode == spec.ModeVIP && !canShareIP:
-		c.wrong("endpoint.mode", "vip needs allowed address pairs, which only the owner of the network "+c.desired.Existing.Name+" may set", "Use direct, or a network of your own project.")
+		c.wrong("endpoint.mode", "vip needs allowed address pairs, which only the owner of the network "+c.desired.Existing.Name+" may set",
+			"Use direct, or a network of your own project.")
 		return false
 	case mode != spec.ModeVIP && noOctavia == "":
 	case canShareIP:
@@ -133,10 +135,12 @@ func (c *check) checkAllowLists(ctx context.Context) {
 		c.warn("anyone may reach the Talos API; set endpoint.allowTalos to limit that")
 	}
 	if c.desired.Existing != nil && c.desired.Existing.Unfiltered {
-		c.wrong("endpoint.allow", "the network "+c.desired.Existing.Name+" has port security off, so nothing can enforce the list", "Use another network, or leave the list out.")
+		c.wrong("endpoint.allow", "the network "+c.desired.Existing.Name+" has port security off, so nothing can enforce the list",
+			"Use another network, or leave the list out.")
 	} else if c.desired.Endpoint.Proxied() {
 		if can, err := c.observed.OctaviaAtLeast(ctx, allowedCIDRsSince); !c.add(err) && !can {
-			c.wrong("endpoint.allow", "this Octavia is too old to enforce an allow-list", "Set endpoint.mode to vip, where security groups enforce it, or leave the list out.")
+			c.wrong("endpoint.allow", "this Octavia is too old to enforce an allow-list",
+				"Set endpoint.mode to vip, where security groups enforce it, or leave the list out.")
 		}
 	}
 }

@@ -81,14 +81,16 @@ func (c *check) settleVersions(own *image.Image) {
 	if c.observed.Bootstrap().Done {
 		// The way from what runs to the file's versions is checked with the nodes.
 		if step := catalog.Minor(ofImage) - catalog.Minor(talos); ofImage != "" && (step < 0 || step > 1) {
-			c.wrong("talos.image", fmt.Sprintf("the image %s is Talos %s, and the cluster runs %s", own.Name, ofImage, talos), "Use an image of the same or the next minor version.")
+			c.wrong("talos.image", fmt.Sprintf("the image %s is Talos %s, and the cluster runs %s", own.Name, ofImage, talos),
+				"Use an image of the same or the next minor version.")
 		}
 		running.Talos = cmp.Or(ofImage, talos)
 		c.desired.Versions = running
 		return
 	}
 	if talos == "" {
-		if talos = catalog.TalosFor(cmp.Or(file.Kubernetes.Version, catalog.DefaultKubernetes(catalog.DefaultTalos))); file.Talos.Image+file.Talos.ImageFile != "" {
+		talos = catalog.TalosFor(cmp.Or(file.Kubernetes.Version, catalog.DefaultKubernetes(catalog.DefaultTalos)))
+		if file.Talos.Image+file.Talos.ImageFile != "" {
 			c.warn("the image does not tell its Talos version, so its configs are made for %s; set talos.version if it is another", talos)
 		}
 	}
@@ -113,12 +115,14 @@ func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryU
 	}
 	if talos.Image != "" {
 		own, err := image.Lookup(ctx, c.observed.Session, talos.Image)
-		if c.settleVersions(own); err != nil {
+		c.settleVersions(own)
+		if err != nil {
 			c.add(fmt.Errorf("%s: %w", c.file.Locate("talos.image"), err))
 			return found
 		}
 		if own.Architecture != "" && own.Architecture != talos.Architecture {
-			c.wrong("talos.architecture", fmt.Sprintf("the image %s is for %s, and the file says %s", own.Name, own.Architecture, talos.Architecture), "Change one of the two.")
+			c.wrong("talos.architecture", fmt.Sprintf("the image %s is for %s, and the file says %s", own.Name, own.Architecture, talos.Architecture),
+				"Change one of the two.")
 		}
 		for _, pool := range pools {
 			found[pool], pool.Image.ID = own, own.ID
@@ -129,7 +133,10 @@ func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryU
 	c.settleVersions(nil)
 	var done []*infra.Pool
 	for _, pool := range pools {
-		source := image.Source{FactoryURL: factoryURL, Version: c.desired.Versions.Talos, Architecture: talos.Architecture, Extensions: c.file.Extensions(pool.NodePool), Format: talos.ImageFormat}
+		source := image.Source{
+			FactoryURL: factoryURL, Version: c.desired.Versions.Talos, Architecture: talos.Architecture,
+			Extensions: c.file.Extensions(pool.NodePool), Format: talos.ImageFormat,
+		}
 		field := "talos"
 		if talos.ImageFile != "" {
 			source.File, source.Extensions, field = c.file.Resolve(talos.ImageFile), nil, "talos.imageFile"
@@ -170,7 +177,8 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 	}
 	leastRAM := max(leastWorkerRAM, img.MinRAM)
 	if pool.ControlPlane {
-		if leastRAM = max(leastRAM, leastControlPlaneRAM); flavor.VCPUs < 2 {
+		leastRAM = max(leastRAM, leastControlPlaneRAM)
+		if flavor.VCPUs < 2 {
 			c.warn("the flavor %s has one core, and Talos advises two for a control plane", flavor.Name)
 		}
 	}
@@ -179,7 +187,8 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 	}
 
 	leastDisk := max(leastDiskGiB, img.MinDisk)
-	switch pool.VolumeGiB = int(pool.Disk); {
+	pool.VolumeGiB = int(pool.Disk)
+	switch {
 	case pool.Disk > 0 && pool.VolumeGiB < leastDisk:
 		c.wrong(pool.Field+".disk", fmt.Sprintf("the image needs %d GiB", leastDisk), "Raise the size.")
 	case pool.Disk > 0:
@@ -192,7 +201,8 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 	switch {
 	case pool.VolumeGiB == 0 || c.observed.Volume != nil:
 	case pool.VolumeType != "":
-		c.wrong(pool.Field+".volumeType", "a boot volume needs Cinder, which this cloud lacks", "Leave volumeType and disk out, and the nodes boot from the flavor's own disk.")
+		c.wrong(pool.Field+".volumeType", "a boot volume needs Cinder, which this cloud lacks",
+			"Leave volumeType and disk out, and the nodes boot from the flavor's own disk.")
 	case pool.Disk > 0:
 		c.wrong(pool.Field+".disk", "a boot volume needs Cinder, which this cloud lacks", "Leave disk out, and the nodes boot from the flavor's own.")
 	default:
@@ -233,7 +243,7 @@ func (c *check) checkVolumeTypes(ctx context.Context, pools []*infra.Pool) {
 		if !c.observed.ComputeAtLeast(volumeTypeSince) {
 			c.wrong(field, "this Nova is too old to choose the type of a boot volume", "Leave the field out, and the cloud's default type is used.")
 		} else if !unchecked {
-			if found := choose(c, field, "volume type", pool.VolumeType, types, func(t volumetypes.VolumeType) infra.Named { return infra.Named{ID: t.ID, Name: t.Name} }); found != nil {
+			if found := choose(c, field, "volume type", pool.VolumeType, types, volumeTypeName); found != nil {
 				pool.VolumeType = found.Name // Its quota goes by name.
 			}
 		}

@@ -118,7 +118,8 @@ func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
 			routing.ExternalID = "" // That network has no IPv4.
 		}
 		if found.noFloating == "" {
-			switch implied = cmp.Or(routing.ExternalID, implied); {
+			implied = cmp.Or(routing.ExternalID, implied)
+			switch {
 			case implied != "":
 			case found.owned && !routing.Foreign:
 				found.noFloating = "no router connects the network " + existing.Name + " to an external one"
@@ -176,7 +177,9 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 	var subnet *subnets.Subnet
 	switch {
 	case c.file.Network.Subnet != "":
-		subnet = choose(c, "network.subnet", "IPv4 subnet", c.file.Network.Subnet, found, func(s subnets.Subnet) infra.Named { return infra.Named{ID: s.ID, Name: s.Name} })
+		subnet = choose(c, "network.subnet", "IPv4 subnet", c.file.Network.Subnet, found, func(s subnets.Subnet) infra.Named {
+			return infra.Named{ID: s.ID, Name: s.Name}
+		})
 	case len(found) == 1 || inUse >= 0:
 		subnet = &found[max(inUse, 0)]
 	case len(found) == 0:
@@ -196,7 +199,8 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 		return false
 	}
 	usable := existing.usable()
-	if usable.CIDR, err = netip.ParsePrefix(subnet.CIDR); c.add(err) {
+	usable.CIDR, err = netip.ParsePrefix(subnet.CIDR)
+	if c.add(err) {
 		return false
 	}
 	usable.SubnetID, c.desired.Existing = subnet.ID, &usable
@@ -222,7 +226,8 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 func (c *check) resolveExternal(externals []network, implied string) bool {
 	routed := implied
 	if address := c.file.Endpoint.FloatingIP; address != "" {
-		if c.desired.FloatingIP = c.resolveFloatingIP(address); c.desired.FloatingIP != nil {
+		c.desired.FloatingIP = c.resolveFloatingIP(address)
+		if c.desired.FloatingIP != nil {
 			implied = cmp.Or(implied, c.desired.FloatingIP.FloatingNetworkID)
 		}
 	}
@@ -233,14 +238,16 @@ func (c *check) resolveExternal(externals []network, implied string) bool {
 	case len(externals) == 1:
 		external = &externals[0]
 	default:
-		c.wrong("network.external", fmt.Sprintf("this cloud has %d external networks", len(externals)), "Set network.external. "+problem.Suggest("", namesOf(externals)))
+		c.wrong("network.external", fmt.Sprintf("this cloud has %d external networks", len(externals)),
+			"Set network.external. "+problem.Suggest("", namesOf(externals)))
 	}
 	if external == nil {
 		return false
 	}
 	c.desired.External = external.named()
 	if c.desired.Existing != nil && routed != "" && routed != external.ID {
-		c.wrong("network.external", fmt.Sprintf("the network %s is not routed to %s", c.desired.Existing.Name, external.Name), "Leave the field out, and the router's own external network is used.")
+		c.wrong("network.external", fmt.Sprintf("the network %s is not routed to %s", c.desired.Existing.Name, external.Name),
+			"Leave the field out, and the router's own external network is used.")
 	}
 	if ip := c.desired.FloatingIP; ip != nil && ip.FloatingNetworkID != external.ID {
 		c.wrong("endpoint.floatingIP", fmt.Sprintf("%s is not on the external network %s", ip.FloatingIP, external.Name), "Name an address of that network.")
@@ -266,7 +273,8 @@ func (c *check) resolveAttachments(ctx context.Context) {
 	var err error
 	for _, pool := range c.desired.Pools {
 		if len(pool.NodePool.Networks) > 0 && all == nil {
-			if all, err = c.listNetworks(ctx); c.add(err) {
+			all, err = c.listNetworks(ctx)
+			if c.add(err) {
 				return
 			}
 		}
@@ -277,7 +285,8 @@ func (c *check) resolveAttachments(ctx context.Context) {
 			}
 		}
 		if len(pool.SecurityGroups) > 0 && groupsOnOffer == nil {
-			if groupsOnOffer, err = openstack.List(ctx, groups.List(c.observed.Network, groups.ListOpts{}), groups.ExtractGroups); c.add(err) {
+			groupsOnOffer, err = openstack.List(ctx, groups.List(c.observed.Network, groups.ListOpts{}), groups.ExtractGroups)
+			if c.add(err) {
 				return
 			}
 		}

@@ -96,7 +96,10 @@ func Quotas(ctx context.Context, session *openstack.Session, needs map[string]in
 	maps.DeleteFunc(needs, func(_ string, amount int) bool { return amount <= 0 })
 	readers := []quotaReader{
 		{[]string{infra.QuotaServers, infra.QuotaCores, infra.QuotaRAM, infra.QuotaServerGroups}, novaQuotas},
-		{[]string{infra.QuotaNetworks, infra.QuotaSubnets, infra.QuotaRouters, infra.QuotaPorts, infra.QuotaFloatingIPs, infra.QuotaSecurityGroups, infra.QuotaRules}, neutronQuotas},
+		{[]string{
+			infra.QuotaNetworks, infra.QuotaSubnets, infra.QuotaRouters, infra.QuotaPorts,
+			infra.QuotaFloatingIPs, infra.QuotaSecurityGroups, infra.QuotaRules,
+		}, neutronQuotas},
 		{[]string{infra.QuotaVolumes, infra.QuotaVolumeGiB, quotaVolumeSize}, cinderQuotas},
 		{[]string{infra.QuotaLoadBalancers, infra.QuotaListeners, infra.QuotaPools, infra.QuotaMembers, infra.QuotaMonitors}, octaviaQuotas},
 	}

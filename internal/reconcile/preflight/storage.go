@@ -45,7 +45,7 @@ func (c *check) resolveStorage(ctx context.Context) {
 		return
 	}
 	find := func(field, given string) *volumetypes.VolumeType {
-		return choose(c, field, "volume type", given, types, func(t volumetypes.VolumeType) infra.Named { return infra.Named{ID: t.ID, Name: t.Name} })
+		return choose(c, field, "volume type", given, types, volumeTypeName)
 	}
 	if wanted.DefaultVolumeType != "" {
 		c.Storage.DefaultType = cmp.Or(find("csi.defaultVolumeType", wanted.DefaultVolumeType), &volumetypes.VolumeType{}).Name
@@ -94,12 +94,16 @@ func (c *check) compareZones(ctx context.Context) csi.Zones {
 		choose(c, "csi.zone", "volume zone", named, storage, func(zone string) infra.Named { return infra.Named{ID: zone, Name: zone} })
 	}
 	zones := csi.Zones{Unfit: slices.ContainsFunc(compute, func(zone string) bool { return len(validation.IsValidLabelValue(zone)) > 0 })}
-	if zones.Differ = c.unreadable("the zones of volumes", cmp.Or(computeErr, storageErr)); zones.Differ {
+	zones.Differ = c.unreadable("the zones of volumes", cmp.Or(computeErr, storageErr))
+	if zones.Differ {
 		return zones
 	}
 	lacking := slices.DeleteFunc(compute, func(zone string) bool { return slices.Contains(storage, zone) })
-	if zones.Differ = len(lacking) > 0; zones != (csi.Zones{}) && len(storage) > 1 && named == "" {
+	zones.Differ = len(lacking) > 0
+	if zones != (csi.Zones{}) && len(storage) > 1 && named == "" {
 		c.warn("volumes cannot follow the nodes' zones here, so Cinder chooses among %s. Set csi.zone to choose", problem.List(storage))
 	}
 	return zones
 }
+
+func volumeTypeName(t volumetypes.VolumeType) infra.Named { return infra.Named{ID: t.ID, Name: t.Name} }

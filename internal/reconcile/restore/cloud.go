@@ -118,7 +118,8 @@ func attachmentsOn(ctx context.Context, kubeClient *kube.Client, server infra.Se
 func (r *runner) detachStray(ctx context.Context, task *progress.Task, kubeClient *kube.Client, server infra.Server, id string, ids map[string]string) error {
 	nodes, name := kubeClient.Clientset.CoreV1().Nodes(), corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+id)
 	leave := func(reason string) error {
-		task.Warn("the volume %s stays attached to %s, as %s. No other node can use it before `openstack server remove volume %s %s`", id, server.NodeName(), reason, server.ID, id)
+		task.Warn("the volume %s stays attached to %s, as %s. No other node can use it before `openstack server remove volume %s %s`",
+			id, server.NodeName(), reason, server.ID, id)
 		return nil
 	}
 	if !openstack.ServerRuns(server.Status) {
@@ -135,10 +136,12 @@ func (r *runner) detachStray(ctx context.Context, task *progress.Task, kubeClien
 			return err.Error(), nil
 		}
 		inUse := slices.Contains(node.Status.VolumesInUse, name)
-		if wanted = attachments[id] != nil; wanted || asked && !inUse {
+		wanted = attachments[id] != nil
+		if wanted || asked && !inUse {
 			return "", nil
 		}
-		if asked = inUse; !asked {
+		asked = inUse
+		if !asked {
 			patch, _ := json.Marshal(map[string]any{ // Strings always encode.
 				"metadata": map[string]any{"resourceVersion": node.ResourceVersion},
 				"status":   map[string]any{"volumesInUse": append(node.Status.VolumesInUse, name)},

@@ -95,9 +95,11 @@ func (d *Decision) separate(ctx context.Context, objects *backup.Objects) (s sep
 	const next = "Restore it under its own name, which for a drill takes another project."
 	switch {
 	case len(objects.Unread) > 0:
-		return s, problem.New("the snapshot is of a cluster with another name, and a copy could reach its resources through objects that cannot be read: %s", problem.List(objects.Unread)).Next(next)
+		return s, problem.New("the snapshot is of a cluster with another name, "+
+			"and a copy could reach its resources through objects that cannot be read: %s", problem.List(objects.Unread)).Next(next)
 	case foreign || d.file.GitOps.Managed:
-		return s, problem.New("the snapshot is of a cluster with another name, and another tool manages its CCM, which in a copy would take over the original's load balancers").Next(next)
+		return s, problem.New("the snapshot is of a cluster with another name, " +
+			"and another tool manages its CCM, which in a copy would take over the original's load balancers").Next(next)
 	}
 	return s, nil
 }

@@ -46,7 +46,8 @@ func original() map[string]string {
 
 		"daemonsets/kube-system/ccm": ccmSet + `"metadata":{"annotations":{"meta.helm.sh/release-name":"openstack-ccm"}}`,
 		"services/specs/shop/web": core("Service", `"metadata":{"uid":"theirs","annotations":{"loadbalancer.openstack.org/load-balancer-id":"theirs",`+
-			`"loadbalancer.openstack.org/port-id":"theirs","note":"kept"}},"spec":{"type":"LoadBalancer","loadBalancerIP":"theirs"},"status":{"loadBalancer":{"ingress":[{"ip":"theirs"}]}}`),
+			`"loadbalancer.openstack.org/port-id":"theirs","note":"kept"}},"spec":{"type":"LoadBalancer","loadBalancerIP":"theirs"},`+
+			`"status":{"loadBalancer":{"ingress":[{"ip":"theirs"}]}}`),
 		"persistentvolumes/db":              core("PersistentVolume", `"spec":{"csi":{"driver":"cinder.csi.openstack.org","volumeHandle":"1234"}}`),
 		"persistentvolumeclaims/shop/later": core("PersistentVolumeClaim", `"metadata":{"uid":"theirs"}`),
 		"volumeattachments/csi-1":           `"kind":"VolumeAttachment"`,
@@ -75,7 +76,11 @@ func snapshotOf(t *testing.T, bundle *secrets.Bundle, objects map[string]string)
 		}
 		return errors.Join(err, noMeta)
 	})
-	err = errors.Join(err, db.View(func(tx *bolt.Tx) error { _, err := tx.WriteTo(&file); return err }), db.Close())
+	save := func(tx *bolt.Tx) error {
+		_, err := tx.WriteTo(&file)
+		return err
+	}
+	err = errors.Join(err, db.View(save), db.Close())
 	database, unread := backup.Open("db", &file)
 	if err := errors.Join(err, unread); err != nil {
 		t.Fatal(err)
@@ -89,7 +94,8 @@ func uploaded(t *testing.T, name string, stored map[string]string) (*backup.Obje
 	bundle := quickSecrets(t)
 	database := snapshotOf(t, bundle, stored)
 	session := &openstack.Session{Credentials: &clouds.Cloud{AuthURL: "https://here.test/v3"}}
-	d := &Decision{Restore: &Restore{database: database}, file: &spec.Cluster{Name: name}, secrets: bundle, observed: &infra.Observed{Project: infra.Project{Session: session}}}
+	observed := &infra.Observed{Project: infra.Project{Session: session}}
+	d := &Decision{Restore: &Restore{database: database}, file: &spec.Cluster{Name: name}, secrets: bundle, observed: observed}
 	objects, err := database.Objects(bundle)
 	if err != nil {
 		t.Fatal(err)
@@ -121,7 +127,8 @@ func TestACopyStartsWithNothingThatLeadsToTheOriginal(t *testing.T) {
 	}
 	left := fmt.Sprint(backup.List[corev1.Service](objects, "services/"), backup.List[corev1.Namespace](objects, "namespaces/"),
 		backup.List[corev1.PersistentVolumeClaim](objects, "persistentvolumeclaims/"), backup.List[corev1.PersistentVolume](objects, "persistentvolumes/"))
-	if len(objects.Unread) > 0 || strings.Contains(left, "theirs") || !strings.Contains(left, "note:kept") || !strings.Contains(left, "VolumeHandle:original-1234") {
+	if len(objects.Unread) > 0 || strings.Contains(left, "theirs") ||
+		!strings.Contains(left, "note:kept") || !strings.Contains(left, "VolumeHandle:original-1234") {
 		t.Errorf("unread: %v; read: %s", objects.Unread, left)
 	}
 }
@@ -144,7 +151,8 @@ func TestUnderItsOwnNameAClusterLosesOnlyTheLoginThatLeadsElsewhere(t *testing.T
 func TestACopyThatCannotBeCutOffIsRefused(t *testing.T) {
 	for _, each := range []struct{ key, object, says string }{
 		{"daemonsets/kube-system/ccm", ccmSet + `"metadata":{}`, "another tool manages its CCM"},
-		{"daemonsets/kube-system/ccm", ccmSet + `"metadata":{"labels":{"helm.toolkit.fluxcd.io/name":"ccm"},"annotations":{"meta.helm.sh/release-name":"openstack-ccm"}}`, "another tool"},
+		{"daemonsets/kube-system/ccm", ccmSet + `"metadata":{"labels":{"helm.toolkit.fluxcd.io/name":"ccm"},` +
+			`"annotations":{"meta.helm.sh/release-name":"openstack-ccm"}}`, "another tool"},
 		{"services/specs/shop/web", "garbled", "cannot be read: services/specs/shop/web"},
 	} {
 		stored := original()
@@ -215,7 +223,8 @@ func TestACopyReachesNoStorageOfTheOriginal(t *testing.T) {
 	if objects, err = uploaded(t, "demo", stored); err != nil {
 		t.Fatal(err)
 	}
-	if text := (separation{shared: sharedVolumes(objects)}).describe(); !strings.Contains(text, "the volumes "+problem.List([]string{"iscsi", "manila", "nfs", "rbd"})) {
+	text := separation{shared: sharedVolumes(objects)}.describe()
+	if !strings.Contains(text, "the volumes "+problem.List([]string{"iscsi", "manila", "nfs", "rbd"})) {
 		t.Errorf("the plan says %q", text)
 	}
 }

@@ -191,7 +191,8 @@ func (d *Decision) findQuorum(ctx context.Context, servers []infra.Server) (led 
 			case answer.HasData:
 				survivors = append(survivors, answer)
 			case answer.Silent != nil:
-				silent = append(silent, problem.New("the control plane %s may be running but does not answer, so etcd may still have a quorum: %w", answer.Name, answer.Silent).
+				silent = append(silent, problem.New("the control plane %s may be running but does not answer, so etcd may still have a quorum: %w",
+					answer.Name, answer.Silent).
 					Next("Check that endpoint.allow holds this machine's address. If the server is dead, stop or delete it: `openstack server stop %s`.", answer.Name))
 			}
 		}

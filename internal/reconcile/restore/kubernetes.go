@@ -42,7 +42,8 @@ func (r *runner) planAftermath() {
 	})
 	// The pods of departed Nodes would pass for a running CCM.
 	r.graph.Add(graph.Step{
-		ID: r.CCMStep, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential", After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
+		ID: r.CCMStep, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential",
+		After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
 	})
 	r.graph.Add(graph.Step{
 		ID: stepRejoin, Action: graph.Wait, Kind: "workers", After: []graph.Key{steps.API},
@@ -182,7 +183,8 @@ func (r *runner) awaitWorkers(ctx context.Context, task *progress.Task, kubeClie
 			// One that is younger than the snapshot has no Node, and a kubelet registers only when it starts.
 			if _, known := nodes[name]; !known && !restarted[name] {
 				err := talosClient.Node(r.Remaining.Address(server)).RestartKubelet(ctx)
-				if restarted[name] = err == nil; err != nil {
+				restarted[name] = err == nil
+				if err != nil {
 					name += " (" + talos.Reason(err) + ")"
 				}
 			}

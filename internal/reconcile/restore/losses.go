@@ -26,7 +26,8 @@ func (d *Decision) checkOVN(objects *backup.Objects) error {
 	if d.file.CNI.Name != spec.CNIKubeOVN && len(objects.Keys(releaseKeys(spec.CNIKubeOVN))) == 0 || d.observed.Restore().Snapshot != "" {
 		return nil
 	}
-	return problem.New("the cluster's CNI is Kube-OVN, whose databases lie on the control planes' disks and are in no snapshot of etcd, so new control planes would have no pod network").
+	return problem.New("the cluster's CNI is Kube-OVN, whose databases lie on the control planes' disks and are in no snapshot of etcd, " +
+		"so new control planes would have no pod network").
 		Next("Start enough of them for a quorum, and mend the others with `node replace`. If they are lost, build a new cluster and apply your manifests to it.")
 }
 

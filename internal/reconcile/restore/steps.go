@@ -11,11 +11,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 var (
@@ -27,10 +27,8 @@ var (
 type Tools struct {
 	steps.Cluster
 	// Store is nil in a plan for a cluster that has no state folder yet.
-	Store   *state.Store
-	Desired *infra.Desired
-	// Trial returns the input for a config like the nodes' own.
-	Trial func() (machineconfig.Input, error)
+	Store    *state.Store
+	Resolved *preflight.Result
 	// CCMStep is the key of the step that calls InstallCCM.
 	CCMStep    graph.Key
 	InstallCCM steps.Run
@@ -56,7 +54,8 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 	refusals = errors.Join(refusals, r.putChosenFirst(planes), r.checkEtcdVersion())
 	r.planClearing(planes)
 	r.graph.Add(graph.Step{
-		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource, Detail: "from the snapshot with the checksum " + r.database.Sum + r.separation.describe(), Disruptive: true,
+		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource,
+		Detail: "from the snapshot with the checksum " + r.database.Sum + r.separation.describe(), Disruptive: true,
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
 		Run: r.WithTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			err := bootstrap.Recovery{
@@ -84,7 +83,7 @@ func (r *runner) putChosenFirst(controlPlanes []*infra.Node) error {
 		}
 	}
 	// The others look for etcd behind the endpoint, so a control plane that is the endpoint must be the one.
-	if endpoint := r.Layout.Addresses().Private; r.Desired.Endpoint.Backend == infra.BackendNode && endpoint.IsValid() {
+	if endpoint := r.Layout.Addresses().Private; r.Resolved.Desired.Endpoint.Backend == infra.BackendNode && endpoint.IsValid() {
 		if address != "" && address != endpoint.String() {
 			return problem.Usage("--nodes names %q, and only the control plane at the endpoint, %s, can recover etcd", r.opts.Node, endpoint).Next("Leave the flag out.")
 		}

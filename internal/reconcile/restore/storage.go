@@ -29,7 +29,9 @@ const (
 
 // separateVolumes keeps the PersistentVolumes, so that no pod starts on an empty one, and leads them nowhere.
 func separateVolumes(objects *backup.Objects) {
-	for _, prefix := range []string{"volumeattachments/", "snapshot.storage.k8s.io/volumesnapshotcontents/", "groupsnapshot.storage.k8s.io/volumegroupsnapshotcontents/"} {
+	for _, prefix := range []string{
+		"volumeattachments/", "snapshot.storage.k8s.io/volumesnapshotcontents/", "groupsnapshot.storage.k8s.io/volumegroupsnapshotcontents/",
+	} {
 		objects.Delete(objects.Keys(prefix)...)
 	}
 	for key, volume := range backup.List[corev1.PersistentVolume](objects, "persistentvolumes/") {

@@ -51,7 +51,7 @@ func (d *Decision) restoredTalos(running infra.Versions) string {
 
 // checkEtcdVersion refuses control planes whose etcd would not start on the snapshot.
 func (r *runner) checkEtcdVersion() error {
-	database, talos := r.database, r.Desired.Versions.Talos
+	database, talos := r.database, r.Resolved.Desired.Versions.Talos
 	if database.Etcd == "" {
 		return nil
 	}
@@ -66,7 +66,7 @@ func (r *runner) checkEtcdVersion() error {
 
 // patchedEtcd returns the tag of the image that a patch gives etcd, or "". Other checks tell of a config that cannot be made.
 func (r *runner) patchedEtcd() string {
-	trial, err := r.Trial()
+	trial, err := r.Resolved.TrialInput(r.file)
 	if err != nil {
 		return ""
 	}

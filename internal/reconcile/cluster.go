@@ -1,8 +1,0 @@
-package reconcile
-
-import "github.com/openstack-talos/openstack-talos/internal/cluster"
-
-// Cluster reads one cluster.yaml.
-type Cluster struct {
-	*cluster.Target
-}
