@@ -9,20 +9,19 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
 // nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
 // A new node has no row, as it is among the changes with its server.
 func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.Change) {
-	rows = slices.DeleteFunc(slices.Clone(plan.Nodes), func(node cluster.NodeChange) bool { return node.Action == roll.Create })
-	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != roll.None }) {
+	rows = slices.DeleteFunc(slices.Clone(plan.Nodes), func(node cluster.NodeChange) bool { return node.Action == cluster.NodeCreate })
+	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeNone }) {
 		return nil, plan.Changes
 	}
 	for _, change := range plan.Changes {
 		told := slices.ContainsFunc(rows, func(node cluster.NodeChange) bool {
-			return change.Kind == "node" && node.Node == change.Name && node.Action != roll.None && node.Action != roll.Unknown
+			return change.Kind == "node" && node.Node == change.Name && node.Action != cluster.NodeNone && node.Action != cluster.NodeUnknown
 		})
 		if !told {
 			others = append(others, change)

@@ -37,16 +37,10 @@ func typedName(argv0 string) string {
 	if !ok || !filepath.IsAbs(argv0) {
 		return name
 	}
-	if found, err := exec.LookPath(name); err != nil || !sameFile(found, argv0) {
+	if found, err := exec.LookPath(name); err != nil || !shim.SameFile(found, argv0) {
 		return name
 	}
 	return "kubectl " + strings.ReplaceAll(plugin, "_", "-")
-}
-
-func sameFile(a, b string) bool {
-	first, errA := os.Stat(a)
-	second, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(first, second)
 }
 
 // invocation gives the name that the user typed, and the arguments for cobra.

@@ -9,7 +9,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/pkg/api"
-	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
 func newStatusCommand(a *app) *cobra.Command {
@@ -34,7 +33,11 @@ The exit code is 0 whatever the state; "verify" is the command that fails.`,
 }
 
 func runStatus(ctx context.Context, a *app) error {
-	status, err := readStatus(ctx, a)
+	c, err := a.selector(ctx).FileOrContext(ctx)
+	if err != nil {
+		return err
+	}
+	status, err := c.Status(ctx)
 	if err != nil {
 		return err
 	}
@@ -75,12 +78,4 @@ func runStatus(ctx context.Context, a *app) error {
 			printNodes(w, status.Nodes, true, wide)
 		}
 	})
-}
-
-func readStatus(ctx context.Context, a *app) (*cluster.Status, error) {
-	c, err := a.selector(ctx).FileOrContext(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return c.Status(ctx)
 }

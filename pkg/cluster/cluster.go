@@ -43,7 +43,7 @@ type (
 
 // The stages.
 const (
-	// Verified, the default, is a cluster whose proofs have passed.
+	// Verified, the default, is a cluster whose checks have passed.
 	Verified = reconcile.Verified
 	// Installed is a cluster with a running cloud controller manager.
 	Installed = reconcile.Installed
@@ -77,7 +77,7 @@ type (
 	Node = api.Node
 	// Status is what there is of a cluster.
 	Status = ops.Status
-	// Fault is something wrong with a cluster that Up does not mend.
+	// Fault is something wrong with a cluster that Up does not fix.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.
 	Drift = ops.Drift
@@ -87,7 +87,7 @@ type (
 	Credential = ccm.InUse
 	// Certificate says when one that does not renew itself expires.
 	Certificate = api.Certificate
-	// Proof is the outcome of one verification, with its evidence.
+	// Proof is the outcome of one check, with its evidence.
 	Proof = verify.Result
 	// Removal is what Down is about to do, or did.
 	Removal = ops.Removal
@@ -96,47 +96,49 @@ type (
 )
 
 // Cluster is one cluster.yaml. Its methods must not be called side by side.
-type Cluster struct{ flows *ops.Cluster }
+type Cluster struct{ ops *ops.Cluster }
 
 // New checks the file, and makes no call.
 func New(file *spec.Cluster, opts Options) (*Cluster, error) {
-	flows, err := ops.New(file, opts)
+	c, err := ops.New(file, opts)
 	if err != nil {
 		return nil, err
 	}
-	return &Cluster{flows}, nil
+	return &Cluster{ops: c}, nil
 }
 
 // Plan says what Up would do, and writes nothing. If the preflight has findings,
 // the error joins them all, and the plan goes as far as it can or is nil.
 func (c *Cluster) Plan(ctx context.Context, opts UpOptions) (*Plan, error) {
-	plan, err := c.flows.Plan(ctx, opts)
-	return plan, c.flows.Redact(err)
+	plan, err := c.ops.Plan(ctx, opts)
+	return plan, c.ops.Redact(err)
 }
 
 // Up brings the cluster to what its file says. It can be cancelled at any instant
-// and called again. If only a proof fails, or the cluster is not healthy, the result comes with the error.
+// and called again. If only a check fails, or the cluster is not healthy,
+// the result comes with the error.
 func (c *Cluster) Up(ctx context.Context, opts UpOptions) (*UpResult, error) {
-	result, err := c.flows.Up(ctx, opts)
-	return result, c.flows.Redact(err)
+	result, err := c.ops.Up(ctx, opts)
+	return result, c.ops.Redact(err)
 }
 
 // Status reads the cloud and the cluster.
 func (c *Cluster) Status(ctx context.Context) (*Status, error) {
-	status, err := c.flows.Status(ctx)
-	return status, c.flows.Redact(err)
+	status, err := c.ops.Status(ctx)
+	return status, c.ops.Redact(err)
 }
 
-// Verify proves the nodes' ProviderIDs, a load balancer and a volume.
+// Verify checks the nodes' ProviderIDs, and then a load balancer and a volume, as Up does.
+// If the nodes do not pass, the other two are not run. The error holds the findings.
 func (c *Cluster) Verify(ctx context.Context) ([]Proof, error) {
-	proofs, err := c.flows.Verify(ctx, ops.ChecksOfUp())
-	return proofs, c.flows.Redact(err)
+	results, err := c.ops.Verify(ctx, ops.ChecksOfUp())
+	return results, c.ops.Redact(err)
 }
 
 // Down removes the cluster and what its cloud controller manager made.
 func (c *Cluster) Down(ctx context.Context, opts DownOptions) (*Removal, error) {
-	removal, err := c.flows.Down(ctx, opts)
-	return removal, c.flows.Redact(err)
+	removal, err := c.ops.Down(ctx, opts)
+	return removal, c.ops.Redact(err)
 }
 
 // LeaseHeld reports whether Up or Down was refused because another run is changing the cluster.

@@ -9,9 +9,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/testenv"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestVerify(t *testing.T) {
+	tier.E2E(t)
 	e := testenv.New(t, lab.Options{})
 	e.WriteCluster("demo", "controlPlane: {count: 1, flavor: m1.medium}")
 	c := e.Open(nil)
@@ -23,11 +25,13 @@ func TestVerify(t *testing.T) {
 	e.Must(err)
 	results, err := c.Verify(e.RunContext())
 	e.Must(err)
-	var got []string
+	var passed []string
 	for _, result := range results {
-		got = append(got, result.Name+" "+string(result.Outcome))
+		if result.Outcome == cluster.CheckPassed {
+			passed = append(passed, result.Name)
+		}
 	}
-	if want := []string{"nodes passed", "load-balancer passed", "volume passed"}; !slices.Equal(got, want) {
-		t.Errorf("got %q, want %q", got, want)
+	if !slices.Equal(passed, []string{cluster.NodesCheck, cluster.LoadBalancerCheck, cluster.VolumeCheck}) {
+		t.Errorf("only %q passed: %+v", passed, results)
 	}
 }

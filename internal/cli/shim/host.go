@@ -33,7 +33,7 @@ func ThisHost(argv0 string) (Host, error) {
 		return Host{}, err
 	}
 	for _, name := range []string{"kubectl-talosctl_openstack", argv0} {
-		if path, err := exec.LookPath(name); err == nil && sameFile(path, self) {
+		if path, err := exec.LookPath(name); err == nil && SameFile(path, self) {
 			self = path
 			break
 		}
@@ -90,7 +90,7 @@ func (h Host) defaultDir() string {
 			break
 		}
 		if usual == "" && !foreign(path) && slices.ContainsFunc(h.usualDirs(), func(other string) bool {
-			return other == filepath.Clean(dir) || sameFile(other, dir)
+			return other == filepath.Clean(dir) || SameFile(other, dir)
 		}) {
 			usual = dir
 		}
@@ -103,7 +103,8 @@ func executable(path string) bool {
 	return err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0
 }
 
-func sameFile(a, b string) bool {
+// SameFile reports whether two paths lead to one file that exists.
+func SameFile(a, b string) bool {
 	first, errA := os.Stat(a)
 	second, errB := os.Stat(b)
 	return errA == nil && errB == nil && os.SameFile(first, second)

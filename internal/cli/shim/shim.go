@@ -48,7 +48,7 @@ func (h Host) Install(dir string) (*Installation, error) {
 	for _, script := range scripts(h.Plugin) {
 		path := filepath.Join(dir, script.name)
 		switch {
-		case sameFile(path, h.Plugin):
+		case SameFile(path, h.Plugin):
 		case foreign(path):
 			done.Kept = append(done.Kept, path)
 		default:
