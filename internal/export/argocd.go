@@ -28,7 +28,7 @@ func (g *gitOps) argoRoot() []object {
 	return []object{g.application(rootName, g.Namespace, g.inGit(""), true)}
 }
 
-func (g *gitOps) argoApplication(h *handover) []object {
+func (g *gitOps) argoApplication(h *gitOpsRelease) []object {
 	source := g.inGit(h.folder)
 	if h.folder == "" {
 		source = object{"repoURL": h.Repository, "chart": h.Chart, "targetRevision": h.Version}
@@ -46,9 +46,9 @@ func (g *gitOps) argoApplication(h *handover) []object {
 		}
 		source["helm"] = helm
 	}
-	application := g.application(h.Name, h.Namespace, source, !h.held)
-	if h.vital() {
-		g.keep(application)
+	application := g.application(h.Name, h.Namespace, source, !h.suspended)
+	if h.critical() {
+		g.preventPruning(application)
 	}
 	if slices.ContainsFunc(h.DependsOn, func(name string) bool { return name != g.file.CNI.Name }) {
 		g.note(h.Field+".dependsOn", "Applications have no order. One that comes too early tries again.")

@@ -56,7 +56,7 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 	infra := c.openStackCluster()
 	c.setEndpoint(infra)
 	if o.Router != "" {
-		infra["router"] = lookup(o.Router)
+		infra["router"] = nameOrIDFilter(o.Router)
 	}
 	if len(pool.Zones) > 0 {
 		infra["controlPlaneAvailabilityZones"] = pool.Zones
@@ -111,7 +111,7 @@ func (c *newCluster) setEndpoint(infra object) {
 	if endpoint.DNSName != "" {
 		c.note("endpoint.dnsName", "It is in the certificates, but the kubeconfig names the address.")
 	}
-	if floatsOnOneNode(endpoint) {
+	if lacksLoadBalancer(endpoint) {
 		c.note("endpoint.mode", "There is no shared address: the floating IP goes to one control plane. The CCM's load balancers are off, "+
 			"unless ccm.values.cloudConfig.loadBalancer.enabled is true.")
 		if allowed != nil {
@@ -119,7 +119,7 @@ func (c *newCluster) setEndpoint(infra object) {
 		}
 		return
 	}
-	infra["apiServerLoadBalancer"] = filled(object{
+	infra["apiServerLoadBalancer"] = omitEmpty(object{
 		"enabled": true, "provider": endpoint.OctaviaProvider(), "flavor": endpoint.Flavor, "availabilityZone": endpoint.Zone, "allowedCIDRs": allowed,
 	})
 	if endpoint.Flavor != "" {
@@ -137,8 +137,8 @@ func (c *newCluster) setEndpoint(infra object) {
 	}
 }
 
-// floatsOnOneNode reports whether the endpoint is a floating IP with no load balancer behind it.
-func floatsOnOneNode(endpoint spec.Endpoint) bool {
+// lacksLoadBalancer reports whether the endpoint is a floating IP with no load balancer behind it.
+func lacksLoadBalancer(endpoint spec.Endpoint) bool {
 	return endpoint.Mode == spec.ModeVIP || endpoint.Provider == spec.ProviderNone && endpoint.Mode != spec.ModeDirect
 }
 
@@ -149,7 +149,7 @@ func (c *newCluster) talosConfig(pool spec.NodePool) (object, error) {
 		return nil, err
 	}
 	for _, document := range ours {
-		for _, found := range c.screen.inDefaults("talos", document) {
+		for _, found := range c.scanner.inDefaults("talos", document) {
 			withhold(document, []finding{found})
 			c.note("talos.proxy", "%s is left out, as it holds a login.", found.field[len("talos."):])
 		}
@@ -210,7 +210,7 @@ func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 			continue
 		}
 		content := machineconfig.Mapping(root)
-		for _, found := range c.screen.inPatch(field, content) {
+		for _, found := range c.scanner.inPatch(field, content) {
 			const how = "It may be secret, and the bootstrap provider reads no Secret, so %s is left out. See --not-secret."
 			if kind := content["kind"]; kind != nil || len(found.keys) < 2 {
 				root.Content = nil

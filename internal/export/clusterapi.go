@@ -96,7 +96,7 @@ func (c *newCluster) readBounds(entries []string) error {
 
 func (c *newCluster) object(apiVersion, kind, name string, spec object) object {
 	o := newObject(apiVersion, kind, c.namespace, name, spec)
-	table(o, "metadata", "labels")[clusterLabel] = c.file.Name
+	ensureMap(o, "metadata", "labels")[clusterLabel] = c.file.Name
 	return o
 }
 
@@ -108,7 +108,7 @@ func (c *newCluster) template(apiVersion, kind string, pool spec.NodePool, conte
 	return c.object(apiVersion, kind, name, object{"template": object{"spec": content}})
 }
 
-func nameOf(o object) string { return fmt.Sprint(table(o, "metadata")["name"]) }
+func nameOf(o object) string { return fmt.Sprint(ensureMap(o, "metadata")["name"]) }
 
 func reference(o object) object {
 	group, _, _ := strings.Cut(fmt.Sprint(o["apiVersion"]), "/")
@@ -117,8 +117,8 @@ func reference(o object) object {
 
 func isID(nameOrID string) bool { return len(nameOrID) == 36 && uuid.Validate(nameOrID) == nil }
 
-// lookup is how the OpenStack provider takes a name or an ID.
-func lookup(nameOrID string) object {
+// nameOrIDFilter is how the OpenStack provider takes a name or an ID.
+func nameOrIDFilter(nameOrID string) object {
 	if isID(nameOrID) {
 		return object{"id": strings.ToLower(nameOrID)}
 	}
@@ -132,23 +132,23 @@ func (c *newCluster) version() string    { return "v" + c.talos.KubernetesVersio
 func (c *newCluster) openStackCluster() object {
 	network := c.file.Network
 	// The region stands here alone. On a machine it would enter the ProviderID, which then would not match the CCM's.
-	identity := filled(object{"name": c.file.Name + "-cloud", "cloudName": c.cloudEntry(), "region": c.file.Region})
+	identity := omitEmpty(object{"name": c.file.Name + "-cloud", "cloudName": c.cloudEntry(), "region": c.file.Region})
 	infra := object{"identityRef": identity, "managedSecurityGroups": c.securityGroups()}
 	if network.Existing == "" {
-		infra["managedSubnets"] = []object{filled(object{"cidr": network.CIDR, "dnsNameservers": network.Nameservers, "allocationPools": network.AllocationPools})}
+		infra["managedSubnets"] = []object{omitEmpty(object{"cidr": network.CIDR, "dnsNameservers": network.Nameservers, "allocationPools": network.AllocationPools})}
 	} else {
 		subnet := object{"filter": object{"ipVersion": 4}}
 		if network.Subnet != "" {
-			subnet = lookup(network.Subnet)
+			subnet = nameOrIDFilter(network.Subnet)
 		}
-		infra["network"], infra["subnets"] = lookup(network.Existing), []object{subnet}
+		infra["network"], infra["subnets"] = nameOrIDFilter(network.Existing), []object{subnet}
 		if c.hosted && len(network.Nameservers) > 0 {
 			c.note("network.nameservers", "The workers take the name servers of the existing subnet.")
 		}
 	}
 	switch {
 	case network.External != "":
-		infra["externalNetwork"] = lookup(network.External)
+		infra["externalNetwork"] = nameOrIDFilter(network.External)
 	case network.Existing != "" && c.file.Endpoint.Mode == spec.ModeDirect:
 		infra["disableExternalNetwork"] = true
 	}
@@ -168,12 +168,12 @@ func (c *newCluster) addCluster(infraSpec, controlPlane object) {
 }
 
 func (c *newCluster) machineTemplate(pool spec.NodePool, image string) object {
-	machine := object{"flavor": pool.Flavor, "image": lookup(image), "configDrive": true}
+	machine := object{"flavor": pool.Flavor, "image": nameOrIDFilter(image), "configDrive": true}
 	if isID(pool.Flavor) {
 		machine["flavor"], machine["flavorID"] = nil, pool.Flavor
 	}
 	if pool.Disk > 0 || pool.VolumeType != "" {
-		machine["rootVolume"] = filled(object{"sizeGiB": cmp.Or(pool.Disk, 20), "type": pool.VolumeType})
+		machine["rootVolume"] = omitEmpty(object{"sizeGiB": cmp.Or(pool.Disk, 20), "type": pool.VolumeType})
 	} else {
 		c.note(pool.Field+".disk", "The file names none, so the servers boot from the flavor's disk. If the flavor has none, set it.")
 	}
@@ -182,13 +182,13 @@ func (c *newCluster) machineTemplate(pool spec.NodePool, image string) object {
 		if i == 0 {
 			ports = []object{{}} // A port that names no network is on the cluster's.
 		}
-		ports = append(ports, object{"network": lookup(network)})
+		ports = append(ports, object{"network": nameOrIDFilter(network)})
 	}
 	for _, group := range pool.SecurityGroups {
-		groups = append(groups, lookup(group))
+		groups = append(groups, nameOrIDFilter(group))
 	}
 	machine["ports"], machine["securityGroups"] = ports, groups
-	return c.template(infraAPI, "OpenStackMachineTemplate", pool, filled(machine))
+	return c.template(infraAPI, "OpenStackMachineTemplate", pool, omitEmpty(machine))
 }
 
 // addWorkers writes each pool. bootstrap returns a pool's image and its bootstrap template.
@@ -221,11 +221,11 @@ func (c *newCluster) addWorkers(bootstrap func(spec.NodePool) (string, object, e
 			}
 			share := func(total int) int { return (total + len(zones) - 1 - at) / len(zones) }
 			deployment := c.deployment(name, c.file.Workers[i], share(c.bounds[pool.Name][0]), share(c.bounds[pool.Name][1]))
-			table(deployment, "spec", "template")["spec"] = filled(object{
+			ensureMap(deployment, "spec", "template")["spec"] = omitEmpty(object{
 				"clusterName": c.file.Name, "version": c.version(), "failureDomain": zone,
 				"infrastructureRef": reference(machine), "bootstrap": object{"configRef": reference(config)},
 			})
-			c.labelMachines(table(deployment, "spec", "template", "metadata", "labels"), pool)
+			c.labelMachines(ensureMap(deployment, "spec", "template", "metadata", "labels"), pool)
 			objects = append(objects, deployment)
 		}
 		c.add("workers/"+pool.Name+".yaml", append(objects, c.healthCheck(pool))...)
@@ -246,12 +246,12 @@ func (c *newCluster) deployment(name string, pool spec.Pool, low, high int) obje
 			"type": "RollingUpdate", "rollingUpdate": object{"maxSurge": surge, "maxUnavailable": pool.MaxUnavailable},
 		}},
 	})
-	table(deployment, "metadata")["annotations"] = object{
+	ensureMap(deployment, "metadata")["annotations"] = object{
 		fmt.Sprintf(autoscalerSize, "min"): strconv.Itoa(low), fmt.Sprintf(autoscalerSize, "max"): strconv.Itoa(high),
 	}
 	// Otherwise each apply would undo the autoscaler's work. Cluster API starts at the lower bound.
 	if low == high {
-		table(deployment, "spec")["replicas"] = low
+		ensureMap(deployment, "spec")["replicas"] = low
 	}
 	return deployment
 }

@@ -45,17 +45,17 @@ func essentials(in machineconfig.Input, text []byte) map[string]any {
 			documents[kind+"/"+name] = document
 			continue
 		}
-		m := table(document, "machine")
+		m := ensureMap(document, "machine")
 		delete(m, "install")
-		delete(table(m, "network"), "hostname")
-		delete(table(m, "features"), "stableHostname")
-		if proxy := table(document, "cluster", "proxy"); proxy["disabled"] == true {
+		delete(ensureMap(m, "network"), "hostname")
+		delete(ensureMap(m, "features"), "stableHostname")
+		if proxy := ensureMap(document, "cluster", "proxy"); proxy["disabled"] == true {
 			delete(proxy, "image")
 		}
-		if list, set := table(m, "env")["no_proxy"].(string); set {
-			table(m, "env")["no_proxy"] = machineconfig.WithoutMadeUp(in, list)
+		if list, set := ensureMap(m, "env")["no_proxy"].(string); set {
+			ensureMap(m, "env")["no_proxy"] = machineconfig.WithoutPlaceholders(in, list)
 		}
-		for _, holder := range []object{m, table(document, "cluster", "apiServer")} {
+		for _, holder := range []object{m, ensureMap(document, "cluster", "apiServer")} {
 			names, _ := holder["certSANs"].([]any)
 			holder["certSANs"] = append([]any{}, slices.DeleteFunc(names, func(name any) bool { return name == in.Endpoint.String() })...)
 		}
@@ -90,7 +90,7 @@ func TestTheAddOnProviderFillsInOnlyOurBlanks(t *testing.T) {
 		"cilium":        {"k8sServiceHost: 198.51.100.1"},
 		"monitoring":    {"{{ $labels.instance }} is down"},
 	} {
-		text := table(objectsIn(tree, "releases/"+name+".yaml", "HelmChartProxy")[0], "spec")["valuesTemplate"].(string)
+		text := ensureMap(objectsIn(tree, "releases/"+name+".yaml", "HelmChartProxy")[0], "spec")["valuesTemplate"].(string)
 		var values strings.Builder
 		if err := must(template.New(name).Funcs(sprig.TxtFuncMap()).Parse(text)).Execute(&values, known); err != nil {
 			t.Fatal(err)
@@ -104,7 +104,7 @@ func TestTheAddOnProviderFillsInOnlyOurBlanks(t *testing.T) {
 }
 
 func TestTheHostedAPIServerGetsNoCloudProvider(t *testing.T) {
-	plane := table(objectsIn(must(build(t, targetKamaji, load("minimal"))), "control-plane.yaml", "KamajiControlPlane")[0], "spec")
+	plane := ensureMap(objectsIn(must(build(t, targetKamaji, load("minimal"))), "control-plane.yaml", "KamajiControlPlane")[0], "spec")
 	if plane["apiServer"] != nil || !slices.Contains(textsOf(plane["controllerManager"]), "--cloud-provider=external") {
 		t.Errorf("the API server has %v, and the controller manager %v", plane["apiServer"], plane["controllerManager"])
 	}
@@ -133,13 +133,13 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 				files[within] = &fstest.MapFile{Data: data}
 			}
 		}
-		wanted := table(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
+		wanted := ensureMap(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
 		got := &helm.Release{
-			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: table(wanted, "values"),
+			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: ensureMap(wanted, "values"),
 		}
 		for _, secret := range must(decode(tree.Secrets)) {
 			if nameOf(secret.(object)) == test.name+"-values" {
-				got.Values = valuesOf(table(secret.(object), "stringData")["values.yaml"].(string))
+				got.Values = valuesOf(ensureMap(secret.(object), "stringData")["values.yaml"].(string))
 			}
 		}
 		byName := func(r *helm.Release) map[string]object {
@@ -157,8 +157,8 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 
 func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
 	tree := must(build(t, targetFlux, load("full")))
-	renderers := table(objectsIn(tree, "releases/extras.yaml", "HelmRelease")[0], "spec")["postRenderers"].([]any)
-	overlay := table(renderers[len(renderers)-1].(object), "kustomize")
+	renderers := ensureMap(objectsIn(tree, "releases/extras.yaml", "HelmRelease")[0], "spec")["postRenderers"].([]any)
+	overlay := ensureMap(renderers[len(renderers)-1].(object), "kustomize")
 	kinds := map[string]bool{
 		"CustomResourceDefinition": true, "Namespace": true, "PersistentVolume": true, "PersistentVolumeClaim": true, "ConfigMap": false, "NamespacePolicy": false,
 	}
@@ -170,7 +170,7 @@ func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
 	for _, o := range must(objectsOf(t.Context(), &helm.Release{
 		Name: "any", Chart: must(helm.Embedded(files)), Kustomization: must(json.Marshal(overlay)),
 	}, "1.36.3")) {
-		kept[o["kind"].(string)] = nameOf(o) == "data" && table(o, "metadata", "annotations")["helm.sh/resource-policy"] == "keep"
+		kept[o["kind"].(string)] = nameOf(o) == "data" && ensureMap(o, "metadata", "annotations")["helm.sh/resource-policy"] == "keep"
 	}
 	if diff := cmp.Diff(kinds, kept); diff != "" {
 		t.Error(diff)

@@ -22,22 +22,22 @@ const (
 const (
 	// mapped shapes the files, or the code that would map it leaves a note.
 	mapped = "mapped"
-	// stays is none of the export's business: it is about the file itself, or `up` keeps it.
-	stays = "stays"
+	// unaffected is none of the export's business: it is about the file itself, or `up` keeps it.
+	unaffected = "stays"
 
-	notExported  = "It has no counterpart."
-	notTalos     = "The workers run kubeadm on an image of yours, and not Talos."
-	noServers    = "The control plane is pods of the hosting cluster, and has no servers."
-	hostBalances = "The hosting cluster makes the endpoint's load balancer, by its own CCM's settings."
-	noGroups     = "The OpenStack provider makes no server group. Make one, and name it as serverGroup in the OpenStackMachineTemplate."
-	rolls        = "Cluster API replaces machines, and upgrades none in place."
-	unordered    = "HelmChartProxies have no order. One that comes too early tries again."
-	installs     = "The Helm add-on provider installs the releases. Leave releases/ out if another engine should."
+	notExported      = "It has no counterpart."
+	notTalos         = "The workers run kubeadm on an image of yours, and not Talos."
+	noServers        = "The control plane is pods of the hosting cluster, and has no servers."
+	hostLoadBalancer = "The hosting cluster makes the endpoint's load balancer, by its own CCM's settings."
+	noServerGroups   = "The OpenStack provider makes no server group. Make one, and name it as serverGroup in the OpenStackMachineTemplate."
+	noInPlaceUpgrade = "Cluster API replaces machines, and upgrades none in place."
+	unordered        = "HelmChartProxies have no order. One that comes too early tries again."
+	providerInstalls = "The Helm add-on provider installs the releases. Leave releases/ out if another engine should."
 )
 
 type fieldMapping struct{ capi, kamaji, gitOps string }
 
-func both(text string) fieldMapping { return fieldMapping{text, text, stays} }
+func forNewClusters(text string) fieldMapping { return fieldMapping{text, text, unaffected} }
 
 // sectionFields are the fields that the exports know of in each section that they map.
 // A field that is added to such a section counts as not exported until it stands here.
@@ -64,49 +64,49 @@ func sectionFields() map[string]string {
 // fieldMappings says what becomes of the file's fields. An entry stands for all below it that have none of their own.
 func fieldMappings() map[string]fieldMapping {
 	return map[string]fieldMapping{
-		"apiVersion": {stays, stays, stays}, "kind": {stays, stays, stays}, "name": {mapped, mapped, mapped},
-		"cloud": both(mapped), "region": both(mapped),
-		"deletionProtection": both("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
-		"state":              both("The cluster's secrets are Secrets of the management cluster."),
+		"apiVersion": {unaffected, unaffected, unaffected}, "kind": {unaffected, unaffected, unaffected}, "name": {mapped, mapped, mapped},
+		"cloud": forNewClusters(mapped), "region": forNewClusters(mapped),
+		"deletionProtection": forNewClusters("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
+		"state":              forNewClusters("The cluster's secrets are Secrets of the management cluster."),
 
-		"talos":               {mapped, notTalos, stays},
-		"talos.imageFormat":   {"The export uploads no image. `talosctl openstack image upload` does, in this format.", notTalos, stays},
-		"talos.ntpServers":    both(mapped),
-		"talos.vpnBeforeJoin": {"The bootstrap provider puts the whole config into user data.", notTalos, stays},
-		"talos.tailscale":     {"The auth key is secret, and the bootstrap provider reads no Secret. The image has the extension.", notTalos, stays},
+		"talos":               {mapped, notTalos, unaffected},
+		"talos.imageFormat":   {"The export uploads no image. `talosctl openstack image upload` does, in this format.", notTalos, unaffected},
+		"talos.ntpServers":    forNewClusters(mapped),
+		"talos.vpnBeforeJoin": {"The bootstrap provider puts the whole config into user data.", notTalos, unaffected},
+		"talos.tailscale":     {"The auth key is secret, and the bootstrap provider reads no Secret. The image has the extension.", notTalos, unaffected},
 
-		"kubernetes":              both(mapped),
-		"kubernetes.projectLabel": both("The project's ID is not known here. Write the label into each pool's labels."),
-		"network":                 both(mapped),
+		"kubernetes":              forNewClusters(mapped),
+		"kubernetes.projectLabel": forNewClusters("The project's ID is not known here. Write the label into each pool's labels."),
+		"network":                 forNewClusters(mapped),
 
-		"endpoint":            both(mapped),
-		"endpoint.allowTalos": {mapped, "There is no Talos API.", stays},
+		"endpoint":            forNewClusters(mapped),
+		"endpoint.allowTalos": {mapped, "There is no Talos API.", unaffected},
 		"endpoint.floatingIP": {
 			"The new cluster would take it from the one that has it. Once it is free, set apiServerFloatingIP in the OpenStackCluster.",
-			"The hosting cluster gives the load balancer a floating IP of its own.", stays,
+			"The hosting cluster gives the load balancer a floating IP of its own.", unaffected,
 		},
-		"endpoint.flavor": {mapped, hostBalances, stays},
-		"endpoint.zone":   {mapped, hostBalances, stays},
-		"endpoint.socks5": both("The management cluster must reach the new one directly."),
+		"endpoint.flavor": {mapped, hostLoadBalancer, unaffected},
+		"endpoint.zone":   {mapped, hostLoadBalancer, unaffected},
+		"endpoint.socks5": forNewClusters("The management cluster must reach the new one directly."),
 
-		"controlPlane":              {mapped, noServers, stays},
-		"controlPlane.count":        both(mapped),
-		"controlPlane.antiAffinity": {noGroups, stays, stays},
-		"controlPlane.upgrade":      {rolls, stays, stays},
-		"workers":                   both(mapped),
-		"workers.antiAffinity":      both(noGroups),
-		"workers.upgrade":           both(rolls),
-		"workers.patches":           {mapped, notTalos, stays},
-		"workers.extensions":        {mapped, notTalos, stays},
+		"controlPlane":              {mapped, noServers, unaffected},
+		"controlPlane.count":        forNewClusters(mapped),
+		"controlPlane.antiAffinity": {noServerGroups, unaffected, unaffected},
+		"controlPlane.upgrade":      {noInPlaceUpgrade, unaffected, unaffected},
+		"workers":                   forNewClusters(mapped),
+		"workers.antiAffinity":      forNewClusters(noServerGroups),
+		"workers.upgrade":           forNewClusters(noInPlaceUpgrade),
+		"workers.patches":           {mapped, notTalos, unaffected},
+		"workers.extensions":        {mapped, notTalos, unaffected},
 
 		"ccm":                 {mapped, mapped, mapped},
-		"ccm.credentialCloud": both(mapped),
-		"ccm.allowPassword":   both("The cluster gets whatever login the clouds.yaml in its Secret holds."),
+		"ccm.credentialCloud": forNewClusters(mapped),
+		"ccm.allowPassword":   forNewClusters("The cluster gets whatever login the clouds.yaml in its Secret holds."),
 		"csi":                 {mapped, mapped, mapped},
 		"cni":                 {mapped, mapped, mapped},
 		"addons":              {mapped, mapped, mapped},
-		"ingress":             both("No address is reserved. The gateway's Service gets a floating IP of its own."),
-		"gitops":              {installs, installs, mapped},
+		"ingress":             forNewClusters("No address is reserved. The gateway's Service gets a floating IP of its own."),
+		"gitops":              {providerInstalls, providerInstalls, mapped},
 		"addons.dependsOn":    {unordered, unordered, mapped},
 	}
 }
@@ -135,17 +135,17 @@ func mappingOf(all map[string]fieldMapping, target, field string) string {
 func (b *builder) noteFields() {
 	all := fieldMappings()
 	walk("", reflect.ValueOf(b.file).Elem(), func(field string, value reflect.Value) {
-		if value.IsZero() || asksNothing(field, value) {
+		if value.IsZero() || isNoOp(field, value) {
 			return
 		}
-		if why := mappingOf(all, b.Target, field); why != mapped && why != stays {
+		if why := mappingOf(all, b.Target, field); why != mapped && why != unaffected {
 			b.note(field, "%s", why)
 		}
 	})
 }
 
-// asksNothing reports whether a field only says what holds without it.
-func asksNothing(field string, value reflect.Value) bool {
+// isNoOp reports whether a field only says what holds without it.
+func isNoOp(field string, value reflect.Value) bool {
 	defaults := map[string]string{"antiAffinity": spec.AntiAffinityNone, "upgrade": spec.UpgradeReplace, "architecture": "amd64"}
 	idle, known := defaults[field[strings.LastIndex(field, ".")+1:]]
 	return known && value.String() == idle

@@ -41,7 +41,7 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 	all, set := fieldMappings(), map[string][]place{}
 	for _, name := range []string{"minimal", "metadata", "vip", "existing", "full"} {
 		fieldsOf(load(name), func(field string, value reflect.Value) {
-			if general := indexes.ReplaceAllString(field, ""); !value.IsZero() && !asksNothing(field, value) {
+			if general := indexes.ReplaceAllString(field, ""); !value.IsZero() && !isNoOp(field, value) {
 				set[general] = append(set[general], place{name, field})
 			}
 		})
@@ -54,7 +54,7 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 				field = indexes.ReplaceAllString(field, "")
 				mapping := mappingOf(all, target, field)
 				// A new field needs no entry and no example.
-				shown := mapping == stays || mapping == notExported && set[field] == nil || slices.ContainsFunc(set[field], func(at place) bool {
+				shown := mapping == unaffected || mapping == notExported && set[field] == nil || slices.ContainsFunc(set[field], func(at place) bool {
 					if whole[at.file] == nil {
 						whole[at.file] = must(build(t, target, load(at.file)))
 					}
@@ -90,7 +90,7 @@ func TestAFieldThatNoExportKnowsIsNotExported(t *testing.T) {
 		{targetCAPI, "network.rules[0].novelty", notExported},
 		{targetCAPI, "novelty.enabled", notExported},
 		{targetKamaji, "talos.novelty", notTalos},
-		{targetFlux, "workers[0].novelty", stays},
+		{targetFlux, "workers[0].novelty", unaffected},
 		{targetFlux, "addons[0].novelty", notExported},
 	} {
 		if got := mappingOf(fieldMappings(), c.target, c.field); got != c.want {

@@ -36,7 +36,7 @@ func (g *gitOps) fluxRoot() []object {
 	return []object{newObject(fluxSources, "GitRepository", g.Namespace, rootName, source), root}
 }
 
-func (g *gitOps) fluxRelease(h *handover) (objects []object) {
+func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 	// By default a chart in Git is built anew only when its version changes.
 	chart := object{"chart": "./" + path.Join(g.Path, h.folder), "sourceRef": g.gitSource(), "reconcileStrategy": "Revision"}
 	if h.folder == "" {
@@ -51,7 +51,7 @@ func (g *gitOps) fluxRelease(h *handover) (objects []object) {
 	for _, name := range h.DependsOn {
 		after = append(after, object{"name": name})
 	}
-	wanted := filled(object{
+	wanted := omitEmpty(object{
 		// Flux upgrades the release that it finds under this name in this storage. Its defaults would install a second.
 		"releaseName": h.Name, "storageNamespace": h.Namespace, "targetNamespace": h.Namespace,
 		"interval": "10m", "chart": object{"spec": chart}, "dependsOn": after,
@@ -65,7 +65,7 @@ func (g *gitOps) fluxRelease(h *handover) (objects []object) {
 		renderers = append(renderers, object{"kustomize": h.overlay})
 	}
 	if h.embedded == nil {
-		renderers = append(renderers, object{"kustomize": g.keepLasting()})
+		renderers = append(renderers, object{"kustomize": g.retainPatch()})
 	}
 	if len(renderers) > 0 {
 		wanted["postRenderers"] = renderers
@@ -79,21 +79,21 @@ func (g *gitOps) fluxRelease(h *handover) (objects []object) {
 	if h.embedded != nil {
 		wanted["driftDetection"] = object{"mode": "enabled"}
 	}
-	if h.held {
+	if h.suspended {
 		wanted["suspend"] = true
 	}
 	release := newObject("helm.toolkit.fluxcd.io/v2", "HelmRelease", g.Namespace, h.Name, wanted)
-	if h.vital() {
-		g.keep(release)
+	if h.critical() {
+		g.preventPruning(release)
 	}
 	return append(objects, release)
 }
 
-// keepLasting marks what `up` marks. Flux's first upgrade would take that off, and an uninstall then delete the data.
-func (g *gitOps) keepLasting() object {
+// retainPatch marks what `up` marks. Flux's first upgrade would take that off, and an uninstall then delete the data.
+func (g *gitOps) retainPatch() object {
 	patch := newObject("v1", "Any", "", "any", nil)
-	table(patch, "metadata", "annotations")["helm.sh/resource-policy"] = "keep"
-	return object{"patches": []object{{"target": object{"kind": strings.Join(helm.LastingKinds(), "|")}, "patch": string(g.encode(patch))}}}
+	ensureMap(patch, "metadata", "annotations")["helm.sh/resource-policy"] = "keep"
+	return object{"patches": []object{{"target": object{"kind": strings.Join(helm.RetainedKinds(), "|")}, "patch": string(g.encode(patch))}}}
 }
 
 func (g *gitOps) fluxGuide() string {

@@ -45,8 +45,8 @@ type Installed struct {
 	Versions map[string]string
 	// Values holds, by release, those of its newest revision.
 	Values map[string]map[string]any
-	// Landed are the values that the releases have put into Secrets.
-	Landed []string
+	// ValuesInSecrets are the values that the releases have put into Secrets.
+	ValuesInSecrets []string
 }
 
 var (
@@ -62,18 +62,18 @@ func (o *GitOpsOptions) Check() error {
 		return problem.Usage("--engine: %q is not an engine", o.Engine).Next("Choose flux or argocd.")
 	}
 	o.Namespace, o.Path = cmp.Or(o.Namespace, namespace), path.Clean(filepath.ToSlash(o.Path))
-	faults := []error{checkLabel("--namespace", o.Namespace), o.checkRepo()}
+	errs := []error{checkLabel("--namespace", o.Namespace), o.checkRepo()}
 	if !fs.ValidPath(o.Path) {
-		faults = append(faults, problem.Usage("--path: %q leaves the repository", o.Path).
+		errs = append(errs, problem.Usage("--path: %q leaves the repository", o.Path).
 			Next("Give the folder's path from the repository's root, such as clusters/demo."))
 	}
 	if !branchName.MatchString(o.Branch) || strings.Contains(o.Branch, "..") {
-		faults = append(faults, problem.Usage("--branch: %q cannot name a branch", o.Branch))
+		errs = append(errs, problem.Usage("--branch: %q cannot name a branch", o.Branch))
 	}
 	if o.GitSecret != "" {
-		faults = append(faults, checkLabel("--git-secret", o.GitSecret))
+		errs = append(errs, checkLabel("--git-secret", o.GitSecret))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (o *GitOpsOptions) checkRepo() error {
@@ -115,8 +115,8 @@ type gitOps struct {
 	secrets []object
 }
 
-// handover is a release on its way to the engine.
-type handover struct {
+// gitOpsRelease is a release on its way to the engine.
+type gitOpsRelease struct {
 	addons.Release
 	// embedded is set for a chart of ours.
 	embedded *helm.Release
@@ -125,12 +125,12 @@ type handover struct {
 	plain  bool
 	// withheld are the values that may be secret, and overlay is the user's as Flux takes it.
 	withheld, overlay object
-	// held says that the engine would not install what `up` did, and so must wait for the user.
-	held bool
+	// suspended says that the engine would not install what `up` did, and so must wait for the user.
+	suspended bool
 }
 
-// vital reports whether the cluster cannot do without the release.
-func (h *handover) vital() bool { return h.embedded != nil || h.CNI }
+// critical reports whether the cluster cannot do without the release.
+func (h *gitOpsRelease) critical() bool { return h.embedded != nil || h.CNI }
 
 // GitOps describes the releases of a cluster that exists so that Flux or Argo CD takes them over.
 func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitOpsOptions) (*Tree, error) {
@@ -138,7 +138,7 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 		return nil, err
 	}
 	g := &gitOps{builder: newBuilder(o.Engine, file, o.Secrecy), GitOpsOptions: o, kubernetesVersion: installed.CCM.KubernetesVersion}
-	g.screen.declared = slices.Clone(installed.Landed)
+	g.scanner.declared = slices.Clone(installed.ValuesInSecrets)
 	all, err := g.releases(installed)
 	if err != nil {
 		return nil, err
@@ -157,7 +157,7 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 	}
 	if own := namespaces(releases, false); len(own) > 0 {
 		for _, namespace := range own {
-			g.keep(namespace)
+			g.preventPruning(namespace)
 		}
 		g.add("namespaces.yaml", own...)
 	}
@@ -176,16 +176,16 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 		file.Name, ccm.Namespace, ccm.SecretName, o.Path) + guide())
 }
 
-func (g *gitOps) releases(installed Installed) ([]*handover, error) {
-	ours := func(field string, r *helm.Release) *handover {
-		return &handover{embedded: r, Release: addons.Release{Name: r.Name, Namespace: r.Namespace, Field: field, Values: r.Values, Kustomize: r.Overlay}}
+func (g *gitOps) releases(installed Installed) ([]*gitOpsRelease, error) {
+	ours := func(field string, r *helm.Release) *gitOpsRelease {
+		return &gitOpsRelease{embedded: r, Release: addons.Release{Name: r.Name, Namespace: r.Namespace, Field: field, Values: r.Values, Kustomize: r.Overlay}}
 	}
 	manager, err := installed.CCM.Release()
 	if err != nil {
 		return nil, err
 	}
-	all := []*handover{ours("ccm", manager)}
-	if reference := installed.CCM.Chart; reference != "" && !locate(&all[0].Release, reference) {
+	all := []*gitOpsRelease{ours("ccm", manager)}
+	if reference := installed.CCM.Chart; reference != "" && !parseChartReference(&all[0].Release, reference) {
 		all[0].Chart, all[0].Local = reference, true
 	}
 	if installed.CSI != nil {
@@ -210,7 +210,7 @@ func (g *gitOps) releases(installed Installed) ([]*handover, error) {
 		if strings.Contains(string(g.encode(r.Values)), spec.IngressAddress) {
 			return nil, problem.New("%s uses the ingress address, which is not reserved yet", r.Name).Next("Run `kubectl openstack-talos up` first.")
 		}
-		all = append(all, &handover{Release: r})
+		all = append(all, &gitOpsRelease{Release: r})
 	}
 	for _, h := range all {
 		if h.Version == "" && h.Chart != "" && !h.Local {
@@ -223,33 +223,33 @@ func (g *gitOps) releases(installed Installed) ([]*handover, error) {
 	return all, nil
 }
 
-// hold keeps the engine from a release, since it would change what runs.
-func (g *gitOps) hold(h *handover, field, why string) {
-	h.held = true
+// suspend keeps the engine from a release, since it would change what runs.
+func (g *gitOps) suspend(h *gitOpsRelease, field, why string) {
+	h.suspended = true
 	until := map[string]string{targetFlux: "is suspended", targetArgo: "does not sync by itself"}[g.Engine]
 	g.note(field, "%s So %s %s until you have made up for that.", why, h.Name, until)
 }
 
 // prepare puts into the tree what the engine cannot fetch, and takes the secrets out of the values.
-func (g *gitOps) prepare(ctx context.Context, h *handover, installed Installed) (err error) {
+func (g *gitOps) prepare(ctx context.Context, h *gitOpsRelease, installed Installed) (err error) {
 	if h.embedded == nil && h.Chart == "" {
 		return g.addObjects(ctx, h, nil)
 	}
 	if h.Kustomize != "" {
-		var lacks []Note
-		if h.overlay, lacks, err = g.readOverlay(h.Field+".kustomize", h.Kustomize); err != nil {
+		var unsupported []Note
+		if h.overlay, unsupported, err = g.readOverlay(h.Field+".kustomize", h.Kustomize); err != nil {
 			return err
 		}
 		if g.Engine == targetArgo {
-			lacks = []Note{{h.Field + ".kustomize", "An Application applies no overlay to a chart."}}
+			unsupported = []Note{{h.Field + ".kustomize", "An Application applies no overlay to a chart."}}
 		}
 		// Our charts give the same objects each time, so the result can stand for chart, values and overlay.
-		if len(lacks) > 0 && h.Chart == "" {
+		if len(unsupported) > 0 && h.Chart == "" {
 			g.note(h.Field+".kustomize", "The engine cannot apply this overlay, so %s is written as the objects that result.", h.Name)
 			return g.addObjects(ctx, h, h.embedded)
 		}
-		for _, lack := range lacks {
-			g.hold(h, lack.Field, lack.Reason)
+		for _, lack := range unsupported {
+			g.suspend(h, lack.Field, lack.Reason)
 		}
 	}
 	if h.Chart == "" {
@@ -259,31 +259,31 @@ func (g *gitOps) prepare(ctx context.Context, h *handover, installed Installed) 
 			return err
 		}
 	}
-	if err := g.findLanding(ctx, h.Release, installed); err != nil {
+	if err := g.traceSecrets(ctx, h.Release, installed); err != nil {
 		return err
 	}
-	found := g.screen.inValues(h.Field+".values", h.Values)
+	found := g.scanner.inValues(h.Field+".values", h.Values)
 	h.withheld = withhold(h.Values, found)
 	for _, f := range found {
-		g.withholding(h, f.field)
+		g.noteWithheld(h, f.field)
 	}
 	return nil
 }
 
-// withholding tells where a secret has gone.
-func (g *gitOps) withholding(h *handover, field string) {
+// noteWithheld tells where a secret has gone.
+func (g *gitOps) noteWithheld(h *gitOpsRelease, field string) {
 	if g.Engine == targetArgo {
-		g.hold(h, field, "It may be secret (see --not-secret), and an Application reads no Secret.")
+		g.suspend(h, field, "It may be secret (see --not-secret), and an Application reads no Secret.")
 	} else {
 		g.note(field, "It may be secret, so it comes from Secret %s/%s-values, which --print-secrets prints.", g.Namespace, h.Name)
 	}
 }
 
-// keep shields an object from pruning: with a namespace or a vital release would go all that runs there.
-func (g *gitOps) keep(o object) {
+// preventPruning shields an object from pruning: with a namespace or a vital release would go all that runs there.
+func (g *gitOps) preventPruning(o object) {
 	if g.Engine == targetArgo {
-		table(o, "metadata", "annotations")["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false"
+		ensureMap(o, "metadata", "annotations")["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false"
 	} else {
-		table(o, "metadata", "annotations")["kustomize.toolkit.fluxcd.io/prune"] = "disabled"
+		ensureMap(o, "metadata", "annotations")["kustomize.toolkit.fluxcd.io/prune"] = "disabled"
 	}
 }

@@ -66,21 +66,21 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 }
 
 func (o KamajiOptions) check(file *spec.Cluster) error {
-	var faults []error
+	var errs []error
 	if len(file.Workers) == 0 {
-		faults = append(faults, problem.Usage("%s: a hosted control plane has no nodes, so nothing could run", file.Locate("workers")).Next("Add a pool of workers."))
+		errs = append(errs, problem.Usage("%s: a hosted control plane has no nodes, so nothing could run", file.Locate("workers")).Next("Add a pool of workers."))
 	}
 	for _, flag := range [][2]string{{"--datastore", o.DataStore}, {"--host-secret", o.HostSecret}} {
 		if flag[1] != "" && len(validation.IsDNS1123Subdomain(flag[1])) > 0 {
-			faults = append(faults, problem.Usage("%s: %q is not a valid name", flag[0], flag[1]).Next("Use lower-case letters, digits, dots and hyphens."))
+			errs = append(errs, problem.Usage("%s: %q is not a valid name", flag[0], flag[1]).Next("Use lower-case letters, digits, dots and hyphens."))
 		}
 	}
 	if o.HostNamespace != "" && o.HostSecret == "" {
-		faults = append(faults, problem.Usage("--host-namespace is for a control plane in another cluster").Next("Name its kubeconfig with --host-secret."))
+		errs = append(errs, problem.Usage("--host-namespace is for a control plane in another cluster").Next("Name its kubeconfig with --host-secret."))
 	} else if o.HostNamespace != "" {
-		faults = append(faults, checkLabel("--host-namespace", o.HostNamespace))
+		errs = append(errs, checkLabel("--host-namespace", o.HostNamespace))
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }
 
 func (c *newCluster) hostedControlPlane(o KamajiOptions) object {
@@ -96,7 +96,7 @@ func (c *newCluster) hostedControlPlane(o KamajiOptions) object {
 			"load balancers are off, unless ccm.values.cloudConfig.loadBalancer.enabled is true.")
 	default:
 	}
-	network := filled(object{"serviceType": "LoadBalancer", "serviceAnnotations": annotations, "certSANs": c.sans()})
+	network := omitEmpty(object{"serviceType": "LoadBalancer", "serviceAnnotations": annotations, "certSANs": c.sans()})
 	if allowed := endpoint.KubernetesAllow(); allowed != nil {
 		network["loadBalancerConfig"] = object{"loadBalancerSourceRanges": allowed}
 		c.note("endpoint", "The allowed ranges must hold the addresses from which the workers and the management cluster come, such as their routers'.")
@@ -144,10 +144,10 @@ func (c *newCluster) kubeadmConfig(pool spec.NodePool) object {
 	for _, taint := range pool.Taints {
 		pair, effect, _ := strings.Cut(taint, ":")
 		key, value, _ := strings.Cut(pair, "=")
-		taints = append(taints, filled(object{"key": key, "value": value, "effect": effect}))
+		taints = append(taints, omitEmpty(object{"key": key, "value": value, "effect": effect}))
 	}
 	config := object{"joinConfiguration": object{
-		"nodeRegistration": filled(object{"name": "{{ local_hostname }}", "kubeletExtraArgs": flags, "taints": taints}),
+		"nodeRegistration": omitEmpty(object{"name": "{{ local_hostname }}", "kubeletExtraArgs": flags, "taints": taints}),
 	}}
 	if servers := c.file.Talos.NTPServers; len(servers) > 0 {
 		config["ntp"] = object{"enabled": true, "servers": servers}

@@ -28,18 +28,18 @@ const (
 	credentialsFolder = "/etc/openstack"
 
 	// These stand in the values for what the add-on provider fills in.
-	theSubnet   = "openstack-talos-fills-in-the-subnet"
-	theExternal = "openstack-talos-fills-in-the-external-network"
-	theAPIHost  = "openstack-talos-fills-in-the-api-host"
+	subnetPlaceholder          = "openstack-talos-fills-in-the-subnet"
+	externalNetworkPlaceholder = "openstack-talos-fills-in-the-external-network"
+	apiHostPlaceholder         = "openstack-talos-fills-in-the-api-host"
 )
 
 // valuesTemplate keeps the user's braces from the add-on provider, which reads values as a Go template.
 func valuesTemplate(values []byte) string {
 	return strings.NewReplacer(
 		"{{", `{{ "{{" }}`,
-		theSubnet, "{{ (index .InfraCluster.status.network.subnets 0).id }}",
-		theExternal, `{{ dig "status" "externalNetwork" "id" "" .InfraCluster }}`,
-		theAPIHost, "{{ .Cluster.spec.controlPlaneEndpoint.host }}",
+		subnetPlaceholder, "{{ (index .InfraCluster.status.network.subnets 0).id }}",
+		externalNetworkPlaceholder, `{{ dig "status" "externalNetwork" "id" "" .InfraCluster }}`,
+		apiHostPlaceholder, "{{ .Cluster.spec.controlPlaneEndpoint.host }}",
 	).Replace(string(values))
 }
 
@@ -74,7 +74,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	}
 	for _, r := range releases {
 		if r.CNI && c.hosted {
-			c.suitKubeadm(r.Values)
+			c.adaptToKubeadm(r.Values)
 		}
 		c.addProxy(ctx, r)
 	}
@@ -109,7 +109,7 @@ func namespaces(releases []addons.Release, onlyLabelled bool) []object {
 	for _, name := range sortedKeys(levels) {
 		namespace := newObject("v1", "Namespace", "", name, nil)
 		if levels[name] != "" {
-			table(namespace, "metadata", "labels")["pod-security.kubernetes.io/enforce"] = levels[name]
+			ensureMap(namespace, "metadata", "labels")["pod-security.kubernetes.io/enforce"] = levels[name]
 		} else if onlyLabelled || name == "default" || name == "kube-system" {
 			continue
 		}
@@ -139,8 +139,8 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 	if r.Kustomize != "" {
 		lacks(r.Field+".kustomize", "The Helm add-on provider applies no overlay.")
 	}
-	c.findLanding(ctx, r)
-	found := c.screen.inValues(r.Field+".values", r.Values)
+	c.traceSecrets(ctx, r)
+	found := c.scanner.inValues(r.Field+".values", r.Values)
 	for _, f := range found {
 		lacks(f.field, "It may be secret, and the Helm add-on provider reads no Secret, so it is left out. See --not-secret.")
 	}
@@ -155,7 +155,7 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 	// Two clusters in a namespace must not come to the same name, as a with b-c and a-b with c would.
 	name := c.file.Name + "-" + r.Name
 	name = strings.TrimRight(name[:min(len(name), 57)], "-") + "-" + digest([]string{c.file.Name, r.Name}, 5)
-	proxy := c.object("addons.cluster.x-k8s.io/v1alpha1", "HelmChartProxy", name, filled(object{
+	proxy := c.object("addons.cluster.x-k8s.io/v1alpha1", "HelmChartProxy", name, omitEmpty(object{
 		"clusterSelector": c.selector(), "repoURL": r.Repository, "chartName": r.Chart, "version": r.Version,
 		"releaseName": r.Name, "namespace": r.Namespace, "valuesTemplate": valuesTemplate(values),
 		"options": object{"install": object{"createNamespace": true}},
@@ -172,8 +172,8 @@ func (c *newCluster) ccmOptions() (ccm.Options, error) {
 	options := ccm.Options{
 		// The OpenStack provider names its own resources so, which must be unique in the project too.
 		ClusterName: c.namespace + "-" + file.Name, KubernetesVersion: c.talos.KubernetesVersion,
-		SubnetID: theSubnet, FloatingNetworkID: theExternal, Provider: file.Endpoint.OctaviaProvider(),
-		NoLoadBalancers: floatsOnOneNode(file.Endpoint), InternalOnly: file.Endpoint.Mode == spec.ModeDirect,
+		SubnetID: subnetPlaceholder, FloatingNetworkID: externalNetworkPlaceholder, Provider: file.Endpoint.OctaviaProvider(),
+		NoLoadBalancers: lacksLoadBalancer(file.Endpoint), InternalOnly: file.Endpoint.Mode == spec.ModeDirect,
 		// The provider opens NodePorts on workers only.
 		ManageSecurityGroups: !c.hosted && file.SchedulableControlPlanes(),
 		Chart:                upstreamCharts + "/openstack-cloud-controller-manager@" + catalog.UpstreamCloudCharts, Values: file.CCM.Values,
@@ -183,7 +183,7 @@ func (c *newCluster) ccmOptions() (ccm.Options, error) {
 	}
 	if c.hosted {
 		// The API's Service address works only once kube-proxy or a CNI does.
-		options.Env = map[string]string{"KUBERNETES_SERVICE_HOST": theAPIHost, "KUBERNETES_SERVICE_PORT": fmt.Sprint(firewall.PortKubernetes)}
+		options.Env = map[string]string{"KUBERNETES_SERVICE_HOST": apiHostPlaceholder, "KUBERNETES_SERVICE_PORT": fmt.Sprint(firewall.PortKubernetes)}
 		return options, nil
 	}
 	host, err := machineconfig.ControlPlaneHost(c.talos)
@@ -191,7 +191,7 @@ func (c *newCluster) ccmOptions() (ccm.Options, error) {
 	for name, value := range host.Proxy {
 		// The patch's note tells of a proxy with a login.
 		if !strings.Contains(value, "@") {
-			options.Env[name] = machineconfig.WithoutMadeUp(c.talos, value)
+			options.Env[name] = machineconfig.WithoutPlaceholders(c.talos, value)
 		}
 	}
 	return options, err
@@ -221,25 +221,25 @@ func (c *newCluster) upstreamCCM(options ccm.Options) (addons.Release, error) {
 		c.note("ccm.values.cloudConfig.global."+key, "The login comes from the clouds.yaml in Secret %s-%s.", c.file.Name, credentialsSecret)
 	}
 	values := built.Values
-	values["cloudConfigContents"], table(values, "secret")["create"] = string(conf), true
+	values["cloudConfigContents"], ensureMap(values, "secret")["create"] = string(conf), true
 	// The chart's own checksum does not cover that text.
-	table(values, "podAnnotations")[keys.ConfigChecksum] = "sha256-" + digest(string(conf), 16)
+	ensureMap(values, "podAnnotations")[keys.ConfigChecksum] = "sha256-" + digest(string(conf), 16)
 	withCredentials(values, "extraVolumes", "extraVolumeMounts")
 	if _, set := values["nodeSelector"]; c.hosted && !set {
 		values["nodeSelector"] = nil // There are no control-plane nodes.
 	}
 	r := addons.Release{Name: built.Name, Namespace: built.Namespace, Field: "ccm", Values: values, Kustomize: c.file.CCM.Kustomize}
-	if given := c.file.CCM.Chart; given != "" && !locate(&r, given) {
+	if given := c.file.CCM.Chart; given != "" && !parseChartReference(&r, given) {
 		c.note("ccm.chart", "The upstream chart takes its place: the Helm add-on provider needs a repository's URL, without a login.")
 	}
 	if r.Chart == "" {
-		locate(&r, options.Chart)
+		parseChartReference(&r, options.Chart)
 	}
 	return r, nil
 }
 
-// locate reads a chart of the form REPOSITORY-URL/NAME@VERSION or oci://HOST/PATH:VERSION, and reports whether it is one.
-func locate(r *addons.Release, reference string) bool {
+// parseChartReference reads a chart of the form REPOSITORY-URL/NAME@VERSION or oci://HOST/PATH:VERSION, and reports whether it is one.
+func parseChartReference(r *addons.Release, reference string) bool {
 	at := strings.LastIndex(reference, "/")
 	if !strings.Contains(reference, "://") || strings.HasSuffix(reference, ".tgz") || strings.ContainsAny(reference[:at], "@?") {
 		return false
@@ -284,24 +284,24 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 		return addons.Release{}, err
 	}
 	inherited, _ := reach["extraVolumeMounts"].([]any)
-	plugin := filled(object{
+	plugin := omitEmpty(object{
 		"image": ours["image"], "extraEnv": reach["extraEnv"], "volumes": reach["extraVolumes"],
 		// These replace the chart's own, which name a host folder that Talos lacks.
 		"volumeMounts": append(inherited, object{"name": "cloud-config", "mountPath": "/etc/config", "readOnly": true}),
 	})
 	withCredentials(plugin, "volumes", "volumeMounts")
 	for part, key := range map[string]string{"controllerPlugin": "volumes", "nodePlugin": "nodes"} {
-		if table(ours, "topology")[key] == false {
-			table(plugin, part)["extraArgs"] = "- --with-topology=false"
+		if ensureMap(ours, "topology")[key] == false {
+			ensureMap(plugin, part)["extraArgs"] = "- --with-topology=false"
 		}
 	}
 	if aliases := reach["hostAliases"]; aliases != nil {
-		table(plugin, "controllerPlugin")["hostAliases"] = aliases
+		ensureMap(plugin, "controllerPlugin")["hostAliases"] = aliases
 	}
 	if c.file.CSI.Zone == "" {
 		c.note("csi.zone", "The file names none, so Cinder is taken to have Nova's zones. If it has others, set it.")
 	}
-	values := filled(object{
+	values := omitEmpty(object{
 		"clusterID": manager.ClusterName, "csi": object{"plugin": plugin},
 		"imagePullSecrets": ours["imagePullSecrets"], "logVerbosityLevel": ours["logVerbosityLevel"],
 		"secret":       object{"enabled": true, "create": false, "hostMount": false, "name": ccm.SecretName},
@@ -313,16 +313,16 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	}, nil
 }
 
-// suitKubeadm takes back what a CNI's values assume of Talos and of control-plane nodes.
-func (c *newCluster) suitKubeadm(values object) {
+// adaptToKubeadm takes back what a CNI's values assume of Talos and of control-plane nodes.
+func (c *newCluster) adaptToKubeadm(values object) {
 	switch c.file.CNI.Name {
 	case spec.CNICilium:
 		if values["k8sServiceHost"] == "localhost" {
-			maps.Copy(values, object{"k8sServiceHost": theAPIHost, "k8sServicePort": firewall.PortKubernetes})
+			maps.Copy(values, object{"k8sServiceHost": apiHostPlaceholder, "k8sServicePort": firewall.PortKubernetes})
 		}
 	case spec.CNIKubeOVN:
 		values["masterNodesLabels"] = cmp.Or(c.file.CNI.Values["masterNodesLabels"], any(object{"kube-ovn/role": "master"}))
-		table(values, "ovsOvn")["disableModulesManagement"] = false
+		ensureMap(values, "ovsOvn")["disableModulesManagement"] = false
 		c.note("cni.name", "Kube-OVN's databases need nodes. Give a pool of one or three workers the label kube-ovn/role: master.")
 	}
 }

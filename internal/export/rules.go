@@ -30,7 +30,7 @@ func (c *newCluster) securityGroups() object {
 			}
 		}
 	}
-	return filled(object{
+	return omitEmpty(object{
 		"allowAllInClusterTraffic":            false,
 		"controlPlaneNodesSecurityGroupRules": rules[groupControlPlane], "workerNodesSecurityGroupRules": rules[groupWorker],
 	})

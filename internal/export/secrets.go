@@ -18,8 +18,8 @@ type Secrecy struct {
 	Fetch FetchChart
 }
 
-// screen finds the fields that may be secret, and lets the user overrule that.
-type screen struct {
+// secretScanner finds the fields that may be secret, and lets the user overrule that.
+type secretScanner struct {
 	Secrecy
 	seen map[string]bool
 	// known holds what came by !env or !file, which no flag lets into the tree.
@@ -29,17 +29,17 @@ type screen struct {
 	// declared are the texts of the fields in Secret, and those that went into a Secret of the cluster.
 	// They stay secret where they are copied, as from the CCM to the CSI driver.
 	declared []string
-	// sealed holds the fields that a chart puts into a Secret, whatever their text is now.
-	sealed map[string]bool
+	// inSecrets holds the fields that a chart puts into a Secret, whatever their text is now.
+	inSecrets map[string]bool
 }
 
-func newScreen(secrecy Secrecy, file *spec.Cluster) *screen {
+func newSecretScanner(secrecy Secrecy, file *spec.Cluster) *secretScanner {
 	// The CSI driver inherits some of the CCM's.
 	written := map[string]any{"ccm.values": file.CCM.Values, "csi.values": []any{file.CSI.Values, file.CCM.Values}, "cni.values": file.CNI.Values}
 	for i, addon := range file.Addons {
 		written[fmt.Sprintf("addons[%d].values", i)] = addon.Values
 	}
-	return &screen{Secrecy: secrecy, seen: map[string]bool{}, sealed: map[string]bool{}, known: redact.New(file.Secrets()...), written: written}
+	return &secretScanner{Secrecy: secrecy, seen: map[string]bool{}, inSecrets: map[string]bool{}, known: redact.New(file.Secrets()...), written: written}
 }
 
 // finding is one value that may be secret.
@@ -50,8 +50,8 @@ type finding struct {
 	value any
 }
 
-// spot is where the search stands.
-type spot struct {
+// cursor is where the search stands.
+type cursor struct {
 	finding
 	place  redact.Place
 	inList bool
@@ -59,33 +59,33 @@ type spot struct {
 	byUser func(text string) bool
 }
 
-func (s *screen) in(field string, value any, byUser func(string) bool) []finding {
-	return s.search(spot{finding: finding{field: field}, byUser: byUser}, value)
+func (s *secretScanner) in(field string, value any, byUser func(string) bool) []finding {
+	return s.search(cursor{finding: finding{field: field}, byUser: byUser}, value)
 }
 
 // inValues searches Helm values, in which the file's are merged with ours.
-func (s *screen) inValues(field string, value any) []finding {
+func (s *secretScanner) inValues(field string, value any) []finding {
 	return s.in(field, value, redact.New(redact.FindAll(s.written[field])...).Knows)
 }
 
 // inPatch searches what is all the user's.
-func (s *screen) inPatch(field string, value any) []finding {
+func (s *secretScanner) inPatch(field string, value any) []finding {
 	return s.in(field, value, func(string) bool { return true })
 }
 
 // inDefaults searches what we generate, or what a chart comes with.
-func (s *screen) inDefaults(field string, value any) []finding {
+func (s *secretScanner) inDefaults(field string, value any) []finding {
 	return s.in(field, value, func(string) bool { return false })
 }
 
-// verdict is what the user has said of a field, if anything.
-func (s *screen) verdict(field string) (secret, given bool) {
+// override is what the user has said of a field, if anything.
+func (s *secretScanner) override(field string) (secret, given bool) {
 	s.seen[field] = true
 	secret = slices.Contains(s.Secret, field)
 	return secret, secret || slices.Contains(s.NotSecret, field)
 }
 
-func (s *screen) search(at spot, value any) (found []finding) {
+func (s *secretScanner) search(at cursor, value any) (found []finding) {
 	var secret bool
 	switch value := value.(type) {
 	case object:
@@ -102,9 +102,9 @@ func (s *screen) search(at spot, value any) (found []finding) {
 		}
 	default:
 		text := fmt.Sprint(value)
-		secret = s.known.Secret(at.place, value) || at.place.Open(value) && at.byUser(text) || slices.Contains(s.declared, text) || s.sealed[at.field]
+		secret = s.known.Secret(at.place, value) || at.place.Open(value) && at.byUser(text) || slices.Contains(s.declared, text) || s.inSecrets[at.field]
 	}
-	if said, given := s.verdict(at.field); given {
+	if said, given := s.override(at.field); given {
 		// A field below that the user calls secret stays so.
 		found = slices.DeleteFunc(found, func(f finding) bool { return !slices.Contains(s.Secret, f.field) && !s.holdsKnown(f.value) })
 		secret = said || len(found) == 0 && s.holdsKnown(value)
@@ -118,11 +118,11 @@ func (s *screen) search(at spot, value any) (found []finding) {
 	return found
 }
 
-func (s *screen) holdsKnown(value any) bool {
+func (s *secretScanner) holdsKnown(value any) bool {
 	return slices.ContainsFunc(textsOf(value), s.known.Knows)
 }
 
-func (at spot) below(parent object, key string) spot {
+func (at cursor) below(parent object, key string) cursor {
 	next := at
 	next.field += "." + key
 	if !at.inList {
@@ -144,23 +144,23 @@ func withhold(values object, found []finding) object {
 			continue
 		}
 		parents, last := f.keys[:len(f.keys)-1], f.keys[len(f.keys)-1]
-		from := table(values, parents...)
+		from := ensureMap(values, parents...)
 		if value, there := from[last]; there {
-			table(withheld, parents...)[last] = value
+			ensureMap(withheld, parents...)[last] = value
 			delete(from, last)
 		}
 	}
 	return withheld
 }
 
-// unused refuses a correction that met no field, since a typing error would let a secret out.
-func (s *screen) unused() error {
-	var faults []error
+// checkOverrides refuses a correction that met no field, since a typing error would let a secret out.
+func (s *secretScanner) checkOverrides() error {
+	var errs []error
 	for _, field := range slices.Concat(s.Secret, s.NotSecret) {
 		if !s.seen[field] {
-			faults = append(faults, problem.Usage("%q is in none of the values, patches or manifests of this export", field).
+			errs = append(errs, problem.Usage("%q is in none of the values, patches or manifests of this export", field).
 				Next("Give --secret and --not-secret a field such as addons[0].values.auth.user."))
 		}
 	}
-	return errors.Join(faults...)
+	return errors.Join(errs...)
 }

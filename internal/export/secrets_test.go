@@ -47,7 +47,7 @@ func TestWhatCountsAsSecret(t *testing.T) {
 		got := ""
 		file := &spec.Cluster{}
 		file.CCM.Values = valuesOf(text)
-		for _, found := range newScreen(Secrecy{}, file).inValues("ccm.values", valuesOf(text)) {
+		for _, found := range newSecretScanner(Secrecy{}, file).inValues("ccm.values", valuesOf(text)) {
 			got += "v" + strings.TrimPrefix(found.field, "ccm.values")
 		}
 		if got != want {
@@ -58,11 +58,11 @@ func TestWhatCountsAsSecret(t *testing.T) {
 
 func TestTheUserHasTheLastWord(t *testing.T) {
 	values := valuesOf(`{auth: {user: a, password: b, token: c}, list: [{password: d}, e], plain: f, same: a}`)
-	s := newScreen(Secrecy{Secret: []string{"v.auth.user"}, NotSecret: []string{"v.auth.token"}}, &spec.Cluster{})
+	s := newSecretScanner(Secrecy{Secret: []string{"v.auth.user"}, NotSecret: []string{"v.auth.token"}}, &spec.Cluster{})
 	withheld := withhold(values, s.inValues("v", values))
 	want := []object{valuesOf(`{auth: {token: c}, plain: f}`), valuesOf(`{auth: {user: a, password: b}, list: [{password: d}, e], same: a}`)}
-	if diff := cmp.Diff(want, []object{values, withheld}); diff != "" || s.unused() != nil {
-		t.Errorf("%v\n%s", s.unused(), diff)
+	if diff := cmp.Diff(want, []object{values, withheld}); diff != "" || s.checkOverrides() != nil {
+		t.Errorf("%v\n%s", s.checkOverrides(), diff)
 	}
 }
 
@@ -77,7 +77,7 @@ func TestAChartWithASecretIsNotCopied(t *testing.T) {
 	for _, allowed := range [][]string{nil, {"ccm.chart"}} {
 		tree := must(GitOps(t.Context(), file, installedAs(file), GitOpsOptions{Secrecy: Secrecy{NotSecret: allowed}}))
 		copied := slices.ContainsFunc(sortedKeys(tree.Files), func(name string) bool { return leaks(tree.Files[name]) })
-		suspended := table(objectsIn(tree, "releases/openstack-ccm.yaml", "HelmRelease")[0], "spec")["suspend"] == true
+		suspended := ensureMap(objectsIn(tree, "releases/openstack-ccm.yaml", "HelmRelease")[0], "spec")["suspend"] == true
 		if copied != (allowed != nil) || suspended == copied {
 			t.Errorf("with --not-secret %v: copied %t, suspended %t", allowed, copied, suspended)
 		}
@@ -88,7 +88,7 @@ func TestAValueThatLandedInASecretIsWithheld(t *testing.T) {
 	file := load("full")
 	file.Addons[2].Values["motto"] = "CANARY-motto"
 	installed := installedAs(file)
-	installed.Landed = []string{"CANARY-motto"}
+	installed.ValuesInSecrets = []string{"CANARY-motto"}
 	tree := must(GitOps(t.Context(), file, installed, GitOpsOptions{Secrecy: Secrecy{Fetch: emptyChart}}))
 	if leaks(tree.Files["releases/monitoring.yaml"]) || !bytes.Contains(tree.Secrets, []byte("CANARY-motto")) {
 		t.Errorf("it is in the release, or not in its Secret:\n%s", tree.Files["releases/monitoring.yaml"])

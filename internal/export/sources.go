@@ -60,7 +60,7 @@ func storageClasses(driver *helm.Release, kubernetesVersion string) ([]object, e
 	return slices.DeleteFunc(objects, func(o object) bool { return o["kind"] != "StorageClass" }), err
 }
 
-func (g *gitOps) addChart(h *handover, files map[string][]byte) {
+func (g *gitOps) addChart(h *gitOpsRelease, files map[string][]byte) {
 	h.folder = "charts/" + h.Name
 	for name, data := range files {
 		g.Files[path.Join(h.folder, name)] = data
@@ -68,7 +68,7 @@ func (g *gitOps) addChart(h *handover, files map[string][]byte) {
 }
 
 // copyChart puts a chart of the user's into the tree, unless a file of it may hold a secret.
-func (g *gitOps) copyChart(ctx context.Context, h *handover) error {
+func (g *gitOps) copyChart(ctx context.Context, h *gitOpsRelease) error {
 	chart, err := helm.Locate(ctx, h.Chart)
 	if err != nil {
 		return err
@@ -80,7 +80,7 @@ func (g *gitOps) copyChart(ctx context.Context, h *handover) error {
 			delete(files, name)
 		}
 	}
-	secret, given := g.screen.verdict(field)
+	secret, given := g.scanner.override(field)
 	which := "It"
 	for _, name := range sortedKeys(files) {
 		if !given && !secret && g.holdsSecret(name, files[name]) {
@@ -89,7 +89,7 @@ func (g *gitOps) copyChart(ctx context.Context, h *handover) error {
 	}
 	if secret {
 		files = nil
-		g.hold(h, field, fmt.Sprintf("%s may hold a secret (see --not-secret), and the chart is not copied to charts/%s.", which, h.Name))
+		g.suspend(h, field, fmt.Sprintf("%s may hold a secret (see --not-secret), and the chart is not copied to charts/%s.", which, h.Name))
 	}
 	g.addChart(h, files)
 	return nil
@@ -100,7 +100,7 @@ func (g *gitOps) holdsSecret(name string, data []byte) bool {
 		return false
 	}
 	if path.Base(name) == "values.yaml" {
-		if documents, _ := decode(data); len(newScreen(Secrecy{}, g.file).inDefaults(name, documents)) > 0 {
+		if documents, _ := decode(data); len(newSecretScanner(Secrecy{}, g.file).inDefaults(name, documents)) > 0 {
 			return true
 		}
 	}
@@ -109,7 +109,7 @@ func (g *gitOps) holdsSecret(name string, data []byte) bool {
 }
 
 // addObjects writes a release as the objects that it renders to. Without a chart, it is a plain kustomization.
-func (g *gitOps) addObjects(ctx context.Context, h *handover, r *helm.Release) error {
+func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Release) error {
 	if r == nil {
 		chart, err := helm.Fetch(ctx, "", "", "")
 		if err != nil {
@@ -126,28 +126,28 @@ func (g *gitOps) addObjects(ctx context.Context, h *handover, r *helm.Release) e
 		return err
 	}
 	// The user may vouch for a whole kustomization. What its keys or its look give away stays out even so.
-	allSecret, judged := g.screen.verdict(h.Field + ".kustomize")
+	allSecret, judged := g.scanner.override(h.Field + ".kustomize")
 	if judged {
 		byUser = func(string) bool { return false }
 	}
 	// A secret among the values is now in an object, under a key that may not tell.
 	var known []string
-	for _, f := range g.screen.inValues(h.Field+".values", h.Values) {
+	for _, f := range g.scanner.inValues(h.Field+".values", h.Values) {
 		known = append(known, textsOf(f.value)...)
 	}
 	var public, private []object
 	for _, o := range objects {
 		field := fmt.Sprintf("%s.kustomize.%s/%s", h.Field, o["kind"], nameOf(o))
-		secret, given := g.screen.verdict(field)
+		secret, given := g.scanner.override(field)
 		// A schema's properties bear the names of secrets.
 		if !given && o["kind"] != "CustomResourceDefinition" {
-			secret = allSecret || len(g.screen.in(field, o, byUser)) > 0 || slices.ContainsFunc(textsOf(o), func(text string) bool {
+			secret = allSecret || len(g.scanner.in(field, o, byUser)) > 0 || slices.ContainsFunc(textsOf(o), func(text string) bool {
 				return slices.ContainsFunc(known, func(value string) bool { return strings.Contains(text, value) })
 			})
 		}
-		if secret || g.screen.holdsKnown(o) {
+		if secret || g.scanner.holdsKnown(o) {
 			private = append(private, o)
-			g.withholding(h, field)
+			g.noteWithheld(h, field)
 		} else {
 			public = append(public, o)
 		}
@@ -190,7 +190,7 @@ func textsOf(value any) (texts []string) {
 }
 
 // readOverlay returns an overlay as Flux's post-renderer takes it, and what that lacks.
-func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note, err error) {
+func (g *gitOps) readOverlay(field, folder string) (overlay object, unsupported []Note, err error) {
 	var file string
 	var text []byte
 	for _, name := range konfig.RecognizedKustomizationFileNames() {
@@ -219,7 +219,7 @@ func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note
 			if err != nil {
 				return nil, nil, problem.Usage("%s: %w", at, err)
 			} else if lack != "" {
-				lacks = append(lacks, Note{at, lack})
+				unsupported = append(unsupported, Note{at, lack})
 			} else {
 				patches = append(patches, patch)
 			}
@@ -233,11 +233,11 @@ func (g *gitOps) readOverlay(field, folder string) (overlay object, lacks []Note
 		case key == "images" && !slices.ContainsFunc(list, hasTagSuffix):
 			overlay[key] = list
 		default:
-			lacks = append(lacks, Note{field + "." + key, "Flux applies only an overlay's patches and images."})
+			unsupported = append(unsupported, Note{field + "." + key, "Flux applies only an overlay's patches and images."})
 		}
 	}
 	overlay["patches"] = patches
-	return filled(overlay), lacks, nil
+	return omitEmpty(overlay), unsupported, nil
 }
 
 func (g *gitOps) readPatch(field, folder string, entry any) (patch object, lack string, err error) {
@@ -272,7 +272,7 @@ func (g *gitOps) readPatch(field, folder string, entry any) (patch object, lack 
 	}
 	var texts []string
 	for _, document := range documents {
-		if len(g.screen.inPatch(field, document)) > 0 {
+		if len(g.scanner.inPatch(field, document)) > 0 {
 			return nil, "It may hold a secret (see --not-secret), and Flux reads no patch from a Secret.", nil
 		}
 		encoded, err := yaml.Marshal(document)
@@ -281,7 +281,7 @@ func (g *gitOps) readPatch(field, folder string, entry any) (patch object, lack 
 		}
 		texts = append(texts, string(encoded))
 	}
-	return filled(object{"patch": strings.Join(texts, "---\n"), "target": patch["target"]}), "", nil
+	return omitEmpty(object{"patch": strings.Join(texts, "---\n"), "target": patch["target"]}), "", nil
 }
 
 func hasTagSuffix(entry any) bool {

@@ -43,7 +43,7 @@ addons: [{preset: cert-manager, values: {greeting: !env WORD, list: [{a: !env WO
 	}
 	values := file.Addons[0].Values
 	for _, field := range []string{"v", "v.greeting", "v.list"} {
-		if found := newScreen(Secrecy{NotSecret: []string{field}}, file).inValues("v", values); len(found) != 2 {
+		if found := newSecretScanner(Secrecy{NotSecret: []string{field}}, file).inValues("v", values); len(found) != 2 {
 			t.Errorf("--not-secret %s leaves only %v", field, found)
 		}
 	}

@@ -43,8 +43,8 @@ type object = map[string]any
 
 type builder struct {
 	Tree
-	file   *spec.Cluster
-	screen *screen
+	file    *spec.Cluster
+	scanner *secretScanner
 	// resources are the files that kustomization.yaml lists.
 	resources []string
 	// err is the first failure to encode.
@@ -52,7 +52,7 @@ type builder struct {
 }
 
 func newBuilder(target string, file *spec.Cluster, secrecy Secrecy) *builder {
-	return &builder{Tree: Tree{Target: target, Cluster: file.Name, Files: map[string][]byte{}}, file: file, screen: newScreen(secrecy, file)}
+	return &builder{Tree: Tree{Target: target, Cluster: file.Name, Files: map[string][]byte{}}, file: file, scanner: newSecretScanner(secrecy, file)}
 }
 
 func (b *builder) note(field, format string, args ...any) {
@@ -98,19 +98,19 @@ func (b *builder) finish(guide string) (*Tree, error) {
 	if b.err != nil {
 		return nil, b.err
 	}
-	return &b.Tree, b.screen.unused()
+	return &b.Tree, b.scanner.checkOverrides()
 }
 
 func newObject(apiVersion, kind, namespace, name string, spec object) object {
-	o := object{"apiVersion": apiVersion, "kind": kind, "metadata": filled(object{"name": name, "namespace": namespace})}
+	o := object{"apiVersion": apiVersion, "kind": kind, "metadata": omitEmpty(object{"name": name, "namespace": namespace})}
 	if spec != nil {
 		o["spec"] = spec
 	}
 	return o
 }
 
-// table returns the mapping at a path of keys, and makes those that are missing.
-func table(o object, path ...string) object {
+// ensureMap returns the mapping at a path of keys, and makes those that are missing.
+func ensureMap(o object, path ...string) object {
 	for _, key := range path {
 		next, _ := o[key].(object)
 		if next == nil {
@@ -122,8 +122,8 @@ func table(o object, path ...string) object {
 	return o
 }
 
-// filled drops the entries that are nil, "" or an empty list.
-func filled(o object) object {
+// omitEmpty drops the entries that are nil, "" or an empty list.
+func omitEmpty(o object) object {
 	maps.DeleteFunc(o, func(_ string, value any) bool {
 		text, _ := json.Marshal(value)
 		return slices.Contains([]string{"null", `""`, "[]"}, string(text))

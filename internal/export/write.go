@@ -62,14 +62,14 @@ func (t *Tree) Write(dir string) (Written, error) {
 
 	result, next := Written{Files: sortedKeys(t.Files)}, record{1, t.Target, t.Cluster, map[string][]string{}}
 	var writes []string
-	var faults []error
+	var errs []error
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(sortedKeys(old.Files), result.Files...)))) {
 		data, wanted := t.Files[name]
 		found, err := sumOf(dir, name)
 		sums, recorded := old.Files[name]
 		switch {
 		case err != nil:
-			faults = append(faults, err)
+			errs = append(errs, err)
 		case wanted && found == sum(data):
 			if recorded {
 				next.Files[name] = []string{found}
@@ -79,7 +79,7 @@ func (t *Tree) Write(dir string) (Written, error) {
 			if recorded {
 				how = "was edited since it was exported"
 			}
-			faults = append(faults, problem.Usage("%s %s", filepath.Join(dir, name), how).
+			errs = append(errs, problem.Usage("%s %s", filepath.Join(dir, name), how).
 				Next("Move it away, or choose another --output-dir. Nothing was changed."))
 		case wanted:
 			writes, next.Files[name], old.Files[name] = append(writes, name), []string{sum(data)}, append(sums, sum(data))
@@ -87,8 +87,8 @@ func (t *Tree) Write(dir string) (Written, error) {
 			result.Removed = append(result.Removed, name)
 		}
 	}
-	if len(faults) > 0 {
-		return Written{}, errors.Join(faults...)
+	if len(errs) > 0 {
+		return Written{}, errors.Join(errs...)
 	}
 
 	// After a kill, the next run must know both the old files and the new for ours.

@@ -47,7 +47,7 @@ func (c *Cluster) installed(ctx context.Context) (installed export.Installed, er
 		if found != nil {
 			installed.Versions[wanted.Name] = found.ChartVersion
 			installed.Values[wanted.Name] = found.Values()
-			installed.Landed = append(installed.Landed, found.Landed()...)
+			installed.ValuesInSecrets = append(installed.ValuesInSecrets, found.ValuesInSecrets()...)
 		}
 	}
 	if storage := in.Resolved.Storage; storage != nil {

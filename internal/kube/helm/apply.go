@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"helm.sh/helm/v3/pkg/action"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/releaseutil"
 	"helm.sh/helm/v3/pkg/storage/driver"
 
@@ -24,7 +24,7 @@ const (
 	readyLabel = "openstack-talos/ready"
 	// overlayLabel holds the digest of the overlay of a release that has a role.
 	overlayLabel = "openstack-talos/overlay"
-	revisions    = 10
+	maxHistory   = 10
 	hookTimeout  = 5 * time.Minute
 )
 
@@ -34,32 +34,32 @@ func (r *Release) Apply(ctx context.Context, kubeClient *kube.Client) (string, e
 	config := connect(kubeClient, r.Namespace)
 	p, err := r.plan(ctx, kubeClient, config)
 	if err != nil || p.change == "" {
-		return "", r.withoutQuotes(err, nil)
+		return "", r.redactError(err, nil)
 	}
 	result, err := r.apply(ctx, kubeClient, config, p)
 	if err == nil {
 		return p.change, nil
 	}
-	return "", r.withoutQuotes(fmt.Errorf("installing Helm release %s: %w", r.Name, err), p.quotable(r.Values, result))
+	return "", r.redactError(fmt.Errorf("installing Helm release %s: %w", r.Name, err), p.secrets(r.Values, result))
 }
 
-func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) (*helm.Release, error) {
-	parsed, values, err := r.fresh()
+func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) (*helmrelease.Release, error) {
+	parsed, values, err := r.chartAndValues()
 	if err != nil {
 		return nil, err
 	}
 	if err := r.refuseLosses(ctx, kubeClient, config, p.history, p.manifest); err != nil {
 		return nil, err
 	}
-	for _, work := range p.groundwork {
+	for _, work := range p.preApply {
 		if err := work.write(ctx); err != nil {
 			return nil, fmt.Errorf("%s: %w", work.change, err)
 		}
 	}
-	if err := r.settleLasting(ctx, kubeClient, config, p); err != nil {
+	if err := r.adoptRetained(ctx, kubeClient, config, p); err != nil {
 		return nil, err
 	}
-	if err := unwedge(ctx, kubeClient, config, p.history, p.manifest); err != nil {
+	if err := recoverFailedRevision(ctx, kubeClient, config, p.history, p.manifest); err != nil {
 		return nil, err
 	}
 	labels, renderer := map[string]string{ownerLabel: "true"}, kustomizer{r, io.Discard}
@@ -71,7 +71,7 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 		upgrade := action.NewUpgrade(config)
 		upgrade.Namespace, upgrade.Labels, upgrade.Description = r.Namespace, labels, p.description()
 		upgrade.PostRenderer, upgrade.Timeout = renderer, hookTimeout
-		upgrade.ResetValues, upgrade.MaxHistory = true, revisions
+		upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
 		return upgrade.RunWithContext(ctx, r.Name, parsed, values)
 	}
 	install := action.NewInstall(config)
@@ -91,26 +91,26 @@ func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 	if err := r.refuseLosses(ctx, kubeClient, config, all, ""); err != nil {
 		return err
 	}
-	if err = unwedge(ctx, kubeClient, config, all, all[len(all)-1].Manifest); err == nil {
+	if err = recoverFailedRevision(ctx, kubeClient, config, all, all[len(all)-1].Manifest); err == nil {
 		uninstall := action.NewUninstall(config)
 		uninstall.Timeout, uninstall.DeletionPropagation = hookTimeout, "background"
 		// An object's finalizer may need the release that goes next, and a successor may need its name.
 		uninstall.Wait = r.Role != ""
-		_, err = interruptibly(ctx, func() (*helm.UninstallReleaseResponse, error) { return uninstall.Run(r.Name) })
+		_, err = interruptibly(ctx, func() (*helmrelease.UninstallReleaseResponse, error) { return uninstall.Run(r.Name) })
 	}
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, heldBack(config, all[len(all)-1].Manifest))
+		err = errors.Join(err, finalizerErrors(config, all[len(all)-1].Manifest))
 	}
 	if err != nil {
-		return r.withoutQuotes(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(all...))
+		return r.redactError(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(all...))
 	}
 	return nil
 }
 
-// heldBack names the objects that wait for a finalizer, of which Helm's error says nothing.
-func heldBack(config *action.Configuration, manifest string) (held error) {
+// finalizerErrors names the objects that wait for a finalizer, of which Helm's error says nothing.
+func finalizerErrors(config *action.Configuration, manifest string) (held error) {
 	for _, o := range split(manifest) {
-		_, live, err := read(config, o)
+		_, live, err := readLive(config, o)
 		if err != nil {
 			break
 		}
@@ -138,7 +138,7 @@ func interruptibly[T any](ctx context.Context, call func() (*T, error)) (*T, err
 	}
 }
 
-func history(config *action.Configuration, name string) ([]*helm.Release, error) {
+func history(config *action.Configuration, name string) ([]*helmrelease.Release, error) {
 	all, err := config.Releases.History(name)
 	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
 		return nil, fmt.Errorf("reading Helm release %s: %w", name, err)
@@ -147,7 +147,7 @@ func history(config *action.Configuration, name string) ([]*helm.Release, error)
 	return all, nil
 }
 
-func (r *Release) ownHistory(config *action.Configuration) ([]*helm.Release, error) {
+func (r *Release) ownHistory(config *action.Configuration) ([]*helmrelease.Release, error) {
 	all, err := history(config, r.Name)
 	if len(all) > 0 {
 		last := all[len(all)-1]
@@ -172,4 +172,4 @@ func (r *Release) Owns(found *Info) error {
 	return nil
 }
 
-func ours(revision *helm.Release) bool { return revision.Labels[ownerLabel] == "true" }
+func ours(revision *helmrelease.Release) bool { return revision.Labels[ownerLabel] == "true" }

@@ -16,12 +16,12 @@ import (
 
 func connect(kubeClient *kube.Client, namespace string) *action.Configuration {
 	helm := helmkube.New(kubeClient.Getter)
-	helm.Namespace, helm.Log = namespace, quiet
+	helm.Namespace, helm.Log = namespace, discardLog
 	return &action.Configuration{
 		RESTClientGetter: kubeClient.Getter,
 		KubeClient:       client{helm},
 		Releases:         storage.Init(driver.NewSecrets(kubeClient.Clientset.CoreV1().Secrets(namespace))),
-		Log:              quiet,
+		Log:              discardLog,
 		HookOutputFunc:   func(_, _, _ string) io.Writer { return io.Discard },
 	}
 }
@@ -43,13 +43,13 @@ func (c client) Build(manifest io.Reader, validate bool) (helmkube.ResourceList,
 		return nil, err
 	}
 	all, err := c.Client.Build(bytes.NewReader(text), validate)
-	if validate || !unserved(err) {
+	if validate || !isUnservedKind(err) {
 		return all, err
 	}
 	all = nil
 	for _, o := range split(string(text)) {
 		one, err := c.Client.Build(strings.NewReader(o.text), false)
-		if err != nil && !unserved(err) {
+		if err != nil && !isUnservedKind(err) {
 			return nil, err
 		}
 		all = append(all, one...)
@@ -57,7 +57,7 @@ func (c client) Build(manifest io.Reader, validate bool) (helmkube.ResourceList,
 	return all, nil
 }
 
-func unserved(err error) bool {
+func isUnservedKind(err error) bool {
 	return err != nil && strings.Contains(err.Error(), "no matches for kind")
 }
 

@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 
 	"helm.sh/helm/v3/pkg/chart"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
-func (r *Release) noteGiven(parsed *chart.Chart) {
+func (r *Release) recordGiven(parsed *chart.Chart) {
 	if r.Given == nil {
 		return
 	}
@@ -23,7 +23,7 @@ func (r *Release) noteGiven(parsed *chart.Chart) {
 // Given returns the revision's Release.Given, or nil if it has no such record.
 func (i *Info) Given() []string { return givenIn(i.last) }
 
-func givenIn(revision *helm.Release) (given []string) {
+func givenIn(revision *helmrelease.Release) (given []string) {
 	if revision.Chart == nil || revision.Chart.Metadata == nil || json.Unmarshal([]byte(revision.Chart.Metadata.Annotations[keys.Given]), &given) != nil {
 		return nil
 	}

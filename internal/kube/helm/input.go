@@ -58,11 +58,11 @@ func readValuesFile(path string, secrets *yamlfile.Secrets) (map[string]any, err
 			return nil, fault.In(path)
 		}
 	}
-	return typed(path, root)
+	return decodeAsJSON(path, root)
 }
 
-// typed reads numbers and truth values by the rules of Helm and Kustomize, for which such files are written.
-func typed(path string, root *yaml.Node) (map[string]any, error) {
+// decodeAsJSON reads numbers and truth values by the rules of Helm and Kustomize, for which such files are written.
+func decodeAsJSON(path string, root *yaml.Node) (map[string]any, error) {
 	values := map[string]any{}
 	text, err := yamlfile.Encode(root)
 	if err != nil || kubeyaml.UnmarshalStrict(text, &values) != nil {
@@ -99,7 +99,7 @@ func ReadKustomization(path string, data []byte) (kustomization map[string]any, 
 			entry.Value.Value = string(patch)
 		}
 	}
-	kustomization, err = typed(path, root)
+	kustomization, err = decodeAsJSON(path, root)
 	return kustomization, patches, err
 }
 

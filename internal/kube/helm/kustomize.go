@@ -52,7 +52,7 @@ func (k kustomizer) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 		}
 	}
 	if k.release.Role != "" {
-		arranged, err := arrange(string(manifest))
+		arranged, err := markAndSort(string(manifest))
 		return bytes.NewBufferString(arranged), err
 	}
 	return bytes.NewBuffer(manifest), nil
@@ -78,10 +78,10 @@ func (k kustomizer) build(files filesys.FileSystem, folder string, manifest []by
 	if err != nil {
 		return nil, err
 	}
-	shown := &withChart{FileSystem: files, root: root, manifest: manifest, inputs: k.inputs, patches: map[string]bool{}}
+	shown := &overlayFS{FileSystem: files, root: root, manifest: manifest, inputs: k.inputs, patches: map[string]bool{}}
 	objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(shown, root.String())
-	if shown.fault != nil {
-		return nil, shown.fault
+	if shown.err != nil {
+		return nil, shown.err
 	}
 	if err != nil {
 		return nil, err
@@ -89,27 +89,27 @@ func (k kustomizer) build(files filesys.FileSystem, folder string, manifest []by
 	return objects.AsYaml()
 }
 
-// withChart shows Kustomize a folder as if the chart's objects lay in it, so
+// overlayFS shows Kustomize a folder as if the chart's objects lay in it, so
 // that nothing is written there and its references to other folders hold.
-type withChart struct {
+type overlayFS struct {
 	filesys.FileSystem
 	root     filesys.ConfirmedDir
 	manifest []byte
 	inputs   io.Writer
 	// patches are the files that the kustomizations read so far name as such.
 	patches map[string]bool
-	// fault is kept here, as Kustomize would report a faulty file as a missing one.
-	fault error
+	// err is kept here, as Kustomize would report a faulty file as a missing one.
+	err error
 }
 
-func (w *withChart) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
+func (w *overlayFS) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
 	if path == w.root.Join(renderedFile) {
 		return w.root, renderedFile, nil
 	}
 	return w.FileSystem.CleanedAbs(path)
 }
 
-func (w *withChart) ReadFile(path string) ([]byte, error) {
+func (w *overlayFS) ReadFile(path string) ([]byte, error) {
 	if path == w.root.Join(renderedFile) {
 		return w.manifest, nil
 	}
@@ -123,11 +123,11 @@ func (w *withChart) ReadFile(path string) ([]byte, error) {
 	} else if slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path)) {
 		data, err = w.kustomization(path, data)
 	}
-	w.fault = cmp.Or(w.fault, err)
+	w.err = cmp.Or(w.err, err)
 	return data, err
 }
 
-func (w *withChart) kustomization(path string, data []byte) ([]byte, error) {
+func (w *overlayFS) kustomization(path string, data []byte) ([]byte, error) {
 	kustomization, patches, err := ReadKustomization(path, data)
 	if err != nil {
 		return nil, err

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
@@ -32,7 +32,7 @@ type Info struct {
 	// Ready says that Await has seen this revision rolled out.
 	Ready bool `json:"-"`
 
-	last *helm.Release
+	last *helmrelease.Release
 }
 
 // Find returns nil if the namespace has no such release.
@@ -74,7 +74,7 @@ func List(ctx context.Context, kubeClient *kube.Client, role string) ([]*Info, e
 		seen[key] = true
 		if info, err := Find(kubeClient, key[0], key[1]); err != nil {
 			return nil, err
-		} else if info != nil && info.Ours && info.Role == role && info.last.Info.Status != helm.StatusUninstalled {
+		} else if info != nil && info.Ours && info.Role == role && info.last.Info.Status != helmrelease.StatusUninstalled {
 			found = append(found, info)
 		}
 	}

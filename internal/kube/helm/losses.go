@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"helm.sh/helm/v3/pkg/action"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -26,7 +26,7 @@ import (
 
 // Helm keeps the lasting objects of a manifest. Kubernetes may still delete them, for an owner that Helm removes.
 
-var lastingResources = map[string]schema.GroupVersionResource{
+var retainedResources = map[string]schema.GroupVersionResource{
 	kindCRD:                 {Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
 	"Namespace":             corev1.SchemeGroupVersion.WithResource("namespaces"),
 	"PersistentVolume":      corev1.SchemeGroupVersion.WithResource("persistentvolumes"),
@@ -44,7 +44,7 @@ func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([
 }
 
 // refuseLosses looks again at the time of the write, as a claim may be newer than the plan.
-func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) error {
+func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	if r.DeleteData {
 		return nil
 	}
@@ -57,7 +57,7 @@ func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, con
 
 // losses says what the step to a manifest does to data. An empty one stands for the removal.
 // The releases without a role are our own, and hold none.
-func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) ([]loss.Loss, error) {
+func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) ([]loss.Loss, error) {
 	if r.Role == "" {
 		return nil, nil
 	}
@@ -69,21 +69,21 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	removed := map[types.UID]bool{}
 	stays := map[string]bool{}
 	for _, o := range split(manifest) {
-		stays[r.place(o)] = true
+		stays[r.qualifiedID(o)] = true
 	}
-	for _, e := range edits(standing(history), manifest) {
-		goes := e.after.text == "" && !e.before.kept() && !stays[r.place(e.before)]
-		if !goes && (e.before.text == "" || e.after.Kind != "StatefulSet") {
+	for _, e := range edits(liveManifests(history), manifest) {
+		deleted := e.after.text == "" && !e.before.kept() && !stays[r.qualifiedID(e.before)]
+		if !deleted && (e.before.text == "" || e.after.Kind != "StatefulSet") {
 			continue
 		}
-		info, live, err := read(config, e.before)
+		info, live, err := readLive(config, e.before)
 		if err != nil {
 			return nil, err
 		}
 		if live == nil {
 			continue
 		}
-		if !goes {
+		if !deleted {
 			claims, err := claimsScaledAway(ctx, kubeClient, info.Namespace, e.after)
 			if err != nil {
 				return nil, err
@@ -107,8 +107,8 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	if err != nil {
 		return nil, err
 	}
-	for _, kind := range LastingKinds() {
-		names, err := collector.collected(ctx, lastingResources[kind])
+	for _, kind := range RetainedKinds() {
+		names, err := collector.collected(ctx, retainedResources[kind])
 		if err != nil {
 			return nil, fmt.Errorf("reading who owns each %s: %w", kind, err)
 		}
@@ -117,17 +117,17 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	return losses, nil
 }
 
-// place tells an object from others, whether or not it spells out the release's namespace.
-func (r *Release) place(o object) string {
+// qualifiedID tells an object from others, whether or not it spells out the release's namespace.
+func (r *Release) qualifiedID(o object) string {
 	o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, r.Namespace)
 	return o.id()
 }
 
-// standing joins the manifests whose objects may be in the cluster: the last deployed one, and the failed ones since.
-func standing(history []*helm.Release) string {
+// liveManifests joins the manifests whose objects may be in the cluster: the last deployed one, and the failed ones since.
+func liveManifests(history []*helmrelease.Release) string {
 	var manifests []string
 	for _, revision := range history {
-		if revision.Info.Status == helm.StatusDeployed {
+		if revision.Info.Status == helmrelease.StatusDeployed {
 			manifests = nil
 		}
 		manifests = append(manifests, revision.Manifest)
@@ -172,8 +172,8 @@ func claimsScaledAway(ctx context.Context, kubeClient *kube.Client, namespace st
 type collector struct {
 	client metadata.Interface
 	mapper meta.RESTMapper
-	// goes holds what is known of each object.
-	goes map[types.UID]bool
+	// deleted holds what is known of each object.
+	deleted map[types.UID]bool
 }
 
 func newCollector(kubeClient *kube.Client, removed map[types.UID]bool) (*collector, error) {
@@ -182,7 +182,7 @@ func newCollector(kubeClient *kube.Client, removed map[types.UID]bool) (*collect
 		return nil, err
 	}
 	mapper, err := kubeClient.Getter.ToRESTMapper()
-	return &collector{client: client, mapper: mapper, goes: removed}, err
+	return &collector{client: client, mapper: mapper, deleted: removed}, err
 }
 
 // collected names the objects of a resource that go with the removed ones.
@@ -196,11 +196,11 @@ func (c *collector) collected(ctx context.Context, resource schema.GroupVersionR
 		if slices.ContainsFunc(item.OwnerReferences, func(owner metav1.OwnerReference) bool { return owner.Kind == "Pod" }) {
 			continue
 		}
-		goes, err := c.orphaned(ctx, item.ObjectMeta)
+		deleted, err := c.orphaned(ctx, item.ObjectMeta)
 		if err != nil {
 			return nil, err
 		}
-		if goes || c.goes[item.UID] {
+		if deleted || c.deleted[item.UID] {
 			names = append(names, strings.TrimPrefix(item.Namespace+"/"+item.Name, "/"))
 		}
 	}
@@ -210,17 +210,17 @@ func (c *collector) collected(ctx context.Context, resource schema.GroupVersionR
 // orphaned reports whether an object has owners, and all of them go.
 func (c *collector) orphaned(ctx context.Context, object metav1.ObjectMeta) (bool, error) {
 	for _, owner := range object.OwnerReferences {
-		if _, known := c.goes[owner.UID]; !known {
-			c.goes[owner.UID] = false // Owners may form a cycle.
+		if _, known := c.deleted[owner.UID]; !known {
+			c.deleted[owner.UID] = false // Owners may form a cycle.
 			found, err := c.owner(ctx, object.Namespace, owner)
 			if err != nil {
 				return false, err
 			}
-			if c.goes[owner.UID], err = c.orphaned(ctx, found); err != nil {
+			if c.deleted[owner.UID], err = c.orphaned(ctx, found); err != nil {
 				return false, err
 			}
 		}
-		if !c.goes[owner.UID] {
+		if !c.deleted[owner.UID] {
 			return false, nil
 		}
 	}

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"helm.sh/helm/v3/pkg/chart/loader"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 )
 
 func TestAnEditOfAnOverlayIsSeenWithoutTheChart(t *testing.T) {
@@ -37,8 +37,8 @@ func TestAnEditOfAnOverlayIsSeenWithoutTheChart(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	with := &Info{last: &helm.Release{Labels: map[string]string{overlayLabel: rendered.overlay}}}
-	without := &Info{last: &helm.Release{}}
+	with := &Info{last: &helmrelease.Release{Labels: map[string]string{overlayLabel: rendered.overlay}}}
+	without := &Info{last: &helmrelease.Release{}}
 	if !with.HasOverlay(r.Overlay) || !without.HasOverlay("") {
 		t.Error("an edit is seen where there is none")
 	}

@@ -9,49 +9,49 @@ import (
 
 	"helm.sh/helm/v3/pkg/action"
 	helmkube "helm.sh/helm/v3/pkg/kube"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-func succeeded(revision *helm.Release) bool {
-	return revision.Info.Status == helm.StatusDeployed || revision.Info.Status == helm.StatusSuperseded
+func succeeded(revision *helmrelease.Release) bool {
+	return revision.Info.Status == helmrelease.StatusDeployed || revision.Info.Status == helmrelease.StatusSuperseded
 }
 
 // upgradable reports whether the next revision is an upgrade.
-func upgradable(history []*helm.Release) bool {
-	if len(history) == 0 || history[len(history)-1].Info.Status == helm.StatusUninstalled {
+func upgradable(history []*helmrelease.Release) bool {
+	if len(history) == 0 || history[len(history)-1].Info.Status == helmrelease.StatusUninstalled {
 		return false
 	}
 	// Only an install runs the install hooks.
 	return slices.ContainsFunc(history, succeeded) || hooksOf(history[len(history)-1]) == ""
 }
 
-// unwedge clears up after a revision that failed or was killed. Objects of the manifest stay.
-func unwedge(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helm.Release, manifest string) error {
+// recoverFailedRevision clears up after a revision that failed or was killed. Objects of the manifest stay.
+func recoverFailedRevision(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	if len(history) == 0 {
 		return nil
 	}
 	last := history[len(history)-1]
-	if succeeded(last) || last.Info.Status == helm.StatusUninstalled {
+	if succeeded(last) || last.Info.Status == helmrelease.StatusUninstalled {
 		return nil
 	}
-	if last.Info.Status != helm.StatusFailed {
+	if last.Info.Status != helmrelease.StatusFailed {
 		// Helm would wait for it for ever.
-		last.SetStatus(helm.StatusFailed, "Interrupted while "+last.Info.Status.String())
+		last.SetStatus(helmrelease.StatusFailed, "Interrupted while "+last.Info.Status.String())
 		if err := config.Releases.Update(last); err != nil {
 			return err
 		}
 	}
-	return errors.Join(removeHooks(ctx, kubeClient, config, last), removeStrays(config, history, manifest))
+	return errors.Join(removeHooks(ctx, kubeClient, config, last), removeOrphans(config, history, manifest))
 }
 
 // removeHooks deletes the hooks that Helm would refuse to create again.
-func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, last *helm.Release) error {
+func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, last *helmrelease.Release) error {
 	for _, hook := range last.Hooks {
-		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helm.HookBeforeHookCreation) {
+		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helmrelease.HookBeforeHookCreation) {
 			continue
 		}
 		record, err := kubeClient.Clientset.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
@@ -70,8 +70,8 @@ func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Co
 	return nil
 }
 
-// removeStrays deletes what Helm would lose track of, as it compares only two revisions.
-func removeStrays(config *action.Configuration, history []*helm.Release, manifest string) error {
+// removeOrphans deletes what Helm would lose track of, as it compares only two revisions.
+func removeOrphans(config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	seen := map[string]bool{}
 	first := func(o object) bool {
 		o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, history[0].Namespace)
@@ -89,7 +89,7 @@ func removeStrays(config *action.Configuration, history []*helm.Release, manifes
 			}
 			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
 				marks := live.GetAnnotations()
-				return marks[helmName] == revision.Name && marks[helmNamespace] == revision.Namespace
+				return marks[releaseNameAnnotation] == revision.Name && marks[releaseNamespaceAnnotation] == revision.Namespace
 			}); err != nil {
 				return err
 			}
@@ -102,10 +102,10 @@ func removeStrays(config *action.Configuration, history []*helm.Release, manifes
 }
 
 func removeIf(config *action.Configuration, o object, ours func(*unstructured.Unstructured) bool) error {
-	if o.lasting() || o.kept() {
+	if o.retained() || o.kept() {
 		return nil
 	}
-	info, live, err := read(config, o)
+	info, live, err := readLive(config, o)
 	if live == nil || !ours(live) || live.GetAnnotations()[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy {
 		return err
 	}
@@ -116,6 +116,6 @@ func removeIf(config *action.Configuration, o object, ours func(*unstructured.Un
 }
 
 // recordName is that of the Secret in which Helm keeps a revision.
-func recordName(revision *helm.Release) string {
+func recordName(revision *helmrelease.Release) string {
 	return fmt.Sprintf("sh.helm.release.v1.%s.v%d", revision.Name, revision.Version)
 }

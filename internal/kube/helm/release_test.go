@@ -100,7 +100,7 @@ func TestSecretsStayHidden(t *testing.T) {
 		t.Errorf("%v:\n%s", err, hidden)
 	}
 	cause := fmt.Errorf("%w: hunter2-a %s", io.EOF, base64.StdEncoding.EncodeToString([]byte("hunter2-b")))
-	if err := r.withoutQuotes(cause, secretsIn(manifest, nil)); err.Error() != "EOF: [hidden] [hidden]" || !errors.Is(err, io.EOF) {
+	if err := r.redactError(cause, secretsIn(manifest, nil)); err.Error() != "EOF: [hidden] [hidden]" || !errors.Is(err, io.EOF) {
 		t.Errorf("got %v", err)
 	}
 	r.Values, r.Secrets = map[string]any{"fail": true, "word": "s3cret"}, []string{"s3cret"}

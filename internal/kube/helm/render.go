@@ -35,7 +35,7 @@ type Release struct {
 	// Secrets are kept out of errors, as is all that the chart puts into a Secret.
 	Secrets []string
 	// Role is recorded with a release that the user chose, so that List finds it.
-	// Its objects of the LastingKinds then outlast it.
+	// Its objects of the RetainedKinds then outlast it.
 	Role string
 	// Given, unless it is nil, names the settings that the user chose. It is recorded with the release.
 	Given []string
@@ -71,13 +71,13 @@ type target struct {
 func (r *Release) Render(ctx context.Context, kubernetesVersion string) (string, error) {
 	rendered, err := r.render(ctx, kubernetesVersion, target{})
 	if err != nil {
-		return "", r.withoutQuotes(err, nil)
+		return "", r.redactError(err, nil)
 	}
 	return rendered.crds + rendered.manifest + rendered.hooks, nil
 }
 
 func (r *Release) render(ctx context.Context, kubernetesVersion string, in target) (*rendering, error) {
-	parsed, values, err := r.fresh()
+	parsed, values, err := r.chartAndValues()
 	if err != nil {
 		return nil, err
 	}
@@ -89,7 +89,7 @@ func (r *Release) render(ctx context.Context, kubernetesVersion string, in targe
 	if err := json.NewEncoder(inputs).Encode(given); err != nil {
 		return nil, err
 	}
-	install := action.NewInstall(&action.Configuration{RESTClientGetter: in.getter, Log: quiet})
+	install := action.NewInstall(&action.Configuration{RESTClientGetter: in.getter, Log: discardLog})
 	install.ReleaseName, install.Namespace = r.Name, r.Namespace
 	install.ClientOnly, install.DryRun, install.IsUpgrade = true, true, in.upgrade
 	overlay := sha256.New()
@@ -116,13 +116,13 @@ func (r *Release) render(ctx context.Context, kubernetesVersion string, in targe
 	}, nil
 }
 
-// fresh returns a chart and values that Helm may change.
-func (r *Release) fresh() (*chart.Chart, map[string]any, error) {
+// chartAndValues returns a chart and values that Helm may change.
+func (r *Release) chartAndValues() (*chart.Chart, map[string]any, error) {
 	parsed, err := r.Chart.parse()
 	if err != nil {
 		return nil, nil, err
 	}
-	r.noteGiven(parsed)
+	r.recordGiven(parsed)
 	text, err := json.Marshal(r.Values)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the values of %s: %w", r.Name, err)
@@ -141,7 +141,7 @@ func sameValues(a, b map[string]any) bool {
 	return len(a)+len(b) == 0 || string(first) == string(second)
 }
 
-func quiet(string, ...any) {}
+func discardLog(string, ...any) {}
 
 // object is one document of a manifest.
 type object struct {
@@ -170,15 +170,15 @@ func split(manifest string) []object {
 		o := object{text: strings.TrimSpace(documents[key]) + "\n"}
 		// A custom resource may use "data" in another way, and its other fields are still read.
 		if _ = yaml.Unmarshal([]byte(o.text), &o); o.Kind != "" {
-			objects = append(objects, o.unlisted()...)
+			objects = append(objects, o.flatten()...)
 		}
 	}
 	return objects
 }
 
-// unlisted returns the items of a List, or else the object itself. Helm would
+// flatten returns the items of a List, or else the object itself. Helm would
 // delete a List as a whole, with whatever is to outlast the release.
-func (o object) unlisted() (items []object) {
+func (o object) flatten() (items []object) {
 	var list struct{ Items []map[string]any }
 	kind, isList := strings.CutSuffix(o.Kind, "List")
 	if !isList || yaml.Unmarshal([]byte(o.text), &list) != nil || len(list.Items) == 0 {

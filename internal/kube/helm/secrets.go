@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
@@ -29,7 +29,7 @@ func secretsIn(manifest string, values map[string]any) []string {
 }
 
 // secretsOf returns the secrets of revisions, which may be nil.
-func secretsOf(revisions ...*helm.Release) (secrets []string) {
+func secretsOf(revisions ...*helmrelease.Release) (secrets []string) {
 	for _, revision := range revisions {
 		if revision != nil {
 			secrets = append(secrets, secretsIn(revision.Manifest+hooksOf(revision), revision.Config)...)
@@ -38,31 +38,31 @@ func secretsOf(revisions ...*helm.Release) (secrets []string) {
 	return secrets
 }
 
-// Landed returns the values that went into the revision's Secrets.
-func (i *Info) Landed() []string {
+// ValuesInSecrets returns the values that went into the revision's Secrets.
+func (i *Info) ValuesInSecrets() []string {
 	return redact.Landed(i.last.Config, redact.Sealed(documentsOf(i.last.Manifest+hooksOf(i.last))...))
 }
 
 // Values returns what the revision was given.
 func (i *Info) Values() map[string]any { return i.last.Config }
 
-// Landed returns the values that the chart would put into Secrets. It asks no cluster.
-func (r *Release) Landed(ctx context.Context, kubernetesVersion string) ([]string, error) {
+// ValuesInSecrets returns the values that the chart would put into Secrets. It asks no cluster.
+func (r *Release) ValuesInSecrets(ctx context.Context, kubernetesVersion string) ([]string, error) {
 	manifest, err := r.Render(ctx, kubernetesVersion)
 	return redact.Landed(r.Values, redact.Sealed(documentsOf(manifest)...)), err
 }
 
-// withoutQuotes hides the secrets in an error of Helm's. An API server that refuses a patch quotes
+// redactError hides the secrets in an error of Helm's. An API server that refuses a patch quotes
 // the whole object, with its environment and its arguments, and a template may quote any value.
-func (r *Release) withoutQuotes(err error, secrets []string) error {
+func (r *Release) redactError(err error, secrets []string) error {
 	if err == nil {
 		return nil
 	}
 	return r.secrets().With(slices.Concat(secrets, redact.FindAll(r.Values))...).Error(err)
 }
 
-// quotable returns the secrets of all that an attempt to apply the plan has sent or replaced.
-func (p *plan) quotable(values map[string]any, result *helm.Release) []string {
+// secrets returns the secrets of all that an attempt to apply the plan has sent or replaced.
+func (p *plan) secrets(values map[string]any, result *helmrelease.Release) []string {
 	secrets := slices.Concat(secretsIn(p.manifest+p.hooks, values), secretsOf(result), secretsOf(p.history...))
 	for _, revision := range p.history {
 		secrets = append(secrets, redact.FindAll(revision.Config)...)

@@ -37,8 +37,8 @@ type stage struct {
 // violation is why a config cannot be used, and what to do about it. The zero value means that there is none.
 type violation struct{ cause, next string }
 
-func (f violation) at(place string) error {
-	return problem.Usage("%s: %s", place, f.cause).Next("%s", f.next)
+func (v violation) at(place string) error {
+	return problem.Usage("%s: %s", place, v.cause).Next("%s", v.next)
 }
 
 // locatedPatch is a patch with its place in the file.

@@ -82,8 +82,8 @@ func placeholders(in Input) []string {
 	return []string{in.Endpoint.String()}
 }
 
-// WithoutMadeUp takes the made-up addresses of an Offline input out of a list such as no_proxy.
-func WithoutMadeUp(in Input, list string) string { return without(list, placeholders(in)) }
+// WithoutPlaceholders takes the made-up addresses of an Offline input out of a list such as no_proxy.
+func WithoutPlaceholders(in Input, list string) string { return without(list, placeholders(in)) }
 
 func without(list string, entries []string) string {
 	return strings.Join(slices.DeleteFunc(strings.Split(list, ","), func(entry string) bool { return slices.Contains(entries, entry) }), ",")

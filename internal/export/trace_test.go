@@ -51,7 +51,7 @@ func TestGitOpsWithholdsWhatAChartPutsIntoASecret(t *testing.T) {
 		file := withShop()
 		installed := installedAs(file)
 		if c.running != nil {
-			installed.Versions["shop"], installed.Values, installed.Landed = "1.0.0", map[string]object{"shop": c.running}, textsOf(c.running["word"])
+			installed.Versions["shop"], installed.Values, installed.ValuesInSecrets = "1.0.0", map[string]object{"shop": c.running}, textsOf(c.running["word"])
 		}
 		tree, err := GitOps(t.Context(), file, installed, GitOpsOptions{Secrecy: c.secrecy})
 		if c.refused || err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 func TestWhatAListHoldsOutlastsItsReleaseToo(t *testing.T) {
-	manifest, err := arrange(`apiVersion: v1
+	manifest, err := markAndSort(`apiVersion: v1
 kind: List
 items:
   - {apiVersion: v1, kind: ConfigMap, metadata: {name: map}}

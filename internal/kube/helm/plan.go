@@ -10,7 +10,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/action"
 	helmkube "helm.sh/helm/v3/pkg/kube"
-	helm "helm.sh/helm/v3/pkg/release"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	rbacv1 "k8s.io/api/rbac/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -29,10 +29,10 @@ import (
 type plan struct {
 	*rendering
 	// history is oldest first.
-	history    []*helm.Release
-	groundwork []groundwork
-	edits      []edit
-	change     string
+	history  []*helmrelease.Release
+	preApply []preApply
+	edits    []edit
+	change   string
 }
 
 // Comparison is what Apply would do.
@@ -54,7 +54,7 @@ func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found C
 		found.Losses, err = r.losses(ctx, kubeClient, config, p.history, p.manifest)
 	}
 	if err != nil {
-		return found, r.withoutQuotes(err, nil)
+		return found, r.redactError(err, nil)
 	}
 	found.Change = p.change
 	found.First = len(p.history) == 0
@@ -91,14 +91,14 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 	if p.rendering, err = r.render(ctx, version.GitVersion, target{kubeClient.Getter, apis, upgradable(p.history)}); err != nil {
 		return nil, err
 	}
-	if p.groundwork, err = r.planNamespace(ctx, kubeClient); err != nil {
+	if p.preApply, err = r.planNamespace(ctx, kubeClient); err != nil {
 		return nil, err
 	}
 	crds, err := r.planCRDs(kubeClient, config, p.crds)
 	if err != nil {
 		return nil, err
 	}
-	p.groundwork = append(p.groundwork, crds...)
+	p.preApply = append(p.preApply, crds...)
 	if len(p.history) == 0 {
 		p.change, p.edits = "install", edits("", p.crds+p.manifest+p.hooks)
 		return &p, nil
@@ -110,16 +110,16 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 		p.edits = edits(last.Manifest+hooksOf(last), p.manifest+p.hooks)
 		changes = summarize(p.edits)
 	}
-	if last.Info.Status != helm.StatusDeployed {
+	if last.Info.Status != helmrelease.StatusDeployed {
 		p.change = fmt.Sprintf("repeat revision %d, which is %s", last.Version, last.Info.Status)
 		return &p, nil
 	}
 	if len(changes) == 0 {
 		if changes, err = drift(config, last.Manifest); err != nil {
-			return nil, r.withoutQuotes(err, secretsOf(last))
+			return nil, r.redactError(err, secretsOf(last))
 		}
 	}
-	for _, work := range p.groundwork {
+	for _, work := range p.preApply {
 		changes = append(changes, work.change)
 	}
 	// The record is what says, later, which version runs and whether the file was edited.
@@ -135,10 +135,10 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 
 func (r *rendering) description() string { return "Applied by openstack-talos from inputs " + r.inputs }
 
-func hooksOf(release *helm.Release) string {
+func hooksOf(release *helmrelease.Release) string {
 	var text strings.Builder
 	for _, hook := range release.Hooks {
-		if !slices.Contains(hook.Events, helm.HookTest) {
+		if !slices.Contains(hook.Events, helmrelease.HookTest) {
 			text.WriteString("---\n" + strings.TrimSpace(hook.Manifest) + "\n")
 		}
 	}
@@ -189,7 +189,7 @@ func edited(info *resource.Info) (bool, error) {
 	if role, ok := typed.(*rbacv1.ClusterRole); ok && role.AggregationRule != nil {
 		return false, nil
 	}
-	wanted, err := json.Marshal(withoutNulls(info.Object.(runtime.Unstructured).UnstructuredContent()))
+	desired, err := json.Marshal(withoutNulls(info.Object.(runtime.Unstructured).UnstructuredContent()))
 	if err != nil {
 		return false, err
 	}
@@ -201,7 +201,7 @@ func edited(info *resource.Info) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	patch, err := strategicpatch.CreateThreeWayMergePatch(wanted, wanted, current, schema, true)
+	patch, err := strategicpatch.CreateThreeWayMergePatch(desired, desired, current, schema, true)
 	if err != nil || string(patch) == "{}" {
 		return false, err
 	}
@@ -209,7 +209,7 @@ func edited(info *resource.Info) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return !equality.Semantic.DeepEqual(substance(live), substance(patched)), nil
+	return !equality.Semantic.DeepEqual(withoutVolatileFields(live), withoutVolatileFields(patched)), nil
 }
 
 // withoutNulls drops the fields that a template left empty. In a patch they would
@@ -226,8 +226,8 @@ func withoutNulls(value any) any {
 	return value
 }
 
-// substance drops what controllers and the API server keep changing.
-func substance(object runtime.Object) map[string]any {
+// withoutVolatileFields drops what controllers and the API server keep changing.
+func withoutVolatileFields(object runtime.Object) map[string]any {
 	fields := object.(runtime.Unstructured).UnstructuredContent()
 	delete(fields, "status")
 	for _, field := range []string{"managedFields", "resourceVersion", "generation"} {

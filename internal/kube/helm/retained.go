@@ -32,26 +32,26 @@ import (
 const (
 	kindCRD = "CustomResourceDefinition"
 
-	levelLabel = "pod-security.kubernetes.io/enforce"
+	podSecurityLabel = "pod-security.kubernetes.io/enforce"
 
-	helmName      = "meta.helm.sh/release-name"
-	helmNamespace = "meta.helm.sh/release-namespace"
-	fieldManager  = "openstack-talos"
+	releaseNameAnnotation      = "meta.helm.sh/release-name"
+	releaseNamespaceAnnotation = "meta.helm.sh/release-namespace"
+	fieldManager               = "openstack-talos"
 )
 
-// LastingKinds are the kinds whose objects outlast a release that has a role.
-func LastingKinds() []string {
+// RetainedKinds are the kinds whose objects outlast a release that has a role.
+func RetainedKinds() []string {
 	return []string{kindCRD, "Namespace", "PersistentVolume", "PersistentVolumeClaim"}
 }
 
-func (o object) lasting() bool { return slices.Contains(LastingKinds(), o.Kind) }
+func (o object) retained() bool { return slices.Contains(RetainedKinds(), o.Kind) }
 
 func (o object) kept() bool {
 	return o.Metadata.Annotations[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy
 }
 
-// arrange marks the lasting objects, and restores the order that Kustomize loses.
-func arrange(manifest string) (string, error) {
+// markAndSort marks the lasting objects, and restores the order that Kustomize loses.
+func markAndSort(manifest string) (string, error) {
 	objects := split(manifest)
 	rank := func(o object) int {
 		if i := slices.Index(releaseutil.InstallOrder, o.Kind); i >= 0 {
@@ -62,7 +62,7 @@ func arrange(manifest string) (string, error) {
 	slices.SortStableFunc(objects, func(a, b object) int { return rank(a) - rank(b) })
 	var text strings.Builder
 	for _, o := range objects {
-		if o.lasting() {
+		if o.retained() {
 			node, err := kyaml.Parse(o.text)
 			if err == nil {
 				err = node.PipeE(kyaml.SetAnnotation(helmkube.ResourcePolicyAnno, helmkube.KeepPolicy))
@@ -82,20 +82,20 @@ func arrange(manifest string) (string, error) {
 	return text.String(), nil
 }
 
-// groundwork is a write that Helm would not make, and that must come before its own.
-type groundwork struct {
+// preApply is a write that Helm would not make, and that must come before its own.
+type preApply struct {
 	change string
 	write  func(context.Context) error
 }
 
 // planNamespace keeps the level in step, also when the file no longer names one.
-func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]groundwork, error) {
+func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]preApply, error) {
 	namespaces := kubeClient.Clientset.CoreV1().Namespaces()
 	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
-	var work []groundwork
+	var work []preApply
 	if apierrors.IsNotFound(err) {
 		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Annotations: map[string]string{keys.Kept: "true"}}}
-		work = append(work, groundwork{"add Namespace " + r.Namespace, func(ctx context.Context) error {
+		work = append(work, preApply{"add Namespace " + r.Namespace, func(ctx context.Context) error {
 			if _, err := namespaces.Create(ctx, live, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 				return err
 			}
@@ -107,13 +107,13 @@ func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([
 	var level, mark any
 	change := "leave Pod Security in " + r.Namespace + " to the cluster's default"
 	switch {
-	case r.PodSecurity != "" && live.Labels[levelLabel] != r.PodSecurity:
+	case r.PodSecurity != "" && live.Labels[podSecurityLabel] != r.PodSecurity:
 		level, mark, change = r.PodSecurity, "true", "enforce Pod Security "+r.PodSecurity+" in "+r.Namespace
 	case r.PodSecurity != "" || r.Role == "" || live.Annotations[keys.PodSecurity] == "":
 		return work, nil
 	}
-	return append(work, groundwork{change, func(ctx context.Context) error {
-		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(levelLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
+	return append(work, preApply{change, func(ctx context.Context) error {
+		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(podSecurityLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
 		return err
 	}}), nil
 }
@@ -126,9 +126,9 @@ func metadataPatch(label string, value any, annotations map[string]any) []byte {
 
 // planCRDs covers a chart's crds folder, which Helm installs once and never
 // upgrades. One that was there before us is left as it is.
-func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration, crds string) (work []groundwork, err error) {
+func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration, crds string) (work []preApply, err error) {
 	for _, o := range split(crds) {
-		info, live, err := read(config, o)
+		info, live, err := readLive(config, o)
 		if err != nil {
 			return nil, err
 		}
@@ -148,23 +148,23 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 			}
 		}
 		if info != nil {
-			work = append(work, groundwork{verb + o.String(), func(ctx context.Context) error {
-				return define(ctx, kubeClient, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
+			work = append(work, preApply{verb + o.String(), func(ctx context.Context) error {
+				return applyCRD(ctx, kubeClient, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
 			}})
 		}
 	}
 	return work, nil
 }
 
-// settleLasting takes over what an earlier release left behind, and defines the
+// adoptRetained takes over what an earlier release left behind, and defines the
 // manifest's CRDs, since Helm reads no object whose kind it does not know yet.
-func (r *Release) settleLasting(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) error {
+func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) error {
 	const managedBy = "app.kubernetes.io/managed-by"
 	for _, o := range split(p.manifest) {
-		if !o.lasting() {
+		if !o.retained() {
 			continue
 		}
-		info, live, err := read(config, o)
+		info, live, err := readLive(config, o)
 		if err != nil {
 			return err
 		}
@@ -172,20 +172,20 @@ func (r *Release) settleLasting(ctx context.Context, kubeClient *kube.Client, co
 		if live != nil {
 			owner = live.GetAnnotations()
 		}
-		own := owner[helmName] == r.Name && owner[helmNamespace] == r.Namespace
+		own := owner[releaseNameAnnotation] == r.Name && owner[releaseNamespaceAnnotation] == r.Namespace
 		if !own && owner[keys.Kept] != "" {
 			var other *Info
-			if owner[helmName] != "" {
-				other, err = Find(kubeClient, owner[helmNamespace], owner[helmName])
+			if owner[releaseNameAnnotation] != "" {
+				other, err = Find(kubeClient, owner[releaseNamespaceAnnotation], owner[releaseNameAnnotation])
 			}
 			if own = err == nil && other == nil; own {
-				patch := metadataPatch(managedBy, "Helm", map[string]any{helmName: r.Name, helmNamespace: r.Namespace})
+				patch := metadataPatch(managedBy, "Helm", map[string]any{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
 				_, err = resource.NewHelper(info.Client, info.Mapping).Patch(info.Namespace, info.Name, types.MergePatchType, patch, nil)
 			}
 		}
 		edited := slices.ContainsFunc(p.edits, func(e edit) bool { return e.after.id() == o.id() })
 		if err == nil && o.Kind == kindCRD && info != nil && (live == nil || own && edited) {
-			err = define(ctx, kubeClient, info, map[string]string{managedBy: "Helm"}, map[string]string{helmName: r.Name, helmNamespace: r.Namespace})
+			err = applyCRD(ctx, kubeClient, info, map[string]string{managedBy: "Helm"}, map[string]string{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", o, err)
@@ -194,8 +194,8 @@ func (r *Release) settleLasting(ctx context.Context, kubeClient *kube.Client, co
 	return nil
 }
 
-// read returns no live object if there is none, and no info either if its kind is not served.
-func read(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
+// readLive returns no live object if there is none, and no info either if its kind is not served.
+func readLive(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
 	info, err := locate(config, o)
 	if info == nil {
 		return nil, nil, err
@@ -209,8 +209,8 @@ func read(config *action.Configuration, o object) (*resource.Info, *unstructured
 	return info, live.(*unstructured.Unstructured), nil
 }
 
-// define applies a CRD and waits until its kind can be used.
-func define(ctx context.Context, kubeClient *kube.Client, info *resource.Info, labels, annotations map[string]string) error {
+// applyCRD applies a CRD and waits until its kind can be used.
+func applyCRD(ctx context.Context, kubeClient *kube.Client, info *resource.Info, labels, annotations map[string]string) error {
 	crd := info.Object.(*unstructured.Unstructured)
 	for field, added := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
 		for key, value := range added {

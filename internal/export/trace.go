@@ -21,8 +21,8 @@ const fetchTimeout = time.Minute
 // FetchChart is release.Fetch.
 type FetchChart func(ctx context.Context, repository, name, version string) (*helm.Chart, error)
 
-// leaves returns, by field, the values that can be traced into a Secret.
-func leaves(field string, values any) map[string]any {
+// traceableValues returns, by field, the values that can be traced into a Secret.
+func traceableValues(field string, values any) map[string]any {
 	found := map[string]any{}
 	redact.Walk(values, field, func(field string, _ redact.Place, value any) {
 		if redact.Traceable(value) {
@@ -32,11 +32,11 @@ func leaves(field string, values any) map[string]any {
 	return found
 }
 
-// sealLanded makes secret each field whose value is among those that went into a Secret.
-func (s *screen) sealLanded(values map[string]any, landed []string) {
+// markInSecrets makes secret each field whose value is among those that went into a Secret.
+func (s *secretScanner) markInSecrets(values map[string]any, landed []string) {
 	for field, value := range values {
 		if len(redact.Landed(value, landed)) > 0 {
-			s.sealed[field] = true
+			s.inSecrets[field] = true
 		}
 	}
 }
@@ -48,11 +48,11 @@ func (b *builder) undecided(r addons.Release) map[string]any {
 		return nil
 	}
 	field := r.Field + ".values"
-	decided := slices.Clone(b.screen.NotSecret)
-	for _, f := range b.screen.inValues(field, r.Values) {
+	decided := slices.Clone(b.scanner.NotSecret)
+	for _, f := range b.scanner.inValues(field, r.Values) {
 		decided = append(decided, f.field)
 	}
-	open, written := leaves(field, r.Values), leaves(field, b.screen.written[field])
+	open, written := traceableValues(field, r.Values), traceableValues(field, b.scanner.written[field])
 	maps.DeleteFunc(open, func(field string, _ any) bool {
 		return written[field] == nil || slices.ContainsFunc(decided, func(above string) bool {
 			return field == above || strings.HasPrefix(field, above+".") || strings.HasPrefix(field, above+"[")
@@ -71,8 +71,8 @@ func (b *builder) traceValues(ctx context.Context, r addons.Release, open map[st
 		return err
 	}
 	rendered := helm.Release{Name: r.Name, Namespace: r.Namespace, Chart: chart, Values: r.Values, Secrets: b.file.Secrets()}
-	landed, err := rendered.Landed(ctx, kubernetesVersion)
-	b.screen.sealLanded(open, landed)
+	landed, err := rendered.ValuesInSecrets(ctx, kubernetesVersion)
+	b.scanner.markInSecrets(open, landed)
 	return err
 }
 
@@ -82,14 +82,14 @@ func (b *builder) chartOf(ctx context.Context, r addons.Release) (*helm.Chart, e
 	if r.Local {
 		return helm.Locate(ctx, r.Chart)
 	}
-	return b.screen.Fetch(ctx, r.Repository, r.Chart, r.Version)
+	return b.scanner.Fetch(ctx, r.Repository, r.Chart, r.Version)
 }
 
-// findLanding looks at the running revision, and at the chart unless that revision has all the answers. It does not
+// traceSecrets looks at the running revision, and at the chart unless that revision has all the answers. It does not
 // guess, as the folder and --print-secrets come from two runs, which must agree.
-func (g *gitOps) findLanding(ctx context.Context, r addons.Release, installed Installed) error {
+func (g *gitOps) traceSecrets(ctx context.Context, r addons.Release, installed Installed) error {
 	field := r.Field + ".values"
-	g.screen.sealLanded(leaves(field, installed.Values[r.Name]), installed.Landed)
+	g.scanner.markInSecrets(traceableValues(field, installed.Values[r.Name]), installed.ValuesInSecrets)
 	if !r.Local && r.Version == installed.Versions[r.Name] && bytes.Equal(g.encode(r.Values), g.encode(installed.Values[r.Name])) {
 		return nil
 	}
@@ -99,14 +99,14 @@ func (g *gitOps) findLanding(ctx context.Context, r addons.Release, installed In
 	return nil
 }
 
-// findLanding takes all that is undecided for secret if the chart cannot tell, so that the export works offline.
-func (c *newCluster) findLanding(ctx context.Context, r addons.Release) {
+// traceSecrets takes all that is undecided for secret if the chart cannot tell, so that the export works offline.
+func (c *newCluster) traceSecrets(ctx context.Context, r addons.Release) {
 	open := c.undecided(r)
 	if c.traceValues(ctx, r, open, c.talos.KubernetesVersion) == nil {
 		return
 	}
 	c.note(r.Field+".values", "The chart could not be fetched or rendered, so any of them may go into a Secret.")
 	for field := range open {
-		c.screen.sealed[field] = true
+		c.scanner.inSecrets[field] = true
 	}
 }
