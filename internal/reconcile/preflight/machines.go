@@ -43,14 +43,18 @@ func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
 	var offered []flavors.Flavor
 	var offeredErr error
 	var images map[*infra.Pool]*image.Image
+	var volumeTypes map[*infra.Pool]string
 	reads.Go(func() { images = c.resolveImages(ctx, growing, factoryURL) })
 	reads.Go(func() {
 		offered, offeredErr = openstack.List(ctx, flavors.ListDetail(c.observed.Compute, flavors.ListOpts{AccessType: flavors.AllAccess}), flavors.ExtractFlavors)
 	})
 	reads.Go(func() { c.checkZones(ctx, growing) })
-	reads.Go(func() { c.checkVolumeTypes(ctx, growing) })
+	reads.Go(func() { volumeTypes = c.resolveVolumeTypes(ctx, growing) })
 	reads.Go(func() { c.resolveGroupSize(ctx, growing) })
 	reads.Wait()
+	for pool, name := range volumeTypes {
+		pool.VolumeType = name
+	}
 	if c.add(offeredErr) {
 		return
 	}
@@ -231,23 +235,27 @@ func (c *check) checkZones(ctx context.Context, pools []*infra.Pool) {
 	}
 }
 
-func (c *check) checkVolumeTypes(ctx context.Context, pools []*infra.Pool) {
+// resolveVolumeTypes returns the name of each pool's volume type, which its quota goes by.
+// It leaves the pools alone, as the reads beside it copy them.
+func (c *check) resolveVolumeTypes(ctx context.Context, pools []*infra.Pool) map[*infra.Pool]string {
 	typed := slices.DeleteFunc(slices.Clone(pools), func(pool *infra.Pool) bool { return pool.VolumeType == "" })
 	if len(typed) == 0 || c.observed.Volume == nil {
-		return
+		return nil
 	}
 	types, err := openstack.List(ctx, volumetypes.List(c.observed.Volume, nil), volumetypes.ExtractVolumeTypes)
 	unchecked := c.unreadable("the volume types", err)
+	names := map[*infra.Pool]string{}
 	for _, pool := range typed {
 		field := pool.Field + ".volumeType"
 		if !c.observed.ComputeAtLeast(volumeTypeSince) {
 			c.wrong(field, "this Nova is too old to choose the type of a boot volume", "Leave the field out, and the cloud's default type is used.")
 		} else if !unchecked {
 			if found := choose(c, field, "volume type", pool.VolumeType, types, volumeTypeName); found != nil {
-				pool.VolumeType = found.Name // Its quota goes by name.
+				names[pool] = found.Name
 			}
 		}
 	}
+	return names
 }
 
 func (c *check) resolveGroupSize(ctx context.Context, pools []*infra.Pool) {
