@@ -4,12 +4,9 @@ package ccm
 
 import (
 	"cmp"
-	"maps"
-	"slices"
-
-	"k8s.io/apimachinery/pkg/util/version"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
@@ -85,32 +82,16 @@ type Options struct {
 
 const imageRepository = "registry.k8s.io/provider-os/" + program
 
-// imageTags has the CCM's release for each minor version of Kubernetes.
-var imageTags = map[uint]string{
-	31: "v1.31.4", 32: "v1.32.1", 33: "v1.33.1", 34: "v1.34.1", 35: "v1.35.0", 36: "v1.36.0", 37: "v1.37.1",
-}
-
 // Image returns the CCM's image for a version of Kubernetes. If none is known
 // for that minor version, exact is false and the image is the nearest one.
 func Image(kubernetesVersion string) (image string, exact bool) {
-	tag, exact := imageTag(kubernetesVersion)
+	tag, exact := catalog.CloudProvider(kubernetesVersion)
 	return imageRepository + ":" + tag, exact
-}
-
-func imageTag(kubernetesVersion string) (tag string, exact bool) {
-	minors := slices.Sorted(maps.Keys(imageTags))
-	oldest, newest := minors[0], minors[len(minors)-1]
-	parsed, err := version.ParseGeneric(kubernetesVersion)
-	if err != nil || parsed.Major() != 1 {
-		return imageTags[newest], false
-	}
-	nearest := min(max(parsed.Minor(), oldest), newest)
-	return imageTags[nearest], nearest == parsed.Minor()
 }
 
 // versionOffline is the Kubernetes version to render for without a cluster.
 func (o Options) versionOffline() string {
-	newest, _ := imageTag("")
+	newest, _ := catalog.CloudProvider("")
 	return cmp.Or(o.KubernetesVersion, newest)
 }
 

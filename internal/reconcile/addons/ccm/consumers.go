@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
@@ -86,7 +87,7 @@ func strangers(ctx context.Context, kubeClient *kube.Client) (names []string, er
 
 // restart works as `kubectl rollout restart` does, but once for each handover. Helm leaves the annotation alone.
 func (c consumer) restart(ctx context.Context, kubeClient *kube.Client, handoverID string) error {
-	patch := fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, handoverAnnotation, handoverID)
+	patch := fmt.Sprintf(`{"spec":{"template":{"metadata":{"annotations":{%q:%q}}}}}`, keys.CredentialHandover, handoverID)
 	err := kubeClient.Clientset.AppsV1().RESTClient().Patch(types.MergePatchType).Namespace(Namespace).Resource(workload.Resource(c.Kind)).Name(c.Name).
 		Body([]byte(patch)).Do(ctx).Error()
 	if err != nil {
@@ -105,7 +106,7 @@ func (c consumer) progress(handoverID string, nodes []corev1.Node) (ready, wante
 			if c.Kind != workload.Deployment {
 				wanted--
 			}
-		case pod.Annotations[handoverAnnotation] != handoverID:
+		case pod.Annotations[keys.CredentialHandover] != handoverID:
 			old = append(old, pod.Name)
 		case pod.DeletionTimestamp == nil && kube.PodReady(&pod):
 			ready++

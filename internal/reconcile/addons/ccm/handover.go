@@ -18,14 +18,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
-
-// handoverAnnotation holds a handover on the Secret, and its ID on the pods that started after it.
-const handoverAnnotation = "openstack-talos/credential-handover"
 
 // handover is a change of credential that is not over. It is stored in the
 // write that stores the credential, so any later run can finish it.
@@ -42,7 +40,7 @@ type handover struct {
 // handoverIn returns nil if none is under way.
 func handoverIn(secret *corev1.Secret) *handover {
 	var h handover
-	if secret == nil || json.Unmarshal([]byte(secret.Annotations[handoverAnnotation]), &h) != nil || h.ID == "" {
+	if secret == nil || json.Unmarshal([]byte(secret.Annotations[keys.CredentialHandover]), &h) != nil || h.ID == "" {
 		return nil
 	}
 	return &h
@@ -53,7 +51,7 @@ func heldIn(secret *corev1.Secret) (ids []string) {
 	if secret == nil {
 		return nil
 	}
-	ids = append(ids, credentialIn(secret).ID, secret.Annotations[credentialAnnotation])
+	ids = append(ids, credentialIn(secret).ID, secret.Annotations[keys.CredentialID])
 	for _, old := range cmp.Or(handoverIn(secret), &handover{}).Old {
 		ids = append(ids, old.ID)
 	}
@@ -99,7 +97,7 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 		h.Loose = append(h.Loose, pod.UID)
 	}
 	text, err := json.Marshal(h)
-	metav1.SetMetaDataAnnotation(&next.ObjectMeta, handoverAnnotation, string(text))
+	metav1.SetMetaDataAnnotation(&next.ObjectMeta, keys.CredentialHandover, string(text))
 	return err
 }
 
@@ -109,7 +107,7 @@ func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names 
 		consumers, _, err := findConsumers(ctx, kubeClient)
 		names = nil
 		for _, c := range consumers {
-			if names = append(names, c.String()); c.Template.Annotations[handoverAnnotation] != h.ID {
+			if names = append(names, c.String()); c.Template.Annotations[keys.CredentialHandover] != h.ID {
 				if err := c.restart(ctx, kubeClient, h.ID); err != nil {
 					return err
 				}
@@ -153,7 +151,7 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 		return "", nil, err
 	}
 	for _, c := range consumers {
-		if c.Template.Annotations[handoverAnnotation] != h.ID {
+		if c.Template.Annotations[keys.CredentialHandover] != h.ID {
 			// It is new, or was put back as it was.
 			return c.String() + " is restarting", nil, c.restart(ctx, kubeClient, h.ID)
 		}
@@ -227,7 +225,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 		if err := read(ctx); err != nil || cmp.Or(handoverIn(secret), &handover{}).ID != h.ID {
 			return err
 		}
-		delete(secret.Annotations, handoverAnnotation)
+		delete(secret.Annotations, keys.CredentialHandover)
 		_, err := kubeClient.Clientset.CoreV1().Secrets(Namespace).Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})

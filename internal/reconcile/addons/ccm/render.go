@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
@@ -241,7 +242,7 @@ func (s *setup) inspect(manifest string) error {
 }
 
 func (s *setup) warnOfImage(report progress.Reporter, kubernetesVersion string) {
-	if tag, exact := imageTag(kubernetesVersion); !exact && s.table("image")["tag"] == nil {
+	if tag, exact := catalog.CloudProvider(kubernetesVersion); !exact && s.table("image")["tag"] == nil {
 		report.Warn("no CCM release is known for Kubernetes %s, so %s is used. The value image.tag chooses another", kubernetesVersion, tag)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
@@ -66,10 +67,10 @@ func InstalledCredential(ctx context.Context, kubeClient *kube.Client) (*Credent
 }
 
 func madeIn(secret *corev1.Secret) *Credential {
-	if !isOurs(secret) || secret.Annotations[credentialAnnotation] == "" {
+	if !isOurs(secret) || secret.Annotations[keys.CredentialID] == "" {
 		return nil
 	}
-	return &Credential{ID: secret.Annotations[credentialAnnotation], Owner: secret.Annotations[ownerAnnotation]}
+	return &Credential{ID: secret.Annotations[keys.CredentialID], Owner: secret.Annotations[keys.CredentialOwner]}
 }
 
 // unused lists this very cluster's credentials, other than inUse, that the session can delete.

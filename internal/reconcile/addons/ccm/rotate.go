@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
@@ -141,7 +142,7 @@ func withCredential(secret *corev1.Secret, c *credential) (*corev1.Secret, error
 	next.Data[confKey] = withLogin(secret.Data[confKey], slices.Collect(strings.Lines(string(written)))[1:])
 	next.Annotations = map[string]string{}
 	if c.owner != "" {
-		next.Annotations[credentialAnnotation], next.Annotations[ownerAnnotation] = c.login.ApplicationCredentialID, c.owner
+		next.Annotations[keys.CredentialID], next.Annotations[keys.CredentialOwner] = c.login.ApplicationCredentialID, c.owner
 	}
 	if got := readConf(next.Data[confKey]); got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
 		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", confKey, SecretName).Next("Run `up` or `ccm install`, which writes it anew.")

@@ -31,10 +31,6 @@ const (
 
 	managedByLabel = "app.kubernetes.io/managed-by"
 	manager        = "openstack-talos"
-
-	// These two are there only if we made the credential.
-	credentialAnnotation = "openstack-talos/credential-id"
-	ownerAnnotation      = "openstack-talos/credential-owner"
 )
 
 const loginKeys = "application-credential-id application-credential-name application-credential-secret " +
@@ -117,7 +113,7 @@ func (s *setup) secret(c *credential) (*corev1.Secret, error) {
 	}
 	annotations := map[string]string{keys.ClusterName: s.options.ClusterName}
 	if c.owner != "" {
-		annotations[credentialAnnotation], annotations[ownerAnnotation] = login.ApplicationCredentialID, c.owner
+		annotations[keys.CredentialID], annotations[keys.CredentialOwner] = login.ApplicationCredentialID, c.owner
 	}
 	return &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
@@ -158,8 +154,8 @@ func readSecret(ctx context.Context, kubeClient *kube.Client, namespace, name st
 // updated returns live with the contents of wanted, or nil if it has them.
 func updated(live, wanted *corev1.Secret) *corev1.Secret {
 	next := live.DeepCopy()
-	delete(next.Annotations, credentialAnnotation)
-	delete(next.Annotations, ownerAnnotation)
+	delete(next.Annotations, keys.CredentialID)
+	delete(next.Annotations, keys.CredentialOwner)
 	for key, value := range wanted.Annotations {
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
 	}

@@ -11,6 +11,7 @@ import (
 	"helm.sh/helm/v3/pkg/chartutil"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 )
 
@@ -121,7 +122,7 @@ func (s *setup) checkImage() error {
 
 // imageFor returns the value image, with the tag that fits unless the user has chosen one.
 func (s *setup) imageFor(kubernetesVersion string) map[string]any {
-	tag, _ := imageTag(kubernetesVersion)
+	tag, _ := catalog.CloudProvider(kubernetesVersion)
 	return chartutil.MergeTables(maps.Clone(s.table("image")), map[string]any{"tag": tag})
 }
 

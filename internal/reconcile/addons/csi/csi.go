@@ -14,7 +14,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
-	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	manifests "github.com/openstack-talos/openstack-talos/manifests/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -62,8 +61,8 @@ func imageTag(kubernetesVersion string) string {
 		// Without topology, older drivers ignore a class's zone. The driver itself never calls Kubernetes.
 		kubernetesVersion = "1.34.0"
 	}
-	image, _ := ccm.Image(kubernetesVersion)
-	return workload.Tag(image)
+	tag, _ := catalog.CloudProvider(kubernetesVersion)
+	return tag
 }
 
 // Release returns the driver's Helm release: its name, namespace, chart, values and overlay.
