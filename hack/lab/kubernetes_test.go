@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -43,7 +44,7 @@ func (h *byHand) try(line string) (string, error) {
 
 func (h *byHand) run(line string) string {
 	h.t.Helper()
-	return must(h.try(line))(h.t)
+	return must.Get(h.try(line))(h.t)
 }
 
 func (h *byHand) await(line, want string) {
@@ -60,7 +61,7 @@ func (h *byHand) fails(line, want string) {
 	if err == nil {
 		h.t.Fatalf("%s succeeded:\n%s", line, out)
 	}
-	check(h.t, holds(out, want))
+	must.Succeed(h.t, holds(out, want))
 }
 
 func (h *byHand) awaitProviderID(name string) {
@@ -118,21 +119,21 @@ func TestAHandMadeClusterWithTheRealPrograms(t *testing.T) {
 
 func (h *byHand) build() {
 	t := h.t
-	h.site = must(handmade.Create(t.Context(), h.cloud, "demo", "10.5.0.0/24"))(t)
+	h.site = must.Get(handmade.Create(t.Context(), h.cloud, "demo", "10.5.0.0/24"))(t)
 	h.run(fmt.Sprintf(`talosctl gen config demo https://%[1]s:6443 --additional-sans %[1]s --with-docs=false --with-examples=false -o %s `+
 		`--config-patch-control-plane {"cluster":{"externalCloudProvider":{"enabled":true}}} `+
 		`--config-patch-worker {"machine":{"nodeLabels":{"pool":"web"}}}`, h.site.Endpoint, h.Dir))
 	for _, name := range []string{"cp1", "cp2", "w1", "w2"} {
 		file := map[byte]string{'c': "controlplane.yaml", 'w': "worker.yaml"}[name[0]]
-		h.servers[name] = must(h.site.AddServer(t.Context(), handmade.Server{
-			Name: name, ControlPlane: name[0] == 'c', UserData: must(os.ReadFile(filepath.Join(h.Dir, file)))(t),
+		h.servers[name] = must.Get(h.site.AddServer(t.Context(), handmade.Server{
+			Name: name, ControlPlane: name[0] == 'c', UserData: must.Get(os.ReadFile(filepath.Join(h.Dir, file)))(t),
 		}))(t)
 	}
-	check(t, errors.Join(h.Sync(t.Context()), h.Fault(fault.WrongProviderID, "w2", "openstack:///wrong")))
+	must.Succeed(t, errors.Join(h.Sync(t.Context()), h.Fault(fault.WrongProviderID, "w2", "openstack:///wrong")))
 	h.run("talosctl config endpoint " + h.site.Endpoint.String())
 	h.run("talosctl config node " + h.servers["cp1"].Address.String())
-	check(t, holds(h.run("talosctl version --short"), "v1.13.9"))
-	check(t, holds(h.run("talosctl get platformmetadata -o yaml"), h.servers["cp1"].ID))
+	must.Succeed(t, holds(h.run("talosctl version --short"), "v1.13.9"))
+	must.Succeed(t, holds(h.run("talosctl get platformmetadata -o yaml"), h.servers["cp1"].ID))
 	h.run("talosctl bootstrap")
 	h.run("talosctl kubeconfig")
 	h.await("talosctl etcd members", "cp2")
@@ -141,7 +142,7 @@ func (h *byHand) build() {
 	if taints := h.run("kubectl get node w1 -o jsonpath={.spec.taints[*].key}"); strings.Contains(taints, "uninitialized") {
 		t.Errorf("a worker without the patch has the taints %s", taints)
 	}
-	check(t, holds(h.run("kubectl get node w2 -o jsonpath={.spec.providerID}"), "openstack:///wrong"))
+	must.Succeed(t, holds(h.run("kubectl get node w2 -o jsonpath={.spec.providerID}"), "openstack:///wrong"))
 	h.ClearFaults()
 
 	h.await("kubectl get serviceaccounts", "default")
@@ -155,7 +156,7 @@ func (h *byHand) confine() {
 	hook := httptest.NewTLSServer(http.NotFoundHandler())
 	defer hook.Close()
 	path := filepath.Join(h.Dir, "webhook.yaml")
-	check(h.t, os.WriteFile(path, []byte(`
+	must.Succeed(h.t, os.WriteFile(path, []byte(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata: {name: hook}
@@ -181,9 +182,9 @@ func (h *byHand) writeCloudConfig(secretSuffix string) {
 			CACert string
 		}
 	}
-	check(h.t, yaml.Unmarshal(must(os.ReadFile(h.CloudsFile))(h.t), &file))
+	must.Succeed(h.t, yaml.Unmarshal(must.Get(os.ReadFile(h.CloudsFile))(h.t), &file))
 	entry, path := file.Clouds["lab"], filepath.Join(h.Dir, "cloud.conf")
-	check(h.t, os.WriteFile(path, fmt.Appendf(nil,
+	must.Succeed(h.t, os.WriteFile(path, fmt.Appendf(nil,
 		"[Global]\nauth-url=%q\napplication-credential-id=%q\napplication-credential-secret=%q\nca-file=\"/etc/config/ca.crt\"\n",
 		entry.Auth["auth_url"], entry.Auth["application_credential_id"], entry.Auth["application_credential_secret"]+secretSuffix), 0o600))
 	h.run("kubectl -n kube-system delete secret cloud-config --ignore-not-found")
@@ -232,10 +233,10 @@ func (h *byHand) serve() {
 }
 
 func (h *byHand) losePackets() {
-	check(h.t, h.Fault(fault.WrongBackend))
-	check(h.t, holds(must(h.fetch(time.Minute))(h.t), "It works"))
+	must.Succeed(h.t, h.Fault(fault.WrongBackend))
+	must.Succeed(h.t, holds(must.Get(h.fetch(time.Minute))(h.t), "It works"))
 	h.ClearFaults()
-	check(h.t, h.Fault(fault.SmallMTU))
+	must.Succeed(h.t, h.Fault(fault.SmallMTU))
 	h.awaitFailures(2)
 	h.logged("more than 1400 bytes")
 	h.ClearFaults()
@@ -262,9 +263,9 @@ func (h *byHand) losePackets() {
 // handOver has a new CCM take the lease and remove the load balancer, which the namespace waits for.
 func (h *byHand) handOver() {
 	h.run("kubectl -n kube-system delete pods -l app=ccm")
-	check(h.t, holds(strings.Join(must(h.cloud.Inventory(h.t.Context()))(h.t), "\n"), "kube_service_handmade_web_web"))
+	must.Succeed(h.t, holds(strings.Join(must.Get(h.cloud.Inventory(h.t.Context()))(h.t), "\n"), "kube_service_handmade_web_web"))
 	h.run("kubectl delete namespace web --timeout=100s") // less than the lease
-	if left := strings.Join(must(h.cloud.Inventory(h.t.Context()))(h.t), "\n"); strings.Contains(left, "kube_service") {
+	if left := strings.Join(must.Get(h.cloud.Inventory(h.t.Context()))(h.t), "\n"); strings.Contains(left, "kube_service") {
 		h.t.Errorf("the load balancer is left:\n%s", left)
 	}
 }

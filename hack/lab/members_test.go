@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/etcd"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -42,8 +43,8 @@ func (c *cluster) bootID(api *client.Client, on handmade.Server) (string, error)
 // restart makes a call and waits for the reboot that follows.
 func (c *cluster) restart(api *client.Client, on handmade.Server, call func() error) (bootID string) {
 	c.t.Helper()
-	before := must(c.bootID(api, on))(c.t)
-	check(c.t, call())
+	before := must.Get(c.bootID(api, on))(c.t)
+	must.Succeed(c.t, call())
 	eventually(c.t, "the reboot", func() (err error) {
 		if bootID, err = c.bootID(api, on); err == nil && bootID == before {
 			return errors.New("it has not begun")
@@ -93,30 +94,30 @@ func (c *cluster) testMembership(api *client.Client) (last handmade.Server) {
 	cp2, cp3 := c.controlPlane("cp2"), c.controlPlane("cp3")
 	c.awaitVoters(api, cp1, cp2, cp3)
 
-	check(t, c.Fault(fault.NodeHung, "cp3"))
+	must.Succeed(t, c.Fault(fault.NodeHung, "cp3"))
 	cp4 := c.controlPlane("cp4")
 	c.logged("cp4: etcd is waiting to join the cluster: etcdserver: unhealthy cluster")
 	wantError(t, c.upgrade(api, cp1, "v1.13.10"), codes.Unknown, "is not healthy")
 	members := c.awaitMembers(api, cp1, "cp1 cp2 cp3")
 	dead := members[slices.IndexFunc(members, func(m *machineapi.EtcdMember) bool { return m.Hostname == "cp3" })]
-	check(t, holds(dead.PeerUrls[0], cp3.Address.String()+":2380"))
+	must.Succeed(t, holds(dead.PeerUrls[0], cp3.Address.String()+":2380"))
 	removal := &machineapi.EtcdRemoveMemberByIDRequest{MemberId: dead.Id}
-	check(t, api.EtcdRemoveMemberByID(c.on(cp1), removal))
+	must.Succeed(t, api.EtcdRemoveMemberByID(c.on(cp1), removal))
 	wantError(t, api.EtcdRemoveMemberByID(c.on(cp1), removal), codes.NotFound, "member not found")
 	c.send(c.cloud.Compute, "DELETE", "servers/"+cp3.ID, nil)
 
 	leader := c.awaitVoters(api, cp1, cp2, cp4)
-	if heir := must(forfeit(leader))(t); heir == "" || heir == leader.Name {
+	if heir := must.Get(forfeit(leader))(t); heir == "" || heir == leader.Name {
 		t.Errorf("the leader %s named the heir %q", leader.Name, heir)
 	}
-	check(t, api.EtcdLeaveCluster(c.on(cp4), &machineapi.EtcdLeaveClusterRequest{}))
+	must.Succeed(t, api.EtcdLeaveCluster(c.on(cp4), &machineapi.EtcdLeaveClusterRequest{}))
 	if files := c.etcdFiles(api, cp4); len(files) != 1 {
 		t.Errorf("a node that left keeps %v", files)
 	}
 	c.awaitVoters(api, cp1, cp2)
 	wantError(t, c.upgrade(api, cp1, "v1.13.10"), codes.Unknown, "member count(2)")
 
-	check(t, c.Fault(fault.NodeHung, "cp2"))
+	must.Succeed(t, c.Fault(fault.NodeHung, "cp2"))
 	eventually(t, "the loss of the quorum", func() error {
 		return holds(fmt.Sprint(second(api.EtcdMemberList(c.on(cp1), &machineapi.EtcdMemberListRequest{}))), "no leader")
 	})
@@ -125,8 +126,8 @@ func (c *cluster) testMembership(api *client.Client) (last handmade.Server) {
 	c.restart(api, cp1, func() error { return api.Reboot(c.on(cp1)) })
 	brief, cancel := context.WithTimeout(c.on(cp1), 3*time.Second)
 	defer cancel()
-	check(t, holds(fmt.Sprint(second(api.EtcdStatus(brief))), "deadline exceeded"))
-	check(t, etcd.CheckSnapshot(must(io.ReadAll(must(api.Read(c.on(cp1), "/var/lib/etcd/member/snap/db"))(t)))(t), true))
+	must.Succeed(t, holds(fmt.Sprint(second(api.EtcdStatus(brief))), "deadline exceeded"))
+	must.Succeed(t, etcd.CheckSnapshot(must.Get(io.ReadAll(must.Get(api.Read(c.on(cp1), "/var/lib/etcd/member/snap/db"))(t)))(t), true))
 	c.ClearFaults()
 	c.awaitVoters(api, cp1, cp2)
 	return cp1
@@ -141,7 +142,7 @@ func (c *cluster) upgrade(api *client.Client, on handmade.Server, version string
 // restore takes a snapshot, deletes every control plane, and recovers on a new one.
 func (c *cluster) restore(api *client.Client, from handmade.Server) handmade.Server {
 	t := c.t
-	snapshot := must(io.ReadAll(must(api.EtcdSnapshot(c.on(from), &machineapi.EtcdSnapshotRequest{}))(t)))(t)
+	snapshot := must.Get(io.ReadAll(must.Get(api.EtcdSnapshot(c.on(from), &machineapi.EtcdSnapshotRequest{}))(t)))(t)
 	for _, server := range c.send(c.cloud.Compute, "GET", "servers?name=cp", nil)["servers"].([]any) {
 		c.send(c.cloud.Compute, "DELETE", "servers/"+server.(object)["id"].(string), nil)
 	}
@@ -149,8 +150,8 @@ func (c *cluster) restore(api *client.Client, from handmade.Server) handmade.Ser
 	spoilt[len(spoilt)/2]++
 	for _, file := range [][]byte{spoilt, snapshot} {
 		eventually(t, "the upload", func() error { return second(api.EtcdRecover(c.on(fresh), bytes.NewReader(file))) })
-		check(t, api.Bootstrap(c.on(fresh), &machineapi.BootstrapRequest{RecoverEtcd: true}))
-		state := must(api.ServiceInfo(c.on(fresh), "etcd"))(t)[0].Service.State
+		must.Succeed(t, api.Bootstrap(c.on(fresh), &machineapi.BootstrapRequest{RecoverEtcd: true}))
+		state := must.Get(api.ServiceInfo(c.on(fresh), "etcd"))(t)[0].Service.State
 		if (state == "Failed") != bytes.Equal(file, spoilt) {
 			t.Fatalf("etcd is %s; the file was spoilt: %t", state, bytes.Equal(file, spoilt))
 		}
@@ -168,19 +169,19 @@ func TestModelledEtcdAnswersAsTheRealOne(t *testing.T) {
 func TestAnUpgradeEndsInTheNewVersionOrTheOld(t *testing.T) {
 	c := quickRig(t, "").newCluster("demo")
 	cp, api := c.controlPlane("cp1"), c.talos(c.Endpoint)
-	check(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
 	worker := c.worker("w1")
 	eventually(t, "the worker", func() error { return second(c.bootID(api, worker)) })
 	wantError(t, c.upgrade(api, worker, "v1.13.99"), codes.Unknown, "not found")
-	check(t, c.Fault(fault.ImagePull, "installer"))
+	must.Succeed(t, c.Fault(fault.ImagePull, "installer"))
 	wantError(t, c.upgrade(api, worker, "v1.14.1"), codes.Unknown, "403")
 	c.ClearFaults()
 	for _, step := range []struct{ rollBack, to, want string }{
 		{"w1", "v1.14.1", "v1.13.9"}, {"other", "v1.11.6", "v1.13.9"}, {"other", "v1.14.1", "v1.14.1"},
 	} {
-		check(t, c.Fault(fault.UpgradeRollback, step.rollBack))
+		must.Succeed(t, c.Fault(fault.UpgradeRollback, step.rollBack))
 		c.restart(api, worker, func() error { return c.upgrade(api, worker, step.to) })
-		if got := must(api.Version(c.on(worker)))(t).Messages[0].Version.Tag; got != step.want {
+		if got := must.Get(api.Version(c.on(worker)))(t).Messages[0].Version.Tag; got != step.want {
 			t.Errorf("%+v: the node runs %s", step, got)
 		}
 	}
@@ -193,9 +194,9 @@ func TestOwnMembersWithTheRealPrograms(t *testing.T) {
 	cp := c.testMembership(api)
 	worker := c.worker("w1")
 	connect := func() kubernetes.Interface {
-		config := must(clientcmd.RESTConfigFromKubeConfig(must(api.Kubeconfig(c.on(cp)))(t)))(t)
+		config := must.Get(clientcmd.RESTConfigFromKubeConfig(must.Get(api.Kubeconfig(c.on(cp)))(t)))(t)
 		config.Host = "https://" + c.Endpoint.String() + ":6443"
-		return must(kubernetes.NewForConfig(config))(t)
+		return must.Get(kubernetes.NewForConfig(config))(t)
 	}
 	kube := connect()
 	awaitNode := func(name, want string) {
@@ -221,12 +222,12 @@ func TestOwnMembersWithTheRealPrograms(t *testing.T) {
 	ca, old, encode := c.newConfigs("other").bundle.Certs.K8s, c.bundle.Certs.K8s, base64.StdEncoding.EncodeToString
 	patch := fmt.Sprintf(`{"cluster":{"ca":{"crt":%q,"key":%q},"acceptedCAs":[{"crt":%q}],`+
 		`"apiServer":{"certSANs":["new.example.com"],"image":"registry.k8s.io/kube-apiserver:v1.36.0"}}}`, encode(ca.Crt), encode(ca.Key), encode(old.Crt))
-	must(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{Data: c.config(machine.TypeControlPlane, patch), Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT}))(t)
+	must.Get(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{Data: c.config(machine.TypeControlPlane, patch), Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT}))(t)
 	kube = connect()
 	eventually(t, "the mirror pod", func() error {
 		pod, err := kube.CoreV1().Pods("kube-system").Get(ctx, "kube-apiserver-cp9", metav1.GetOptions{})
 		return errors.Join(err, holds(pod.String(), "talos.dev/config-version: 2"), holds(pod.Status.String(), "Ready:true"), holds(pod.Status.String(), "v1.36.0"))
 	})
-	conn := must(tls.Dial("tcp", c.Endpoint.String()+":6443", &tls.Config{InsecureSkipVerify: true}))(t) //nolint:gosec // it only reads the certificate
-	check(t, errors.Join(conn.ConnectionState().PeerCertificates[0].VerifyHostname("new.example.com"), conn.Close()))
+	conn := must.Get(tls.Dial("tcp", c.Endpoint.String()+":6443", &tls.Config{InsecureSkipVerify: true}))(t) //nolint:gosec // it only reads the certificate
+	must.Succeed(t, errors.Join(conn.ConnectionState().PeerCertificates[0].VerifyHostname("new.example.com"), conn.Close()))
 }

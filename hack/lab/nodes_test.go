@@ -30,6 +30,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func (c *cluster) awaitMembers(api *client.Client, on handmade.Server, want string) []*machineapi.EtcdMember {
@@ -50,13 +51,13 @@ func (c *cluster) awaitMembers(api *client.Client, on handmade.Server, want stri
 }
 
 func (c *cluster) etcdFiles(api *client.Client, on handmade.Server) (names []string) {
-	stream := must(api.LS(c.on(on), &machineapi.ListRequest{Root: "/var/lib/etcd"}))(c.t)
+	stream := must.Get(api.LS(c.on(on), &machineapi.ListRequest{Root: "/var/lib/etcd"}))(c.t)
 	for {
 		info, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return names
 		}
-		check(c.t, err)
+		must.Succeed(c.t, err)
 		names = append(names, info.RelativeName)
 	}
 }
@@ -68,7 +69,7 @@ func TestCallsReachTheNamedNodeOfTheirOwnCluster(t *testing.T) {
 		servers := []handmade.Server{c.controlPlane(name + "1"), c.controlPlane(name + "2")}
 		api := c.talos(c.Endpoint)
 		for _, server := range servers {
-			got := must(safe.StateGetByID[*runtime.PlatformMetadata](c.on(server), api.COSI, runtime.PlatformMetadataID))(t)
+			got := must.Get(safe.StateGetByID[*runtime.PlatformMetadata](c.on(server), api.COSI, runtime.PlatformMetadataID))(t)
 			if got.TypedSpec().InstanceID != server.ID {
 				t.Errorf("%s answered for %s", got.TypedSpec().Hostname, server.Name)
 			}
@@ -85,7 +86,7 @@ func TestCallsReachTheNamedNodeOfTheirOwnCluster(t *testing.T) {
 
 		answered := map[string]bool{}
 		for range servers {
-			answered[must(safe.StateGetByID[*k8s.Nodename](t.Context(), c.talos(c.Endpoint).COSI, k8s.NodenameID))(t).TypedSpec().Nodename] = true
+			answered[must.Get(safe.StateGetByID[*k8s.Nodename](t.Context(), c.talos(c.Endpoint).COSI, k8s.NodenameID))(t).TypedSpec().Nodename] = true
 		}
 		if len(answered) != 2 {
 			t.Errorf("unpinned calls were all answered by %v", answered)
@@ -99,7 +100,7 @@ func TestBootstrapJoinAndQuorum(t *testing.T) {
 	worker := c.boot(handmade.Server{Name: "w", Floating: true, UserData: c.config(machine.TypeWorker)})
 	api := c.talos(c.Endpoint)
 
-	check(t, holds(string(must(api.Kubeconfig(c.on(cp1)))(t)), "https://"+c.VIP.String()+":6443"))
+	must.Succeed(t, holds(string(must.Get(api.Kubeconfig(c.on(cp1)))(t)), "https://"+c.VIP.String()+":6443"))
 	wantError(t, second(api.Version(c.on(worker))), codes.Unavailable, "connection refused")
 	if _, err := safe.StateGetByID[*etcd.Member](c.on(cp1), api.COSI, etcd.LocalMemberID); !state.IsNotFoundError(err) {
 		t.Errorf("a member before the bootstrap: %v", err)
@@ -108,7 +109,7 @@ func TestBootstrapJoinAndQuorum(t *testing.T) {
 		t.Errorf("etcd's folder holds %v before the bootstrap", got)
 	}
 
-	check(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
 	members := c.awaitMembers(api, cp1, "cp1 cp2 cp3")
 	if got := c.etcdFiles(api, cp2); !slices.Equal(got, []string{".", "member"}) {
 		t.Errorf("etcd's folder holds %v after the join", got)
@@ -122,26 +123,26 @@ func TestBootstrapJoinAndQuorum(t *testing.T) {
 	direct := c.talos(worker.FloatingIP)
 	wantError(t, second(direct.Version(t.Context())), codes.Unavailable, "certificate is valid for")
 	sans := fmt.Sprintf(`{"machine":{"certSANs":[%q]}}`, worker.FloatingIP)
-	must(api.ApplyConfiguration(c.on(worker), &machineapi.ApplyConfigurationRequest{
+	must.Get(api.ApplyConfiguration(c.on(worker), &machineapi.ApplyConfigurationRequest{
 		Data: c.config(machine.TypeWorker, sans), Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
 	}))(t)
 	direct = c.talos(worker.FloatingIP)
-	must(direct.Version(c.on(worker)))(t)
+	must.Get(direct.Version(c.on(worker)))(t)
 	wantError(t, second(direct.Version(c.on(cp1))), codes.PermissionDenied, "no request forwarding")
 
-	check(t, c.Fault(fault.NodeHung, "cp3"))
+	must.Succeed(t, c.Fault(fault.NodeHung, "cp3"))
 	api = c.talos(c.Endpoint)
 	gone := members[slices.IndexFunc(members, func(m *machineapi.EtcdMember) bool { return m.Hostname == cp3.Name })]
 	removal := &machineapi.EtcdRemoveMemberByIDRequest{MemberId: gone.Id}
-	check(t, api.EtcdRemoveMemberByID(c.on(cp1), removal))
+	must.Succeed(t, api.EtcdRemoveMemberByID(c.on(cp1), removal))
 	wantError(t, api.EtcdRemoveMemberByID(c.on(cp1), removal), codes.NotFound, "member not found")
 	c.awaitMembers(api, cp2, "cp1 cp2")
 
-	check(t, c.Simulator.SetServerStatus("cp2", "SHUTOFF", ""))
-	check(t, c.Sync(t.Context()))
+	must.Succeed(t, c.Simulator.SetServerStatus("cp2", "SHUTOFF", ""))
+	must.Succeed(t, c.Sync(t.Context()))
 	api = c.talos(c.Endpoint)
 	wantError(t, second(api.EtcdMemberList(c.on(cp1), &machineapi.EtcdMemberListRequest{})), codes.Unknown, "no leader")
-	check(t, c.Simulator.SetServerStatus("cp2", "ACTIVE", ""))
+	must.Succeed(t, c.Simulator.SetServerStatus("cp2", "ACTIVE", ""))
 	c.awaitMembers(api, cp1, "cp1 cp2")
 }
 
@@ -149,7 +150,7 @@ func TestALostReplyCanLeadToTwoEtcdClusters(t *testing.T) {
 	c := quickRig(t, "").newCluster("demo")
 	cp1, cp2 := c.controlPlane("cp1"), c.controlPlane("cp2")
 	api := c.talos(c.Endpoint)
-	check(t, c.Fault(fault.SlowJoin, "1h"))
+	must.Succeed(t, c.Fault(fault.SlowJoin, "1h"))
 	for want, after := range []bool{false, true} {
 		c.InterceptTalos(func(call talos.Call, next func() error) error {
 			if call.Server != "cp1" || call.Method != "Bootstrap" || !call.Write {
@@ -166,7 +167,7 @@ func TestALostReplyCanLeadToTwoEtcdClusters(t *testing.T) {
 		}
 	}
 	c.InterceptTalos(nil)
-	check(t, api.Bootstrap(c.on(cp2), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp2), &machineapi.BootstrapRequest{}))
 	if got := c.EtcdClusters("demo"); got != 2 {
 		t.Errorf("%d etcd clusters, want 2", got)
 	}
@@ -178,7 +179,7 @@ func TestSecurityGroupsKeepNodesApart(t *testing.T) {
 	open := []string{"tcp 50000 10.5.0.0/24"}
 	c.admit(c.GroupID, open...)
 	api := c.talos(c.Endpoint)
-	check(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
 	for _, step := range []struct{ complaint, rule string }{
 		{"admits tcp port 6443", "tcp 6443 10.5.0.0/24"},
 		{"admits tcp port 2380", "tcp 2379-2380 group"},
@@ -193,7 +194,7 @@ func TestSecurityGroupsKeepNodesApart(t *testing.T) {
 		c.admit(c.GroupID, open...)
 	}
 	c.awaitMembers(api, cp1, "cp1 cp2")
-	must(api.Version(c.on(worker)))(t)
+	must.Get(api.Version(c.on(worker)))(t)
 }
 
 func TestUserDataDecidesHowANodeBoots(t *testing.T) {
@@ -212,14 +213,14 @@ func TestUserDataDecidesHowANodeBoots(t *testing.T) {
 	} {
 		server := c.boot(handmade.Server{Name: name, UserData: dark.data, TalosVersion: dark.version})
 		wantError(t, second(api.Version(c.on(server))), codes.Unavailable, "")
-		check(t, holds(c.console(server), dark.why))
+		must.Succeed(t, holds(c.console(server), dark.why))
 	}
 
 	var zipped bytes.Buffer
 	writer := gzip.NewWriter(&zipped)
-	check(t, errors.Join(second(writer.Write(plain)), writer.Close()))
+	must.Succeed(t, errors.Join(second(writer.Write(plain)), writer.Close()))
 	server := c.boot(handmade.Server{Name: "Web_1.example", UserData: zipped.Bytes(), TalosVersion: "1.12.6"})
-	if got := must(api.Version(c.on(server)))(t).Messages[0].Version.Tag; got != "v1.12.6" {
+	if got := must.Get(api.Version(c.on(server)))(t).Messages[0].Version.Tag; got != "v1.12.6" {
 		t.Errorf("version %s", got)
 	}
 	named := c.controlPlane("named", `{"apiVersion":"v1alpha1","kind":"HostnameConfig","auto":"off","hostname":"Own_Name.example.com"}`)
@@ -227,16 +228,16 @@ func TestUserDataDecidesHowANodeBoots(t *testing.T) {
 	for want, server := range map[string]handmade.Server{
 		"web-1-example": server, "own-name": named, "host-" + strings.ReplaceAll(dhcp.Address.String(), ".", "-"): dhcp,
 	} {
-		if got := must(safe.StateGetByID[*k8s.Nodename](c.on(server), api.COSI, k8s.NodenameID))(t).TypedSpec().Nodename; got != want {
+		if got := must.Get(safe.StateGetByID[*k8s.Nodename](c.on(server), api.COSI, k8s.NodenameID))(t).TypedSpec().Nodename; got != want {
 			t.Errorf("server %s is node %s, want %s", server.Name, got, want)
 		}
 	}
 
 	bare := c.boot(handmade.Server{Name: "bare", Floating: true})
-	anyone := must(client.New(t.Context(), client.WithTLSConfig(&tls.Config{InsecureSkipVerify: true}), client.WithEndpoints(bare.FloatingIP.String())))(t)
+	anyone := must.Get(client.New(t.Context(), client.WithTLSConfig(&tls.Config{InsecureSkipVerify: true}), client.WithEndpoints(bare.FloatingIP.String())))(t)
 	defer anyone.Close()
 	wantError(t, anyone.Bootstrap(t.Context(), &machineapi.BootstrapRequest{}), codes.Unimplemented, "maintenance")
-	must(anyone.ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{Data: plain}))(t)
+	must.Get(anyone.ApplyConfiguration(t.Context(), &machineapi.ApplyConfigurationRequest{Data: plain}))(t)
 	eventually(t, "the configured node", func() error { return second(api.Version(c.on(bare))) })
 }
 
@@ -244,13 +245,13 @@ func TestBootstrapWaitsForTime(t *testing.T) {
 	for name, why := range map[string]string{fault.NTPBlocked: "i/o timeout", fault.NoDNS: "lookup time.cloudflare.com"} {
 		t.Run(name, func(t *testing.T) {
 			c := quickRig(t, "").newCluster("demo")
-			check(t, c.Fault(name))
+			must.Succeed(t, c.Fault(name))
 			cp := c.controlPlane("cp")
 			api := c.talos(c.Endpoint)
 			wantError(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}), codes.FailedPrecondition, "time is not in sync")
-			check(t, holds(c.console(cp), why))
+			must.Succeed(t, holds(c.console(cp), why))
 			c.ClearFaults()
-			check(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
+			must.Succeed(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
 		})
 	}
 }
@@ -271,19 +272,19 @@ func TestApplyModesAndRoles(t *testing.T) {
 		return err
 	}
 	const noReboot = machineapi.ApplyConfigurationRequest_NO_REBOOT
-	check(t, errors.Join(apply(noReboot, true, label("dry")), live("")))
-	check(t, errors.Join(apply(noReboot, false, label("now")), live("now")))
+	must.Succeed(t, errors.Join(apply(noReboot, true, label("dry")), live("")))
+	must.Succeed(t, errors.Join(apply(noReboot, false, label("now")), live("now")))
 	wantError(t, apply(noReboot, false, `{"machine":{"env":{"A":"b"}}}`), codes.InvalidArgument, "immediate mode")
 	wantError(t, apply(noReboot, false, label("no spaces")), codes.InvalidArgument, "no spaces")
-	check(t, errors.Join(apply(machineapi.ApplyConfigurationRequest_STAGED, false, label("staged")), live("now")))
-	check(t, api.Reboot(c.on(cp)))
+	must.Succeed(t, errors.Join(apply(machineapi.ApplyConfigurationRequest_STAGED, false, label("staged")), live("now")))
+	must.Succeed(t, api.Reboot(c.on(cp)))
 	eventually(t, "the staged config", func() error { return live("staged") })
 
-	certificate := must(c.bundle.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader)))(t)
+	certificate := must.Get(c.bundle.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader)))(t)
 	talosconfig := clientconfig.NewConfig("reader", []string{c.Endpoint.String()}, c.bundle.Certs.OS.Crt, certificate)
-	reader := must(client.New(t.Context(), client.WithConfig(talosconfig)))(t)
+	reader := must.Get(client.New(t.Context(), client.WithConfig(talosconfig)))(t)
 	defer reader.Close()
-	must(reader.Version(c.on(cp)))(t)
+	must.Get(reader.Version(c.on(cp)))(t)
 	wantError(t, reader.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}), codes.PermissionDenied, "not authorized")
 	wantError(t, second(safe.StateGetByID[*config.MachineConfig](c.on(cp), reader.COSI, config.ActiveID)), codes.PermissionDenied, "not authorized")
 }
@@ -292,21 +293,21 @@ func TestANodeLastsExactlyAsLongAsItsServer(t *testing.T) {
 	c := quickRig(t, "").newCluster("demo")
 	cp := c.controlPlane("cp")
 	api := c.talos(c.Endpoint)
-	check(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp), &machineapi.BootstrapRequest{}))
 	remove := c.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		if lab.OwnCall(*call) && strings.HasSuffix(call.Path, "/servers/detail") {
 			return simulator.Reply{Status: 200, Body: []byte(`{"servers":[]}`)}
 		}
 		return proceed()
 	})
-	check(t, c.Sync(t.Context()))
+	must.Succeed(t, c.Sync(t.Context()))
 	remove()
 	c.awaitMembers(api, cp, "cp")
 
 	c.send(c.cloud.Compute, "DELETE", "servers/"+cp.ID, nil)
 	c.logged("cp: off")
 	fresh := c.controlPlane("fresh")
-	check(t, c.talos(c.Endpoint).Bootstrap(c.on(fresh), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, c.talos(c.Endpoint).Bootstrap(c.on(fresh), &machineapi.BootstrapRequest{}))
 	if got := c.EtcdClusters("demo"); got != 2 {
 		t.Errorf("%d etcd clusters, want the lost one counted too", got)
 	}
@@ -314,6 +315,6 @@ func TestANodeLastsExactlyAsLongAsItsServer(t *testing.T) {
 
 func BenchmarkStartWithoutKubernetes(b *testing.B) {
 	for b.Loop() {
-		must(lab.Start(b.Context(), lab.Options{NoKubernetes: true}))(b).Close()
+		must.Get(lab.Start(b.Context(), lab.Options{NoKubernetes: true}))(b).Close()
 	}
 }

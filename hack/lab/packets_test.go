@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // greet shakes hands with the Talos API at addr, from a loopback source.
@@ -43,7 +44,7 @@ func (r rig) blocked(source string, addr netip.Addr, reason string) {
 
 func (c *cluster) changeListener(fields object) {
 	c.t.Helper()
-	id := must(cloudview.List[cloudview.Ref](c.t.Context(), c.cloud.LoadBalancer, "lbaas/listeners?name="+c.Name+"-50000", "listeners"))(c.t)[0].ID
+	id := must.Get(cloudview.List[cloudview.Ref](c.t.Context(), c.cloud.LoadBalancer, "lbaas/listeners?name="+c.Name+"-50000", "listeners"))(c.t)[0].ID
 	c.send(c.cloud.LoadBalancer, "PUT", "lbaas/listeners/"+id, object{"listener": fields})
 	eventually(c.t, "the load balancer", func() error {
 		return holds(fmt.Sprint(c.send(c.cloud.LoadBalancer, "GET", "lbaas/loadbalancers/"+c.LoadBalancerID, nil)), "provisioning_status:ACTIVE")
@@ -69,9 +70,9 @@ func TestAmphoraFiltersClientsAndSpeaksFromItsOwnPort(t *testing.T) {
 	}
 
 	c.changeListener(object{"allowed_cidrs": []string{"127.0.0.1/32"}, "timeout_client_data": 50})
-	idle := must(net.Dial("tcp", c.Endpoint.String()+":50000"))(t)
+	idle := must.Get(net.Dial("tcp", c.Endpoint.String()+":50000"))(t)
 	defer idle.Close()
-	check(t, second(io.ReadAll(idle)))
+	must.Succeed(t, second(io.ReadAll(idle)))
 	c.logged("idle for 50ms")
 }
 
@@ -87,11 +88,11 @@ func TestANodeComesToAFloatingIPFromItsRouter(t *testing.T) {
 	c := quickRig(t, "ovn").newCluster("demo")
 	c.endpoint = c.Endpoint
 	cp1, _ := c.controlPlane("cp1"), c.controlPlane("cp2")
-	gateway := must(cloudview.List[cloudview.Router](t.Context(), c.cloud.Network, "routers", "routers"))(t)[0].Gateway.FixedIPs[0].Address.String()
+	gateway := must.Get(cloudview.List[cloudview.Router](t.Context(), c.cloud.Network, "routers", "routers"))(t)[0].Gateway.FixedIPs[0].Address.String()
 	inside := []string{"tcp 1-60000 10.5.0.0/24", "tcp 1-60000 127.0.0.1/32"}
 	c.admit(c.GroupID, inside...)
 	api := c.talos(c.Endpoint)
-	check(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, api.Bootstrap(c.on(cp1), &machineapi.BootstrapRequest{}))
 	c.logged("admits tcp port 6443 from " + gateway)
 	c.awaitMembers(api, cp1, "cp1")
 	c.admit(c.GroupID, append(inside, "tcp 6443 "+gateway+"/32")...)
@@ -109,7 +110,7 @@ func TestTheSharedVIPNeedsEtcdAndAnAddressPair(t *testing.T) {
 	shared, own := float(spare["id"]), float(nil)
 	c.sans = []string{own.String()}
 	cp := c.controlPlane("cp", fmt.Sprintf(`{"apiVersion":"v1alpha1","kind":"Layer2VIPConfig","name":%q,"link":"eth0"}`, c.endpoint))
-	id := must(cloudview.List[cloudview.Ref](t.Context(), c.cloud.Network, "floatingips?floating_ip_address="+own.String(), "floatingips"))(t)[0].ID
+	id := must.Get(cloudview.List[cloudview.Ref](t.Context(), c.cloud.Network, "floatingips?floating_ip_address="+own.String(), "floatingips"))(t)[0].ID
 	c.send(c.cloud.Network, "PUT", "floatingips/"+id, object{"floatingip": object{"port_id": cp.PortID}})
 	pair := func(pairs ...object) {
 		c.send(c.cloud.Network, "PUT", "ports/"+cp.PortID, object{"port": object{"allowed_address_pairs": append([]object{}, pairs...)}})
@@ -119,7 +120,7 @@ func TestTheSharedVIPNeedsEtcdAndAnAddressPair(t *testing.T) {
 	if greet("127.0.0.1", shared, time.Minute) == nil {
 		t.Fatal("the shared address answers before the bootstrap")
 	}
-	check(t, c.talos(own).Bootstrap(t.Context(), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, c.talos(own).Bootstrap(t.Context(), &machineapi.BootstrapRequest{}))
 	c.reaches("127.0.0.1", shared)
 	pair()
 	c.blocked("127.0.0.1", shared, "not an allowed address pair")
@@ -130,10 +131,10 @@ func TestAProviderNetworkIsReachedDirectly(t *testing.T) {
 	c := r.newConfigs("demo")
 	c.endpoint = netip.MustParseAddr("127.0.0.9")
 	c.Site = handmade.Existing(r.cloud,
-		must(cloudview.List[cloudview.Ref](t.Context(), r.cloud.Network, "networks?name=provider", "networks"))(t)[0].ID,
+		must.Get(cloudview.List[cloudview.Ref](t.Context(), r.cloud.Network, "networks?name=provider", "networks"))(t)[0].ID,
 		r.create(r.cloud.Network, "security-groups", "security_group", object{"name": "demo"})["id"].(string))
 	cp := c.boot(handmade.Server{Name: "cp", UserData: c.config(machine.TypeControlPlane)})
 	c.blocked("127.0.0.1", cp.Address, "admits tcp port 50000 from 127.0.0.1")
 	c.admit(c.GroupID, "tcp 50000 127.0.0.1/32")
-	check(t, c.talos(cp.Address).Bootstrap(t.Context(), &machineapi.BootstrapRequest{}))
+	must.Succeed(t, c.talos(cp.Address).Bootstrap(t.Context(), &machineapi.BootstrapRequest{}))
 }

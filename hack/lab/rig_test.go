@@ -13,7 +13,6 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/siderolabs/talos/pkg/machinery/client"
-	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
@@ -25,40 +24,17 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
 
 type object = map[string]any
-
-func must[T any](value T, err error) func(testing.TB) T {
-	return func(t testing.TB) T {
-		t.Helper()
-		check(t, err)
-		return value
-	}
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 func second[T any](_ T, err error) error { return err }
 
 func eventually(t *testing.T, what string, try func() error) {
 	t.Helper()
-	deadline := time.Now().Add(3 * time.Minute)
-	for delay := 10 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
-		err := try()
-		if err == nil {
-			return
-		}
-		if time.Now().After(deadline) {
-			t.Fatalf("%s: %v", what, err)
-		}
-		time.Sleep(delay)
-	}
+	must.Eventually(t, what, 3*time.Minute, func(context.Context) error { return try() })
 }
 
 func holds(text, part string) error {
@@ -84,7 +60,7 @@ type rig struct {
 
 func newRig(t *testing.T, opts lab.Options) rig {
 	l := labtest.Start(t, opts)
-	cloud := must(cloudview.Connect(t.Context(), l.CloudsFile, "lab"))(t)
+	cloud := must.Get(cloudview.Connect(t.Context(), l.CloudsFile, "lab"))(t)
 	t.Cleanup(cloud.Close)
 	return rig{l, t, cloud}
 }
@@ -101,8 +77,8 @@ func (r rig) send(service *gophercloud.ServiceClient, method, path string, body 
 	if method != "DELETE" {
 		opts.JSONResponse = &reply
 	}
-	must(service.Request(r.t.Context(), method, service.ServiceURL(path), opts))(r.t)
-	check(r.t, r.Sync(r.t.Context()))
+	must.Get(service.Request(r.t.Context(), method, service.ServiceURL(path), opts))(r.t)
+	must.Succeed(r.t, r.Sync(r.t.Context()))
 	return reply
 }
 
@@ -115,7 +91,7 @@ func (r rig) create(service *gophercloud.ServiceClient, path, kind string, field
 func (r rig) admit(group string, rules ...string) {
 	r.t.Helper()
 	path := "security-group-rules"
-	for _, old := range must(cloudview.List[cloudview.Ref](r.t.Context(), r.cloud.Network, path+"?direction=ingress&security_group_id="+group, "security_group_rules"))(r.t) {
+	for _, old := range must.Get(cloudview.List[cloudview.Ref](r.t.Context(), r.cloud.Network, path+"?direction=ingress&security_group_id="+group, "security_group_rules"))(r.t) {
 		r.send(r.cloud.Network, "DELETE", path+"/"+old.ID, nil)
 	}
 	for _, text := range rules {
@@ -135,7 +111,7 @@ func (r rig) admit(group string, rules ...string) {
 
 func (r rig) logged(text string) {
 	r.t.Helper()
-	eventually(r.t, "the lab's log", func() error { return holds(string(must(os.ReadFile(r.LogFile))(r.t)), text) })
+	eventually(r.t, "the lab's log", func() error { return holds(string(must.Get(os.ReadFile(r.LogFile))(r.t)), text) })
 }
 
 func (r rig) console(server handmade.Server) string {
@@ -153,7 +129,7 @@ type cluster struct {
 }
 
 func (r rig) newCluster(name string) *cluster {
-	site := must(handmade.Create(r.t.Context(), r.cloud, name, "10.5.0.0/24"))(r.t)
+	site := must.Get(handmade.Create(r.t.Context(), r.cloud, name, "10.5.0.0/24"))(r.t)
 	c := r.newConfigs(name)
 	c.Site, c.endpoint = site, site.VIP
 	if site.Endpoint.IsValid() {
@@ -164,9 +140,9 @@ func (r rig) newCluster(name string) *cluster {
 
 func (r rig) newConfigs(name string) *cluster {
 	// The 1.6 contract has no RSA key, which takes seconds to make.
-	c := &cluster{rig: r, bundle: must(secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6))(r.t)}
+	c := &cluster{rig: r, bundle: testsecrets.New()}
 	c.input = sync.OnceValue(func() *generate.Input {
-		return must(generate.NewInput(name, "https://"+c.endpoint.String()+":6443", "1.35.2",
+		return must.Get(generate.NewInput(name, "https://"+c.endpoint.String()+":6443", "1.35.2",
 			generate.WithSecretsBundle(c.bundle), generate.WithAdditionalSubjectAltNames(c.sans)))(r.t)
 	})
 	return c
@@ -174,14 +150,14 @@ func (r rig) newConfigs(name string) *cluster {
 
 func (c *cluster) config(role machine.Type, patches ...string) []byte {
 	c.t.Helper()
-	patched := must(configpatcher.Apply(configpatcher.WithConfig(must(c.input().Config(role))(c.t)), must(configpatcher.LoadPatches(patches))(c.t)))(c.t)
-	return must(must(patched.Config())(c.t).EncodeBytes(encoder.WithComments(encoder.CommentsDisabled)))(c.t)
+	patched := must.Get(configpatcher.Apply(configpatcher.WithConfig(must.Get(c.input().Config(role))(c.t)), must.Get(configpatcher.LoadPatches(patches))(c.t)))(c.t)
+	return must.Get(must.Get(patched.Config())(c.t).EncodeBytes(encoder.WithComments(encoder.CommentsDisabled)))(c.t)
 }
 
 func (c *cluster) boot(server handmade.Server) handmade.Server {
 	c.t.Helper()
-	server = must(c.AddServer(c.t.Context(), server))(c.t)
-	check(c.t, c.Sync(c.t.Context()))
+	server = must.Get(c.AddServer(c.t.Context(), server))(c.t)
+	must.Succeed(c.t, c.Sync(c.t.Context()))
 	return server
 }
 
@@ -194,7 +170,7 @@ func (c *cluster) worker(name string, patches ...string) handmade.Server {
 }
 
 func (c *cluster) talos(endpoint netip.Addr) *client.Client {
-	talos := must(client.New(c.t.Context(), client.WithConfig(must(c.input().Talosconfig())(c.t)), client.WithEndpoints(endpoint.String())))(c.t)
+	talos := must.Get(client.New(c.t.Context(), client.WithConfig(must.Get(c.input().Talosconfig())(c.t)), client.WithEndpoints(endpoint.String())))(c.t)
 	c.t.Cleanup(func() { _ = talos.Close() })
 	return talos
 }

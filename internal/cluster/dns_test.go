@@ -6,26 +6,15 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
-
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
-
-// quickSecrets have no RSA key, which is slow to make.
-func quickSecrets(t *testing.T) *secrets.Bundle {
-	bundle, err := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return bundle
-}
 
 func TestAKubeconfigHasTheNameOnlyWhileItLeadsToTheCluster(t *testing.T) {
 	const name, address, plane = "api.example.test", "192.0.2.1", "192.0.2.2"
-	folder, err := state.Create(t.TempDir(), state.Record{Name: "demo"}, quickSecrets(t), state.Options{})
+	folder, err := state.Create(t.TempDir(), state.Record{Name: "demo"}, testsecrets.New(), state.Options{})
 	if err != nil {
 		t.Fatal(err)
 	}

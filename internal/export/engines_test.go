@@ -19,26 +19,27 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // bootstrapped does what the Talos bootstrap provider does with a TalosConfig, short of the hostname.
 func bootstrapped(in machineconfig.Input, talosConfig object) []byte {
-	input := must(generate.NewInput(in.Cluster.Name, "https://"+netip.AddrPortFrom(in.Endpoint, 6443).String(), in.KubernetesVersion,
-		generate.WithVersionContract(must(config.ParseContractFromVersion(talosConfig["talosVersion"].(string)))), generate.WithSecretsBundle(in.Secrets)))
+	input := must.Value(generate.NewInput(in.Cluster.Name, "https://"+netip.AddrPortFrom(in.Endpoint, 6443).String(), in.KubernetesVersion,
+		generate.WithVersionContract(must.Value(config.ParseContractFromVersion(talosConfig["talosVersion"].(string)))), generate.WithSecretsBundle(in.Secrets)))
 	input.PodNet, input.ServiceNet = []string{in.Cluster.Kubernetes.PodCIDR}, []string{in.Cluster.Kubernetes.ServiceCIDR}
 	var patches []configpatcher.Patch
 	for _, text := range talosConfig["strategicPatches"].([]string) {
-		patches = append(patches, must(configpatcher.LoadPatch([]byte(text))))
+		patches = append(patches, must.Value(configpatcher.LoadPatch([]byte(text))))
 	}
-	base := must(input.Config(must(machine.ParseType(talosConfig["generateType"].(string)))))
-	return must(must(configpatcher.Apply(configpatcher.WithConfig(base), patches)).Bytes())
+	base := must.Value(input.Config(must.Value(machine.ParseType(talosConfig["generateType"].(string)))))
+	return must.Value(must.Value(configpatcher.Apply(configpatcher.WithConfig(base), patches)).Bytes())
 }
 
 // essentials drops from a config what differs by design: the hostname, the installer, the
 // made-up endpoint, and the image of a kube-proxy that does not run.
 func essentials(in machineconfig.Input, text []byte) map[string]any {
 	documents := map[string]any{}
-	for _, entry := range must(decode(text)) {
+	for _, entry := range must.Value(decode(text)) {
 		document := entry.(object)
 		if kind, _ := document["kind"].(string); kind != "" {
 			name, _ := document["name"].(string)
@@ -71,10 +72,10 @@ func TestTheBootstrapProviderArrivesAtOurConfig(t *testing.T) {
 		file.Talos.Version, file.Kubernetes.Version, file.ControlPlane.Schedulable = version, "1.34.1", new(true)
 		file.Talos.Tailscale, file.Kubernetes.ProjectLabel = nil, ""
 		file.Talos.Patches = []spec.Patch{{YAML: []byte("machine:\n  files:\n    - {path: /var/a, op: create, permissions: 0o644, content: text}\n")}}
-		c := must(startCluster(targetCAPI, file, ClusterOptions{Secrecy: Secrecy{NotSecret: []string{"talos.patches[0]"}}}))
+		c := must.Value(startCluster(targetCAPI, file, ClusterOptions{Secrecy: Secrecy{NotSecret: []string{"talos.patches[0]"}}}))
 		for _, pool := range file.Pools() {
-			want := essentials(c.talos, must(machineconfig.ForNode(c.talos, pool, "node")))
-			if diff := cmp.Diff(want, essentials(c.talos, bootstrapped(c.talos, must(c.talosConfig(pool))))); diff != "" {
+			want := essentials(c.talos, must.Value(machineconfig.ForNode(c.talos, pool, "node")))
+			if diff := cmp.Diff(want, essentials(c.talos, bootstrapped(c.talos, must.Value(c.talosConfig(pool))))); diff != "" {
 				t.Errorf("Talos %s, %s:\n%s", version, pool.Field, diff)
 			}
 		}
@@ -82,7 +83,7 @@ func TestTheBootstrapProviderArrivesAtOurConfig(t *testing.T) {
 }
 
 func TestTheAddOnProviderFillsInOnlyOurBlanks(t *testing.T) {
-	tree := must(build(t, targetKamaji, load("full")))
+	tree := must.Value(build(t, targetKamaji, load("full")))
 	known := valuesOf(`{Cluster: {spec: {controlPlaneEndpoint: {host: 198.51.100.1}}},
 		InfraCluster: {status: {network: {subnets: [{id: subnet-1}]}, externalNetwork: {id: external-1}}}}`)
 	for name, wanted := range map[string][]string{
@@ -92,7 +93,7 @@ func TestTheAddOnProviderFillsInOnlyOurBlanks(t *testing.T) {
 	} {
 		text := ensureMap(objectsIn(tree, "releases/"+name+".yaml", "HelmChartProxy")[0], "spec")["valuesTemplate"].(string)
 		var values strings.Builder
-		if err := must(template.New(name).Funcs(sprig.TxtFuncMap()).Parse(text)).Execute(&values, known); err != nil {
+		if err := must.Value(template.New(name).Funcs(sprig.TxtFuncMap()).Parse(text)).Execute(&values, known); err != nil {
 			t.Fatal(err)
 		}
 		for _, want := range wanted {
@@ -104,7 +105,7 @@ func TestTheAddOnProviderFillsInOnlyOurBlanks(t *testing.T) {
 }
 
 func TestTheHostedAPIServerGetsNoCloudProvider(t *testing.T) {
-	plane := ensureMap(objectsIn(must(build(t, targetKamaji, load("minimal"))), "control-plane.yaml", "KamajiControlPlane")[0], "spec")
+	plane := ensureMap(objectsIn(must.Value(build(t, targetKamaji, load("minimal"))), "control-plane.yaml", "KamajiControlPlane")[0], "spec")
 	if plane["apiServer"] != nil || !slices.Contains(textsOf(plane["controllerManager"]), "--cloud-provider=external") {
 		t.Errorf("the API server has %v, and the controller manager %v", plane["apiServer"], plane["controllerManager"])
 	}
@@ -117,16 +118,16 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 		want       func(*spec.Cluster) *helm.Release
 	}{
 		{"full", "extras", func(*spec.Cluster) *helm.Release {
-			return &helm.Release{Name: "extras", Chart: must(helm.Fetch(t.Context(), "", "", "")), Overlay: "testdata/plain"}
+			return &helm.Release{Name: "extras", Chart: must.Value(helm.Fetch(t.Context(), "", "", "")), Overlay: "testdata/plain"}
 		}},
 		{"minimal", "openstack-ccm", func(file *spec.Cluster) *helm.Release {
-			r := must(installedAs(file).CCM.Release())
+			r := must.Value(installedAs(file).CCM.Release())
 			r.Kustomization = nil
 			return r
 		}},
 	} {
 		file := load(test.file)
-		tree := must(build(t, targetFlux, file))
+		tree := must.Value(build(t, targetFlux, file))
 		files := fstest.MapFS{}
 		for name, data := range tree.Files {
 			if within, ok := strings.CutPrefix(name, "charts/"+test.name+"/"); ok {
@@ -135,16 +136,16 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 		}
 		wanted := ensureMap(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
 		got := &helm.Release{
-			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must(helm.Embedded(files)), Values: ensureMap(wanted, "values"),
+			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must.Value(helm.Embedded(files)), Values: ensureMap(wanted, "values"),
 		}
-		for _, secret := range must(decode(tree.Secrets)) {
+		for _, secret := range must.Value(decode(tree.Secrets)) {
 			if nameOf(secret.(object)) == test.name+"-values" {
 				got.Values = valuesOf(ensureMap(secret.(object), "stringData")["values.yaml"].(string))
 			}
 		}
 		byName := func(r *helm.Release) map[string]object {
 			objects := map[string]object{}
-			for _, o := range must(objectsOf(t.Context(), r, "1.36.3")) {
+			for _, o := range must.Value(objectsOf(t.Context(), r, "1.36.3")) {
 				objects[o["kind"].(string)+"/"+nameOf(o)] = o
 			}
 			return objects
@@ -156,7 +157,7 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 }
 
 func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
-	tree := must(build(t, targetFlux, load("full")))
+	tree := must.Value(build(t, targetFlux, load("full")))
 	renderers := ensureMap(objectsIn(tree, "releases/extras.yaml", "HelmRelease")[0], "spec")["postRenderers"].([]any)
 	overlay := ensureMap(renderers[len(renderers)-1].(object), "kustomize")
 	kinds := map[string]bool{
@@ -167,8 +168,8 @@ func TestFluxKeepsWhatOutlastsARelease(t *testing.T) {
 		files["templates/"+kind+".yaml"] = &fstest.MapFile{Data: []byte("{apiVersion: v1, kind: " + kind + ", metadata: {name: data}}")}
 	}
 	kept := map[string]bool{}
-	for _, o := range must(objectsOf(t.Context(), &helm.Release{
-		Name: "any", Chart: must(helm.Embedded(files)), Kustomization: must(json.Marshal(overlay)),
+	for _, o := range must.Value(objectsOf(t.Context(), &helm.Release{
+		Name: "any", Chart: must.Value(helm.Embedded(files)), Kustomization: must.Value(json.Marshal(overlay)),
 	}, "1.36.3")) {
 		kept[o["kind"].(string)] = nameOf(o) == "data" && ensureMap(o, "metadata", "annotations")["helm.sh/resource-policy"] == "keep"
 	}

@@ -22,20 +22,16 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 var update = flag.Bool("update", false, "rewrite the golden files")
 
 var targets = []string{targetFlux, targetArgo, targetCAPI, targetKamaji}
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+func load(name string) *spec.Cluster {
+	return must.Value(spec.Load(filepath.Join("testdata", name+".yaml")))
 }
-
-func load(name string) *spec.Cluster { return must(spec.Load(filepath.Join("testdata", name+".yaml"))) }
 
 // installedAs is what a cluster built from the file would say of itself.
 func installedAs(file *spec.Cluster) Installed {
@@ -79,7 +75,7 @@ func build(t *testing.T, target string, file *spec.Cluster) (*Tree, error) {
 
 // objectsIn returns the objects of a kind in one file of a tree.
 func objectsIn(tree *Tree, name, kind string) (objects []object) {
-	for _, document := range must(decode(tree.Files[name])) {
+	for _, document := range must.Value(decode(tree.Files[name])) {
 		if o := document.(object); o["kind"] == kind {
 			objects = append(objects, o)
 		}
@@ -103,8 +99,8 @@ func TestGolden(t *testing.T) {
 			t.Run(name+"-"+target, func(t *testing.T) {
 				t.Parallel()
 				file := load(name)
-				tree := must(build(t, target, file))
-				if diff := cmp.Diff(tree, must(build(t, target, file))); diff != "" {
+				tree := must.Value(build(t, target, file))
+				if diff := cmp.Diff(tree, must.Value(build(t, target, file))); diff != "" {
 					t.Errorf("a second export differs:\n%s", diff)
 				}
 				var archive txtar.Archive
@@ -137,7 +133,7 @@ func TestGolden(t *testing.T) {
 						t.Fatal(err)
 					}
 				}
-				if diff := cmp.Diff(string(must(os.ReadFile(golden))), string(txtar.Format(&archive))); diff != "" {
+				if diff := cmp.Diff(string(must.Value(os.ReadFile(golden))), string(txtar.Format(&archive))); diff != "" {
 					t.Errorf("the export differs from %s, which -update rewrites:\n%s", golden, diff)
 				}
 			})

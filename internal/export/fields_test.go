@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // populate gives each list and pointer an entry, so that a walk meets every field.
@@ -56,7 +57,7 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 				// A new field needs no entry and no example.
 				shown := mapping == unaffected || mapping == notExported && set[field] == nil || slices.ContainsFunc(set[field], func(at place) bool {
 					if whole[at.file] == nil {
-						whole[at.file] = must(build(t, target, load(at.file)))
+						whole[at.file] = must.Value(build(t, target, load(at.file)))
 					}
 					if mapping != mapped {
 						return slices.Contains(whole[at.file].Notes, Note{at.field, mapping})

@@ -11,9 +11,10 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-func valuesOf(text string) object { return must(decode([]byte(text)))[0].(object) }
+func valuesOf(text string) object { return must.Value(decode([]byte(text)))[0].(object) }
 
 func TestWhatCountsAsSecret(t *testing.T) {
 	for text, want := range map[string]string{
@@ -75,7 +76,7 @@ func TestAChartWithASecretIsNotCopied(t *testing.T) {
 		}
 	}
 	for _, allowed := range [][]string{nil, {"ccm.chart"}} {
-		tree := must(GitOps(t.Context(), file, installedAs(file), GitOpsOptions{Secrecy: Secrecy{NotSecret: allowed}}))
+		tree := must.Value(GitOps(t.Context(), file, installedAs(file), GitOpsOptions{Secrecy: Secrecy{NotSecret: allowed}}))
 		copied := slices.ContainsFunc(sortedKeys(tree.Files), func(name string) bool { return leaks(tree.Files[name]) })
 		suspended := ensureMap(objectsIn(tree, "releases/openstack-ccm.yaml", "HelmRelease")[0], "spec")["suspend"] == true
 		if copied != (allowed != nil) || suspended == copied {
@@ -89,7 +90,7 @@ func TestAValueThatLandedInASecretIsWithheld(t *testing.T) {
 	file.Addons[2].Values["motto"] = "CANARY-motto"
 	installed := installedAs(file)
 	installed.ValuesInSecrets = []string{"CANARY-motto"}
-	tree := must(GitOps(t.Context(), file, installed, GitOpsOptions{Secrecy: Secrecy{Fetch: emptyChart}}))
+	tree := must.Value(GitOps(t.Context(), file, installed, GitOpsOptions{Secrecy: Secrecy{Fetch: emptyChart}}))
 	if leaks(tree.Files["releases/monitoring.yaml"]) || !bytes.Contains(tree.Secrets, []byte("CANARY-motto")) {
 		t.Errorf("it is in the release, or not in its Secret:\n%s", tree.Files["releases/monitoring.yaml"])
 	}
@@ -98,7 +99,7 @@ func TestAValueThatLandedInASecretIsWithheld(t *testing.T) {
 func TestAKustomizationsSettingsAreWithheldUnlessVouchedFor(t *testing.T) {
 	file := load("full")
 	for _, vouched := range [][]string{nil, {"addons[4].kustomize"}} {
-		tree := must(GitOps(t.Context(), file, installedAs(file), GitOpsOptions{Secrecy: Secrecy{NotSecret: vouched, Fetch: emptyChart}}))
+		tree := must.Value(GitOps(t.Context(), file, installedAs(file), GitOpsOptions{Secrecy: Secrecy{NotSecret: vouched, Fetch: emptyChart}}))
 		objects := tree.Files["charts/extras/objects.yaml"]
 		if bytes.Contains(objects, []byte("Hello")) != (vouched != nil) || leaks(objects) {
 			t.Errorf("with --not-secret %v:\n%s", vouched, objects)
@@ -107,9 +108,9 @@ func TestAKustomizationsSettingsAreWithheldUnlessVouchedFor(t *testing.T) {
 }
 
 func TestTheGuidesPinTheTestedProviders(t *testing.T) {
-	tested := string(must(os.ReadFile("../../docs/export.md")))
+	tested := string(must.Value(os.ReadFile("../../docs/export.md")))
 	for _, target := range []string{targetCAPI, targetKamaji} {
-		command := regexp.MustCompile("clusterctl init (--[^`]*)").FindSubmatch(must(build(t, target, load("minimal"))).Files[GuideFile])
+		command := regexp.MustCompile("clusterctl init (--[^`]*)").FindSubmatch(must.Value(build(t, target, load("minimal"))).Files[GuideFile])
 		for argument := range strings.FieldsSeq(string(command[1])) {
 			if _, version, pinned := strings.Cut(argument, ":v"); argument[0] != '-' && (!pinned || !strings.Contains(tested, " "+version)) {
 				t.Errorf("%s: %s names no version that docs/export.md lists as tested", target, argument)

@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestWhatCameByATagStaysOutOfEveryTree(t *testing.T) {
@@ -29,9 +30,9 @@ addons: [{preset: cert-manager, values: {greeting: !env WORD, list: [{a: !env WO
 			t.Fatal(err)
 		}
 	}
-	file := must(spec.Load(filepath.Join(dir, "cluster.yaml")))
+	file := must.Value(spec.Load(filepath.Join(dir, "cluster.yaml")))
 	for _, target := range targets {
-		tree := must(build(t, target, file))
+		tree := must.Value(build(t, target, file))
 		for name, data := range tree.Files {
 			if leaks(data) {
 				t.Errorf("%s: %s holds the secret", target, name)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func emptyChart(ctx context.Context, _, _, _ string) (*helm.Chart, error) {
@@ -70,8 +71,8 @@ func TestANewClustersExportLeavesOutWhatMayGoIntoASecret(t *testing.T) {
 	for reached, fetch := range map[bool]FetchChart{true: shopChart, false: noChart} {
 		shared := ClusterOptions{Secrecy: Secrecy{Fetch: fetch}}
 		for _, tree := range []*Tree{
-			must(CAPI(t.Context(), withShop(), CAPIOptions{ClusterOptions: shared})),
-			must(Kamaji(t.Context(), withShop(), KamajiOptions{ClusterOptions: shared})),
+			must.Value(CAPI(t.Context(), withShop(), CAPIOptions{ClusterOptions: shared})),
+			must.Value(Kamaji(t.Context(), withShop(), KamajiOptions{ClusterOptions: shared})),
 		} {
 			if text := tree.Files["releases/shop.yaml"]; len(text) == 0 || leaks(text) || bytes.Contains(text, []byte("The shop")) != reached {
 				t.Errorf("%s, with the chart %t:\n%s", tree.Target, reached, text)

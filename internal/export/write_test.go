@@ -10,6 +10,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func treeOf(files map[string]string) *Tree {
@@ -24,7 +25,7 @@ func contents(t *testing.T, dir string) map[string]string {
 	files := map[string]string{}
 	err := fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			files[name] = string(must(os.ReadFile(filepath.Join(dir, name))))
+			files[name] = string(must.Value(os.ReadFile(filepath.Join(dir, name))))
 		}
 		return err
 	})
@@ -39,11 +40,11 @@ func put(dir, name, text string) error { return writeFile(filepath.Join(dir, nam
 func TestWriteReplacesOnlyItsOwn(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "new", "folder")
 	// The user's file is no export's, although an export would have written the same.
-	must(0, put(dir, "same.yaml", "same\n"))
-	must(treeOf(map[string]string{"a.yaml": "1\n", "same.yaml": "same\n", "gone/b.yaml": "1\n", "shared/c.yaml": "1\n"}).Write(dir))
-	must(0, put(dir, "shared/mine.yaml", "mine\n"))
-	must(0, put(dir, "a.yaml", "1\r\n"))
-	written := must(treeOf(map[string]string{"a.yaml": "2\n"}).Write(dir))
+	must.Value(0, put(dir, "same.yaml", "same\n"))
+	must.Value(treeOf(map[string]string{"a.yaml": "1\n", "same.yaml": "same\n", "gone/b.yaml": "1\n", "shared/c.yaml": "1\n"}).Write(dir))
+	must.Value(0, put(dir, "shared/mine.yaml", "mine\n"))
+	must.Value(0, put(dir, "a.yaml", "1\r\n"))
+	written := must.Value(treeOf(map[string]string{"a.yaml": "2\n"}).Write(dir))
 
 	got := contents(t, dir)
 	delete(got, RecordFile)
@@ -69,8 +70,8 @@ func TestWriteChangesNothingIfAFileIsInTheWay(t *testing.T) {
 		},
 	} {
 		dir := t.TempDir()
-		must(treeOf(map[string]string{"a.yaml": "1", "b.yaml": "1", "old.yaml": "1"}).Write(dir))
-		must(0, prepare(dir))
+		must.Value(treeOf(map[string]string{"a.yaml": "1", "b.yaml": "1", "old.yaml": "1"}).Write(dir))
+		must.Value(0, prepare(dir))
 		before := contents(t, dir)
 		_, err := treeOf(map[string]string{"a.yaml": "2", "b.yaml": "2", "sub/new.yaml": "2"}).Write(dir)
 		if !problem.IsUsage(err) || !strings.Contains(err.Error(), want) {
@@ -84,13 +85,13 @@ func TestWriteChangesNothingIfAFileIsInTheWay(t *testing.T) {
 
 func TestWriteGoesOnAfterAFailure(t *testing.T) {
 	dir := t.TempDir()
-	must(treeOf(map[string]string{"a.yaml": "1", "b.yaml": "1"}).Write(dir))
-	must(0, os.Chmod(filepath.Join(dir, "b.yaml"), 0o444))
+	must.Value(treeOf(map[string]string{"a.yaml": "1", "b.yaml": "1"}).Write(dir))
+	must.Value(0, os.Chmod(filepath.Join(dir, "b.yaml"), 0o444))
 	if _, err := treeOf(map[string]string{"a.yaml": "2", "b.yaml": "2"}).Write(dir); err == nil || contents(t, dir)["a.yaml"] != "2" {
 		t.Fatalf("want a failure half way, got: %v", err)
 	}
-	must(0, os.Chmod(filepath.Join(dir, "b.yaml"), 0o644))
-	must(treeOf(map[string]string{"a.yaml": "3", "b.yaml": "3"}).Write(dir))
+	must.Value(0, os.Chmod(filepath.Join(dir, "b.yaml"), 0o644))
+	must.Value(treeOf(map[string]string{"a.yaml": "3", "b.yaml": "3"}).Write(dir))
 	if got := contents(t, dir); got["a.yaml"]+got["b.yaml"] != "33" {
 		t.Errorf("the folder holds %v", got)
 	}

@@ -116,12 +116,3 @@ func (f *fixture) script(pattern string, handlers ...http.HandlerFunc) *atomic.I
 	})
 	return &calls
 }
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got %v\nwant an error with %q", err, part)
-		}
-	}
-}

@@ -24,20 +24,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 type texts = map[string]string
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
 
 func logIn(t *testing.T, env texts) (*openstack.Session, error) {
 	login, err := clouds.Load(clouds.Options{Getenv: func(name string) string { return env[name] }})
@@ -49,7 +40,7 @@ func logIn(t *testing.T, env texts) (*openstack.Session, error) {
 
 func realCloud(t *testing.T, name string) *openstack.Session {
 	path := tier.OpenStack(t)
-	return must(logIn(t, texts{"OS_CLIENT_CONFIG_FILE": path, "OS_CLOUD": name}))(t)
+	return must.Get(logIn(t, texts{"OS_CLIENT_CONFIG_FILE": path, "OS_CLOUD": name}))(t)
 }
 
 // newTenant makes a user and a project, each in a domain of its own, and returns
@@ -57,7 +48,7 @@ func realCloud(t *testing.T, name string) *openstack.Session {
 func newTenant(t *testing.T, admin *openstack.Session) texts {
 	ctx, keystone := t.Context(), admin.Identity
 	newDomain := func() *domains.Domain {
-		domain := must(domains.Create(ctx, keystone, domains.CreateOpts{Name: "login-" + rand.Text()}).Extract())(t)
+		domain := must.Get(domains.Create(ctx, keystone, domains.CreateOpts{Name: "login-" + rand.Text()}).Extract())(t)
 		t.Cleanup(func() {
 			ctx := context.WithoutCancel(ctx)
 			disabled := domains.Update(ctx, keystone, domain.ID, domains.UpdateOpts{Enabled: gophercloud.Disabled})
@@ -69,16 +60,16 @@ func newTenant(t *testing.T, admin *openstack.Session) texts {
 	}
 	const password = `p#ss; "w\rd $é`
 	people, teams := newDomain(), newDomain()
-	user := must(users.Create(ctx, keystone, users.CreateOpts{Name: "ann", DomainID: people.ID, Password: password}).Extract())(t)
-	project := must(projects.Create(ctx, keystone, projects.CreateOpts{Name: "2024", DomainID: teams.ID}).Extract())(t)
-	member := must(openstack.List(ctx, roles.List(keystone, roles.ListOpts{Name: "member"}), roles.ExtractRoles))(t)
+	user := must.Get(users.Create(ctx, keystone, users.CreateOpts{Name: "ann", DomainID: people.ID, Password: password}).Extract())(t)
+	project := must.Get(projects.Create(ctx, keystone, projects.CreateOpts{Name: "2024", DomainID: teams.ID}).Extract())(t)
+	member := must.Get(openstack.List(ctx, roles.List(keystone, roles.ListOpts{Name: "member"}), roles.ExtractRoles))(t)
 	if err := roles.Assign(ctx, keystone, member[0].ID, roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).Err; err != nil {
 		t.Fatal(err)
 	}
 	url := admin.Credentials.AuthURL
-	session := must(logIn(t, texts{"OS_AUTH_URL": url, "OS_USER_ID": user.ID, "OS_PASSWORD": password, "OS_PROJECT_ID": project.ID}))(t)
-	credential := must(applicationcredentials.Create(ctx, session.Identity, user.ID, applicationcredentials.CreateOpts{Name: "mine"}).Extract())(t)
-	token := must(tokens.Create(ctx, keystone, &tokens.AuthOptions{
+	session := must.Get(logIn(t, texts{"OS_AUTH_URL": url, "OS_USER_ID": user.ID, "OS_PASSWORD": password, "OS_PROJECT_ID": project.ID}))(t)
+	credential := must.Get(applicationcredentials.Create(ctx, session.Identity, user.ID, applicationcredentials.CreateOpts{Name: "mine"}).Extract())(t)
+	token := must.Get(tokens.Create(ctx, keystone, &tokens.AuthOptions{
 		UserID: user.ID, Password: password, Scope: tokens.Scope{ProjectID: project.ID},
 	}).ExtractTokenID())(t)
 	return texts{
@@ -90,7 +81,7 @@ func newTenant(t *testing.T, admin *openstack.Session) texts {
 
 func TestRealOpenStackLoginIsTheCLIs(t *testing.T) {
 	admin := realCloud(t, "lab-admin")
-	cli := must(exec.LookPath("openstack"))(t)
+	cli := must.Get(exec.LookPath("openstack"))(t)
 	var pairs []string
 	for placeholder, value := range newTenant(t, admin) {
 		pairs = append(pairs, placeholder, value)
@@ -187,7 +178,7 @@ func TestRealOpenStackLoginIsTheCLIs(t *testing.T) {
 		})
 	}
 	t.Run("token alone keeps its project", func(t *testing.T) {
-		if session := must(logIn(t, texts{"OS_AUTH_URL": fill("<url>"), "OS_TOKEN": fill("<token>")}))(t); session.ProjectID != fill("<project>") {
+		if session := must.Get(logIn(t, texts{"OS_AUTH_URL": fill("<url>"), "OS_TOKEN": fill("<token>")}))(t); session.ProjectID != fill("<project>") {
 			t.Errorf("got project %s", session.ProjectID)
 		}
 	})
@@ -198,11 +189,11 @@ func TestRealOpenStackServices(t *testing.T) {
 	if s.ApplicationCredential == nil || !s.ApplicationCredential.Restricted || !slices.Contains(s.Roles, "member") || s.Compute.Microversion != "2.67" {
 		t.Errorf("got %+v", s)
 	}
-	if !must(s.OctaviaAtLeast(ctx, 12))(t) || openstack.PickProvider(must(s.OctaviaProviders(ctx))(t)) != "amphora" {
+	if !must.Get(s.OctaviaAtLeast(ctx, 12))(t) || openstack.PickProvider(must.Get(s.OctaviaProviders(ctx))(t)) != "amphora" {
 		t.Error("want Octavia 2.12 with amphora")
 	}
-	whole := must(openstack.List(ctx, flavors.ListDetail(s.Compute, nil), flavors.ExtractFlavors))(t)
-	paged := must(openstack.List(ctx, flavors.ListDetail(s.Compute, flavors.ListOpts{Limit: 1}), flavors.ExtractFlavors))(t)
+	whole := must.Get(openstack.List(ctx, flavors.ListDetail(s.Compute, nil), flavors.ExtractFlavors))(t)
+	paged := must.Get(openstack.List(ctx, flavors.ListDetail(s.Compute, flavors.ListOpts{Limit: 1}), flavors.ExtractFlavors))(t)
 	if len(paged) != len(whole) || len(whole) < 2 {
 		t.Errorf("%d flavors in pages of one, and %d in one page", len(paged), len(whole))
 	}

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestEndpoints(t *testing.T) {
@@ -56,7 +57,7 @@ func TestRequireSaysWhatTheCatalogOffers(t *testing.T) {
 	if err := session.Require(Compute); err != nil || session.Credentials.Region != "one" || len(session.Regions) != 2 || session.Image != nil {
 		t.Errorf("got %v, %+v", err, session)
 	}
-	wantError(t, session.Require(Network, Image, LoadBalancer),
+	must.Fail(t, session.Require(Network, Image, LoadBalancer),
 		`Neutron (network) has no public interface in region "one"`, "to one of: internal.",
 		`no Glance (image) in region "one"`, "has it in: two.", "no Octavia (load-balancer)\n  The catalog offers: compute, image, network.")
 }
@@ -95,9 +96,9 @@ func testNovaDown(t *testing.T, status int) {
 		t.Error(err)
 	}
 	want := "Nova: its version could not be read: " + http.StatusText(status)
-	wantError(t, session.Require(Compute), want)
+	must.Fail(t, session.Require(Compute), want)
 	err := call(t.Context(), session.Compute, "GET")
-	wantError(t, err, want)
+	must.Fail(t, err, want)
 	if unversioned.Load() != 0 || IsNotFound(err) {
 		t.Errorf("%d calls without a microversion; taken for a missing resource: %t", unversioned.Load(), IsNotFound(err))
 	}
@@ -160,7 +161,7 @@ func TestRefusedPasswordIsNotTriedAgain(t *testing.T) {
 	session := f.connect(t)
 	f.refuse.Store(true)
 	for range 3 {
-		wantError(t, call(t.Context(), session.Network, "GET"), "login at "+f.URL, "Check the user, the password")
+		must.Fail(t, call(t.Context(), session.Network, "GET"), "login at "+f.URL, "Check the user, the password")
 	}
 	if f.logins.Load() != 2 {
 		t.Errorf("%d logins", f.logins.Load())
@@ -173,7 +174,7 @@ func TestDeletedCredentialIsNoMissingResource(t *testing.T) {
 	login := f.login()
 	login.AuthURL, login.Method = f.URL+"/gone/v3", clouds.MethodApplicationCredential
 	_, err := f.try(t, login)
-	wantError(t, err, "expired or been deleted")
+	must.Fail(t, err, "expired or been deleted")
 	if IsNotFound(err) {
 		t.Error("a caller would take its own resource for deleted")
 	}
@@ -213,7 +214,7 @@ func TestList(t *testing.T) {
 				ids = append(ids, item.ID)
 			}
 			if c.fault != "" {
-				wantError(t, err, c.fault)
+				must.Fail(t, err, c.fault)
 			} else if err != nil {
 				t.Error(err)
 			}

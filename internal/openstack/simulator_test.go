@@ -11,16 +11,17 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestOddCatalogSmallPagesAndExpiredTokens(t *testing.T) {
-	lab := must(simulator.Start(simulator.Options{Shape: "odd-catalog,small-pages,old-microversions"}))(t)
+	lab := must.Get(simulator.Start(simulator.Options{Shape: "odd-catalog,small-pages,old-microversions"}))(t)
 	defer lab.Close()
 	path := filepath.Join(t.TempDir(), "clouds.yaml")
 	if err := os.WriteFile(path, lab.CloudsYAML(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	s := must(logIn(t, texts{"OS_CLIENT_CONFIG_FILE": path, "OS_CLOUD": "lab"}))(t)
+	s := must.Get(logIn(t, texts{"OS_CLIENT_CONFIG_FILE": path, "OS_CLOUD": "lab"}))(t)
 	if calls := lab.Calls(); len(calls) != 2 || s.Compute.Microversion != "2.60" {
 		t.Errorf("connected at %s with %v", s.Compute.Microversion, calls)
 	}
@@ -33,9 +34,9 @@ func TestOddCatalogSmallPagesAndExpiredTokens(t *testing.T) {
 	}
 	for i := range 10 {
 		lab.ExpireTokens()
-		must(images.Create(t.Context(), s.Image, images.CreateOpts{Name: fmt.Sprint("image-", i%2)}).Extract())(t)
+		must.Get(images.Create(t.Context(), s.Image, images.CreateOpts{Name: fmt.Sprint("image-", i%2)}).Extract())(t)
 	}
-	if found := must(openstack.List(t.Context(), images.List(s.Image, images.ListOpts{Name: "image-1"}), images.ExtractImages))(t); len(found) != 5 {
+	if found := must.Get(openstack.List(t.Context(), images.List(s.Image, images.ListOpts{Name: "image-1"}), images.ExtractImages))(t); len(found) != 5 {
 		t.Errorf("found %d of the 5 images", len(found))
 	}
 }

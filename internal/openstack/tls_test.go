@@ -17,6 +17,7 @@ import (
 	"testing"
 
 	credentials "github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestTLS(t *testing.T) {
@@ -56,7 +57,7 @@ func TestTLS(t *testing.T) {
 			}
 			session, err := f.try(t, login)
 			if c.fault != "" {
-				wantError(t, err, c.fault)
+				must.Fail(t, err, c.fault)
 			} else if err != nil || !session.ComputeAtLeast(67) {
 				t.Error("Keystone or Nova was not reached:", err)
 			}
@@ -102,10 +103,10 @@ func TestWrongAddressFailsSoon(t *testing.T) {
 	login := f.login()
 	login.AuthURL = f.URL + "/dashboard/v3"
 	_, err := f.try(t, login)
-	wantError(t, err, "not of the dashboard")
+	must.Fail(t, err, "not of the dashboard")
 	f.Close()
 	_, err = f.try(t, login)
-	wantError(t, err, "Check the address")
+	must.Fail(t, err, "Check the address")
 	if len(f.pauses) != mostUnreached-1 || IsAmbiguous(err) {
 		t.Errorf("%d pauses, ambiguous: %t", len(f.pauses), IsAmbiguous(err))
 	}

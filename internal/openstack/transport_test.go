@@ -22,6 +22,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func reset(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }
@@ -164,7 +165,7 @@ func TestHangs(t *testing.T) {
 			t.Errorf("a GET that hung twice: %v", err)
 		}
 		err := call(t.Context(), client, "POST")
-		wantError(t, err, "no answer within 3m0s")
+		must.Fail(t, err, "no answer within 3m0s")
 		if calls != 4 || !IsAmbiguous(err) || errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("a POST that hung: %d calls in all, ambiguous: %t", calls, IsAmbiguous(err))
 		}
@@ -242,11 +243,11 @@ func TestRedirects(t *testing.T) {
 	if err := call(t.Context(), session.Image, "POST"); err != nil {
 		t.Error(err)
 	}
-	wantError(t, call(t.Context(), session.Network, "GET"), elsewhere.URL, "network_endpoint_override")
+	must.Fail(t, call(t.Context(), session.Network, "GET"), elsewhere.URL, "network_endpoint_override")
 	login := f.login()
 	login.AuthURL = f.URL + "/moved/v3"
 	_, err := f.try(t, login)
-	wantError(t, err, elsewhere.URL, "set auth_url")
+	must.Fail(t, err, elsewhere.URL, "set auth_url")
 }
 
 func TestLog(t *testing.T) {
@@ -254,7 +255,7 @@ func TestLog(t *testing.T) {
 	f := newFixture(t)
 	f.options.Log = slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
 	f.script("/net/v2.0/things", reply(400, `{"message": "`+planted+`"}`, "X-Openstack-Request-Id", "req-7"))
-	wantError(t, call(t.Context(), f.connect(t).Network, "POST"), "HTTP 400, req-7")
+	must.Fail(t, call(t.Context(), f.connect(t).Network, "POST"), "HTTP 400, req-7")
 	text := log.String()
 	if strings.Count(text, "\n") != 3 || !strings.Contains(text, "method=POST url="+f.URL+"/net/v2.0/things duration=") ||
 		!strings.Contains(text, "status=400 requestID=req-7") || strings.Contains(text, planted) || strings.Contains(text, "token-1") {

@@ -15,20 +15,14 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/encoder"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
 
 type cloudMode struct{}
 
@@ -39,7 +33,7 @@ func (cloudMode) InContainer() bool     { return false }
 // expectPatched checks what Talos reads from a config that got a role's patch.
 func expectPatched(t *testing.T, text []byte, role Role) {
 	t.Helper()
-	cfg := must(configloader.NewFromBytes(text))
+	cfg := must.Value(configloader.NewFromBytes(text))
 	if _, err := cfg.Validate(cloudMode{}, validation.WithStrict()); err != nil {
 		t.Error(err)
 	}
@@ -53,27 +47,27 @@ func expectPatched(t *testing.T, text []byte, role Role) {
 }
 
 func TestMachineryAcceptsThePatches(t *testing.T) {
-	bundle := must(secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6))
+	bundle := testsecrets.New()
 	for _, version := range []string{"v1.11", "1.12.6", "v1.13.9"} {
-		input := must(generate.NewInput("demo", "https://192.0.2.1:6443", "1.34.1",
-			generate.WithSecretsBundle(bundle), generate.WithVersionContract(must(config.ParseContractFromVersion(version)))))
+		input := must.Value(generate.NewInput("demo", "https://192.0.2.1:6443", "1.34.1",
+			generate.WithSecretsBundle(bundle), generate.WithVersionContract(must.Value(config.ParseContractFromVersion(version)))))
 		for role, kind := range map[Role]machine.Type{ControlPlane: machine.TypeControlPlane, Worker: machine.TypeWorker} {
-			plain := must(must(input.Config(kind)).EncodeBytes())
+			plain := must.Value(must.Value(input.Config(kind)).EncodeBytes())
 			patched := func(text []byte) []byte {
-				return must(must(configpatcher.Apply(configpatcher.WithBytes(plain), []configpatcher.Patch{must(configpatcher.LoadPatch(text))})).Bytes())
+				return must.Value(must.Value(configpatcher.Apply(configpatcher.WithBytes(plain), []configpatcher.Patch{must.Value(configpatcher.LoadPatch(text))})).Bytes())
 			}
-			want := patched(must(ExternalCloudProvider(role, version)))
+			want := patched(must.Value(ExternalCloudProvider(role, version)))
 			expectPatched(t, want, role)
-			expectPatched(t, patched(must(ExternalCloudProvider(AnyRole, version))), AnyRole)
+			expectPatched(t, patched(must.Value(ExternalCloudProvider(AnyRole, version))), AnyRole)
 
-			if !bytes.Equal(patched(must(ForConfig(plain))), want) {
+			if !bytes.Equal(patched(must.Value(ForConfig(plain))), want) {
 				t.Errorf("%s %s: ForConfig gives another patch", version, role)
 			}
-			applied := must(configloader.NewFromBytes(must(Apply(plain)))).Clone()
-			if !bytes.Equal(must(applied.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))), want) {
+			applied := must.Value(configloader.NewFromBytes(must.Value(Apply(plain)))).Clone()
+			if !bytes.Equal(must.Value(applied.EncodeBytes(encoder.WithComments(encoder.CommentsDisabled))), want) {
 				t.Errorf("%s %s: Apply and machinery disagree", version, role)
 			}
-			if !bytes.Equal(must(Apply(want)), want) {
+			if !bytes.Equal(must.Value(Apply(want)), want) {
 				t.Errorf("%s %s: Apply changes a config that is already patched", version, role)
 			}
 		}
@@ -94,7 +88,7 @@ func TestTalosctlAcceptsThePatches(t *testing.T) {
 	}
 	talosctl("gen", "secrets", "--talos-version", "v1.6") // its keys are quick to make
 	for _, version := range []string{"v1.11", "v1.12"} {
-		text := func(role Role) string { return string(must(ExternalCloudProvider(role, version))) }
+		text := func(role Role) string { return string(must.Value(ExternalCloudProvider(role, version))) }
 		for perRole, flags := range map[bool][]string{
 			false: {"--config-patch", text(AnyRole)},
 			true:  {"--config-patch-control-plane", text(ControlPlane), "--config-patch-worker", text(Worker)},
@@ -108,7 +102,7 @@ func TestTalosctlAcceptsThePatches(t *testing.T) {
 				if !perRole {
 					role = AnyRole
 				}
-				expectPatched(t, must(os.ReadFile(file)), role)
+				expectPatched(t, must.Value(os.ReadFile(file)), role)
 			}
 		}
 	}
@@ -119,8 +113,8 @@ func TestTalosctlAcceptsThePatches(t *testing.T) {
 // mode. A change to them must be checked in that way again.
 func TestPatchesOfTalos114(t *testing.T) {
 	for _, role := range []Role{AnyRole, ControlPlane, Worker} {
-		want := must(os.ReadFile("testdata/v1.14-" + cmp.Or(string(role), "any") + ".yaml"))
-		if got := must(ExternalCloudProvider(role, "v1.14.1")); !bytes.Equal(got, want) {
+		want := must.Value(os.ReadFile("testdata/v1.14-" + cmp.Or(string(role), "any") + ".yaml"))
+		if got := must.Value(ExternalCloudProvider(role, "v1.14.1")); !bytes.Equal(got, want) {
 			t.Errorf("role %q: got\n%s", role, got)
 		}
 	}
@@ -143,20 +137,20 @@ kind: KubeControllerManagerConfig
 kind: OfTheFuture
 mode: 0o644
 `
-	if got, want := must(ForConfig([]byte(live))), must(os.ReadFile("testdata/v1.14-controlplane.yaml")); !bytes.Equal(got, want) {
+	if got, want := must.Value(ForConfig([]byte(live))), must.Value(os.ReadFile("testdata/v1.14-controlplane.yaml")); !bytes.Equal(got, want) {
 		t.Errorf("ForConfig gave\n%s", got)
 	}
 	want := strings.NewReplacer(
 		"cluster: {}\n", "cluster:\n  externalCloudProvider:\n    enabled: true\n",
 		"\"200\"\n", "\"200\"\n  cloud-provider: external\n",
 		"ManagerConfig\n", "ManagerConfig\nextraArgs:\n  cloud-provider: external\n").Replace(live)
-	if got := string(must(Apply([]byte(live)))); got != want {
+	if got := string(must.Value(Apply([]byte(live)))); got != want {
 		t.Errorf("Apply gave\n%s", got)
 	}
 }
 
 func TestWithoutAVersion(t *testing.T) {
-	if got := string(must(ExternalCloudProvider(ControlPlane, ""))); got != "cluster:\n  externalCloudProvider:\n    enabled: true\n" {
+	if got := string(must.Value(ExternalCloudProvider(ControlPlane, ""))); got != "cluster:\n  externalCloudProvider:\n    enabled: true\n" {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -180,9 +174,9 @@ func TestApplyKeepsBlocksOfText(t *testing.T) {
 	for _, block := range []string{">\n        a\n        b\n          c\n        d\n", "|2\n          a\n        b\n", "|+\n        a\n\n"} {
 		live := []byte("machine:\n  type: worker\n  files:\n    - content: " + block)
 		content := func(text []byte) string {
-			return must(configloader.NewFromBytes(text)).RawV1Alpha1().MachineConfig.MachineFiles[0].FileContent
+			return must.Value(configloader.NewFromBytes(text)).RawV1Alpha1().MachineConfig.MachineFiles[0].FileContent
 		}
-		if got, want := content(must(Apply(live))), content(live); got != want {
+		if got, want := content(must.Value(Apply(live))), content(live); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // A client speaks plain HTTP, so that no SDK smooths over a difference.
@@ -48,13 +50,13 @@ func (c client) send(format string, args ...any) reply {
 		contentType = "application/octet-stream"
 	} else if len(body) > 0 {
 		body, err = yaml.YAMLToJSON(body)
-		check(c.t, err)
+		must.Succeed(c.t, err)
 	}
 	if service == "glance" && words[0] == "PATCH" {
 		contentType = "application/openstack-images-v2.1-json-patch"
 	}
 	request, err := http.NewRequest(words[0], address, bytes.NewReader(body))
-	check(c.t, err)
+	must.Succeed(c.t, err)
 	if c.header != nil {
 		request.Header = c.header.Clone()
 	}
@@ -67,10 +69,10 @@ func (c client) send(format string, args ...any) reply {
 		request.Header.Set("OpenStack-API-Version", map[string]string{"nova": "compute ", "cinder": "volume "}[service]+version)
 	}
 	response, err := (&http.Client{Timeout: 3 * time.Minute}).Do(request)
-	check(c.t, err)
+	must.Succeed(c.t, err)
 	text, err := io.ReadAll(response.Body)
-	check(c.t, err)
-	check(c.t, response.Body.Close())
+	must.Succeed(c.t, err)
+	must.Succeed(c.t, response.Body.Close())
 	r := reply{t: c.t, request: strings.Join(words[:3], " "), status: response.StatusCode, header: response.Header, text: string(text)}
 	_ = json.Unmarshal(text, &r.value) // some replies are empty or plain text
 	return r
@@ -116,7 +118,7 @@ func (c client) with(name, value string) client {
 // root is a service's URL without a version.
 func (c client) root(service string) string {
 	u, err := url.Parse(c.urls[service])
-	check(c.t, err)
+	must.Succeed(c.t, err)
 	return u.Scheme + "://" + u.Host + "/"
 }
 
@@ -179,10 +181,3 @@ func (r reply) says(texts ...string) reply {
 }
 
 func (r reply) fault(kind string) { r.t.Helper(); r.is("NeutronError.type", kind) }
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}

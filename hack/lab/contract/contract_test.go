@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // A scene is a scratch project with a routed subnet and an image. Its client is an ordinary member.
@@ -58,18 +59,18 @@ func connect(t *testing.T) client {
 	if path := os.Getenv("OPENSTACK_LAB_CLOUDS"); path != "" {
 		var err error
 		file, err = os.ReadFile(path)
-		check(t, err)
+		must.Succeed(t, err)
 	} else {
 		// The cases that catch a load balancer pending need room on a loaded machine.
 		cloud, err := simulator.Start(simulator.Options{Delays: simulator.Delays{LoadBalancer: time.Second}})
-		check(t, err)
+		must.Succeed(t, err)
 		t.Cleanup(cloud.Close)
 		file, c.pause = cloud.CloudsYAML(), 10*time.Millisecond
 	}
 	var config struct {
 		Clouds map[string]struct{ Auth map[string]string }
 	}
-	check(t, yaml.Unmarshal(file, &config))
+	must.Succeed(t, yaml.Unmarshal(file, &config))
 	auth := config.Clouds["lab-admin"].Auth
 	if !strings.HasPrefix(auth["auth_url"], "http://127.") {
 		t.Fatalf("lab-admin has the auth_url %q; the suite runs only on a lab on loopback", auth["auth_url"])

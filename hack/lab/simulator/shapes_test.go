@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 const wholeLB = `POST lbaas/loadbalancers {loadbalancer: {name: lb, vip_subnet_id: %s, listeners: [
@@ -94,9 +95,9 @@ func TestShapes(t *testing.T) {
 			}
 			u.ResetCalls()
 			ctx := u.t.Context()
-			f := must(flavors.ExtractFlavors(must(flavors.ListDetail(u.nova, nil).AllPages(ctx))))
-			r := must(rules.ExtractRules(must(rules.List(u.neutron, rules.ListOpts{}).AllPages(ctx))))
-			i := must(images.ExtractImages(must(images.List(u.glance, nil).AllPages(ctx))))
+			f := must.Value(flavors.ExtractFlavors(must.Value(flavors.ListDetail(u.nova, nil).AllPages(ctx))))
+			r := must.Value(rules.ExtractRules(must.Value(rules.List(u.neutron, rules.ListOpts{}).AllPages(ctx))))
+			i := must.Value(images.ExtractImages(must.Value(images.List(u.glance, nil).AllPages(ctx))))
 			if len(f) != 6 || len(r) != 4 || len(i) != 3 || len(u.Calls()) != 4+3+2 {
 				u.t.Errorf("%d flavors, %d rules and %d images in the calls %v", len(f), len(r), len(i), u.Calls())
 			}
@@ -104,7 +105,7 @@ func TestShapes(t *testing.T) {
 		"odd-catalog": func(u user) {
 			u.expect(200, "__DEFAULT__", u.cinder, "GET types")
 			u.expect(200, "amphora", u.octavia, "GET lbaas/providers")
-			_, err := http.DefaultClient.Do(must(http.NewRequestWithContext(u.t.Context(), "GET", u.nova.Endpoint, nil)))
+			_, err := http.DefaultClient.Do(must.Value(http.NewRequestWithContext(u.t.Context(), "GET", u.nova.Endpoint, nil)))
 			if unverified := new(tls.CertificateVerificationError); !errors.As(err, &unverified) || !strings.HasSuffix(u.nova.Endpoint, "/compute/v2.1/") {
 				u.t.Errorf("%s without the CA: %v", u.nova.Endpoint, err)
 			}

@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // What the simulator shares with a real OpenStack is tested in hack/lab/contract. The rest is tested here.
@@ -29,16 +30,9 @@ type user struct {
 	nova, neutron, glance, cinder, octavia *gophercloud.ServiceClient // nil if not in the catalog
 }
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func start(t *testing.T, shape string) user {
 	t.Parallel()
-	cloud := must(simulator.Start(simulator.Options{Shape: shape}))
+	cloud := must.Value(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(cloud.Close)
 	path := filepath.Join(t.TempDir(), "clouds.yaml")
 	if err := os.WriteFile(path, cloud.CloudsYAML(), 0o600); err != nil {
@@ -48,9 +42,9 @@ func start(t *testing.T, shape string) user {
 	if err != nil {
 		t.Fatal(err)
 	}
-	u := user{Cloud: cloud, t: t, provider: must(config.NewProviderClient(t.Context(), auth, config.WithTLSConfig(tlsConfig)))}
-	u.nova, u.neutron = must(openstack.NewComputeV2(u.provider, where)), must(openstack.NewNetworkV2(u.provider, where))
-	u.glance = must(openstack.NewImageV2(u.provider, where))
+	u := user{Cloud: cloud, t: t, provider: must.Value(config.NewProviderClient(t.Context(), auth, config.WithTLSConfig(tlsConfig)))}
+	u.nova, u.neutron = must.Value(openstack.NewComputeV2(u.provider, where)), must.Value(openstack.NewNetworkV2(u.provider, where))
+	u.glance = must.Value(openstack.NewImageV2(u.provider, where))
 	u.nova.Microversion = "2.60"
 	if client, err := openstack.NewBlockStorageV3(u.provider, where); err == nil {
 		u.cinder = client
@@ -71,14 +65,14 @@ func (u user) send(service *gophercloud.ServiceClient, format string, args ...an
 	if strings.HasSuffix(words[1], "/file") {
 		options.RawBody, options.MoreHeaders = strings.NewReader(words[2]), map[string]string{"Content-Type": "application/octet-stream"}
 	} else if words[2] != "" {
-		options.JSONBody = json.RawMessage(must(yaml.YAMLToJSON([]byte(words[2]))))
+		options.JSONBody = json.RawMessage(must.Value(yaml.YAMLToJSON([]byte(words[2]))))
 	}
 	response, err := service.Request(u.t.Context(), words[0], service.ServiceURL(words[1]), options)
 	if err != nil {
 		return 0, err.Error()
 	}
 	defer func() { _ = response.Body.Close() }()
-	return response.StatusCode, string(must(io.ReadAll(response.Body)))
+	return response.StatusCode, string(must.Value(io.ReadAll(response.Body)))
 }
 
 func (u user) expect(status int, text string, service *gophercloud.ServiceClient, format string, args ...any) string {
@@ -128,7 +122,7 @@ func TestCloudsHaveAddressesOfTheirOwn(t *testing.T) {
 	seen := map[string]bool{"77": true}
 	u := start(t, "")
 	for range 8 {
-		cloud := must(simulator.Start(simulator.Options{Shape: "existing-network"}))
+		cloud := must.Value(simulator.Start(simulator.Options{Shape: "existing-network"}))
 		t.Cleanup(cloud.Close)
 		gateway := strings.Split(field(cloud.Inventory().Only("router")[0].Detail, "ip_address"), ".")
 		if gateway[0] != "127" || seen[gateway[1]] {
@@ -163,10 +157,10 @@ func TestAnUploadThatBreaksOffLeavesTheImageQueued(t *testing.T) {
 	u := start(t, "")
 	image := "images/" + field(u.expect(201, "", u.glance, "POST images {disk_format: raw, container_format: bare}"), "id")
 	body, feed := io.Pipe()
-	request := must(http.NewRequestWithContext(t.Context(), "PUT", u.glance.ServiceURL(image, "file"), body))
+	request := must.Value(http.NewRequestWithContext(t.Context(), "PUT", u.glance.ServiceURL(image, "file"), body))
 	request.Header = http.Header{"X-Auth-Token": {u.provider.Token()}, "Content-Type": {"application/octet-stream"}}
 	go func() { _, _ = http.DefaultClient.Do(request) }()
-	must(feed.Write(make([]byte, 1<<16)))
+	must.Value(feed.Write(make([]byte, 1<<16)))
 	u.await(`"saving"`, u.glance, image)
 	feed.CloseWithError(io.ErrClosedPipe)
 	u.await(`"queued"`, u.glance, image)

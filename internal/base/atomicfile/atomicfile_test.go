@@ -5,34 +5,29 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-)
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
+	"github.com/openstack-talos/openstack-talos/test/must"
+)
 
 func TestWriteGoesThroughLinksAndKeepsTheMode(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.MkdirAll(filepath.Join(dir, "dotfiles", "kube"), 0o700))
-	check(t, os.Symlink(filepath.Join("dotfiles", "kube"), filepath.Join(dir, ".kube")))
+	must.Succeed(t, os.MkdirAll(filepath.Join(dir, "dotfiles", "kube"), 0o700))
+	must.Succeed(t, os.Symlink(filepath.Join("dotfiles", "kube"), filepath.Join(dir, ".kube")))
 	// This link dangles, and its ".." counts from the folder's real place.
 	link, target := filepath.Join(dir, ".kube", "config"), filepath.Join(dir, "dotfiles", "real")
-	check(t, os.Symlink(filepath.Join("..", "real"), link))
+	must.Succeed(t, os.Symlink(filepath.Join("..", "real"), link))
 
 	for _, mode := range []os.FileMode{0o600, 0o640} {
-		check(t, Write(link, []byte(mode.String())))
+		must.Succeed(t, Write(link, []byte(mode.String())))
 		info, err := os.Lstat(target)
-		check(t, err)
+		must.Succeed(t, err)
 		if data, _ := os.ReadFile(target); string(data) != mode.String() || info.Mode() != mode {
 			t.Errorf("the target holds %q with mode %v, want %v", data, info.Mode(), mode)
 		}
-		check(t, os.Chmod(target, 0o640))
+		must.Succeed(t, os.Chmod(target, 0o640))
 	}
 	before, _ := os.Stat(target)
-	check(t, Write(link, []byte("-rw-r-----")))
+	must.Succeed(t, Write(link, []byte("-rw-r-----")))
 	if after, _ := os.Stat(target); !os.SameFile(before, after) {
 		t.Error("equal content was written again")
 	}
@@ -43,9 +38,9 @@ func TestWriteGoesThroughLinksAndKeepsTheMode(t *testing.T) {
 
 func TestWriteRefusesWhatItWouldHarm(t *testing.T) {
 	dir := t.TempDir()
-	check(t, os.WriteFile(filepath.Join(dir, "locked"), []byte("old"), 0o400))
-	check(t, os.Mkdir(filepath.Join(dir, "folder"), 0o700))
-	check(t, os.Symlink("loop", filepath.Join(dir, "loop")))
+	must.Succeed(t, os.WriteFile(filepath.Join(dir, "locked"), []byte("old"), 0o400))
+	must.Succeed(t, os.Mkdir(filepath.Join(dir, "folder"), 0o700))
+	must.Succeed(t, os.Symlink("loop", filepath.Join(dir, "loop")))
 	for name, want := range map[string]string{"locked": "read-only", "folder": "not a regular file", "loop": "symbolic links"} {
 		if err := Write(filepath.Join(dir, name), []byte("new")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", name, err, want)

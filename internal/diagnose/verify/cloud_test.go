@@ -28,41 +28,35 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func simulate(t *testing.T, shape string) (*simulator.Cloud, *cluster.Target) {
-	sim := must(simulator.Start(simulator.Options{Shape: shape}))
+	sim := must.Value(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(sim.Close)
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": filepath.Join(t.TempDir(), "clouds.yaml")}
 	if err := os.WriteFile(env["OS_CLIENT_CONFIG_FILE"], sim.CloudsYAML(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return sim, must(cluster.NewTarget(nil, api.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
+	return sim, must.Value(cluster.NewTarget(nil, api.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
 }
 
 func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 	ctx := t.Context()
 	sim, target := simulate(t, "")
-	session := must(target.Cloud(ctx))
-	image := must(images.Create(ctx, session.Image, images.CreateOpts{Name: "i", DiskFormat: "raw", ContainerFormat: "bare"}).Extract())
+	session := must.Value(target.Cloud(ctx))
+	image := must.Value(images.Create(ctx, session.Image, images.CreateOpts{Name: "i", DiskFormat: "raw", ContainerFormat: "bare"}).Extract())
 	if err := imagedata.Upload(ctx, session.Image, image.ID, strings.NewReader("disk")).ExtractErr(); err != nil {
 		t.Fatal(err)
 	}
-	all := must(openstack.List(ctx, flavors.ListDetail(session.Compute, nil), flavors.ExtractFlavors))
+	all := must.Value(openstack.List(ctx, flavors.ListDetail(session.Compute, nil), flavors.ExtractFlavors))
 	flavor := all[slices.IndexFunc(all, func(f flavors.Flavor) bool { return f.Name == "m1.small" })]
 	client := fake.NewClientset()
 	for i := range 24 {
 		name := fmt.Sprintf("demo-%s-%d", []string{"prod-cp", "prod-gpu", "other"}[i%3], i)
-		id := must(servers.Create(ctx, session.Compute, servers.CreateOpts{Name: name, ImageRef: image.ID, FlavorRef: flavor.ID, Networks: "none"}, nil).Extract()).ID
+		id := must.Value(servers.Create(ctx, session.Compute, servers.CreateOpts{Name: name, ImageRef: image.ID, FlavorRef: flavor.ID, Networks: "none"}, nil).Extract()).ID
 		if !strings.Contains(name, "other") {
-			must(client.CoreV1().Nodes().Create(ctx, new(testNode(name, "openstack://"+session.Region+"/"+id, "10.0.0.1")), metav1.CreateOptions{}))
+			must.Value(client.CoreV1().Nodes().Create(ctx, new(testNode(name, "openstack://"+session.Region+"/"+id, "10.0.0.1")), metav1.CreateOptions{}))
 		}
 	}
 	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
@@ -95,42 +89,42 @@ func TestNothingToCheckIsNoPass(t *testing.T) {
 
 	controlPlane := testNode("cp", "", "10.0.0.1")
 	controlPlane.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""}
-	must(client.CoreV1().Nodes().Create(t.Context(), &controlPlane, metav1.CreateOptions{}))
-	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must((&loadBalancerCheck{run: &run{kube: target.Route.Kube}}).findMembers(t.Context())))
+	must.Value(client.CoreV1().Nodes().Create(t.Context(), &controlPlane, metav1.CreateOptions{}))
+	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must.Value((&loadBalancerCheck{run: &run{kube: target.Route.Kube}}).findMembers(t.Context())))
 }
 
 func TestTheCloudHasTheLastWord(t *testing.T) {
 	ctx := t.Context()
 	_, target := simulate(t, "existing-network,small-pages")
-	session := must(target.Cloud(ctx))
+	session := must.Value(target.Cloud(ctx))
 	client := fake.NewClientset(&corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "run", Name: backendName},
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{}}},
 		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "203.0.113.9"}}}},
 	})
 	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
-	subnet := must(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
+	subnet := must.Value(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
 	balancer := func(namespace string) string {
 		opts := loadbalancers.CreateOpts{Name: "kube_service_c_" + namespace + "_backend", VipSubnetID: subnet.ID}
-		return must(loadbalancers.Create(ctx, session.LoadBalancer, opts).Extract()).ID
+		return must.Value(loadbalancers.Create(ctx, session.LoadBalancer, opts).Extract()).ID
 	}
 	balancer("other")
 	balancer("rerun")
-	checkSuspicions(t, "NotInOctavia…", "no load balancer for it", must(run.probeService(ctx)))
-	checkSuspicions(t, "NotRemoved…", "has not released", must(run.probeRemains(ctx, "x", "run")))
+	checkSuspicions(t, "NotInOctavia…", "no load balancer for it", must.Value(run.probeService(ctx)))
+	checkSuspicions(t, "NotRemoved…", "has not released", must.Value(run.probeRemains(ctx, "x", "run")))
 	id := balancer("run")
-	checkSuspicions(t, "NotInOctavia…", "does not belong to its load balancer "+id, must(run.probeService(ctx)))
+	checkSuspicions(t, "NotInOctavia…", "does not belong to its load balancer "+id, must.Value(run.probeService(ctx)))
 
 	if err := client.CoreV1().Services("run").Delete(ctx, backendName, metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	checkSuspicions(t, "NotRemoved…", "delete --cascade "+id, must(run.probeRemains(ctx, "x", "run")))
-	public := must(openstack.List(ctx, networks.List(session.Network, networks.ListOpts{Name: "public"}), networks.ExtractNetworks))[0]
-	ip := must(floatingips.Create(ctx, session.Network, floatingips.CreateOpts{
+	checkSuspicions(t, "NotRemoved…", "delete --cascade "+id, must.Value(run.probeRemains(ctx, "x", "run")))
+	public := must.Value(openstack.List(ctx, networks.List(session.Network, networks.ListOpts{Name: "public"}), networks.ExtractNetworks))[0]
+	ip := must.Value(floatingips.Create(ctx, session.Network, floatingips.CreateOpts{
 		FloatingNetworkID: public.ID, Description: "Floating IP for Kubernetes external service leaky/backend from cluster c",
 	}).Extract())
-	checkSuspicions(t, "NotRemoved…", "floating ip delete "+ip.ID, must(run.probeRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must(run.probeRemains(ctx, "x", "clean")))
+	checkSuspicions(t, "NotRemoved…", "floating ip delete "+ip.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
+	checkSuspicions(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
 }
 
 func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {

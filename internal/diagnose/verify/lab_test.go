@@ -46,6 +46,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -87,12 +88,12 @@ func (c *shop) withoutCCM(t *testing.T) {
 
 func (c *shop) repair(t *testing.T) {
 	ctx := t.Context()
-	options := must(ccm.Discover(ctx, c.Kube, c.Cloud))
+	options := must.Value(ccm.Discover(ctx, c.Kube, c.Cloud))
 	options.ManageSecurityGroups = false
-	check(t, ccm.Install(ctx, c.Kube, c.Cloud, options, c.Target.Report.Task("", "ccm")))
+	must.Succeed(t, ccm.Install(ctx, c.Kube, c.Cloud, options, c.Target.Report.Task("", "ccm")))
 	planned := func(want string, options repair.Options) *repair.Plan {
 		t.Helper()
-		plan := must(repair.NewPlan(ctx, c.Target, options))
+		plan := must.Value(repair.NewPlan(ctx, c.Target, options))
 		var steps []string
 		for _, step := range plan.Steps {
 			steps = append(steps, fmt.Sprint(step.Node, " patch=", step.Patch))
@@ -105,15 +106,15 @@ func (c *shop) repair(t *testing.T) {
 
 	// The misnamed node is left out, and one with a staged change is refused.
 	worker := c.talos.Node(c.servers["shop-w1"].Address.String())
-	live := must(must(worker.Config(ctx)).Bytes())
-	check(t, worker.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		_, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: must(patch.Apply(live)), Mode: machine.ApplyConfigurationRequest_STAGED})
+	live := must.Value(must.Value(worker.Config(ctx)).Bytes())
+	must.Succeed(t, worker.Call(ctx, func(ctx context.Context, c *client.Client) error {
+		_, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: must.Value(patch.Apply(live)), Mode: machine.ApplyConfigurationRequest_STAGED})
 		return err
 	}))
 	if plan := planned("shop-cp patch=true", repair.Options{}); plan.Refused == nil || !strings.Contains(plan.Refused.Error(), "shop-w1 cannot be repaired: it has a config change that is staged") {
 		t.Errorf("refused: %v", plan.Refused)
 	}
-	check(t, worker.ApplyConfig(ctx, live))
+	must.Succeed(t, worker.ApplyConfig(ctx, live))
 
 	// Nothing is sent to a machine other than the node's own.
 	plan := planned("shop-w1 patch=true", repair.Options{Nodes: []string{c.servers["shop-w1"].Address.String()}})
@@ -144,19 +145,19 @@ func (c *shop) repair(t *testing.T) {
 	}
 	restore()
 
-	must(servers.Update(ctx, c.Cloud.Compute, c.servers["shop-w2"].ID, servers.UpdateOpts{Name: "shop-w2"}).Extract())
+	must.Value(servers.Update(ctx, c.Cloud.Compute, c.servers["shop-w2"].ID, servers.UpdateOpts{Name: "shop-w2"}).Extract())
 	boot := c.node(ctx, "shop-cp").Status.NodeInfo.BootID
-	check(t, planned("shop-cp patch=true, shop-w1 patch=false, shop-w2 patch=true", repair.Options{}).Apply(ctx))
+	must.Succeed(t, planned("shop-cp patch=true, shop-w1 patch=false, shop-w2 patch=true", repair.Options{}).Apply(ctx))
 	planned("", repair.Options{})
 	result := verify.Nodes(ctx, c.Target, verify.NodesOptions{Wait: limit})
-	check(t, result.Err())
+	must.Succeed(t, result.Err())
 	for name, server := range c.servers {
-		node, config := c.node(ctx, name), must(c.talos.Node(server.Address.String()).Config(ctx))
+		node, config := c.node(ctx, name), must.Value(c.talos.Node(server.Address.String()).Config(ctx))
 		if node.Spec.ProviderID != "openstack:///"+server.ID || kube.Uninitialized(node) || !config.Cluster().ExternalCloudProvider().Enabled() {
 			t.Errorf("after the repair, %s has %+v", name, node.Spec)
 		}
 	}
-	newer := string(must(must(c.talos.Node(c.servers["shop-w2"].Address.String()).Config(ctx)).Bytes()))
+	newer := string(must.Value(must.Value(c.talos.Node(c.servers["shop-w2"].Address.String()).Config(ctx)).Bytes()))
 	if !strings.HasSuffix(newer, "extraArgs:\n  cloud-provider: external\n"+newerDocument) {
 		t.Error("the documents of Talos 1.14 were lost, or the kubelet's was not patched")
 	}
@@ -169,7 +170,7 @@ func (c *shop) repair(t *testing.T) {
 func (c *shop) loadBalancers(t *testing.T) {
 	ctx := t.Context()
 	for _, name := range []string{"shop-w1", "shop-w2"} {
-		must(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
+		must.Value(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
 	}
 	c.before = c.inventory()
 	var runs sync.WaitGroup
@@ -197,13 +198,13 @@ func (c *shop) loadBalancers(t *testing.T) {
 	})
 	kept := c.balance(ctx, verify.LoadBalancerOptions{Keep: true})
 	runs.Wait()
-	check(t, kept.Err())
+	must.Succeed(t, kept.Err())
 	added := slices.DeleteFunc(c.inventory().Only("loadbalancer"), func(item simulator.Item) bool { return slices.Contains(c.before, item) })
 	if len(added) != 1 || added[0].ID != kept.LoadBalancer.ID {
 		t.Errorf("only the kept load balancer should be left:\n%s", added)
 	}
 	// Without its label, the kept namespace is just what a killed run leaves. The next run clears it.
-	must(c.Kube.Clientset.CoreV1().Namespaces().Patch(ctx, kept.LoadBalancer.Namespace, types.MergePatchType,
+	must.Value(c.Kube.Clientset.CoreV1().Namespaces().Patch(ctx, kept.LoadBalancer.Namespace, types.MergePatchType,
 		[]byte(`{"metadata":{"labels":{"openstack-talos/keep":null}}}`), metav1.PatchOptions{}))
 }
 
@@ -218,34 +219,34 @@ func (c *shop) loadBalancerFaults(t *testing.T) {
 			t.Errorf("after %v, the cloud differs:\n%s", result.Err(), diff)
 		}
 	}
-	check(t, c.lab.Fault(fault.WrongBackend))
+	must.Succeed(t, c.lab.Fault(fault.WrongBackend))
 	expect(api.WrongBackend, "It works!")
 
 	c.lab.Simulator.FailLoadBalancers(regexp.MustCompile("^kube_service_"))
 	expect(api.OctaviaError, "operator")
 	c.lab.Simulator.FailLoadBalancers(nil)
 
-	check(t, c.lab.Fault(fault.SmallMTU))
+	must.Succeed(t, c.lab.Fault(fault.SmallMTU))
 	expect(api.AnswerCutShort, "MTU")
 
 	// The usual mistake: the group admits its own members, of which an amphora is none.
-	must(rules.Create(ctx, c.Cloud.Network, rules.CreateOpts{SecGroupID: c.site.GroupID, RemoteGroupID: c.site.GroupID, Direction: rules.DirIngress, EtherType: rules.EtherType4}).Extract())
-	for _, rule := range must(groups.Get(ctx, c.Cloud.Network, c.site.GroupID).Extract()).Rules {
+	must.Value(rules.Create(ctx, c.Cloud.Network, rules.CreateOpts{SecGroupID: c.site.GroupID, RemoteGroupID: c.site.GroupID, Direction: rules.DirIngress, EtherType: rules.EtherType4}).Extract())
+	for _, rule := range must.Value(groups.Get(ctx, c.Cloud.Network, c.site.GroupID).Extract()).Rules {
 		if rule.RemoteIPPrefix == subnet {
-			check(t, rules.Delete(ctx, c.Cloud.Network, rule.ID).ExtractErr())
+			must.Succeed(t, rules.Delete(ctx, c.Cloud.Network, rule.ID).ExtractErr())
 		}
 	}
-	check(t, c.lab.Sync(ctx))
+	must.Succeed(t, c.lab.Sync(ctx))
 	expect(api.NodePortClosed, "security group shop admits")
 
-	left := must(c.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: "openstack-talos/proof"}))
+	left := must.Value(c.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: "openstack-talos/proof"}))
 	if len(left.Items) > 0 {
 		t.Errorf("namespace %s is left", left.Items[0].Name)
 	}
 }
 
 func (c *shop) wrongProviderID(t *testing.T) {
-	check(t, c.lab.Fault(fault.WrongProviderID, "shop-w3", "openstack:///"+c.servers["shop-w1"].ID))
+	must.Succeed(t, c.lab.Fault(fault.WrongProviderID, "shop-w3", "openstack:///"+c.servers["shop-w1"].ID))
 	c.add(t.Context(), "shop-w3", "shop-w3", role.TypeWorker)
 	expect := map[string]string{}
 	for name, server := range c.servers {
@@ -263,9 +264,9 @@ func (c *shop) wrongProviderID(t *testing.T) {
 
 func (c *shop) loadBalancingOff(t *testing.T) {
 	secrets := c.Kube.Clientset.CoreV1().Secrets(ccm.Namespace)
-	secret := must(secrets.Get(t.Context(), ccm.SecretName, metav1.GetOptions{}))
+	secret := must.Value(secrets.Get(t.Context(), ccm.SecretName, metav1.GetOptions{}))
 	secret.Data["cloud.conf"] = append(secret.Data["cloud.conf"], "\n[LoadBalancer]\nenabled=false\n"...)
-	must(secrets.Update(t.Context(), secret, metav1.UpdateOptions{}))
+	must.Value(secrets.Update(t.Context(), secret, metav1.UpdateOptions{}))
 	if result := c.balance(t.Context(), verify.LoadBalancerOptions{}); result.Outcome != verify.NotApplicable {
 		t.Errorf("%s: %v", result.Outcome, result.Err())
 	}
@@ -301,30 +302,30 @@ func newCluster(t *testing.T) *shop {
 	ctx := t.Context()
 	c := &shop{lab: labtest.Start(t, lab.Options{}), servers: map[string]handmade.Server{}}
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": c.lab.CloudsFile}
-	c.Target = must(cluster.NewTarget(nil, api.Options{
+	c.Target = must.Value(cluster.NewTarget(nil, api.Options{
 		Cloud: "lab", Getenv: func(key string) string { return env[key] },
 		Progress: func(event progress.Event) {
 			t.Log(event.Time.Format(time.TimeOnly), event.Kind, event.Task, event.Detail)
 		},
 	}))
-	c.Cloud = must(c.Target.Cloud(ctx))
+	c.Cloud = must.Value(c.Target.Cloud(ctx))
 	c.Target.Dial = dialLoopback
 
-	view := must(cloudview.Connect(ctx, c.lab.CloudsFile, "lab"))
+	view := must.Value(cloudview.Connect(ctx, c.lab.CloudsFile, "lab"))
 	t.Cleanup(view.Close)
-	c.site = must(handmade.Create(ctx, view, "shop", subnet))
+	c.site = must.Value(handmade.Create(ctx, view, "shop", subnet))
 	endpoint := c.site.Endpoint.String()
-	c.input = must(generate.NewInput("shop", "https://"+endpoint+":6443", "1.34.3", generate.WithVersionContract(config.TalosVersion1_12),
+	c.input = must.Value(generate.NewInput("shop", "https://"+endpoint+":6443", "1.34.3", generate.WithVersionContract(config.TalosVersion1_12),
 		generate.WithAdditionalSubjectAltNames([]string{endpoint}), generate.WithEndpointList([]string{endpoint})))
 	c.add(ctx, "shop-cp", "shop-cp", role.TypeControlPlane)
 	c.add(ctx, "shop-w1", "shop-w1", role.TypeWorker)
 	c.add(ctx, "shop-w2", "Shop_W2", role.TypeWorker)
 
-	c.Target.Route.Talos = &talos.Options{Talosconfig: must(must(c.input.Talosconfig()).Bytes())}
-	c.talos = must(c.Target.Talos(ctx))
+	c.Target.Route.Talos = &talos.Options{Talosconfig: must.Value(must.Value(c.input.Talosconfig()).Bytes())}
+	c.talos = must.Value(c.Target.Talos(ctx))
 	t.Cleanup(c.Target.Close)
 	eventually := func(what string, try func(context.Context) error) {
-		check(t, wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
+		must.Succeed(t, wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
 			if err := try(ctx); err != nil {
 				return err.Error(), nil
 			}
@@ -333,8 +334,8 @@ func newCluster(t *testing.T) *shop {
 	}
 	first := c.talos.Node(c.servers["shop-cp"].Address.String())
 	eventually("the bootstrap", first.Bootstrap)
-	check(t, first.Call(ctx, func(ctx context.Context, api *client.Client) (err error) {
-		c.Kube, err = kube.FromKubeconfig(must(api.Kubeconfig(ctx)))
+	must.Succeed(t, first.Call(ctx, func(ctx context.Context, api *client.Client) (err error) {
+		c.Kube, err = kube.FromKubeconfig(must.Value(api.Kubeconfig(ctx)))
 		return err
 	}))
 	c.Target.Route.Kube = c.Kube
@@ -349,19 +350,19 @@ func newCluster(t *testing.T) *shop {
 }
 
 func (c *shop) add(ctx context.Context, node, server string, kind role.Type) {
-	config := must(c.input.Config(kind))
-	made := handmade.Server{Name: server, UserData: must(config.Bytes()), ControlPlane: kind.IsControlPlane()}
+	config := must.Value(c.input.Config(kind))
+	made := handmade.Server{Name: server, UserData: must.Value(config.Bytes()), ControlPlane: kind.IsControlPlane()}
 	if node == "shop-w2" {
 		// As talosctl 1.14 writes the kubelet's settings.
 		documents := "---\napiVersion: v1alpha1\nkind: KubeletConfig\nimage: " + config.Machine().Kubelet().Image() + "\n" + newerDocument
 		config.RawV1Alpha1().MachineConfig.MachineKubelet = nil
-		made.UserData, made.TalosVersion = append(must(config.Bytes()), documents...), "v1.14.1"
+		made.UserData, made.TalosVersion = append(must.Value(config.Bytes()), documents...), "v1.14.1"
 	}
-	c.servers[node] = must(c.site.AddServer(ctx, made))
+	c.servers[node] = must.Value(c.site.AddServer(ctx, made))
 }
 
 func (c *shop) node(ctx context.Context, name string) *corev1.Node {
-	return must(c.Kube.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
+	return must.Value(c.Kube.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
 func (c *shop) balance(ctx context.Context, options verify.LoadBalancerOptions) verify.Result {
@@ -378,18 +379,4 @@ func dialLoopback(ctx context.Context, network, address string) (net.Conn, error
 		return nil, fmt.Errorf("tests do not dial %s: %w", address, syscall.ENETUNREACH)
 	}
 	return new(net.Dialer).DialContext(ctx, network, address)
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }

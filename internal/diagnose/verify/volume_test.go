@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestJudgeVolume(t *testing.T) {
@@ -80,7 +81,7 @@ func TestThePodsLinesInARealShell(t *testing.T) {
 func TestCinderHasTheLastWord(t *testing.T) {
 	ctx := t.Context()
 	_, target := simulate(t, "")
-	session := must(target.Cloud(t.Context()))
+	session := must.Value(target.Cloud(t.Context()))
 	crashed := corev1.ContainerStatus{
 		Name: "cinder-csi-plugin", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff"}},
 		LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Message: "Authentication failed"}},
@@ -93,17 +94,17 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
 	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
-	checkSuspicions(t, "NoStorageClass", "add a class", must(run.chooseClass(ctx)))
-	checkSuspicions(t, "DriverNotReady…", "no node has registered", must(run.findHosts(ctx)))
-	must(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
+	checkSuspicions(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
+	checkSuspicions(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))
+	must.Value(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: crashed.Name}}},
 		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{crashed}},
 	}, metav1.CreateOptions{}))
-	checkSuspicions(t, "DriverNotReady…", "Authentication failed", must(run.findHosts(ctx)))
+	checkSuspicions(t, "DriverNotReady…", "Authentication failed", must.Value(run.findHosts(ctx)))
 
-	checkSuspicions(t, "NotInCinder…", "--os-cloud", must(run.advance(ctx, run.writer())))
-	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must(run.probeRemains(ctx, "x", "run")))
-	leaked := must(volumes.Create(ctx, session.Volume, volumes.CreateOpts{Size: 1, Metadata: map[string]string{namespaceKey: "leaky"}}, nil).Extract())
-	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must(run.probeRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must(run.probeRemains(ctx, "x", "clean")))
+	checkSuspicions(t, "NotInCinder…", "--os-cloud", must.Value(run.advance(ctx, run.writer())))
+	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must.Value(run.probeRemains(ctx, "x", "run")))
+	leaked := must.Value(volumes.Create(ctx, session.Volume, volumes.CreateOpts{Size: 1, Metadata: map[string]string{namespaceKey: "leaky"}}, nil).Extract())
+	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
+	checkSuspicions(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // cutShort ends a reply after so many bytes.
@@ -93,7 +94,7 @@ func TestTheDownloadDoesNotWaitForGlance(t *testing.T) {
 		return proceed()
 	})
 	var bar progress.Event
-	image := must(Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) {
+	image := must.Value(Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) {
 		if e.Bytes > 0 {
 			bar = e
 		}
@@ -104,14 +105,14 @@ func TestTheDownloadDoesNotWaitForGlance(t *testing.T) {
 	if bar.Bytes != 8<<20 || bar.Total != 8<<20 {
 		t.Errorf("the bar ended at %d of %d, not at what Glance was sent", bar.Bytes, bar.Total)
 	}
-	if left := must(os.ReadDir(temporary)); len(left) > 0 {
+	if left := must.Value(os.ReadDir(temporary)); len(left) > 0 {
 		t.Errorf("left behind: %v", left)
 	}
 
 	l = simulated(t)
 	t.Setenv("TMPDIR", filepath.Join(temporary, "absent"))
 	_, err := Upload(t.Context(), l.session, l.source, nil)
-	wantError(t, err, "temporary file", "Set TMPDIR")
+	must.Fail(t, err, "temporary file", "Set TMPDIR")
 }
 
 func TestTheFormatSuitsGlance(t *testing.T) {
@@ -134,11 +135,11 @@ func TestTheFormatSuitsGlance(t *testing.T) {
 			source.Format = c.asked
 			image, err := Upload(t.Context(), l.session, source, nil)
 			if c.failure != "" {
-				wantError(t, err, c.failure)
+				must.Fail(t, err, c.failure)
 				return
 			}
-			check(t, err)
-			found := must(Find(t.Context(), l.session, l.source))
+			must.Succeed(t, err)
+			found := must.Value(Find(t.Context(), l.session, l.source))
 			if format := l.stored(image.ID).DiskFormat; format != c.stored || len(l.owned()) != 1 || found == nil {
 				t.Errorf("stored as %s, in %d images, and found %v", format, len(l.owned()), found)
 			}
@@ -151,7 +152,7 @@ func TestAStoreThatTakesNoUploadsIsTriedOnce(t *testing.T) {
 	l.factory.SetImageSize(4096)
 	l.sim.LimitGlance(simulator.GlanceLimits{ReadOnlyStore: true})
 	_, err := Upload(t.Context(), l.session, l.source, nil)
-	wantError(t, err, "Adding images to store is disabled", "openstack image import info", "talos.image")
+	must.Fail(t, err, "Adding images to store is disabled", "openstack image import info", "talos.image")
 	uploads := 0
 	for _, call := range l.sim.Writes() {
 		if call.Method == http.MethodPut {

@@ -16,11 +16,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func (l *lab) wantOneFinishedImage(image *Image) {
 	l.Helper()
-	if owned, found := l.owned(), must(Find(l.Context(), l.session, l.source)); len(owned) != 1 || found == nil ||
+	if owned, found := l.owned(), must.Value(Find(l.Context(), l.session, l.source)); len(owned) != 1 || found == nil ||
 		found.ID != image.ID || found.SizeBytes != 1<<20 {
 		l.Errorf("%d images, found %+v", len(owned), found)
 	}
@@ -84,12 +85,12 @@ func TestWhatGlanceStoredIsChecked(t *testing.T) {
 				warned = warned || e.Kind == progress.Warning
 			}).Task("", "image"))
 			if c.failure != "" {
-				wantError(t, err, c.failure)
+				must.Fail(t, err, c.failure)
 				if len(l.owned()) > 0 {
 					t.Error("the image was kept")
 				}
 			} else {
-				check(t, err)
+				must.Succeed(t, err)
 				if !strings.HasPrefix(property(l.stored(image.ID), checkedKey), c.proof) || warned != (c.proof == "size") {
 					t.Errorf("checked by %q, warned: %v", property(l.stored(image.ID), checkedKey), warned)
 				}
@@ -111,7 +112,7 @@ func TestARefusalIsFinalAndLeavesNothing(t *testing.T) {
 			return proceed()
 		})
 		_, err := Upload(t.Context(), l.session, l.source, nil)
-		wantError(t, err, "not here", want)
+		must.Fail(t, err, "not here", want)
 		if len(l.owned()) > 0 || l.factory.Downloads() != 1 {
 			t.Errorf("%d images after %d downloads", len(l.owned()), l.factory.Downloads())
 		}
@@ -126,7 +127,7 @@ func TestAQuickerColleaguesImageIsShared(t *testing.T) {
 		if call.Method == http.MethodPut && !overtaken.Swap(true) {
 			source := l.source
 			source.Uploader = "colleague"
-			theirs <- must(Upload(t.Context(), l.session, source, nil))
+			theirs <- must.Value(Upload(t.Context(), l.session, source, nil))
 		}
 		return proceed()
 	})
@@ -142,16 +143,16 @@ func TestServersKeepTheirImages(t *testing.T) {
 	booted := l.upload(l.source)
 	l.source.Version = "v1.13.8"
 	named := l.upload(l.source)
-	for _, flavor := range must(openstack.List(ctx, flavors.ListDetail(l.session.Compute, nil), flavors.ExtractFlavors)) {
+	for _, flavor := range must.Value(openstack.List(ctx, flavors.ListDetail(l.session.Compute, nil), flavors.ExtractFlavors)) {
 		if flavor.Name == "m1.large" {
 			options := servers.CreateOpts{
 				Name: "node", FlavorRef: flavor.ID, ImageRef: booted.ID, Networks: "none", Metadata: map[string]string{"openstack-talos.image": named.ID},
 			}
-			check(t, servers.Create(ctx, l.session.Compute, options, nil).Err)
+			must.Succeed(t, servers.Create(ctx, l.session.Compute, options, nil).Err)
 		}
 	}
-	listed := must(List(ctx, l.session, time.Now()))
-	if deleted := must(Prune(ctx, l.session, listed, time.Now())); len(deleted) > 0 || fmt.Sprint(listed[0].Servers, listed[1].Servers) != "[node] [node]" {
+	listed := must.Value(List(ctx, l.session, time.Now()))
+	if deleted := must.Value(Prune(ctx, l.session, listed, time.Now())); len(deleted) > 0 || fmt.Sprint(listed[0].Servers, listed[1].Servers) != "[node] [node]" {
 		t.Errorf("listed %+v, deleted %+v", listed, deleted)
 	}
 }

@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -37,19 +38,19 @@ func TestRealOpenStackGlance(t *testing.T) {
 	clouds := tier.OpenStack(t)
 	// A project of its own, since pruning takes every unused image.
 	ctx, admin, name := context.WithoutCancel(t.Context()), connect(t, clouds, "lab-admin"), "image-test-"+uuid.NewString()[:8]
-	project := must(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: name, DomainID: "default"}).Extract())
-	t.Cleanup(func() { check(t, projects.Delete(ctx, admin.Identity, project.ID).ExtractErr()) })
-	user := must(users.Create(ctx, admin.Identity, users.CreateOpts{Name: name, Password: name, DomainID: "default"}).Extract())
-	t.Cleanup(func() { check(t, users.Delete(ctx, admin.Identity, user.ID).ExtractErr()) })
-	member := must(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: "member"}), roles.ExtractRoles))[0]
-	check(t, roles.Assign(ctx, admin.Identity, member.ID, roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).ExtractErr())
+	project := must.Value(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: name, DomainID: "default"}).Extract())
+	t.Cleanup(func() { must.Succeed(t, projects.Delete(ctx, admin.Identity, project.ID).ExtractErr()) })
+	user := must.Value(users.Create(ctx, admin.Identity, users.CreateOpts{Name: name, Password: name, DomainID: "default"}).Extract())
+	t.Cleanup(func() { must.Succeed(t, users.Delete(ctx, admin.Identity, user.ID).ExtractErr()) })
+	member := must.Value(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: "member"}), roles.ExtractRoles))[0]
+	must.Succeed(t, roles.Assign(ctx, admin.Identity, member.ID, roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).ExtractErr())
 	session := connect(t, file(t, "clouds.yaml", fmt.Appendf(nil,
 		"clouds: {own: {auth: {auth_url: %q, user_id: %q, password: %q, project_id: %q}}}", admin.Identity.Endpoint, user.ID, name, project.ID)), "own")
 
 	scenarios(t, func(t *testing.T) *lab {
 		t.Cleanup(func() {
-			for _, image := range must(list(ctx, session, images.ListOpts{Owner: project.ID})) {
-				check(t, images.Delete(ctx, session.Image, image.ID).ExtractErr())
+			for _, image := range must.Value(list(ctx, session, images.ListOpts{Owner: project.ID})) {
+				must.Succeed(t, images.Delete(ctx, session.Image, image.ID).ExtractErr())
 			}
 		})
 		return newLab(t, session, admin)
@@ -68,11 +69,11 @@ func scenarios(t *testing.T, start func(*testing.T) *lab) {
 func fromTheFactory(t *testing.T, l *lab) {
 	source := l.source
 	source.Architecture, source.Extensions = "arm64", []string{"siderolabs/qemu-guest-agent"}
-	if found := must(Find(t.Context(), l.session, source)); found != nil {
+	if found := must.Value(Find(t.Context(), l.session, source)); found != nil {
 		t.Fatalf("found %+v", found)
 	}
 	var bar progress.Event
-	image := must(Upload(t.Context(), l.session, source, progress.Reporter(func(e progress.Event) {
+	image := must.Value(Upload(t.Context(), l.session, source, progress.Reporter(func(e progress.Event) {
 		if e.Bytes > 0 {
 			bar = e
 		}
@@ -82,11 +83,11 @@ func fromTheFactory(t *testing.T, l *lab) {
 	if want := fmt.Sprint(Name(source), "active", 10, 1024, "v1.13.9", "arm64", schematic, 1<<20); got != want || bar.Total == 0 || bar.Bytes != bar.Total {
 		t.Errorf("got %s with the bar at %d of %d, want %s", got, bar.Bytes, bar.Total, want)
 	}
-	request := must(http.NewRequestWithContext(t.Context(), http.MethodGet, l.factory.URL+"/image/"+schematic+"/v1.13.9/openstack-arm64.raw", nil))
-	raw := must(http.DefaultClient.Do(request))
+	request := must.Value(http.NewRequestWithContext(t.Context(), http.MethodGet, l.factory.URL+"/image/"+schematic+"/v1.13.9/openstack-arm64.raw", nil))
+	raw := must.Value(http.DefaultClient.Do(request))
 	defer func() { _ = raw.Body.Close() }()
 	for key, want := range map[string]string{
-		"os_hash_value": fmt.Sprintf("%x", sha512.Sum512(must(io.ReadAll(raw.Body)))),
+		"os_hash_value": fmt.Sprintf("%x", sha512.Sum512(must.Value(io.ReadAll(raw.Body)))),
 		"architecture":  "aarch64", "hw_firmware_type": "uefi", "hw_qemu_guest_agent": "yes", "os_distro": "talos",
 	} {
 		if got := property(l.stored(image.ID), key); got != want {
@@ -100,7 +101,7 @@ func fromTheFactory(t *testing.T, l *lab) {
 
 	l.factory.Close()
 	source.Uploader, source.Version, source.Extensions = "another cluster", "1.13.9", append(source.Extensions, source.Extensions...)
-	if must(Find(t.Context(), l.session, source)).ID != image.ID || l.upload(source).ID != image.ID || len(l.owned()) != 2 {
+	if must.Value(Find(t.Context(), l.session, source)).ID != image.ID || l.upload(source).ID != image.ID || len(l.owned()) != 2 {
 		t.Error("another cluster does not share the image")
 	}
 }
@@ -110,15 +111,15 @@ func pack(data []byte, format string) []byte {
 	var w io.WriteCloser
 	switch format {
 	case "xz":
-		w = must(xz.NewWriter(&out))
+		w = must.Value(xz.NewWriter(&out))
 	case "zst":
-		w = must(zstd.NewWriter(&out))
+		w = must.Value(zstd.NewWriter(&out))
 	case "gz":
 		w = gzip.NewWriter(&out)
 	default:
 		return data
 	}
-	must(w.Write(data))
+	must.Value(w.Write(data))
 	_ = w.Close()
 	return out.Bytes()
 }
@@ -128,18 +129,18 @@ func fromFiles(t *testing.T, l *lab) {
 	for _, format := range []string{"raw", "xz", "zst", "gz"} {
 		packed := pack(data, format)
 		source.File = file(t, "disk.qcow2", packed)
-		check(t, Check(t.Context(), source))
+		must.Succeed(t, Check(t.Context(), source))
 		stored := l.stored(l.upload(source).ID)
 		if stored.DiskFormat != "raw" || property(stored, "os_hash_value") != fmt.Sprintf("%x", sha512.Sum512(data)) {
 			t.Errorf("%s was stored as %d other bytes of %s", format, stored.SizeBytes, stored.DiskFormat)
 		}
 		source.File = file(t, "renamed", packed)
-		if must(Find(t.Context(), l.session, source)).ID != stored.ID {
+		if must.Value(Find(t.Context(), l.session, source)).ID != stored.ID {
 			t.Errorf("%s is not known by its content", format)
 		}
 		source.File = file(t, "disk.qcow2", packed[:len(packed)*3/4])
 		_, err := Upload(t.Context(), l.session, source, nil)
-		wantError(t, err, "cut short", source.File)
+		must.Fail(t, err, "cut short", source.File)
 	}
 	if count := len(l.owned()); count != 4 {
 		t.Errorf("Glance has %d images", count)
@@ -174,7 +175,7 @@ func cutAndInterrupted(t *testing.T, l *lab) {
 // marked is what Upload sends to create the image of the lab's source.
 func (l *lab) marked(uploader string) images.CreateOpts {
 	key, _, err := l.source.key(l.Context())
-	check(l, err)
+	must.Succeed(l, err)
 	id := uuid.NewString()
 	return images.CreateOpts{
 		ID: id, Name: Name(l.source), Tags: []string{"openstack-talos"}, Visibility: new(images.ImageVisibilityPrivate),
@@ -189,18 +190,18 @@ func leftovers(t *testing.T, l *lab) {
 	otherPool := l.marked("us")
 	otherPool.Properties[sourceKey] = "another pool's image"
 	l.plant(l.session, otherPool, nil)
-	if found, left := must(Find(t.Context(), l.session, l.source)), must(Unfinished(t.Context(), l.session, "us")); found != nil || len(left) != 3 {
+	if found, left := must.Value(Find(t.Context(), l.session, l.source)), must.Value(Unfinished(t.Context(), l.session, "us")); found != nil || len(left) != 3 {
 		t.Errorf("found %+v, and %d unfinished", found, len(left))
 	}
 	l.upload(l.source)
-	if left := must(Unfinished(t.Context(), l.session, "us")); len(left) != 1 || left[0].ID != otherPool.ID || len(l.owned()) != 3 {
+	if left := must.Value(Unfinished(t.Context(), l.session, "us")); len(left) != 1 || left[0].ID != otherPool.ID || len(l.owned()) != 3 {
 		t.Fatalf("left %+v", left)
 	}
 	for range 2 {
-		check(t, Delete(t.Context(), l.session, otherPool.ID))
+		must.Succeed(t, Delete(t.Context(), l.session, otherPool.ID))
 	}
 	u := &upload{session: l.session, source: l.source, task: &progress.Task{}, key: l.marked("").Properties[sourceKey]}
-	if image := must(u.tidy(t.Context(), l.stored(colleagues).CreatedAt.Add(25*time.Hour))); image == nil || len(l.owned()) != 1 {
+	if image := must.Value(u.tidy(t.Context(), l.stored(colleagues).CreatedAt.Add(25*time.Hour))); image == nil || len(l.owned()) != 1 {
 		t.Errorf("a day later there are %d images", len(l.owned()))
 	}
 }
@@ -211,12 +212,12 @@ func lookAlikes(t *testing.T, l *lab) {
 	foreign.Name = uuid.NewString()
 	foreign.Properties[checkedKey], snapshot.Properties[checkedKey] = "size", "size"
 	ids := []string{l.plant(l.admin, foreign, rawDisk(1)), l.plant(l.session, snapshot, rawDisk(1))}
-	defer func() { check(t, images.Delete(t.Context(), l.admin.Image, foreign.ID).ExtractErr()) }()
-	if found, listed := must(Find(t.Context(), l.session, l.source)), must(List(t.Context(), l.session, time.Now())); found != nil || len(listed) > 0 {
+	defer func() { must.Succeed(t, images.Delete(t.Context(), l.admin.Image, foreign.ID).ExtractErr()) }()
+	if found, listed := must.Value(Find(t.Context(), l.session, l.source)), must.Value(List(t.Context(), l.session, time.Now())); found != nil || len(listed) > 0 {
 		t.Errorf("found %+v, listed %+v", found, listed)
 	}
 	for _, id := range ids {
-		wantError(t, Delete(t.Context(), l.session, id), "did not upload it")
+		must.Fail(t, Delete(t.Context(), l.session, id), "did not upload it")
 		l.stored(id)
 	}
 }
@@ -228,19 +229,19 @@ func lookup(t *testing.T, l *lab) {
 	odd := l.plant(l.session, images.CreateOpts{Name: "in:a,b & c"}, rawDisk(1))
 	twins := []string{l.plant(l.session, images.CreateOpts{Name: "twin"}, nil), l.plant(l.session, images.CreateOpts{Name: "twin"}, nil)}
 	for _, given := range []string{"my-talos", id} {
-		if image := must(Lookup(t.Context(), l.session, given)); image.ID != id || image.MinDisk != 15 ||
+		if image := must.Value(Lookup(t.Context(), l.session, given)); image.ID != id || image.MinDisk != 15 ||
 			image.TalosVersion != "v1.12.6" || image.Architecture != "amd64" {
 			t.Errorf("%s: %+v", given, image)
 		}
 	}
-	if image := must(Lookup(t.Context(), l.session, "in:a,b & c")); image.ID != odd {
+	if image := must.Value(Lookup(t.Context(), l.session, "in:a,b & c")); image.ID != odd {
 		t.Errorf("got %+v", image)
 	}
 	for given, want := range map[string][]string{
 		"My-Talos": {`Did you mean "my-talos"?`}, "twin": twins, twins[0]: {"is queued, not active"}, uuid.NewString(): {"sees no image"},
 	} {
 		_, err := Lookup(t.Context(), l.session, given)
-		wantError(t, err, want...)
+		must.Fail(t, err, want...)
 	}
 }
 
@@ -252,13 +253,13 @@ func prune(t *testing.T, l *lab) {
 		ids[use] = l.upload(source).ID
 	}
 	ids["uploading"] = l.plant(l.session, l.marked("colleague"), nil)
-	check(t, images.Update(ctx, l.session.Image, ids["shared"], images.UpdateOpts{images.UpdateVisibility{Visibility: images.ImageVisibilityShared}}).Err)
-	chosen := must(List(ctx, l.session, time.Now()))
+	must.Succeed(t, images.Update(ctx, l.session.Image, ids["shared"], images.UpdateOpts{images.UpdateVisibility{Visibility: images.ImageVisibilityShared}}).Err)
+	chosen := must.Value(List(ctx, l.session, time.Now()))
 
 	// The volume appears while the user reads the preview.
-	volume := must(volumes.Create(ctx, l.session.Volume, volumes.CreateOpts{Name: "boot", Size: minDisk, ImageID: ids["volume"]}, nil).Extract())
+	volume := must.Value(volumes.Create(ctx, l.session.Volume, volumes.CreateOpts{Name: "boot", Size: minDisk, ImageID: ids["volume"]}, nil).Extract())
 	awaitVolume := func(status string) {
-		check(t, wait.For(ctx, "the volume", 2*time.Minute, func(ctx context.Context) (string, error) {
+		must.Succeed(t, wait.For(ctx, "the volume", 2*time.Minute, func(ctx context.Context) (string, error) {
 			now, err := volumes.Get(ctx, l.session.Volume, volume.ID).Extract()
 			if status == "gone" && openstack.IsNotFound(err) || err == nil && now.Status == status {
 				return "", nil
@@ -267,14 +268,14 @@ func prune(t *testing.T, l *lab) {
 		}))
 	}
 	awaitVolume("available")
-	deleted := must(Prune(ctx, l.session, chosen, time.Now()))
+	deleted := must.Value(Prune(ctx, l.session, chosen, time.Now()))
 	if len(chosen) != 4 || len(deleted) != 1 || deleted[0].ID != ids["nothing"] || len(l.owned()) != 3 {
 		t.Errorf("deleted %+v", deleted)
 	}
-	check(t, volumes.Delete(ctx, l.session.Volume, volume.ID, nil).ExtractErr())
+	must.Succeed(t, volumes.Delete(ctx, l.session.Volume, volume.ID, nil).ExtractErr())
 	awaitVolume("gone")
 	later := time.Now().Add(25 * time.Hour)
-	must(Prune(ctx, l.session, slices.DeleteFunc(chosen, func(u Usage) bool { return u.ID == ids["volume"] }), later))
+	must.Value(Prune(ctx, l.session, slices.DeleteFunc(chosen, func(u Usage) bool { return u.ID == ids["volume"] }), later))
 	if left := l.owned(); len(left) != 2 || slices.ContainsFunc(left, func(image images.Image) bool { return image.ID == ids["uploading"] }) {
 		t.Errorf("%d images are left, not the shared one and the one that was not chosen", len(left))
 	}

@@ -1,6 +1,10 @@
 package image
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
+)
 
 // The IDs are those in Sidero's documentation.
 func TestPublicSchematic(t *testing.T) {
@@ -22,7 +26,7 @@ func TestWhatNodesNeedToReachAFactory(t *testing.T) {
 		"http://example.com:8080":          {Host: "example.com:8080", Mirror: "http://example.com:8080"},
 		"https://me:hunter2@example.com/f": {Host: "example.com", Mirror: "https://example.com/f", Login: true},
 	} {
-		if got := must(RegistryOf(Source{FactoryURL: address})); got != want {
+		if got := must.Value(RegistryOf(Source{FactoryURL: address})); got != want {
 			t.Errorf("%s: got %+v", address, got)
 		}
 	}

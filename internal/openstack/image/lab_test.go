@@ -6,7 +6,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/imagedata"
@@ -16,42 +15,20 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t testing.TB, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
 
 func file(t testing.TB, name string, content []byte) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
-	check(t, os.WriteFile(path, content, 0o600))
+	must.Succeed(t, os.WriteFile(path, content, 0o600))
 	return path
 }
 
 func connect(t testing.TB, cloudsFile, name string) *openstack.Session {
 	t.Helper()
 	getenv := func(key string) string { return map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile}[key] }
-	return must(openstack.Connect(t.Context(), must(clouds.Load(clouds.Options{Cloud: name, Getenv: getenv})), openstack.Options{}))
+	return must.Value(openstack.Connect(t.Context(), must.Value(clouds.Load(clouds.Options{Cloud: name, Getenv: getenv})), openstack.Options{}))
 }
 
 // lab is a project and a factory. sim is nil on the real OpenStack.
@@ -64,14 +41,14 @@ type lab struct {
 }
 
 func newLab(t testing.TB, session, admin *openstack.Session) *lab {
-	factory := must(labfactory.Start())
+	factory := must.Value(labfactory.Start())
 	t.Cleanup(factory.Close)
 	factory.SetImageSize(1 << 20)
 	return &lab{TB: t, session: session, admin: admin, factory: factory, source: Source{FactoryURL: factory.URL, Version: "v1.13.9", Uploader: "us"}}
 }
 
 func simulated(t testing.TB) *lab {
-	sim := must(simulator.Start(simulator.Options{}))
+	sim := must.Value(simulator.Start(simulator.Options{}))
 	t.Cleanup(sim.Close)
 	clouds := file(t, "clouds.yaml", sim.CloudsYAML())
 	l := newLab(t, connect(t, clouds, "lab"), connect(t, clouds, "lab-admin"))
@@ -82,25 +59,25 @@ func simulated(t testing.TB) *lab {
 func (l *lab) upload(source Source) *Image {
 	l.Helper()
 	image, err := Upload(l.Context(), l.session, source, nil)
-	check(l, err)
+	must.Succeed(l, err)
 	return image
 }
 
 func (l *lab) stored(id string) *images.Image {
-	return must(images.Get(l.Context(), l.session.Image, id).Extract())
+	return must.Value(images.Get(l.Context(), l.session.Image, id).Extract())
 }
 
 // owned lists all images of the project, marked or not.
 func (l *lab) owned() []images.Image {
-	return must(list(l.Context(), l.session, images.ListOpts{Owner: l.session.ProjectID}))
+	return must.Value(list(l.Context(), l.session, images.ListOpts{Owner: l.session.ProjectID}))
 }
 
 // plant makes an image by hand. Without data, it stays queued.
 func (l *lab) plant(session *openstack.Session, options images.CreateOpts, data []byte) string {
 	options.DiskFormat, options.ContainerFormat = "raw", "bare"
-	id := must(images.Create(l.Context(), session.Image, options).Extract()).ID
+	id := must.Value(images.Create(l.Context(), session.Image, options).Extract()).ID
 	if data != nil {
-		check(l, imagedata.Upload(l.Context(), session.Image, id, io.NopCloser(bytes.NewReader(data))).ExtractErr())
+		must.Succeed(l, imagedata.Upload(l.Context(), session.Image, id, io.NopCloser(bytes.NewReader(data))).ExtractErr())
 	}
 	return id
 }

@@ -13,11 +13,12 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // behind puts the factory behind a handler, which reports whether it has answered itself.
 func (l *lab) behind(handle func(http.ResponseWriter, *http.Request) bool) *httptest.Server {
-	proxy := httputil.NewSingleHostReverseProxy(must(url.Parse(l.factory.URL)))
+	proxy := httputil.NewSingleHostReverseProxy(must.Value(url.Parse(l.factory.URL)))
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !handle(w, r) {
 			proxy.ServeHTTP(w, r)
@@ -62,9 +63,9 @@ func TestCheck(t *testing.T) {
 			c.source.Version = "v1.13.9"
 		}
 		if err := Check(t.Context(), c.source); c.want == nil {
-			check(t, err)
+			must.Succeed(t, err)
 		} else {
-			wantError(t, err, c.want...)
+			must.Fail(t, err, c.want...)
 		}
 	}
 }
@@ -88,7 +89,7 @@ func TestAPrivateOldFactory(t *testing.T) {
 	}
 	refused := func(password, want string) {
 		err := Check(t.Context(), as(password))
-		wantError(t, err, want)
+		must.Fail(t, err, want)
 		if strings.Contains(fmt.Sprint(err), "hunter") {
 			t.Errorf("the password is shown: %v", err)
 		}
@@ -117,7 +118,7 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 		<-r.Context().Done()
 		return true
 	})
-	factory, statuses := must(newFactory(l.source.FactoryURL)), ""
+	factory, statuses := must.Value(newFactory(l.source.FactoryURL)), ""
 	factory.stallTimeout = 300 * time.Millisecond
 	task := progress.Reporter(func(e progress.Event) {
 		statuses += e.Detail + "\n"
@@ -125,7 +126,7 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 			factory.stallTimeout = time.Minute
 		}
 	}).Task("", "image")
-	l.wantOneFinishedImage(must((&upload{session: l.session, source: l.source, factory: factory, task: task}).run(t.Context())))
+	l.wantOneFinishedImage(must.Value((&upload{session: l.session, source: l.source, factory: factory, task: task}).run(t.Context())))
 	if !strings.Contains(statuses, "has fallen silent") {
 		t.Errorf("the stall was not named:\n%s", statuses)
 	}
@@ -146,7 +147,7 @@ func BenchmarkUpload(b *testing.B) {
 			}).Task("", "image")
 			runtime.GC()
 			for b.Loop() {
-				check(b, Delete(b.Context(), l.session, must(Upload(b.Context(), l.session, l.source, task)).ID))
+				must.Succeed(b, Delete(b.Context(), l.session, must.Value(Upload(b.Context(), l.session, l.source, task)).ID))
 			}
 			b.ReportMetric(float64(peak)/(1<<20), "peak-heap-MiB")
 		})

@@ -24,20 +24,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func login(t *testing.T, cloudsFile, name string) *openstack.Session {
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile}
-	found := must(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))
-	return must(openstack.Connect(t.Context(), found, openstack.Options{}))
+	found := must.Value(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))
+	return must.Value(openstack.Connect(t.Context(), found, openstack.Options{}))
 }
 
 type site struct {
@@ -48,7 +42,7 @@ type site struct {
 // simulate checks, when the test ends, that the project is as it was.
 func simulate(t *testing.T, shape string) site {
 	t.Parallel()
-	sim := must(simulator.Start(simulator.Options{Shape: shape}))
+	sim := must.Value(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(sim.Close)
 	file := filepath.Join(t.TempDir(), "clouds.yaml")
 	if err := os.WriteFile(file, sim.CloudsYAML(), 0o600); err != nil {
@@ -155,7 +149,7 @@ func TestALiveHolderIsNamedAndRespected(t *testing.T) {
 	s := simulate(t, "")
 	user, host := whoami()
 	wantError(t, Hold(t.Context(), s.user, demo(), func(ctx context.Context) error {
-		held := must(claims(ctx, s.user, "demo"))[0]
+		held := must.Value(claims(ctx, s.user, "demo"))[0]
 		if _, _, isMark := owner.Parse(held.String()); isMark {
 			t.Errorf("%q passes for a cluster's mark", held)
 		}
@@ -181,7 +175,7 @@ func TestAKilledRunOfThisMachineIsNotWaitedFor(t *testing.T) {
 		wantError(t, Hold(t.Context(), s.user, demo(), nothing), ErrHeld)
 		wantError(t, startPulse(killed.own.run).Unlock(), nil)
 		wantError(t, next(), nil)
-		if must(Claimed(t.Context(), s.user, "demo")) {
+		if must.Value(Claimed(t.Context(), s.user, "demo")) {
 			t.Error("the dead run's claim is left")
 		}
 		_, err := os.Stat(pulsePath(killed.own.run))
@@ -202,7 +196,7 @@ func TestExpiryGoesByTheCloudsClock(t *testing.T) {
 	opts := demo()
 	opts.TTL = time.Hour
 	abandon(t, s.user, opts)
-	held := must(claims(t.Context(), s.user, "demo"))[0]
+	held := must.Value(claims(t.Context(), s.user, "demo"))[0]
 	date.Store(held.since.Add(59 * time.Minute).Format(http.TimeFormat))
 	wantError(t, Hold(t.Context(), s.user, demo(), nothing), ErrHeld, "expires in 1m")
 	date.Store("unknown")
@@ -266,7 +260,7 @@ func TestNothingIsLeftAfterALostReply(t *testing.T) {
 func TestAFullQuota(t *testing.T) {
 	s := simulate(t, "")
 	limit := func(groups int) {
-		must(quotas.Update(t.Context(), s.admin.Network, s.ProjectID(), quotas.UpdateOpts{SecurityGroup: &groups}).Extract())
+		must.Value(quotas.Update(t.Context(), s.admin.Network, s.ProjectID(), quotas.UpdateOpts{SecurityGroup: &groups}).Extract())
 	}
 	limit(0)
 	if err := Hold(t.Context(), s.user, demo(), untilStopped); !openstack.IsOverQuota(err) {
@@ -275,7 +269,7 @@ func TestAFullQuota(t *testing.T) {
 	opts := Options{Name: "demo", EvenIfFull: true, TTL: 12 * time.Second}
 	wantError(t, Hold(t.Context(), s.user, opts, func(ctx context.Context) error {
 		limit(10)
-		for !must(Claimed(ctx, s.user, "demo")) {
+		for !must.Value(Claimed(ctx, s.user, "demo")) {
 			time.Sleep(20 * time.Millisecond)
 		}
 		return nil
@@ -290,7 +284,7 @@ func TestAFullQuota(t *testing.T) {
 
 func TestALookalikeIsLeftAlone(t *testing.T) {
 	s := simulate(t, "")
-	theirs := must(groups.Create(t.Context(), s.user.Network, groups.CreateOpts{Name: groupPrefix + "demo", Description: "mine"}).Extract())
+	theirs := must.Value(groups.Create(t.Context(), s.user.Network, groups.CreateOpts{Name: groupPrefix + "demo", Description: "mine"}).Extract())
 	wantError(t, Hold(t.Context(), s.user, Options{Name: "demo", Break: true, Command: strings.Repeat("é\n", 200)}, nothing), nil)
 	wantError(t, groups.Delete(t.Context(), s.user.Network, theirs.ID).Err, nil)
 }
@@ -299,18 +293,18 @@ func TestALookalikeIsLeftAlone(t *testing.T) {
 func ownProject(t *testing.T, cloudsFile string) *openstack.Session {
 	ctx := context.WithoutCancel(t.Context())
 	admin, user := login(t, cloudsFile, "lab-admin"), login(t, cloudsFile, "lab-password")
-	project := must(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: fmt.Sprint("lease-", os.Getpid())}).Extract())
+	project := must.Value(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: fmt.Sprint("lease-", os.Getpid())}).Extract())
 	t.Cleanup(func() {
-		for _, group := range must(openstack.List(ctx, groups.List(admin.Network, groups.ListOpts{ProjectID: project.ID}), groups.ExtractGroups)) {
+		for _, group := range must.Value(openstack.List(ctx, groups.List(admin.Network, groups.ListOpts{ProjectID: project.ID}), groups.ExtractGroups)) {
 			wantError(t, groups.Delete(ctx, admin.Network, group.ID).Err, nil)
 		}
 		wantError(t, projects.Delete(ctx, admin.Identity, project.ID).Err, nil)
 	})
-	member := must(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: "member"}), roles.ExtractRoles))[0]
+	member := must.Value(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: "member"}), roles.ExtractRoles))[0]
 	wantError(t, roles.Assign(ctx, admin.Identity, member.ID, roles.AssignOpts{UserID: user.UserID, ProjectID: project.ID}).Err, nil)
 	there := *user.Credentials
 	there.ProjectID, there.ProjectName, there.ProjectDomainID, there.ProjectDomainName = project.ID, "", "", ""
-	return must(openstack.Connect(ctx, &there, openstack.Options{}))
+	return must.Value(openstack.Connect(ctx, &there, openstack.Options{}))
 }
 
 func TestRealOpenStackLease(t *testing.T) {
@@ -322,7 +316,7 @@ func TestRealOpenStackLease(t *testing.T) {
 	}
 	for range rounds {
 		race(t, session, name)
-		if must(Claimed(t.Context(), session, name)) {
+		if must.Value(Claimed(t.Context(), session, name)) {
 			t.Fatal("a claim is left")
 		}
 	}
@@ -333,12 +327,12 @@ func TestRealOpenStackLease(t *testing.T) {
 	time.Sleep(2 * time.Second)
 	crashed.own.ttl = time.Second
 	wantError(t, crashed.renew(t.Context()), nil)
-	if group := must(groups.Get(t.Context(), session.Network, crashed.own.id).Extract()); group.UpdatedAt.Sub(group.CreatedAt) < 2*time.Second {
+	if group := must.Value(groups.Get(t.Context(), session.Network, crashed.own.id).Extract()); group.UpdatedAt.Sub(group.CreatedAt) < 2*time.Second {
 		t.Errorf("made at %s, and renewed at %s", group.CreatedAt, group.UpdatedAt)
 	}
 	time.Sleep(2 * time.Second)
 	wantError(t, Hold(t.Context(), session, Options{Name: name}, nothing), nil)
-	if left := must(claims(t.Context(), session, name)); len(left) > 0 {
+	if left := must.Value(claims(t.Context(), session, name)); len(left) > 0 {
 		t.Errorf("claims are left: %v", left)
 	}
 }

@@ -12,7 +12,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	bolt "go.etcd.io/bbolt"
 	"golang.org/x/crypto/nacl/secretbox"
@@ -27,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
 
 const ccmSet = `"apiVersion":"apps/v1","kind":"DaemonSet","spec":{"template":{"spec":{"containers":[{"image":"openstack-cloud-controller-manager"}]}}},`
@@ -91,7 +91,7 @@ func snapshotOf(t *testing.T, bundle *secrets.Bundle, objects map[string]string)
 
 // uploaded returns what a restore under that name would send to the control plane.
 func uploaded(t *testing.T, name string, stored map[string]string) (*backup.Objects, error) {
-	bundle := quickSecrets(t)
+	bundle := testsecrets.New()
 	database := snapshotOf(t, bundle, stored)
 	session := &openstack.Session{Credentials: &clouds.Cloud{AuthURL: "https://here.test/v3"}}
 	observed := &infra.Observed{Project: infra.Project{Session: session}}
@@ -253,13 +253,4 @@ func TestACopyHoldsNoLoginToOpenStack(t *testing.T) {
 			t.Errorf("%s: it stays: %t", each.key, stays)
 		}
 	}
-}
-
-// quickSecrets have no RSA key, which is slow to make.
-func quickSecrets(t *testing.T) *secrets.Bundle {
-	bundle, err := secrets.NewBundle(secrets.NewClock(), config.TalosVersion1_6)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return bundle
 }

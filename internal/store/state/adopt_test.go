@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"strings"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestAdoptKeepsTheFormerSecretsAndBothEncrypted(t *testing.T) {
@@ -12,11 +14,11 @@ func TestAdoptKeepsTheFormerSecretsAndBothEncrypted(t *testing.T) {
 	former, rotated := s.Secrets.Certs.OS.Crt, *s.Secrets
 	rotated.Certs = newBundle().Certs
 	_, err := s.Adopt(newBundle())
-	wantError(t, err, "belongs to cluster "+s.ClusterID)
+	must.Fail(t, err, "belongs to cluster "+s.ClusterID)
 
-	aside := must(s.Adopt(&rotated))
+	aside := must.Value(s.Adopt(&rotated))
 	for dir, want := range map[string][]byte{s.Dir: rotated.Certs.OS.Crt, aside: former} {
-		if got := must(Open(dir, bob.options(alice, bob))); !bytes.Equal(got.Secrets.Certs.OS.Crt, want) {
+		if got := must.Value(Open(dir, bob.options(alice, bob))); !bytes.Equal(got.Secrets.Certs.OS.Crt, want) {
 			t.Errorf("%s holds the wrong CA", dir)
 		}
 	}

@@ -9,11 +9,13 @@ import (
 
 	"filippo.io/age"
 	"github.com/google/go-cmp/cmp"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 type person struct{ *age.X25519Identity }
 
-func newPerson() person { return person{must(age.GenerateX25519Identity())} }
+func newPerson() person { return person{must.Value(age.GenerateX25519Identity())} }
 
 // options are those of this person, in a team of the given members.
 func (p person) options(team ...person) Options {
@@ -31,7 +33,7 @@ func environment(key, value string) func(string) string {
 func TestATeamKeepsItsStateInGit(t *testing.T) {
 	alice, bob := newPerson(), newPerson()
 	s := newFolder(t, alice.options(alice))
-	check(t, s.Write(Talosconfig, []byte("talos")))
+	must.Succeed(t, s.Write(Talosconfig, []byte("talos")))
 	encrypted := func() {
 		t.Helper()
 		if seen := seenByGit(t, s); seen != "secrets.yaml.age state.json" {
@@ -45,17 +47,17 @@ func TestATeamKeepsItsStateInGit(t *testing.T) {
 	}
 	encrypted()
 	_, err := Open(s.Dir, bob.options(alice, bob))
-	wantError(t, err, "none of your age identities", "SOPS_AGE_KEY_FILE")
+	must.Fail(t, err, "none of your age identities", "SOPS_AGE_KEY_FILE")
 
 	before := contents(s.Dir)
-	joined := must(Open(s.Dir, alice.options(bob, alice)))
-	wantError(t, must(Open(s.Dir, alice.options(bob))).Sync(), "lock you out")
+	joined := must.Value(Open(s.Dir, alice.options(bob, alice)))
+	must.Fail(t, must.Value(Open(s.Dir, alice.options(bob))).Sync(), "lock you out")
 	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("Open or a refused Sync wrote: %s", diff)
 	}
-	check(t, joined.Sync())
+	must.Succeed(t, joined.Sync())
 	before = contents(s.Dir)
-	check(t, must(Open(s.Dir, bob.options(alice, bob, bob))).Sync())
+	must.Succeed(t, must.Value(Open(s.Dir, bob.options(alice, bob, bob))).Sync())
 	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("the same team in another order changed the folder: %s", diff)
 	}
@@ -65,26 +67,26 @@ func TestATeamKeepsItsStateInGit(t *testing.T) {
 	for _, name := range []string{encryptedFile, recordFile} {
 		put(t, filepath.Join(clone, name), strings.ReplaceAll(before[name], "\n", "\r\n"))
 	}
-	s = must(Open(clone, bob.options(bob)))
-	check(t, s.Write(Kubeconfig, []byte("kube")))
+	s = must.Value(Open(clone, bob.options(bob)))
+	must.Succeed(t, s.Write(Kubeconfig, []byte("kube")))
 	encrypted()
-	check(t, s.Sync())
+	must.Succeed(t, s.Sync())
 	if _, err := Open(clone, alice.options()); !errors.Is(err, errNoIdentity) {
 		t.Errorf("a member who left: %v", err)
 	}
 
-	check(t, must(Open(clone, bob.options())).Sync())
-	if plain := must(Open(clone, Options{Getenv: environment("", "")})); plain.Record != s.Record || seenByGit(t, s) != "" {
+	must.Succeed(t, must.Value(Open(clone, bob.options())).Sync())
+	if plain := must.Value(Open(clone, Options{Getenv: environment("", "")})); plain.Record != s.Record || seenByGit(t, s) != "" {
 		t.Errorf("after decrypting, Git sees %q", seenByGit(t, s))
 	}
 	// As after a kill between writing one form and removing the other.
 	put(t, s.Path(encryptedFile), before[encryptedFile])
-	check(t, must(Open(clone, bob.options(bob))).Sync())
+	must.Succeed(t, must.Value(Open(clone, bob.options(bob))).Sync())
 	encrypted()
 
-	aside := must(s.SetAside())
+	aside := must.Value(s.SetAside())
 	t.Setenv("SOPS_AGE_KEY", bob.String())
-	if kept := must(ReadSecrets(t.Context(), filepath.Join(aside, encryptedFile))); ClusterID("demo", kept) != s.ClusterID || seenByGit(t, s) != "" {
+	if kept := must.Value(ReadSecrets(t.Context(), filepath.Join(aside, encryptedFile))); ClusterID("demo", kept) != s.ClusterID || seenByGit(t, s) != "" {
 		t.Errorf("after SetAside, Git sees %q", seenByGit(t, s))
 	}
 }
@@ -109,8 +111,8 @@ func TestAMisplacedKeyIsRefusedAndNotShown(t *testing.T) {
 	} {
 		dir := filepath.Join(t.TempDir(), "demo")
 		_, err := Create(dir, demo, newBundle(), options)
-		wantError(t, err, want)
-		wantError(t, options.Check(), want)
+		must.Fail(t, err, want)
+		must.Fail(t, options.Check(), want)
 		if _, stat := os.Stat(dir); stat == nil || err != nil && strings.Contains(err.Error(), alice.String()) {
 			t.Errorf("%s: a folder was made, or the key shown", want)
 		}

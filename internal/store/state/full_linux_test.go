@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // A limit on the size of files cuts a write short as a full disk does. It binds
@@ -21,11 +23,11 @@ func TestAFullDiskLeavesAllOrNothing(t *testing.T) {
 		return
 	}
 	var usual syscall.Rlimit
-	check(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
+	must.Succeed(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &usual))
 	limited := func(bytes uint64, write func() error) {
-		check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: bytes, Max: usual.Max}))
+		must.Succeed(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &syscall.Rlimit{Cur: bytes, Max: usual.Max}))
 		err := write()
-		check(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
+		must.Succeed(t, syscall.Setrlimit(syscall.RLIMIT_FSIZE, &usual))
 		if !errors.Is(err, syscall.EFBIG) {
 			t.Errorf("with room for %d bytes: %v", bytes, err)
 		}
@@ -40,12 +42,12 @@ func TestAFullDiskLeavesAllOrNothing(t *testing.T) {
 			t.Errorf("with room for %d bytes: %v", room, err)
 		}
 	}
-	s := must(Create(dir, demo, newBundle(), Options{}))
-	check(t, s.Write(Kubeconfig, []byte("old")))
+	s := must.Value(Create(dir, demo, newBundle(), Options{}))
+	must.Succeed(t, s.Write(Kubeconfig, []byte("old")))
 	limited(1000, func() error { return s.Write(Kubeconfig, make([]byte, 2000)) })
 	alice := newPerson()
-	limited(1000, must(Open(dir, alice.options(alice))).Sync)
-	if again := must(Open(dir, Options{})); again.Record != s.Record || string(must(again.Read(Kubeconfig))) != "old" {
+	limited(1000, must.Value(Open(dir, alice.options(alice))).Sync)
+	if again := must.Value(Open(dir, Options{})); again.Record != s.Record || string(must.Value(again.Read(Kubeconfig))) != "old" {
 		t.Error("a failed write changed the folder")
 	}
 }

@@ -8,11 +8,13 @@ import (
 	"time"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestNewCAsAreValidOnASlowClock(t *testing.T) {
 	certs := newBundle().Certs
-	for _, from := range []time.Time{must(certs.OS.GetCert()).NotBefore, must(certs.K8s.GetCert()).NotBefore, must(certs.Etcd.GetCert()).NotBefore} {
+	for _, from := range []time.Time{must.Value(certs.OS.GetCert()).NotBefore, must.Value(certs.K8s.GetCert()).NotBefore, must.Value(certs.Etcd.GetCert()).NotBefore} {
 		if time.Since(from) < 10*time.Minute {
 			t.Errorf("valid only from %v", from)
 		}
@@ -25,8 +27,8 @@ func TestReadSecretsNamesTheFaultAndQuotesNothing(t *testing.T) {
 	mixed.Certs.K8s.Key = mixed.Certs.Etcd.Key
 	for want, content := range map[string]string{
 		"incomplete: cluster is required":           "",
-		"certs.etcd is required, certs.os is":       string(must(yaml.Marshal(worker))),
-		"certs.k8s does not belong":                 string(must(yaml.Marshal(mixed))),
+		"certs.etcd is required, certs.os is":       string(must.Value(yaml.Marshal(worker))),
+		"certs.k8s does not belong":                 string(must.Value(yaml.Marshal(mixed))),
 		"not a Talos secrets file (line 2)":         "secrets: {}\ncluster: HUNTER2\n",
 		"a machine config":                          "machine: {token: HUNTER2}\n",
 		"too large":                                 strings.Repeat("HUNTER2 ", 1<<18),
@@ -36,7 +38,7 @@ func TestReadSecretsNamesTheFaultAndQuotesNothing(t *testing.T) {
 		path := filepath.Join(t.TempDir(), "secrets.yaml")
 		put(t, path, content)
 		_, err := ReadSecrets(t.Context(), path)
-		wantError(t, err, want, path)
+		must.Fail(t, err, want, path)
 		if err != nil && strings.Contains(err.Error(), "HUNTER") {
 			t.Errorf("the file is quoted: %v", err)
 		}
@@ -51,13 +53,13 @@ func TestReadSecretsRunsSOPS(t *testing.T) {
 [ "$1" = --decrypt ] && grep -q 'mac: good' "$2" || { echo 'Failed to get the data key' >&2; exit 128; }
 sed -n 's/^# //p' "$2"
 `)
-	check(t, os.Chmod(filepath.Join(bin, "sops"), 0o700))
-	path, sealed := filepath.Join(bin, "sealed"), "# "+strings.ReplaceAll(string(must(yaml.Marshal(bundle))), "\n", "\n# ")
+	must.Succeed(t, os.Chmod(filepath.Join(bin, "sops"), 0o700))
+	path, sealed := filepath.Join(bin, "sealed"), "# "+strings.ReplaceAll(string(must.Value(yaml.Marshal(bundle))), "\n", "\n# ")
 	put(t, path, sealed+"\nsops: {mac: good}\n")
-	if got := must(ReadSecrets(t.Context(), path)); *got.Cluster != *bundle.Cluster {
+	if got := must.Value(ReadSecrets(t.Context(), path)); *got.Cluster != *bundle.Cluster {
 		t.Error("other secrets were read")
 	}
 	put(t, path, sealed+"\nsops: {mac: bad}\n")
 	_, err := ReadSecrets(t.Context(), path)
-	wantError(t, err, "sops could not decrypt", "Failed to get the data key")
+	must.Fail(t, err, "sops could not decrypt", "Failed to get the data key")
 }

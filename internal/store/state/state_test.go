@@ -13,52 +13,31 @@ import (
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 var demo = Record{Name: "demo", ProjectID: "project", Region: "RegionOne", AuthURL: "https://keystone.example.com/v3"}
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("got error %v, want one with %q", err, part)
-		}
-	}
-}
-
 // This old contract has no RSA key, which is slow to make.
-func newBundle() *secrets.Bundle { return must(NewSecrets("v1.6")) }
+func newBundle() *secrets.Bundle { return must.Value(NewSecrets("v1.6")) }
 
 func newFolder(t *testing.T, options Options) *Store {
 	t.Helper()
-	return must(Create(filepath.Join(t.TempDir(), "demo"), demo, newBundle(), options))
+	return must.Value(Create(filepath.Join(t.TempDir(), "demo"), demo, newBundle(), options))
 }
 
 func put(t *testing.T, path, content string) {
 	t.Helper()
-	check(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	check(t, os.WriteFile(path, []byte(content), 0o600))
+	must.Succeed(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must.Succeed(t, os.WriteFile(path, []byte(content), 0o600))
 }
 
 func contents(dir string) map[string]string {
 	files := map[string]string{}
 	_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
 		if err == nil && !entry.IsDir() {
-			files[must(filepath.Rel(dir, path))] = string(must(os.ReadFile(path)))
+			files[must.Value(filepath.Rel(dir, path))] = string(must.Value(os.ReadFile(path)))
 		}
 		return nil
 	})
@@ -69,13 +48,13 @@ func contents(dir string) map[string]string {
 func seenByGit(t *testing.T, s *Store) string {
 	t.Helper()
 	repository := filepath.Dir(s.Dir)
-	must(exec.CommandContext(t.Context(), "git", "init", "--quiet", repository).Output())
-	out := must(exec.CommandContext(t.Context(), "git", "-C", s.Dir, "ls-files", "--others", "--exclude-per-directory=.gitignore").Output())
+	must.Value(exec.CommandContext(t.Context(), "git", "init", "--quiet", repository).Output())
+	out := must.Value(exec.CommandContext(t.Context(), "git", "-C", s.Dir, "ls-files", "--others", "--exclude-per-directory=.gitignore").Output())
 	return strings.Join(strings.Fields(string(out)), " ")
 }
 
 func TestFormatVersion1StillOpens(t *testing.T) {
-	s := must(Open("testdata/v1", Options{}))
+	s := must.Value(Open("testdata/v1", Options{}))
 	want := Record{1, "demo", "c36138ded58a", "0123456789abcdef0123456789abcdef", "RegionOne", "https://keystone.example.com/v3"}
 	if diff := cmp.Diff(want, s.Record); diff != "" {
 		t.Error(diff)
@@ -83,7 +62,7 @@ func TestFormatVersion1StillOpens(t *testing.T) {
 	if ClusterID("other", s.Secrets) == s.ClusterID {
 		t.Error("the ID does not depend on the name")
 	}
-	again := must(Create(t.TempDir(), s.Record, s.Secrets, Options{}))
+	again := must.Value(Create(t.TempDir(), s.Record, s.Secrets, Options{}))
 	for name, written := range contents(again.Dir) {
 		if name != ignoreFile && !strings.HasSuffix(contents(s.Dir)[name], written) {
 			t.Errorf("%s is written in another form than the fixture's", name)
@@ -102,7 +81,7 @@ func TestDir(t *testing.T) {
 
 func TestLifeOfAFolder(t *testing.T) {
 	dir := filepath.Join(t.TempDir(), "demo")
-	check(t, must(openLog(dir, "up")).Close())
+	must.Succeed(t, must.Value(openLog(dir, "up")).Close())
 	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) {
 		t.Fatalf("with only logs: %v", err)
 	}
@@ -110,42 +89,42 @@ func TestLifeOfAFolder(t *testing.T) {
 		t.Errorf("Git sees %s", seen)
 	}
 	bundle := newBundle()
-	must(Create(dir, demo, bundle, Options{}))
-	s := must(Open(dir, Options{}))
-	if old := must(s.Read(Kubeconfig)); old != nil {
+	must.Value(Create(dir, demo, bundle, Options{}))
+	s := must.Value(Open(dir, Options{}))
+	if old := must.Value(s.Read(Kubeconfig)); old != nil {
 		t.Errorf("an unwritten file holds %q", old)
 	}
-	check(t, s.Write(Kubeconfig, []byte("kube")))
-	wantError(t, s.Write(plainFile, nil), "not a file that can be written")
+	must.Succeed(t, s.Write(Kubeconfig, []byte("kube")))
+	must.Fail(t, s.Write(plainFile, nil), "not a file that can be written")
 	for name, want := range map[string]fs.FileMode{"": 0o700, plainFile: 0o600, Kubeconfig: 0o600, logsDir: 0o700} {
-		if mode := must(os.Stat(s.Path(name))).Mode().Perm(); mode != want {
+		if mode := must.Value(os.Stat(s.Path(name))).Mode().Perm(); mode != want {
 			t.Errorf("%q has mode %v", name, mode)
 		}
 	}
-	if diff := cmp.Diff(bundle.Certs, must(secrets.LoadBundle(s.Path(plainFile))).Certs); diff != "" {
+	if diff := cmp.Diff(bundle.Certs, must.Value(secrets.LoadBundle(s.Path(plainFile))).Certs); diff != "" {
 		t.Errorf("Talos reads other keys: %s", diff)
 	}
 
 	snapshot := filepath.Join(Snapshots, "one.snapshot")
-	check(t, errors.Join(os.Mkdir(s.Path(Snapshots), 0o700), os.WriteFile(s.Path(snapshot), []byte("etcd"), 0o600)))
-	first := must(s.SetAside())
-	if _, err := os.Stat(s.Path(Snapshots)); err == nil || string(must(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
+	must.Succeed(t, errors.Join(os.Mkdir(s.Path(Snapshots), 0o700), os.WriteFile(s.Path(snapshot), []byte("etcd"), 0o600)))
+	first := must.Value(s.SetAside())
+	if _, err := os.Stat(s.Path(Snapshots)); err == nil || string(must.Value(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
 		t.Error("the snapshots did not go with their secrets")
 	}
 	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) || !errors.Is(s.Write(Kubeconfig, nil), ErrMissing) {
 		t.Errorf("after SetAside: %v", err)
 	}
-	second := must(must(Create(dir, demo, bundle, Options{})).SetAside())
-	kept := must(Open(first, Options{}))
-	if first == second || kept.Record != s.Record || string(must(kept.Read(Kubeconfig))) != "kube" || must(Open(second, Options{})).Record != s.Record {
+	second := must.Value(must.Value(Create(dir, demo, bundle, Options{})).SetAside())
+	kept := must.Value(Open(first, Options{}))
+	if first == second || kept.Record != s.Record || string(must.Value(kept.Read(Kubeconfig))) != "kube" || must.Value(Open(second, Options{})).Record != s.Record {
 		t.Errorf("set aside in %s and %s: %+v", first, second, kept.Record)
 	}
 	if seen := seenByGit(t, s); seen != "" {
 		t.Errorf("Git sees %s", seen)
 	}
 
-	successor := must(Create(dir, demo, newBundle(), Options{}))
-	if _, err := s.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(s.Sync(), ErrExists) || must(Open(dir, Options{})).Record != successor.Record {
+	successor := must.Value(Create(dir, demo, newBundle(), Options{}))
+	if _, err := s.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(s.Sync(), ErrExists) || must.Value(Open(dir, Options{})).Record != successor.Record {
 		t.Errorf("a stale Folder acted on its successor: %v", err)
 	}
 }
@@ -165,7 +144,7 @@ func TestOneOfManyCreatorsWins(t *testing.T) {
 		})
 	}
 	group.Wait()
-	if len(winners) != 1 || <-winners != must(Open(dir, Options{})).ClusterID {
+	if len(winners) != 1 || <-winners != must.Value(Open(dir, Options{})).ClusterID {
 		t.Error("there is not exactly one winner, whose secrets the folder holds")
 	}
 }
@@ -183,8 +162,8 @@ func TestEveryInstantOfCreateIsAllOrNothing(t *testing.T) {
 			t.Errorf("killed after %s: %v", step[0], err)
 		}
 		next := t.TempDir()
-		check(t, os.CopyFS(next, os.DirFS(dir)))
-		if made := must(Create(next, demo, newBundle(), Options{})); must(Open(next, Options{})).Record != made.Record || len(contents(next)) != 3 {
+		must.Succeed(t, os.CopyFS(next, os.DirFS(dir)))
+		if made := must.Value(Create(next, demo, newBundle(), Options{})); must.Value(Open(next, Options{})).Record != made.Record || len(contents(next)) != 3 {
 			t.Errorf("killed after %s, the next run left %d files", step[0], len(contents(next)))
 		}
 	}
@@ -192,7 +171,7 @@ func TestEveryInstantOfCreateIsAllOrNothing(t *testing.T) {
 	if _, err := Create(dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) {
 		t.Errorf("killed after the secrets: %v", err)
 	}
-	check(t, must(Open(dir, Options{})).Sync())
+	must.Succeed(t, must.Value(Open(dir, Options{})).Sync())
 	if diff := cmp.Diff(files, contents(dir)); diff != "" {
 		t.Error(diff)
 	}
@@ -214,11 +193,11 @@ func TestDamageIsNamedAndNothingOverwritten(t *testing.T) {
 			s := newFolder(t, Options{})
 			put(t, s.Path(c.file), c.content)
 			if c.content == "" {
-				check(t, os.Remove(s.Path(c.file)))
+				must.Succeed(t, os.Remove(s.Path(c.file)))
 			}
 			before := contents(s.Dir)
 			_, err := Open(s.Dir, Options{})
-			wantError(t, err, c.want, s.Dir)
+			must.Fail(t, err, c.want, s.Dir)
 			if errors.Is(err, ErrMissing) {
 				t.Error("damage passed for a missing folder")
 			}
@@ -226,8 +205,8 @@ func TestDamageIsNamedAndNothingOverwritten(t *testing.T) {
 				t.Errorf("Create with new secrets: %v", err)
 			}
 			if c.content == "" {
-				must(Create(s.Dir, demo, s.Secrets, Options{}))
-				if mended := must(Open(s.Dir, Options{})); mended.Record != s.Record {
+				must.Value(Create(s.Dir, demo, s.Secrets, Options{}))
+				if mended := must.Value(Open(s.Dir, Options{})); mended.Record != s.Record {
 					t.Errorf("mended to %+v", mended.Record)
 				}
 			}
@@ -240,7 +219,7 @@ func TestCreateLeavesTheUsersFolderAlone(t *testing.T) {
 		dir := t.TempDir()
 		put(t, filepath.Join(dir, name), "mine")
 		_, err := Create(dir, demo, newBundle(), Options{})
-		wantError(t, err, "cannot be the state folder", name)
+		must.Fail(t, err, "cannot be the state folder", name)
 		if diff := cmp.Diff(map[string]string{name: "mine"}, contents(dir)); diff != "" {
 			t.Error(diff)
 		}
@@ -253,8 +232,8 @@ func TestOldLogsArePruned(t *testing.T) {
 	for i := range 40 {
 		put(t, filepath.Join(dir, logsDir, fmt.Sprintf("20200101T0000%02d.000Z-up.log", i)), "old")
 	}
-	log := must(openLog(dir, "node ../replace"))
-	check(t, log.Close())
+	log := must.Value(openLog(dir, "node ../replace"))
+	must.Succeed(t, log.Close())
 	logs := contents(filepath.Join(dir, logsDir))
 	if len(logs) != keptLogs+1 || logs["0-mine.log"] == "" || logs["20200101T000011.000Z-up.log"] == "" || !strings.HasSuffix(log.Name(), "Z-node-replace.log") {
 		t.Errorf("after opening %s: %v", log.Name(), logs)

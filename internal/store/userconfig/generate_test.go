@@ -12,24 +12,18 @@ import (
 	"time"
 
 	clientconfig "github.com/siderolabs/talos/pkg/machinery/client/config"
-	"github.com/siderolabs/talos/pkg/machinery/config"
-	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
 
 const day = 24 * time.Hour
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
 func newCluster(name string) Cluster {
 	// This old contract has no RSA key, which is slow to make.
-	bundle := must(secrets.NewBundle(secrets.NewFixedClock(time.Now().Add(-time.Hour)), config.TalosVersion1_6))
+	bundle := testsecrets.New()
 	return Cluster{
 		Name: name, ID: "0123456789ab", ProjectID: "one", Secrets: bundle, KubernetesHost: "192.0.2.1",
 		TalosEndpoints: []string{"192.0.2.1"}, TalosNodes: []string{"192.0.2.10"},
@@ -45,15 +39,15 @@ func file(t *testing.T, content string) string {
 	return path
 }
 
-func read(path string) string { return string(must(os.ReadFile(path))) }
+func read(path string) string { return string(must.Value(os.ReadFile(path))) }
 
 func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 	c, now := newCluster("demo"), time.Now()
 	c.SOCKS5 = "socks5://127.0.0.1:1080"
-	kube := must(clientcmd.RESTConfigFromKubeConfig(must(Kubeconfig(c, nil, now))))
-	talosconfig := must(Talosconfig(c, nil, now))
-	talos := must(clientconfig.FromBytes(talosconfig)).Contexts["demo"]
-	if kube.Host != "https://192.0.2.1:6443" || must(kube.Proxy(nil)).String() != c.SOCKS5 || !bytes.Contains(talosconfig, []byte("proxy-url: "+c.SOCKS5)) ||
+	kube := must.Value(clientcmd.RESTConfigFromKubeConfig(must.Value(Kubeconfig(c, nil, now))))
+	talosconfig := must.Value(Talosconfig(c, nil, now))
+	talos := must.Value(clientconfig.FromBytes(talosconfig)).Contexts["demo"]
+	if kube.Host != "https://192.0.2.1:6443" || must.Value(kube.Proxy(nil)).String() != c.SOCKS5 || !bytes.Contains(talosconfig, []byte("proxy-url: "+c.SOCKS5)) ||
 		!slices.Equal(talos.Endpoints, c.TalosEndpoints) || !slices.Equal(talos.Nodes, c.TalosNodes) {
 		t.Errorf("addresses: %s, %v, %v", kube.Host, talos.Endpoints, talos.Nodes)
 	}
@@ -61,7 +55,7 @@ func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 		"CN=admin,O=system:masters":                   {kube.CertData, kube.KeyData, kube.CAData},
 		"CN=" + markPrefix + c.mark() + ",O=os:admin": {fromBase64(talos.Crt), fromBase64(talos.Key), fromBase64(talos.CA)},
 	} {
-		cert, roots := must(tls.X509KeyPair(pem[0], pem[1])).Leaf, x509.NewCertPool()
+		cert, roots := must.Value(tls.X509KeyPair(pem[0], pem[1])).Leaf, x509.NewCertPool()
 		roots.AppendCertsFromPEM(pem[2])
 		for _, at := range []time.Time{now.Add(-5 * time.Minute), now.Add(364 * day)} {
 			if _, err := cert.Verify(x509.VerifyOptions{Roots: roots, CurrentTime: at, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth}}); err != nil {
@@ -77,7 +71,7 @@ func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 	if !c.Serves(kube, nil) || !c.Serves(inFile, nil) || newCluster("demo").Serves(kube, nil) || c.Serves(&rest.Config{}, nil) {
 		t.Error("Serves does not go by the CA")
 	}
-	entry, _ := currentOf(must(Kubeconfig(c, nil, now)))
+	entry, _ := currentOf(must.Value(Kubeconfig(c, nil, now)))
 	elsewhere := c
 	elsewhere.Region = "other"
 	if !c.Serves(kube, entry) || elsewhere.Serves(kube, entry) {
@@ -85,7 +79,7 @@ func TestConfigsHoldAnAdministratorsCertificate(t *testing.T) {
 	}
 	for host, want := range map[string]string{"2001:db8::1": "[2001:db8::1]:6443", "api.example.com:443": "api.example.com:443"} {
 		c.KubernetesHost = host
-		if !bytes.Contains(must(Kubeconfig(c, nil, now)), []byte("server: https://"+want+"\n")) {
+		if !bytes.Contains(must.Value(Kubeconfig(c, nil, now)), []byte("server: https://"+want+"\n")) {
 			t.Errorf("%s did not become %s", host, want)
 		}
 	}
@@ -96,7 +90,7 @@ func TestConfigsChangeOnlyWhenTheyMust(t *testing.T) {
 	moved, proxied := c, c
 	moved.KubernetesHost, moved.TalosEndpoints, proxied.SOCKS5 = "192.0.2.2", []string{"192.0.2.2"}, "socks5://127.0.0.1:1080"
 	for name, build := range map[string]func(Cluster, []byte, time.Time) ([]byte, error){"kubeconfig": Kubeconfig, "talosconfig": Talosconfig} {
-		old := append(must(build(c, []byte("{not YAML"), now)), "# edited\n"...)
+		old := append(must.Value(build(c, []byte("{not YAML"), now)), "# edited\n"...)
 		key := func(data []byte) string {
 			_, after, _ := strings.Cut(strings.Replace(string(data), "key-data: ", "key: ", 1), "key: ")
 			return strings.Fields(after)[0]
@@ -114,7 +108,7 @@ func TestConfigsChangeOnlyWhenTheyMust(t *testing.T) {
 			{"a new proxy", proxied, 0, false, true},
 			{"another CA", newCluster("demo"), 0, false, false},
 		} {
-			got := must(build(each.c, old, now.Add(each.after)))
+			got := must.Value(build(each.c, old, now.Add(each.after)))
 			if same, sameKey := bytes.Equal(got, old), key(got) == key(old); same != each.same || sameKey != each.sameKey {
 				t.Errorf("%s, %s: same file %v, same key %v", name, each.why, same, sameKey)
 			}

@@ -16,6 +16,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/role"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 const usersKubeconfig = `# My clusters.
@@ -64,11 +66,11 @@ type client struct {
 func eachClient(t *testing.T, test func(*testing.T, client)) {
 	for _, c := range []client{
 		{".kube", "KUBECONFIG", usersKubeconfig, "admin@demo", Kubeconfig, MergeKubeconfig, RemoveKubeconfig, FollowKubeconfig, func(path string) (string, int) {
-			config := must(clientcmd.LoadFromFile(path))
+			config := must.Value(clientcmd.LoadFromFile(path))
 			return config.CurrentContext, len(config.Contexts)
 		}},
 		{".talos", "TALOSCONFIG", usersTalosconfig, "demo", Talosconfig, MergeTalosconfig, RemoveTalosconfig, FollowTalosconfig, func(path string) (string, int) {
-			config := must(clientconfig.FromString(read(path)))
+			config := must.Value(clientconfig.FromString(read(path)))
 			return config.Context, len(config.Contexts)
 		}},
 	} {
@@ -76,26 +78,26 @@ func eachClient(t *testing.T, test func(*testing.T, client)) {
 	}
 }
 
-func (c client) config(cluster Cluster) []byte { return must(c.make(cluster, nil, time.Now())) }
+func (c client) config(cluster Cluster) []byte { return must.Value(c.make(cluster, nil, time.Now())) }
 
 func TestMergeAndRemoveGiveBackTheUsersFile(t *testing.T) {
 	eachClient(t, func(t *testing.T, c client) {
 		demo, path := newCluster("demo"), file(t, c.users)
 		config := c.config(demo)
-		if got, want := must(c.merge(path, config, true)), (Merged{path, c.context + "-1", true}); got != want {
+		if got, want := must.Value(c.merge(path, config, true)), (Merged{path, c.context + "-1", true}); got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
-		before := must(os.Stat(path))
-		if again := must(c.merge(path, config, true)); again != (Merged{path, c.context + "-1", false}) || !os.SameFile(before, must(os.Stat(path))) {
+		before := must.Value(os.Stat(path))
+		if again := must.Value(c.merge(path, config, true)); again != (Merged{path, c.context + "-1", false}) || !os.SameFile(before, must.Value(os.Stat(path))) {
 			t.Errorf("a second merge wrote: %+v", again)
 		}
-		if removed := must(c.remove(path, newCluster("demo"), nil)); removed != nil || !os.SameFile(before, must(os.Stat(path))) {
+		if removed := must.Value(c.remove(path, newCluster("demo"), nil)); removed != nil || !os.SameFile(before, must.Value(os.Stat(path))) {
 			t.Errorf("removing a namesake took %v", removed)
 		}
 		if current, count := c.load(path); current != c.context+"-1" || count != 2 {
 			t.Errorf("%d contexts, of which %q is current", count, current)
 		}
-		if removed := must(c.remove(path, demo, nil)); !slices.Equal(removed, []string{c.context + "-1"}) {
+		if removed := must.Value(c.remove(path, demo, nil)); !slices.Equal(removed, []string{c.context + "-1"}) {
 			t.Errorf("removed %v", removed)
 		}
 		if diff := cmp.Diff(c.users, read(path)); diff != "" {
@@ -110,20 +112,20 @@ func TestDefaultPathsAndTheCurrentContext(t *testing.T) {
 		t.Setenv("HOME", home)
 		t.Setenv("TALOS_HOME", "")
 		t.Setenv(c.variable, "")
-		if removed := must(c.remove("", demo, nil)); removed != nil || len(must(os.ReadDir(home))) > 0 {
+		if removed := must.Value(c.remove("", demo, nil)); removed != nil || len(must.Value(os.ReadDir(home))) > 0 {
 			t.Error("removing from no file made one")
 		}
-		path := must(c.merge("", c.config(demo), false)).Path
-		if path != filepath.Join(home, c.name, "config") || must(os.Stat(path)).Mode() != 0o600 {
+		path := must.Value(c.merge("", c.config(demo), false)).Path
+		if path != filepath.Join(home, c.name, "config") || must.Value(os.Stat(path)).Mode() != 0o600 {
 			t.Errorf("merged into %s", path)
 		}
-		must(c.merge("", c.config(other), false))
-		must(c.remove("", other, nil))
+		must.Value(c.merge("", c.config(other), false))
+		must.Value(c.remove("", other, nil))
 		if current, count := c.load(path); current != c.context || count != 1 {
 			t.Errorf("%d contexts, of which %q is current", count, current)
 		}
 		t.Setenv(c.variable, filepath.Join(home, "new", "folder", "file"))
-		if got := must(c.merge("", c.config(demo), true)).Path; got != os.Getenv(c.variable) {
+		if got := must.Value(c.merge("", c.config(demo), true)).Path; got != os.Getenv(c.variable) {
 			t.Errorf("merged into %s", got)
 		}
 	})
@@ -150,7 +152,7 @@ func TestFilesAsOtherToolsLeaveThem(t *testing.T) {
 		demo := newCluster("demo")
 		for _, content := range []string{"", "---\n", "# keep me\n", "clusters: null\ncontexts: null\n", `{"keep me": 1}`, "\ufeffkeep me: 1\r\n---\r\n"} {
 			path := file(t, content)
-			must(c.merge(path, c.config(demo), true))
+			must.Value(c.merge(path, c.config(demo), true))
 			if current, count := c.load(path); current != c.context || count != 1 ||
 				strings.Contains(content, "keep me") != strings.Contains(read(path), "keep me") || json.Valid([]byte(content)) != json.Valid([]byte(read(path))) {
 				t.Errorf("%q became:\n%s", content, read(path))
@@ -165,7 +167,7 @@ func TestRunsAtOnceLoseNothing(t *testing.T) {
 		var group sync.WaitGroup
 		for range 10 {
 			config := c.config(newCluster("demo"))
-			group.Go(func() { must(c.merge(path, config, true)) })
+			group.Go(func() { must.Value(c.merge(path, config, true)) })
 		}
 		group.Wait()
 		if _, count := c.load(path); count != 10 {
@@ -177,47 +179,47 @@ func TestRunsAtOnceLoseNothing(t *testing.T) {
 func TestARenamedContextIsUpdatedInPlace(t *testing.T) {
 	demo, path := newCluster("demo"), file(t, "")
 	demo.SOCKS5 = "socks5://127.0.0.1:1080"
-	must(MergeKubeconfig(path, must(Kubeconfig(demo, nil, time.Now())), true))
-	edited := must(clientcmd.LoadFromFile(path))
+	must.Value(MergeKubeconfig(path, must.Value(Kubeconfig(demo, nil, time.Now())), true))
+	edited := must.Value(clientcmd.LoadFromFile(path))
 	edited.AuthInfos["sso"] = &api.AuthInfo{Token: "token"}
 	edited.Contexts = map[string]*api.Context{
 		"prod":       {Cluster: "demo", AuthInfo: "admin@demo", Namespace: "shop"},
 		"admin@demo": {Cluster: "demo", AuthInfo: "sso"},
 	}
-	path = file(t, string(must(clientcmd.Write(*edited))))
+	path = file(t, string(must.Value(clientcmd.Write(*edited))))
 
 	demo.KubernetesHost, demo.SOCKS5 = "api.example.com", ""
-	renewed := must(Kubeconfig(demo, nil, time.Now()))
-	merged := must(MergeKubeconfig(path, renewed, true))
-	got, want := must(clientcmd.Load([]byte(read(path)))), must(clientcmd.Load(renewed))
+	renewed := must.Value(Kubeconfig(demo, nil, time.Now()))
+	merged := must.Value(MergeKubeconfig(path, renewed, true))
+	got, want := must.Value(clientcmd.Load([]byte(read(path)))), must.Value(clientcmd.Load(renewed))
 	want.CurrentContext, want.AuthInfos["sso"], want.Contexts = "prod", edited.AuthInfos["sso"], edited.Contexts
-	if diff := cmp.Diff(string(must(clientcmd.Write(*want))), string(must(clientcmd.Write(*got)))); diff != "" || merged.Context != "prod" {
+	if diff := cmp.Diff(string(must.Value(clientcmd.Write(*want))), string(must.Value(clientcmd.Write(*got)))); diff != "" || merged.Context != "prod" {
 		t.Errorf("merged as %s: %s", merged.Context, diff)
 	}
 
 	own := strings.Replace(read(path), "    server:", "    proxy-url: socks5://127.0.0.1:9\n    server:", 1)
-	if path := file(t, own); must(MergeKubeconfig(path, renewed, true)).Changed {
+	if path := file(t, own); must.Value(MergeKubeconfig(path, renewed, true)).Changed {
 		t.Errorf("the user's own proxy was not kept:\n%s", read(path))
 	}
-	must(RemoveKubeconfig(path, demo, nil))
-	if left := must(clientcmd.LoadFromFile(path)); len(left.Clusters)+len(left.Contexts) > 0 || len(left.AuthInfos) != 1 || left.AuthInfos["sso"] == nil {
+	must.Value(RemoveKubeconfig(path, demo, nil))
+	if left := must.Value(clientcmd.LoadFromFile(path)); len(left.Clusters)+len(left.Contexts) > 0 || len(left.AuthInfos) != 1 || left.AuthInfos["sso"] == nil {
 		t.Errorf("after removal:\n%s", read(path))
 	}
 }
 
 func TestARenamedTalosContextIsUpdatedAndAReadersIsNot(t *testing.T) {
 	demo := newCluster("demo")
-	edited := must(clientconfig.FromBytes(must(Talosconfig(demo, nil, time.Now()))))
+	edited := must.Value(clientconfig.FromBytes(must.Value(Talosconfig(demo, nil, time.Now()))))
 	reader := clientconfig.NewConfig("demo", demo.TalosEndpoints, demo.Secrets.Certs.OS.Crt,
-		must(demo.Secrets.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader))))
+		must.Value(demo.Secrets.GenerateTalosAPIClientCertificate(role.MakeSet(role.Reader))))
 	edited.Contexts = map[string]*clientconfig.Context{"prod": edited.Contexts["demo"], "demo": reader.Contexts["demo"]}
-	path := file(t, string(must(edited.Bytes())))
+	path := file(t, string(must.Value(edited.Bytes())))
 
 	demo.TalosNodes = []string{"192.0.2.11"}
-	renewed := must(Talosconfig(demo, nil, time.Now()))
-	must(MergeTalosconfig(path, renewed, true))
-	got := must(clientconfig.FromString(read(path)))
-	edited.Contexts["prod"] = must(clientconfig.FromBytes(renewed)).Contexts["demo"]
+	renewed := must.Value(Talosconfig(demo, nil, time.Now()))
+	must.Value(MergeTalosconfig(path, renewed, true))
+	got := must.Value(clientconfig.FromString(read(path)))
+	edited.Contexts["prod"] = must.Value(clientconfig.FromBytes(renewed)).Contexts["demo"]
 	if diff := cmp.Diff(edited.Contexts, got.Contexts); diff != "" || got.Context != "prod" {
 		t.Errorf("%s is current: %s", got.Context, diff)
 	}
@@ -225,20 +227,20 @@ func TestARenamedTalosContextIsUpdatedAndAReadersIsNot(t *testing.T) {
 
 func TestAnAnchorDoesNotCarryOurChangeElsewhere(t *testing.T) {
 	demo := newCluster("demo")
-	ours := string(must(Kubeconfig(demo, nil, time.Now())))
+	ours := string(must.Value(Kubeconfig(demo, nil, time.Now())))
 	ours = strings.Replace(ours, "- cluster:\n", "- cluster: &ours\n", 1)
 	path := file(t, strings.Replace(ours, "contexts:\n", "- name: other\n  cluster: {<<: *ours, certificate-authority-data: ''}\ncontexts:\n", 1))
 	demo.KubernetesHost = "192.0.2.2"
-	must(MergeKubeconfig(path, must(Kubeconfig(demo, nil, time.Now())), true))
-	must(RemoveKubeconfig(path, demo, nil))
-	if left := must(clientcmd.LoadFromFile(path)).Clusters; len(left) != 1 || left["other"].Server != "https://192.0.2.1:6443" {
+	must.Value(MergeKubeconfig(path, must.Value(Kubeconfig(demo, nil, time.Now())), true))
+	must.Value(RemoveKubeconfig(path, demo, nil))
+	if left := must.Value(clientcmd.LoadFromFile(path)).Clusters; len(left) != 1 || left["other"].Server != "https://192.0.2.1:6443" {
 		t.Errorf("left:\n%s", read(path))
 	}
 }
 
 func TestAListOfKubeconfigs(t *testing.T) {
 	demo := newCluster("demo")
-	config := must(Kubeconfig(demo, nil, time.Now()))
+	config := must.Value(Kubeconfig(demo, nil, time.Now()))
 	absent, first, second := filepath.Join(t.TempDir(), "no", "file"), file(t, "current-context: admin@demo\n"), file(t, usersKubeconfig)
 	link := filepath.Join(t.TempDir(), "link")
 	if err := os.Symlink(first, link); err != nil {
@@ -246,22 +248,22 @@ func TestAListOfKubeconfigs(t *testing.T) {
 	}
 	list := func(paths ...string) { t.Setenv("KUBECONFIG", strings.Join(paths, string(os.PathListSeparator))) }
 	server := func() string {
-		return must(clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()).Host
+		return must.Value(clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil).ClientConfig()).Host
 	}
 	list(absent, "", link, second, first)
 	// A name that a later file defines must not be hidden.
-	if got := must(MergeKubeconfig("", config, true)); got != (Merged{link, "admin@demo-1", true}) ||
+	if got := must.Value(MergeKubeconfig("", config, true)); got != (Merged{link, "admin@demo-1", true}) ||
 		read(second) != usersKubeconfig || server() != "https://192.0.2.1:6443" {
 		t.Errorf("got %+v, and kubectl would reach %s", got, server())
 	}
 	list(second, link)
 	demo.KubernetesHost = "192.0.2.2"
-	if got := must(MergeKubeconfig("", must(Kubeconfig(demo, config, time.Now())), true)); got.Path != link ||
+	if got := must.Value(MergeKubeconfig("", must.Value(Kubeconfig(demo, config, time.Now())), true)); got.Path != link ||
 		read(second) != usersKubeconfig || server() != "https://192.0.2.2:6443" {
 		t.Errorf("got %+v, and kubectl would reach %s", got, server())
 	}
-	removed := must(RemoveKubeconfig("", demo, nil))
-	if fmt.Sprint(removed) != "[admin@demo-1]" || strings.Contains(read(first), "demo") || read(second) != usersKubeconfig || must(os.Readlink(link)) != first {
+	removed := must.Value(RemoveKubeconfig("", demo, nil))
+	if fmt.Sprint(removed) != "[admin@demo-1]" || strings.Contains(read(first), "demo") || read(second) != usersKubeconfig || must.Value(os.Readlink(link)) != first {
 		t.Errorf("removed %v, and left:\n%s", removed, read(first))
 	}
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func at(c Cluster, address string) Cluster {
@@ -31,9 +33,9 @@ func TestACopyLeavesTheOriginalsContextAlone(t *testing.T) {
 		for _, first := range []Cluster{original, unmarked(original)} {
 			for _, twin := range []Cluster{renamed, elsewhere} {
 				path := file(t, "")
-				must(c.merge(path, c.config(first), true))
+				must.Value(c.merge(path, c.config(first), true))
 				before := read(path)
-				merged := must(c.merge(path, c.config(twin), false))
+				merged := must.Value(c.merge(path, c.config(twin), false))
 				if _, count := c.load(path); merged.Context == c.context || count != 2 {
 					t.Errorf("the copy became %s, one of %d contexts", merged.Context, count)
 				}
@@ -42,7 +44,7 @@ func TestACopyLeavesTheOriginalsContextAlone(t *testing.T) {
 				if err := c.follow(path, c.config(twin), c.config(rotated)); err != nil {
 					t.Fatal(err)
 				}
-				if removed := must(c.remove(path, rotated, c.config(rotated))); fmt.Sprint(removed) != "["+merged.Context+"]" || read(path) != before {
+				if removed := must.Value(c.remove(path, rotated, c.config(rotated))); fmt.Sprint(removed) != "["+merged.Context+"]" || read(path) != before {
 					t.Errorf("removed %v, and left:\n%s", removed, read(path))
 				}
 			}
@@ -54,20 +56,20 @@ func TestAContextWithoutAMarkIsKnownByItsAddress(t *testing.T) {
 	eachClient(t, func(t *testing.T, c client) {
 		demo := newCluster("demo")
 		old := c.config(unmarked(demo))
-		if removed := must(c.remove(file(t, string(old)), demo, old)); len(removed) != 1 {
+		if removed := must.Value(c.remove(file(t, string(old)), demo, old)); len(removed) != 1 {
 			t.Errorf("removed %v", removed)
 		}
 		for _, now := range []Cluster{demo, at(demo, "192.0.2.2")} {
-			path, config := file(t, string(old)), must(c.make(now, old, time.Now()))
+			path, config := file(t, string(old)), must.Value(c.make(now, old, time.Now()))
 			if err := c.follow(path, old, config); err != nil {
 				t.Fatal(err)
 			}
-			merged := must(c.merge(path, config, true))
+			merged := must.Value(c.merge(path, config, true))
 			if _, count := c.load(path); merged.Context != c.context || count != 1 || !strings.Contains(read(path), now.KubernetesHost) {
 				t.Errorf("merged as %s:\n%s", merged.Context, read(path))
 			}
 			// Now it has the mark, and needs no address.
-			if removed := must(c.remove(path, demo, nil)); len(removed) != 1 {
+			if removed := must.Value(c.remove(path, demo, nil)); len(removed) != 1 {
 				t.Errorf("removed %v", removed)
 			}
 		}
@@ -80,11 +82,11 @@ func TestOurProxyGoesWithItsSetting(t *testing.T) {
 		proxied := direct
 		proxied.SOCKS5 = "socks5://127.0.0.1:1080"
 		before, after := c.config(proxied), c.config(direct)
-		must(c.merge(path, before, true))
+		must.Value(c.merge(path, before, true))
 		if err := c.follow(path, before, after); err != nil {
 			t.Fatal(err)
 		}
-		must(c.merge(path, after, true))
+		must.Value(c.merge(path, after, true))
 		if strings.Contains(read(path), "proxy-url") {
 			t.Errorf("the proxy is left:\n%s", read(path))
 		}
@@ -93,20 +95,20 @@ func TestOurProxyGoesWithItsSetting(t *testing.T) {
 
 func TestKubectlsLockIsTakenAndRespected(t *testing.T) {
 	demo, path := newCluster("demo"), file(t, usersKubeconfig)
-	config, options := must(Kubeconfig(demo, nil, time.Now())), clientcmd.NewDefaultPathOptions()
+	config, options := must.Value(Kubeconfig(demo, nil, time.Now())), clientcmd.NewDefaultPathOptions()
 	t.Setenv("KUBECONFIG", path+string(os.PathListSeparator)+filepath.Dir(path)+"/./config")
 	paths, _, err := kubeconfigPaths("")
 	if err != nil {
 		t.Fatal(err)
 	}
-	must(kubeconfigFormat().edit(paths, func([]*document) {
-		if err := clientcmd.ModifyConfig(options, *must(options.GetStartingConfig()), false); !os.IsExist(err) {
+	must.Value(kubeconfigFormat().edit(paths, func([]*document) {
+		if err := clientcmd.ModifyConfig(options, *must.Value(options.GetStartingConfig()), false); !os.IsExist(err) {
 			t.Errorf("kubectl could write meanwhile: %v", err)
 		}
 	}))
 
 	synctest.Test(t, func(t *testing.T) {
-		lock := must(os.OpenFile(path+".lock", os.O_CREATE|os.O_EXCL, 0))
+		lock := must.Value(os.OpenFile(path+".lock", os.O_CREATE|os.O_EXCL, 0))
 		defer lock.Close()
 		_, mergeErr := MergeKubeconfig("", config, true)
 		_, removeErr := RemoveKubeconfig("", demo, nil)
@@ -116,11 +118,11 @@ func TestKubectlsLockIsTakenAndRespected(t *testing.T) {
 			}
 		}
 		time.AfterFunc(time.Second, func() { _ = os.Remove(lock.Name()) })
-		if !must(MergeKubeconfig("", config, true)).Changed {
+		if !must.Value(MergeKubeconfig("", config, true)).Changed {
 			t.Error("nothing was merged once the lock was free")
 		}
 	})
-	if left := must(os.ReadDir(filepath.Dir(path))); len(left) != 1 {
+	if left := must.Value(os.ReadDir(filepath.Dir(path))); len(left) != 1 {
 		t.Errorf("these are left: %v", left)
 	}
 }

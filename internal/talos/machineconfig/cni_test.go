@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestEachCNIShapesTheConfig(t *testing.T) {
@@ -16,7 +18,7 @@ func TestEachCNIShapesTheConfig(t *testing.T) {
 		"none, replaceKubeProxy: true":   "none, kube-proxy false false, 0 modules",
 	} {
 		in := input(t, plain+"cni: {name: "+cni+"}")
-		cfg := must(Load(must(ForNode(in, in.Cluster.Pools()[0], "demo-node"))))
+		cfg := must.Value(Load(must.Value(ForNode(in, in.Cluster.Pools()[0], "demo-node"))))
 		_, upgraded := ComponentsOf(cfg)[Proxy]
 		if got := fmt.Sprintf("%s, kube-proxy %t %t, %d modules", cfg.Cluster().Network().CNI().Name(), cfg.Cluster().Proxy().Enabled(), upgraded,
 			len(cfg.Machine().Kernel().Modules())); got != want {

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
+
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 const (
@@ -40,9 +42,9 @@ const (
 
 func firstAndFull(t *testing.T, in Input) (first, full []byte) {
 	t.Helper()
-	full = must(Sign(must(ForNode(in, in.Cluster.Pools()[1], "demo-w-x7k2p")), in.Secrets))
-	first = must(First(in.Cluster, in.Secrets, "demo-w-x7k2p", full))
-	if _, err := must(Load(first)).Validate(cloudMode{}); err != nil {
+	full = must.Value(Sign(must.Value(ForNode(in, in.Cluster.Pools()[1], "demo-w-x7k2p")), in.Secrets))
+	first = must.Value(First(in.Cluster, in.Secrets, "demo-w-x7k2p", full))
+	if _, err := must.Value(Load(first)).Validate(cloudMode{}); err != nil {
 		t.Fatalf("Talos refuses the first config: %v", err)
 	}
 	return first, full
@@ -73,11 +75,11 @@ func TestAFirstConfigHoldsOnlyWhatJoiningTakes(t *testing.T) {
 			holds(vpn, early)
 			holds([]string{"needed-variable", "needed-login", in.Secrets.TrustdInfo.Token}, true)
 
-			if !IsFirst(must(Load(first)), "demo-w-x7k2p") || IsFirst(must(Load(full)), "demo-w-x7k2p") {
+			if !IsFirst(must.Value(Load(first)), "demo-w-x7k2p") || IsFirst(must.Value(Load(full)), "demo-w-x7k2p") {
 				t.Errorf("%s: the first config is not told from the full one", version)
 			}
-			if completed := must(Complete(must(Load(first)), full, in.Secrets)); !bytes.Equal(completed, full) {
-				t.Errorf("%s: the completed config differs: %q", version, must(Diff(must(Load(completed)), must(Load(full)))))
+			if completed := must.Value(Complete(must.Value(Load(first)), full, in.Secrets)); !bytes.Equal(completed, full) {
+				t.Errorf("%s: the completed config differs: %q", version, must.Value(Diff(must.Value(Load(completed)), must.Value(Load(full)))))
 			}
 		}
 	}
@@ -89,22 +91,22 @@ func TestCompletingTakesNoOtherEditAlong(t *testing.T) {
 	in.Cluster.Talos.Proxy.HTTPS = "http://proxy.example.com"
 	_, edited := firstAndFull(t, in)
 
-	completed := must(Load(must(Complete(must(Load(first)), edited, in.Secrets))))
-	left := must(Changes(completed, must(Load(edited))))
+	completed := must.Value(Load(must.Value(Complete(must.Value(Load(first)), edited, in.Secrets))))
+	left := must.Value(Changes(completed, must.Value(Load(edited))))
 	if len(left) != 2 || strings.Count(strings.Join(left, "\n"), "machine.env.") != 2 || TailscaleKeyOf(completed) != in.TailscaleKey {
 		t.Errorf("want only the proxy's two variables left for a later change, got %q", left)
 	}
 
-	patched := must(merge(must(Load(first)), []byte("machine: {sysctls: {by.hand: yes}}")))
-	if must(OriginOf(completed, in.Secrets)) != Ours || must(OriginOf(must(Load(must(Complete(patched, edited, in.Secrets)))), in.Secrets)) != Edited {
+	patched := must.Value(merge(must.Value(Load(first)), []byte("machine: {sysctls: {by.hand: yes}}")))
+	if must.Value(OriginOf(completed, in.Secrets)) != Ours || must.Value(OriginOf(must.Value(Load(must.Value(Complete(patched, edited, in.Secrets)))), in.Secrets)) != Edited {
 		t.Error("a completed config does not tell whether it was changed with talosctl")
 	}
 }
 
 func TestAControlPlaneBootsWithItsFullConfig(t *testing.T) {
 	in := input(t, plain)
-	full := must(ForNode(in, in.Cluster.Pools()[0], "demo-cp-x7k2p"))
-	if !bytes.Equal(must(First(in.Cluster, in.Secrets, "demo-cp-x7k2p", full)), full) {
+	full := must.Value(ForNode(in, in.Cluster.Pools()[0], "demo-cp-x7k2p"))
+	if !bytes.Equal(must.Value(First(in.Cluster, in.Secrets, "demo-cp-x7k2p", full)), full) {
 		t.Error("its first config differs")
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestAFaultIsBlamedOnItsPatch(t *testing.T) {
@@ -69,7 +70,7 @@ func TestMessagesLoseTheirSecrets(t *testing.T) {
 // Machinery's accessors assume sections that a patch can delete.
 func TestDeletingAnyFieldIsJudgedWithoutHarm(t *testing.T) {
 	in := input(t, site)
-	secrets := must(yaml.Marshal(in.Secrets))
+	secrets := must.Value(yaml.Marshal(in.Secrets))
 	tried := 0
 	var try func(node *yaml.Node, open, closing string, depth int)
 	try = func(node *yaml.Node, open, closing string, depth int) {
@@ -84,8 +85,8 @@ func TestDeletingAnyFieldIsJudgedWithoutHarm(t *testing.T) {
 			try(node.Content[i+1], open, closing, depth+1)
 		}
 	}
-	try(documentsOf(must(ForNode(in, in.Cluster.Pools()[0], "a")))[0], "", "", 0)
-	if tried < 50 || !bytes.Equal(secrets, must(yaml.Marshal(in.Secrets))) {
+	try(documentsOf(must.Value(ForNode(in, in.Cluster.Pools()[0], "a")))[0], "", "", 0)
+	if tried < 50 || !bytes.Equal(secrets, must.Value(yaml.Marshal(in.Secrets))) {
 		t.Errorf("tried %d deletions, or one changed the shared secrets", tried)
 	}
 }

@@ -16,32 +16,14 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
-
-func must[T any](value T, err error) func(*testing.T) T {
-	return func(t *testing.T) T {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-		return value
-	}
-}
-
-func wantError(t *testing.T, err error, parts ...string) {
-	t.Helper()
-	for _, part := range parts {
-		if err == nil || !strings.Contains(err.Error(), part) {
-			t.Errorf("want an error with %q, got %v", part, err)
-		}
-	}
-}
 
 func logIn(t *testing.T, cloudsFile, name string) *openstack.Session {
 	t.Helper()
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile, "HOME": t.TempDir()}
-	login := must(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))(t)
-	return must(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
+	login := must.Get(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))(t)
+	return must.Get(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
 }
 
 // simulated is a cloud with one user's two logins, and another user's in another project.
@@ -52,7 +34,7 @@ type simulated struct {
 
 func simulate(t *testing.T, shape string) simulated {
 	t.Helper()
-	sim := must(simulator.Start(simulator.Options{Shape: shape}))(t)
+	sim := must.Get(simulator.Start(simulator.Options{Shape: shape}))(t)
 	t.Cleanup(sim.Close)
 	file := filepath.Join(t.TempDir(), "clouds.yaml")
 	if err := os.WriteFile(file, sim.CloudsYAML(), 0o600); err != nil {
@@ -64,7 +46,7 @@ func simulate(t *testing.T, shape string) simulated {
 func setUp(t *testing.T, session *openstack.Session, o Options) *setup {
 	t.Helper()
 	o.ClusterName = "demo-1"
-	return must(prepare(t.Context(), session, o))(t)
+	return must.Get(prepare(t.Context(), session, o))(t)
 }
 
 func forbidCredentials(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -86,50 +68,50 @@ func TestWhichCredentialTheClusterGets(t *testing.T) {
 		}
 	}
 	own := sim.restricted.Credentials
-	expect("password login", must(chosen(sim.password, Options{AllowPassword: true}, nil))(t), toMake, "")
-	expect("restricted login", must(chosen(sim.restricted, Options{}, nil))(t), borrowed, own.ApplicationCredentialID)
-	expect("named entry", must(chosen(sim.password, Options{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
+	expect("password login", must.Get(chosen(sim.password, Options{AllowPassword: true}, nil))(t), toMake, "")
+	expect("restricted login", must.Get(chosen(sim.restricted, Options{}, nil))(t), borrowed, own.ApplicationCredentialID)
+	expect("named entry", must.Get(chosen(sim.password, Options{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
 	inValues := map[string]any{"cloudConfig": map[string]any{"global": map[string]any{
 		"application-credential-id": own.ApplicationCredentialID, "application-credential-secret": own.ApplicationCredentialSecret.Reveal(),
 	}}}
-	expect("values", must(chosen(sim.password, Options{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
+	expect("values", must.Get(chosen(sim.password, Options{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
 
 	_, err := chosen(sim.restricted, Options{Credential: sim.password.Credentials}, nil)
-	wantError(t, err, "password", "--allow-password")
+	must.Fail(t, err, "password", "--allow-password")
 	_, err = chosen(sim.admin, Options{Credential: own}, nil)
-	wantError(t, err, "is for project "+sim.restricted.ProjectName, "delete their Nodes")
+	must.Fail(t, err, "is for project "+sim.restricted.ProjectName, "delete their Nodes")
 	elsewhere := *own
 	elsewhere.Region = "elsewhere"
 	_, err = chosen(sim.password, Options{Credential: &elsewhere}, nil)
-	wantError(t, err, "region elsewhere")
+	must.Fail(t, err, "region elsewhere")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Fatalf("choosing wrote: %v", writes)
 	}
 
 	s := setUp(t, sim.password, Options{})
-	made := must(s.create(t.Context(), "uid", nil))(t)
-	secret, id := must(s.secret(made))(t), made.login.ApplicationCredentialID
+	made := must.Get(s.create(t.Context(), "uid", nil))(t)
+	secret, id := must.Get(s.secret(made))(t), made.login.ApplicationCredentialID
 	for _, session := range []*openstack.Session{sim.password, sim.restricted} {
-		c := must(chosen(session, Options{}, secret))(t)
+		c := must.Get(chosen(session, Options{}, secret))(t)
 		expect("installed", c, kept, id)
-		if updated(secret, must(setUp(t, session, Options{}).secret(c))(t)) != nil {
+		if updated(secret, must.Get(setUp(t, session, Options{}).secret(c))(t)) != nil {
 			t.Error("keeping the credential changes the Secret")
 		}
 	}
-	expect("asked for a new one", must(chosen(sim.password, Options{NewCredential: true}, secret))(t), toMake, "")
+	expect("asked for a new one", must.Get(chosen(sim.password, Options{NewCredential: true}, secret))(t), toMake, "")
 	if err := DeleteCredential(t.Context(), sim.password, id); err != nil {
 		t.Fatal(err)
 	}
-	expect("revoked", must(chosen(sim.password, Options{}, secret))(t), toMake, "")
+	expect("revoked", must.Get(chosen(sim.password, Options{}, secret))(t), toMake, "")
 
 	stop := sim.Intercept(forbidCredentials)
-	wantError(t, Check(t.Context(), sim.password, Options{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
-	withPassword := must(chosen(sim.password, Options{AllowPassword: true}, nil))(t)
+	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
+	withPassword := must.Get(chosen(sim.password, Options{AllowPassword: true}, nil))(t)
 	expect("forbidden by policy", withPassword, borrowed, "")
-	secret = must(s.secret(withPassword))(t)
-	expect("installed password", must(chosen(sim.password, Options{}, secret))(t), kept, "")
+	secret = must.Get(s.secret(withPassword))(t)
+	expect("installed password", must.Get(chosen(sim.password, Options{}, secret))(t), kept, "")
 	stop()
-	expect("installed password, though there is better", must(chosen(sim.password, Options{}, secret))(t), toMake, "")
+	expect("installed password, though there is better", must.Get(chosen(sim.password, Options{}, secret))(t), toMake, "")
 }
 
 func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
@@ -143,12 +125,12 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 		"openstack-talos-demo-1-uid-case":   strings.ToUpper(mark),
 		"copied":                            mark,
 	} {
-		must(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: name, Description: description}).Extract())(t)
+		must.Get(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: name, Description: description}).Extract())(t)
 	}
 	before, s := sim.Inventory(), setUp(t, session, Options{})
-	namesake := must(s.create(ctx, "another", nil))(t)
+	namesake := must.Get(s.create(ctx, "another", nil))(t)
 	// A run that was killed before it stored its credential.
-	must(s.create(ctx, "uid", nil))(t)
+	must.Get(s.create(ctx, "uid", nil))(t)
 	var lost atomic.Bool
 	sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		if reply := proceed(); !c.IsWrite() || c.Method != http.MethodPost || lost.Swap(true) {
@@ -156,13 +138,13 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 		}
 		return simulator.Drop()
 	})
-	made := must(s.create(ctx, "uid", nil))(t)
-	if other := must(openstack.Connect(ctx, made.login, openstack.Options{}))(t); !other.ApplicationCredential.Restricted || !slices.Contains(other.Roles, "load-balancer_member") {
+	made := must.Get(s.create(ctx, "uid", nil))(t)
+	if other := must.Get(openstack.Connect(ctx, made.login, openstack.Options{}))(t); !other.ApplicationCredential.Restricted || !slices.Contains(other.Roles, "load-balancer_member") {
 		t.Errorf("the credential is %+v with roles %v", other.ApplicationCredential, other.Roles)
 	}
 
 	var ids []string
-	for _, c := range must(Credentials(ctx, session, "demo-1"))(t) {
+	for _, c := range must.Get(Credentials(ctx, session, "demo-1"))(t) {
 		ids = append(ids, c.ID)
 	}
 	if len(ids) != 2 || !slices.Contains(ids, made.login.ApplicationCredentialID) || !slices.Contains(ids, namesake.login.ApplicationCredentialID) || !lost.Load() {
@@ -172,11 +154,11 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 		t.Errorf("a restricted login deleting: %v", err)
 	}
 	// Uninstalling finds a credential that never reached the cluster, and no other.
-	must(s.create(ctx, "0a1b2c3d", nil))(t)
+	must.Get(s.create(ctx, "0a1b2c3d", nil))(t)
 	if err := Uninstall(ctx, clusterOf(), session, false, progress.Reporter(nil).Task("", "ccm")); err != nil {
 		t.Error(err)
 	}
-	if left := must(Credentials(ctx, session, "demo-1"))(t); len(left) != 2 {
+	if left := must.Get(Credentials(ctx, session, "demo-1"))(t); len(left) != 2 {
 		t.Errorf("left are %v", left)
 	}
 	for _, id := range slices.Repeat(ids, 2) {

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func clusterOf(objects ...runtime.Object) *kube.Client {
@@ -35,23 +36,23 @@ func boot(t *testing.T, session *openstack.Session, name, subnetName string) (*c
 	t.Helper()
 	ctx := t.Context()
 	var subnet subnets.Subnet
-	for _, s := range must(openstack.List(ctx, subnets.List(session.Network, nil), subnets.ExtractSubnets))(t) {
+	for _, s := range must.Get(openstack.List(ctx, subnets.List(session.Network, nil), subnets.ExtractSubnets))(t) {
 		if strings.HasPrefix(s.Name, subnetName) {
 			subnet = s
 		}
 	}
-	port := must(ports.Create(ctx, session.Network, ports.CreateOpts{NetworkID: subnet.NetworkID, FixedIPs: []ports.IP{{SubnetID: subnet.ID}}}).Extract())(t)
-	image := must(images.Create(ctx, session.Image, images.CreateOpts{Name: name, DiskFormat: "raw", ContainerFormat: "bare"}).Extract())(t)
+	port := must.Get(ports.Create(ctx, session.Network, ports.CreateOpts{NetworkID: subnet.NetworkID, FixedIPs: []ports.IP{{SubnetID: subnet.ID}}}).Extract())(t)
+	image := must.Get(images.Create(ctx, session.Image, images.CreateOpts{Name: name, DiskFormat: "raw", ContainerFormat: "bare"}).Extract())(t)
 	if err := imagedata.Upload(ctx, session.Image, image.ID, strings.NewReader("disk")).ExtractErr(); err != nil {
 		t.Fatal(err)
 	}
 	options := servers.CreateOpts{Name: name, ImageRef: image.ID, Networks: []servers.Network{{Port: port.ID}}}
-	for _, flavor := range must(openstack.List(ctx, flavors.ListDetail(session.Compute, nil), flavors.ExtractFlavors))(t) {
+	for _, flavor := range must.Get(openstack.List(ctx, flavors.ListDetail(session.Compute, nil), flavors.ExtractFlavors))(t) {
 		if flavor.Name == "m1.medium" {
 			options.FlavorRef = flavor.ID
 		}
 	}
-	server := must(servers.Create(ctx, session.Compute, options, nil).Extract())(t)
+	server := must.Get(servers.Create(ctx, session.Compute, options, nil).Extract())(t)
 	if err := wait.For(ctx, "the port", workload.Timeout, func(ctx context.Context) (string, error) {
 		if port, err := ports.Get(ctx, session.Network, port.ID).Extract(); err != nil || port.DeviceID != server.ID {
 			return "unbound", err
@@ -72,45 +73,45 @@ func TestDiscover(t *testing.T) {
 	a, subnetA := boot(t, session, "a", "team-a")
 	b, subnetB := boot(t, session, "b", "team-b")
 	external := map[string]string{}
-	for _, network := range must(openstack.List(ctx, networks.List(session.Network, nil), networks.ExtractNetworks))(t) {
+	for _, network := range must.Get(openstack.List(ctx, networks.List(session.Network, nil), networks.ExtractNetworks))(t) {
 		external[network.Name] = network.ID
 	}
 	prism := &corev1.ConfigMap{
 		ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: "kubeconfig-in-cluster"},
 		Data:       map[string]string{"kubeconfig": "clusters:\n- cluster:\n    server: https://127.0.0.1:7445\n"},
 	}
-	o := must(Discover(ctx, clusterOf(a, prism), session))(t)
-	if got, want := *must(o.Balancing(session))(t), (LoadBalancing{true, "ovn", subnetA, external["public"], false, true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
+	o := must.Get(Discover(ctx, clusterOf(a, prism), session))(t)
+	if got, want := *must.Get(o.Balancing(session))(t), (LoadBalancing{true, "ovn", subnetA, external["public"], false, true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
 		t.Errorf("got %+v and %+v, want %+v", o, got, want)
 	}
 
-	o = must(Discover(ctx, clusterOf(a, b), session))(t)
+	o = must.Get(Discover(ctx, clusterOf(a, b), session))(t)
 	_, err := o.Balancing(session)
-	wantError(t, err, subnetA, subnetB, "--subnet")
-	wantError(t, o.Override(ctx, session, Overrides{ClusterName: "a_b"}), "underscore")
-	wantError(t, o.Override(ctx, session, Overrides{Subnet: "team-bb", FloatingNetwork: "team", Provider: "amphora"}), `mean "team-b"`, `no external network "team"`, `no provider "amphora"`)
+	must.Fail(t, err, subnetA, subnetB, "--subnet")
+	must.Fail(t, o.Override(ctx, session, Overrides{ClusterName: "a_b"}), "underscore")
+	must.Fail(t, o.Override(ctx, session, Overrides{Subnet: "team-bb", FloatingNetwork: "team", Provider: "amphora"}), `mean "team-b"`, `no external network "team"`, `no provider "amphora"`)
 	if err := o.Override(ctx, session, Overrides{ClusterName: "shop", Subnet: "team-b", FloatingNetwork: "public2", Provider: "ovn"}); err != nil ||
 		o.ClusterName != "shop" || o.SubnetID != subnetB || o.FloatingNetworkID != external["public2"] || o.KubePrism {
 		t.Errorf("%v: %+v", err, o)
 	}
-	wantError(t, (&Options{ClusterName: "demo-1"}).Override(ctx, session, Overrides{ClusterName: "shop"}), `must be "demo-1"`)
+	must.Fail(t, (&Options{ClusterName: "demo-1"}).Override(ctx, session, Overrides{ClusterName: "shop"}), `must be "demo-1"`)
 
 	_, err = Discover(ctx, clusterOf(a, b), sim.admin)
-	wantError(t, err, "holds no server", "delete the Nodes")
+	must.Fail(t, err, "holds no server", "delete the Nodes")
 	namesake := a.DeepCopy()
 	namesake.Status.Addresses = b.Status.Addresses
 	_, err = Discover(ctx, clusterOf(namesake), session)
-	wantError(t, err, "holds no server")
+	must.Fail(t, err, "holds no server")
 	b.Spec.ProviderID = "openstack:///of-another-project"
 	_, err = Discover(ctx, clusterOf(a, b), session)
-	wantError(t, err, "running Nodes: b")
+	must.Fail(t, err, "running Nodes: b")
 }
 
 func TestDiscoverOnAProviderNetwork(t *testing.T) {
 	sim := simulate(t, "provider-network")
 	node, subnet := boot(t, sim.restricted, "a", "provider")
-	o := must(Discover(t.Context(), clusterOf(node), sim.restricted))(t)
-	if got, want := *must(o.Balancing(sim.restricted))(t), (LoadBalancing{true, "amphora", subnet, "", true, true}); got != want {
+	o := must.Get(Discover(t.Context(), clusterOf(node), sim.restricted))(t)
+	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (LoadBalancing{true, "amphora", subnet, "", true, true}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -118,11 +119,11 @@ func TestDiscoverOnAProviderNetwork(t *testing.T) {
 func TestDiscoverTakesNoOVNWithoutARouter(t *testing.T) {
 	session := simulate(t, "provider-network,ovn").restricted
 	node, _ := boot(t, session, "a", "provider")
-	o := must(Discover(t.Context(), clusterOf(node), session))(t)
-	if got := must(o.Balancing(session))(t); got.Enabled {
+	o := must.Get(Discover(t.Context(), clusterOf(node), session))(t)
+	if got := must.Get(o.Balancing(session))(t); got.Enabled {
 		t.Errorf("got %+v", got)
 	}
-	if err := o.Override(t.Context(), session, Overrides{Provider: "ovn"}); err != nil || !must(o.Balancing(session))(t).Enabled {
+	if err := o.Override(t.Context(), session, Overrides{Provider: "ovn"}); err != nil || !must.Get(o.Balancing(session))(t).Enabled {
 		t.Errorf("with --provider: %v, %+v", err, o)
 	}
 }
@@ -150,19 +151,19 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 	kubeClient, ctx, task := clusterOf(node, theirs, crashed, secret), t.Context(), progress.Reporter(nil).Task("", "ccm")
 	sim.ResetCalls()
 
-	state := must(Status(ctx, kubeClient))(t)
+	state := must.Get(Status(ctx, kubeClient))(t)
 	if !state.Installed || state.Ours || state.ClusterName != "old_name" || state.Image != "mirror/occm:v1" || state.Ready != 0 ||
 		*state.LoadBalancing != (LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
 		t.Errorf("got %+v", state)
 	}
-	o := must(Discover(ctx, kubeClient, sim.password))(t)
+	o := must.Get(Discover(ctx, kubeClient, sim.password))(t)
 	if o.ClusterName != "old_name" {
 		t.Errorf("the name became %q", o.ClusterName)
 	}
-	wantError(t, Install(ctx, kubeClient, sim.password, o, task), "already has a CCM", "Deployment cloud/theirs")
-	wantError(t, Uninstall(ctx, kubeClient, sim.password, true, task), "installed another way")
+	must.Fail(t, Install(ctx, kubeClient, sim.password, o, task), "already has a CCM", "Deployment cloud/theirs")
+	must.Fail(t, Uninstall(ctx, kubeClient, sim.password, true, task), "installed another way")
 	secret.Namespace, secret.Name = Namespace, SecretName
-	wantError(t, Install(ctx, clusterOf(node, secret), sim.password, o, task), "already a Secret cloud-config")
+	must.Fail(t, Install(ctx, clusterOf(node, secret), sim.password, o, task), "already a Secret cloud-config")
 	for _, action := range kubeClient.Clientset.(*fake.Clientset).Actions() {
 		if verb := action.GetVerb(); verb != "get" && verb != "list" {
 			t.Errorf("%s %s", verb, action.GetResource().Resource)

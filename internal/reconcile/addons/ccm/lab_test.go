@@ -24,10 +24,10 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	release "github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -55,19 +55,7 @@ func (r *rig) try(t *testing.T, program string, args ...string) (string, error) 
 
 func (r *rig) run(t *testing.T, program string, args ...string) string {
 	t.Helper()
-	return must(r.try(t, program, args...))(t)
-}
-
-func eventually(t *testing.T, check func(context.Context) error) {
-	t.Helper()
-	if err := wait.For(t.Context(), "the lab", 3*time.Minute, func(ctx context.Context) (string, error) {
-		if err := check(ctx); err != nil {
-			return err.Error(), nil
-		}
-		return "", nil
-	}); err != nil {
-		t.Fatal(err)
-	}
+	return must.Get(r.try(t, program, args...))(t)
 }
 
 func newRig(t *testing.T) *rig {
@@ -75,24 +63,24 @@ func newRig(t *testing.T) *rig {
 	ctx := t.Context()
 	r := &rig{Lab: labtest.Start(t, lab.Options{Shape: "odd-catalog"}), dir: t.TempDir(), servers: map[string]string{}}
 	r.password, r.restricted = logIn(t, r.CloudsFile, "lab-password"), logIn(t, r.CloudsFile, "lab")
-	client := must(cloudview.Connect(ctx, r.CloudsFile, "lab"))(t)
+	client := must.Get(cloudview.Connect(ctx, r.CloudsFile, "lab"))(t)
 	t.Cleanup(client.Close)
-	r.site = must(handmade.Create(ctx, client, "shop", "10.7.0.0/24"))(t)
+	r.site = must.Get(handmade.Create(ctx, client, "shop", "10.7.0.0/24"))(t)
 	endpoint := r.site.Endpoint.String()
 	r.run(t, "talosctl", "gen", "config", "shop", "https://"+endpoint+":6443", "--additional-sans", endpoint,
 		"--config-patch", "cluster: {externalCloudProvider: {enabled: true}, proxy: {disabled: true}}")
 	var first handmade.Server
 	for _, role := range []string{"worker", "controlplane"} {
-		config := must(os.ReadFile(filepath.Join(r.dir, role+".yaml")))(t)
-		first = must(r.site.AddServer(ctx, handmade.Server{Name: role, UserData: config, ControlPlane: role != "worker"}))(t)
+		config := must.Get(os.ReadFile(filepath.Join(r.dir, role+".yaml")))(t)
+		first = must.Get(r.site.AddServer(ctx, handmade.Server{Name: role, UserData: config, ControlPlane: role != "worker"}))(t)
 		r.servers[role] = first.ID
 	}
-	eventually(t, func(context.Context) error {
+	must.Eventually(t, "the lab", 3*time.Minute, func(context.Context) error {
 		_, err := r.try(t, "talosctl", "-e", endpoint, "-n", first.Address.String(), "bootstrap")
 		return err
 	})
 	r.run(t, "talosctl", "-e", endpoint, "-n", first.Address.String(), "kubeconfig", "kubeconfig")
-	r.kubeClient = must(kube.FromKubeconfig(must(os.ReadFile(filepath.Join(r.dir, "kubeconfig")))(t)))(t)
+	r.kubeClient = must.Get(kube.FromKubeconfig(must.Get(os.ReadFile(filepath.Join(r.dir, "kubeconfig")))(t)))(t)
 	return r
 }
 
@@ -111,23 +99,23 @@ func (r *rig) install(t *testing.T, session *openstack.Session, o Options) (warn
 // converge expects a change that holds want, makes it, and expects no more.
 func (r *rig) converge(t *testing.T, session *openstack.Session, o Options, want ...string) (warnings string) {
 	t.Helper()
-	change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail
+	change := must.Get(Plan(t.Context(), r.kubeClient, session, o))(t).Detail
 	for _, part := range want {
 		if !strings.Contains(change, part) {
 			t.Errorf("pending: %q, want %q", change, part)
 		}
 	}
-	warnings = must(r.install(t, session, o))(t)
-	if change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
+	warnings = must.Get(r.install(t, session, o))(t)
+	if change := must.Get(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
 		t.Errorf("still pending: %s", change)
 	}
 	return warnings
 }
 
-func (r *rig) state(t *testing.T) *State { return must(Status(t.Context(), r.kubeClient))(t) }
+func (r *rig) state(t *testing.T) *State { return must.Get(Status(t.Context(), r.kubeClient))(t) }
 
 func (r *rig) made(t *testing.T) []Credential {
-	return must(Credentials(t.Context(), r.password, r.options.ClusterName))(t)
+	return must.Get(Credentials(t.Context(), r.password, r.options.ClusterName))(t)
 }
 
 func TestInTheLab(t *testing.T) {
@@ -149,9 +137,9 @@ func TestInTheLab(t *testing.T) {
 func (r *rig) firstInstall(t *testing.T) {
 	// As in `up`, the API server may not be listening yet.
 	r.options = Options{ClusterName: "shop-1", SubnetID: r.site.SubnetID, FloatingNetworkID: r.site.ExternalID, Provider: "amphora", KubePrism: true}
-	must(r.install(t, r.password, r.options))(t)
+	must.Get(r.install(t, r.password, r.options))(t)
 	for name, id := range r.servers {
-		eventually(t, func(ctx context.Context) error {
+		must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
 			node, err := r.kubeClient.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 			if err == nil && node.Spec.ProviderID != "openstack:///"+id {
 				err = fmt.Errorf("%s has ProviderID %q", name, node.Spec.ProviderID)
@@ -160,7 +148,7 @@ func (r *rig) firstInstall(t *testing.T) {
 		})
 	}
 	r.run(t, "kubectl", "create", "service", "loadbalancer", "web", "--tcp=80")
-	eventually(t, func(ctx context.Context) error {
+	must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
 		service, err := r.kubeClient.Clientset.CoreV1().Services("default").Get(ctx, "web", metav1.GetOptions{})
 		if err == nil && len(service.Status.LoadBalancer.Ingress) == 0 {
 			err = fmt.Errorf("no address: %s", r.run(t, "kubectl", "events"))
@@ -174,7 +162,7 @@ func (r *rig) firstInstall(t *testing.T) {
 	if list := strings.Fields(r.run(t, "helm", "list", "-n", Namespace, "--no-headers")); list[0] != ReleaseName || !slices.Contains(list, "deployed") {
 		t.Errorf("helm lists %q", list)
 	}
-	secret := readConf(must(readSecret(t.Context(), r.kubeClient, Namespace, SecretName))(t).Data[confKey]).Global.CredentialSecret
+	secret := readConf(must.Get(readSecret(t.Context(), r.kubeClient, Namespace, SecretName))(t).Data[confKey]).Global.CredentialSecret
 	if strings.Contains(r.run(t, "helm", "get", "all", "-n", Namespace, ReleaseName), secret) {
 		t.Error("Helm's history holds the credential")
 	}
@@ -189,19 +177,19 @@ func (r *rig) permissions(t *testing.T) {
 
 func (r *rig) repeat(t *testing.T) {
 	before := r.Simulator.Inventory().Only("application_credential")
-	discovered := must(Discover(t.Context(), r.kubeClient, r.restricted))(t)
+	discovered := must.Get(Discover(t.Context(), r.kubeClient, r.restricted))(t)
 	for session, o := range map[*openstack.Session]Options{r.password: r.options, r.restricted: discovered} {
-		if change := must(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
+		if change := must.Get(Plan(t.Context(), r.kubeClient, session, o))(t).Detail; change != "" {
 			t.Errorf("pending: %s", change)
 		}
-		must(r.install(t, session, o))(t)
+		must.Get(r.install(t, session, o))(t)
 	}
 	if revision := r.state(t).Release.Revision; revision != 1 || !slices.Equal(before, r.Simulator.Inventory().Only("application_credential")) {
 		t.Errorf("revision %d, credentials %v", revision, r.made(t))
 	}
 	discovered.ClusterName = "other"
 	_, err := r.install(t, r.password, discovered)
-	wantError(t, err, `is "shop-1" and cannot become "other"`)
+	must.Fail(t, err, `is "shop-1" and cannot become "other"`)
 }
 
 func (r *rig) edits(t *testing.T) {
@@ -212,7 +200,7 @@ func (r *rig) edits(t *testing.T) {
 }
 
 func (r *rig) droppedSettings(t *testing.T) {
-	drops := func(o Options) *Dropped { return must(Drops(t.Context(), r.kubeClient, r.password, o))(t) }
+	drops := func(o Options) *Dropped { return must.Get(Drops(t.Context(), r.kubeClient, r.password, o))(t) }
 	chosen := r.options
 	chosen.Kustomize = folder(t, map[string]string{"kustomization.yaml": "labels: [{pairs: {team: blue}}]"})
 	chosen.Values = parse(t, "cloudConfig: {loadBalancer: {lb-provider: amphora}}")
@@ -227,7 +215,7 @@ func (r *rig) droppedSettings(t *testing.T) {
 
 	// Earlier releases kept no record.
 	records := storage.Init(driver.NewSecrets(r.kubeClient.Clientset.CoreV1().Secrets(Namespace)))
-	last := must(records.Last(ReleaseName))(t)
+	last := must.Get(records.Last(ReleaseName))(t)
 	delete(last.Chart.Metadata.Annotations, "openstack-talos/given")
 	if err := records.Update(last); err != nil {
 		t.Fatal(err)
@@ -242,13 +230,13 @@ func (r *rig) crash(t *testing.T) {
 	broken := r.options
 	broken.Values = parse(t, "cloudConfig: {global: {auth-url: 'http://127.0.0.1:1/v3'}}")
 	_, err := r.install(t, r.password, broken)
-	if wantError(t, err, "cloudConfig.global.auth-url", "connection refused"); r.state(t).Ready != 1 {
+	if must.Fail(t, err, "cloudConfig.global.auth-url", "connection refused"); r.state(t).Ready != 1 {
 		t.Error("a wrong auth-url has replaced a CCM that worked")
 	}
 	// Where the pods may have a way of their own, only they can tell.
 	broken.Values["hostAliases"] = []any{map[string]any{"ip": "127.0.0.1", "hostnames": []any{"keystone.test"}}}
 	_, err = r.install(t, r.password, broken)
-	wantError(t, err, "keeps crashing", "127.0.0.1:1", "connection refused")
+	must.Fail(t, err, "keeps crashing", "127.0.0.1:1", "connection refused")
 	if pods := r.state(t).Pods; len(pods) != 1 || pods[0].Ready {
 		t.Errorf("pods are %+v", pods)
 	}
@@ -270,7 +258,7 @@ func (r *rig) newCredential(t *testing.T) {
 
 func (r *rig) uninstall(t *testing.T) {
 	ctx, task := t.Context(), progress.Reporter(nil).Task("", "ccm")
-	wantError(t, Uninstall(ctx, r.kubeClient, r.password, false, task), "default/web", "--force")
+	must.Fail(t, Uninstall(ctx, r.kubeClient, r.password, false, task), "default/web", "--force")
 	if err := Uninstall(ctx, r.kubeClient, r.password, true, task); err != nil {
 		t.Fatal(err)
 	}
@@ -279,7 +267,7 @@ func (r *rig) uninstall(t *testing.T) {
 	}
 
 	// The load balancer that was left gives the name back, and the next CCM deletes it.
-	o := must(Discover(ctx, r.kubeClient, r.restricted))(t)
+	o := must.Get(Discover(ctx, r.kubeClient, r.restricted))(t)
 	if o.KubePrism = true; o.ClusterName != "shop-1" || o.SubnetID != r.site.SubnetID || o.FloatingNetworkID != r.site.ExternalID {
 		t.Fatalf("discovered %+v", o)
 	}
@@ -308,12 +296,12 @@ func (r *rig) engine(t *testing.T) {
 ---
 {apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {cpu: "0.5"}}}`,
 	})
-	addon := &release.Release{Name: "addon", Namespace: "addons", Chart: must(release.Locate(ctx, dir))(t), Values: map[string]any{"type": corev1.SecretTypeTLS}}
+	addon := &release.Release{Name: "addon", Namespace: "addons", Chart: must.Get(release.Locate(ctx, dir))(t), Values: map[string]any{"type": corev1.SecretTypeTLS}}
 	_, err := addon.Apply(ctx, r.kubeClient)
-	wantError(t, err, "tls.crt")
+	must.Fail(t, err, "tls.crt")
 	expect := func(want string) {
 		t.Helper()
-		if change := must(addon.Apply(ctx, r.kubeClient))(t); change != want {
+		if change := must.Get(addon.Apply(ctx, r.kubeClient))(t); change != want {
 			t.Errorf("changed %q, want %q", change, want)
 		}
 	}
@@ -324,7 +312,7 @@ func (r *rig) engine(t *testing.T) {
 
 	records := storage.Init(driver.NewSecrets(r.kubeClient.Clientset.CoreV1().Secrets("addons")))
 	for _, status := range []helm.Status{helm.StatusPendingUpgrade, helm.StatusPendingInstall, helm.StatusUninstalling} {
-		last := must(records.Last("addon"))(t)
+		last := must.Get(records.Last("addon"))(t)
 		last.SetStatus(status, "killed")
 		if err := records.Update(last); err != nil {
 			t.Fatal(err)
@@ -339,6 +327,6 @@ func (r *rig) engine(t *testing.T) {
 	r.run(t, "helm", "install", "theirs", dir, "--set", "type=Opaque")
 	addon.Name, addon.Namespace = "theirs", "default"
 	_, err = addon.Apply(ctx, r.kubeClient)
-	wantError(t, err, "another tool")
-	wantError(t, addon.Remove(ctx, r.kubeClient), "another tool")
+	must.Fail(t, err, "another tool")
+	must.Fail(t, addon.Remove(ctx, r.kubeClient), "another tool")
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func object[T any](t *testing.T, manifest, kind string) (found T) {
@@ -50,7 +51,7 @@ func TestRender(t *testing.T) {
 		Values:    parse(t, "{controllerExtraArgs: '- --concurrent-service-syncs=3', extraEnv: [{name: HTTP_PROXY, value: theirs}]}"),
 		Kustomize: folder(t, map[string]string{"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]"}),
 	}
-	shown := must(Render(t.Context(), nil, sim.restricted, o, true))(t)
+	shown := must.Get(Render(t.Context(), nil, sim.restricted, o, true))(t)
 	data := object[corev1.Secret](t, shown, "Secret").StringData
 	settings := readConf([]byte(data[confKey]))
 	if settings.Global.CredentialSecret != login.ApplicationCredentialSecret.Reveal() || data[caKey] == "" || data[caKey] != string(login.CACert) ||
@@ -74,7 +75,7 @@ func TestRender(t *testing.T) {
 		t.Errorf("the environment is %q", env)
 	}
 
-	hidden := must(Render(t.Context(), nil, sim.password, o, false))(t)
+	hidden := must.Get(Render(t.Context(), nil, sim.password, o, false))(t)
 	if !strings.Contains(hidden, keys.ConfigChecksum) || strings.Contains(hidden, template.Annotations[keys.ConfigChecksum]) {
 		t.Error("another credential would not restart the pods")
 	}
@@ -83,14 +84,14 @@ func TestRender(t *testing.T) {
 			t.Errorf("want only the user's variable hidden, and %q in:\n%s", want, hidden)
 		}
 	}
-	hidden += must(Render(t.Context(), nil, sim.restricted, o, false))(t)
+	hidden += must.Get(Render(t.Context(), nil, sim.restricted, o, false))(t)
 	for _, secret := range []string{"hunter2", login.ApplicationCredentialSecret.Reveal(), sim.password.Credentials.Password.Reveal(), "auth-url"} {
 		if strings.Contains(hidden, secret) {
 			t.Errorf("%q shows", secret)
 		}
 	}
 	_, err := Render(t.Context(), nil, sim.password, o, true)
-	wantError(t, err, "never makes one")
+	must.Fail(t, err, "never makes one")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Errorf("rendering wrote: %v", writes)
 	}
@@ -107,14 +108,14 @@ func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
 	})
 	values := parse(t, "{itsOwn: 1, controllerExtraArgs: [--a], cloudConfig: {global: {application-credential-id: '"+login.ApplicationCredentialID+
 		"', application-credential-secret: '"+login.ApplicationCredentialSecret.Reveal()+"'}}}")
-	manifest := must(Render(t.Context(), nil, sim.password, Options{ClusterName: "demo", Chart: chart, Values: values}, false))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.password, Options{ClusterName: "demo", Chart: chart, Values: values}, false))(t)
 	got := object[corev1.ConfigMap](t, manifest, "ConfigMap").Data["values"]
 	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum} {
 		if !strings.Contains(got, want) || strings.Contains(got, "cloudConfig") {
 			t.Errorf("want %s and no cloudConfig in %s", want, got)
 		}
 	}
-	wantError(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Chart: chart, Values: parse(t, "itsOnw: 1")}), `Did you mean "itsOwn"?`)
+	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Chart: chart, Values: parse(t, "itsOnw: 1")}), `Did you mean "itsOwn"?`)
 }
 
 func TestCheckRefusesBadValues(t *testing.T) {
@@ -141,12 +142,12 @@ func TestCheckRefusesBadValues(t *testing.T) {
 		"cloudConfig: {global: {os-endpoint-type: publicURL}}": "public, internal or admin",
 	} {
 		err := Check(t.Context(), sim.password, Options{ClusterName: "demo", Values: parse(t, values)})
-		if wantError(t, err, want); !problem.IsUsage(err) {
+		if must.Fail(t, err, want); !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", values)
 		}
 	}
 	moved := folder(t, map[string]string{"kustomization.yaml": "namespace: elsewhere"})
-	wantError(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Kustomize: moved}), "in kube-system, but runs 0")
+	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Kustomize: moved}), "in kube-system, but runs 0")
 	if err := Check(t.Context(), sim.password, Options{ClusterName: "demo"}); err != nil {
 		t.Error(err)
 	}

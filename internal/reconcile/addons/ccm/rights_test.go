@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -26,15 +27,15 @@ func equip(t *testing.T, session *openstack.Session, o Options, installed *corev
 	t.Helper()
 	s := setUp(t, session, o)
 	report := func(event progress.Event) { warnings += event.Detail + "\n" }
-	c := must(s.chooseFor(t.Context(), &site{secret: installed}))(t)
-	c = must(s.obtain(t.Context(), c, "uid", report, heldIn(installed)...))(t)
-	return must(s.secret(c))(t), must(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings
+	c := must.Get(s.chooseFor(t.Context(), &site{secret: installed}))(t)
+	c = must.Get(s.obtain(t.Context(), c, "uid", report, heldIn(installed)...))(t)
+	return must.Get(s.secret(c))(t), must.Get(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings
 }
 
 // replacedFor returns why a plan would replace the credential in a Secret, or "".
 func replacedFor(t *testing.T, session *openstack.Session, o Options, installed *corev1.Secret) flaw {
 	t.Helper()
-	c := must(setUp(t, session, o).choose(t.Context(), installed))(t)
+	c := must.Get(setUp(t, session, o).choose(t.Context(), installed))(t)
 	if c.origin == kept {
 		return ""
 	}
@@ -44,17 +45,17 @@ func replacedFor(t *testing.T, session *openstack.Session, o Options, installed 
 // fromDashboard makes a credential with all of a login's roles, unless opts says otherwise.
 func fromDashboard(t *testing.T, session *openstack.Session, opts applicationcredentials.CreateOpts) *openstack.Session {
 	t.Helper()
-	made := must(applicationcredentials.Create(t.Context(), session.Identity, session.UserID, opts).Extract())(t)
+	made := must.Get(applicationcredentials.Create(t.Context(), session.Identity, session.UserID, opts).Extract())(t)
 	login := reachedAs(session.Credentials, "the entry "+opts.Name)
 	login.Method, login.ApplicationCredentialID, login.ApplicationCredentialSecret = clouds.MethodApplicationCredential, made.ID, clouds.Secret(made.Secret)
-	return must(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
+	return must.Get(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
 }
 
 // formerSecret is what the release before access rules stored.
 func formerSecret(t *testing.T, session *openstack.Session) *corev1.Secret {
 	t.Helper()
 	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, "demo-1")})
-	return must(setUp(t, session, Options{}).secret(&credential{login: byID(own), owner: session.UserID}))(t)
+	return must.Get(setUp(t, session, Options{}).secret(&credential{login: byID(own), owner: session.UserID}))(t)
 }
 
 // isRefused makes a call that is about nothing, so that any answer but 401 means that the rules let it through.
@@ -133,7 +134,7 @@ func TestALoginThatCannotShedAdminIsRefusedWithoutAWrite(t *testing.T) {
 	check := func(session *openstack.Session, o Options, want ...string) {
 		t.Helper()
 		o.ClusterName = "demo"
-		wantError(t, Check(t.Context(), session, o), append(want, "has the role admin")...)
+		must.Fail(t, Check(t.Context(), session, o), append(want, "has the role admin")...)
 	}
 	check(restricted, Options{}, "openstack application credential create demo --unrestricted", "--role member", "--role load-balancer_member")
 	check(admin, Options{Credential: restricted.Credentials}, "the entry mine", "openstack application credential create demo --role")
@@ -155,7 +156,7 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 		t.Helper()
 		o.ClusterName = "demo-1"
 		err := Rehearse(t.Context(), nil, session, o)
-		if left := must(Credentials(t.Context(), session, "demo-1"))(t); len(left) > 0 {
+		if left := must.Get(Credentials(t.Context(), session, "demo-1"))(t); len(left) > 0 {
 			t.Errorf("left are %v", left)
 		}
 		return err
@@ -163,10 +164,10 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	if err := rehearse(sim.password, Options{}); err != nil || len(sim.Writes()) > 0 {
 		t.Errorf("a plain login: %v, and the writes %v", err, sim.Writes())
 	}
-	wantError(t, rehearse(sim.admin, Options{}), "cannot list lbaas/loadbalancers", grantCommand(sim.admin, balancerRole))
-	must(0, rehearse(sim.admin, Options{NoLoadBalancers: true}))(t)
+	must.Fail(t, rehearse(sim.admin, Options{}), "cannot list lbaas/loadbalancers", grantCommand(sim.admin, balancerRole))
+	must.Get(0, rehearse(sim.admin, Options{NoLoadBalancers: true}))(t)
 	sim.LetMembersBalance()
-	must(0, rehearse(sim.admin, Options{}))(t)
+	must.Get(0, rehearse(sim.admin, Options{}))(t)
 	if _, own, _ := equip(t, sim.admin, Options{}, nil); isAdmin(own) {
 		t.Errorf("the credential has the roles %v", own.Roles)
 	}
@@ -174,17 +175,17 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	join := newTeam(t, sim.admin)
 	guarded := *join("member").Credentials
 	guarded.Passcode = "123456"
-	must(0, sim.RequireSecondFactor(guarded.UserID, "123456"))(t)
-	wantError(t, rehearse(must(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Options{}), "does not let it log in", "--multi-factor-auth-rule application_credential")
+	must.Get(0, sim.RequireSecondFactor(guarded.UserID, "123456"))(t)
+	must.Fail(t, rehearse(must.Get(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Options{}), "does not let it log in", "--multi-factor-auth-rule application_credential")
 
 	federated := join("member")
 	federated.Credentials.Method = clouds.MethodToken
-	must(0, sim.MapRolesFromGroups(federated.UserID))(t)
-	wantError(t, rehearse(federated, Options{}), "single sign-on", grantCommand(federated, "member"))
+	must.Get(0, sim.MapRolesFromGroups(federated.UserID))(t)
+	must.Fail(t, rehearse(federated, Options{}), "single sign-on", grantCommand(federated, "member"))
 
 	stranger := simulate(t, "").password.Credentials.AuthURL
-	wantError(t, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
-	must(0, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.password.Credentials.AuthURL+"/'}}")}))(t)
+	must.Fail(t, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
+	must.Get(0, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.password.Credentials.AuthURL+"/'}}")}))(t)
 }
 
 func TestACloudThatDoesNotHonourRules(t *testing.T) {
@@ -212,7 +213,7 @@ func TestACloudThatDoesNotHonourRules(t *testing.T) {
 			sim := simulate(t, "")
 			arrange(sim)
 			secret, own, warnings := equip(t, sim.password, Options{}, nil)
-			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must(Credentials(t.Context(), sim.password, "demo-1"))(t)) != 1 {
+			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must.Get(Credentials(t.Context(), sim.password, "demo-1"))(t)) != 1 {
 				t.Errorf("it has the rules %v, with the warnings %q", rulesOf(own), warnings)
 			}
 			if got := replacedFor(t, sim.password, Options{}, secret); got != "" {
@@ -244,7 +245,7 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 
 	ruled, _, _ := equip(t, sim.password, Options{}, former)
 	_, err := setUp(t, sim.restricted, Options{ManageSecurityGroups: true}).choose(t.Context(), ruled)
-	wantError(t, err, "lacks access rules that these settings need", "Log in with a password")
+	must.Fail(t, err, "lacks access rules that these settings need", "Log in with a password")
 	sim.RefuseAccessRules(simulator.Octavia)
 	if got := replacedFor(t, sim.password, Options{}, ruled); got != rulesTurnOff {
 		t.Errorf("replaced as it %q", got)
@@ -262,16 +263,16 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 		}
 	}
 	_, err = setUp(t, fromDashboard(t, admin, applicationcredentials.CreateOpts{Name: "mine"}), Options{}).choose(t.Context(), powerful)
-	wantError(t, err, "cannot be replaced", "openstack application credential create")
+	must.Fail(t, err, "cannot be replaced", "openstack application credential create")
 }
 
 func TestANamedCredentialWithRulesOfItsOwn(t *testing.T) {
 	sim := simulate(t, "")
 	var opts applicationcredentials.CreateOpts
-	must(0, json.Unmarshal([]byte(`{"name": "narrow", "access_rules": [
+	must.Get(0, json.Unmarshal([]byte(`{"name": "narrow", "access_rules": [
 		{"service": "compute", "method": "GET", "path": "/**"}, {"service": "network", "method": "GET", "path": "/**"}]}`), &opts))(t)
 	named := fromDashboard(t, sim.password, opts).Credentials
-	wantError(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
+	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
 	secret, _, _ := equip(t, sim.password, Options{Credential: named, NoLoadBalancers: true}, nil)
 	sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		if strings.Contains(c.Path, "application_credentials") {

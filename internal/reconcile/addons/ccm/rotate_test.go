@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -24,10 +25,10 @@ func TestANewLoginChangesNothingElse(t *testing.T) {
 	s := setUp(t, sim.password, Options{Values: parse(t, `cloudConfig: {loadBalancerClass: {"password = x": {subnet-id: "a\n[Global]"}}}`)})
 	password := &credential{login: byID(sim.password)}
 	password.login.Password = "a \"b\" \\ ; # = \n[LoadBalancer]"
-	made := must(s.create(t.Context(), "uid", nil))(t)
+	made := must.Get(s.create(t.Context(), "uid", nil))(t)
 	for _, pair := range [][2]*credential{{password, made}, {made, password}, {made, {login: byID(sim.restricted)}}} {
-		before, want := must(s.secret(pair[0]))(t), must(s.secret(pair[1]))(t)
-		got := updated(before, must(withCredential(before, pair[1]))(t))
+		before, want := must.Get(s.secret(pair[0]))(t), must.Get(s.secret(pair[1]))(t)
+		got := updated(before, must.Get(withCredential(before, pair[1]))(t))
 		if updated(got, want) != nil {
 			t.Errorf("got %v and\n%s\nwhere Install writes %v and\n%s", got.Annotations, got.Data[confKey], want.Annotations, want.Data[confKey])
 		}
@@ -50,44 +51,44 @@ func TestRealOpenStackColleaguesCredentials(t *testing.T) {
 // newTeam makes a project, and returns a function that adds a user with those roles.
 func newTeam(t *testing.T, admin *openstack.Session) func(roles ...string) *openstack.Session {
 	ctx := context.WithoutCancel(t.Context())
-	succeed := func(err error) { must(0, err)(t) }
-	project := must(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: "team-" + rand.Text(), DomainID: "default"}).Extract())(t)
+	succeed := func(err error) { must.Get(0, err)(t) }
+	project := must.Get(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: "team-" + rand.Text(), DomainID: "default"}).Extract())(t)
 	t.Cleanup(func() { succeed(projects.Delete(ctx, admin.Identity, project.ID).ExtractErr()) })
 	return func(names ...string) *openstack.Session {
 		login := reachedAs(admin.Credentials, "a colleague's login")
 		login.Method, login.Password, login.ProjectID = clouds.MethodPassword, clouds.Secret(rand.Text()), project.ID
-		login.UserID = must(users.Create(ctx, admin.Identity, users.CreateOpts{Name: rand.Text(), Password: login.Password.Reveal(), DomainID: "default"}).Extract())(t).ID
+		login.UserID = must.Get(users.Create(ctx, admin.Identity, users.CreateOpts{Name: rand.Text(), Password: login.Password.Reveal(), DomainID: "default"}).Extract())(t).ID
 		t.Cleanup(func() { succeed(users.Delete(ctx, admin.Identity, login.UserID).ExtractErr()) })
 		for _, name := range names {
-			role := must(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: name}), roles.ExtractRoles))(t)[0]
+			role := must.Get(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: name}), roles.ExtractRoles))(t)[0]
 			succeed(roles.Assign(ctx, admin.Identity, role.ID, roles.AssignOpts{UserID: login.UserID, ProjectID: project.ID}).ExtractErr())
 		}
-		return must(openstack.Connect(ctx, login, openstack.Options{}))(t)
+		return must.Get(openstack.Connect(ctx, login, openstack.Options{}))(t)
 	}
 }
 
 func testColleagues(t *testing.T, admin *openstack.Session) {
 	ctx, join := t.Context(), newTeam(t, admin)
 	owner, colleague := setUp(t, join("member", "load-balancer_member"), Options{}), setUp(t, join("member"), Options{})
-	first := must(owner.create(ctx, "uid", nil))(t)
-	secret := must(owner.secret(first))(t)
+	first := must.Get(owner.create(ctx, "uid", nil))(t)
+	secret := must.Get(owner.secret(first))(t)
 	_, err := colleague.create(ctx, "uid", nil)
-	wantError(t, err, "cannot list lbaas/loadbalancers", "openstack role add --user "+colleague.session.UserID, "load-balancer_member")
+	must.Fail(t, err, "cannot list lbaas/loadbalancers", "openstack role add --user "+colleague.session.UserID, "load-balancer_member")
 
 	var warnings string
-	weaker := must(setUp(t, colleague.session, Options{NoLoadBalancers: true}).create(ctx, "uid", nil))(t)
-	weaker.warnOfLostRoles(must(colleague.working(ctx, secret))(t), func(event progress.Event) { warnings += event.Detail })
+	weaker := must.Get(setUp(t, colleague.session, Options{NoLoadBalancers: true}).create(ctx, "uid", nil))(t)
+	weaker.warnOfLostRoles(must.Get(colleague.working(ctx, secret))(t), func(event progress.Event) { warnings += event.Detail })
 	if !strings.Contains(warnings, "lacks roles that the old one has: load-balancer_member.") {
 		t.Errorf("warnings: %q", warnings)
 	}
 
 	// One from the dashboard: restricted, and with an end.
 	end := time.Now().Add(48 * time.Hour).UTC().Truncate(time.Second)
-	given := must(applicationcredentials.Create(ctx, owner.session.Identity, owner.session.UserID, applicationcredentials.CreateOpts{Name: "mine", ExpiresAt: &end}).Extract())(t)
+	given := must.Get(applicationcredentials.Create(ctx, owner.session.Identity, owner.session.UserID, applicationcredentials.CreateOpts{Name: "mine", ExpiresAt: &end}).Extract())(t)
 	login := *first.login
 	login.ApplicationCredentialID, login.ApplicationCredentialSecret = given.ID, clouds.Secret(given.Secret)
-	restricted := setUp(t, must(openstack.Connect(ctx, &login, openstack.Options{}))(t), Options{})
-	if got := inspect(ctx, must(owner.secret(&credential{login: &login}))(t), colleague.session); !got.Expires.Equal(end) || got.Ours || got.User != owner.session.UserID {
+	restricted := setUp(t, must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t), Options{})
+	if got := inspect(ctx, must.Get(owner.secret(&credential{login: &login}))(t), colleague.session); !got.Expires.Equal(end) || got.Ours || got.User != owner.session.UserID {
 		t.Errorf("a colleague sees %+v, want an end at %s", got, end)
 	}
 
@@ -106,17 +107,17 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 		{owner, Credential{ID: given.ID, Owner: old.Owner}, "uid", "not made for this cluster"},
 	} {
 		var done Rotation
-		if must(0, c.by.retire(ctx, c.old, c.uid, &done))(t); len(done.Deleted) > 0 || len(done.Left) != 1 || !strings.Contains(done.Left[0].Reason, c.reason) {
+		if must.Get(0, c.by.retire(ctx, c.old, c.uid, &done))(t); len(done.Deleted) > 0 || len(done.Left) != 1 || !strings.Contains(done.Left[0].Reason, c.reason) {
 			t.Errorf("got %+v, want it left as %q", done, c.reason)
 		}
 	}
-	must(openstack.Connect(ctx, &login, openstack.Options{}))(t)
+	must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t)
 	if got := inspect(ctx, secret, colleague.session); got.State != CredentialValid || !got.Ours || !got.Expires.IsZero() || got.Problem != "" {
 		t.Errorf("before its deletion: %+v", got)
 	}
 	for range 2 {
 		var done Rotation
-		if must(0, owner.retire(ctx, old, "uid", &done))(t); len(done.Deleted) != 1 || len(done.Left) > 0 {
+		if must.Get(0, owner.retire(ctx, old, "uid", &done))(t); len(done.Deleted) != 1 || len(done.Left) > 0 {
 			t.Errorf("its owner got %+v", done)
 		}
 	}

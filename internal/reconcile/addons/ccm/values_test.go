@@ -9,6 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
@@ -18,7 +19,7 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 		commonAnnotations: {team: a}, extraInitContainers: [{name: wait, image: wait}], livenessProbe: {exec: {command: [live]}}, priorityClassName: null,
 		podSecurityContext: {runAsUser: 7}, securityContext: {readOnlyRootFilesystem: false}, serviceAccountName: account, clusterRoleName: "system:ccm",
 		cloudConfig: {global: null, route: null}}`)
-	manifest := must(Render(t.Context(), nil, sim.restricted, Options{ClusterName: "demo", KubernetesVersion: "1.35.2", Values: values}, true))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.restricted, Options{ClusterName: "demo", KubernetesVersion: "1.35.2", Values: values}, true))(t)
 	set, binding := object[appsv1.DaemonSet](t, manifest, "DaemonSet"), object[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")
 	pod := set.Spec.Template.Spec
 	container := pod.Containers[0]
@@ -40,8 +41,8 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 
 func TestTheUpstreamClusterNameIsTakenOnlyOnPurpose(t *testing.T) {
 	session, values := simulate(t, "").password, parse(t, "cluster: {name: kubernetes}")
-	o := must(Defaults(t.Context(), session))(t)
-	wantError(t, o.Override(t.Context(), session, Overrides{Values: values}), "cluster.name", "--cluster-name kubernetes")
+	o := must.Get(Defaults(t.Context(), session))(t)
+	must.Fail(t, o.Override(t.Context(), session, Overrides{Values: values}), "cluster.name", "--cluster-name kubernetes")
 	if err := o.Override(t.Context(), session, Overrides{Values: values, ClusterName: "kubernetes"}); err != nil || o.ClusterName != "kubernetes" {
 		t.Errorf("with the flag: %v, and the name %q", err, o.ClusterName)
 	}
@@ -49,7 +50,7 @@ func TestTheUpstreamClusterNameIsTakenOnlyOnPurpose(t *testing.T) {
 
 func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
 	sim := simulate(t, "existing-network")
-	subnet := must(openstack.List(t.Context(), subnets.List(sim.password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
+	subnet := must.Get(openstack.List(t.Context(), subnets.List(sim.password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
 	check := func(settings string) error {
 		return Check(t.Context(), sim.password, Options{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)})
 	}
@@ -63,9 +64,9 @@ func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
 		"{global: {os-endpoint-type: admin}}":                             "Nova has no admin interface",
 	} {
 		err := check(settings)
-		if wantError(t, err, want); !problem.IsUsage(err) {
+		if must.Fail(t, err, want); !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", settings)
 		}
 	}
-	must(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
+	must.Get(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
 }

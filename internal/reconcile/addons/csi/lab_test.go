@@ -25,6 +25,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -66,7 +67,7 @@ func TestRealOpenStackVolumes(t *testing.T) {
 	t.Cleanup(func() {
 		if t.Failed() {
 			_, err := r.with(t, "").Down(context.Background(), cluster.DownOptions{ClusterID: r.id, DeleteVolumes: true, ReleaseFloatingIPs: true})
-			check(t, err)
+			must.Succeed(t, err)
 		}
 	})
 	play(t,
@@ -93,19 +94,19 @@ func together(runs ...func()) {
 // storeData makes the one volume that all later stages must leave, through the default class, and grows it.
 func (r *rig) storeData(t *testing.T) {
 	claims := r.Kube.Clientset.CoreV1().PersistentVolumeClaims("default")
-	must(claims.Create(t.Context(), decode[corev1.PersistentVolumeClaim](t,
+	must.Value(claims.Create(t.Context(), decode[corev1.PersistentVolumeClaim](t,
 		"{metadata: {name: mine}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"), metav1.CreateOptions{}))
 	r.runPod(t, "first", "echo precious > /data/file")
-	must(claims.Patch(t.Context(), "mine", types.MergePatchType, []byte(`{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}`), metav1.PatchOptions{}))
+	must.Value(claims.Patch(t.Context(), "mine", types.MergePatchType, []byte(`{"spec":{"resources":{"requests":{"storage":"2Gi"}}}}`), metav1.PatchOptions{}))
 	eventually(t, "the volume to grow", func(ctx context.Context) bool {
-		return must(claims.Get(ctx, "mine", metav1.GetOptions{})).Status.Capacity.Storage().String() == "2Gi" &&
-			must(volumes.Get(ctx, r.Cloud.Volume, r.volumes(t)[0]).Extract()).Size == 2
+		return must.Value(claims.Get(ctx, "mine", metav1.GetOptions{})).Status.Capacity.Storage().String() == "2Gi" &&
+			must.Value(volumes.Get(ctx, r.Cloud.Volume, r.volumes(t)[0]).Extract()).Size == 2
 	})
 	// A running pod keeps it attached when down comes.
-	must(r.Kube.Clientset.CoreV1().Pods("default").Create(t.Context(), decode[corev1.Pod](t, `{metadata: {name: holder}, spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
+	must.Value(r.Kube.Clientset.CoreV1().Pods("default").Create(t.Context(), decode[corev1.Pod](t, `{metadata: {name: holder}, spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
   containers: [{name: c, image: "`+verify.BackendImage+`", args: [porter], volumeMounts: [{name: d, mountPath: /data}]}]}}`), metav1.CreateOptions{}))
 	eventually(t, "the holder to run", func(ctx context.Context) bool {
-		return kube.PodReady(must(r.Kube.Clientset.CoreV1().Pods("default").Get(ctx, "holder", metav1.GetOptions{})))
+		return kube.PodReady(must.Value(r.Kube.Clientset.CoreV1().Pods("default").Get(ctx, "holder", metav1.GetOptions{})))
 	})
 }
 
@@ -131,7 +132,7 @@ func (r *rig) proofs(t *testing.T) {
 	ctx, client, before := t.Context(), r.Kube.Clientset, r.volumes(t)
 	// A class that keeps its volumes, and has a free one that holds someone's data.
 	r.addClass(t, "keeper", "reclaimPolicy: Retain, volumeBindingMode: WaitForFirstConsumer")
-	must(client.CoreV1().PersistentVolumes().Create(ctx, decode[corev1.PersistentVolume](t, `{metadata: {name: free}, spec: {storageClassName: keeper,
+	must.Value(client.CoreV1().PersistentVolumes().Create(ctx, decode[corev1.PersistentVolume](t, `{metadata: {name: free}, spec: {storageClassName: keeper,
   capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], csi: {driver: `+csi.Driver+`, volumeHandle: someones}}}`), metav1.CreateOptions{}))
 	r.addTypeWithLeastSize(t, "coarse", "10")
 	r.addClass(t, "coarse", "parameters: {type: coarse}")
@@ -166,12 +167,12 @@ func (r *rig) proofs(t *testing.T) {
 	if after := r.volumes(t); !slices.Equal(before, after) {
 		t.Errorf("the volumes were %v, and are %v", before, after)
 	}
-	if free := must(client.CoreV1().PersistentVolumes().Get(ctx, "free", metav1.GetOptions{})); free.Spec.ClaimRef != nil {
+	if free := must.Value(client.CoreV1().PersistentVolumes().Get(ctx, "free", metav1.GetOptions{})); free.Spec.ClaimRef != nil {
 		t.Errorf("a proof took the free volume: %+v", free.Spec.ClaimRef)
 	}
-	check(t, client.CoreV1().PersistentVolumes().Delete(ctx, "free", metav1.DeleteOptions{}))
+	must.Succeed(t, client.CoreV1().PersistentVolumes().Delete(ctx, "free", metav1.DeleteOptions{}))
 	left := metav1.ListOptions{LabelSelector: "openstack-talos/proof"}
-	if classes, spaces := must(client.StorageV1().StorageClasses().List(ctx, left)), must(client.CoreV1().Namespaces().List(ctx, left)); len(classes.Items)+len(spaces.Items) > 0 {
+	if classes, spaces := must.Value(client.StorageV1().StorageClasses().List(ctx, left)), must.Value(client.CoreV1().Namespaces().List(ctx, left)); len(classes.Items)+len(spaces.Items) > 0 {
 		t.Errorf("left: %v, %v", classes.Items, spaces.Items)
 	}
 }
@@ -183,16 +184,16 @@ func (r *rig) faults(t *testing.T) {
 	r.lab.Simulator.FailVolumes(true)
 	r.fails(t, verify.VolumeOptions{}, api.CinderError, "went into error")
 	r.lab.Simulator.FailVolumes(false)
-	check(t, r.lab.Fault(fault.BlankVolumes))
+	must.Succeed(t, r.lab.Fault(fault.BlankVolumes))
 	r.fails(t, verify.VolumeOptions{}, api.DataLost, "No such file")
-	check(t, r.lab.Fault(fault.MountFails))
+	must.Succeed(t, r.lab.Fault(fault.MountFails))
 	r.fails(t, verify.VolumeOptions{}, api.NotMounted, "no device has the serial number")
 	r.lab.ClearFaults()
 	r.fails(t, verify.VolumeOptions{Image: "mirror.test/none"}, api.VolumePodNotReady, "cannot be pulled", "--image")
 }
 
 func (r *rig) controller(t *testing.T) types.UID {
-	pods := must(r.Kube.Clientset.CoreV1().Pods(csi.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=cinder-csi,component=controller"}))
+	pods := must.Value(r.Kube.Clientset.CoreV1().Pods(csi.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=cinder-csi,component=controller"}))
 	if len(pods.Items) != 1 || !kube.PodReady(&pods.Items[0]) {
 		t.Fatalf("the controller's pods are %+v", pods.Items)
 	}
@@ -222,7 +223,7 @@ func (r *rig) newCredential(t *testing.T) {
 func (r *rig) edits(t *testing.T) {
 	// Kubernetes refuses to change a class's zone, and another default class is left the only one.
 	classes := r.Kube.Clientset.StorageV1().StorageClasses()
-	must(classes.Create(t.Context(), decode[storagev1.StorageClass](t,
+	must.Value(classes.Create(t.Context(), decode[storagev1.StorageClass](t,
 		`{metadata: {name: theirs, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}, provisioner: example.com/disks}`), metav1.CreateOptions{}))
 	const edited = "csi: {zone: az2, volumeTypes: [__DEFAULT__]}"
 	releases := r.plans(t, edited, "update", "add StorageClass cinder-default").Releases
@@ -231,7 +232,7 @@ func (r *rig) edits(t *testing.T) {
 	}
 	r.up(t, edited, cluster.Installed)
 	r.plans(t, edited, "", "")
-	if class := must(classes.Get(t.Context(), "cinder", metav1.GetOptions{})); class.Parameters["availability"] != "az2" || csi.IsDefault(*class) {
+	if class := must.Value(classes.Get(t.Context(), "cinder", metav1.GetOptions{})); class.Parameters["availability"] != "az2" || csi.IsDefault(*class) {
 		t.Errorf("got %+v", class)
 	}
 	t.Run("a volume in another zone than one of its pods", func(t *testing.T) {
@@ -243,19 +244,19 @@ func (r *rig) edits(t *testing.T) {
 func (r *rig) offAndOn(t *testing.T) {
 	const off = "csi: {enabled: false}"
 	ctx, before := t.Context(), r.volumes(t)
-	if plan := must(r.with(t, off+"\ngitops: {managed: true}").Plan(ctx, cluster.UpOptions{})); len(plan.Changes) > 0 {
+	if plan := must.Value(r.with(t, off+"\ngitops: {managed: true}").Plan(ctx, cluster.UpOptions{})); len(plan.Changes) > 0 {
 		t.Errorf("under GitOps the plan is %+v", plan.Changes)
 	}
 	if !r.plans(t, off, "delete", "volumes (1) stay in Cinder").Disruptive() {
 		t.Error("taking the driver from a volume needs no consent")
 	}
 	agreed := cluster.UpOptions{Until: cluster.Installed, Approve: func(*cluster.Plan) error { return nil }}
-	claim := must(r.Kube.Volumes(ctx))[0].Spec.ClaimRef
+	claim := must.Value(r.Kube.Volumes(ctx))[0].Spec.ClaimRef
 	if _, err := r.with(t, off).Up(ctx, agreed); !cluster.NothingChanged(err) || !strings.Contains(err.Error(), claim.Namespace+"/"+claim.Name) {
 		t.Fatalf("consent alone took the driver from a volume: %v", err)
 	}
 	agreed.DeleteLocalData = true
-	must(r.with(t, off).Up(ctx, agreed))
+	must.Value(r.with(t, off).Up(ctx, agreed))
 	r.plans(t, off, "", "")
 	if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{}); result.Outcome != verify.NotApplicable {
 		t.Errorf("without a driver: %+v", result)
@@ -263,14 +264,14 @@ func (r *rig) offAndOn(t *testing.T) {
 
 	// Someone else's driver is left in charge, unless the file asks for ours.
 	drivers := r.Kube.Clientset.StorageV1().CSIDrivers()
-	must(drivers.Create(ctx, decode[storagev1.CSIDriver](t, "metadata: {name: "+csi.Driver+"}"), metav1.CreateOptions{}))
+	must.Value(drivers.Create(ctx, decode[storagev1.CSIDriver](t, "metadata: {name: "+csi.Driver+"}"), metav1.CreateOptions{}))
 	if plan := r.plans(t, "", "", ""); !strings.Contains(strings.Join(plan.Warnings, "\n"), "installed another way") {
 		t.Errorf("the warnings are %q", plan.Warnings)
 	}
 	if _, err := r.with(t, "csi: {enabled: true}").Plan(ctx, cluster.UpOptions{}); !errors.Is(err, csi.ErrTaken) {
 		t.Errorf("got %v", err)
 	}
-	check(t, drivers.Delete(ctx, csi.Driver, metav1.DeleteOptions{}))
+	must.Succeed(t, drivers.Delete(ctx, csi.Driver, metav1.DeleteOptions{}))
 
 	r.plans(t, "", "create", "StorageClass cinder")
 	r.up(t, "", cluster.Installed)
@@ -282,12 +283,12 @@ func (r *rig) offAndOn(t *testing.T) {
 func (r *rig) down(t *testing.T) {
 	before := r.volumes(t)
 	removal, err := r.with(t, "").Down(t.Context(), cluster.DownOptions{})
-	check(t, err)
+	must.Succeed(t, err)
 	if len(before) != 1 || !slices.Equal(before, r.volumes(t)) || !slices.ContainsFunc(removal.Kept, func(kept infra.Kept) bool { return kept.ID == before[0] }) {
 		t.Fatalf("the volumes were %v and are %v; kept: %+v", before, r.volumes(t), removal.Kept)
 	}
 	_, err = r.with(t, "").Down(t.Context(), cluster.DownOptions{ClusterID: r.id, DeleteVolumes: true})
-	if check(t, err); len(r.volumes(t)) > 0 {
+	if must.Succeed(t, err); len(r.volumes(t)) > 0 {
 		t.Errorf("--delete-volumes leaves %v", r.volumes(t))
 	}
 }
@@ -315,7 +316,7 @@ func TestPreflight(t *testing.T) {
 				}
 				return
 			}
-			check(t, err)
+			must.Succeed(t, err)
 			if warned := strings.Join(plan.Warnings, "\n"); !strings.Contains(warned, test.warning) || test.warning == "" && strings.Contains(warned, "volume") {
 				t.Errorf("the warnings are %q", plan.Warnings)
 			}

@@ -31,6 +31,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 const limit = 5 * time.Minute
@@ -57,34 +58,30 @@ name: disks
 controlPlane: {count: 1, flavor: m1.medium}
 workers: [{name: w, count: 2, flavor: m1.medium, zones: [az1, az2]}]
 `}
-	env := map[string]string{}
-	for _, entry := range r.lab.Vars() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
+	env := labtest.Environ(r.lab)
 	r.Report = func(event cluster.Event) {
 		t.Log(event.Time.Format(time.TimeOnly), event.Kind, event.Task, event.Detail)
 	}
 	r.options = cluster.Options{
 		Cloud: login, Kubeconfig: env["KUBECONFIG"], Talosconfig: env["TALOSCONFIG"], Progress: r.Report, Getenv: func(name string) string { return env[name] },
 	}
-	r.Target = must(live.NewTarget(nil, r.options))
-	r.Cloud = must(r.Target.Cloud(t.Context()))
+	r.Target = must.Value(live.NewTarget(nil, r.options))
+	r.Cloud = must.Value(r.Target.Cloud(t.Context()))
 	return r
 }
 
 func (r *rig) with(t *testing.T, more string) *cluster.Cluster {
 	t.Helper()
 	path := filepath.Join(r.dir, "cluster.yaml")
-	check(t, os.WriteFile(path, []byte(r.base+more), 0o600))
-	return must(cluster.New(must(spec.Load(path)), r.options))
+	must.Succeed(t, os.WriteFile(path, []byte(r.base+more), 0o600))
+	return must.Value(cluster.New(must.Value(spec.Load(path)), r.options))
 }
 
 func (r *rig) up(t *testing.T, more string, until cluster.Stage) *cluster.UpResult {
 	t.Helper()
 	result, err := r.with(t, more).Up(t.Context(), cluster.UpOptions{Until: until, Approve: func(*cluster.Plan) error { return nil }})
-	check(t, err)
-	r.id, r.Kube = result.ID, must(kube.FromKubeconfig(must(os.ReadFile(result.Kubeconfig))))
+	must.Succeed(t, err)
+	r.id, r.Kube = result.ID, must.Value(kube.FromKubeconfig(must.Value(os.ReadFile(result.Kubeconfig))))
 	r.Target = r.Target.Via(live.Route{Kube: r.Kube})
 	return result
 }
@@ -93,7 +90,7 @@ func (r *rig) up(t *testing.T, more string, until cluster.Stage) *cluster.UpResu
 func (r *rig) plans(t *testing.T, more, action, detail string) *cluster.Plan {
 	t.Helper()
 	plan, err := r.with(t, more).Plan(t.Context(), cluster.UpOptions{})
-	check(t, err)
+	must.Succeed(t, err)
 	if action == "" && len(plan.Changes) > 0 || action != "" && !slices.ContainsFunc(plan.Changes, func(c cluster.Change) bool {
 		return c.Kind == "Cinder CSI driver" && c.Action == action && strings.Contains(c.Detail, detail)
 	}) {
@@ -104,7 +101,7 @@ func (r *rig) plans(t *testing.T, more, action, detail string) *cluster.Plan {
 
 // volumes returns the IDs of the project's volumes that the driver made for this cluster.
 func (r *rig) volumes(t *testing.T) (ids []string) {
-	for _, volume := range must(openstack.List(t.Context(), volumes.List(r.Cloud.Volume, nil), volumes.ExtractVolumes)) {
+	for _, volume := range must.Value(openstack.List(t.Context(), volumes.List(r.Cloud.Volume, nil), volumes.ExtractVolumes)) {
 		if volume.Metadata[csi.Driver+"/cluster"] == "disks-"+r.id {
 			ids = append(ids, volume.ID)
 		}
@@ -115,13 +112,13 @@ func (r *rig) volumes(t *testing.T) (ids []string) {
 func (r *rig) addClass(t *testing.T, name, fields string) {
 	class := decode[storagev1.StorageClass](t, "{provisioner: "+csi.Driver+", "+fields+"}")
 	class.Name = name
-	must(r.Kube.Clientset.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
+	must.Value(r.Kube.Clientset.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
 }
 
 func (r *rig) addTypeWithLeastSize(t *testing.T, name, gib string) {
-	login := must(clouds.Load(clouds.Options{Cloud: "lab-admin", Getenv: r.options.Getenv}))
-	admin := must(openstack.Connect(t.Context(), login, openstack.Options{}))
-	check(t, volumetypes.Create(t.Context(), admin.Volume, volumetypes.CreateOpts{Name: name, ExtraSpecs: map[string]string{"provisioning:min_vol_size": gib}}).Err)
+	login := must.Value(clouds.Load(clouds.Options{Cloud: "lab-admin", Getenv: r.options.Getenv}))
+	admin := must.Value(openstack.Connect(t.Context(), login, openstack.Options{}))
+	must.Succeed(t, volumetypes.Create(t.Context(), admin.Volume, volumetypes.CreateOpts{Name: name, ExtraSpecs: map[string]string{"provisioning:min_vol_size": gib}}).Err)
 }
 
 // runPod runs a line of the shell with the claim "mine" at /data, and returns its last words.
@@ -130,9 +127,9 @@ func (r *rig) runPod(t *testing.T, name, line string) (message string) {
 	pod := decode[corev1.Pod](t, `spec: {restartPolicy: Never, volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
   containers: [{name: c, image: "`+verify.BackendImage+`", command: [/bin/sh, -c, "`+line+`"], volumeMounts: [{name: d, mountPath: /data}]}]}`)
 	pod.Name = name
-	must(pods.Create(t.Context(), pod, metav1.CreateOptions{}))
+	must.Value(pods.Create(t.Context(), pod, metav1.CreateOptions{}))
 	eventually(t, "pod "+name+" to succeed", func(ctx context.Context) bool {
-		status := must(pods.Get(ctx, name, metav1.GetOptions{})).Status
+		status := must.Value(pods.Get(ctx, name, metav1.GetOptions{})).Status
 		if status.Phase == corev1.PodSucceeded {
 			message = strings.TrimSpace(status.ContainerStatuses[0].State.Terminated.Message)
 		}
@@ -158,7 +155,7 @@ func (r *rig) fails(t *testing.T, options verify.VolumeOptions, code api.Code, s
 
 func eventually(t *testing.T, what string, holds func(context.Context) bool) {
 	t.Helper()
-	check(t, wait.For(t.Context(), what, limit, func(context.Context) (string, error) {
+	must.Succeed(t, wait.For(t.Context(), what, limit, func(context.Context) (string, error) {
 		if holds(t.Context()) {
 			return "", nil
 		}
@@ -169,20 +166,6 @@ func eventually(t *testing.T, what string, holds func(context.Context) bool) {
 func decode[T any](t *testing.T, text string) *T {
 	t.Helper()
 	object := new(T)
-	check(t, yaml.UnmarshalStrict([]byte(text), object))
+	must.Succeed(t, yaml.UnmarshalStrict([]byte(text), object))
 	return object
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
