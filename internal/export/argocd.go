@@ -34,7 +34,7 @@ func (g *gitOps) argoApplication(h *gitOpsRelease) []object {
 		source = object{"repoURL": h.Repository, "chart": h.Chart, "targetRevision": h.Version}
 		if h.Repository == "" {
 			// A registry of Helm charts is named without its scheme.
-			source["repoURL"], source["chart"] = path.Dir(strings.TrimPrefix(h.Chart, "oci://")), path.Base(h.Chart)
+			source["repoURL"], source["chart"] = splitOCI(strings.TrimPrefix(h.Chart, "oci://"))
 		}
 	}
 	if !h.plain {

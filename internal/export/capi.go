@@ -137,7 +137,7 @@ func (c *newCluster) setEndpoint(infra object) {
 	}
 }
 
-// lacksLoadBalancer reports whether the endpoint is a floating IP with no load balancer behind it.
+// lacksLoadBalancer reports whether the endpoint is a floating IP on one node, with no load balancer.
 func lacksLoadBalancer(endpoint spec.Endpoint) bool {
 	return endpoint.Mode == spec.ModeVIP || endpoint.Provider == spec.ProviderNone && endpoint.Mode != spec.ModeDirect
 }
@@ -194,8 +194,8 @@ func (c *newCluster) talosConfig(pool spec.NodePool) (object, error) {
 	}, nil
 }
 
-// publicPatch returns a patch without its comments, and without each section or document that may hold
-// a secret: half of one would not be valid. It keeps the nodes, as decoding would turn 0o644 into 420.
+// publicPatch returns a patch without its comments, and without each section or document that may hold a secret, as
+// half of one would not be valid. It edits the YAML tree, since decoding would turn 0o644 into 420.
 func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 	var public bytes.Buffer
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {

@@ -39,13 +39,13 @@ type ClusterOptions struct {
 	Autoscale []string
 }
 
-// newCluster builds what a cluster of Cluster API has whoever runs its control plane.
+// newCluster builds the Cluster API objects that the capi and kamaji exports share.
 type newCluster struct {
 	*builder
 	namespace string
 	// hosted says that Kamaji runs the control plane, and the workers are not Talos.
 	hosted bool
-	// talos has made-up secrets and addresses, and the versions to write.
+	// talos has placeholder secrets and addresses, and the versions to write.
 	talos  machineconfig.Input
 	bounds map[string][2]int
 }
@@ -100,7 +100,8 @@ func (c *newCluster) object(apiVersion, kind, name string, spec object) object {
 	return o
 }
 
-// template is named after its content. Templates cannot change, and it is a new name that rolls the machines.
+// template returns a template whose name ends in a hash of its content. Templates are immutable, and a new name is
+// what rolls the machines.
 func (c *newCluster) template(apiVersion, kind string, pool spec.NodePool, content object) object {
 	// Control planes' servers are named after their template, and only 63 characters make a hostname.
 	stem := c.file.Name + "-" + pool.Name
@@ -117,7 +118,7 @@ func reference(o object) object {
 
 func isID(nameOrID string) bool { return len(nameOrID) == 36 && uuid.Validate(nameOrID) == nil }
 
-// nameOrIDFilter is how the OpenStack provider takes a name or an ID.
+// nameOrIDFilter returns a reference by name or by ID, in the form that the OpenStack provider takes.
 func nameOrIDFilter(nameOrID string) object {
 	if isID(nameOrID) {
 		return object{"id": strings.ToLower(nameOrID)}
@@ -278,7 +279,7 @@ func (c *newCluster) healthCheck(pool spec.NodePool) object {
 		"clusterName": c.file.Name,
 		"selector":    object{"matchLabels": object{clusterLabel: c.file.Name, keys.Pool: pool.Name}},
 		"checks":      object{"nodeStartupTimeoutSeconds": 1200, "unhealthyNodeConditions": conditions},
-		// When more are down, the fault is the cloud's or the network's, and new servers would not help.
+		// When more are down, the cause is the cloud or the network, and new servers would not help.
 		"remediation": object{"triggerIf": object{"unhealthyLessThanOrEqualTo": max(1, (c.bounds[pool.Name][0]+c.bounds[pool.Name][1])/4)}},
 	})
 }
@@ -322,7 +323,8 @@ To remove the cluster, delete its Services of type LoadBalancer, and then only t
 `)
 }
 
-// clusterctlInit names each provider's tested version, since clusterctl would otherwise take the newest.
+// clusterctlInit returns the `clusterctl init` command. It pins each provider's tested version, since clusterctl would
+// otherwise take the newest.
 func clusterctlInit(bootstrap, controlPlane string) string {
 	return fmt.Sprintf("`clusterctl init --core cluster-api:%s --infrastructure openstack:%s --bootstrap %s --control-plane %s --addon helm:%s`",
 		catalog.ClusterAPI, catalog.ClusterAPIOpenStack, bootstrap, controlPlane, catalog.ClusterAPIHelm)

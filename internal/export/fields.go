@@ -20,9 +20,9 @@ const (
 
 // What becomes of a field. Any other text says why it has no counterpart.
 const (
-	// mapped shapes the files, or the code that would map it leaves a note.
+	// mapped is a field that is exported, or whose code adds a note of its own.
 	mapped = "mapped"
-	// unaffected is none of the export's business: it is about the file itself, or `up` keeps it.
+	// unaffected is a field that the export does not concern: it describes the file itself, or `up` still handles it.
 	unaffected = "stays"
 
 	notExported      = "It has no counterpart."
@@ -61,7 +61,8 @@ func sectionFields() map[string]string {
 	}
 }
 
-// fieldMappings says what becomes of the file's fields. An entry stands for all below it that have none of their own.
+// fieldMappings says what each export does with the file's fields. An entry also covers the fields below it that have
+// none of their own.
 func fieldMappings() map[string]fieldMapping {
 	return map[string]fieldMapping{
 		"apiVersion": {unaffected, unaffected, unaffected}, "kind": {unaffected, unaffected, unaffected}, "name": {mapped, mapped, mapped},
@@ -144,14 +145,14 @@ func (b *builder) noteFields() {
 	})
 }
 
-// isNoOp reports whether a field only says what holds without it.
+// isNoOp reports whether a field's value only states what the target does anyway.
 func isNoOp(field string, value reflect.Value) bool {
 	defaults := map[string]string{"antiAffinity": spec.AntiAffinityNone, "upgrade": spec.UpgradeReplace, "architecture": "amd64"}
 	idle, known := defaults[field[strings.LastIndex(field, ".")+1:]]
 	return known && value.String() == idle
 }
 
-// walk visits the fields of the file that have none below them, by the names that the file gives them.
+// walk visits the leaf fields of the cluster file, by their YAML names.
 func walk(field string, value reflect.Value, visit func(string, reflect.Value)) {
 	hasFields := func(t reflect.Type) bool { return t.Kind() == reflect.Struct && t != reflect.TypeFor[spec.Patch]() }
 	switch t := value.Type(); {

@@ -43,7 +43,8 @@ func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 		source := object{"interval": "1h", "url": h.Repository}
 		chart = object{"chart": h.Chart, "version": h.Version, "sourceRef": object{"kind": "HelmRepository", "name": h.Name}}
 		if h.Repository == "" {
-			source["type"], source["url"], chart["chart"] = "oci", h.Chart[:strings.LastIndex(h.Chart, "/")], path.Base(h.Chart)
+			source["type"] = "oci"
+			source["url"], chart["chart"] = splitOCI(h.Chart)
 		}
 		objects = append(objects, newObject(fluxSources, "HelmRepository", g.Namespace, h.Name, source))
 	}
@@ -89,7 +90,8 @@ func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 	return append(objects, release)
 }
 
-// retainPatch marks what `up` marks. Flux's first upgrade would take that off, and an uninstall then delete the data.
+// retainPatch returns a post-renderer that marks the retained kinds as `up` does. Without it Flux's first upgrade
+// would remove the mark, and an uninstall would then delete the data.
 func (g *gitOps) retainPatch() object {
 	patch := newObject("v1", "Any", "", "any", nil)
 	ensureMap(patch, "metadata", "annotations")["helm.sh/resource-policy"] = "keep"

@@ -54,7 +54,7 @@ var (
 	branchName = regexp.MustCompile(`^[^\x00-\x20~^:?*\[\\-][^\x00-\x20~^:?*\[\\]*$`)
 )
 
-// Check fills in the defaults, and says what is wrong with the options.
+// Check fills in the defaults, and validates the options.
 func (o *GitOpsOptions) Check() error {
 	o.Engine, o.Branch = cmp.Or(o.Engine, targetFlux), cmp.Or(o.Branch, "main")
 	namespace, known := map[string]string{targetFlux: "flux-system", targetArgo: "argocd"}[o.Engine]
@@ -115,7 +115,7 @@ type gitOps struct {
 	secrets []object
 }
 
-// gitOpsRelease is a release on its way to the engine.
+// gitOpsRelease is a release that is being handed over to Flux or Argo CD.
 type gitOpsRelease struct {
 	addons.Release
 	// embedded is set for a chart of ours.
@@ -125,7 +125,7 @@ type gitOpsRelease struct {
 	plain  bool
 	// withheld are the values that may be secret, and overlay is the user's as Flux takes it.
 	withheld, overlay object
-	// suspended says that the engine would not install what `up` did, and so must wait for the user.
+	// suspended says that the engine would not install exactly what `up` did, and so must wait for the user.
 	suspended bool
 }
 
@@ -150,7 +150,7 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 	g.add("sync.yaml", sync()...)
 	var releases []addons.Release
 	for _, h := range all {
-		// The engine's namespace exists, and has an owner.
+		// The engine's namespace already exists, and is not ours to manage.
 		if h.Namespace != o.Namespace {
 			releases = append(releases, h.Release)
 		}
@@ -223,7 +223,7 @@ func (g *gitOps) releases(installed Installed) ([]*gitOpsRelease, error) {
 	return all, nil
 }
 
-// suspend keeps the engine from a release, since it would change what runs.
+// suspend keeps the engine from syncing a release, and notes why.
 func (g *gitOps) suspend(h *gitOpsRelease, field, why string) {
 	h.suspended = true
 	until := map[string]string{targetFlux: "is suspended", targetArgo: "does not sync by itself"}[g.Engine]
@@ -270,7 +270,7 @@ func (g *gitOps) prepare(ctx context.Context, h *gitOpsRelease, installed Instal
 	return nil
 }
 
-// noteWithheld tells where a secret has gone.
+// noteWithheld notes how a withheld secret reaches the release. For Argo CD it cannot, so the release is suspended.
 func (g *gitOps) noteWithheld(h *gitOpsRelease, field string) {
 	if g.Engine == targetArgo {
 		g.suspend(h, field, "It may be secret (see --not-secret), and an Application reads no Secret.")
@@ -279,7 +279,8 @@ func (g *gitOps) noteWithheld(h *gitOpsRelease, field string) {
 	}
 }
 
-// preventPruning shields an object from pruning: with a namespace or a vital release would go all that runs there.
+// preventPruning keeps the engine from deleting an object. Pruning a namespace or a critical release would take down
+// all that depends on it.
 func (g *gitOps) preventPruning(o object) {
 	if g.Engine == targetArgo {
 		ensureMap(o, "metadata", "annotations")["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false"

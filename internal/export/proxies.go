@@ -33,7 +33,8 @@ const (
 	apiHostPlaceholder         = "openstack-talos-fills-in-the-api-host"
 )
 
-// valuesTemplate keeps the user's braces from the add-on provider, which reads values as a Go template.
+// valuesTemplate converts values to the Go template that the add-on provider expects. It escapes the user's braces,
+// and replaces the placeholders.
 func valuesTemplate(values []byte) string {
 	return strings.NewReplacer(
 		"{{", `{{ "{{" }}`,
@@ -99,7 +100,8 @@ func (c *newCluster) selector() object {
 	return object{"matchLabels": object{clusterLabel: c.file.Name}}
 }
 
-// namespaces returns those of the releases that Kubernetes does not bring itself, or only those with a Pod Security level.
+// namespaces returns the releases' namespaces, without the built-in ones that have no Pod Security level. With
+// onlyLabelled, it returns only those that have a level.
 func namespaces(releases []addons.Release, onlyLabelled bool) []object {
 	levels := map[string]string{}
 	for _, r := range releases {
@@ -127,7 +129,7 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 		c.note(r.Field+".chart", "%s is left out: the Helm add-on provider takes charts only from a repository.", r.Name)
 		return
 	}
-	// An add-on that would not be what the file says waits. Without the others, no node would become ready.
+	// An add-on that cannot be exported in full is held back. The others are not, as no node gets ready without them.
 	held, optional := false, strings.HasPrefix(r.Field, "addons")
 	lacks := func(field, why string) {
 		held = optional
@@ -150,7 +152,7 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 		lacks(r.Field+".values", "They use "+spec.IngressAddress+", and no address is reserved.")
 	}
 	if r.Repository == "" {
-		r.Repository, r.Chart = r.Chart[:strings.LastIndex(r.Chart, "/")], path.Base(r.Chart)
+		r.Repository, r.Chart = splitOCI(r.Chart)
 	}
 	// Two clusters in a namespace must not come to the same name, as a with b-c and a-b with c would.
 	name := c.file.Name + "-" + r.Name
@@ -258,7 +260,7 @@ func parseChartReference(r *addons.Release, reference string) bool {
 	return true
 }
 
-// upstreamCSI says to the upstream chart what the file says to ours.
+// upstreamCSI translates the file's CSI settings to the values of the upstream chart.
 func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	// This chart's controller runs on the pod network.
 	manager.KubePrism = false
@@ -313,7 +315,7 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	}, nil
 }
 
-// adaptToKubeadm takes back what a CNI's values assume of Talos and of control-plane nodes.
+// adaptToKubeadm removes the assumptions that a CNI's values make about Talos and control-plane nodes.
 func (c *newCluster) adaptToKubeadm(values object) {
 	switch c.file.CNI.Name {
 	case spec.CNICilium:
@@ -325,4 +327,10 @@ func (c *newCluster) adaptToKubeadm(values object) {
 		ensureMap(values, "ovsOvn")["disableModulesManagement"] = false
 		c.note("cni.name", "Kube-OVN's databases need nodes. Give a pool of one or three workers the label kube-ovn/role: master.")
 	}
+}
+
+// splitOCI splits an OCI reference without a tag into its repository and the chart's name.
+func splitOCI(reference string) (repository, chart string) {
+	repository, chart = path.Split(reference)
+	return strings.TrimSuffix(repository, "/"), chart
 }

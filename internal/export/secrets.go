@@ -3,6 +3,7 @@ package export
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -10,15 +11,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// Secrecy corrects the guess of what is secret. Each entry is a field, such as
-// addons[0].values.auth.user, and covers all that lies below it.
+// Secrecy overrides the detection of secrets. Each entry is a field, such as addons[0].values.auth.user, and covers
+// all that lies below it.
 type Secrecy struct {
 	Secret, NotSecret []string
 	// Fetch gets the charts that tell which values go into a Secret.
 	Fetch FetchChart
 }
 
-// secretScanner finds the fields that may be secret, and lets the user overrule that.
+// secretScanner finds the fields that may be secret, and applies the user's overrides.
 type secretScanner struct {
 	Secrecy
 	seen map[string]bool
@@ -50,7 +51,7 @@ type finding struct {
 	value any
 }
 
-// cursor is where the search stands.
+// cursor is the position of a search.
 type cursor struct {
 	finding
 	place  redact.Place
@@ -68,7 +69,7 @@ func (s *secretScanner) inValues(field string, value any) []finding {
 	return s.in(field, value, redact.New(redact.FindAll(s.written[field])...).Knows)
 }
 
-// inPatch searches what is all the user's.
+// inPatch searches a value that the user wrote in full.
 func (s *secretScanner) inPatch(field string, value any) []finding {
 	return s.in(field, value, func(string) bool { return true })
 }
@@ -78,7 +79,7 @@ func (s *secretScanner) inDefaults(field string, value any) []finding {
 	return s.in(field, value, func(string) bool { return false })
 }
 
-// override is what the user has said of a field, if anything.
+// override returns what --secret or --not-secret says of a field, and records that the field exists.
 func (s *secretScanner) override(field string) (secret, given bool) {
 	s.seen[field] = true
 	secret = slices.Contains(s.Secret, field)
@@ -137,9 +138,7 @@ func withhold(values object, found []finding) object {
 	withheld := object{}
 	for _, f := range found {
 		if len(f.keys) == 0 {
-			for key, value := range values {
-				withheld[key] = value
-			}
+			maps.Copy(withheld, values)
 			clear(values)
 			continue
 		}
@@ -153,7 +152,7 @@ func withhold(values object, found []finding) object {
 	return withheld
 }
 
-// checkOverrides refuses a correction that met no field, since a typing error would let a secret out.
+// checkOverrides returns an error for each override that matched no field, since a typo would leak a secret.
 func (s *secretScanner) checkOverrides() error {
 	var errs []error
 	for _, field := range slices.Concat(s.Secret, s.NotSecret) {

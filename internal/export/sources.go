@@ -125,9 +125,9 @@ func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Relea
 	if err != nil {
 		return err
 	}
-	// The user may vouch for a whole kustomization. What its keys or its look give away stays out even so.
-	allSecret, judged := g.scanner.override(h.Field + ".kustomize")
-	if judged {
+	// The user may declare a whole kustomization public. Values whose key or form marks them as secret still stay out.
+	allSecret, overridden := g.scanner.override(h.Field + ".kustomize")
+	if overridden {
 		byUser = func(string) bool { return false }
 	}
 	// A secret among the values is now in an object, under a key that may not tell.
@@ -139,7 +139,7 @@ func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Relea
 	for _, o := range objects {
 		field := fmt.Sprintf("%s.kustomize.%s/%s", h.Field, o["kind"], nameOf(o))
 		secret, given := g.scanner.override(field)
-		// A schema's properties bear the names of secrets.
+		// A CRD's schema has properties with names such as password, but no secrets.
 		if !given && o["kind"] != "CustomResourceDefinition" {
 			secret = allSecret || len(g.scanner.in(field, o, byUser)) > 0 || slices.ContainsFunc(textsOf(o), func(text string) bool {
 				return slices.ContainsFunc(known, func(value string) bool { return strings.Contains(text, value) })
@@ -189,7 +189,7 @@ func textsOf(value any) (texts []string) {
 	return texts
 }
 
-// readOverlay returns an overlay as Flux's post-renderer takes it, and what that lacks.
+// readOverlay converts an overlay to Flux's post-renderer, and lists the parts that Flux does not support.
 func (g *gitOps) readOverlay(field, folder string) (overlay object, unsupported []Note, err error) {
 	var file string
 	var text []byte

@@ -18,7 +18,7 @@ import (
 
 const fetchTimeout = time.Minute
 
-// FetchChart is release.Fetch.
+// FetchChart is helm.Fetch.
 type FetchChart func(ctx context.Context, repository, name, version string) (*helm.Chart, error)
 
 // traceableValues returns, by field, the values that can be traced into a Secret.
@@ -32,7 +32,7 @@ func traceableValues(field string, values any) map[string]any {
 	return found
 }
 
-// markInSecrets makes secret each field whose value is among those that went into a Secret.
+// markInSecrets marks each field as secret whose value is among those that went into a Secret.
 func (s *secretScanner) markInSecrets(values map[string]any, landed []string) {
 	for field, value := range values {
 		if len(redact.Landed(value, landed)) > 0 {
@@ -41,7 +41,7 @@ func (s *secretScanner) markInSecrets(values map[string]any, landed []string) {
 	}
 }
 
-// undecided returns, by field, the user's values of a release that would be written for all that is known so far.
+// undecided returns, by field, the user's values of a release that are not yet known to be secret or public.
 func (b *builder) undecided(r addons.Release) map[string]any {
 	// The charts of the CCM and the CSI driver get their login from a Secret that is not theirs.
 	if r.Field == "csi" || r.Field == "ccm" && b.file.CCM.Chart == "" {
@@ -61,7 +61,7 @@ func (b *builder) undecided(r addons.Release) map[string]any {
 	return open
 }
 
-// traceValues renders a release's chart, and makes secret those of the open values that it puts into a Secret.
+// traceValues renders a release's chart, and marks those of the open values as secret that it puts into a Secret.
 func (b *builder) traceValues(ctx context.Context, r addons.Release, open map[string]any, kubernetesVersion string) error {
 	if len(open) == 0 {
 		return nil
@@ -85,8 +85,9 @@ func (b *builder) chartOf(ctx context.Context, r addons.Release) (*helm.Chart, e
 	return b.scanner.Fetch(ctx, r.Repository, r.Chart, r.Version)
 }
 
-// traceSecrets looks at the running revision, and at the chart unless that revision has all the answers. It does not
-// guess, as the folder and --print-secrets come from two runs, which must agree.
+// traceSecrets finds the values that go into a Secret: from the running revision, and from the chart unless that
+// revision has the same version and values. It fails rather than guess, as the folder and --print-secrets come from
+// two runs, which must agree.
 func (g *gitOps) traceSecrets(ctx context.Context, r addons.Release, installed Installed) error {
 	field := r.Field + ".values"
 	g.scanner.markInSecrets(traceableValues(field, installed.Values[r.Name]), installed.ValuesInSecrets)
@@ -99,7 +100,8 @@ func (g *gitOps) traceSecrets(ctx context.Context, r addons.Release, installed I
 	return nil
 }
 
-// traceSecrets takes all that is undecided for secret if the chart cannot tell, so that the export works offline.
+// traceSecrets finds the values that go into a Secret. If the chart cannot be rendered, it treats all undecided values
+// as secret, so that the export works offline.
 func (c *newCluster) traceSecrets(ctx context.Context, r addons.Release) {
 	open := c.undecided(r)
 	if c.traceValues(ctx, r, open, c.talos.KubernetesVersion) == nil {

@@ -35,7 +35,7 @@ type Written struct {
 	Removed []string `json:"removed,omitempty"`
 }
 
-// sum overlooks the line ends that Git changes in a checkout on Windows.
+// sum returns a file's SHA-256. It ignores the line endings that Git changes in a checkout on Windows.
 func sum(data []byte) string {
 	return fmt.Sprintf("%x", sha256.Sum256(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))))
 }
@@ -138,7 +138,8 @@ func (r record) write(dir string) error {
 	return writeFile(filepath.Join(dir, RecordFile), append(text, '\n'))
 }
 
-// sumOf returns "" for a file that is not there. It follows no link, which could lead out of the folder.
+// sumOf returns the sum of a file in dir, or "" if it does not exist. It follows no link, which could lead out of the
+// folder.
 func sumOf(dir, name string) (string, error) {
 	if !fs.ValidPath(name) || !filepath.IsLocal(name) {
 		return "", problem.Usage("%q is not a path within %s", name, dir).Next("Export into an empty folder. Nothing was changed.")

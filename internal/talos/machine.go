@@ -31,7 +31,7 @@ func (n Node) Reboot(ctx context.Context) error {
 }
 
 // Upgrade starts an upgrade, and returns once the node has pulled the installer. The node then installs and reboots by
-// itself. Unlike its successor, this call works on every supported release and checks etcd's quorum first. The option
+// itself. Unlike its successor, this call works on every supported release and checks etcd's health first. The option
 // "preserve" would turn that check off, and keeps nothing that Talos does not keep anyway.
 func (n Node) Upgrade(ctx context.Context, installer string) error {
 	return n.CallWithin(ctx, slowCallTimeout, func(ctx context.Context, c *client.Client) error {

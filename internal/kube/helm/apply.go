@@ -28,8 +28,8 @@ const (
 	hookTimeout  = 5 * time.Minute
 )
 
-// Apply brings the release to the cluster and says what it changed, or "" if
-// nothing, in which case there is no new revision. It waits for hooks but not for pods.
+// Apply installs or upgrades the release, and returns a summary of what changed. If nothing did, it returns "" and
+// makes no new revision. It waits for hooks but not for pods.
 func (r *Release) Apply(ctx context.Context, kubeClient *kube.Client) (string, error) {
 	config := connect(kubeClient, r.Namespace)
 	p, err := r.plan(ctx, kubeClient, config)
@@ -107,7 +107,7 @@ func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 	return nil
 }
 
-// finalizerErrors names the objects that wait for a finalizer, of which Helm's error says nothing.
+// finalizerErrors returns an error for each object that waits for a finalizer. Helm's own error does not name them.
 func finalizerErrors(config *action.Configuration, manifest string) (held error) {
 	for _, o := range split(manifest) {
 		_, live, err := readLive(config, o)
@@ -159,7 +159,8 @@ func (r *Release) ownHistory(config *action.Configuration) ([]*helmrelease.Relea
 	return all, nil
 }
 
-// Owns refuses a release of the same name that is someone else's. It may be nil.
+// Owns returns an error if found, which may be nil, is a release of the same name that belongs to another tool or
+// role.
 func (r *Release) Owns(found *Info) error {
 	switch {
 	case found == nil:

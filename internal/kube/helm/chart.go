@@ -146,7 +146,7 @@ func fetch(reference string) (*chart.Chart, error) {
 	}
 	settings := cli.New()
 	if _, err := os.Stat(settings.RepositoryConfig); err != nil {
-		// Someone who does not use helm gets no cache of its making.
+		// Leave no cache behind for someone who does not use helm.
 		if settings.RepositoryCache, err = os.MkdirTemp("", "chart"); err != nil {
 			return nil, err
 		}
@@ -170,7 +170,8 @@ func fetch(reference string) (*chart.Chart, error) {
 	return downloadFrom(address.String(), name, version, settings)
 }
 
-// downloadFrom looks the archive up first, since LocateChart would prefer a folder that has the chart's name.
+// downloadFrom downloads a chart from a repository. It looks the archive up itself, since LocateChart would prefer a
+// local folder that has the chart's name.
 func downloadFrom(repository, name, version string, settings *cli.EnvSettings) (*chart.Chart, error) {
 	var login repo.Entry
 	if known, err := repo.LoadFile(settings.RepositoryConfig); err == nil {
@@ -221,4 +222,13 @@ func download(name string, source action.ChartPathOptions, settings *cli.EnvSett
 		return nil, err
 	}
 	return loader.Load(file)
+}
+
+// Files returns the chart's files by their path within it.
+func (c *Chart) Files() map[string][]byte {
+	files := map[string][]byte{}
+	for _, file := range c.files {
+		files[file.Name] = file.Data
+	}
+	return files
 }

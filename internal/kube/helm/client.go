@@ -2,6 +2,7 @@ package helm
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"strings"
 
@@ -9,6 +10,8 @@ import (
 	helmkube "helm.sh/helm/v3/pkg/kube"
 	"helm.sh/helm/v3/pkg/storage"
 	"helm.sh/helm/v3/pkg/storage/driver"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/cli-runtime/pkg/resource"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -26,17 +29,17 @@ func connect(kubeClient *kube.Client, namespace string) *action.Configuration {
 	}
 }
 
-// client is Helm's, without two habits that would keep a release from converging.
+// client is Helm's Kubernetes client, with two overrides without which a release might never converge.
 type client struct{ *helmkube.Client }
 
-// Update looks at a custom resource before it patches it. Helm compares only the
-// two manifests, and so misses what a failed revision wrote.
+// Update patches with a three-way merge, custom resources too. Helm compares only the two manifests for those, and so
+// misses what a failed revision wrote.
 func (c client) Update(original, target helmkube.ResourceList, force bool) (*helmkube.Result, error) {
 	return c.UpdateThreeWayMerge(original, target, force)
 }
 
-// Build leaves out the kinds that the cluster no longer serves when it reads an
-// old revision, which Helm does not validate. It could neither be upgraded nor removed.
+// Build parses a manifest. For an old revision, which Helm does not validate, it skips the kinds that the cluster no
+// longer serves. The release could otherwise be neither upgraded nor removed.
 func (c client) Build(manifest io.Reader, validate bool) (helmkube.ResourceList, error) {
 	text, err := io.ReadAll(manifest)
 	if err != nil {
@@ -61,11 +64,19 @@ func isUnservedKind(err error) bool {
 	return err != nil && strings.Contains(err.Error(), "no matches for kind")
 }
 
-// locate returns where an object lives, or nil if the cluster does not serve its kind.
-func locate(config *action.Configuration, o object) (*resource.Info, error) {
+// readLive returns where an object lives, and its state in the cluster. The state is nil if the object does not
+// exist, and both are nil if its kind is not served.
+func readLive(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
 	found, err := config.KubeClient.Build(strings.NewReader(o.text), false)
 	if len(found) == 0 {
-		return nil, err
+		return nil, nil, err
 	}
-	return found[0], nil
+	info := found[0]
+	live, err := resource.NewHelper(info.Client, info.Mapping).Get(info.Namespace, info.Name)
+	if apierrors.IsNotFound(err) {
+		return info, nil, nil
+	} else if err != nil {
+		return nil, nil, fmt.Errorf("reading %s: %w", o, err)
+	}
+	return info, live.(*unstructured.Unstructured), nil
 }

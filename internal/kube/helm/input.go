@@ -61,7 +61,7 @@ func readValuesFile(path string, secrets *yamlfile.Secrets) (map[string]any, err
 	return decodeAsJSON(path, root)
 }
 
-// decodeAsJSON reads numbers and truth values by the rules of Helm and Kustomize, for which such files are written.
+// decodeAsJSON decodes YAML with the typing rules of Helm and Kustomize, for which such files are written.
 func decodeAsJSON(path string, root *yaml.Node) (map[string]any, error) {
 	values := map[string]any{}
 	text, err := yamlfile.Encode(root)
@@ -103,7 +103,7 @@ func ReadKustomization(path string, data []byte) (kustomization map[string]any, 
 	return kustomization, patches, err
 }
 
-// ReadPatch reads the bytes of a Kustomize patch, and returns it in a form of which Kustomize reads all.
+// ReadPatch parses a Kustomize patch, and returns it in a normal form of which Kustomize ignores nothing.
 func ReadPatch(path string, data []byte) ([]byte, error) {
 	text, err := textfile.Decode(data)
 	if err != nil {

@@ -89,8 +89,8 @@ func (k kustomizer) build(files filesys.FileSystem, folder string, manifest []by
 	return objects.AsYaml()
 }
 
-// overlayFS shows Kustomize a folder as if the chart's objects lay in it, so
-// that nothing is written there and its references to other folders hold.
+// overlayFS shows Kustomize a folder as if the chart's objects were a file in it. So nothing is written there, and its
+// references to other folders still work.
 type overlayFS struct {
 	filesys.FileSystem
 	root     filesys.ConfirmedDir
@@ -98,7 +98,7 @@ type overlayFS struct {
 	inputs   io.Writer
 	// patches are the files that the kustomizations read so far name as such.
 	patches map[string]bool
-	// err is kept here, as Kustomize would report a faulty file as a missing one.
+	// err is kept here, as Kustomize would report an invalid file as a missing one.
 	err error
 }
 

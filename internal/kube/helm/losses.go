@@ -11,7 +11,6 @@ import (
 	"helm.sh/helm/v3/pkg/action"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	appsv1 "k8s.io/api/apps/v1"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,16 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-// Helm keeps the lasting objects of a manifest. Kubernetes may still delete them, for an owner that Helm removes.
-
-var retainedResources = map[string]schema.GroupVersionResource{
-	kindCRD:                 {Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
-	"Namespace":             corev1.SchemeGroupVersion.WithResource("namespaces"),
-	"PersistentVolume":      corev1.SchemeGroupVersion.WithResource("persistentvolumes"),
-	"PersistentVolumeClaim": corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
-}
-
-// RemovalLosses says what data would go with the release.
+// RemovalLosses returns the data that removing the release would destroy or strand.
 func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]loss.Loss, error) {
 	config := connect(kubeClient, r.Namespace)
 	all, err := r.ownHistory(config)
@@ -43,7 +33,8 @@ func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([
 	return r.losses(ctx, kubeClient, config, all, "")
 }
 
-// refuseLosses looks again at the time of the write, as a claim may be newer than the plan.
+// refuseLosses returns an error if the change would lose data, unless DeleteData is set. It checks again at the time
+// of the write, as a claim may be newer than the plan.
 func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	if r.DeleteData {
 		return nil
@@ -55,8 +46,9 @@ func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, con
 	return loss.Refuse(losses)
 }
 
-// losses says what the step to a manifest does to data. An empty one stands for the removal.
-// The releases without a role are our own, and hold none.
+// losses returns the data that a change to the manifest would destroy or strand. An empty manifest stands for removal.
+// Helm keeps the retained objects, but Kubernetes still deletes those whose owners Helm removes. Releases without a
+// role are our own, and hold no data.
 func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) ([]loss.Loss, error) {
 	if r.Role == "" {
 		return nil, nil
@@ -117,7 +109,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	return losses, nil
 }
 
-// qualifiedID tells an object from others, whether or not it spells out the release's namespace.
+// qualifiedID is the object's id, with the release's namespace filled in if it names none.
 func (r *Release) qualifiedID(o object) string {
 	o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, r.Namespace)
 	return o.id()
@@ -135,7 +127,7 @@ func liveManifests(history []*helmrelease.Release) string {
 	return strings.Join(manifests, "\n---\n")
 }
 
-// claimsScaledAway names the claims that a StatefulSet deletes once it is as the object says.
+// claimsScaledAway returns the claims that a StatefulSet would delete by scaling down to the object's replicas.
 func claimsScaledAway(ctx context.Context, kubeClient *kube.Client, namespace string, o object) (names []string, err error) {
 	var set appsv1.StatefulSet
 	if err := yaml.Unmarshal([]byte(o.text), &set); err != nil {
@@ -168,11 +160,11 @@ func claimsScaledAway(ctx context.Context, kubeClient *kube.Client, namespace st
 	return names, nil
 }
 
-// collector foresees Kubernetes's garbage collection.
+// collector predicts Kubernetes's garbage collection.
 type collector struct {
 	client metadata.Interface
 	mapper meta.RESTMapper
-	// deleted holds what is known of each object.
+	// deleted says, for each object that is known so far, whether it will be deleted.
 	deleted map[types.UID]bool
 }
 
@@ -185,7 +177,7 @@ func newCollector(kubeClient *kube.Client, removed map[types.UID]bool) (*collect
 	return &collector{client: client, mapper: mapper, deleted: removed}, err
 }
 
-// collected names the objects of a resource that go with the removed ones.
+// collected returns the names of a resource's objects that would be deleted with the removed ones.
 func (c *collector) collected(ctx context.Context, resource schema.GroupVersionResource) (names []string, err error) {
 	list, err := c.client.Resource(resource).List(ctx, metav1.ListOptions{})
 	if err != nil {
@@ -207,7 +199,7 @@ func (c *collector) collected(ctx context.Context, resource schema.GroupVersionR
 	return names, nil
 }
 
-// orphaned reports whether an object has owners, and all of them go.
+// orphaned reports whether an object has owners, and all of them will be deleted.
 func (c *collector) orphaned(ctx context.Context, object metav1.ObjectMeta) (bool, error) {
 	for _, owner := range object.OwnerReferences {
 		if _, known := c.deleted[owner.UID]; !known {
@@ -227,7 +219,7 @@ func (c *collector) orphaned(ctx context.Context, object metav1.ObjectMeta) (boo
 	return len(object.OwnerReferences) > 0, nil
 }
 
-// owner returns the zero value for one that does not exist.
+// owner reads an owner's metadata. It returns the zero value for an owner that does not exist.
 func (c *collector) owner(ctx context.Context, namespace string, owner metav1.OwnerReference) (none metav1.ObjectMeta, _ error) {
 	mapping, err := c.mapper.RESTMapping(schema.FromAPIVersionAndKind(owner.APIVersion, owner.Kind).GroupKind())
 	if meta.IsNoMatchError(err) {

@@ -46,7 +46,7 @@ type Comparison struct {
 	Losses         []loss.Loss
 }
 
-// Compare says what Apply would do. It stores nothing.
+// Compare returns what Apply would do. It writes nothing.
 func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found Comparison, err error) {
 	config := connect(kubeClient, r.Namespace)
 	p, err := r.plan(ctx, kubeClient, config)
@@ -105,7 +105,7 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 	}
 	last := p.history[len(p.history)-1]
 	var changes []string
-	// A chart that makes up passwords or certificates never renders the same twice.
+	// A chart that generates passwords or certificates never renders the same twice.
 	if last.Info.Description != p.description() {
 		p.edits = edits(last.Manifest+hooksOf(last), p.manifest+p.hooks)
 		changes = summarize(p.edits)
@@ -145,7 +145,7 @@ func hooksOf(release *helmrelease.Release) string {
 	return text.String()
 }
 
-// drift names the objects that were deleted or changed behind Helm's back.
+// drift lists the objects that were deleted or edited outside Helm.
 func drift(config *action.Configuration, manifest string) ([]string, error) {
 	objects, err := config.KubeClient.Build(strings.NewReader(manifest), false)
 	if err != nil {
@@ -183,7 +183,7 @@ func edited(info *resource.Info) (bool, error) {
 	}
 	typed := helmkube.AsVersioned(info)
 	if _, custom := typed.(runtime.Unstructured); custom || info.Mapping.GroupVersionKind.Kind == kindCRD {
-		// Their controllers fill in lists that a patch would replace, so they would never look settled.
+		// Their controllers fill in lists that a patch would replace, so they would always look edited.
 		return false, nil
 	}
 	if role, ok := typed.(*rbacv1.ClusterRole); ok && role.AggregationRule != nil {

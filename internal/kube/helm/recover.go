@@ -29,7 +29,8 @@ func upgradable(history []*helmrelease.Release) bool {
 	return slices.ContainsFunc(history, succeeded) || hooksOf(history[len(history)-1]) == ""
 }
 
-// recoverFailedRevision clears up after a revision that failed or was killed. Objects of the manifest stay.
+// recoverFailedRevision cleans up after a revision that failed or was interrupted, so that Helm can make the next. It
+// keeps the objects of manifest.
 func recoverFailedRevision(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	if len(history) == 0 {
 		return nil
@@ -59,7 +60,7 @@ func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Co
 			return err
 		}
 		for _, o := range split(hook.Manifest) {
-			// A hook bears no mark. One that is older than the revision is what it failed on.
+			// A hook has no owner annotation. An object older than the revision is not ours, but what it failed on.
 			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
 				return !live.GetCreationTimestamp().Time.Before(record.CreationTimestamp.Time)
 			}); err != nil {
@@ -70,7 +71,8 @@ func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Co
 	return nil
 }
 
-// removeOrphans deletes what Helm would lose track of, as it compares only two revisions.
+// removeOrphans deletes the objects of failed revisions that manifest lacks. Helm would lose track of them, as it
+// compares only two revisions.
 func removeOrphans(config *action.Configuration, history []*helmrelease.Release, manifest string) error {
 	seen := map[string]bool{}
 	first := func(o object) bool {

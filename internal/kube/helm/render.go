@@ -35,7 +35,7 @@ type Release struct {
 	// Secrets are kept out of errors, as is all that the chart puts into a Secret.
 	Secrets []string
 	// Role is recorded with a release that the user chose, so that List finds it.
-	// Its objects of the RetainedKinds then outlast it.
+	// Its objects of the RetainedKinds are kept when it is removed.
 	Role string
 	// Given, unless it is nil, names the settings that the user chose. It is recorded with the release.
 	Given []string
@@ -57,7 +57,7 @@ type rendering struct {
 	overlay string
 }
 
-// ErrRender is a fault in a chart or its values, as against its overlay.
+// ErrRender is an error in a chart or its values, as opposed to its overlay.
 var ErrRender = errors.New("does not render")
 
 // target is what a chart can learn of a cluster.
@@ -83,7 +83,7 @@ func (r *Release) render(ctx context.Context, kubernetesVersion string, in targe
 	}
 	inputs, given := sha256.New(), []any{r.Chart.files, values, kubernetesVersion}
 	if r.Role != "" {
-		// Upgrading Kubernetes is no reason to let a chart make up its certificates anew.
+		// Upgrading Kubernetes is no reason to let a chart generate new certificates.
 		given = given[:2]
 	}
 	if err := json.NewEncoder(inputs).Encode(given); err != nil {
@@ -116,7 +116,7 @@ func (r *Release) render(ctx context.Context, kubernetesVersion string, in targe
 	}, nil
 }
 
-// chartAndValues returns a chart and values that Helm may change.
+// chartAndValues returns copies of the chart and the values, since Helm changes both.
 func (r *Release) chartAndValues() (*chart.Chart, map[string]any, error) {
 	parsed, err := r.Chart.parse()
 	if err != nil {
@@ -134,9 +134,9 @@ func (r *Release) chartAndValues() (*chart.Chart, map[string]any, error) {
 	return parsed, values, err
 }
 
-// sameValues compares as Helm stores them, in JSON.
+// sameValues compares values in the form in which Helm stores them, as JSON.
 func sameValues(a, b map[string]any) bool {
-	first, _ := json.Marshal(a) // fresh reports values that do not encode.
+	first, _ := json.Marshal(a) // chartAndValues reports values that do not encode.
 	second, _ := json.Marshal(b)
 	return len(a)+len(b) == 0 || string(first) == string(second)
 }
@@ -176,8 +176,8 @@ func split(manifest string) []object {
 	return objects
 }
 
-// flatten returns the items of a List, or else the object itself. Helm would
-// delete a List as a whole, with whatever is to outlast the release.
+// flatten returns the items of a List, or else the object itself. Helm would delete a List as a whole, retained
+// objects included.
 func (o object) flatten() (items []object) {
 	var list struct{ Items []map[string]any }
 	kind, isList := strings.CutSuffix(o.Kind, "List")

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -27,8 +28,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-// CRDs, Namespaces, claims and volumes hold what others put into them, so they outlast their release.
-
 const (
 	kindCRD = "CustomResourceDefinition"
 
@@ -39,18 +38,25 @@ const (
 	fieldManager               = "openstack-talos"
 )
 
-// RetainedKinds are the kinds whose objects outlast a release that has a role.
-func RetainedKinds() []string {
-	return []string{kindCRD, "Namespace", "PersistentVolume", "PersistentVolumeClaim"}
+// retainedResources are the kinds that hold what others put into them, and so outlive their release.
+var retainedResources = map[string]schema.GroupVersionResource{
+	kindCRD:                 {Group: "apiextensions.k8s.io", Version: "v1", Resource: "customresourcedefinitions"},
+	"Namespace":             corev1.SchemeGroupVersion.WithResource("namespaces"),
+	"PersistentVolume":      corev1.SchemeGroupVersion.WithResource("persistentvolumes"),
+	"PersistentVolumeClaim": corev1.SchemeGroupVersion.WithResource("persistentvolumeclaims"),
 }
 
-func (o object) retained() bool { return slices.Contains(RetainedKinds(), o.Kind) }
+// RetainedKinds returns the kinds whose objects are kept when a release that has a role is removed.
+func RetainedKinds() []string { return slices.Sorted(maps.Keys(retainedResources)) }
+
+func (o object) retained() bool { return !retainedResources[o.Kind].Empty() }
 
 func (o object) kept() bool {
 	return o.Metadata.Annotations[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy
 }
 
-// markAndSort marks the lasting objects, and restores the order that Kustomize loses.
+// markAndSort annotates the retained objects so that Helm keeps them, and restores the install order that Kustomize
+// loses.
 func markAndSort(manifest string) (string, error) {
 	objects := split(manifest)
 	rank := func(o object) int {
@@ -88,7 +94,8 @@ type preApply struct {
 	write  func(context.Context) error
 }
 
-// planNamespace keeps the level in step, also when the file no longer names one.
+// planNamespace returns the writes that create the namespace and set its Pod Security level. A level that we set is
+// removed when the file no longer names one.
 func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]preApply, error) {
 	namespaces := kubeClient.Clientset.CoreV1().Namespaces()
 	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
@@ -124,8 +131,8 @@ func metadataPatch(label string, value any, annotations map[string]any) []byte {
 	return patch
 }
 
-// planCRDs covers a chart's crds folder, which Helm installs once and never
-// upgrades. One that was there before us is left as it is.
+// planCRDs returns the writes for a chart's crds folder, which Helm installs once and never upgrades. A CRD that we
+// did not install is left as it is.
 func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration, crds string) (work []preApply, err error) {
 	for _, o := range split(crds) {
 		info, live, err := readLive(config, o)
@@ -156,8 +163,8 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 	return work, nil
 }
 
-// adoptRetained takes over what an earlier release left behind, and defines the
-// manifest's CRDs, since Helm reads no object whose kind it does not know yet.
+// adoptRetained adopts the retained objects that an earlier release left behind. It also applies the manifest's CRDs,
+// since Helm cannot read an object whose kind it does not know yet.
 func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) error {
 	const managedBy = "app.kubernetes.io/managed-by"
 	for _, o := range split(p.manifest) {
@@ -192,21 +199,6 @@ func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, co
 		}
 	}
 	return nil
-}
-
-// readLive returns no live object if there is none, and no info either if its kind is not served.
-func readLive(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
-	info, err := locate(config, o)
-	if info == nil {
-		return nil, nil, err
-	}
-	live, err := resource.NewHelper(info.Client, info.Mapping).Get(info.Namespace, info.Name)
-	if apierrors.IsNotFound(err) {
-		return info, nil, nil
-	} else if err != nil {
-		return nil, nil, fmt.Errorf("reading %s: %w", o, err)
-	}
-	return info, live.(*unstructured.Unstructured), nil
 }
 
 // applyCRD applies a CRD and waits until its kind can be used.

@@ -52,8 +52,8 @@ func (r *Release) ValuesInSecrets(ctx context.Context, kubernetesVersion string)
 	return redact.Landed(r.Values, redact.Sealed(documentsOf(manifest)...)), err
 }
 
-// redactError hides the secrets in an error of Helm's. An API server that refuses a patch quotes
-// the whole object, with its environment and its arguments, and a template may quote any value.
+// redactError redacts the secrets in an error from Helm. An API server that refuses a patch quotes the whole object,
+// with its environment and its arguments, and a template may quote any value.
 func (r *Release) redactError(err error, secrets []string) error {
 	if err == nil {
 		return nil
@@ -61,7 +61,7 @@ func (r *Release) redactError(err error, secrets []string) error {
 	return r.secrets().With(slices.Concat(secrets, redact.FindAll(r.Values))...).Error(err)
 }
 
-// secrets returns the secrets of all that an attempt to apply the plan has sent or replaced.
+// secrets returns the secrets in everything that an attempt to apply the plan has sent or replaced.
 func (p *plan) secrets(values map[string]any, result *helmrelease.Release) []string {
 	secrets := slices.Concat(secretsIn(p.manifest+p.hooks, values), secretsOf(result), secretsOf(p.history...))
 	for _, revision := range p.history {
@@ -84,8 +84,8 @@ func documentsOf(manifest string) (documents []any) {
 	return documents
 }
 
-// ByUser returns a test of whether a text in the release's objects is the user's, as against the chart's
-// or ours: it comes from the overlay, or holds one of the written values that may be anything.
+// ByUser returns a predicate for the texts in the release's objects that are the user's, and not the chart's or ours:
+// those that come from the overlay, or that contain one of the free-form written values.
 func (r *Release) ByUser(ctx context.Context, kubernetesVersion string, written map[string]any) (func(text string) bool, error) {
 	bare := *r
 	bare.Overlay = ""
@@ -94,8 +94,8 @@ func (r *Release) ByUser(ctx context.Context, kubernetesVersion string, written 
 	return func(text string) bool { return !own[text] || given.Knows(text) }, err
 }
 
-// Hide returns a manifest without the values that are secret, or that the user put where anything may stand.
-// Each becomes a list, so an API server refuses its object instead of storing it.
+// Hide redacts a manifest: the values that are secret, and those that the user put into free-form fields. Each becomes
+// a list, so that an API server refuses the object instead of storing it.
 func Hide(manifest string, secrets *redact.Redactor, byUser func(text string) bool) (string, error) {
 	var documents []string
 	for _, o := range split(manifest) {

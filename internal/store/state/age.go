@@ -118,7 +118,7 @@ func decryptStream(what string, r io.Reader, armored bool, getenv func(string) s
 	return r, nil
 }
 
-// identities loads the age identities from all the places where sops looks, and from our own variable.
+// identities loads the age identities from every variable and key file that is set, and merges them as sops does.
 func identities(getenv func(string) string) ([]age.Identity, error) {
 	if getenv == nil {
 		getenv = os.Getenv

@@ -100,7 +100,8 @@ func (n node) applyPatches(base config.Provider) (config.Provider, error) {
 	return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
 }
 
-// introducedBy returns the earliest stage from which has holds without a gap up to the last.
+// introducedBy returns the stage that introduced a property of the last one: the first of the final run of stages that
+// have it.
 func introducedBy(stages []stage, has func(stage) bool) stage {
 	i := len(stages) - 1
 	for i > 0 && has(stages[i-1]) {

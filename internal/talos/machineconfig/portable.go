@@ -82,7 +82,7 @@ func placeholders(in Input) []string {
 	return []string{in.Endpoint.String()}
 }
 
-// WithoutPlaceholders takes the made-up addresses of an Offline input out of a list such as no_proxy.
+// WithoutPlaceholders removes the placeholder addresses of an Offline input from a list such as no_proxy.
 func WithoutPlaceholders(in Input, list string) string { return without(list, placeholders(in)) }
 
 func without(list string, entries []string) string {
