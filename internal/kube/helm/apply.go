@@ -13,19 +13,13 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 const (
-	// ownerLabel on a release's record tells ours from one that merely has the same name.
-	ownerLabel = "openstack-talos/managed"
-	// roleLabel holds Release.Role, and readyLabel the revision that Await saw rolled out.
-	roleLabel  = "openstack-talos/role"
-	readyLabel = "openstack-talos/ready"
-	// overlayLabel holds the digest of the overlay of a release that has a role.
-	overlayLabel = "openstack-talos/overlay"
-	maxHistory   = 10
-	hookTimeout  = 5 * time.Minute
+	maxHistory  = 10
+	hookTimeout = 5 * time.Minute
 )
 
 // Apply installs or upgrades the release, and returns a summary of what changed. If nothing did, it returns "" and
@@ -62,10 +56,10 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 	if err := recoverFailedRevision(ctx, kubeClient, config, p.history, p.manifest); err != nil {
 		return nil, err
 	}
-	labels, renderer := map[string]string{ownerLabel: "true"}, kustomizer{r, io.Discard}
+	labels, renderer := map[string]string{keys.Managed: "true"}, kustomizer{r, io.Discard}
 	if r.Role != "" {
-		labels[roleLabel] = r.Role
-		labels[overlayLabel] = p.overlay
+		labels[keys.Role] = r.Role
+		labels[keys.Overlay] = p.overlay
 	}
 	if upgradable(p.history) {
 		upgrade := action.NewUpgrade(config)
@@ -151,7 +145,7 @@ func (r *Release) ownHistory(config *action.Configuration) ([]*helmrelease.Relea
 	all, err := history(config, r.Name)
 	if len(all) > 0 {
 		last := all[len(all)-1]
-		err = r.Owns(&Info{Ours: ours(last), Role: last.Labels[roleLabel]})
+		err = r.Owns(&Info{Ours: ours(last), Role: last.Labels[keys.Role]})
 	}
 	if err != nil {
 		return nil, err
@@ -173,4 +167,4 @@ func (r *Release) Owns(found *Info) error {
 	return nil
 }
 
-func ours(revision *helmrelease.Release) bool { return revision.Labels[ownerLabel] == "true" }
+func ours(revision *helmrelease.Release) bool { return revision.Labels[keys.Managed] == "true" }

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 // renderedFile is the name under which a kustomization gets the chart's objects.
@@ -70,7 +71,7 @@ func (i *Info) HasOverlay(folder string) bool {
 	r, read := &Release{Overlay: folder}, sha256.New()
 	// Kustomize reads its patches before it fails for want of their targets. If it stops earlier, the digests differ.
 	_, _ = kustomizer{r, read}.Run(&bytes.Buffer{})
-	return i.last.Labels[overlayLabel] == r.overlayDigest(read)
+	return i.last.Labels[keys.Overlay] == r.overlayDigest(read)
 }
 
 func (k kustomizer) build(files filesys.FileSystem, folder string, manifest []byte) ([]byte, error) {

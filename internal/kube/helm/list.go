@@ -13,6 +13,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
@@ -44,7 +45,7 @@ func Find(kubeClient *kube.Client, namespace, name string) (*Info, error) {
 	last := all[len(all)-1]
 	info := &Info{
 		Name: name, Namespace: namespace, Revision: last.Version, Status: last.Info.Status.String(), Ours: ours(last),
-		Role: last.Labels[roleLabel], Ready: last.Labels[readyLabel] == strconv.Itoa(last.Version), last: last,
+		Role: last.Labels[keys.Role], Ready: last.Labels[keys.Ready] == strconv.Itoa(last.Version), last: last,
 	}
 	if last.Chart != nil && last.Chart.Metadata != nil {
 		info.ChartName, info.ChartVersion = last.Chart.Name(), last.Chart.Metadata.Version
@@ -60,7 +61,7 @@ func List(ctx context.Context, kubeClient *kube.Client, role string) ([]*Info, e
 		return nil, err
 	}
 	records, err := client.Resource(corev1.SchemeGroupVersion.WithResource("secrets")).
-		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm," + ownerLabel + "=true," + roleLabel + "=" + role})
+		List(ctx, metav1.ListOptions{LabelSelector: "owner=helm," + keys.Managed + "=true," + keys.Role + "=" + role})
 	if err != nil {
 		return nil, fmt.Errorf("listing Helm releases: %w", err)
 	}

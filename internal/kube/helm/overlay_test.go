@@ -7,6 +7,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/chart/loader"
 	helmrelease "helm.sh/helm/v3/pkg/release"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 func TestAnEditOfAnOverlayIsSeenWithoutTheChart(t *testing.T) {
@@ -37,7 +39,7 @@ func TestAnEditOfAnOverlayIsSeenWithoutTheChart(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	with := &Info{last: &helmrelease.Release{Labels: map[string]string{overlayLabel: rendered.overlay}}}
+	with := &Info{last: &helmrelease.Release{Labels: map[string]string{keys.Overlay: rendered.overlay}}}
 	without := &Info{last: &helmrelease.Release{}}
 	if !with.HasOverlay(r.Overlay) || !without.HasOverlay("") {
 		t.Error("an edit is seen where there is none")

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 )
@@ -43,10 +44,10 @@ func Await(ctx context.Context, kubeClient *kube.Client, namespace, name string,
 			"A StatefulSet takes new values only once you delete its stuck pod.", namespace)
 	}
 	revision := strconv.Itoa(last.Version)
-	if err != nil || last.Labels[readyLabel] == revision {
+	if err != nil || last.Labels[keys.Ready] == revision {
 		return err
 	}
-	patch := metadataPatch(readyLabel, revision, map[string]any{})
+	patch := metadataPatch(keys.Ready, revision, map[string]any{})
 	_, err = kubeClient.Clientset.CoreV1().Secrets(namespace).Patch(ctx, recordName(last), types.MergePatchType, patch, metav1.PatchOptions{})
 	return redact.New(pods.Secrets...).Error(err)
 }
