@@ -162,7 +162,8 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 		} else if err != nil {
 			return fmt.Errorf("%s does not take its new config: %s", m.Name, machineconfig.Hide(talos.Reason(err), text))
 		}
-		if m.Action, m.Reason = Live, "its config changes"; reboot {
+		m.Action, m.Reason = Live, "its config changes"
+		if reboot {
 			m.Action, m.Reason = Reboot, "its config changes in a way that takes a reboot"
 		}
 	default:

@@ -126,7 +126,8 @@ type Decision struct {
 func Decide(in Input) (*Decision, error) {
 	// Compare revises what was read of a node, and the observation must stay as it is.
 	in.Live = in.Live.Clone()
-	d := &Decision{Input: in, byName: map[string]*existingNode{}, Membership: infra.Membership{ToRemove: map[string]bool{}, Serving: map[string]bool{}, Sizes: map[string]int{}, Zones: map[string][]string{}}}
+	d := &Decision{Input: in, byName: map[string]*existingNode{}}
+	d.Membership = infra.Membership{ToRemove: map[string]bool{}, Serving: map[string]bool{}, Sizes: map[string]int{}, Zones: map[string][]string{}}
 	d.objects = in.Live.KubeNodes()
 	pools := map[string]spec.NodePool{}
 	for _, pool := range in.File.Pools() {
@@ -138,7 +139,8 @@ func Decide(in Input) (*Decision, error) {
 			m.Action, m.Reason = Unknown, m.Talos.Err.Error()
 		}
 		m.joinState = d.joinStateOf(m)
-		d.existing, d.byName[m.Name] = append(d.existing, m), m
+		d.existing = append(d.existing, m)
+		d.byName[m.Name] = m
 	}
 	refusals := d.settleVersions()
 
@@ -238,7 +240,8 @@ func (d *Decision) chooseLeaving() {
 		successors := pool.Count - len(staying)
 		for _, m := range all {
 			if m.Action == Replace {
-				if successors--; successors < 0 {
+				successors--
+				if successors < 0 {
 					m.Action = Remove
 				}
 			}

@@ -54,10 +54,11 @@ func running(t *testing.T) Input {
 				t.Fatal(err)
 			}
 			node.Kube.Value = &corev1.Node{Status: corev1.NodeStatus{Conditions: []corev1.NodeCondition{{Type: corev1.NodeReady, Status: corev1.ConditionTrue}}}}
-			in.Observed.Servers = append(in.Observed.Servers, infra.Server{ID: name, Name: name, Status: "ACTIVE", Zone: []string{"a", "b"}[i%2], Metadata: map[string]string{
+			server := infra.Server{ID: name, Name: name, Status: "ACTIVE", Zone: []string{"a", "b"}[i%2], Metadata: map[string]string{
 				"openstack-talos.pool": pool.Name, "openstack-talos.setting.flavor": "small", "openstack-talos.setting.zones": in.Settings[pool.Name]["zones"],
-			}})
-			node.Server.Value = new(in.Observed.Servers[len(in.Observed.Servers)-1])
+			}}
+			in.Observed.Servers = append(in.Observed.Servers, server)
+			node.Server.Value = &server
 			in.Live.Nodes = append(in.Live.Nodes, node)
 			if pool.ControlPlane {
 				in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: name, Healthy: true, Leader: i == 2})

@@ -40,7 +40,8 @@ func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) b
 	nodes := p.kubernetes.Clientset.CoreV1().Nodes()
 	var object *corev1.Node
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		if object, err = nodes.Get(ctx, name, metav1.GetOptions{}); err == nil && change(object) {
+		object, err = nodes.Get(ctx, name, metav1.GetOptions{})
+		if err == nil && change(object) {
 			_, err = nodes.Update(ctx, object, metav1.UpdateOptions{})
 		}
 		return err

@@ -87,7 +87,10 @@ func (o observation) lack() string {
 	if !machine.Type().IsControlPlane() {
 		return ""
 	}
-	disabled := map[string]bool{k8s.ControllerManagerID: machine.Controlplane().ControllerManager().Disabled(), k8s.SchedulerID: machine.Controlplane().Scheduler().Disabled()}
+	disabled := map[string]bool{
+		k8s.ControllerManagerID: machine.Controlplane().ControllerManager().Disabled(),
+		k8s.SchedulerID:         machine.Controlplane().Scheduler().Disabled(),
+	}
 	for _, pod := range []string{k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID} {
 		if o.Versions[pod] == "" && !disabled[pod] || slices.Contains(o.Stale, pod) {
 			return "the pod " + pod

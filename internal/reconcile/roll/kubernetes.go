@@ -86,9 +86,12 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 		return after
 	}
 	after = r.add(graph.Step{Action: graph.Wait, Kind: "images of Kubernetes", Name: r.kubernetes, Run: r.pullImages}, after...)
-	after = r.add(graph.Step{Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes, Run: func(ctx context.Context, task *progress.Task) error {
-		return result(task, "saved", r.snapshot(ctx, task))
-	}}, after...)
+	after = r.add(graph.Step{
+		Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes,
+		Run: func(ctx context.Context, task *progress.Task) error {
+			return result(task, "saved", r.snapshot(ctx, task))
+		},
+	}, after...)
 	for _, component := range upgradeOrder {
 		nodes := r.behind(component)
 		if len(nodes) == 0 {
@@ -158,7 +161,8 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 // versions are recorded last, so that the manifests are never forgotten.
 func (r *roll) planRecord(after []graph.Key) {
 	recorded, final := r.Observed.RecordedVersions(), r.newNodeVersions()
-	if final.Kubernetes = r.KubernetesVersion(); recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
+	final.Kubernetes = r.KubernetesVersion()
+	if recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
 		return
 	}
 	if recorded.Kubernetes != final.Kubernetes && recorded.Kubernetes != "" {
@@ -237,7 +241,8 @@ func apply(ctx context.Context, client dynamic.Interface, mapper meta.RESTMapper
 	annotations := map[string]string{"config.k8s.io/owning-inventory": constants.KubernetesBootstrapManifestsInventoryName}
 	maps.Copy(annotations, object.GetAnnotations())
 	object.SetAnnotations(annotations)
-	_, err = client.Resource(mapping.Resource).Namespace(namespace).Apply(ctx, object.GetName(), object, metav1.ApplyOptions{FieldManager: constants.KubernetesFieldManagerName, Force: true})
+	options := metav1.ApplyOptions{FieldManager: constants.KubernetesFieldManagerName, Force: true}
+	_, err = client.Resource(mapping.Resource).Namespace(namespace).Apply(ctx, object.GetName(), object, options)
 	if err != nil {
 		return fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
 	}

@@ -76,14 +76,15 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 		return after, func(after []graph.Key) []graph.Key { return after }
 	}
 	if before == nil {
-		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: func(ctx context.Context, task *progress.Task) error {
+		record := func(ctx context.Context, task *progress.Task) error {
 			objects, err := r.readManifests(ctx, task)
 			if err != nil {
 				return err
 			}
 			before = r.digestsOf(objects)
 			return r.recordManifests(ctx, task, before)
-		}}, after...)
+		}
+		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: record}, after...)
 	}
 	return after, func(after []graph.Key) []graph.Key {
 		return r.add(graph.Step{
@@ -132,7 +133,8 @@ func (r *roll) updateManifests(ctx context.Context, task *progress.Task, before 
 	var now digests
 	err := wait.For(ctx, "the new manifests", renderTimeout, func(ctx context.Context) (_ string, err error) {
 		objects, err = r.readManifests(ctx, task)
-		if now = r.digestsOf(objects); justPatched && maps.Equal(now, before) {
+		now = r.digestsOf(objects)
+		if justPatched && maps.Equal(now, before) {
 			return "they are as before", err
 		}
 		return "", err

@@ -325,7 +325,8 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 	state := "it has not gone down yet"
 	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, p poll) (pending string, err error) {
 		machine := p.talosClient.Node(n.Address)
-		if now, err = machine.BootID(ctx); talos.Transient(err) {
+		now, err = machine.BootID(ctx)
+		if talos.Transient(err) {
 			return "it does not answer yet", nil
 		} else if err != nil {
 			return talos.Reason(err), nil

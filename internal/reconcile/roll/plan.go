@@ -90,9 +90,10 @@ func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Ch
 		n := &node{Node: planned, was: d.byName[planned.Name]}
 		if n.was == nil {
 			n.subject = Subject{Name: n.Name, Pool: n.Pool.NodePool, Talos: d.newNodeVersions().Talos, Components: maps.Clone(d.Components)}
-		} else if n.present.Store(true); n.was.Talos.Err == nil {
+		} else if n.was.Talos.Err == nil {
 			n.subject = n.was.subject()
 		}
+		n.present.Store(n.was != nil)
 		r.nodes = append(r.nodes, n)
 	}
 	r.hosts = r.hostsToBe(d.objects)

@@ -12,7 +12,8 @@ import (
 
 func TestOnlyOurOwnMembersWithoutAServerAreRemoved(t *testing.T) {
 	in := running(t)
-	in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: "demo-cp-aaaaa"}, etcd.Member{Name: "theirs"}, etcd.Member{}, etcd.Member{Name: "demo-cp-bbbbb"})
+	in.Live.Etcd.Value = append(in.Live.Etcd.Value,
+		etcd.Member{Name: "demo-cp-aaaaa"}, etcd.Member{Name: "theirs"}, etcd.Member{}, etcd.Member{Name: "demo-cp-bbbbb"})
 	d, err := Decide(in)
 	if err != nil {
 		t.Fatal(err)

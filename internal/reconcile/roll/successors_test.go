@@ -35,11 +35,13 @@ func TestWhichCSIDriversAreWaitedFor(t *testing.T) {
 		volume, local, allowed bool
 		want                   string
 	}{
-		"Cinder's, on any node and for good":    {driver: csi.Driver, on: "w0 w2 w3", waited: late, want: "w1 has not registered"},
-		"another, not on old nodes":             {driver: other, on: "w0 w3"},
-		"on a new node":                         {driver: other, on: "w0", want: "w3 has not registered"},
-		"but not for good":                      {driver: other, on: "w0", waited: late},
-		"unless it strands a volume":            {driver: other, on: "w0", waited: late, volume: true, want: "error: removing w0 strands the PersistentVolume pv (shop/db)"},
+		"Cinder's, on any node and for good": {driver: csi.Driver, on: "w0 w2 w3", waited: late, want: "w1 has not registered"},
+		"another, not on old nodes":          {driver: other, on: "w0 w3"},
+		"on a new node":                      {driver: other, on: "w0", want: "w3 has not registered"},
+		"but not for good":                   {driver: other, on: "w0", waited: late},
+		"unless it strands a volume": {
+			driver: other, on: "w0", waited: late, volume: true, want: "error: removing w0 strands the PersistentVolume pv (shop/db)",
+		},
 		"for which a control plane is no place": {driver: other, on: "w0 cp0", waited: late, volume: true, want: "error: removing w0 strands"},
 		"a worker is":                           {driver: other, on: "w0 w1", waited: late, volume: true},
 		"the user accepts that":                 {driver: other, on: "w0", waited: late, volume: true, allowed: true},

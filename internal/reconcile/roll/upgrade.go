@@ -39,7 +39,8 @@ func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) 
 	}
 	next := "Check the nodes' way to the Image Factory, and talos.registryMirrors."
 	if installer.Mirror != "" {
-		next = fmt.Sprintf("Nodes look for it at https://%s. In a run of its own, give talos.registryMirrors the entry `%[1]q: [%q]`.", installer.Host, installer.Mirror)
+		next = fmt.Sprintf("Nodes look for it at https://%s. In a run of its own, give talos.registryMirrors the entry `%[1]q: [%q]`.",
+			installer.Host, installer.Mirror)
 	}
 	return installer, r.pull(ctx, task, n, installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
 }
@@ -175,7 +176,8 @@ func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old s
 	if err := r.restart(ctx, task, n, "the rollback", talos.Node.Rollback); err != nil {
 		return err
 	}
-	if now, err = r.readSystem(ctx, task, n); err == nil && now != old {
+	now, err = r.readSystem(ctx, task, n)
+	if err == nil && now != old {
 		return fmt.Errorf("it still runs %s", now)
 	}
 	return err

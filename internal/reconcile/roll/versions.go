@@ -54,14 +54,17 @@ func (d *Decision) settleVersions() error {
 	var talos, planes, kubernetes span
 	d.Components = machineconfig.Components{}
 	for _, m := range d.existing {
-		if m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); m.Talos.Err != nil {
+		m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion())
+		if m.Talos.Err != nil {
 			continue
 		}
-		if talos.add(m.Talos.Value.Version); m.ControlPlane {
+		talos.add(m.Talos.Value.Version)
+		if m.ControlPlane {
 			planes.add(m.Talos.Value.Version)
 		}
 		for component, running := range machineconfig.ComponentsOf(m.Talos.Value.Config) {
-			if kubernetes.add(running); d.Components[component] == "" || older(running, d.Components[component]) {
+			kubernetes.add(running)
+			if d.Components[component] == "" || older(running, d.Components[component]) {
 				d.Components[component] = running
 			}
 		}
@@ -81,12 +84,14 @@ func (d *Decision) settleVersions() error {
 	case older(wantTalos, talos.high):
 		refuse("talos.version", keepWhatRuns, "nodes run Talos %s, and %s would be a downgrade", talos.high, wantTalos)
 	case catalog.Minor(wantTalos) > catalog.Minor(talos.low)+1:
-		refuse("talos.version", fmt.Sprintf("Upgrade to v1.%d first.", catalog.Minor(talos.low)+1), "nodes run Talos %s, and %s is more than one minor version on", talos.low, wantTalos)
+		refuse("talos.version", fmt.Sprintf("Upgrade to v1.%d first.", catalog.Minor(talos.low)+1),
+			"nodes run Talos %s, and %s is more than one minor version on", talos.low, wantTalos)
 	case catalog.Supported(wantTalos, kubernetes.low) != nil:
 		refuse("talos.version", "Upgrade Kubernetes first, in a run of its own.", "Talos %s does not run the cluster's Kubernetes %s", wantTalos, kubernetes.low)
 	default:
 		if catalog.Minor(talos.low) < 14 && catalog.Minor(wantTalos) >= 14 && len(d.File.Talos.NTPServers) == 0 {
-			d.Warnings = append(d.Warnings, "from 1.14 Talos's default time server takes TCP port 4460 as well as UDP port 123; where that is filtered, set talos.ntpServers")
+			d.Warnings = append(d.Warnings,
+				"from 1.14 Talos's default time server takes TCP port 4460 as well as UDP port 123; where that is filtered, set talos.ntpServers")
 		}
 		d.Membership.Versions.Talos, talos.low = wantTalos, wantTalos
 		for _, m := range d.existing {

@@ -153,7 +153,8 @@ func (d *Decision) keepZones() {
 		for _, pool := range pools {
 			staying := slices.DeleteFunc(d.inPool(pool.Name), (*existingNode).leaving)
 			asked := d.Membership.Zones[pool.Name]
-			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, func(other *existingNode) bool { return other.Server.Value.Zone == m.Server.Value.Zone }) {
+			sameZone := func(other *existingNode) bool { return other.Server.Value.Zone == m.Server.Value.Zone }
+			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, sameZone) {
 				break
 			}
 			size, frozen := d.Membership.Sizes[pool.Name]

@@ -72,7 +72,8 @@ func TestVolumesKeepANode(t *testing.T) {
 		"unless the old nodes had its taints, or these keep no pod away for good": {
 			zone: "b", leaving: "w0 w1 w2 w3", asked: "map[x:[b]]",
 			edit: func(in *Input) {
-				in.File.Workers[0].Name, in.File.Workers[0].Taints = "x", []string{"db=:NoSchedule", "soft:PreferNoSchedule", "node.cilium.io/agent-not-ready=true:NoExecute"}
+				in.File.Workers[0].Name = "x"
+				in.File.Workers[0].Taints = []string{"db=:NoSchedule", "soft:PreferNoSchedule", "node.cilium.io/agent-not-ready=true:NoExecute"}
 				for _, node := range in.Live.Nodes {
 					object := node.Kube.Value
 					object.Spec.Taints = append(object.Spec.Taints, corev1.Taint{Key: "db", Effect: corev1.TaintEffectNoSchedule})

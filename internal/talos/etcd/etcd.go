@@ -51,7 +51,8 @@ func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.
 
 	last := errors.New("there is no control plane")
 	for i, node := range controlPlanes {
-		if last = errs[i]; last == nil && statuses[i].GetLeader() == 0 {
+		last = errs[i]
+		if last == nil && statuses[i].GetLeader() == 0 {
 			last = errors.New("etcd has no leader")
 		}
 		if last == nil {
@@ -70,7 +71,10 @@ func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.
 }
 
 // askAgain repeats the failed calls to listed members. One that has joined since its call would count as dead.
-func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error) {
+func askAgain(
+	ctx context.Context, talosClient *talos.Client,
+	listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error,
+) {
 	ctx, cancel := context.WithTimeout(ctx, againTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
