@@ -33,29 +33,10 @@ func Start(t testing.TB, opts lab.Options) *lab.Lab {
 	return l
 }
 
-// Setenv gives this process the lab's environment until the test ends, so the test cannot be parallel.
-func Setenv(t testing.TB, l *lab.Lab) {
-	t.Helper()
-	wanted := toMap(l.Env())
-	for _, entry := range os.Environ() {
-		if name, _, _ := strings.Cut(entry, "="); wanted[name] == "" {
-			t.Setenv(name, "") // has it restored afterwards
-			if err := os.Unsetenv(name); err != nil {
-				t.Fatal(err)
-			}
-		}
-	}
-	for name, value := range wanted {
-		t.Setenv(name, value)
-	}
-}
-
 // Environ returns the variables that point a program at the lab.
-func Environ(l *lab.Lab) map[string]string { return toMap(l.Vars()) }
-
-func toMap(entries []string) map[string]string {
+func Environ(l *lab.Lab) map[string]string {
 	values := map[string]string{}
-	for _, entry := range entries {
+	for _, entry := range l.Vars() {
 		name, value, _ := strings.Cut(entry, "=")
 		values[name] = value
 	}
