@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -197,15 +197,12 @@ func (c *newCluster) talosConfig(pool spec.NodePool) (object, error) {
 // publicPatch returns a patch without its comments, and without each section or document that may hold a secret, as
 // half of one would not be valid. It edits the YAML tree, since decoding would turn 0o644 into 420.
 func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
+	roots, err := yamlfile.Split(text)
+	if err != nil {
+		return "", err
+	}
 	var public bytes.Buffer
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			return public.String(), nil
-		} else if err != nil {
-			return "", err
-		}
-		root := document.Content[0]
+	for _, root := range roots {
 		if root.Kind != yaml.MappingNode {
 			continue
 		}
@@ -232,6 +229,7 @@ func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 			return "", err
 		}
 	}
+	return public.String(), nil
 }
 
 // removeKey removes the value at a path of keys, and the mappings that this leaves empty.

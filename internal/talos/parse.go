@@ -1,10 +1,8 @@
 package talos
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +14,8 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // partialConfig is a config of which machinery knows only a part.
@@ -36,17 +36,14 @@ func parseConfig(text []byte) (config.Provider, error) {
 	}
 	// The errors of YAML and of machinery may quote a secret.
 	unreadable := errors.New("its machine config is of a form that this plugin cannot read")
+	roots, err := yamlfile.Split(text)
+	if err != nil {
+		return nil, unreadable
+	}
 	var known []document.Document
 	var foreign []*yaml.Node
 	var unknown []string
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var parsed yaml.Node
-		if err := decoder.Decode(&parsed); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, unreadable
-		}
-		root := parsed.Content[0]
+	for _, root := range roots {
 		if root.Kind != yaml.MappingNode {
 			continue
 		}

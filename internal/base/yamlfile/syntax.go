@@ -51,7 +51,7 @@ func explainSyntax(text []byte, err error) *Fault {
 // gives no line for some faults, and for others the start of the enclosing block.
 func failingLine(lines [][]byte, err error) int {
 	return 1 + sort.Search(len(lines)-1, func(last int) bool {
-		_, early := decode(bytes.Join(lines[:last+1], nil))
+		_, early := Split(bytes.Join(lines[:last+1], nil))
 		return early != nil && early.Error() == err.Error()
 	})
 }

@@ -46,7 +46,7 @@ type Parser struct {
 
 // Documents returns the documents of a text that are not empty.
 func (p *Parser) Documents(text []byte) ([]*yaml.Node, *Fault) {
-	roots, err := decode(text)
+	roots, err := Split(text)
 	if err != nil {
 		return nil, explainSyntax(text, err)
 	}
@@ -90,14 +90,16 @@ func SecondDocument(documents []*yaml.Node) *Fault {
 	return &Fault{documents[1].Line, "a second document starts here", "Join the two, or give each a file of its own."}
 }
 
-func decode(text []byte) ([]*yaml.Node, error) {
+// Split returns the root of each document as it is written, up to the first syntax error. It checks and expands
+// nothing, and its error may quote the text, so users' files go through a Parser.
+func Split(text []byte) ([]*yaml.Node, error) {
 	var roots []*yaml.Node
 	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
 		var document yaml.Node
 		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 			return roots, nil
 		} else if err != nil {
-			return nil, err
+			return roots, err
 		}
 		roots = append(roots, document.Content[0])
 	}

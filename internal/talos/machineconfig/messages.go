@@ -1,13 +1,14 @@
 package machineconfig
 
 import (
-	"bytes"
 	"regexp"
+	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 var (
@@ -27,14 +28,6 @@ func Hide(message string, config []byte) string {
 
 // documentsOf splits YAML that is known to be valid.
 func documentsOf(text []byte) []*yaml.Node {
-	var documents []*yaml.Node
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if decoder.Decode(&document) != nil {
-			return documents
-		}
-		if root := document.Content[0]; root.Tag != "!!null" {
-			documents = append(documents, root)
-		}
-	}
+	roots, _ := yamlfile.Split(text)
+	return slices.DeleteFunc(roots, func(root *yaml.Node) bool { return root.Tag == "!!null" })
 }
