@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -75,7 +75,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 		text += ", made for the cluster"
 	}
 	switch {
-	case c.State == ccm.CredentialRefused:
+	case c.State == cloudconfig.CredentialRefused:
 		return fmt.Sprintf("%s, REFUSED by Keystone; run %q", text, rotate)
 	case c.Problem != "":
 		text += ", " + c.State + ": " + strings.ReplaceAll(c.Problem, "\n", "\n\t")
@@ -89,7 +89,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 		text += ", has the role ADMIN; \"up\" replaces it"
 	case c.AccessRules:
 		text += ", has access rules"
-	case c.State == ccm.CredentialValid:
+	case c.State == cloudconfig.CredentialValid:
 		text += ", has no access rules"
 	}
 	if c.Changing {

@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -37,8 +38,8 @@ func load(name string) *spec.Cluster {
 func installedAs(file *spec.Cluster) Installed {
 	installed := Installed{
 		CCM: ccm.Options{
-			ClusterName: file.Name + "-0123456789ab", KubernetesVersion: "1.36.3", KubePrism: true,
-			Chart: file.CCM.Chart, Values: file.CCM.Values, Kustomize: file.Resolve(file.CCM.Kustomize),
+			Desired:           cloudconfig.Desired{ClusterName: file.Name + "-0123456789ab", Values: file.CCM.Values},
+			KubernetesVersion: "1.36.3", KubePrism: true, Chart: file.CCM.Chart, Kustomize: file.Resolve(file.CCM.Kustomize),
 		},
 		Addresses: addons.Addresses{Ingress: "198.51.100.20", ControlPlanes: []string{"10.0.0.11"}},
 		Versions:  map[string]string{"cert-manager": "v1.20.0", "cilium": "1.19.0"},

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -173,7 +174,7 @@ func GitOps(ctx context.Context, file *spec.Cluster, installed Installed, o GitO
 	g.Secrets = g.encode(g.secrets...)
 	return g.finish(fmt.Sprintf("# The releases of %s\n\n`up` keeps the machines, the network, and Secret `%s/%s` with cloud.conf and the cloud credential.\n\n"+
 		"## Apply\n\n1. Set `gitops: {managed: true}` in the cluster file.\n2. Commit this folder as `%s` in the repository, and push it.\n",
-		file.Name, ccm.Namespace, ccm.SecretName, o.Path) + guide())
+		file.Name, ccm.Namespace, cloudconfig.SecretName, o.Path) + guide())
 }
 
 func (g *gitOps) releases(installed Installed) ([]*gitOpsRelease, error) {

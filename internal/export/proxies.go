@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -172,13 +173,20 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 func (c *newCluster) ccmOptions() (ccm.Options, error) {
 	file := c.file
 	options := ccm.Options{
-		// The OpenStack provider names its own resources so, which must be unique in the project too.
-		ClusterName: c.namespace + "-" + file.Name, KubernetesVersion: c.talos.KubernetesVersion,
-		SubnetID: subnetPlaceholder, FloatingNetworkID: externalNetworkPlaceholder, Provider: file.Endpoint.OctaviaProvider(),
-		NoLoadBalancers: lacksLoadBalancer(file.Endpoint), InternalOnly: file.Endpoint.Mode == spec.ModeDirect,
-		// The provider opens NodePorts on workers only.
-		ManageSecurityGroups: !c.hosted && file.SchedulableControlPlanes(),
-		Chart:                upstreamCharts + "/openstack-cloud-controller-manager@" + catalog.UpstreamCloudCharts, Values: file.CCM.Values,
+		Desired: cloudconfig.Desired{
+			// The OpenStack provider names its own resources so, which must be unique in the project too.
+			ClusterName:       c.namespace + "-" + file.Name,
+			SubnetID:          subnetPlaceholder,
+			FloatingNetworkID: externalNetworkPlaceholder,
+			Provider:          file.Endpoint.OctaviaProvider(),
+			NoLoadBalancers:   lacksLoadBalancer(file.Endpoint),
+			InternalOnly:      file.Endpoint.Mode == spec.ModeDirect,
+			Values:            file.CCM.Values,
+			// The provider opens NodePorts on workers only.
+			ManageSecurityGroups: !c.hosted && file.SchedulableControlPlanes(),
+		},
+		KubernetesVersion: c.talos.KubernetesVersion,
+		Chart:             upstreamCharts + "/openstack-cloud-controller-manager@" + catalog.UpstreamCloudCharts,
 	}
 	if options.Provider == "" && !options.NoLoadBalancers && options.Setting("LoadBalancer", "lb-provider") == "" {
 		c.note("endpoint.provider", "The file names none, so the CCM asks Octavia for amphora. On a cloud with only OVN, set it.")
@@ -306,7 +314,7 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	values := omitEmpty(object{
 		"clusterID": manager.ClusterName, "csi": object{"plugin": plugin},
 		"imagePullSecrets": ours["imagePullSecrets"], "logVerbosityLevel": ours["logVerbosityLevel"],
-		"secret":       object{"enabled": true, "create": false, "hostMount": false, "name": ccm.SecretName},
+		"secret":       object{"enabled": true, "create": false, "hostMount": false, "name": cloudconfig.SecretName},
 		"storageClass": object{"enabled": false, "custom": string(c.encode(classes...))},
 	})
 	return addons.Release{

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
 )
@@ -109,7 +110,7 @@ func (c *Cluster) CCMStatus(ctx context.Context) (*ccm.State, error) {
 // UninstallCCM removes our CCM from a running cluster, with its Secret and the credential made for it.
 // force goes ahead though something would be left behind. approve is asked before the first write.
 func (c *Cluster) UninstallCCM(ctx context.Context, force bool, approve func() error) error {
-	made, err := ccm.InstalledCredential(ctx, c.Route.Kube)
+	made, err := cloudconfig.InstalledCredential(ctx, c.Route.Kube)
 	if err != nil {
 		return err
 	}

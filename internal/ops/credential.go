@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // RotateOptions adjust RotateCredential.
@@ -22,7 +23,7 @@ type RotateOptions struct {
 }
 
 // RotateCredential replaces the cluster's cloud credential. It can be stopped at any instant and run again.
-func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (done *ccm.Rotation, err error) {
+func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (done *cloudconfig.Rotation, err error) {
 	w := writer{command: "credential-rotate", breakLease: opts.BreakLease}
 	defer c.logRun(w.command)(&err)
 	defer c.explainStall(ctx, &err)
@@ -40,7 +41,7 @@ func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (don
 	return done, err
 }
 
-func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func(context.Context) (*ccm.Rotation, error), error) {
+func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func(context.Context) (*cloudconfig.Rotation, error), error) {
 	wanted := c.Spec.CCM
 	if wanted.CredentialCloud != "" && opts.CredentialCloud != "" && opts.CredentialCloud != wanted.CredentialCloud {
 		return nil, problem.Usage("%s: the file names %q, so the next `up` would undo --credential-cloud", c.Spec.Locate("ccm.credentialCloud"), wanted.CredentialCloud).
@@ -53,7 +54,7 @@ func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func
 	if err := observed.UnfinishedRestore(); err != nil {
 		return nil, err
 	}
-	options := ccm.Options{AllowPassword: wanted.AllowPassword || opts.AllowPassword, Values: wanted.Values}
+	options := ccm.Options{Desired: cloudconfig.Desired{AllowPassword: wanted.AllowPassword || opts.AllowPassword, Values: wanted.Values}}
 	if entry := cmp.Or(opts.CredentialCloud, wanted.CredentialCloud); entry != "" {
 		if options.Credential, err = c.LoadLogin(entry, observed.Region); err != nil {
 			return nil, fmt.Errorf("the new credential: %w", err)
@@ -63,7 +64,7 @@ func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func
 	if err != nil {
 		return nil, err
 	}
-	return func(ctx context.Context) (done *ccm.Rotation, err error) {
+	return func(ctx context.Context) (done *cloudconfig.Rotation, err error) {
 		task := c.Report.Task("", "cloud credential")
 		err = task.Run(func() (err error) {
 			done, err = ccm.Rotate(ctx, kubeClient, observed.Session, options, task)

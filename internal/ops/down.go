@@ -22,7 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -329,7 +329,7 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 	for _, service := range services.Items {
 		t.opts.Services[service.Namespace+"/"+service.Name] = service.Annotations[keepFloatingIP] == "true"
 	}
-	if credential, err := ccm.InstalledCredential(ctx, kubeClient); err == nil && credential != nil && credential.Owner != observed.UserID {
+	if credential, err := cloudconfig.InstalledCredential(ctx, kubeClient); err == nil && credential != nil && credential.Owner != observed.UserID {
 		t.keep(infra.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "only its owner, the user " + credential.Owner + ", can delete it"})
 	}
 }
@@ -350,7 +350,7 @@ func listServices(ctx context.Context, kubeClient *kube.Client, into *corev1.Ser
 
 func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) error {
 	session := t.project.Session
-	found, err := ccm.Credentials(ctx, session, t.project.Owner.CloudName())
+	found, err := cloudconfig.Credentials(ctx, session, t.project.Owner.CloudName())
 	if openstack.IsForbidden(err) {
 		return nil // A login that may not list credentials has made none.
 	}
@@ -362,7 +362,7 @@ func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) erro
 		steps.Add(graph.Step{
 			ID: stepRemoveCredentials, Action: graph.Delete, Kind: "application credential", Name: credential.Name,
 			Run: func(ctx context.Context, _ *progress.Task) error {
-				return ccm.DeleteCredential(ctx, session, credential.ID)
+				return cloudconfig.DeleteCredential(ctx, session, credential.ID)
 			},
 		})
 	}

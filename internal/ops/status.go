@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
@@ -122,10 +123,10 @@ func (s *Status) readCCM(ctx context.Context, target *cluster.Target, found *clu
 	if found.Cloud.Err != nil {
 		return
 	}
-	if s.Credential, err = ccm.Inspect(ctx, kubeClient, found.Cloud.Value.Session); err != nil {
-		s.Credential = &ccm.InUse{State: ccm.CredentialUnknown, Problem: err.Error()}
+	if s.Credential, err = cloudconfig.Inspect(ctx, kubeClient, found.Cloud.Value.Session); err != nil {
+		s.Credential = &cloudconfig.InUse{State: cloudconfig.CredentialUnknown, Problem: err.Error()}
 	}
-	found.CredentialRefused = s.Credential != nil && s.Credential.State == ccm.CredentialRefused
+	found.CredentialRefused = s.Credential != nil && s.Credential.State == cloudconfig.CredentialRefused
 }
 
 // drift compares the cluster with its file. The findings are those that only a plan makes.

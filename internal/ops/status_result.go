@@ -3,6 +3,7 @@ package ops
 import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -24,9 +25,9 @@ type Status struct {
 	Nodes        []api.Node `json:"nodes"`
 	CCM          *ccm.State `json:"ccm,omitempty"`
 	// These three are nil if they were not looked at, as for a cluster without a file.
-	Drift      *Drift     `json:"drift,omitempty"`
-	Etcd       *Etcd      `json:"etcd,omitempty"`
-	Credential *ccm.InUse `json:"credential,omitempty"`
+	Drift      *Drift             `json:"drift,omitempty"`
+	Etcd       *Etcd              `json:"etcd,omitempty"`
+	Credential *cloudconfig.InUse `json:"credential,omitempty"`
 
 	// IngressAddress is the reserved floating IP.
 	IngressAddress string `json:"ingressAddress,omitempty"`

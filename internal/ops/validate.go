@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -145,7 +146,7 @@ func csiImages(ctx context.Context, in machineconfig.Input) ([]string, error) {
 	if c.CSI.Off() {
 		return nil, nil
 	}
-	return csi.Images(ctx, csi.FromFile(c, ccm.Options{ClusterName: c.Name, KubernetesVersion: in.KubernetesVersion}, csi.Zones{}))
+	return csi.Images(ctx, csi.FromFile(c, ccm.Options{Desired: cloudconfig.Desired{ClusterName: c.Name}, KubernetesVersion: in.KubernetesVersion}, csi.Zones{}))
 }
 
 // ccmImage follows ccm.values, as the chart does.

@@ -20,7 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -84,7 +84,7 @@ type (
 	// Etcd is etcd's health by its own member list.
 	Etcd = ops.Etcd
 	// Credential describes the cloud credential in a cluster.
-	Credential = ccm.InUse
+	Credential = cloudconfig.InUse
 	// Certificate says when one that does not renew itself expires.
 	Certificate = api.Certificate
 	// Proof is the outcome of one check, with its evidence.

@@ -3,7 +3,7 @@ package cluster
 import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -19,9 +19,9 @@ const (
 
 // The values of Credential.State.
 const (
-	CredentialValid   = ccm.CredentialValid
-	CredentialRefused = ccm.CredentialRefused
-	CredentialUnknown = ccm.CredentialUnknown
+	CredentialValid   = cloudconfig.CredentialValid
+	CredentialRefused = cloudconfig.CredentialRefused
+	CredentialUnknown = cloudconfig.CredentialUnknown
 )
 
 // The values of Proof.Name.

@@ -28,6 +28,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/testenv"
@@ -91,7 +92,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	})
 	t.Run("bundle", func(t *testing.T) { bundle(t, r) })
 	t.Run("revoked credential", func(t *testing.T) {
-		credential := must.Value(ccm.InstalledCredential(t.Context(), must.Value(r.open(nil).Kube(t.Context()))))
+		credential := must.Value(cloudconfig.InstalledCredential(t.Context(), must.Value(r.open(nil).Kube(t.Context()))))
 		must.Succeed(t, applicationcredentials.Delete(t.Context(), r.cloud.Identity, r.cloud.UserID, credential.ID).Err)
 		expect(t, r.ofFile, only(api.CredentialRevoked), credential.ID)
 	})
@@ -113,7 +114,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 func bundle(t *testing.T, r *rig) {
 	ctx := t.Context()
 	core := must.Value(r.open(nil).Kube(ctx)).Clientset.CoreV1()
-	conf := must.Value(core.Secrets(ccm.Namespace).Get(ctx, ccm.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
+	conf := must.Value(core.Secrets(ccm.Namespace).Get(ctx, cloudconfig.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
 	talos := sharedSecrets()
 	planted := []string{
 		patchSecret, proxySecret, talos.Cluster.Secret, talos.Secrets.BootstrapToken, talos.Secrets.SecretboxEncryptionSecret, talos.TrustdInfo.Token,

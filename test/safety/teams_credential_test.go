@@ -15,7 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -46,7 +46,7 @@ func (m team) readyReaders() (names []string) {
 	m.Must(json.Unmarshal([]byte(m.stdout("kubectl", "get pods -n kube-system -o json")), &pods))
 	for _, pod := range pods.Items {
 		if len(pod.Status.ContainerStatuses) > 0 && pod.Status.ContainerStatuses[0].Ready &&
-			slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Secret != nil && v.Secret.SecretName == ccm.SecretName }) {
+			slices.ContainsFunc(pod.Spec.Volumes, func(v corev1.Volume) bool { return v.Secret != nil && v.Secret.SecretName == cloudconfig.SecretName }) {
 			names = append(names, pod.Name)
 		}
 	}
@@ -73,7 +73,7 @@ func (m team) killRotation(method string, takesEffect bool) {
 	m.MustFail(cmd.Wait(), "killed")
 }
 
-func (m team) rotate(args string) (done ccm.Rotation) {
+func (m team) rotate(args string) (done cloudconfig.Rotation) {
 	m.Helper()
 	m.decode("credential rotate --yes "+args, &done)
 	return done
@@ -155,7 +155,7 @@ func (m team) testSuppliedCredential() {
 	}
 
 	// As when its owner has left.
-	m.Must(ccm.DeleteCredential(ctx, session, done.Credential.ID))
+	m.Must(cloudconfig.DeleteCredential(ctx, session, done.Credential.ID))
 	m.record(0, kubectlPlugin, "status", "degraded", "REFUSED")
 	m.record(0, kubectlPlugin, "credential rotate --yes --os-cloud lab", "your own application credential", "Restarted:")
 	m.record(0, kubectlPlugin, "verify")

@@ -43,6 +43,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
@@ -264,7 +265,7 @@ func (c *shop) wrongProviderID(t *testing.T) {
 
 func (c *shop) loadBalancingOff(t *testing.T) {
 	secrets := c.Kube.Clientset.CoreV1().Secrets(ccm.Namespace)
-	secret := must.Value(secrets.Get(t.Context(), ccm.SecretName, metav1.GetOptions{}))
+	secret := must.Value(secrets.Get(t.Context(), cloudconfig.SecretName, metav1.GetOptions{}))
 	secret.Data["cloud.conf"] = append(secret.Data["cloud.conf"], "\n[LoadBalancer]\nenabled=false\n"...)
 	must.Value(secrets.Update(t.Context(), secret, metav1.UpdateOptions{}))
 	if result := c.balance(t.Context(), verify.LoadBalancerOptions{}); result.Outcome != verify.NotApplicable {

@@ -179,3 +179,22 @@ func (w *Workload) String() string { return w.Kind + " " + w.Namespace + "/" + w
 
 // Tag returns the tag of an image.
 func Tag(image string) string { return image[strings.LastIndex(image, ":")+1:] }
+
+// Flag returns the last value of a container's flag, with its variables put in.
+func Flag(c corev1.Container, name string) string {
+	// Fields also splits a command that is given to a shell as one word.
+	words, value := strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " ")), ""
+	for i, word := range words {
+		if rest, ok := strings.CutPrefix(word, "--"+name+"="); ok {
+			value = rest
+		} else if word == "--"+name && i+1 < len(words) {
+			value = words[i+1]
+		}
+	}
+	for _, variable := range c.Env {
+		if variable.ValueFrom == nil {
+			value = strings.ReplaceAll(value, "$("+variable.Name+")", variable.Value)
+		}
+	}
+	return strings.Trim(value, `"'`)
+}

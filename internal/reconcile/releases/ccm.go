@@ -8,6 +8,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -69,7 +70,7 @@ func (s *Set) Rehearse(ctx context.Context) error {
 	if !changes && s.in.Restore == nil {
 		return nil
 	}
-	return ccm.Rehearse(ctx, s.client, s.in.Observed.Session, s.options)
+	return cloudconfig.Rehearse(ctx, s.client, s.in.Observed.Session, s.options.Desired)
 }
 
 func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {

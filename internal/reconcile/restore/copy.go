@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -24,7 +25,7 @@ import (
 // The restored controllers start before the API takes any write of ours. So what
 // ties them to another cluster's resources is taken out of the snapshot beforehand.
 
-const cloudSecretKey = "secrets/" + ccm.Namespace + "/" + ccm.SecretName
+const cloudSecretKey = "secrets/" + ccm.Namespace + "/" + cloudconfig.SecretName
 
 // separation is what is taken out of a snapshot that may be another cluster's.
 type separation struct {
@@ -111,7 +112,7 @@ func (d *Decision) knowsNode(name string) bool {
 
 // mayStay is false for a Secret with which a controller could reach the original's resources.
 func (d *Decision) mayStay(ctx context.Context, objects *backup.Objects, secret *corev1.Secret, isCopy bool) (bool, error) {
-	confs := ccm.AccessIn(secret)
+	confs := cloudconfig.AccessIn(secret)
 	if isCopy {
 		return len(confs) == 0 && !holdsLogin(secret), nil
 	}

@@ -14,7 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -80,7 +80,7 @@ func (r *Restore) Decide(ctx context.Context, bundle *secrets.Bundle, observed *
 		return nil, err
 	}
 	var err error
-	if d.NewCredential, err = ccm.MayMakeCredential(ctx, observed.Session); err != nil {
+	if d.NewCredential, err = cloudconfig.MayMakeCredential(ctx, observed.Session); err != nil {
 		return nil, err
 	}
 	if !d.NewCredential && d.file.CCM.CredentialCloud == "" {

@@ -1,5 +1,5 @@
 // Package ccm owns the OpenStack cloud controller manager in a cluster: its
-// cloud.conf, its credential and its Helm release.
+// Helm release, and finding the one that runs. Package cloudconfig has its Secret.
 package ccm
 
 import (
@@ -8,7 +8,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 const (
@@ -16,49 +16,20 @@ const (
 	Namespace = release.CloudNamespace
 	// ReleaseName is the name of the Helm release.
 	ReleaseName = release.CCM
-	// SecretName is the Secret with cloud.conf, which Cinder CSI can share.
-	SecretName = "cloud-config"
 
-	program   = "openstack-cloud-controller-manager"
+	program   = cloudconfig.CCMProgram
 	leaseName = "cloud-controller-manager"
 )
 
 // Options say how the CCM is to be set up.
 type Options struct {
-	// ClusterName marks all that the CCM makes, and must be unique in the project.
-	ClusterName string
-
-	// SubnetID holds the load balancers. Without it the CCM takes that of a node.
-	SubnetID          string
-	FloatingNetworkID string
-	// Provider is Octavia's. Without it the CCM asks for amphora.
-	Provider string
-	// NoLoadBalancers turns load balancing off, as a cloud without Octavia does.
-	NoLoadBalancers bool
-	// InternalOnly gives load balancers no floating IPs.
-	InternalOnly bool
-	// ManageSecurityGroups has the CCM open each Service's NodePorts. OVN implies it.
-	ManageSecurityGroups bool
+	cloudconfig.Desired
 
 	// KubePrism says that Talos's API proxy is known to listen on the nodes.
 	KubePrism bool
-	// Env is added to the CCM's environment, for a proxy.
-	Env map[string]string
 
-	// Credential is supplied by the user, and never deleted. Without it the cluster keeps
-	// the one it has, else gets one of its own, else gets the session's login.
-	Credential *clouds.Cloud
-	// NewCredential replaces the cluster's credential even though it works.
-	NewCredential bool
-	// AllowPassword lets a password enter the cluster.
-	AllowPassword bool
-	// Volumes says that a volume driver shares the credential, so that Cinder must take it too.
-	Volumes bool
-
-	// Chart replaces the embedded chart; see release.Locate.
+	// Chart replaces the embedded chart; see helm.Locate.
 	Chart string
-	// Values are Helm values, with cloud.conf's settings under cloudConfig.
-	Values map[string]any
 	// Secrets are the texts in Values, and in the CSI driver's, that no output may show.
 	Secrets []string
 	// Kustomize is the folder of an overlay.
@@ -76,8 +47,6 @@ type Options struct {
 	discovered bool
 	// declinesBalancers says that NoLoadBalancers is the choice of a flag, which a later install does not find out.
 	declinesBalancers bool
-	// subnetChoices are the nodes' subnets if Discover found several. One must then be named.
-	subnetChoices []string
 }
 
 const imageRepository = "registry.k8s.io/provider-os/" + program
@@ -95,4 +64,6 @@ func (o Options) versionOffline() string {
 	return cmp.Or(o.KubernetesVersion, newest)
 }
 
-func (o Options) versionIn(found *site) string { return cmp.Or(o.KubernetesVersion, found.version) }
+func (o Options) versionIn(found *installation) string {
+	return cmp.Or(o.KubernetesVersion, found.version)
+}

@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // Discover works out the Options for a cluster that was built elsewhere. What an
@@ -42,7 +43,9 @@ func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.S
 	if err != nil {
 		return Options{}, err
 	}
-	o := Options{ClusterName: found.clusterName(), NoLoadBalancers: session.LoadBalancer == nil, discovered: true}
+	o := Options{discovered: true}
+	o.ClusterName = found.clusterName()
+	o.NoLoadBalancers = session.LoadBalancer == nil
 	if o.ClusterName == "" {
 		earlier, err := earlierName(ctx, kubeClient, session)
 		if err != nil {
@@ -69,7 +72,7 @@ func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.S
 	if len(ids) == 1 {
 		o.SubnetID = ids[0]
 	} else {
-		o.subnetChoices = ids
+		o.SubnetChoices = ids
 	}
 	o.FloatingNetworkID, err = floatingNetwork(ctx, session, attachments)
 	o.InternalOnly = o.FloatingNetworkID == ""
@@ -107,7 +110,7 @@ func provider(ctx context.Context, session *openstack.Session) (string, error) {
 }
 
 // keep takes over the choices of our earlier install, and reports whether they cover load balancing.
-func (o *Options) keep(found *site) bool {
+func (o *Options) keep(found *installation) bool {
 	if found.secret == nil {
 		return false
 	}
@@ -124,7 +127,7 @@ func (o *Options) keep(found *site) bool {
 			}
 		}
 	}
-	settings := readConf(found.secret.Data[confKey])
+	settings := cloudconfig.SettingsIn(found.secret)
 	if settings == nil || settings.LoadBalancer.SubnetID == "" {
 		return false
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -81,7 +82,7 @@ func TestDiscover(t *testing.T) {
 		Data:       map[string]string{"kubeconfig": "clusters:\n- cluster:\n    server: https://127.0.0.1:7445\n"},
 	}
 	o := must.Get(Discover(ctx, clusterOf(a, prism), session))(t)
-	if got, want := *must.Get(o.Balancing(session))(t), (LoadBalancing{true, "ovn", subnetA, external["public"], false, true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
+	if got, want := *must.Get(o.Balancing(session))(t), (cloudconfig.LoadBalancing{true, "ovn", subnetA, external["public"], false, true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
 		t.Errorf("got %+v and %+v, want %+v", o, got, want)
 	}
 
@@ -94,7 +95,7 @@ func TestDiscover(t *testing.T) {
 		o.ClusterName != "shop" || o.SubnetID != subnetB || o.FloatingNetworkID != external["public2"] || o.KubePrism {
 		t.Errorf("%v: %+v", err, o)
 	}
-	must.Fail(t, (&Options{ClusterName: "demo-1"}).Override(ctx, session, Overrides{ClusterName: "shop"}), `must be "demo-1"`)
+	must.Fail(t, (&Options{Desired: cloudconfig.Desired{ClusterName: "demo-1"}}).Override(ctx, session, Overrides{ClusterName: "shop"}), `must be "demo-1"`)
 
 	_, err = Discover(ctx, clusterOf(a, b), sim.admin)
 	must.Fail(t, err, "holds no server", "delete the Nodes")
@@ -111,7 +112,7 @@ func TestDiscoverOnAProviderNetwork(t *testing.T) {
 	sim := simulate(t, "provider-network")
 	node, subnet := boot(t, sim.restricted, "a", "provider")
 	o := must.Get(Discover(t.Context(), clusterOf(node), sim.restricted))(t)
-	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (LoadBalancing{true, "amphora", subnet, "", true, true}); got != want {
+	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (cloudconfig.LoadBalancing{true, "amphora", subnet, "", true, true}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -147,13 +148,13 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 			ExitCode: 255, Message: "I0102 03:04:05.6 1 a.go:1] starting\nF0102 03:04:05.6 1 main.go:9] bad secret hunter2\ngoroutine 1 [running]:\n",
 		}}}},
 	}}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "cloud", Name: "conf"}, Data: map[string][]byte{confKey: []byte("[Global]\npassword=hunter2\nusername=me\n[LoadBalancer]\nlb-provider=ovn")}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "cloud", Name: "conf"}, Data: map[string][]byte{cloudconfig.ConfKey: []byte("[Global]\npassword=hunter2\nusername=me\n[LoadBalancer]\nlb-provider=ovn")}}
 	kubeClient, ctx, task := clusterOf(node, theirs, crashed, secret), t.Context(), progress.Reporter(nil).Task("", "ccm")
 	sim.ResetCalls()
 
 	state := must.Get(Status(ctx, kubeClient))(t)
 	if !state.Installed || state.Ours || state.ClusterName != "old_name" || state.Image != "mirror/occm:v1" || state.Ready != 0 ||
-		*state.LoadBalancing != (LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
+		*state.LoadBalancing != (cloudconfig.LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
 		t.Errorf("got %+v", state)
 	}
 	o := must.Get(Discover(ctx, kubeClient, sim.password))(t)
@@ -162,7 +163,7 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 	}
 	must.Fail(t, Install(ctx, kubeClient, sim.password, o, task), "already has a CCM", "Deployment cloud/theirs")
 	must.Fail(t, Uninstall(ctx, kubeClient, sim.password, true, task), "installed another way")
-	secret.Namespace, secret.Name = Namespace, SecretName
+	secret.Namespace, secret.Name = Namespace, cloudconfig.SecretName
 	must.Fail(t, Install(ctx, clusterOf(node, secret), sim.password, o, task), "already a Secret cloud-config")
 	for _, action := range kubeClient.Clientset.(*fake.Clientset).Actions() {
 		if verb := action.GetVerb(); verb != "get" && verb != "list" {

@@ -2,14 +2,12 @@ package ccm
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // Dropped is what an install would take from the one before.
@@ -24,11 +22,11 @@ type Dropped struct {
 
 // Drops returns nil if Install would drop no setting. It changes nothing itself.
 func Drops(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*Dropped, error) {
-	d, err := draftInstall(ctx, kubeClient, session, o)
-	if err != nil || o.SecretOnly || !d.found.installed() {
+	_, found, d, err := draftInstall(ctx, kubeClient, session, o)
+	if err != nil || o.SecretOnly || !found.installed() {
 		return nil, err
 	}
-	dropped := &Dropped{Settings: d.dropped(), Unrecorded: d.found.release.Given() == nil}
+	dropped := &Dropped{Settings: d.dropped(found), Unrecorded: found.release.Given() == nil}
 	if len(dropped.Settings) == 0 && !dropped.Unrecorded {
 		return nil, nil
 	}
@@ -37,8 +35,8 @@ func Drops(ctx context.Context, kubeClient *kube.Client, session *openstack.Sess
 		return nil, err
 	}
 	dropped.Diff = release.Diff
-	if keys := changedKeys(d.found.secret, d.secret); len(keys) > 0 {
-		dropped.Diff = append(dropped.Diff, "update "+confKey+": "+strings.Join(keys, ", "))
+	if keys := cloudconfig.ChangedKeys(found.secret, d.secret); len(keys) > 0 {
+		dropped.Diff = append(dropped.Diff, "update "+cloudconfig.ConfKey+": "+strings.Join(keys, ", "))
 	}
 	if len(dropped.Settings)+len(dropped.Diff) == 0 {
 		return nil, nil
@@ -71,43 +69,18 @@ func pathsOf(prefix string, values map[string]any) []string {
 }
 
 // dropped returns the installed release's settings that this install neither gives nor keeps.
-func (d *draft) dropped() []string {
-	if !d.found.installed() {
+func (d *draft) dropped(found *installation) []string {
+	if !found.installed() {
 		return nil
 	}
-	changed := changedKeys(d.found.secret, d.secret)
-	return slices.DeleteFunc(d.found.release.Given(), func(old string) bool {
+	changed := cloudconfig.ChangedKeys(found.secret, d.secret)
+	return slices.DeleteFunc(found.release.Given(), func(old string) bool {
 		replaced := slices.ContainsFunc(d.chart.Given, func(now string) bool {
 			return strings.HasPrefix(old+".", now+".") || strings.HasPrefix(now, old+".")
 		})
 		// The name, the login and some choices for load balancers are taken over from the cluster.
 		key := strings.ToLower(old[strings.LastIndex(old, ".")+1:])
-		same := strings.HasPrefix(old, "cloudConfig.") && d.found.secret != nil && !slices.Contains(changed, key)
+		same := strings.HasPrefix(old, "cloudConfig.") && found.secret != nil && !slices.Contains(changed, key)
 		return replaced || same || old == "cluster.name"
 	})
-}
-
-// changedKeys returns the keys of cloud.conf that differ, other than the login's. There are none if before is nil.
-func changedKeys(before, after *corev1.Secret) []string {
-	if before == nil {
-		return nil
-	}
-	old, fresh := linesByKey(before), linesByKey(after)
-	keys := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(fresh))
-	slices.Sort(keys)
-	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool {
-		return old[key] == fresh[key] || slices.Contains(strings.Fields(loginKeys), key)
-	})
-}
-
-func linesByKey(secret *corev1.Secret) map[string]string {
-	lines, header := map[string]string{}, ""
-	for line := range strings.Lines(string(secret.Data[confKey])) {
-		if strings.HasPrefix(line, "[") {
-			header = line
-		} else if key, value, ok := strings.Cut(line, "="); ok {
-			lines[strings.ToLower(strings.TrimSpace(key))] += header + strings.TrimSpace(value)
-		}
-	}
-	return lines
 }

@@ -5,6 +5,8 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -12,8 +14,8 @@ import (
 func FromFile(file *spec.Cluster, kubernetesVersion string) Options {
 	wanted := file.CCM
 	o := Options{
-		ClusterName: file.Name, KubernetesVersion: kubernetesVersion, AllowPassword: wanted.AllowPassword, SecretOnly: file.GitOps.Managed,
-		Chart: wanted.Chart, Values: wanted.Values, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
+		Desired:           cloudconfig.Desired{ClusterName: file.Name, AllowPassword: wanted.AllowPassword, Values: wanted.Values},
+		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed, Chart: wanted.Chart, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
 	}
 	// A chart that is no path from the file's folder is a reference.
 	if _, err := os.Stat(file.Resolve(wanted.Chart)); err == nil {
@@ -25,7 +27,7 @@ func FromFile(file *spec.Cluster, kubernetesVersion string) Options {
 // WithSerialCalls has the CCM build its load balancers piece by piece, unless the user
 // says otherwise. Where Octavia leaves nested parts pending, it could never change their members.
 func (o Options) WithSerialCalls() Options {
-	values, err := o.copyValues()
+	values, err := helm.CopyValues(o.Values)
 	if err != nil {
 		return o // Whatever uses the values fails with the same error.
 	}

@@ -2,7 +2,6 @@ package ccm
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,84 +17,51 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
-// draft is what Install would apply, but for a credential that is yet to be made.
-type draft struct {
-	found      *site
-	credential *credential
-	secret     *corev1.Secret
-	chart      *helm.Release
+// draftInstall returns what Install would apply, but for a credential that is yet to be made.
+func draftInstall(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*setup, *installation, *draft, error) {
+	s, err := prepare(ctx, session, o)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	found, err := admit(ctx, kubeClient, o)
+	if err != nil {
+		return nil, nil, nil, err
+	}
+	d, err := s.draft(ctx, found)
+	return s, found, d, err
 }
 
-func draftInstall(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*draft, error) {
-	s, err := prepare(ctx, session, o)
+// draft chooses the credential, and sees that all renders with it.
+func (s *setup) draft(ctx context.Context, found *installation) (*draft, error) {
+	c, err := s.config.Choose(ctx, found.secret)
 	if err != nil {
 		return nil, err
 	}
-	d := &draft{}
-	if d.found, err = survey(ctx, kubeClient); err != nil {
-		return nil, err
-	}
-	if err := d.found.admit(ctx, kubeClient, o); err != nil {
-		return nil, err
-	}
-	d.credential, err = s.chooseFor(ctx, d.found)
-	if err = errors.Join(err, s.lookUp(ctx)); err != nil {
-		return nil, err
-	}
-	if _, err := s.render(ctx, d.credential, o.versionIn(d.found)); err != nil {
-		return nil, err
-	}
-	d.secret, d.chart, err = s.build(d.credential, o.versionIn(d.found))
+	d, _, err := s.render(ctx, c, s.options.versionIn(found))
 	return d, err
 }
 
 // Plan says what Install would change. It changes nothing itself.
 func Plan(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (plan addons.Plan, err error) {
-	d, err := draftInstall(ctx, kubeClient, session, o)
+	s, found, d, err := draftInstall(ctx, kubeClient, session, o)
 	if err != nil {
 		return plan, err
 	}
-	found, c := d.found, d.credential
 	var release helm.Comparison
 	if !o.SecretOnly {
 		if release, err = d.chart.Compare(ctx, kubeClient); err != nil {
 			return plan, err
 		}
 	}
-	var changes []string
-	switch {
-	case c.replaces != nil:
-		changes = append(changes, "replace the cluster's credential, which "+string(c.replaces.flaw))
-	case c.origin == toMake:
-		changes = append(changes, "make an application credential for the cluster")
-	case found.secret == nil:
-		changes = append(changes, "add Secret "+SecretName)
-	case updated(found.secret, d.secret) != nil:
-		changes = append(changes, "update Secret "+SecretName)
-	}
-	if c.origin == toMake {
-		bound, err := strangers(ctx, kubeClient)
-		if err != nil {
-			return plan, err
-		}
-		if len(bound) > 0 {
-			changes = append(changes, "its access rules also bind "+problem.List(bound))
-		}
-	}
-	if handoverIn(found.secret) != nil {
-		changes = append(changes, "finish the change of credential")
-	}
-	stale, err := unused(ctx, session, o.ClusterName, found.uid, c.login.ApplicationCredentialID)
+	changes, err := s.config.Changes(ctx, found.cluster(kubeClient), d.credential, d.secret)
 	if err != nil {
 		return plan, err
 	}
-	for _, old := range stale {
-		changes = append(changes, "delete unused application credential "+old.Name)
-	}
 	if release.Change != "" {
-		if dropped := d.dropped(); len(dropped) > 0 {
+		if dropped := d.dropped(found); len(dropped) > 0 {
 			changes = append(changes, "drop "+strings.Join(dropped, ", "))
 		}
 		changes = append(changes, release.Change)
@@ -113,62 +79,60 @@ func Install(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	if err != nil {
 		return err
 	}
-	var found *site
+	var found *installation
 	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
-		if found, err = survey(ctx, kubeClient); err != nil {
-			return err
-		}
-		return found.admit(ctx, kubeClient, o)
+		found, err = admit(ctx, kubeClient, o)
+		return err
 	}); err != nil {
 		return err
 	}
-	c, err := s.credential(ctx, found, task)
+	d, err := s.draft(ctx, found)
 	if err != nil {
 		return err
 	}
-	s.warnOfImage(task.Reporter, o.versionIn(found))
-	secret, chart, err := s.build(c, o.versionIn(found))
+	// The credential is made only now that all else is known to be in order.
+	in := found.cluster(kubeClient)
+	c, err := s.config.Obtain(ctx, task, in, d.credential)
 	if err != nil {
 		return err
 	}
-	manager := addon(chart.Secrets)
-	if !o.SecretOnly {
-		manager.Release = chart
+	s.warnOfImage(task.Reporter, d.version)
+	if d, err = s.build(c, d.version); err != nil {
+		return err
 	}
-	manager.Before = func(ctx context.Context, kubeClient *kube.Client) error {
-		return shareSecret(ctx, kubeClient, secret, o.SecretOnly)
+	in.CCM.Release = d.chart
+	if o.SecretOnly {
+		in.CCM.Chart = nil
 	}
-	changed, err := manager.Apply(ctx, task, kubeClient)
+	in.CCM.Before = func(ctx context.Context, kubeClient *kube.Client) error {
+		return cloudconfig.Write(ctx, kubeClient, d.secret, o.SecretOnly)
+	}
+	changed, err := in.CCM.Apply(ctx, task, kubeClient)
 	if err != nil {
 		return err
 	}
-	_, err = s.settle(ctx, kubeClient, found.uid, task, !changed, chart.Secrets)
+	_, err = s.config.Settle(ctx, task, in, !changed)
 	return err
 }
 
-// credential chooses the credential and, once all else is known to be in order, makes it.
-func (s *setup) credential(ctx context.Context, found *site, task *progress.Task) (*credential, error) {
-	c, err := s.chooseFor(ctx, found)
-	if err = errors.Join(err, s.lookUp(ctx)); err != nil {
+// Rotate replaces the credential of our CCM; see cloudconfig.Rotate. The session must be of the cluster's project.
+func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options, task *progress.Task) (*cloudconfig.Rotation, error) {
+	var found *installation
+	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
+		found, err = survey(ctx, kubeClient)
+		return err
+	}); err != nil {
 		return nil, err
 	}
-	if _, err := s.render(ctx, c, s.options.versionIn(found)); err != nil {
-		return nil, err
+	found.handedOver = found.secret != nil
+	if other := found.foreign(); other != nil {
+		return nil, problem.New("the CCM here, %s, was installed another way", other).Next("Change its credential with the tool that installed it.")
 	}
-	if c.origin == toMake {
-		task.Status("making the cluster's application credential")
+	if len(found.workloads) == 0 || cloudconfig.SettingsIn(found.secret) == nil {
+		return nil, problem.New("this cluster has no CCM with a readable Secret %s, and so no credential to replace", cloudconfig.SecretName).Next("Run `up` or `ccm install`.")
 	}
-	if c, err = s.obtain(ctx, c, found.uid, task.Reporter, heldIn(found.secret)...); err != nil {
-		return nil, err
-	}
-	if c.origin != supplied {
-		keepTrust(c.login, found.secret)
-	}
-	c.warn(task.Reporter)
-	if own := s.session.ApplicationCredential; c.origin == kept && c.owner == "" && own != nil && own.ID != c.login.ApplicationCredentialID {
-		task.Notice("the cluster keeps its credential, which still works. `ccm install --new-credential` replaces it")
-	}
-	return c, nil
+	o.ClusterName = found.clusterName()
+	return cloudconfig.Rotate(ctx, task, session, found.cluster(kubeClient), o.Desired)
 }
 
 // Uninstall removes the CCM that we installed, its Secret and the credential that we made.
@@ -188,7 +152,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 		}
 		// A run that was stopped may have left the Secret or a credential.
 		task.Result("not installed")
-		return removeSecret(ctx, kubeClient, session, found, task)
+		return cloudconfig.Remove(ctx, task, session, found.cluster(kubeClient))
 	}
 	// With another CCM in charge, no Service depends on ours.
 	if !force && found.foreign() == nil {
@@ -205,7 +169,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 				Next("Delete the Services first, or pass --force to leave their load balancers behind.")
 		}
 	}
-	if err := addon(nil).Remove(ctx, task, kubeClient); err != nil {
+	if err := addon().Remove(ctx, task, kubeClient); err != nil {
 		return err
 	}
 	if err := awaitGone(ctx, kubeClient, found.workloads); err != nil {
@@ -218,35 +182,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 			return err
 		}
 	}
-	return removeSecret(ctx, kubeClient, session, found, task)
-}
-
-// removeSecret deletes the Secret last, as it is the only record of the credential.
-func removeSecret(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, found *site, task *progress.Task) error {
-	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return err
-	}
-	for _, pod := range pods.Items {
-		if pod.DeletionTimestamp == nil && readsSecret(pod.Spec) {
-			task.Warn("Secret %s and its credential stay, as pod %s uses them. Uninstall again once it is gone", SecretName, pod.Name)
-			return nil
-		}
-	}
-	if session != nil && mayManage(session) {
-		if err := deleteAll(ctx, session, found.uid, madeIn(found.secret)); err != nil {
-			return err
-		}
-	}
-	if found.secret == nil {
-		return nil
-	}
-	warnLeft(task.Reporter, session, madeIn(found.secret))
-	err = kubeClient.Clientset.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(found.secret.UID)))
-	if err != nil && !apierrors.IsNotFound(err) {
-		return fmt.Errorf("deleting Secret %s: %w", SecretName, err)
-	}
-	return nil
+	return cloudconfig.Remove(ctx, task, session, found.cluster(kubeClient))
 }
 
 // BalancerAnnotation is where the CCM notes the ID of a Service's load balancer.

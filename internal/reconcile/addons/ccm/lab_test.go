@@ -27,6 +27,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	release "github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -114,8 +115,8 @@ func (r *rig) converge(t *testing.T, session *openstack.Session, o Options, want
 
 func (r *rig) state(t *testing.T) *State { return must.Get(Status(t.Context(), r.kubeClient))(t) }
 
-func (r *rig) made(t *testing.T) []Credential {
-	return must.Get(Credentials(t.Context(), r.password, r.options.ClusterName))(t)
+func (r *rig) made(t *testing.T) []cloudconfig.Credential {
+	return must.Get(cloudconfig.Credentials(t.Context(), r.password, r.options.ClusterName))(t)
 }
 
 func TestInTheLab(t *testing.T) {
@@ -136,7 +137,7 @@ func TestInTheLab(t *testing.T) {
 
 func (r *rig) firstInstall(t *testing.T) {
 	// As in `up`, the API server may not be listening yet.
-	r.options = Options{ClusterName: "shop-1", SubnetID: r.site.SubnetID, FloatingNetworkID: r.site.ExternalID, Provider: "amphora", KubePrism: true}
+	r.options = Options{Desired: cloudconfig.Desired{ClusterName: "shop-1", SubnetID: r.site.SubnetID, FloatingNetworkID: r.site.ExternalID, Provider: "amphora"}, KubePrism: true}
 	must.Get(r.install(t, r.password, r.options))(t)
 	for name, id := range r.servers {
 		must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
@@ -162,7 +163,7 @@ func (r *rig) firstInstall(t *testing.T) {
 	if list := strings.Fields(r.run(t, "helm", "list", "-n", Namespace, "--no-headers")); list[0] != ReleaseName || !slices.Contains(list, "deployed") {
 		t.Errorf("helm lists %q", list)
 	}
-	secret := readConf(must.Get(readSecret(t.Context(), r.kubeClient, Namespace, SecretName))(t).Data[confKey]).Global.CredentialSecret
+	secret := cloudconfig.ParseConf(must.Get(cloudconfig.ReadSecret(t.Context(), r.kubeClient, Namespace, cloudconfig.SecretName))(t).Data[cloudconfig.ConfKey]).Global.CredentialSecret
 	if strings.Contains(r.run(t, "helm", "get", "all", "-n", Namespace, ReleaseName), secret) {
 		t.Error("Helm's history holds the credential")
 	}
@@ -195,7 +196,7 @@ func (r *rig) repeat(t *testing.T) {
 func (r *rig) edits(t *testing.T) {
 	r.run(t, "kubectl", "delete", "clusterrolebinding", program)
 	r.run(t, "kubectl", "patch", "clusterrole", program, "--type=json", `-p=[{"op":"remove","path":"/rules/0"}]`)
-	r.run(t, "kubectl", "annotate", "-n", Namespace, "daemonset/"+program, "secret/"+SecretName, "theirs=stays")
+	r.run(t, "kubectl", "annotate", "-n", Namespace, "daemonset/"+program, "secret/"+cloudconfig.SecretName, "theirs=stays")
 	r.converge(t, r.password, r.options, "restore deleted ClusterRoleBinding", "restore edited ClusterRole ")
 }
 
@@ -244,7 +245,7 @@ func (r *rig) crash(t *testing.T) {
 
 func (r *rig) newCredential(t *testing.T) {
 	old, pod := r.made(t)[0], r.state(t).Pods[0]
-	if err := DeleteCredential(t.Context(), r.password, old.ID); err != nil {
+	if err := cloudconfig.DeleteCredential(t.Context(), r.password, old.ID); err != nil {
 		t.Fatal(err)
 	}
 	r.converge(t, r.password, r.options, "make an application credential")
@@ -262,7 +263,7 @@ func (r *rig) uninstall(t *testing.T) {
 	if err := Uninstall(ctx, r.kubeClient, r.password, true, task); err != nil {
 		t.Fatal(err)
 	}
-	if left := r.run(t, "kubectl", "get", "daemonsets,pods,secrets,serviceaccounts,roles,clusterroles", "-A", "-o", "name"); strings.Contains(left, "openstack") || strings.Contains(left, SecretName) || len(r.made(t)) > 0 {
+	if left := r.run(t, "kubectl", "get", "daemonsets,pods,secrets,serviceaccounts,roles,clusterroles", "-A", "-o", "name"); strings.Contains(left, "openstack") || strings.Contains(left, cloudconfig.SecretName) || len(r.made(t)) > 0 {
 		t.Errorf("left are %v and:\n%s", r.made(t), left)
 	}
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // Overrides are a user's choices, which beat the file's and what Discover found.
@@ -54,9 +55,10 @@ func (o *Options) Override(ctx context.Context, session *openstack.Session, v Ov
 	if o.discovered && o.Provider != "" && v.Provider+v.FloatingNetwork != "" {
 		o.NoLoadBalancers = false // The user knows of a router that this login cannot see.
 	}
+	o.Provider = cmp.Or(v.Provider, o.Provider)
 	o.declinesBalancers = v.NoLoadBalancers
 	o.NoLoadBalancers, o.InternalOnly = o.NoLoadBalancers || v.NoLoadBalancers, v.InternalOnly || o.InternalOnly && v.FloatingNetwork == ""
-	return errors.Join(o.setSubnet(ctx, session, v.Subnet), o.setFloatingNetwork(ctx, session, v.FloatingNetwork), o.setProvider(ctx, session, v.Provider))
+	return errors.Join(o.setSubnet(ctx, session, v.Subnet), o.setFloatingNetwork(ctx, session, v.FloatingNetwork), cloudconfig.CheckProvider(ctx, session, v.Provider))
 }
 
 func (o *Options) setSubnet(ctx context.Context, session *openstack.Session, given string) error {
@@ -84,41 +86,4 @@ func (o *Options) setFloatingNetwork(ctx context.Context, session *openstack.Ses
 	chosen, err := openstack.Choose("external network", given, all, func(n networks.Network) (string, string) { return n.ID, n.Name })
 	o.FloatingNetworkID = chosen.ID
 	return err
-}
-
-func (o *Options) setProvider(ctx context.Context, session *openstack.Session, given string) error {
-	if given == "" {
-		return nil
-	}
-	if err := session.Require(openstack.LoadBalancer); err != nil {
-		return err
-	}
-	o.Provider = given
-	offered, err := session.OctaviaProviders(ctx)
-	if openstack.IsForbidden(err) {
-		return nil
-	} else if err == nil && !slices.Contains(offered, given) {
-		return problem.Usage("this cloud's Octavia has no provider %q", given).Next("%s", problem.Suggest(given, offered))
-	}
-	return err
-}
-
-// Balancing returns what cloud.conf will say of load balancers, the values taken into account.
-func (o Options) Balancing(session *openstack.Session) (*LoadBalancing, error) {
-	values, err := o.copyValues()
-	if err != nil {
-		return nil, err
-	}
-	settings, err := readValues(values["cloudConfig"])
-	if err != nil {
-		return nil, err
-	}
-	if err := o.balance(settings[loadBalancer], session.LoadBalancer != nil); err != nil {
-		return nil, err
-	}
-	text, err := conf{loadBalancer: settings[loadBalancer]}.write()
-	if err != nil {
-		return nil, err
-	}
-	return readConf(append(text, '\n')).balancing(), nil
 }

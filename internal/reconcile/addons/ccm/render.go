@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	manifests "github.com/openstack-talos/openstack-talos/manifests/ccm"
 )
 
@@ -32,13 +33,11 @@ const kubePrismPort = "7445"
 // setup is Options, checked and with the chart at hand.
 type setup struct {
 	options Options
-	session *openstack.Session
-	chart   *helm.Chart
-	// conf lacks the login, and values lack what depends on the Secret and the cluster's version.
-	conf   conf
+	// config is nil without a cloud.
+	config *cloudconfig.Config
+	chart  *helm.Chart
+	// values lack what depends on the Secret and the cluster's version.
 	values map[string]any
-	// settings is conf as the CCM reads it, and former the cluster's present one or nil.
-	settings, former *stored
 	// secretEnv holds the variables that are keys of the Secret, as they carry a proxy's password.
 	secretEnv map[string][]byte
 	// printed says that another tool applies the objects, so no handover restarts the pods.
@@ -51,9 +50,25 @@ func prepare(ctx context.Context, session *openstack.Session, o Options) (*setup
 	if !clusterNames.MatchString(o.ClusterName) {
 		return nil, problem.Usage("%q cannot be the CCM's cluster name", o.ClusterName).Next("Use up to 128 letters, digits, dots and hyphens.")
 	}
-	s := &setup{options: o, session: session, secretEnv: map[string][]byte{}}
-	var err error
-	if s.values, err = o.copyValues(); err != nil {
+	config, badConf := cloudconfig.New(session, o.Desired)
+	s, err := prepareOffline(o)
+	if err = errors.Join(badConf, err); err != nil {
+		return nil, err
+	}
+	s.config = config
+	if o.Chart == "" {
+		return s, nil
+	}
+	if s.chart, err = helm.Locate(ctx, o.Chart); err != nil {
+		return nil, err
+	}
+	return s, o.checkKeysOf(s.chart)
+}
+
+// prepareOffline checks and completes the values. The chart is nil if the options name another than ours.
+func prepareOffline(o Options) (*setup, error) {
+	s, err := newSetup(o)
+	if err != nil {
 		return nil, err
 	}
 	files, err := manifests.Chart()
@@ -67,50 +82,61 @@ func prepare(ctx context.Context, session *openstack.Session, o Options) (*setup
 	if err != nil {
 		return nil, err
 	}
-	if err := errors.Join(s.readConf(), s.checkValues(defaults), s.addEnv()); err != nil {
+	if err := errors.Join(s.checkValues(defaults), s.addEnv()); err != nil {
 		return nil, err
 	}
-	if o.Chart == "" {
-		return s, nil
+	if o.Chart != "" {
+		s.suitTalos(defaults)
+		s.chart = nil
 	}
-	s.suitTalos(defaults)
-	if s.chart, err = helm.Locate(ctx, o.Chart); err != nil {
-		return nil, err
-	}
-	return s, o.checkKeysOf(s.chart)
+	return s, nil
 }
 
-// copyValues returns the values in the types that Helm gives a values file.
-func (o Options) copyValues() (map[string]any, error) {
-	values := map[string]any{}
-	text, err := json.Marshal(o.Values)
-	if err == nil && o.Values != nil {
-		err = json.Unmarshal(text, &values)
-	}
+func newSetup(o Options) (*setup, error) {
+	values, err := helm.CopyValues(o.Values)
 	if err != nil {
 		return nil, problem.Usage("the CCM's values: %w", err)
 	}
-	return values, nil
+	delete(values, "cloudConfig")
+	return &setup{options: o, values: values, secretEnv: map[string][]byte{}}, nil
 }
 
-func (s *setup) readConf() (err error) {
-	if s.conf, err = s.options.given(); err != nil {
-		return err
+// Release returns the CCM's release for another engine to install. It asks neither the cloud nor a
+// cluster. Its values lack cloud.conf and its checksum, and its chart is nil if the options name another.
+func (o Options) Release() (*helm.Release, error) {
+	s, err := prepareOffline(o)
+	if err != nil {
+		return nil, err
 	}
-	delete(s.values, "cloudConfig")
-	g := s.conf[global]
-	if region, set := g["region"]; set && !slices.Equal(region, []string{s.session.Region}) {
-		return problem.Usage("cloudConfig.global.region is %q, but the nodes are in %q", g.get("region"), s.session.Region).
-			Next("The CCM would not find the servers, and would delete their Nodes. Leave the setting out.")
+	return s.release(o.versionOffline()), nil
+}
+
+func (s *setup) release(kubernetesVersion string) *helm.Release {
+	values := maps.Clone(s.values)
+	values["image"] = s.imageFor(kubernetesVersion)
+	return &helm.Release{
+		Name: ReleaseName, Namespace: Namespace, Chart: s.chart, Values: values,
+		Kustomization: manifests.Kustomization, Overlay: s.options.Kustomize,
 	}
-	if err := s.options.balance(s.conf[loadBalancer], s.session.LoadBalancer != nil); err != nil {
-		return err
+}
+
+// Reach returns the Helm values by which the CCM's pods reach the cloud and the Kubernetes
+// API, for other pods on the host's network that read its Secret.
+func (o Options) Reach() (map[string]any, error) {
+	s, err := newSetup(o)
+	if err != nil {
+		return nil, err
 	}
-	text, err := s.conf.write()
-	if s.settings = readConf(text); err == nil && s.settings == nil {
-		return problem.Usage("cloudConfig makes a cloud.conf that the CCM could not read")
+	if err := s.addEnv(); err != nil {
+		return nil, err
 	}
-	return err
+	reach := map[string]any{}
+	for _, key := range []string{"extraEnv", "extraVolumes", "extraVolumeMounts", "hostAliases"} {
+		if s.values[key] != nil {
+			reach[key] = s.values[key]
+		}
+	}
+	return reach, nil
 }
 
 func (s *setup) table(key string) map[string]any { return s.values[key].(map[string]any) }
@@ -137,7 +163,7 @@ func (s *setup) addEnv() error {
 		variable := map[string]any{"name": name, "value": strings.ReplaceAll(env[name], "$", "$$")}
 		if strings.Contains(env[name], "@") {
 			s.secretEnv[name] = []byte(env[name])
-			variable = map[string]any{"name": name, "valueFrom": map[string]any{"secretKeyRef": map[string]any{"name": SecretName, "key": name}}}
+			variable = map[string]any{"name": name, "valueFrom": map[string]any{"secretKeyRef": map[string]any{"name": cloudconfig.SecretName, "key": name}}}
 		}
 		ours = append(ours, variable)
 	}
@@ -164,53 +190,48 @@ func (s *setup) suitTalos(defaults map[string]any) {
 	}
 }
 
-// build returns all that goes to the cluster.
-func (s *setup) build(c *credential, kubernetesVersion string) (*corev1.Secret, *helm.Release, error) {
-	secret, err := s.secret(c)
-	if err != nil {
-		return nil, nil, err
-	}
-	values := maps.Clone(s.values)
-	values["image"] = s.imageFor(kubernetesVersion)
-	// Pods read the Secret only when they start.
-	sum := checksum(secret)
-	if s.printed {
-		sum = checksumOf(secret.Data)
-	}
-	values["podAnnotations"] = chartutil.MergeTables(map[string]any{keys.ConfigChecksum: sum}, s.table("podAnnotations"))
-	secrets := []string{c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal(), string(secret.Data[confKey])}
-	for _, value := range s.secretEnv {
-		secrets = append(secrets, string(value))
-	}
-	return secret, &helm.Release{
-		Name: ReleaseName, Namespace: Namespace, Chart: s.chart, Values: values, Given: s.options.settings(),
-		Kustomization: manifests.Kustomization, Overlay: s.options.Kustomize, Secrets: append(secrets, s.options.Secrets...),
-	}, nil
+// draft is all that goes to the cluster.
+type draft struct {
+	credential *cloudconfig.Choice
+	secret     *corev1.Secret
+	chart      *helm.Release
+	// version is that of Kubernetes.
+	version string
 }
 
-func (s *setup) render(ctx context.Context, c *credential, kubernetesVersion string) (string, error) {
-	secret, chart, err := s.build(c, kubernetesVersion)
+func (s *setup) build(c *cloudconfig.Choice, kubernetesVersion string) (*draft, error) {
+	secret, err := s.config.Secret(c, s.secretEnv)
 	if err != nil {
-		return "", err
+		return nil, err
 	}
-	objects, err := chart.Render(ctx, kubernetesVersion)
-	if err != nil {
-		return "", err
+	// Pods read the Secret only when they start.
+	sum := cloudconfig.Checksum(secret)
+	if s.printed {
+		sum = cloudconfig.ChecksumOf(secret.Data)
 	}
-	if err := s.inspect(objects); err != nil {
-		return "", redact.New(chart.Secrets...).Error(err)
+	chart := s.release(kubernetesVersion)
+	chart.Values["podAnnotations"] = chartutil.MergeTables(map[string]any{keys.ConfigChecksum: sum}, s.table("podAnnotations"))
+	chart.Given = s.options.settings()
+	chart.Secrets = slices.Concat(c.Secrets(), []string{string(secret.Data[cloudconfig.ConfKey])}, s.options.Secrets)
+	for _, value := range s.secretEnv {
+		chart.Secrets = append(chart.Secrets, string(value))
 	}
-	secret.StringData = map[string]string{}
-	for key, value := range secret.Data {
-		secret.StringData[key] = string(value)
+	return &draft{credential: c, secret: secret, chart: chart, version: kubernetesVersion}, nil
+}
+
+// render is build, which also returns the release's objects once they are found fit.
+func (s *setup) render(ctx context.Context, c *cloudconfig.Choice, kubernetesVersion string) (d *draft, objects string, err error) {
+	if d, err = s.build(c, kubernetesVersion); err != nil {
+		return nil, "", err
 	}
-	secret.Data = nil
-	text, err := yaml.Marshal(secret)
-	return string(text) + "---\n" + objects, err
+	if objects, err = d.chart.Render(ctx, kubernetesVersion); err != nil {
+		return nil, "", err
+	}
+	return d, objects, redact.New(d.chart.Secrets...).Error(s.options.inspect(objects))
 }
 
 // inspect refuses what the chart, the values or the overlay made of the CCM, if we could not manage it.
-func (s *setup) inspect(manifest string) error {
+func (o Options) inspect(manifest string) error {
 	const next = "Check the chart, the values and the overlay."
 	found := 0
 	for _, document := range releaseutil.SplitManifests(manifest) {
@@ -226,11 +247,11 @@ func (s *setup) inspect(manifest string) error {
 			return problem.Usage("the CCM's %s is not valid: %w", object.Kind, err).Next(next)
 		}
 		for _, container := range template.Spec.Containers {
-			if !isCCM(container) || cmp.Or(object.Metadata.Namespace, Namespace) != Namespace {
+			if !cloudconfig.IsCCM(container) || cmp.Or(object.Metadata.Namespace, Namespace) != Namespace {
 				continue
 			}
-			if name := (instance{container: container}).clusterName(); name != s.options.ClusterName {
-				return problem.Usage("the CCM would run with cluster name %q in place of %q", name, s.options.ClusterName).Next(next)
+			if name := (instance{container: container}).clusterName(); name != o.ClusterName {
+				return problem.Usage("the CCM would run with cluster name %q in place of %q", name, o.ClusterName).Next(next)
 			}
 			found++
 		}
@@ -254,14 +275,11 @@ func Check(ctx context.Context, session *openstack.Session, o Options) error {
 	if err != nil {
 		return err
 	}
-	c, noCredential := s.chooseFor(ctx, &site{})
-	if noCredential != nil {
-		c = &credential{login: reachedAs(session.Credentials, "")}
-	}
-	c.warn(o.Report)
+	c, noCredential := s.config.Choose(ctx, nil)
+	c.Warn(o.Report)
 	s.warnOfImage(o.Report, o.versionOffline())
-	_, err = s.render(ctx, c, o.versionOffline())
-	return errors.Join(noCredential, s.lookUp(ctx), err)
+	_, _, err = s.render(ctx, c, o.versionOffline())
+	return errors.Join(noCredential, err)
 }
 
 // Render returns the Secret and the objects that Install would apply. It makes no
@@ -272,29 +290,41 @@ func Render(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 		return "", err
 	}
 	s.printed = true
-	found := &site{version: o.versionOffline()}
+	found := &installation{version: o.versionOffline()}
 	if kubeClient != nil {
 		if found, err = survey(ctx, kubeClient); err != nil {
 			return "", err
 		}
 	}
-	c, err := s.chooseFor(ctx, found)
-	if err = errors.Join(err, s.lookUp(ctx)); err != nil {
+	c, err := s.config.Choose(ctx, found.secret)
+	if err != nil {
 		return "", err
 	}
-	if c.origin == toMake && c.replaces != nil && c.replaces.flaw.bearable() {
-		c = c.replaces
-	}
-	if showSecrets && c.origin == toMake {
-		if c, err = s.borrow(); err != nil {
-			return "", problem.New("there is no credential to show, and rendering never makes one").
-				Next("Name an application credential in clouds.yaml with --credential-cloud, or install first.")
-		}
+	if c, err = s.config.ToShow(c, showSecrets); err != nil {
+		return "", err
 	}
 	s.warnOfImage(o.Report, o.versionIn(found))
-	manifest, err := s.render(ctx, c, o.versionIn(found))
-	if err != nil || showSecrets {
-		return manifest, err
+	d, objects, err := s.render(ctx, c, o.versionIn(found))
+	if err != nil {
+		return "", err
 	}
-	return s.hide(ctx, c, o.versionIn(found), manifest)
+	d.secret.StringData = map[string]string{}
+	for key, value := range d.secret.Data {
+		d.secret.StringData[key] = string(value)
+	}
+	d.secret.Data = nil
+	secret, err := yaml.Marshal(d.secret)
+	if err != nil {
+		return "", err
+	}
+	manifest := string(secret) + "---\n" + objects
+	if showSecrets {
+		return manifest, nil
+	}
+	byUser, err := d.chart.ByUser(ctx, d.version, o.Values)
+	if err != nil {
+		return "", err
+	}
+	// The login is only in the Secret, and is not looked for elsewhere: a password such as "openstack" would show by the names that it blanks.
+	return helm.Hide(manifest, redact.New(redact.Find(o.Values)...).With(o.Secrets...), byUser)
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -46,16 +47,19 @@ func TestRender(t *testing.T) {
 	sim := simulate(t, "odd-catalog")
 	login := sim.restricted.Credentials
 	o := Options{
-		ClusterName: "007", KubernetesVersion: "1.35.2", SubnetID: "s", KubePrism: true,
-		Env:       map[string]string{"HTTPS_PROXY": "http://me:hunter2@proxy", "NO_PROXY": "$(a)", "HTTP_PROXY": "ours"},
-		Values:    parse(t, "{controllerExtraArgs: '- --concurrent-service-syncs=3', extraEnv: [{name: HTTP_PROXY, value: theirs}]}"),
-		Kustomize: folder(t, map[string]string{"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]"}),
+		Desired: cloudconfig.Desired{
+			ClusterName: "007",
+			SubnetID:    "s",
+			Env:         map[string]string{"HTTPS_PROXY": "http://me:hunter2@proxy", "NO_PROXY": "$(a)", "HTTP_PROXY": "ours"},
+			Values:      parse(t, "{controllerExtraArgs: '- --concurrent-service-syncs=3', extraEnv: [{name: HTTP_PROXY, value: theirs}]}"),
+		},
+		KubernetesVersion: "1.35.2", KubePrism: true, Kustomize: folder(t, map[string]string{"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]"}),
 	}
 	shown := must.Get(Render(t.Context(), nil, sim.restricted, o, true))(t)
 	data := object[corev1.Secret](t, shown, "Secret").StringData
-	settings := readConf([]byte(data[confKey]))
-	if settings.Global.CredentialSecret != login.ApplicationCredentialSecret.Reveal() || data[caKey] == "" || data[caKey] != string(login.CACert) ||
-		!strings.Contains(data[confKey], `ca-file = "/etc/config/ca.crt"`) || data["HTTPS_PROXY"] != o.Env["HTTPS_PROXY"] {
+	settings := cloudconfig.ParseConf([]byte(data[cloudconfig.ConfKey]))
+	if settings.Global.CredentialSecret != login.ApplicationCredentialSecret.Reveal() || data["ca.crt"] == "" || data["ca.crt"] != string(login.CACert) ||
+		!strings.Contains(data[cloudconfig.ConfKey], `ca-file = "/etc/config/ca.crt"`) || data["HTTPS_PROXY"] != o.Env["HTTPS_PROXY"] {
 		t.Errorf("the Secret holds %q", data)
 	}
 	template := object[appsv1.DaemonSet](t, shown, "DaemonSet").Spec.Template
@@ -63,7 +67,7 @@ func TestRender(t *testing.T) {
 	if container.Image != "mirror/ccm:v1.35.0" || !slices.Contains(container.Args, "--cluster-name=007") || !slices.Contains(container.Args, "--concurrent-service-syncs=3") {
 		t.Errorf("runs %s %q", container.Image, container.Args)
 	}
-	if !pod.HostNetwork || pod.DNSPolicy != corev1.DNSDefault || len(pod.Volumes) != 1 || pod.Volumes[0].Secret.SecretName != SecretName ||
+	if !pod.HostNetwork || pod.DNSPolicy != corev1.DNSDefault || len(pod.Volumes) != 1 || pod.Volumes[0].Secret.SecretName != cloudconfig.SecretName ||
 		!slices.Equal(pod.Tolerations, []corev1.Toleration{{Operator: "Exists"}}) {
 		t.Errorf("this pod would not start on a new Talos node: %+v", pod)
 	}
@@ -108,14 +112,14 @@ func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
 	})
 	values := parse(t, "{itsOwn: 1, controllerExtraArgs: [--a], cloudConfig: {global: {application-credential-id: '"+login.ApplicationCredentialID+
 		"', application-credential-secret: '"+login.ApplicationCredentialSecret.Reveal()+"'}}}")
-	manifest := must.Get(Render(t.Context(), nil, sim.password, Options{ClusterName: "demo", Chart: chart, Values: values}, false))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, Chart: chart}, false))(t)
 	got := object[corev1.ConfigMap](t, manifest, "ConfigMap").Data["values"]
 	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum} {
 		if !strings.Contains(got, want) || strings.Contains(got, "cloudConfig") {
 			t.Errorf("want %s and no cloudConfig in %s", want, got)
 		}
 	}
-	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Chart: chart, Values: parse(t, "itsOnw: 1")}), `Did you mean "itsOwn"?`)
+	must.Fail(t, Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "itsOnw: 1")}, Chart: chart}), `Did you mean "itsOwn"?`)
 }
 
 func TestCheckRefusesBadValues(t *testing.T) {
@@ -141,14 +145,14 @@ func TestCheckRefusesBadValues(t *testing.T) {
 		"cloudConfig: {loadBalancer: {enabled: true}}":         "no Octavia",
 		"cloudConfig: {global: {os-endpoint-type: publicURL}}": "public, internal or admin",
 	} {
-		err := Check(t.Context(), sim.password, Options{ClusterName: "demo", Values: parse(t, values)})
+		err := Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}})
 		if must.Fail(t, err, want); !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", values)
 		}
 	}
 	moved := folder(t, map[string]string{"kustomization.yaml": "namespace: elsewhere"})
-	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Kustomize: moved}), "in kube-system, but runs 0")
-	if err := Check(t.Context(), sim.password, Options{ClusterName: "demo"}); err != nil {
+	must.Fail(t, Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}, Kustomize: moved}), "in kube-system, but runs 0")
+	if err := Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}}); err != nil {
 		t.Error(err)
 	}
 }

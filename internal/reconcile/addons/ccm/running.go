@@ -36,8 +36,8 @@ func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *wor
 }
 
 // addon returns the CCM without a chart, which is enough to wait for it or to remove it.
-func addon(secrets []string) *addons.Addon {
-	release := &helm.Release{Name: ReleaseName, Namespace: Namespace, Secrets: secrets}
+func addon() *addons.Addon {
+	release := &helm.Release{Name: ReleaseName, Namespace: Namespace}
 	return &addons.Addon{Release: release, Subject: "the CCM", Ready: running, Grace: grace}
 }
 
@@ -67,7 +67,7 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	if p.Pending != "" || err != nil {
 		return p, err
 	}
-	if flag(w.container, "leader-elect") != "false" && flag(w.container, "leader-elect-resource-name") == "" {
+	if workload.Flag(w.container, "leader-elect") != "false" && workload.Flag(w.container, "leader-elect-resource-name") == "" {
 		renewed, err := leaseRenewal(ctx, kubeClient)
 		if err != nil || renewed.Before(workload.Youngest(p.Ready).CreationTimestamp.Time) {
 			return workload.Progress{Pending: "waiting for a pod to take the lead"}, err

@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // State describes the CCM in a cluster, whoever installed it.
@@ -25,9 +26,9 @@ type State struct {
 	Desired     int    `json:"desired"`
 	Pods        []Pod  `json:"pods,omitempty"`
 	// LoadBalancing is nil if cloud.conf cannot be read.
-	LoadBalancing *LoadBalancing `json:"loadBalancing,omitempty"`
+	LoadBalancing *cloudconfig.LoadBalancing `json:"loadBalancing,omitempty"`
 	// Credential is set if we made the one in the cluster.
-	Credential *Credential `json:"credential,omitempty"`
+	Credential *cloudconfig.Credential `json:"credential,omitempty"`
 }
 
 // Pod is one of the CCM's pods.
@@ -40,31 +41,13 @@ type Pod struct {
 	Problem string `json:"problem,omitempty"`
 }
 
-// LoadBalancing is what cloud.conf says of load balancers.
-type LoadBalancing struct {
-	Enabled              bool   `json:"enabled"`
-	Provider             string `json:"provider,omitempty"`
-	SubnetID             string `json:"subnetID,omitempty"`
-	FloatingNetworkID    string `json:"floatingNetworkID,omitempty"`
-	InternalOnly         bool   `json:"internalOnly"`
-	ManageSecurityGroups bool   `json:"manageSecurityGroups"`
-}
-
-func (s *stored) balancing() *LoadBalancing {
-	lb := s.LoadBalancer
-	if !lb.Enabled {
-		return &LoadBalancing{}
-	}
-	return &LoadBalancing{true, lb.Provider, lb.SubnetID, lb.FloatingNetworkID, lb.Internal, lb.ManageSecurityGroups}
-}
-
 // Status describes the cluster's CCM. It needs no cloud.
 func Status(ctx context.Context, kubeClient *kube.Client) (*State, error) {
 	found, err := survey(ctx, kubeClient)
 	if err != nil && (found == nil || !apierrors.IsForbidden(err)) {
 		return nil, err
 	}
-	state := &State{Ours: found.installed(), ClusterName: found.clusterName(), Credential: madeIn(found.secret)}
+	state := &State{Ours: found.installed(), ClusterName: found.clusterName(), Credential: cloudconfig.MadeIn(found.secret)}
 	if state.Ours {
 		state.Release = found.release
 	}
@@ -79,8 +62,8 @@ func Status(ctx context.Context, kubeClient *kube.Client) (*State, error) {
 	}
 	var secrets []string
 	if settings != nil {
-		secrets = []string{settings.Global.Password, settings.Global.CredentialSecret}
-		state.LoadBalancing = settings.balancing()
+		secrets = settings.Secrets()
+		state.LoadBalancing = settings.LoadBalancing()
 	}
 	for _, w := range found.workloads {
 		state.Desired += w.Desired

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 // Validate checks the values, and renders them with the overlay unless they are for another chart. It needs no cloud and no network.
@@ -22,7 +23,7 @@ func Validate(ctx context.Context, o Options) error {
 	if given, _ := cluster["name"].(string); strings.HasPrefix(given, o.ClusterName+"-") {
 		o.ClusterName = given
 	}
-	_, badConf := o.given()
+	badConf := o.CheckSettings()
 	chart, err := o.Release()
 	if err = errors.Join(badConf, err); err != nil || chart.Chart == nil {
 		return err
@@ -31,30 +32,7 @@ func Validate(ctx context.Context, o Options) error {
 	if err != nil {
 		return err
 	}
-	return (&setup{options: o}).inspect(objects)
-}
-
-// given returns the settings of cloud.conf in the values, checked as far as that takes no cloud.
-func (o Options) given() (conf, error) {
-	values, err := o.copyValues()
-	if err != nil {
-		return nil, err
-	}
-	c, err := readValues(values["cloudConfig"])
-	if err != nil {
-		return nil, err
-	}
-	g := c[global]
-	if !slices.Contains([]string{"", "public", "internal", "admin"}, g.get("os-endpoint-type")) {
-		return nil, problem.Usage("cloudConfig.global.os-endpoint-type must be public, internal or admin")
-	}
-	for key := range strings.FieldsSeq(loginKeys) {
-		if g.get(key) != "" && g.get("password")+g.get("application-credential-secret") == "" {
-			return nil, problem.Usage("cloudConfig.global.%s is part of a login that has no password or application-credential-secret", key).
-				Next("Leave it out, and the cluster is given a credential.")
-		}
-	}
-	return c, nil
+	return o.inspect(objects)
 }
 
 // checkValues refuses what would have no effect, and puts in what the plugin decides. defaults are the embedded chart's.
@@ -65,7 +43,7 @@ func (s *setup) checkValues(defaults map[string]any) error {
 			Next("Give its settings under cloudConfig."))
 	}
 	for _, key := range []string{"cluster", "image", "podAnnotations", "secret"} {
-		table, err := asMap("values: "+key, s.values[key])
+		table, err := helm.Table("values: "+key, s.values[key])
 		if faults = append(faults, err); table == nil {
 			s.values[key] = map[string]any{}
 		}
@@ -73,7 +51,7 @@ func (s *setup) checkValues(defaults map[string]any) error {
 	for _, fixed := range []struct {
 		table, key string
 		value      any
-	}{{"cluster", "name", s.options.ClusterName}, {"secret", "name", SecretName}, {"secret", "enabled", true}} {
+	}{{"cluster", "name", s.options.ClusterName}, {"secret", "name", cloudconfig.SecretName}, {"secret", "enabled", true}} {
 		if given, set := s.table(fixed.table)[fixed.key]; set && given != fixed.value {
 			faults = append(faults, problem.Usage("values: %s.%s must be %#v here", fixed.table, fixed.key, fixed.value).Next("Leave it out."))
 		}
@@ -90,7 +68,7 @@ func (s *setup) checkValues(defaults map[string]any) error {
 		delete(s.values, "controllerExtraArgs")
 	}
 	s.table("cluster")["name"] = s.options.ClusterName
-	s.values["secret"] = map[string]any{"enabled": true, "create": false, "name": SecretName}
+	s.values["secret"] = map[string]any{"enabled": true, "create": false, "name": cloudconfig.SecretName}
 	return errors.Join(faults...)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -19,7 +20,7 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 		commonAnnotations: {team: a}, extraInitContainers: [{name: wait, image: wait}], livenessProbe: {exec: {command: [live]}}, priorityClassName: null,
 		podSecurityContext: {runAsUser: 7}, securityContext: {readOnlyRootFilesystem: false}, serviceAccountName: account, clusterRoleName: "system:ccm",
 		cloudConfig: {global: null, route: null}}`)
-	manifest := must.Get(Render(t.Context(), nil, sim.restricted, Options{ClusterName: "demo", KubernetesVersion: "1.35.2", Values: values}, true))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.restricted, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, KubernetesVersion: "1.35.2"}, true))(t)
 	set, binding := object[appsv1.DaemonSet](t, manifest, "DaemonSet"), object[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")
 	pod := set.Spec.Template.Spec
 	container := pod.Containers[0]
@@ -52,7 +53,7 @@ func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
 	sim := simulate(t, "existing-network")
 	subnet := must.Get(openstack.List(t.Context(), subnets.List(sim.password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
 	check := func(settings string) error {
-		return Check(t.Context(), sim.password, Options{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)})
+		return Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)}})
 	}
 	for settings, want := range map[string]string{
 		"{loadBalancer: {subnet-id: <id>}}":                               `cloudConfig.loadBalancer.subnet-id: this project has no subnet with the ID "<id>"`,

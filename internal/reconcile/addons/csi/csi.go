@@ -3,7 +3,6 @@
 package csi
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
@@ -80,9 +79,9 @@ func Release(o Options) (*helm.Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	theirs, err := plain(o.Values)
+	theirs, err := helm.CopyValues(o.Values)
 	if err != nil {
-		return nil, err
+		return nil, problem.Usage("csi.values: %w", err)
 	}
 	// An empty image means the default, as in the upstream chart.
 	for _, key := range []string{"image", "sidecars"} {
@@ -141,7 +140,7 @@ func (o Options) values() (map[string]any, error) {
 	if secrets := o.CCM.Values["imagePullSecrets"]; secrets != nil {
 		values["imagePullSecrets"] = secrets
 	}
-	return plain(values)
+	return helm.CopyValues(values)
 }
 
 func (o Options) classes() map[string]map[string]any {
@@ -152,7 +151,7 @@ func (o Options) classes() map[string]map[string]any {
 	for _, volumeType := range o.VolumeTypes {
 		classes[spec.StorageClassOf(volumeType)] = map[string]any{"type": volumeType}
 	}
-	theirs, _ := plain(o.Values)
+	theirs, _ := helm.CopyValues(o.Values)
 	for name := range table(theirs, "storageClasses") {
 		if classes[name] == nil {
 			classes[name] = map[string]any{}
@@ -167,19 +166,6 @@ func (o Options) classes() map[string]map[string]any {
 		}
 	}
 	return classes
-}
-
-// plain returns a copy in the types that Helm gives a values file.
-func plain(values map[string]any) (map[string]any, error) {
-	result := map[string]any{}
-	text, err := json.Marshal(values)
-	if err == nil && values != nil {
-		err = json.Unmarshal(text, &result)
-	}
-	if err != nil {
-		return nil, problem.Usage("csi.values: %w", err)
-	}
-	return result, nil
 }
 
 func table(values map[string]any, key string) map[string]any {

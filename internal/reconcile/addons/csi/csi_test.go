@@ -13,11 +13,12 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
 func options(t *testing.T, section string) Options {
 	t.Helper()
-	o := Options{CCM: ccm.Options{ClusterName: "shop-1", KubernetesVersion: "1.36.3"}}
+	o := Options{CCM: ccm.Options{Desired: cloudconfig.Desired{ClusterName: "shop-1"}, KubernetesVersion: "1.36.3"}}
 	if err := yaml.UnmarshalStrict([]byte(section), &o.CSI); err != nil {
 		t.Fatal(err)
 	}

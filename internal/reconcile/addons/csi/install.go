@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
@@ -58,7 +59,7 @@ func render(ctx context.Context, chart *helm.Release, o Options) (*rendering, er
 		pod := template.Spec
 		for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
 			result.images = append(result.images, container.Image)
-			if name, isController := clusterOf(container); isController && name != o.CCM.ClusterName {
+			if name := workload.Flag(container, "cluster"); isController(container) && name != o.CCM.ClusterName {
 				return nil, problem.Usage("the CSI driver would mark its volumes as those of cluster %q, where `down` looks for %q", name, o.CCM.ClusterName).Next(next)
 			}
 		}
@@ -67,16 +68,8 @@ func render(ctx context.Context, chart *helm.Release, o Options) (*rendering, er
 	return &result, nil
 }
 
-func clusterOf(container corev1.Container) (name string, isController bool) {
-	args := slices.Concat(container.Command, container.Args)
-	for i, arg := range args {
-		if value, ok := strings.CutPrefix(arg, "--cluster="); ok {
-			name = value
-		} else if arg == "--cluster" && i+1 < len(args) {
-			name = args[i+1]
-		}
-	}
-	return name, isPlugin(container) && !slices.Contains(args, "--provide-controller-service=false")
+func isController(container corev1.Container) bool {
+	return isPlugin(container) && workload.Flag(container, "provide-controller-service") != "false"
 }
 
 // Images returns the images that the driver's pods run. It fails if the values or the overlay do not render.
@@ -99,7 +92,7 @@ func IsDefault(class storagev1.StorageClass) bool {
 }
 
 func inOurRelease(object metav1.ObjectMeta) bool {
-	return object.Annotations["meta.helm.sh/release-name"] == ReleaseName && object.Annotations["meta.helm.sh/release-namespace"] == Namespace
+	return helm.InRelease(object, Namespace, ReleaseName)
 }
 
 // madeFromOurChart also holds once Argo CD has taken over, which leaves no mark of Helm's.

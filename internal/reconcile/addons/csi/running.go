@@ -49,7 +49,7 @@ func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *wor
 	}
 	fault.Terminal = fault.Terminal && !ofSidecar
 	fault.Next = "A node reads its server's ID and zone from the config drive, or else from the metadata service."
-	if _, isController := clusterOf(plugin); isController {
+	if isController(plugin) {
 		fault.Next = "The control planes must reach Keystone, Nova and Cinder with the cluster's credential."
 	}
 	fault.Next += " The logs: kubectl logs --all-containers -n " + pod.Namespace + " " + pod.Name
@@ -109,8 +109,7 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 			continue
 		}
 		version = workload.Tag(containers[i].Image)
-		_, isController := clusterOf(containers[i])
-		serves := func(pod *corev1.Pod) bool { return isController || registered[pod.Spec.NodeName] }
+		serves := func(pod *corev1.Pod) bool { return isController(containers[i]) || registered[pod.Spec.NodeName] }
 		p, err := set.Running(ctx, kubeClient, nodes.Items, workload.Check{Explain: explain, Serves: serves, RestartCrashed: restartCrashed})
 		if err != nil {
 			return all, err

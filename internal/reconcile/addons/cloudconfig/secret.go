@@ -1,8 +1,7 @@
-package ccm
+package cloudconfig
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/json"
@@ -10,13 +9,15 @@ import (
 	"maps"
 	"strings"
 
-	"gopkg.in/gcfg.v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
@@ -24,10 +25,11 @@ import (
 // Helm's history, leaves room for a CA with any chart, and stores a new credential in one write.
 const (
 	mountPath = "/etc/config/"
-	confKey   = "cloud.conf"
-	caKey     = "ca.crt"
-	certKey   = "tls.crt"
-	keyKey    = "tls.key"
+	// ConfKey is the Secret's key for cloud.conf.
+	ConfKey = "cloud.conf"
+	caKey   = "ca.crt"
+	certKey = "tls.crt"
+	keyKey  = "tls.key"
 
 	managedByLabel = "app.kubernetes.io/managed-by"
 	manager        = "openstack-talos"
@@ -80,8 +82,8 @@ func loginIn(s section, via *clouds.Cloud, source string) *clouds.Cloud {
 	return login
 }
 
-// secret builds the Secret for a credential.
-func (s *setup) secret(c *credential) (*corev1.Secret, error) {
+// Secret builds the Secret for a credential. It also gets the keys of more.
+func (s *Config) Secret(c *Choice, more map[string][]byte) (*corev1.Secret, error) {
 	login, settings := c.login, maps.Clone(s.conf)
 	g := maps.Clone(settings[global])
 	settings[global] = g
@@ -97,7 +99,8 @@ func (s *setup) secret(c *credential) (*corev1.Secret, error) {
 	if login.Insecure {
 		g.fill("tls-insecure", "true")
 	}
-	data := maps.Clone(s.secretEnv)
+	data := map[string][]byte{}
+	maps.Copy(data, more)
 	for _, file := range []struct {
 		setting, key string
 		pem          []byte
@@ -108,10 +111,10 @@ func (s *setup) secret(c *credential) (*corev1.Secret, error) {
 		}
 	}
 	var err error
-	if data[confKey], err = settings.write(); err != nil {
+	if data[ConfKey], err = settings.write(); err != nil {
 		return nil, err
 	}
-	annotations := map[string]string{keys.ClusterName: s.options.ClusterName}
+	annotations := map[string]string{keys.ClusterName: s.desired.ClusterName}
 	if c.owner != "" {
 		annotations[keys.CredentialID], annotations[keys.CredentialOwner] = login.ApplicationCredentialID, c.owner
 	}
@@ -122,26 +125,28 @@ func (s *setup) secret(c *credential) (*corev1.Secret, error) {
 	}, nil
 }
 
-// checksum leaves out the login. A handover restarts the pods for that, so a new credential changes no Helm release.
-func checksum(secret *corev1.Secret) string {
+// Checksum leaves out the login. A handover restarts the pods for that, so a new credential changes no Helm release.
+func Checksum(secret *corev1.Secret) string {
 	data := maps.Clone(secret.Data)
-	if data[confKey] != nil {
-		data[confKey] = withLogin(data[confKey], nil)
+	if data[ConfKey] != nil {
+		data[ConfKey] = withLogin(data[ConfKey], nil)
 	}
-	return checksumOf(data)
+	return ChecksumOf(data)
 }
 
-func checksumOf(data map[string][]byte) string {
+// ChecksumOf covers all of a Secret's data.
+func ChecksumOf(data map[string][]byte) string {
 	text, _ := json.Marshal(data)
 	return fmt.Sprintf("%x", sha256.Sum256(text))
 }
 
-func isOurs(secret *corev1.Secret) bool {
+// IsOurs reports whether we wrote the Secret, which may be nil.
+func IsOurs(secret *corev1.Secret) bool {
 	return secret != nil && secret.Labels[managedByLabel] == manager
 }
 
-// readSecret returns nil if there is none.
-func readSecret(ctx context.Context, kubeClient *kube.Client, namespace, name string) (*corev1.Secret, error) {
+// ReadSecret returns nil if there is none.
+func ReadSecret(ctx context.Context, kubeClient *kube.Client, namespace, name string) (*corev1.Secret, error) {
 	secret, err := kubeClient.Clientset.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
@@ -165,8 +170,18 @@ func updated(live, wanted *corev1.Secret) *corev1.Secret {
 	return next
 }
 
-func writeSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
-	live, err := readSecret(ctx, kubeClient, Namespace, SecretName)
+// Write stores the Secret, and sees to it that those who read it start anew. For a new credential, or a Secret
+// that is written alone, Settle restarts them all. Otherwise the CCM's release does that for the CCM.
+func Write(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
+	if err := write(ctx, kubeClient, wanted, alone); err != nil {
+		return err
+	}
+	return restartDue(ctx, kubeClient, Checksum(wanted))
+}
+
+// write records the restarts that a change calls for no later than the change, so that any later run can finish them.
+func write(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
+	live, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
 	secrets := kubeClient.Clientset.CoreV1().Secrets(Namespace)
 	switch {
 	case err != nil:
@@ -177,13 +192,15 @@ func writeSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Se
 		if err = beginHandover(ctx, kubeClient, &corev1.Secret{}, next); err == nil {
 			_, err = secrets.Create(ctx, next, metav1.CreateOptions{})
 		}
-	case !isOurs(live):
-		return foreignSecret()
+	case !IsOurs(live):
+		return ForeignSecret()
 	case updated(live, wanted) != nil:
 		next := updated(live, wanted)
-		// Unless it is written alone, other settings reach the pods by the checksum in the release.
-		if !sameLogin(live, next) || alone && checksum(live) != checksum(next) {
+		otherSettings := Checksum(live) != Checksum(next)
+		if !sameLogin(live, next) || alone && otherSettings {
 			err = beginHandover(ctx, kubeClient, live, next)
+		} else if otherSettings {
+			err = markDue(ctx, kubeClient)
 		}
 		if err == nil {
 			_, err = secrets.Update(ctx, next, metav1.UpdateOptions{})
@@ -195,36 +212,36 @@ func writeSecret(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Se
 	return nil
 }
 
-// stored is what we read back from a cloud.conf.
-type stored struct {
-	Global struct {
-		CredentialID     string `gcfg:"application-credential-id"`
-		CredentialSecret string `gcfg:"application-credential-secret"`
-		UserID           string `gcfg:"user-id"`
-		Password         string
-		ProjectID        string `gcfg:"tenant-id"`
-		AuthURL          string `gcfg:"auth-url"`
-	}
-	Route struct {
-		RouterID string `gcfg:"router-id"`
-	}
-	LoadBalancer struct {
-		Enabled              bool
-		Provider             string `gcfg:"lb-provider"`
-		SubnetID             string `gcfg:"subnet-id"`
-		FloatingNetworkID    string `gcfg:"floating-network-id"`
-		Internal             bool   `gcfg:"internal-lb"`
-		ManageSecurityGroups bool   `gcfg:"manage-security-groups"`
-	}
+// ForeignSecret is the error for a Secret of that name that is not ours.
+func ForeignSecret() error {
+	return problem.New("there is already a Secret %s in %s that was made another way", SecretName, Namespace).
+		Next("Save a copy and delete it, and give any settings you need under cloudConfig in --values. The new one serves Cinder CSI too.")
 }
 
-// readConf returns nil for what the CCM could not read either.
-func readConf(text []byte) *stored {
-	var s stored
-	s.LoadBalancer.Enabled = true
-	if len(text) == 0 || gcfg.FatalOnly(gcfg.ReadInto(&s, bytes.NewReader(text))) != nil {
+// Remove deletes the credentials that we made, and the Secret last, as it is the only record of the credential.
+func Remove(ctx context.Context, task *progress.Task, session *openstack.Session, in Cluster) error {
+	pods, err := in.Client.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, pod := range pods.Items {
+		if pod.DeletionTimestamp == nil && ReadsSecret(pod.Spec) {
+			task.Warn("Secret %s and its credential stay, as pod %s uses them. Uninstall again once it is gone", SecretName, pod.Name)
+			return nil
+		}
+	}
+	if session != nil && mayManage(session) {
+		if err := deleteAll(ctx, session, in.UID, MadeIn(in.Secret)); err != nil {
+			return err
+		}
+	}
+	if in.Secret == nil {
 		return nil
 	}
-	s.LoadBalancer.Provider = cmp.Or(s.LoadBalancer.Provider, "amphora")
-	return &s
+	warnLeft(task.Reporter, session, MadeIn(in.Secret))
+	err = in.Client.Clientset.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(in.Secret.UID)))
+	if err != nil && !apierrors.IsNotFound(err) {
+		return fmt.Errorf("deleting Secret %s: %w", SecretName, err)
+	}
+	return nil
 }

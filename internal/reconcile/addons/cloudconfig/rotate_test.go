@@ -1,9 +1,10 @@
-package ccm
+package cloudconfig
 
 import (
 	"bytes"
 	"context"
 	"crypto/rand"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -14,6 +15,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -22,22 +24,42 @@ import (
 
 func TestANewLoginChangesNothingElse(t *testing.T) {
 	sim := simulate(t, "")
-	s := setUp(t, sim.password, Options{Values: parse(t, `cloudConfig: {loadBalancerClass: {"password = x": {subnet-id: "a\n[Global]"}}}`)})
-	password := &credential{login: byID(sim.password)}
+	s := setUp(t, sim.password, Desired{Values: parse(t, `cloudConfig: {loadBalancerClass: {"password = x": {subnet-id: "a\n[Global]"}}}`)})
+	password := &Choice{login: byID(sim.password)}
 	password.login.Password = "a \"b\" \\ ; # = \n[LoadBalancer]"
 	made := must.Get(s.create(t.Context(), "uid", nil))(t)
-	for _, pair := range [][2]*credential{{password, made}, {made, password}, {made, {login: byID(sim.restricted)}}} {
-		before, want := must.Get(s.secret(pair[0]))(t), must.Get(s.secret(pair[1]))(t)
+	for _, pair := range [][2]*Choice{{password, made}, {made, password}, {made, {login: byID(sim.restricted)}}} {
+		before, want := must.Get(s.Secret(pair[0], nil))(t), must.Get(s.Secret(pair[1], nil))(t)
 		got := updated(before, must.Get(withCredential(before, pair[1]))(t))
 		if updated(got, want) != nil {
-			t.Errorf("got %v and\n%s\nwhere Install writes %v and\n%s", got.Annotations, got.Data[confKey], want.Annotations, want.Data[confKey])
+			t.Errorf("got %v and\n%s\nwhere Install writes %v and\n%s", got.Annotations, got.Data[ConfKey], want.Annotations, want.Data[ConfKey])
 		}
-		if checksum(before) != checksum(want) || sameLogin(before, want) {
+		if Checksum(before) != Checksum(want) || sameLogin(before, want) {
 			t.Error("a new login would change the Helm release, or start no handover")
 		}
-		if want.Data[confKey] = bytes.Replace(want.Data[confKey], []byte("RegionOne"), []byte("RegionTwo"), 1); checksum(before) == checksum(want) {
+		if want.Data[ConfKey] = bytes.Replace(want.Data[ConfKey], []byte("RegionOne"), []byte("RegionTwo"), 1); Checksum(before) == Checksum(want) {
 			t.Error("another setting would not restart the pods")
 		}
+	}
+}
+
+func TestAHandoverThatCannotBeReadStopsARunBeforeAnyWrite(t *testing.T) {
+	sim := simulate(t, "")
+	s := setUp(t, sim.password, Desired{})
+	secret := must.Get(s.Secret(&Choice{login: byID(sim.restricted)}, nil))(t)
+	for _, annotation := range []string{"{", "{}", `{"id": "a", "old": "b"}`} {
+		secret.Annotations[keys.CredentialHandover] = annotation
+		_, err := s.Choose(t.Context(), secret)
+		must.Fail(t, err, "cannot be read", "kubectl annotate -n kube-system secret cloud-config "+keys.CredentialHandover+"-")
+		_, err = s.obtain(t.Context(), &Choice{origin: toMake}, "uid", nil, secret)
+		must.Fail(t, err, "cannot be read")
+	}
+	if writes := sim.Writes(); len(writes) > 0 || !inspect(t.Context(), secret, sim.password).Changing {
+		t.Errorf("it wrote %v, or status shows no change under way", writes)
+	}
+	secret.Annotations[keys.CredentialHandover] = `{"id": "a", "old": [{"id": "b"}]}`
+	if held := must.Get(heldIn(secret))(t); !slices.Contains(held, "b") {
+		t.Errorf("pods are taken to hold only %q", held)
 	}
 }
 
@@ -69,14 +91,14 @@ func newTeam(t *testing.T, admin *openstack.Session) func(roles ...string) *open
 
 func testColleagues(t *testing.T, admin *openstack.Session) {
 	ctx, join := t.Context(), newTeam(t, admin)
-	owner, colleague := setUp(t, join("member", "load-balancer_member"), Options{}), setUp(t, join("member"), Options{})
+	owner, colleague := setUp(t, join("member", "load-balancer_member"), Desired{}), setUp(t, join("member"), Desired{})
 	first := must.Get(owner.create(ctx, "uid", nil))(t)
-	secret := must.Get(owner.secret(first))(t)
+	secret := must.Get(owner.Secret(first, nil))(t)
 	_, err := colleague.create(ctx, "uid", nil)
 	must.Fail(t, err, "cannot list lbaas/loadbalancers", "openstack role add --user "+colleague.session.UserID, "load-balancer_member")
 
 	var warnings string
-	weaker := must.Get(setUp(t, colleague.session, Options{NoLoadBalancers: true}).create(ctx, "uid", nil))(t)
+	weaker := must.Get(setUp(t, colleague.session, Desired{NoLoadBalancers: true}).create(ctx, "uid", nil))(t)
 	weaker.warnOfLostRoles(must.Get(colleague.working(ctx, secret))(t), func(event progress.Event) { warnings += event.Detail })
 	if !strings.Contains(warnings, "lacks roles that the old one has: load-balancer_member.") {
 		t.Errorf("warnings: %q", warnings)
@@ -87,14 +109,14 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 	given := must.Get(applicationcredentials.Create(ctx, owner.session.Identity, owner.session.UserID, applicationcredentials.CreateOpts{Name: "mine", ExpiresAt: &end}).Extract())(t)
 	login := *first.login
 	login.ApplicationCredentialID, login.ApplicationCredentialSecret = given.ID, clouds.Secret(given.Secret)
-	restricted := setUp(t, must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t), Options{})
-	if got := inspect(ctx, must.Get(owner.secret(&credential{login: &login}))(t), colleague.session); !got.Expires.Equal(end) || got.Ours || got.User != owner.session.UserID {
+	restricted := setUp(t, must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t), Desired{})
+	if got := inspect(ctx, must.Get(owner.Secret(&Choice{login: &login}, nil))(t), colleague.session); !got.Expires.Equal(end) || got.Ours || got.User != owner.session.UserID {
 		t.Errorf("a colleague sees %+v, want an end at %s", got, end)
 	}
 
 	old := credentialIn(secret)
 	for _, c := range []struct {
-		by     *setup
+		by     *Config
 		old    Credential
 		uid    string
 		reason string

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -11,7 +11,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
@@ -38,42 +37,28 @@ type Left struct {
 // ErrSameCredential means that Rotate has none but the one that the cluster already uses.
 var ErrSameCredential = errors.New("the cluster already uses that credential")
 
-// Rotate replaces the cluster's credential, and no other setting. The old one stays
-// valid until every workload that reads the Secret runs with the new. It can be stopped
-// at any instant: the next Rotate or Install finishes it. The session must be of the
-// cluster's project. Of the options, only Credential, AllowPassword and a login in Values count.
-func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options, task *progress.Task) (*Rotation, error) {
-	var found *site
-	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
-		found, err = survey(ctx, kubeClient)
-		return err
-	}); err != nil {
-		return nil, err
-	}
-	found.handedOver = found.secret != nil
-	if other := found.foreign(); other != nil {
-		return nil, problem.New("the CCM here, %s, was installed another way", other).Next("Change its credential with the tool that installed it.")
-	}
-	if found.secret == nil || len(found.workloads) == 0 || readConf(found.secret.Data[confKey]) == nil {
-		return nil, problem.New("this cluster has no CCM with a readable Secret %s, and so no credential to replace", SecretName).Next("Run `up` or `ccm install`.")
-	}
-	o.ClusterName, o.NewCredential = found.clusterName(), false
-	consumers, _, err := findConsumers(ctx, kubeClient)
+// Rotate replaces the credential in the cluster's Secret, and no other setting. The old one stays valid until
+// every workload that reads the Secret runs with the new. It can be stopped at any instant: the next Rotate
+// or Settle finishes it. Of desired, only ClusterName, Credential, AllowPassword and a login in Values count.
+func Rotate(ctx context.Context, task *progress.Task, session *openstack.Session, in Cluster, desired Desired) (*Rotation, error) {
+	readers, _, err := findReaders(ctx, in.Client)
 	if err != nil {
 		return nil, err
 	}
 	// What reads the Secret beside the CCM is taken for a volume driver.
-	o.Volumes = len(consumers) > 1
-	s := &setup{options: o, session: session, settings: readConf(found.secret.Data[confKey])}
-	if s.conf, err = o.given(); err != nil {
+	desired.Volumes = len(readers) > 1
+	desired.NewCredential = false
+	s := &Config{desired: desired, session: session, settings: SettingsIn(in.Secret)}
+	if s.conf, err = desired.given(); err != nil {
 		return nil, err
 	}
 	delete(s.conf[global], "auth-url")
-	resumed, secrets, err := s.swap(ctx, kubeClient, found, task)
+	resumed, secrets, err := s.swap(ctx, task, in)
 	if err != nil {
 		return nil, err
 	}
-	done, err := s.settle(ctx, kubeClient, found.uid, task, resumed, secrets)
+	in.CCM.Secrets = secrets
+	done, err := s.Settle(ctx, task, in, resumed)
 	if err != nil {
 		return nil, err
 	}
@@ -82,54 +67,54 @@ func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 }
 
 // swap proves a new credential and stores it, unless an earlier run has. It returns the secrets to keep out of errors.
-func (s *setup) swap(ctx context.Context, kubeClient *kube.Client, found *site, task *progress.Task) (resumed bool, secrets []string, err error) {
-	secrets = []string{s.settings.Global.Password, s.settings.Global.CredentialSecret}
-	current, err := s.working(ctx, found.secret)
+func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (resumed bool, secrets []string, err error) {
+	secrets = s.settings.Secrets()
+	current, err := s.working(ctx, in.Secret)
 	if err != nil {
 		return false, nil, err
 	}
-	unfinished := current != nil && handoverIn(found.secret) != nil
-	s.options.NewCredential = !unfinished
-	c, err := s.choose(ctx, found.secret)
+	unfinished := current != nil && changing(in.Secret)
+	s.desired.NewCredential = !unfinished
+	c, err := s.choose(ctx, in.Secret)
 	if err != nil {
 		return false, nil, err
 	}
 	if c.origin == toMake {
 		task.Status("making an application credential")
 	}
-	if c, err = s.obtain(ctx, c, found.uid, task.Reporter, heldIn(found.secret)...); err != nil {
+	if c, err = s.obtain(ctx, c, in.UID, task.Reporter, in.Secret); err != nil {
 		return false, nil, err
 	}
-	next, err := withCredential(found.secret, c)
+	next, err := withCredential(in.Secret, c)
 	switch {
 	case err != nil:
 		return false, nil, err
-	case sameLogin(found.secret, next) && unfinished:
+	case sameLogin(in.Secret, next) && unfinished:
 		task.Notice("an earlier run stored the new credential, and this one finishes the change")
 		return true, secrets, nil
-	case sameLogin(found.secret, next) && c.origin == borrowed:
+	case sameLogin(in.Secret, next) && c.origin == borrowed:
 		return false, nil, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", ErrSameCredential).
 			Next("Make one in the dashboard, add it to clouds.yaml, and name it with --credential-cloud. Or log in with a password or an unrestricted credential.")
-	case sameLogin(found.secret, next):
+	case sameLogin(in.Secret, next):
 		return false, nil, problem.New("%s: %w", c.login.Source, ErrSameCredential).Next("Make a new one in the dashboard, put it there in place of this one, and run the command again.")
 	}
 	if current != nil {
 		c.warnOfLostRoles(current, task.Reporter)
 	}
-	c.warn(task.Reporter)
-	secrets = append(secrets, c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal())
-	return false, secrets, addons.Retry(ctx, func(ctx context.Context) error { return writeSecret(ctx, kubeClient, next, true) })
+	c.Warn(task.Reporter)
+	secrets = append(secrets, c.Secrets()...)
+	return false, secrets, addons.Retry(ctx, func(ctx context.Context) error { return write(ctx, in.Client, next, true) })
 }
 
 // warnOfLostRoles is there because a list does not show that a credential may write.
-func (c *credential) warnOfLostRoles(old *credential, report progress.Reporter) {
+func (c *Choice) warnOfLostRoles(old *Choice, report progress.Reporter) {
 	if lost := slices.DeleteFunc(rolesFor(old.roles), func(role string) bool { return hasRole(c.roles, role) }); len(lost) > 0 {
 		report.Warn("the new credential lacks roles that the old one has: %s. Run `verify` to see that it is enough", problem.List(lost))
 	}
 }
 
 // withCredential returns the Secret with another login, just as Install would write it.
-func withCredential(secret *corev1.Secret, c *credential) (*corev1.Secret, error) {
+func withCredential(secret *corev1.Secret, c *Choice) (*corev1.Secret, error) {
 	g := section{}
 	for key, field := range loginFields(c.login) {
 		g.fill(key, *field)
@@ -139,13 +124,13 @@ func withCredential(secret *corev1.Secret, c *credential) (*corev1.Secret, error
 		return nil, err
 	}
 	next := secret.DeepCopy()
-	next.Data[confKey] = withLogin(secret.Data[confKey], slices.Collect(strings.Lines(string(written)))[1:])
+	next.Data[ConfKey] = withLogin(secret.Data[ConfKey], slices.Collect(strings.Lines(string(written)))[1:])
 	next.Annotations = map[string]string{}
 	if c.owner != "" {
 		next.Annotations[keys.CredentialID], next.Annotations[keys.CredentialOwner] = c.login.ApplicationCredentialID, c.owner
 	}
-	if got := readConf(next.Data[confKey]); got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
-		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", confKey, SecretName).Next("Run `up` or `ccm install`, which writes it anew.")
+	if got := SettingsIn(next); got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
+		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", ConfKey, SecretName).Next("Run `up` or `ccm install`, which writes it anew.")
 	}
 	return next, nil
 }

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"net/http"
@@ -11,9 +11,11 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -43,10 +45,17 @@ func simulate(t *testing.T, shape string) simulated {
 	return simulated{sim, logIn(t, file, "lab"), logIn(t, file, "lab-password"), logIn(t, file, "lab-admin")}
 }
 
-func setUp(t *testing.T, session *openstack.Session, o Options) *setup {
+func setUp(t *testing.T, session *openstack.Session, o Desired) *Config {
 	t.Helper()
 	o.ClusterName = "demo-1"
-	return must.Get(prepare(t.Context(), session, o))(t)
+	return must.Get(New(session, o))(t)
+}
+
+// check is what a plan does for a new cluster.
+func check(t *testing.T, session *openstack.Session, o Desired) error {
+	t.Helper()
+	_, err := must.Get(New(session, o))(t).Choose(t.Context(), nil)
+	return err
 }
 
 func forbidCredentials(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -58,60 +67,60 @@ func forbidCredentials(c *simulator.Call, proceed func() simulator.Reply) simula
 
 func TestWhichCredentialTheClusterGets(t *testing.T) {
 	sim := simulate(t, "")
-	chosen := func(session *openstack.Session, o Options, installed *corev1.Secret) (*credential, error) {
+	chosen := func(session *openstack.Session, o Desired, installed *corev1.Secret) (*Choice, error) {
 		return setUp(t, session, o).choose(t.Context(), installed)
 	}
-	expect := func(what string, c *credential, want origin, id string) {
+	expect := func(what string, c *Choice, want origin, id string) {
 		t.Helper()
 		if c.origin != want || c.login.ApplicationCredentialID != id || id != "" && c.login.Password != "" {
 			t.Errorf("%s: origin %d with credential %q, want %d with %q", what, c.origin, c.login.ApplicationCredentialID, want, id)
 		}
 	}
 	own := sim.restricted.Credentials
-	expect("password login", must.Get(chosen(sim.password, Options{AllowPassword: true}, nil))(t), toMake, "")
-	expect("restricted login", must.Get(chosen(sim.restricted, Options{}, nil))(t), borrowed, own.ApplicationCredentialID)
-	expect("named entry", must.Get(chosen(sim.password, Options{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
+	expect("password login", must.Get(chosen(sim.password, Desired{AllowPassword: true}, nil))(t), toMake, "")
+	expect("restricted login", must.Get(chosen(sim.restricted, Desired{}, nil))(t), borrowed, own.ApplicationCredentialID)
+	expect("named entry", must.Get(chosen(sim.password, Desired{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
 	inValues := map[string]any{"cloudConfig": map[string]any{"global": map[string]any{
 		"application-credential-id": own.ApplicationCredentialID, "application-credential-secret": own.ApplicationCredentialSecret.Reveal(),
 	}}}
-	expect("values", must.Get(chosen(sim.password, Options{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
+	expect("values", must.Get(chosen(sim.password, Desired{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
 
-	_, err := chosen(sim.restricted, Options{Credential: sim.password.Credentials}, nil)
+	_, err := chosen(sim.restricted, Desired{Credential: sim.password.Credentials}, nil)
 	must.Fail(t, err, "password", "--allow-password")
-	_, err = chosen(sim.admin, Options{Credential: own}, nil)
+	_, err = chosen(sim.admin, Desired{Credential: own}, nil)
 	must.Fail(t, err, "is for project "+sim.restricted.ProjectName, "delete their Nodes")
 	elsewhere := *own
 	elsewhere.Region = "elsewhere"
-	_, err = chosen(sim.password, Options{Credential: &elsewhere}, nil)
+	_, err = chosen(sim.password, Desired{Credential: &elsewhere}, nil)
 	must.Fail(t, err, "region elsewhere")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Fatalf("choosing wrote: %v", writes)
 	}
 
-	s := setUp(t, sim.password, Options{})
+	s := setUp(t, sim.password, Desired{})
 	made := must.Get(s.create(t.Context(), "uid", nil))(t)
-	secret, id := must.Get(s.secret(made))(t), made.login.ApplicationCredentialID
+	secret, id := must.Get(s.Secret(made, nil))(t), made.login.ApplicationCredentialID
 	for _, session := range []*openstack.Session{sim.password, sim.restricted} {
-		c := must.Get(chosen(session, Options{}, secret))(t)
+		c := must.Get(chosen(session, Desired{}, secret))(t)
 		expect("installed", c, kept, id)
-		if updated(secret, must.Get(setUp(t, session, Options{}).secret(c))(t)) != nil {
+		if updated(secret, must.Get(setUp(t, session, Desired{}).Secret(c, nil))(t)) != nil {
 			t.Error("keeping the credential changes the Secret")
 		}
 	}
-	expect("asked for a new one", must.Get(chosen(sim.password, Options{NewCredential: true}, secret))(t), toMake, "")
+	expect("asked for a new one", must.Get(chosen(sim.password, Desired{NewCredential: true}, secret))(t), toMake, "")
 	if err := DeleteCredential(t.Context(), sim.password, id); err != nil {
 		t.Fatal(err)
 	}
-	expect("revoked", must.Get(chosen(sim.password, Options{}, secret))(t), toMake, "")
+	expect("revoked", must.Get(chosen(sim.password, Desired{}, secret))(t), toMake, "")
 
 	stop := sim.Intercept(forbidCredentials)
-	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
-	withPassword := must.Get(chosen(sim.password, Options{AllowPassword: true}, nil))(t)
+	must.Fail(t, check(t, sim.password, Desired{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
+	withPassword := must.Get(chosen(sim.password, Desired{AllowPassword: true}, nil))(t)
 	expect("forbidden by policy", withPassword, borrowed, "")
-	secret = must.Get(s.secret(withPassword))(t)
-	expect("installed password", must.Get(chosen(sim.password, Options{}, secret))(t), kept, "")
+	secret = must.Get(s.Secret(withPassword, nil))(t)
+	expect("installed password", must.Get(chosen(sim.password, Desired{}, secret))(t), kept, "")
 	stop()
-	expect("installed password, though there is better", must.Get(chosen(sim.password, Options{}, secret))(t), toMake, "")
+	expect("installed password, though there is better", must.Get(chosen(sim.password, Desired{}, secret))(t), toMake, "")
 }
 
 func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
@@ -127,7 +136,7 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	} {
 		must.Get(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: name, Description: description}).Extract())(t)
 	}
-	before, s := sim.Inventory(), setUp(t, session, Options{})
+	before, s := sim.Inventory(), setUp(t, session, Desired{})
 	namesake := must.Get(s.create(ctx, "another", nil))(t)
 	// A run that was killed before it stored its credential.
 	must.Get(s.create(ctx, "uid", nil))(t)
@@ -155,7 +164,7 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	}
 	// Uninstalling finds a credential that never reached the cluster, and no other.
 	must.Get(s.create(ctx, "0a1b2c3d", nil))(t)
-	if err := Uninstall(ctx, clusterOf(), session, false, progress.Reporter(nil).Task("", "ccm")); err != nil {
+	if err := Remove(ctx, progress.Reporter(nil).Task("", "ccm"), session, Cluster{Client: &kube.Client{Clientset: fake.NewClientset()}, UID: "0a1b2c3d-4e5f"}); err != nil {
 		t.Error(err)
 	}
 	if left := must.Get(Credentials(ctx, session, "demo-1"))(t); len(left) != 2 {

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -22,9 +23,32 @@ const noRules = "-norules"
 
 var errMayNotMake = errors.New("this login may not make an application credential")
 
-// obtain makes a credential that is yet to be made. Whatever it returns has been tried.
-func (s *setup) obtain(ctx context.Context, c *credential, uid string, report progress.Reporter, inUse ...string) (*credential, error) {
+// Obtain makes the chosen credential if it is yet to be made, and tells the user what the cluster gets.
+func (s *Config) Obtain(ctx context.Context, task *progress.Task, in Cluster, c *Choice) (*Choice, error) {
 	if c.origin == toMake {
+		task.Status("making the cluster's application credential")
+	}
+	c, err := s.obtain(ctx, c, in.UID, task.Reporter, in.Secret)
+	if err != nil {
+		return nil, err
+	}
+	if c.origin != supplied {
+		keepTrust(c.login, in.Secret)
+	}
+	c.Warn(task.Reporter)
+	if own := s.session.ApplicationCredential; c.origin == kept && c.owner == "" && own != nil && own.ID != c.login.ApplicationCredentialID {
+		task.Notice("the cluster keeps its credential, which still works. `ccm install --new-credential` replaces it")
+	}
+	return c, nil
+}
+
+// obtain makes a credential that is yet to be made. Whatever it returns has been tried.
+func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progress.Reporter, installed *corev1.Secret) (*Choice, error) {
+	if c.origin == toMake {
+		inUse, err := heldIn(installed)
+		if err != nil {
+			return nil, err
+		}
 		made, err := s.create(ctx, uid, report, inUse...)
 		status := openstack.Status(err)
 		switch {
@@ -51,7 +75,7 @@ func (s *setup) obtain(ctx context.Context, c *credential, uid string, report pr
 }
 
 // create makes the cluster's credential, with access rules unless the cloud proves not to honour them. It leaves none that failed.
-func (s *setup) create(ctx context.Context, uid string, report progress.Reporter, inUse ...string) (*credential, error) {
+func (s *Config) create(ctx context.Context, uid string, report progress.Reporter, inUse ...string) (*Choice, error) {
 	const danger = "Whoever reads Secret " + SecretName + " can then rebuild a control plane, and read the CA keys from Nova's reply."
 	c, trial, err := s.issue(ctx, uid, s.rules(), inUse)
 	if err == nil && !enforcesRules(ctx, trial) {
@@ -71,13 +95,13 @@ func (s *setup) create(ctx context.Context, uid string, report progress.Reporter
 		err = s.tryAuthURL(ctx, c.login)
 	}
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, sweep(ctx, s.session, s.options.ClusterName, uid, inUse...))
+		err = errors.Join(err, sweep(ctx, s.session, s.desired.ClusterName, uid, inUse...))
 	}
 	return c, err
 }
 
 // issue makes a credential and tries it.
-func (s *setup) issue(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*credential, *openstack.Session, error) {
+func (s *Config) issue(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*Choice, *openstack.Session, error) {
 	const serviceUser = "Or make one as a service user, and name it with ccm.credentialCloud or --credential-cloud."
 	made, err := s.request(ctx, uid, rules, inUse)
 	switch {
@@ -103,7 +127,7 @@ func (s *setup) issue(ctx context.Context, uid string, rules []openstack.AccessR
 		return nil, nil, fmt.Errorf("trying the new credential: %w", err)
 	case isAdmin(trial):
 		return nil, nil, problem.New("one of the roles %s implies admin, which must not enter the cluster", problem.List(rolesFor(s.session.Roles))).
-			Next("Run `openstack application credential create %s --unrestricted --role member`, and log in with that.", s.options.ClusterName)
+			Next("Run `openstack application credential create %s --unrestricted --role member`, and log in with that.", s.desired.ClusterName)
 	case rules == nil:
 		err = s.prove(ctx, trial)
 	case len(rulesOf(trial)) == 0:
@@ -112,7 +136,7 @@ func (s *setup) issue(ctx context.Context, uid string, rules []openstack.AccessR
 	default:
 		err = s.proveOwn(ctx, trial)
 	}
-	return &credential{login: login, origin: toMake, owner: s.session.UserID, roles: trial.Roles}, trial, err
+	return &Choice{login: login, origin: toMake, owner: s.session.UserID, roles: trial.Roles}, trial, err
 }
 
 // withoutAdvice takes from the cloud's error a next step that is meant for the user's own login.
@@ -128,8 +152,8 @@ func withoutAdvice(err error) error {
 
 // request asks Keystone for a credential. Keystone shows a secret only once, so one
 // that an earlier attempt made and did not store is of no use, and is removed first.
-func (s *setup) request(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*applicationcredentials.ApplicationCredential, error) {
-	opts := applicationcredentials.CreateOpts{Description: markOf(s.session, s.options.ClusterName)}
+func (s *Config) request(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*applicationcredentials.ApplicationCredential, error) {
+	opts := applicationcredentials.CreateOpts{Description: markOf(s.session, s.desired.ClusterName)}
 	// With none named it gets all, which also serves where two roles have one name.
 	if roles := rolesFor(s.session.Roles); len(roles) < len(s.session.Roles) {
 		for _, role := range roles {
@@ -141,10 +165,10 @@ func (s *setup) request(ctx context.Context, uid string, rules []openstack.Acces
 	}
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
-		if err := sweep(ctx, s.session, s.options.ClusterName, uid, inUse...); err != nil {
+		if err := sweep(ctx, s.session, s.desired.ClusterName, uid, inUse...); err != nil {
 			return nil, err
 		}
-		opts.Name = prefix(s.options.ClusterName, uid) + strings.ToLower(rand.Text()[:6])
+		opts.Name = prefix(s.desired.ClusterName, uid) + strings.ToLower(rand.Text()[:6])
 		if rules == nil {
 			opts.Name += noRules
 		}
@@ -156,30 +180,33 @@ func (s *setup) request(ctx context.Context, uid string, rules []openstack.Acces
 	}
 }
 
-// Rehearse makes a credential as Install would, tries it and deletes it, if only that can tell whether
-// Install would fail: for an administrator, a second factor, a single sign-on's token, or another auth-url.
+// Rehearse makes a credential as Obtain would, tries it and deletes it, if only that can tell whether
+// Obtain would fail: for an administrator, a second factor, a single sign-on's token, or another auth-url.
 // The cluster is nil if it does not run yet.
-func Rehearse(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) error {
+func Rehearse(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Desired) error {
 	login := session.Credentials
 	if !isAdmin(session) && login.Passcode == "" && login.Method != clouds.MethodToken && o.Setting(global, "auth-url") == "" {
 		return nil
 	}
-	s, err := prepare(ctx, session, o)
+	s, err := New(session, o)
 	if err != nil {
 		return err
 	}
-	found := &site{}
+	var installed *corev1.Secret
 	if kubeClient != nil {
-		if found, err = survey(ctx, kubeClient); err != nil {
+		if installed, err = ReadSecret(ctx, kubeClient, Namespace, SecretName); err != nil {
 			return err
 		}
 	}
-	c, err := s.chooseFor(ctx, found)
+	if !IsOurs(installed) {
+		installed = nil
+	}
+	c, err := s.chooseForPods(ctx, installed)
 	if err != nil || c.origin != toMake {
 		return err
 	}
 	const uid = "trial"
-	if _, err := s.obtain(ctx, c, uid, nil); err != nil {
+	if _, err := s.obtain(ctx, c, uid, nil, nil); err != nil {
 		return err
 	}
 	return sweep(ctx, session, o.ClusterName, uid)

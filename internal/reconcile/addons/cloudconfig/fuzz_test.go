@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import "testing"
 
@@ -10,14 +10,14 @@ func FuzzCloudConf(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, given string) {
-		if read := readConf([]byte(given)); read != nil && read.LoadBalancer.Provider == "" {
+		if read := ParseConf([]byte(given)); read != nil && read.LoadBalancer.Provider == "" {
 			t.Fatalf("%q has no provider", given)
 		}
 		written, err := conf{global: {"password": {given}, "user-id": {"after"}}}.write()
 		if err != nil {
 			return // TestAnyTextSurvivesTheCCMsParser checks which texts are refused.
 		}
-		if read := readConf(written); read == nil || read.Global.Password != given || read.Global.UserID != "after" {
+		if read := ParseConf(written); read == nil || read.Global.Password != given || read.Global.UserID != "after" {
 			t.Fatalf("read %+v from %q", read, written)
 		}
 	})

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"bytes"
@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 
 	"gopkg.in/gcfg.v1"
@@ -14,9 +13,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
-
-// RunsIn reports whether the pod runs a CCM for OpenStack, whoever installed it.
-func RunsIn(pod corev1.PodSpec) bool { return slices.ContainsFunc(pod.Containers, isCCM) }
 
 // Access is the way to a cloud that a cloud.conf holds, whoever wrote it.
 type Access struct {
@@ -42,7 +38,7 @@ func AccessIn(secret *corev1.Secret) (found []Access) {
 	for key, text := range secret.Data {
 		lower := bytes.ToLower(text)
 		namesCloud := bytes.Contains(lower, []byte("auth-url")) || bytes.Contains(lower, []byte("use-clouds"))
-		if key != confKey && (!namesCloud || !bytes.Contains(lower, []byte("[global"))) {
+		if key != ConfKey && (!namesCloud || !bytes.Contains(lower, []byte("[global"))) {
 			continue
 		}
 		var access Access

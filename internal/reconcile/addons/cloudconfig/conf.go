@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"errors"
@@ -12,6 +12,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 )
 
 // conf is a cloud.conf: sections by their header, such as Global or LoadBalancerClass "a".
@@ -83,7 +84,7 @@ const classKeys = "subnet-id member-subnet-id network-id floating-network-id flo
 // readValues checks the cloudConfig of Helm values. The CCM would drop what it does not know in silence.
 func readValues(cloudConfig any) (conf, error) {
 	c := conf{global: {}, loadBalancer: {}}
-	sections, err := asMap("cloudConfig", cloudConfig)
+	sections, err := helm.Table("cloudConfig", cloudConfig)
 	faults := []error{err}
 	for _, name := range slices.Sorted(maps.Keys(sections)) {
 		path := "cloudConfig." + name
@@ -93,7 +94,7 @@ func readValues(cloudConfig any) (conf, error) {
 			faults = append(faults, problem.Usage("%s: cloud.conf has no such section", path).
 				Next("%s", problem.Suggest(name, slices.Sorted(maps.Keys(schemas)))))
 		case s.header == classes:
-			named, err := asMap(path, sections[name])
+			named, err := helm.Table(path, sections[name])
 			faults = append(faults, err)
 			for _, class := range slices.Sorted(maps.Keys(named)) {
 				quoted, err := quote(class)
@@ -112,14 +113,6 @@ func readValues(cloudConfig any) (conf, error) {
 	return c, errors.Join(faults...)
 }
 
-func asMap(path string, value any) (map[string]any, error) {
-	entries, ok := value.(map[string]any)
-	if !ok && value != nil {
-		return nil, problem.Usage("%s must be a map of keys and values", path)
-	}
-	return entries, nil
-}
-
 func (s schema) read(path string, value any) (section, error) {
 	kinds := map[string]kind{}
 	for k, keys := range s.keys {
@@ -127,7 +120,7 @@ func (s schema) read(path string, value any) (section, error) {
 			kinds[key] = k
 		}
 	}
-	entries, err := asMap(path, value)
+	entries, err := helm.Table(path, value)
 	result, faults := section{}, []error{err}
 	for _, given := range slices.Sorted(maps.Keys(entries)) {
 		key := strings.ToLower(given)
@@ -219,38 +212,4 @@ func (c conf) write() ([]byte, error) {
 		}
 	}
 	return []byte(strings.Join(sections, "\n")), nil
-}
-
-// balance completes the user's [LoadBalancer] section. What they set decides the rest.
-func (o Options) balance(s section, hasOctavia bool) error {
-	if !hasOctavia && s.isTrue("enabled") {
-		return problem.Usage("cloudConfig.loadBalancer.enabled: this cloud has no Octavia, and the CCM would exit").Next("Leave the setting out.")
-	}
-	s.fill("enabled", strconv.FormatBool(hasOctavia && !o.NoLoadBalancers))
-	if s.get("enabled") == "false" {
-		return nil
-	}
-	if s.get("network-id") == "" {
-		s.fill("subnet-id", o.SubnetID)
-		if s.get("subnet-id") == "" && len(o.subnetChoices) > 0 {
-			return problem.Usage("the nodes are on several subnets: %s", problem.List(o.subnetChoices)).
-				Next("Choose the one for load balancers with --subnet.")
-		}
-	}
-	if o.InternalOnly && s.get("floating-network-id") == "" {
-		s.fill("internal-lb", "true")
-	}
-	if !s.isTrue("internal-lb") {
-		s.fill("floating-network-id", o.FloatingNetworkID)
-	}
-	s.fill("lb-provider", o.Provider)
-	// Without a monitor, externalTrafficPolicy: Local sends traffic to nodes that have no pod.
-	s.fill("create-monitor", "true")
-	ovn := s.get("lb-provider") == "ovn"
-	if ovn {
-		s.fill("lb-method", "SOURCE_IP_PORT")
-	}
-	// OVN keeps the client's address, which a rule for the node subnet does not admit.
-	s.fill("manage-security-groups", strconv.FormatBool(ovn || o.ManageSecurityGroups))
-	return nil
 }

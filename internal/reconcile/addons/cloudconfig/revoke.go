@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -51,7 +51,7 @@ func Credentials(ctx context.Context, session *openstack.Session, clusterName st
 }
 
 // DeleteCredential deletes one that Credentials listed. One that is gone is no error.
-// For a restricted login, which may list but not delete, the error is cloud.IsForbidden.
+// For a restricted login, which may list but not delete, the error is openstack.IsForbidden.
 func DeleteCredential(ctx context.Context, session *openstack.Session, id string) error {
 	err := applicationcredentials.Delete(ctx, session.Identity, session.UserID, id).ExtractErr()
 	if err != nil && !openstack.IsNotFound(err) {
@@ -62,12 +62,13 @@ func DeleteCredential(ctx context.Context, session *openstack.Session, id string
 
 // InstalledCredential returns the credential in the cluster if we made it, and else nil.
 func InstalledCredential(ctx context.Context, kubeClient *kube.Client) (*Credential, error) {
-	secret, err := readSecret(ctx, kubeClient, Namespace, SecretName)
-	return madeIn(secret), err
+	secret, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
+	return MadeIn(secret), err
 }
 
-func madeIn(secret *corev1.Secret) *Credential {
-	if !isOurs(secret) || secret.Annotations[keys.CredentialID] == "" {
+// MadeIn returns the credential in a Secret if we made it, and else nil.
+func MadeIn(secret *corev1.Secret) *Credential {
+	if !IsOurs(secret) || secret.Annotations[keys.CredentialID] == "" {
 		return nil
 	}
 	return &Credential{ID: secret.Annotations[keys.CredentialID], Owner: secret.Annotations[keys.CredentialOwner]}

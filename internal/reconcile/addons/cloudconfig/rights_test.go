@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"encoding/json"
@@ -23,17 +23,17 @@ import (
 const absentID = "0a1b2c3d-4e5f-4789-abcd-ef0123456789"
 
 // equip gives a cluster its credential as Install does. It returns the Secret, a session of that credential, and the warnings.
-func equip(t *testing.T, session *openstack.Session, o Options, installed *corev1.Secret) (secret *corev1.Secret, own *openstack.Session, warnings string) {
+func equip(t *testing.T, session *openstack.Session, o Desired, installed *corev1.Secret) (secret *corev1.Secret, own *openstack.Session, warnings string) {
 	t.Helper()
 	s := setUp(t, session, o)
 	report := func(event progress.Event) { warnings += event.Detail + "\n" }
-	c := must.Get(s.chooseFor(t.Context(), &site{secret: installed}))(t)
-	c = must.Get(s.obtain(t.Context(), c, "uid", report, heldIn(installed)...))(t)
-	return must.Get(s.secret(c))(t), must.Get(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings
+	c := must.Get(s.chooseForPods(t.Context(), installed))(t)
+	c = must.Get(s.obtain(t.Context(), c, "uid", report, installed))(t)
+	return must.Get(s.Secret(c, nil))(t), must.Get(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings
 }
 
 // replacedFor returns why a plan would replace the credential in a Secret, or "".
-func replacedFor(t *testing.T, session *openstack.Session, o Options, installed *corev1.Secret) flaw {
+func replacedFor(t *testing.T, session *openstack.Session, o Desired, installed *corev1.Secret) flaw {
 	t.Helper()
 	c := must.Get(setUp(t, session, o).choose(t.Context(), installed))(t)
 	if c.origin == kept {
@@ -55,7 +55,7 @@ func fromDashboard(t *testing.T, session *openstack.Session, opts applicationcre
 func formerSecret(t *testing.T, session *openstack.Session) *corev1.Secret {
 	t.Helper()
 	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, "demo-1")})
-	return must.Get(setUp(t, session, Options{}).secret(&credential{login: byID(own), owner: session.UserID}))(t)
+	return must.Get(setUp(t, session, Desired{}).Secret(&Choice{login: byID(own), owner: session.UserID}, nil))(t)
 }
 
 // isRefused makes a call that is about nothing, so that any answer but 401 means that the rules let it through.
@@ -82,7 +82,7 @@ func TestRealOpenStackRights(t *testing.T) {
 
 func testRights(t *testing.T, admin *openstack.Session) {
 	login := newTeam(t, admin)("admin", "load-balancer_member")
-	secret, own, warnings := equip(t, login, Options{}, nil)
+	secret, own, warnings := equip(t, login, Desired{}, nil)
 	if want := []string{"load-balancer_member", "member", "reader"}; !slices.Equal(slices.Sorted(slices.Values(own.Roles)), want) || warnings != "" {
 		t.Errorf("the credential has the roles %v, with the warnings %q", own.Roles, warnings)
 	}
@@ -109,13 +109,13 @@ func testRights(t *testing.T, admin *openstack.Session) {
 
 	// Each further feature leads to a new credential, once.
 	for values, calls := range map[string][]string{"{loadBalancer: {manage-security-groups: true}}": groups, "{route: {router-id: a}}": routes} {
-		o := Options{Values: parse(t, "cloudConfig: "+values)}
+		o := Desired{Values: parse(t, "cloudConfig: "+values)}
 		if got := replacedFor(t, login, o, secret); got != needsRules {
 			t.Errorf("%s: replaced as it %q", values, got)
 		}
 		next, own, _ := equip(t, login, o, secret)
 		expect(false, own.Network, calls...)
-		if got := replacedFor(t, login, o, next) + replacedFor(t, login, Options{}, next); got != "" {
+		if got := replacedFor(t, login, o, next) + replacedFor(t, login, Desired{}, next); got != "" {
 			t.Errorf("%s: replaced again, as it %s", values, got)
 		}
 	}
@@ -131,17 +131,17 @@ func TestALoginThatCannotShedAdminIsRefusedWithoutAWrite(t *testing.T) {
 		"user-id": admin.UserID, "password": admin.Credentials.Password.Reveal(), "tenant-id": admin.ProjectID,
 	}}}
 	sim.ResetCalls()
-	check := func(session *openstack.Session, o Options, want ...string) {
+	refused := func(session *openstack.Session, o Desired, want ...string) {
 		t.Helper()
 		o.ClusterName = "demo"
-		must.Fail(t, Check(t.Context(), session, o), append(want, "has the role admin")...)
+		must.Fail(t, check(t, session, o), append(want, "has the role admin")...)
 	}
-	check(restricted, Options{}, "openstack application credential create demo --unrestricted", "--role member", "--role load-balancer_member")
-	check(admin, Options{Credential: restricted.Credentials}, "the entry mine", "openstack application credential create demo --role")
-	check(admin, Options{Values: inValues}, "cloudConfig.global")
-	check(only, Options{}, "openstack role add --user "+only.UserID)
+	refused(restricted, Desired{}, "openstack application credential create demo --unrestricted", "--role member", "--role load-balancer_member")
+	refused(admin, Desired{Credential: restricted.Credentials}, "the entry mine", "openstack application credential create demo --role")
+	refused(admin, Desired{Values: inValues}, "cloudConfig.global")
+	refused(only, Desired{}, "openstack role add --user "+only.UserID)
 	sim.Intercept(forbidCredentials)
-	check(admin, Options{AllowPassword: true}, "openstack user create")
+	refused(admin, Desired{AllowPassword: true}, "openstack user create")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Errorf("it wrote: %v", writes)
 	}
@@ -152,7 +152,7 @@ func TestALoginThatCannotShedAdminIsRefusedWithoutAWrite(t *testing.T) {
 
 func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	sim := simulate(t, "")
-	rehearse := func(session *openstack.Session, o Options) error {
+	rehearse := func(session *openstack.Session, o Desired) error {
 		t.Helper()
 		o.ClusterName = "demo-1"
 		err := Rehearse(t.Context(), nil, session, o)
@@ -161,14 +161,14 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 		}
 		return err
 	}
-	if err := rehearse(sim.password, Options{}); err != nil || len(sim.Writes()) > 0 {
+	if err := rehearse(sim.password, Desired{}); err != nil || len(sim.Writes()) > 0 {
 		t.Errorf("a plain login: %v, and the writes %v", err, sim.Writes())
 	}
-	must.Fail(t, rehearse(sim.admin, Options{}), "cannot list lbaas/loadbalancers", grantCommand(sim.admin, balancerRole))
-	must.Get(0, rehearse(sim.admin, Options{NoLoadBalancers: true}))(t)
+	must.Fail(t, rehearse(sim.admin, Desired{}), "cannot list lbaas/loadbalancers", grantCommand(sim.admin, balancerRole))
+	must.Get(0, rehearse(sim.admin, Desired{NoLoadBalancers: true}))(t)
 	sim.LetMembersBalance()
-	must.Get(0, rehearse(sim.admin, Options{}))(t)
-	if _, own, _ := equip(t, sim.admin, Options{}, nil); isAdmin(own) {
+	must.Get(0, rehearse(sim.admin, Desired{}))(t)
+	if _, own, _ := equip(t, sim.admin, Desired{}, nil); isAdmin(own) {
 		t.Errorf("the credential has the roles %v", own.Roles)
 	}
 
@@ -176,16 +176,16 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	guarded := *join("member").Credentials
 	guarded.Passcode = "123456"
 	must.Get(0, sim.RequireSecondFactor(guarded.UserID, "123456"))(t)
-	must.Fail(t, rehearse(must.Get(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Options{}), "does not let it log in", "--multi-factor-auth-rule application_credential")
+	must.Fail(t, rehearse(must.Get(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Desired{}), "does not let it log in", "--multi-factor-auth-rule application_credential")
 
 	federated := join("member")
 	federated.Credentials.Method = clouds.MethodToken
 	must.Get(0, sim.MapRolesFromGroups(federated.UserID))(t)
-	must.Fail(t, rehearse(federated, Options{}), "single sign-on", grantCommand(federated, "member"))
+	must.Fail(t, rehearse(federated, Desired{}), "single sign-on", grantCommand(federated, "member"))
 
 	stranger := simulate(t, "").password.Credentials.AuthURL
-	must.Fail(t, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
-	must.Get(0, rehearse(sim.password, Options{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.password.Credentials.AuthURL+"/'}}")}))(t)
+	must.Fail(t, rehearse(sim.password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
+	must.Get(0, rehearse(sim.password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.password.Credentials.AuthURL+"/'}}")}))(t)
 }
 
 func TestACloudThatDoesNotHonourRules(t *testing.T) {
@@ -212,11 +212,11 @@ func TestACloudThatDoesNotHonourRules(t *testing.T) {
 			t.Parallel()
 			sim := simulate(t, "")
 			arrange(sim)
-			secret, own, warnings := equip(t, sim.password, Options{}, nil)
+			secret, own, warnings := equip(t, sim.password, Desired{}, nil)
 			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must.Get(Credentials(t.Context(), sim.password, "demo-1"))(t)) != 1 {
 				t.Errorf("it has the rules %v, with the warnings %q", rulesOf(own), warnings)
 			}
-			if got := replacedFor(t, sim.password, Options{}, secret); got != "" {
+			if got := replacedFor(t, sim.password, Desired{}, secret); got != "" {
 				t.Errorf("every run would replace it, as it %s", got)
 			}
 		})
@@ -226,10 +226,10 @@ func TestACloudThatDoesNotHonourRules(t *testing.T) {
 func TestExistingClustersGetANewCredential(t *testing.T) {
 	sim := simulate(t, "")
 	former := formerSecret(t, sim.password)
-	if got := replacedFor(t, sim.password, Options{}, former); got != lacksRules {
+	if got := replacedFor(t, sim.password, Desired{}, former); got != lacksRules {
 		t.Errorf("replaced as it %q", got)
 	}
-	if got := replacedFor(t, sim.restricted, Options{}, former); got != "" {
+	if got := replacedFor(t, sim.restricted, Desired{}, former); got != "" {
 		t.Errorf("a login that can make none would replace it, as it %s", got)
 	}
 	stop := sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -238,16 +238,16 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 		}
 		return proceed()
 	})
-	if same, _, warnings := equip(t, sim.password, Options{AllowPassword: true}, former); !sameLogin(same, former) || !strings.Contains(warnings, "keeps its credential") {
+	if same, _, warnings := equip(t, sim.password, Desired{AllowPassword: true}, former); !sameLogin(same, former) || !strings.Contains(warnings, "keeps its credential") {
 		t.Errorf("where none can be made, the warnings are %q", warnings)
 	}
 	stop()
 
-	ruled, _, _ := equip(t, sim.password, Options{}, former)
-	_, err := setUp(t, sim.restricted, Options{ManageSecurityGroups: true}).choose(t.Context(), ruled)
+	ruled, _, _ := equip(t, sim.password, Desired{}, former)
+	_, err := setUp(t, sim.restricted, Desired{ManageSecurityGroups: true}).choose(t.Context(), ruled)
 	must.Fail(t, err, "lacks access rules that these settings need", "Log in with a password")
 	sim.RefuseAccessRules(simulator.Octavia)
-	if got := replacedFor(t, sim.password, Options{}, ruled); got != rulesTurnOff {
+	if got := replacedFor(t, sim.password, Desired{}, ruled); got != rulesTurnOff {
 		t.Errorf("replaced as it %q", got)
 	}
 
@@ -258,11 +258,11 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 		t.Error("status does not show the role admin")
 	}
 	for _, login := range []*openstack.Session{admin, colleague, fromDashboard(t, colleague, applicationcredentials.CreateOpts{Name: "mine"})} {
-		if got := replacedFor(t, login, Options{}, powerful); got != hasAdmin {
+		if got := replacedFor(t, login, Desired{}, powerful); got != hasAdmin {
 			t.Errorf("replaced as it %q", got)
 		}
 	}
-	_, err = setUp(t, fromDashboard(t, admin, applicationcredentials.CreateOpts{Name: "mine"}), Options{}).choose(t.Context(), powerful)
+	_, err = setUp(t, fromDashboard(t, admin, applicationcredentials.CreateOpts{Name: "mine"}), Desired{}).choose(t.Context(), powerful)
 	must.Fail(t, err, "cannot be replaced", "openstack application credential create")
 }
 
@@ -272,8 +272,8 @@ func TestANamedCredentialWithRulesOfItsOwn(t *testing.T) {
 	must.Get(0, json.Unmarshal([]byte(`{"name": "narrow", "access_rules": [
 		{"service": "compute", "method": "GET", "path": "/**"}, {"service": "network", "method": "GET", "path": "/**"}]}`), &opts))(t)
 	named := fromDashboard(t, sim.password, opts).Credentials
-	must.Fail(t, Check(t.Context(), sim.password, Options{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
-	secret, _, _ := equip(t, sim.password, Options{Credential: named, NoLoadBalancers: true}, nil)
+	must.Fail(t, check(t, sim.password, Desired{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
+	secret, _, _ := equip(t, sim.password, Desired{Credential: named, NoLoadBalancers: true}, nil)
 	sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		if strings.Contains(c.Path, "application_credentials") {
 			return c.Fail(http.StatusUnauthorized, "The request you have made requires authentication.")

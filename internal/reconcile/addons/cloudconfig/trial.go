@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
@@ -25,13 +26,13 @@ type use struct {
 	needed bool
 }
 
-func (s *setup) uses(trial *openstack.Session) []use {
+func (s *Config) uses(trial *openstack.Session) []use {
 	uses := []use{{openstack.Compute, trial.Compute, "servers/detail", true}, {openstack.Network, trial.Network, "ports", true}}
 	if s.settings.LoadBalancer.Enabled {
 		uses = append(uses, use{openstack.LoadBalancer, trial.LoadBalancer, "lbaas/loadbalancers", true})
 	}
 	if trial.Volume != nil {
-		uses = append(uses, use{openstack.Volume, trial.Volume, "volumes/detail", s.options.Volumes})
+		uses = append(uses, use{openstack.Volume, trial.Volume, "volumes/detail", s.desired.Volumes})
 	}
 	if trial.KeyManager != nil {
 		uses = append(uses, use{openstack.KeyManager, trial.KeyManager, "secrets", false})
@@ -72,7 +73,7 @@ func (r rulesRefused) Error() string {
 }
 
 // proveOwn is prove for a credential with our access rules, which every service must take.
-func (s *setup) proveOwn(ctx context.Context, trial *openstack.Session) error {
+func (s *Config) proveOwn(ctx context.Context, trial *openstack.Session) error {
 	uses := s.uses(trial)
 	answers := listEach(ctx, trial, uses)
 	var refusers rulesRefused
@@ -88,7 +89,7 @@ func (s *setup) proveOwn(ctx context.Context, trial *openstack.Session) error {
 }
 
 // prove makes, with a new credential, a call to each service that the pods need.
-func (s *setup) prove(ctx context.Context, trial *openstack.Session) error {
+func (s *Config) prove(ctx context.Context, trial *openstack.Session) error {
 	uses := slices.DeleteFunc(s.uses(trial), func(u use) bool { return !u.needed })
 	return judge(trial, uses, listEach(ctx, trial, uses))
 }
@@ -117,7 +118,7 @@ func enforcesRules(ctx context.Context, trial *openstack.Session) bool {
 }
 
 // tryAuthURL logs in where the values send the pods, unless that is known to be the cloud's Keystone.
-func (s *setup) tryAuthURL(ctx context.Context, login *clouds.Cloud) error {
+func (s *Config) tryAuthURL(ctx context.Context, login *clouds.Cloud) error {
 	given := s.conf[global].get("auth-url")
 	if given == "" || s.former != nil && s.former.Global.AuthURL == given {
 		return nil
@@ -153,7 +154,8 @@ func (s *setup) tryAuthURL(ctx context.Context, login *clouds.Cloud) error {
 }
 
 // podsHaveOwnWay says that the pods may reach or trust an address which this machine does not.
-func (s *setup) podsHaveOwnWay() bool {
-	aliases, _ := s.values["hostAliases"].([]any)
-	return len(aliases) > 0 || len(s.options.Env) > 0 || s.conf[global].get("ca-file") != ""
+func (s *Config) podsHaveOwnWay() bool {
+	values, _ := helm.CopyValues(s.desired.Values) // New has copied them before.
+	aliases, _ := values["hostAliases"].([]any)
+	return len(aliases) > 0 || len(s.desired.Env) > 0 || s.conf[global].get("ca-file") != ""
 }

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -33,8 +33,8 @@ const (
 	borrowed
 )
 
-// credential is what the CCM logs in with.
-type credential struct {
+// Choice is the credential that the cluster is to have.
+type Choice struct {
 	// login has no identity yet if the origin is toMake.
 	login  *clouds.Cloud
 	origin origin
@@ -44,7 +44,7 @@ type credential struct {
 	// flaw is why one that is kept should not be.
 	flaw flaw
 	// replaces is the one in the cluster, if that logs in and has a flaw.
-	replaces *credential
+	replaces *Choice
 }
 
 // flaw is a reason to replace a credential that logs in, worded to follow "it".
@@ -65,23 +65,24 @@ func (f flaw) bearable() bool { return f == isPassword || f == lacksRules }
 func (f flaw) yieldsToAny() bool { return f != lacksRules && f != needsRules }
 
 // choose decides on the credential, and writes nothing. installed is our Secret or nil.
-func (s *setup) choose(ctx context.Context, installed *corev1.Secret) (*credential, error) {
-	if installed != nil {
-		s.former = readConf(installed.Data[confKey])
+func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
+	if _, err := handoverIn(installed); err != nil {
+		return nil, err
 	}
+	s.former = SettingsIn(installed)
 	if login := loginIn(s.conf[global], s.session.Credentials, "cloudConfig.global"); login != nil {
-		if s.options.Credential != nil {
-			return nil, problem.Usage("the CCM is given two credentials: %s and cloudConfig.global", s.options.Credential.Source).Next("Keep one of them.")
+		if s.desired.Credential != nil {
+			return nil, problem.Usage("the CCM is given two credentials: %s and cloudConfig.global", s.desired.Credential.Source).Next("Keep one of them.")
 		}
 		// Whoever writes a password into cloud.conf has asked for it to be there.
 		return s.accept(ctx, login, true)
 	}
-	if s.options.Credential != nil {
-		login := *s.options.Credential
+	if s.desired.Credential != nil {
+		login := *s.desired.Credential
 		if login.Region == "" {
 			login.Region = s.session.Region
 		}
-		return s.accept(ctx, &login, s.options.AllowPassword)
+		return s.accept(ctx, &login, s.desired.AllowPassword)
 	}
 	current, err := s.working(ctx, installed)
 	if err != nil || current != nil && current.flaw == "" {
@@ -107,14 +108,24 @@ func (s *setup) choose(ctx context.Context, installed *corev1.Secret) (*credenti
 	return nil, fmt.Errorf("the cluster's credential %s, and cannot be replaced: %w", current.flaw, err)
 }
 
-// chooseFor is choose, for the cluster's way to the cloud.
-func (s *setup) chooseFor(ctx context.Context, found *site) (*credential, error) {
-	c, err := s.choose(ctx, found.secret)
+// Choose decides on the credential, and checks it and the settings against the cloud. It writes nothing. installed
+// is our Secret or nil. The choice is never nil: with an error it may lack a login, and is still fit to render with.
+func (s *Config) Choose(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
+	c, err := s.chooseForPods(ctx, installed)
+	if err != nil {
+		c = &Choice{login: reachedAs(s.session.Credentials, "")}
+	}
+	return c, errors.Join(err, s.lookUp(ctx))
+}
+
+// chooseForPods is choose, for the cluster's way to the cloud.
+func (s *Config) chooseForPods(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
+	c, err := s.choose(ctx, installed)
 	if err != nil {
 		return nil, err
 	}
 	if c.origin != supplied {
-		keepTrust(c.login, found.secret)
+		keepTrust(c.login, installed)
 	}
 	if c.origin != toMake {
 		err = s.tryAuthURL(ctx, c.login)
@@ -122,7 +133,23 @@ func (s *setup) chooseFor(ctx context.Context, found *site) (*credential, error)
 	return c, err
 }
 
-func (s *setup) accept(ctx context.Context, login *clouds.Cloud, allowPassword bool) (*credential, error) {
+// ToShow returns what stands for a choice in a printed Secret, for which no credential is made.
+func (s *Config) ToShow(c *Choice, showSecrets bool) (*Choice, error) {
+	if c.origin == toMake && c.replaces != nil && c.replaces.flaw.bearable() {
+		return c.replaces, nil
+	}
+	if c.origin != toMake || !showSecrets {
+		return c, nil
+	}
+	c, err := s.borrow()
+	if err != nil {
+		return nil, problem.New("there is no credential to show, and rendering never makes one").
+			Next("Name an application credential in clouds.yaml with --credential-cloud, or install first.")
+	}
+	return c, nil
+}
+
+func (s *Config) accept(ctx context.Context, login *clouds.Cloud, allowPassword bool) (*Choice, error) {
 	if err := usable(login, allowPassword); err != nil {
 		return nil, err
 	}
@@ -141,29 +168,29 @@ func (s *setup) accept(ctx context.Context, login *clouds.Cloud, allowPassword b
 	if err := s.prove(ctx, other); err != nil {
 		return nil, fmt.Errorf("%s: %w", login.Source, err)
 	}
-	return &credential{login: byID(other), origin: supplied, roles: other.Roles}, nil
+	return &Choice{login: byID(other), origin: supplied, roles: other.Roles}, nil
 }
 
 // working returns the credential in the cluster, if Keystone accepts it for this project.
-func (s *setup) working(ctx context.Context, installed *corev1.Secret) (*credential, error) {
-	if installed == nil || s.options.NewCredential {
+func (s *Config) working(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
+	if installed == nil || s.desired.NewCredential {
 		return nil, nil
 	}
 	login, own, err := logInAs(ctx, installed, s.session)
 	if own == nil {
 		return nil, err
 	}
-	c := &credential{login: login, origin: kept, owner: credentialIn(installed).Owner, roles: own.Roles}
+	c := &Choice{login: login, origin: kept, owner: credentialIn(installed).Owner, roles: own.Roles}
 	c.flaw = s.flawOf(ctx, c, own)
 	return c, ctx.Err()
 }
 
-func (s *setup) flawOf(ctx context.Context, c *credential, own *openstack.Session) flaw {
+func (s *Config) flawOf(ctx context.Context, c *Choice, own *openstack.Session) flaw {
 	rules := rulesOf(own)
 	switch {
 	case isAdmin(own):
 		return hasAdmin
-	case own.ApplicationCredential == nil && !s.options.AllowPassword:
+	case own.ApplicationCredential == nil && !s.desired.AllowPassword:
 		return isPassword
 	case c.owner == "" || own.ApplicationCredential == nil || strings.HasSuffix(own.ApplicationCredential.Name, noRules):
 		return ""
@@ -179,7 +206,7 @@ func (s *setup) flawOf(ctx context.Context, c *credential, own *openstack.Sessio
 
 // logInAs tries the login in a Secret. There is no session if Keystone refuses it for the project of via.
 func logInAs(ctx context.Context, secret *corev1.Secret, via *openstack.Session) (*clouds.Cloud, *openstack.Session, error) {
-	settings := readConf(secret.Data[confKey])
+	settings := SettingsIn(secret)
 	if settings == nil {
 		return nil, nil, nil
 	}
@@ -215,14 +242,14 @@ func keepTrust(login *clouds.Cloud, installed *corev1.Secret) {
 	}
 }
 
-func (s *setup) fresh(mayMake bool) (*credential, error) {
+func (s *Config) fresh(mayMake bool) (*Choice, error) {
 	switch {
 	case !mayMake:
 		return s.borrow()
 	case isAdmin(s.session) && !isMember(s.session):
 		return nil, s.refuseAdmin(s.session, "", "")
 	}
-	return &credential{login: reachedAs(s.session.Credentials, ""), origin: toMake}, nil
+	return &Choice{login: reachedAs(s.session.Credentials, ""), origin: toMake}, nil
 }
 
 // MayMakeCredential reports whether the login can give a cluster a credential of its own.
@@ -237,19 +264,19 @@ func MayMakeCredential(ctx context.Context, session *openstack.Session) (bool, e
 	return err == nil, nil
 }
 
-func (s *setup) borrow() (*credential, error) {
-	if err := usable(s.session.Credentials, s.options.AllowPassword); err != nil {
+func (s *Config) borrow() (*Choice, error) {
+	if err := usable(s.session.Credentials, s.desired.AllowPassword); err != nil {
 		return nil, fmt.Errorf("this login may not make an application credential for the cluster, and %w", err)
 	}
 	if !isAdmin(s.session) {
-		return &credential{login: byID(s.session), origin: borrowed, roles: s.session.Roles}, nil
+		return &Choice{login: byID(s.session), origin: borrowed, roles: s.session.Roles}, nil
 	}
 	if s.session.ApplicationCredential != nil {
 		return nil, s.refuseAdmin(s.session, " --unrestricted", "Log in with that, and the cluster gets a credential of its own.")
 	}
 	return nil, problem.New("%s has the role admin, which must not enter the cluster, and may not make an application credential without it", s.session.Credentials.Source).
 		Next("Run `openstack user create --password-prompt %[1]s` and `openstack role add --user %[1]s --project %s member`, "+
-			"and name that user with ccm.credentialCloud or --credential-cloud.", s.options.ClusterName, s.session.ProjectID)
+			"and name that user with ccm.credentialCloud or --credential-cloud.", s.desired.ClusterName, s.session.ProjectID)
 }
 
 func mayManage(session *openstack.Session) bool {
@@ -283,7 +310,13 @@ func byID(session *openstack.Session) *clouds.Cloud {
 	return login
 }
 
-func (c *credential) warn(report progress.Reporter) {
+// Secrets returns the texts that no output may show.
+func (c *Choice) Secrets() []string {
+	return []string{c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal()}
+}
+
+// Warn tells the user if it is their own login.
+func (c *Choice) Warn(report progress.Reporter) {
 	if c.origin == borrowed {
 		report.Warn("the cluster gets your own %s, as this login cannot make a credential for it. Revoking yours stops the CCM, "+
 			"and no access rules keep it from rebuilding a server. With a password or an unrestricted application credential, `credential rotate` mends both", c.login.Method)

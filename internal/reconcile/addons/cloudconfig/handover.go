@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"bytes"
@@ -37,38 +37,49 @@ type handover struct {
 	Loose []types.UID `json:"loose,omitempty"`
 }
 
-// handoverIn returns nil if none is under way.
-func handoverIn(secret *corev1.Secret) *handover {
-	var h handover
-	if secret == nil || json.Unmarshal([]byte(secret.Annotations[keys.CredentialHandover]), &h) != nil || h.ID == "" {
-		return nil
+// changing reports whether a handover is under way in a Secret, which may be nil.
+func changing(secret *corev1.Secret) bool {
+	return secret != nil && secret.Annotations[keys.CredentialHandover] != ""
+}
+
+// handoverIn returns one without an ID if none is under way. One that cannot be
+// read is an error, as it is all that keeps the old credentials from being deleted.
+func handoverIn(secret *corev1.Secret) (h handover, err error) {
+	if !changing(secret) {
+		return h, nil
 	}
-	return &h
+	if json.Unmarshal([]byte(secret.Annotations[keys.CredentialHandover]), &h) != nil || h.ID == "" {
+		return h, problem.New("the annotation %s of Secret %s cannot be read, so it is unknown which credentials pods still use", keys.CredentialHandover, SecretName).
+			Next("Restart all in %s that reads the Secret. Then run `kubectl annotate -n %[1]s secret %s %s-`, and this command again.",
+				Namespace, SecretName, keys.CredentialHandover)
+	}
+	return h, nil
 }
 
 // heldIn lists the IDs of the application credentials that pods may be using.
-func heldIn(secret *corev1.Secret) (ids []string) {
+func heldIn(secret *corev1.Secret) ([]string, error) {
 	if secret == nil {
-		return nil
+		return nil, nil
 	}
-	ids = append(ids, credentialIn(secret).ID, secret.Annotations[keys.CredentialID])
-	for _, old := range cmp.Or(handoverIn(secret), &handover{}).Old {
+	h, err := handoverIn(secret)
+	ids := []string{credentialIn(secret).ID, secret.Annotations[keys.CredentialID]}
+	for _, old := range h.Old {
 		ids = append(ids, old.ID)
 	}
-	return ids
+	return ids, err
 }
 
 // credentialIn has no ID for a password, and no owner unless we made it.
 func credentialIn(secret *corev1.Secret) Credential {
-	c := Credential{ID: cmp.Or(readConf(secret.Data[confKey]), &stored{}).Global.CredentialID}
-	if made := madeIn(secret); made != nil && made.ID == c.ID {
+	c := Credential{ID: cmp.Or(SettingsIn(secret), &Settings{}).Global.CredentialID}
+	if made := MadeIn(secret); made != nil && made.ID == c.ID {
 		return *made
 	}
 	return c
 }
 
 func sameLogin(a, b *corev1.Secret) bool {
-	was, is := readConf(a.Data[confKey]), readConf(b.Data[confKey])
+	was, is := SettingsIn(a), SettingsIn(b)
 	if was == nil || is == nil {
 		return false
 	}
@@ -78,18 +89,22 @@ func sameLogin(a, b *corev1.Secret) bool {
 
 // beginHandover notes on next that it replaces the credential of live.
 func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *corev1.Secret) error {
-	consumers, loose, err := findConsumers(ctx, kubeClient)
+	readers, loose, err := findReaders(ctx, kubeClient)
 	if err != nil {
 		return err
 	}
-	if len(consumers)+len(loose) == 0 && live.Data == nil {
+	if len(readers)+len(loose) == 0 && live.Data == nil {
 		return nil
 	}
-	h := handover{ID: strings.ToLower(rand.Text()[:10]), Old: append(cmp.Or(handoverIn(live), &handover{}).Old, credentialIn(live))}
+	earlier, err := handoverIn(live)
+	if err != nil {
+		return err
+	}
+	h := handover{ID: strings.ToLower(rand.Text()[:10]), Old: append(earlier.Old, credentialIn(live))}
 	h.Old = slices.DeleteFunc(h.Old, func(old Credential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
-	for _, c := range consumers {
+	for _, c := range readers {
 		// The CCM is waited for in any case.
-		if c.Desired > 0 && !slices.ContainsFunc(c.Template.Spec.Containers, isCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
+		if c.Desired > 0 && !slices.ContainsFunc(c.Template.Spec.Containers, IsCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
 			h.Down = append(h.Down, c.String())
 		}
 	}
@@ -104,11 +119,12 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 // restart returns the names of all the workloads that read the Secret.
 func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names []string, err error) {
 	err = addons.Retry(ctx, func(ctx context.Context) error {
-		consumers, _, err := findConsumers(ctx, kubeClient)
+		readers, _, err := findReaders(ctx, kubeClient)
 		names = nil
-		for _, c := range consumers {
-			if names = append(names, c.String()); c.Template.Annotations[keys.CredentialHandover] != h.ID {
-				if err := c.restart(ctx, kubeClient, h.ID); err != nil {
+		for _, c := range readers {
+			names = append(names, c.String())
+			if c.Template.Annotations[keys.CredentialHandover] != h.ID {
+				if err := restart(ctx, kubeClient, c.Workload, keys.CredentialHandover, h.ID); err != nil {
 					return err
 				}
 			}
@@ -122,12 +138,13 @@ func (h *handover) restart(ctx context.Context, kubeClient *kube.Client) (names 
 func (h *handover) await(ctx context.Context, kubeClient *kube.Client, task *progress.Task) error {
 	var stuck []string
 	err := wait.For(ctx, "the pods to take the new credential", workload.Timeout, func(ctx context.Context) (pending string, err error) {
-		if pending, stuck, err = h.look(ctx, kubeClient); kube.Transient(err) {
-			return err.Error(), nil
-		} else if pending != "" {
+		if pending, stuck, err = h.look(ctx, kubeClient); err != nil {
+			return kube.Pending(err)
+		}
+		if pending != "" {
 			task.Status("%s", pending)
 		}
-		return pending, err
+		return pending, nil
 	})
 	switch {
 	case wait.IsTimeout(err):
@@ -142,7 +159,7 @@ func (h *handover) await(ctx context.Context, kubeClient *kube.Client, task *pro
 }
 
 func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending string, stuck []string, err error) {
-	consumers, loose, err := findConsumers(ctx, kubeClient)
+	readers, loose, err := findReaders(ctx, kubeClient)
 	if err != nil {
 		return "", nil, err
 	}
@@ -150,12 +167,13 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 	if err != nil {
 		return "", nil, err
 	}
-	for _, c := range consumers {
+	for _, c := range readers {
 		if c.Template.Annotations[keys.CredentialHandover] != h.ID {
 			// It is new, or was put back as it was.
-			return c.String() + " is restarting", nil, c.restart(ctx, kubeClient, h.ID)
+			return c.String() + " is restarting", nil, restart(ctx, kubeClient, c.Workload, keys.CredentialHandover, h.ID)
 		}
-		switch ready, wanted, old := c.progress(h.ID, nodes.Items); {
+		ready, wanted, old := c.progress(h.ID, nodes.Items)
+		switch {
 		case slices.Contains(h.Down, c.String()):
 		case c.Manual && len(old) > 0:
 			stuck = append(stuck, old...)
@@ -171,32 +189,38 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 	return "", stuck, nil
 }
 
-// settle waits until all that reads the Secret runs with its credential, and
-// only then deletes the cluster's others.
-func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string, task *progress.Task, restartCrashed bool, secrets []string) (*Rotation, error) {
+// Settle waits until all that reads the Secret runs with its credential, and
+// only then deletes the cluster's others. See addons.Addon.Await for restartCrashed.
+func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, restartCrashed bool) (*Rotation, error) {
+	kubeClient, uid := in.Client, in.UID
 	var secret *corev1.Secret
+	var stored handover
 	read := func(ctx context.Context) (err error) {
-		if secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err == nil && secret == nil {
+		if secret, err = ReadSecret(ctx, kubeClient, Namespace, SecretName); err != nil {
+			return err
+		}
+		if secret == nil {
 			return problem.New("Secret %s was deleted while the run was under way", SecretName).Next("Install the CCM again.")
 		}
+		stored, err = handoverIn(secret)
 		return err
 	}
 	if err := addons.Retry(ctx, read); err != nil {
 		return nil, err
 	}
-	h, conf := handoverIn(secret), secret.Data[confKey]
+	h, conf := stored, secret.Data[ConfKey]
 	done := &Rotation{Credential: credentialIn(secret), Deleted: []Credential{}, Left: []Left{}}
-	if h == nil {
-		if err := addon(secrets).Await(ctx, task, kubeClient, restartCrashed); err != nil {
+	if h.ID == "" {
+		if err := in.CCM.Await(ctx, task, kubeClient, restartCrashed); err != nil {
 			return nil, err
 		}
-		return done, sweep(ctx, s.session, s.options.ClusterName, uid, heldIn(secret)...)
+		return done, sweep(ctx, s.session, s.desired.ClusterName, uid, done.Credential.ID, secret.Annotations[keys.CredentialID])
 	}
 	var err error
 	if done.Restarted, err = h.restart(ctx, kubeClient); err != nil {
 		return nil, err
 	}
-	if err := addon(secrets).Await(ctx, task, kubeClient, restartCrashed); err != nil {
+	if err := in.CCM.Await(ctx, task, kubeClient, restartCrashed); err != nil {
 		return nil, problem.New("%w", err).Next("The old credential was not deleted.")
 	}
 	if err := h.await(ctx, kubeClient, task); err != nil {
@@ -206,7 +230,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 	if err := addons.Retry(ctx, read); err != nil {
 		return nil, err
 	}
-	if !bytes.Equal(conf, secret.Data[confKey]) {
+	if !bytes.Equal(conf, secret.Data[ConfKey]) {
 		return nil, problem.New("another run has changed Secret %s, so no credential was deleted", SecretName).Next("Wait for that run to end.")
 	}
 	for _, old := range h.Old {
@@ -214,7 +238,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 			return nil, err
 		}
 	}
-	if err := sweep(ctx, s.session, s.options.ClusterName, uid, done.Credential.ID); err != nil {
+	if err := sweep(ctx, s.session, s.desired.ClusterName, uid, done.Credential.ID); err != nil {
 		return nil, err
 	}
 	for _, left := range done.Left {
@@ -222,7 +246,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 	}
 	task.Result("runs with its new credential")
 	return done, addons.Retry(ctx, func(ctx context.Context) error {
-		if err := read(ctx); err != nil || cmp.Or(handoverIn(secret), &handover{}).ID != h.ID {
+		if err := read(ctx); err != nil || stored.ID != h.ID {
 			return err
 		}
 		delete(secret.Annotations, keys.CredentialHandover)
@@ -232,7 +256,7 @@ func (s *setup) settle(ctx context.Context, kubeClient *kube.Client, uid string,
 }
 
 // retire deletes an old credential if Keystone, and not only the Secret, says that it is this cluster's.
-func (s *setup) retire(ctx context.Context, old Credential, uid string, done *Rotation) error {
+func (s *Config) retire(ctx context.Context, old Credential, uid string, done *Rotation) error {
 	leave := func(reason string) error {
 		done.Left = append(done.Left, Left{Credential: old, Reason: reason})
 		return nil
@@ -243,7 +267,7 @@ func (s *setup) retire(ctx context.Context, old Credential, uid string, done *Ro
 	}
 	found, err := applicationcredentials.Get(ctx, s.session.Identity, old.Owner, old.ID).Extract()
 	if err == nil {
-		if found.Description != markOf(s.session, s.options.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.options.ClusterName, uid)) {
+		if found.Description != markOf(s.session, s.desired.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.desired.ClusterName, uid)) {
 			return leave(notOurs)
 		}
 		old.Name = found.Name

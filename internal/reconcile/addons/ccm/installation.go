@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,10 +18,11 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
 
-// site is what a cluster holds that concerns the CCM.
-type site struct {
+// installation is what a cluster holds that concerns the CCM.
+type installation struct {
 	version string
 	// uid is that of kube-system, which lasts as long as the cluster.
 	uid string
@@ -42,7 +42,7 @@ type instance struct {
 	container corev1.Container
 }
 
-func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
+func survey(ctx context.Context, kubeClient *kube.Client) (*installation, error) {
 	system, err := kubeClient.Clientset.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reaching the cluster: %w", err)
@@ -51,15 +51,15 @@ func survey(ctx context.Context, kubeClient *kube.Client) (*site, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's version: %w", err)
 	}
-	found := &site{version: version.GitVersion, uid: string(system.UID)}
+	found := &installation{version: version.GitVersion, uid: string(system.UID)}
 	// Someone who may not read Secrets can still be told what runs.
 	if found.workloads, err = findInstances(ctx, kubeClient, metav1.NamespaceAll); err != nil {
 		return nil, err
 	}
-	if found.secret, err = readSecret(ctx, kubeClient, Namespace, SecretName); err != nil {
+	if found.secret, err = cloudconfig.ReadSecret(ctx, kubeClient, Namespace, cloudconfig.SecretName); err != nil {
 		return found, err
 	}
-	if found.secret != nil && !isOurs(found.secret) {
+	if found.secret != nil && !cloudconfig.IsOurs(found.secret) {
 		found.secret, found.taken = nil, true
 	}
 	found.release, err = helm.Find(kubeClient, Namespace, ReleaseName)
@@ -84,49 +84,25 @@ func findInstances(ctx context.Context, kubeClient *kube.Client, namespace strin
 	var found []instance
 	for _, w := range all {
 		containers := w.Template.Spec.Containers
-		if i := slices.IndexFunc(containers, isCCM); i >= 0 && !servesAnother(w, containers[i]) {
+		if i := slices.IndexFunc(containers, cloudconfig.IsCCM); i >= 0 && !servesAnother(w, containers[i]) {
 			found = append(found, instance{w, containers[i]})
 		}
 	}
 	return found, nil
 }
 
-func isCCM(c corev1.Container) bool {
-	line := strings.Join(slices.Concat([]string{c.Image}, c.Command, c.Args), " ")
-	return strings.Contains(line, program) || flag(c, "cloud-provider") == "openstack" && strings.Contains(line, "cloud-controller")
-}
-
 // servesAnother recognizes the CCM of a control plane that this cluster only hosts.
 func servesAnother(w *workload.Workload, c corev1.Container) bool {
-	return w.Namespace != Namespace && flag(c, "kubeconfig") != ""
-}
-
-// flag returns the last value of a container's flag, with its variables put in.
-func flag(c corev1.Container, name string) string {
-	// Fields also splits a command that is given to a shell as one word.
-	words, value := strings.Fields(strings.Join(slices.Concat(c.Command, c.Args), " ")), ""
-	for i, word := range words {
-		if rest, ok := strings.CutPrefix(word, "--"+name+"="); ok {
-			value = rest
-		} else if word == "--"+name && i+1 < len(words) {
-			value = words[i+1]
-		}
-	}
-	for _, variable := range c.Env {
-		if variable.ValueFrom == nil {
-			value = strings.ReplaceAll(value, "$("+variable.Name+")", variable.Value)
-		}
-	}
-	return strings.Trim(value, `"'`)
+	return w.Namespace != Namespace && workload.Flag(c, "kubeconfig") != ""
 }
 
 func (w instance) clusterName() string {
-	return cmp.Or(flag(w.container, "cluster-name"), "kubernetes")
+	return cmp.Or(workload.Flag(w.container, "cluster-name"), "kubernetes")
 }
 
 // settings reads the cloud.conf that the workload mounts. It returns nil if that is not in a Secret that we may read.
-func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*stored, error) {
-	file := flag(w.container, "cloud-config")
+func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*cloudconfig.Settings, error) {
+	file := workload.Flag(w.container, "cloud-config")
 	for _, mount := range w.container.VolumeMounts {
 		i := slices.IndexFunc(w.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
 		if folder := path.Clean(mount.MountPath); i < 0 || folder != path.Dir(file) && folder != file {
@@ -136,9 +112,9 @@ func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*store
 		if item := slices.IndexFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item >= 0 {
 			key = source.Items[item].Key
 		}
-		secret, err := readSecret(ctx, kubeClient, w.Namespace, source.SecretName)
+		secret, err := cloudconfig.ReadSecret(ctx, kubeClient, w.Namespace, source.SecretName)
 		if secret != nil {
-			return readConf(secret.Data[key]), nil
+			return cloudconfig.ParseConf(secret.Data[key]), nil
 		} else if !apierrors.IsForbidden(err) {
 			return nil, err
 		}
@@ -146,18 +122,16 @@ func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*store
 	return nil, nil
 }
 
-func (w instance) inOurRelease() bool {
-	return w.Annotations["meta.helm.sh/release-name"] == ReleaseName && w.Annotations["meta.helm.sh/release-namespace"] == Namespace
-}
+func (w instance) inOurRelease() bool { return helm.InRelease(w.ObjectMeta, Namespace, ReleaseName) }
 
 func (w instance) usesOurSecret() bool {
-	return w.Namespace == Namespace && readsSecret(w.Template.Spec)
+	return w.Namespace == Namespace && cloudconfig.ReadsSecret(w.Template.Spec)
 }
 
-func (s *site) installed() bool { return s.release != nil && s.release.Ours }
+func (s *installation) installed() bool { return s.release != nil && s.release.Ours }
 
 // foreign returns a CCM that we did not install.
-func (s *site) foreign() *instance {
+func (s *installation) foreign() *instance {
 	for _, w := range s.workloads {
 		if s.handedOver && !s.taken && w.usesOurSecret() {
 			continue
@@ -171,7 +145,7 @@ func (s *site) foreign() *instance {
 }
 
 // clusterName is the name that a CCM here has or had, or "".
-func (s *site) clusterName() string {
+func (s *installation) clusterName() string {
 	if len(s.workloads) > 0 {
 		return s.workloads[0].clusterName()
 	}
@@ -181,8 +155,22 @@ func (s *site) clusterName() string {
 	return ""
 }
 
+// cluster returns what package cloudconfig needs of it.
+func (s *installation) cluster(kubeClient *kube.Client) cloudconfig.Cluster {
+	return cloudconfig.Cluster{Client: kubeClient, UID: s.uid, Secret: s.secret, CCM: addon()}
+}
+
+// admit surveys a cluster for an install.
+func admit(ctx context.Context, kubeClient *kube.Client, o Options) (*installation, error) {
+	found, err := survey(ctx, kubeClient)
+	if err != nil {
+		return nil, err
+	}
+	return found, found.admit(ctx, kubeClient, o)
+}
+
 // admit refuses what would harm a CCM that is there, or its load balancers.
-func (s *site) admit(ctx context.Context, kubeClient *kube.Client, o Options) error {
+func (s *installation) admit(ctx context.Context, kubeClient *kube.Client, o Options) error {
 	clusterName := o.ClusterName
 	s.handedOver = o.SecretOnly
 	const next = "Two would fight over the load balancers. Keep that one and prove it with `verify`, or remove it first"
@@ -191,7 +179,7 @@ func (s *site) admit(ctx context.Context, kubeClient *kube.Client, o Options) er
 			Next(next+" and install with --cluster-name %s.", other.clusterName())
 	}
 	if s.taken {
-		return foreignSecret()
+		return cloudconfig.ForeignSecret()
 	}
 	if name := s.clusterName(); name != "" && name != clusterName {
 		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, clusterName).
@@ -226,7 +214,5 @@ func leaseRenewal(ctx context.Context, kubeClient *kube.Client) (time.Time, erro
 	return lease.Spec.RenewTime.Time, nil
 }
 
-func foreignSecret() error {
-	return problem.New("there is already a Secret %s in %s that was made another way", SecretName, Namespace).
-		Next("Save a copy and delete it, and give any settings you need under cloudConfig in --values. The new one serves Cinder CSI too.")
-}
+// RunsIn reports whether the pod runs a CCM for OpenStack, whoever installed it.
+func RunsIn(pod corev1.PodSpec) bool { return slices.ContainsFunc(pod.Containers, cloudconfig.IsCCM) }

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"fmt"
@@ -39,7 +39,7 @@ func grantCommand(session *openstack.Session, role string) string {
 }
 
 // refuseAdmin says how the user of a login with admin comes by one that fits. flags are for the command that makes it.
-func (s *setup) refuseAdmin(of *openstack.Session, flags, then string) error {
+func (s *Config) refuseAdmin(of *openstack.Session, flags, then string) error {
 	refusal := problem.New("%s has the role admin, which must not enter the cluster: it rules the whole cloud", of.Credentials.Source)
 	if !isMember(of) {
 		return refusal.Next("It has no plain role to hand on. Give it one, and log in anew: %s", grantCommand(of, "member"))
@@ -52,13 +52,13 @@ func (s *setup) refuseAdmin(of *openstack.Session, flags, then string) error {
 	if s.settings.LoadBalancer.Enabled && !hasRole(of.Roles, balancerRole) {
 		then += " Before OpenStack 2025.1, get the role " + balancerRole + " first and add it too."
 	}
-	return refusal.Next("With your password, run `openstack application credential create %s%s`. %s", s.options.ClusterName, flags, then)
+	return refusal.Next("With your password, run `openstack application credential create %s%s`. %s", s.desired.ClusterName, flags, then)
 }
 
 // rules returns what the CCM and the CSI controller may call with these settings. What they
 // read differs by version and gives away no key, so only writes are limited. None of those
 // is servers/*/action: a rebuild's reply holds the user data, and a snapshot the disk.
-func (s *setup) rules() []openstack.AccessRule {
+func (s *Config) rules() []openstack.AccessRule {
 	var rules []openstack.AccessRule
 	allow := func(service openstack.Service, methods string, paths ...string) {
 		for _, kind := range s.session.Types(service) {

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -20,8 +20,8 @@ var references = map[string]struct{ kind, list string }{
 }
 
 // lookUp checks against the cloud what the values name. The CCM would start all the same, and fail at its first Service.
-func (s *setup) lookUp(ctx context.Context) error {
-	given, err := s.options.given()
+func (s *Config) lookUp(ctx context.Context) error {
+	given, err := s.desired.given()
 	if err != nil {
 		return err
 	}
@@ -34,7 +34,7 @@ func (s *setup) lookUp(ctx context.Context) error {
 	}
 	balancing := s.settings.LoadBalancer.Enabled
 	if provider := given[loadBalancer].get("lb-provider"); balancing {
-		if err := new(Options).setProvider(ctx, s.session, provider); err != nil {
+		if err := CheckProvider(ctx, s.session, provider); err != nil {
 			faults = append(faults, fmt.Errorf("cloudConfig.loadBalancer.lb-provider: %w", err))
 		}
 	}
@@ -51,7 +51,7 @@ func (s *setup) lookUp(ctx context.Context) error {
 	return errors.Join(faults...)
 }
 
-func (s *setup) lookUpID(ctx context.Context, key, id string) error {
+func (s *Config) lookUpID(ctx context.Context, key, id string) error {
 	if id == "" {
 		return nil
 	}
@@ -71,6 +71,23 @@ func (s *setup) lookUpID(ctx context.Context, key, id string) error {
 		return problem.Usage("this project has no %s with the ID %q", wanted.kind, id).Next(next, wanted.list)
 	case err == nil && key == "floating-network-id" && !reply.Network.External:
 		return problem.Usage("network %s is not external", id).Next(next, wanted.list)
+	}
+	return err
+}
+
+// CheckProvider refuses a provider that Octavia is known to lack. It takes "".
+func CheckProvider(ctx context.Context, session *openstack.Session, given string) error {
+	if given == "" {
+		return nil
+	}
+	if err := session.Require(openstack.LoadBalancer); err != nil {
+		return err
+	}
+	offered, err := session.OctaviaProviders(ctx)
+	if openstack.IsForbidden(err) {
+		return nil
+	} else if err == nil && !slices.Contains(offered, given) {
+		return problem.Usage("this cloud's Octavia has no provider %q", given).Next("%s", problem.Suggest(given, offered))
 	}
 	return err
 }

@@ -1,4 +1,4 @@
-package ccm
+package cloudconfig
 
 import (
 	"context"
@@ -44,8 +44,8 @@ type InUse struct {
 // Inspect logs in with the cluster's credential, as only its own user may read
 // when it expires. It returns nil if the cluster has no Secret of ours.
 func Inspect(ctx context.Context, kubeClient *kube.Client, session *openstack.Session) (*InUse, error) {
-	secret, err := readSecret(ctx, kubeClient, Namespace, SecretName)
-	if !isOurs(secret) {
+	secret, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
+	if !IsOurs(secret) {
 		return nil, err
 	}
 	return inspect(ctx, secret, session), ctx.Err()
@@ -53,7 +53,7 @@ func Inspect(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 
 func inspect(ctx context.Context, secret *corev1.Secret, session *openstack.Session) *InUse {
 	c := credentialIn(secret)
-	found := &InUse{Kind: "applicationCredential", ID: c.ID, User: c.Owner, Ours: c.Owner != "", Changing: handoverIn(secret) != nil}
+	found := &InUse{Kind: "applicationCredential", ID: c.ID, User: c.Owner, Ours: c.Owner != "", Changing: changing(secret)}
 	if c.ID == "" {
 		found.Kind = "password"
 	}

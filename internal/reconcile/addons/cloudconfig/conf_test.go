@@ -1,8 +1,7 @@
-package ccm
+package cloudconfig
 
 import (
 	goflag "flag"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -15,7 +14,6 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 func parse(t *testing.T, text string) (values map[string]any) {
@@ -94,20 +92,20 @@ func TestLoadBalancerSettings(t *testing.T) {
 		ovn     = common + `lb-provider: ovn, lb-method: SOURCE_IP_PORT, manage-security-groups: "true", floating-network-id: f`
 	)
 	for name, c := range map[string]struct {
-		change       func(*Options)
+		change       func(*Desired)
 		noOctavia    bool
 		values, want string
 	}{
 		"amphora":         {want: amphora + "floating-network-id: f"},
-		"ovn":             {change: func(o *Options) { o.Provider = "ovn" }, want: ovn},
+		"ovn":             {change: func(o *Desired) { o.Provider = "ovn" }, want: ovn},
 		"ovn by value":    {values: "lb-provider: ovn", want: ovn},
 		"no Octavia":      {noOctavia: true, want: `enabled: "false"`},
-		"turned off":      {change: func(o *Options) { o.NoLoadBalancers = true }, want: `enabled: "false"`},
-		"internal":        {change: func(o *Options) { o.InternalOnly = true }, want: amphora + `internal-lb: "true"`},
-		"network given":   {change: func(o *Options) { o.InternalOnly = true }, values: "floating-network-id: g", want: amphora + "floating-network-id: g"},
+		"turned off":      {change: func(o *Desired) { o.NoLoadBalancers = true }, want: `enabled: "false"`},
+		"internal":        {change: func(o *Desired) { o.InternalOnly = true }, want: amphora + `internal-lb: "true"`},
+		"network given":   {change: func(o *Desired) { o.InternalOnly = true }, values: "floating-network-id: g", want: amphora + "floating-network-id: g"},
 		"default removed": {values: "floating-network-id: null", want: amphora},
 	} {
-		o := Options{SubnetID: "s", FloatingNetworkID: "f", Provider: "amphora"}
+		o := Desired{SubnetID: "s", FloatingNetworkID: "f", Provider: "amphora"}
 		if c.change != nil {
 			c.change(&o)
 		}
@@ -123,24 +121,6 @@ func TestLoadBalancerSettings(t *testing.T) {
 		}
 		if diff := cmp.Diff(parse(t, "{"+c.want+"}"), got); err != nil || diff != "" {
 			t.Errorf("%s: %v\n%s", name, err, diff)
-		}
-	}
-}
-
-func TestImage(t *testing.T) {
-	newest := catalog.DefaultKubernetes(fmt.Sprintf("v1.%d", catalog.NewestTalos))
-	if _, exact := Image(newest); !exact {
-		t.Errorf("no CCM release is known for Kubernetes %s, which a supported Talos runs", newest)
-	}
-	for version, want := range map[string]struct {
-		tag   string
-		exact bool
-	}{
-		"1.36.3": {"v1.36.0", true}, "v1.34.3+talos": {"v1.34.1", true}, "v1.33.0-rc.1": {"v1.33.1", true},
-		"1.37.4": {"v1.37.1", true}, "1.40.0": {"v1.37.1", false}, "1.28.0": {"v1.31.4", false}, "": {"v1.37.1", false},
-	} {
-		if image, exact := Image(version); image != "registry.k8s.io/provider-os/openstack-cloud-controller-manager:"+want.tag || exact != want.exact {
-			t.Errorf("%q: %s, %v", version, image, exact)
 		}
 	}
 }
