@@ -267,7 +267,7 @@ func (c *check) resolveGroupSize(ctx context.Context, pools []*infra.Pool) {
 	for _, pool := range pools {
 		most := nova.Absolute.MaxServerGroupMembers
 		if most == 0 && pool.AntiAffinity != spec.AntiAffinityNone {
-			c.warn("unchecked: the quota of server group members%s", unregisteredLimit)
+			c.warn("unchecked: the quota of server group members, which Nova gives as 0: that can also mean that there is none")
 		} else if pool.AntiAffinity == spec.AntiAffinityHard && most > 0 && pool.Count > most {
 			c.wrong(pool.Field+".antiAffinity", fmt.Sprintf("hard needs all %d nodes in one server group, and the quota allows %d members", pool.Count, most),
 				"Use soft, split the pool, or ask the cloud's operator to raise server_group_members.")

@@ -31,23 +31,21 @@ type Quota struct {
 	// Unchecked means that this login may not read the quota, or that its limit may not be one.
 	Unchecked bool `json:"unchecked,omitempty"`
 
-	// zero says that it is unchecked for the second reason.
-	zero bool
+	// ZeroLimit says that it is unchecked for the second reason.
+	ZeroLimit bool `json:"-"`
 }
 
 // Warning says why the quota is unchecked, or is "".
 func (q Quota) Warning() string {
 	switch {
-	case q.zero:
-		return "unchecked: the quota of " + q.Resource + unregisteredLimit
+	case q.ZeroLimit:
+		// With unified limits, Nova gives 0 for whatever has no registered limit, and by default enforces only that of servers then.
+		return "unchecked: the quota of " + q.Resource + ", which Nova gives as 0: that can also mean that there is none"
 	case q.Unchecked:
 		return "unchecked: the quota of " + q.Resource + ", which this login may not read"
 	}
 	return ""
 }
-
-// With unified limits, Nova gives 0 for whatever has no registered limit, and by default enforces only that of servers then.
-const unregisteredLimit = ", which Nova gives as 0: that can also mean that there is none"
 
 // quotaVolumeSize limits each volume by itself.
 const quotaVolumeSize = "size of one volume (GiB)"
@@ -142,7 +140,7 @@ func (r quotaReader) check(ctx context.Context, session *openstack.Session, need
 		case !known:
 			quota.Unchecked = true
 		case found.limit == 0 && slices.Contains([]string{infra.QuotaCores, infra.QuotaRAM, infra.QuotaServerGroups}, quota.Resource):
-			quota.Unchecked, quota.zero = true, true
+			quota.Unchecked, quota.ZeroLimit = true, true
 		case found.limit >= 0:
 			quota.Free = new(max(found.limit-found.used, 0))
 			quota.Short = max(quota.Need-*quota.Free, 0)

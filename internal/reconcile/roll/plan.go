@@ -302,7 +302,7 @@ func (r *roll) planPool(pool string, after []graph.Key) []graph.Key {
 	return done
 }
 
-func (c Change) describe() string { return string(c.Action) + ": " + c.Reason }
+func (n *existingNode) describe() string { return string(n.Action) + ": " + n.Reason }
 
 func (r *roll) removalStep(n *node) graph.Step {
 	frees := n.Frees()
