@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // app is what commands share: the streams, the shared flags and the progress view.
@@ -75,7 +76,7 @@ func newApp(plugin Plugin, name string, in io.Reader, out, errOut io.Writer) *ap
 
 // progress returns the reporter of this run. It needs no starting or stopping.
 func (a *app) progress() progress.Reporter {
-	return func(event progress.Event) {
+	return func(event api.Event) {
 		event.Detail = a.secrets.Text(event.Detail)
 		a.stopwatch.Record(event)
 		a.view.Report(event)

@@ -7,7 +7,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
 // outcome ends the error of a run that writes with its log, and with goOn, which says where the run
@@ -17,7 +16,7 @@ func outcome(ctx context.Context, err error, goOn string) error {
 	if hasLog {
 		err = logged.Err
 	}
-	if unchanged, ok := errors.AsType[reconcile.Unchanged](err); ok {
+	if unchanged, ok := errors.AsType[ops.Unchanged](err); ok {
 		err, goOn = unchanged.Unwrap(), "Nothing was changed."
 	}
 	if errors.Is(ctx.Err(), context.Canceled) {

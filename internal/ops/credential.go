@@ -7,7 +7,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
@@ -32,7 +31,7 @@ func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (don
 		err = opts.Approve()
 	}
 	if err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
 		done, err = rotate(ctx)

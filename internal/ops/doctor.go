@@ -103,7 +103,7 @@ func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder 
 	}
 	target.Cloud, target.Own.Observed = project.Session, observed
 	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
-		intent := reconcile.Intent{Until: reconcile.Active, CloudOnly: true}
+		intent := reconcile.Intent{Until: api.Active, CloudOnly: true}
 		plan, err := reconcile.NewPlan(ctx, reconcile.Input{Target: c.Target, Identity: reconcile.IdentityOf(folder, observed), Observed: observed, Intent: intent})
 		if plan == nil {
 			return nil, nil, err

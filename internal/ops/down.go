@@ -36,41 +36,13 @@ const (
 
 var stepRemoveCredentials = graph.NewKey("remove credentials")
 
-// DownOptions adjust Down.
-type DownOptions struct {
-	// ClusterID names the cluster if its state folder is gone.
-	ClusterID string
-	// ReleaseFloatingIPs releases the CCM's addresses even if the cluster cannot
-	// be asked which of them are marked to be kept.
-	ReleaseFloatingIPs bool
-	// DeleteVolumes deletes the cluster's data volumes.
-	DeleteVolumes bool
-	// BreakLease takes the lease from another run, which then stops.
-	BreakLease bool
-	// Approve sees what will go before anything does, and stops the run with an
-	// error. It is called again if the cluster has gained servers or volumes meanwhile.
-	Approve func(*Removal) error
-}
-
-// Removal is what Down is about to do, or did.
-type Removal struct {
-	Cluster string             `json:"cluster"`
-	ID      string             `json:"id,omitempty"`
-	Changes []reconcile.Change `json:"changes"`
-	Kept    []infra.Kept       `json:"kept"`
-	// Blockers are what will hold up some of the changes, each with its next step. The others are made all the same.
-	Blockers []string `json:"blockers,omitempty"`
-	// SecretsDir is where the secrets were set aside.
-	SecretsDir string `json:"secretsDir,omitempty"`
-}
-
 // teardown is one run of Down.
 type teardown struct {
 	*Cluster
 	project infra.Project
 	folder  *state.Store
 	opts    infra.TeardownOptions
-	removal *Removal
+	removal *api.Removal
 	// planned is the latest plan.
 	planned *infra.Teardown
 	asked   bool
@@ -79,16 +51,16 @@ type teardown struct {
 // Down removes the cluster and what its CCM made, and then reads the cloud
 // again to see that it is gone. It can be stopped at any instant and run again.
 // What cannot be removed holds up only what depends on it, and is the error.
-func (c *Cluster) Down(ctx context.Context, opts DownOptions) (_ *Removal, err error) {
+func (c *Cluster) Down(ctx context.Context, opts api.DownOptions) (_ *api.Removal, err error) {
 	defer c.logRun("down")(&err)
 	// The other findings would only say that the cluster is half gone.
 	defer c.explainStall(ctx, &err, api.LoginRefused, api.CloudUnreachable, api.ServerError, api.LoadBalancerError, api.LoadBalancerPending)
 	t := &teardown{
-		Cluster: c, removal: &Removal{Cluster: c.Spec.Name, Changes: []reconcile.Change{}, Kept: []infra.Kept{}},
+		Cluster: c, removal: &api.Removal{Cluster: c.Spec.Name, Changes: []api.Change{}, Kept: []api.Kept{}},
 		opts: infra.TeardownOptions{ReleaseFloatingIPs: opts.ReleaseFloatingIPs, DeleteVolumes: opts.DeleteVolumes},
 	}
 	if err := t.prepare(ctx, opts); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	// With a folder it is never idle: a first `up` may have just saved these secrets.
 	w := writer{command: "down", breakLease: opts.BreakLease, freesQuota: true, idle: len(t.removal.Changes)+len(t.removal.Blockers) == 0 && t.folder == nil}
@@ -98,7 +70,7 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (_ *Removal, err e
 		}
 		steps, err := t.preview(ctx, opts.Approve)
 		if err != nil {
-			return reconcile.Unchanged{Err: err}
+			return Unchanged{Err: err}
 		}
 		return t.remove(ctx, steps)
 	})
@@ -187,7 +159,7 @@ func (t *teardown) audit(ctx context.Context, task *progress.Task) (steps *graph
 	return steps, nil
 }
 
-func (t *teardown) prepare(ctx context.Context, opts DownOptions) error {
+func (t *teardown) prepare(ctx context.Context, opts api.DownOptions) error {
 	if t.Spec.DeletionProtection {
 		return problem.New("%s: the cluster is protected", t.Spec.Locate("deletionProtection")).
 			Next("If you mean to remove the cluster, set deletionProtection to false. `down` then says how to lift the cloud's record of it.")
@@ -201,9 +173,9 @@ func (t *teardown) prepare(ctx context.Context, opts DownOptions) error {
 
 // preview plans, and has approved what holds data and was not approved before.
 // It runs again under the lease, as the question may have waited long for its answer.
-func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*graph.Graph, error) {
+func (t *teardown) preview(ctx context.Context, approve func(*api.Removal) error) (*graph.Graph, error) {
 	approved := t.removal.Changes
-	t.removal.Kept = []infra.Kept{}
+	t.removal.Kept = []api.Kept{}
 	steps, err := t.plan(ctx, false)
 	if err != nil {
 		return nil, err
@@ -213,7 +185,7 @@ func (t *teardown) preview(ctx context.Context, approve func(*Removal) error) (*
 	for _, blocker := range t.planned.Blockers {
 		t.removal.Blockers = append(t.removal.Blockers, blocker.Error())
 	}
-	if approve != nil && slices.ContainsFunc(t.removal.Changes, func(change reconcile.Change) bool {
+	if approve != nil && slices.ContainsFunc(t.removal.Changes, func(change api.Change) bool {
 		holdsData := change.Kind == string(infra.ResourceServer) || change.Kind == string(infra.ResourceVolume)
 		return len(approved) == 0 || holdsData && !slices.Contains(approved, change)
 	}) {
@@ -302,8 +274,8 @@ func (t *teardown) refuseProtected(observed *infra.Observed) error {
 	return refusal.Next("If you mean to remove the cluster, run `up` with deletionProtection set to false. If `up` refuses, lift the protection with `%s`.", observed.UnprotectCommand())
 }
 
-func (t *teardown) keep(kept infra.Kept) {
-	if !slices.ContainsFunc(t.removal.Kept, func(known infra.Kept) bool { return known.ID == kept.ID }) {
+func (t *teardown) keep(kept api.Kept) {
+	if !slices.ContainsFunc(t.removal.Kept, func(known api.Kept) bool { return known.ID == kept.ID }) {
 		t.removal.Kept = append(t.removal.Kept, kept)
 	}
 }
@@ -330,7 +302,7 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 		t.opts.Services[service.Namespace+"/"+service.Name] = service.Annotations[keepFloatingIP] == "true"
 	}
 	if credential, err := cloudconfig.InstalledCredential(ctx, kubeClient); err == nil && credential != nil && credential.Owner != observed.UserID {
-		t.keep(infra.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "only its owner, the user " + credential.Owner + ", can delete it"})
+		t.keep(api.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "only its owner, the user " + credential.Owner + ", can delete it"})
 	}
 }
 
@@ -356,7 +328,7 @@ func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) erro
 	}
 	for _, credential := range found {
 		if login := session.ApplicationCredential; login != nil && login.Restricted {
-			t.keep(infra.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "this login is restricted, and cannot delete it"})
+			t.keep(api.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "this login is restricted, and cannot delete it"})
 			continue
 		}
 		steps.Add(graph.Step{

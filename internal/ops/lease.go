@@ -4,7 +4,6 @@ import (
 	"context"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 )
 
 // writer describes a flow that changes the cluster.
@@ -26,12 +25,12 @@ func (c *Cluster) exclusively(ctx context.Context, w writer, work func(context.C
 	defer c.logRun(w.command)(&err)
 	session, err := c.Cloud(ctx)
 	if err != nil {
-		return reconcile.Unchanged{Err: err}
+		return Unchanged{Err: err}
 	}
 	opts := lease.Options{Name: c.Spec.Name, Command: w.command, Break: w.breakLease, EvenIfFull: w.freesQuota, Report: c.Report}
 	if w.idle {
 		if err := lease.Tidy(ctx, session, opts); err != nil {
-			return reconcile.Unchanged{Err: err}
+			return Unchanged{Err: err}
 		}
 		return work(ctx)
 	}
@@ -41,7 +40,14 @@ func (c *Cluster) exclusively(ctx context.Context, w writer, work func(context.C
 		return work(ctx)
 	})
 	if !started {
-		return reconcile.Unchanged{Err: err}
+		return Unchanged{Err: err}
 	}
 	return err
 }
+
+// Unchanged wraps the error of a run that stopped before its first write.
+type Unchanged struct{ Err error }
+
+func (u Unchanged) Error() string { return u.Err.Error() }
+
+func (u Unchanged) Unwrap() error { return u.Err }

@@ -6,23 +6,23 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // ReplaceNode builds a successor for one node, dead or alive, and removes it.
 // Other edits of the file wait for Up.
-func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Replace}, opts)
+func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts api.UpOptions) (*UpResult, error) {
+	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReplace}, opts)
 }
 
 // RebootNode drains one node, reboots it and lets pods back.
-func (c *Cluster) RebootNode(ctx context.Context, name string, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: roll.Reboot}, opts)
+func (c *Cluster) RebootNode(ctx context.Context, name string, opts api.UpOptions) (*UpResult, error) {
+	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReboot}, opts)
 }
 
-func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
-	opts.Until, opts.KeepContext = reconcile.Provisioned, true
+func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts api.UpOptions) (*UpResult, error) {
+	opts.Until, opts.KeepContext = api.Provisioned, true
 	u := c.newUpdate(opts)
 	u.intent.Request = request
 	return u.run(ctx, "node-"+string(request.Action))

@@ -5,8 +5,8 @@ import (
 	"io"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // RestoreOptions adjust Restore.
@@ -23,12 +23,12 @@ type RestoreOptions struct {
 	DeleteLocalData bool
 	// Approve sees the plan before anything is written, and stops the run with an
 	// error. It is called again if, by the time the lease is held, more is to be deleted.
-	Approve func(*reconcile.Plan) error
+	Approve func(*api.Plan) error
 }
 
 // Restored is a cluster as Restore left it.
 type Restored struct {
-	*reconcile.UpResult
+	*UpResult
 	restore.Result
 }
 
@@ -44,17 +44,17 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (restored *R
 	}
 	snapshot, err := restore.Open(c.Target, opts.Name, opts.Snapshot, restore.Options{Node: opts.Node, DeleteLocalData: opts.DeleteLocalData})
 	if err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	defer snapshot.Close()
-	u := c.newUpdate(reconcile.UpOptions{
-		Until: reconcile.Provisioned, Secrets: opts.Secrets, Talosconfig: opts.Talosconfig, NoMerge: opts.NoMerge, KeepContext: true,
+	u := c.newUpdate(api.UpOptions{
+		Until: api.Provisioned, Secrets: opts.Secrets, Talosconfig: opts.Talosconfig, NoMerge: opts.NoMerge, KeepContext: true,
 		Approve: opts.Approve, DeleteLocalData: opts.DeleteLocalData,
 	})
 	u.intent.Restore = snapshot
 	u.identifier.restoring = true
 	if err := u.prepare(ctx); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
 		restored, err = u.restore(ctx)
@@ -69,11 +69,11 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (restored *R
 // restore runs under the lease. The cloud's record of the restore goes last, as only a restore can finish one.
 func (u *update) restore(ctx context.Context) (*Restored, error) {
 	if err := u.confirm(ctx); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	decision := u.plan.Restore()
 	if err := decision.Save(); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	applied, err := u.apply(ctx)
 	if err != nil {

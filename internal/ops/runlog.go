@@ -6,9 +6,7 @@ import (
 	"sync"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -44,9 +42,9 @@ func (l *runLog) tap(opts api.Options, secrets *redact.Redactor) api.Options {
 	}
 	opts.Log = slog.New(l.secrets.Handler(slog.NewMultiHandler(handlers...)))
 	given := opts.Progress
-	opts.Progress = func(event progress.Event) {
+	opts.Progress = func(event api.Event) {
 		event.Detail = l.secrets.Text(event.Detail)
-		if event.Kind == progress.Warning {
+		if event.Kind == api.EventWarning {
 			if _, repeated := l.warned.LoadOrStore(event.Detail, true); repeated {
 				return
 			}
@@ -80,7 +78,7 @@ func (c *Cluster) logRun(command string) (end func(*error)) {
 	return func(err *error) {
 		if *err == nil {
 			c.runLog.log.Info("done")
-		} else if c.runLog.log.Error("failed", "error", (*err).Error()); !errors.As(*err, new(reconcile.Unchanged)) {
+		} else if c.runLog.log.Error("failed", "error", (*err).Error()); !errors.As(*err, new(Unchanged)) {
 			c.keepLog()
 		}
 		if path := c.runLog.journal.End(); *err != nil && path != "" {

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -13,7 +12,7 @@ import (
 func TestARunGivesEachWarningOnce(t *testing.T) {
 	var heard []string
 	c := &Cluster{}
-	opts := api.Options{StateDir: t.TempDir(), Progress: func(event progress.Event) { heard = append(heard, event.Detail) }}
+	opts := api.Options{StateDir: t.TempDir(), Progress: func(event api.Event) { heard = append(heard, event.Detail) }}
 	target, err := cluster.NewTarget(&spec.Cluster{Name: "demo"}, c.runLog.tap(opts, nil))
 	if err != nil {
 		t.Fatal(err)

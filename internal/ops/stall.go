@@ -9,7 +9,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -18,7 +17,7 @@ import (
 // codes, it tells only those findings.
 func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Code) {
 	stalled := wait.IsTimeout(*err) || errors.Is(ctx.Err(), context.DeadlineExceeded)
-	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(reconcile.Unchanged)) {
+	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(Unchanged)) {
 		return
 	}
 	var opts doctor.Options

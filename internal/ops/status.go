@@ -22,7 +22,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -130,8 +129,8 @@ func (s *Status) readCCM(ctx context.Context, target *cluster.Target, found *clu
 }
 
 // drift compares the cluster with its file. The findings are those that only a plan makes.
-func (c *Cluster) drift(ctx context.Context, folder *state.Store, found *cluster.State) (*Drift, []api.Finding) {
-	drift := &Drift{Changes: []reconcile.Change{}}
+func (c *Cluster) drift(ctx context.Context, folder *state.Store, found *cluster.State) (*api.Drift, []api.Finding) {
+	drift := &api.Drift{Changes: []api.Change{}}
 	if err := health.CheckAuthorities(found, false); err != nil {
 		drift.Problem = err.Error()
 		return drift, nil
@@ -143,7 +142,7 @@ func (c *Cluster) drift(ctx context.Context, folder *state.Store, found *cluster
 	observed := found.Cloud.Value
 	plan, err := reconcile.NewPlan(ctx, reconcile.Input{
 		Target: c.Target, Identity: reconcile.IdentityOf(folder, observed), Observed: observed, State: found,
-		Intent: reconcile.Intent{Until: reconcile.Installed},
+		Intent: reconcile.Intent{Until: api.Installed},
 	})
 	if err != nil {
 		drift.Problem = err.Error()
@@ -200,7 +199,7 @@ func (s *Status) describeMachines(found *cluster.State) {
 	s.KubernetesVersion = cmp.Or(roll.Lowest(kubernetes), s.KubernetesVersion)
 
 	members := found.Etcd.Value
-	s.Etcd = &Etcd{Members: append([]etcd.Member{}, members...), Quorum: members.HasQuorum(), NotJoined: found.OutsideEtcd()}
+	s.Etcd = &api.Etcd{Members: append([]api.EtcdMember{}, members...), Quorum: members.HasQuorum(), NotJoined: found.OutsideEtcd()}
 	if found.TalosErr != nil {
 		s.Etcd.Problem = "the Talos API does not answer: " + found.TalosErr.Error()
 	} else if found.Etcd.Err != nil {

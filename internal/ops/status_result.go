@@ -1,10 +1,8 @@
 package ops
 
 import (
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -25,8 +23,8 @@ type Status struct {
 	Nodes        []api.Node `json:"nodes"`
 	CCM          *ccm.State `json:"ccm,omitempty"`
 	// These three are nil if they were not looked at, as for a cluster without a file.
-	Drift      *Drift             `json:"drift,omitempty"`
-	Etcd       *Etcd              `json:"etcd,omitempty"`
+	Drift      *api.Drift         `json:"drift,omitempty"`
+	Etcd       *api.Etcd          `json:"etcd,omitempty"`
 	Credential *cloudconfig.InUse `json:"credential,omitempty"`
 
 	// IngressAddress is the reserved floating IP.
@@ -36,22 +34,4 @@ type Status struct {
 
 	// Faults are those of the nodes, the CSI driver, the CNI and the add-ons.
 	Faults []api.Finding `json:"faults,omitempty"`
-}
-
-// Drift is how a cluster differs from its file.
-type Drift struct {
-	// Changes are those that Up would make.
-	Changes []reconcile.Change `json:"changes"`
-	// Problem says why the two could not be compared, or why Up would refuse.
-	Problem string `json:"problem,omitempty"`
-}
-
-// Etcd is etcd's health by its own member list.
-type Etcd struct {
-	// Quorum is false also if Problem says why the list could not be read.
-	Quorum  bool          `json:"quorum"`
-	Members []etcd.Member `json:"members"`
-	// NotJoined names the control planes that have a server, and are no member.
-	NotJoined []string `json:"notJoined,omitempty"`
-	Problem   string   `json:"problem,omitempty"`
 }

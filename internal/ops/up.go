@@ -12,11 +12,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Plan reads the cloud and the cluster, and says what Up would do. It writes
 // nothing. With findings it returns them all, and the plan as far as it goes, or nil.
-func (c *Cluster) Plan(ctx context.Context, opts reconcile.UpOptions) (*reconcile.Plan, error) {
+func (c *Cluster) Plan(ctx context.Context, opts api.UpOptions) (*api.Plan, error) {
 	u := c.newUpdate(opts)
 	err := u.identifyAndPlan(ctx)
 	if u.plan == nil {
@@ -27,9 +28,9 @@ func (c *Cluster) Plan(ctx context.Context, opts reconcile.UpOptions) (*reconcil
 
 // Up brings the cluster to what its file says. It can be stopped at any instant and run again.
 // If only a check fails, or the cluster is not healthy, the result comes with the error.
-func (c *Cluster) Up(ctx context.Context, opts reconcile.UpOptions) (*reconcile.UpResult, error) {
+func (c *Cluster) Up(ctx context.Context, opts api.UpOptions) (*UpResult, error) {
 	command := "up"
-	if opts.Until >= reconcile.Provisioned {
+	if opts.Until >= api.Provisioned {
 		command = "provision"
 	}
 	return c.newUpdate(opts).run(ctx, command)
@@ -38,20 +39,20 @@ func (c *Cluster) Up(ctx context.Context, opts reconcile.UpOptions) (*reconcile.
 // update is one run that plans and applies: up, the change of one node, or a restore.
 type update struct {
 	*Cluster
-	opts       reconcile.UpOptions
+	opts       api.UpOptions
 	intent     reconcile.Intent
 	identifier *identifier
 
 	// found and plan are the latest of each.
 	found identified
-	plan  *reconcile.Planned
+	plan  *reconcile.Plan
 }
 
-func (c *Cluster) newUpdate(opts reconcile.UpOptions) *update {
+func (c *Cluster) newUpdate(opts api.UpOptions) *update {
 	intent := reconcile.Intent{
 		Until: opts.Until, AdoptCAs: opts.Talosconfig != "", DeleteLocalData: opts.DeleteLocalData, DrainTimeout: opts.DrainTimeout,
 	}
-	if opts.Until == reconcile.Verified {
+	if opts.Until == api.Verified {
 		intent.ExtraQuota = verify.Quota
 	}
 	return &update{
@@ -60,17 +61,17 @@ func (c *Cluster) newUpdate(opts reconcile.UpOptions) *update {
 	}
 }
 
-func (u *update) run(ctx context.Context, command string) (result *reconcile.UpResult, err error) {
+func (u *update) run(ctx context.Context, command string) (result *UpResult, err error) {
 	defer u.logRun(command)(&err)
 	defer u.explainStall(ctx, &err)
 	if err := u.prepare(ctx); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	w := writer{command: command, breakLease: u.opts.BreakLease, idle: len(u.plan.Summary.Changes) == 0}
 	err = u.exclusively(ctx, w, func(ctx context.Context) error {
 		if !w.idle {
 			if err := u.confirm(ctx); err != nil {
-				return reconcile.Unchanged{Err: err}
+				return Unchanged{Err: err}
 			}
 		}
 		applied, err := u.apply(ctx)
@@ -167,8 +168,8 @@ func (u *update) confirm(ctx context.Context) error {
 }
 
 // exceeds reports whether a plan has other losses than the approved one, or a further change.
-func exceeds(plan, approved *reconcile.Plan, onlyDisruptive bool) bool {
-	further := func(change reconcile.Change) bool {
+func exceeds(plan, approved *api.Plan, onlyDisruptive bool) bool {
+	further := func(change api.Change) bool {
 		return (change.Disruptive || !onlyDisruptive) && !slices.Contains(approved.Changes, change)
 	}
 	return !reflect.DeepEqual(plan.Losses, approved.Losses) || slices.ContainsFunc(plan.Changes, further)
@@ -178,11 +179,11 @@ func exceeds(plan, approved *reconcile.Plan, onlyDisruptive bool) bool {
 // the cluster, a second pass does what only a cluster that answers can show.
 func (u *update) apply(ctx context.Context) (_ *reconcile.Applied, err error) {
 	if u.found, err = u.identifier.save(u.found); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	u.plan = u.plan.With(u.found.Identity, u.found.observed)
 	if err := u.plan.Rehearse(ctx); err != nil {
-		return nil, reconcile.Unchanged{Err: err}
+		return nil, Unchanged{Err: err}
 	}
 	first, err := u.plan.Apply(ctx)
 	if err != nil {
@@ -220,9 +221,9 @@ func (u *update) pointToKubeconfig() {
 }
 
 // finish gives the user the cluster's contexts, and sees that it works.
-func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*reconcile.UpResult, error) {
+func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*UpResult, error) {
 	store, dns := u.found.Store, applied.Configs.DNS
-	result := &reconcile.UpResult{
+	result := &UpResult{
 		Cluster:     u.Spec.Name,
 		ID:          store.ClusterID,
 		Endpoint:    cluster.EndpointAt(u.plan.Summary.Endpoint, applied.Layout.Addresses().Public.String(), dns),
@@ -237,10 +238,10 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*recon
 	if dns != nil && !dns.InUse {
 		u.Report.Notice("%s. The kubeconfig has the address, and gets the name from the first `up` or `kubeconfig` after that.", dns.Advice())
 	}
-	if err := applied.CheckOldFaults(ctx, u.plan.Summary.Faults); err != nil || u.opts.Until > reconcile.Installed {
+	if err := applied.CheckOldFaults(ctx, u.plan.Summary.Faults); err != nil || u.opts.Until > api.Installed {
 		return result, err
 	}
-	if u.opts.Until == reconcile.Verified {
+	if u.opts.Until == api.Verified {
 		checks := ChecksOfUp()
 		checks.Nodes.Expect = map[string]string{}
 		for _, node := range result.Nodes {
@@ -256,7 +257,7 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*recon
 
 // mergeConfigs comes only once the cluster answers, so that a failed run leaves the
 // user's current context alone. A file that cannot be merged into fails nothing.
-func (u *update) mergeConfigs(configs cluster.Configs, result *reconcile.UpResult) {
+func (u *update) mergeConfigs(configs cluster.Configs, result *UpResult) {
 	use := !u.opts.KeepContext
 	if merged, err := configs.MergeKubeconfig(u.Options.Kubeconfig, use); err != nil {
 		u.Report.Warn("your kubeconfig is as it was; use %s: %v", result.Kubeconfig, err)
@@ -268,4 +269,20 @@ func (u *update) mergeConfigs(configs cluster.Configs, result *reconcile.UpResul
 	} else {
 		result.TalosContext = merged.Context
 	}
+}
+
+// UpResult is a cluster as Up left it.
+type UpResult struct {
+	Cluster  string       `json:"cluster"`
+	ID       string       `json:"id"`
+	Endpoint api.Endpoint `json:"endpoint"`
+	// Kubeconfig and Talosconfig are the files in the state folder.
+	Kubeconfig  string `json:"kubeconfig"`
+	Talosconfig string `json:"talosconfig"`
+	// Context and TalosContext are the names in the user's own files.
+	Context      string          `json:"context,omitempty"`
+	TalosContext string          `json:"talosContext,omitempty"`
+	Changes      []api.Change    `json:"changes"`
+	Nodes        []api.Node      `json:"nodes"`
+	Proofs       []verify.Result `json:"proofs,omitempty"`
 }

@@ -4,20 +4,20 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestWhenThePlanUnderTheLeaseIsAskedAboutAgain(t *testing.T) {
 	var (
-		port   = reconcile.Change{Action: "create", Kind: "port", Name: "a"}
-		server = reconcile.Change{Action: "create", Kind: "server", Name: "a"}
-		reboot = reconcile.Change{Action: "update", Kind: "node", Name: "b", Disruptive: true}
+		port   = api.Change{Action: "create", Kind: "port", Name: "a"}
+		server = api.Change{Action: "create", Kind: "server", Name: "a"}
+		reboot = api.Change{Action: "update", Kind: "node", Name: "b", Disruptive: true}
 	)
-	with := func(changes ...reconcile.Change) *reconcile.Plan { return &reconcile.Plan{Changes: changes} }
+	with := func(changes ...api.Change) *api.Plan { return &api.Plan{Changes: changes} }
 	lossy := with(port)
-	lossy.Losses = loss.Of("deleting b", loss.Destroys, loss.LocalVolume, []string{"data"})
+	lossy.Losses = loss.Of("deleting b", api.Destroys, loss.LocalVolume, []string{"data"})
 	for name, c := range map[string]struct {
-		plan, approved *reconcile.Plan
+		plan, approved *api.Plan
 		up, restore    bool
 	}{
 		"the same":             {with(port, reboot), with(port, reboot), false, false},

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -87,7 +88,7 @@ func checkWayIn(ctx context.Context, task *progress.Task, p *pass, edit infra.Al
 	}
 	lockOut := problem.New("this machine is locked out: port %d now admits only %s", edit.Port, rangesText(edit.Is)).
 		Next("Add this machine's address to endpoint.allow and run `up`, which needs only OpenStack for that.")
-	if p.Intent.Until == Active {
+	if p.Intent.Until == api.Active {
 		task.Warn("%s", lockOut) // Such a run needs no more than OpenStack either.
 		return nil
 	}

@@ -16,7 +16,7 @@ import (
 
 // With returns the plan for the cluster as it is just before the first write: a new one has only then got its
 // secrets and its ID. The observation must hold the same resources as the one that the plan was made from.
-func (p *Planned) With(identity Identity, observed *infra.Observed) *Planned {
+func (p *Plan) With(identity Identity, observed *infra.Observed) *Plan {
 	b := *p.basis
 	b.Identity = identity
 	if b.restore == nil {
@@ -28,15 +28,15 @@ func (p *Planned) With(identity Identity, observed *infra.Observed) *Planned {
 }
 
 // Restore returns what was decided for Intent.Restore.
-func (p *Planned) Restore() *restore.Decision { return p.basis.restore }
+func (p *Plan) Restore() *restore.Decision { return p.basis.restore }
 
 // Rehearse tries out what no plan can tell by reading, so that a run which is bound to fail builds nothing.
-func (p *Planned) Rehearse(ctx context.Context) error {
+func (p *Plan) Rehearse(ctx context.Context) error {
 	return p.releases.set.For(p.basis.Observed).Rehearse(ctx)
 }
 
 // Postponed says what could not be compared with the file, as the cluster does not answer. It is nil if all was.
-func (p *Planned) Postponed() error {
+func (p *Plan) Postponed() error {
 	switch b := p.basis; {
 	case !b.running():
 		return nil
@@ -50,7 +50,7 @@ func (p *Planned) Postponed() error {
 
 // Applied is a cluster as Apply has left it.
 type Applied struct {
-	Changes []Change
+	Changes []api.Change
 	Layout  *infra.Layout
 	// Configs are the administrator's, as written to the state folder.
 	Configs cluster.Configs
@@ -63,7 +63,7 @@ type Applied struct {
 }
 
 // Apply runs the plan, which must have a Store. With an error, the result says only how far the run has come.
-func (p *Planned) Apply(ctx context.Context) (*Applied, error) {
+func (p *Plan) Apply(ctx context.Context) (*Applied, error) {
 	// The graph is built anew, as only now do new nodes get their names.
 	final, err := p.build(func() string { return rand.String(5) })
 	if err == nil {

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -114,7 +115,7 @@ func (b *basis) live() *cluster.State {
 }
 
 // askedKubernetes reports whether the plan has tried to read the cluster's Nodes.
-func (b *basis) askedKubernetes() bool { return b.running() && b.Intent.reaches(Provisioned) }
+func (b *basis) askedKubernetes() bool { return b.running() && b.Intent.reaches(api.Provisioned) }
 
 // kubernetesAnswered reports whether it could. If not, planning goes on, as the run may be about to mend the way there.
 func (b *basis) kubernetesAnswered() bool { return b.askedKubernetes() && b.kubernetesErr() == nil }

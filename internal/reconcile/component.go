@@ -7,8 +7,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // A component is one part of a cluster. It keeps only what it has found out itself, and gets the rest as
@@ -65,7 +65,7 @@ type pass struct {
 	// layout is there for the components that follow infrastructure.
 	layout *infra.Layout
 	// nodeChanges is what the roll does to each running node.
-	nodeChanges []roll.Change
+	nodeChanges []api.NodeChange
 
 	// These are each set by one step, and read once the graph has run.
 	configs     cluster.Configs

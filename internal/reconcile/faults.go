@@ -7,13 +7,12 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // unplannedFaults returns the faults that no step of the plan is about. The error is that of reading the workloads.
-func (p *Planned) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
+func (p *Plan) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
 	r := p.preview
 	if !r.running() || r.Intent.oneNode() {
 		return nil, nil
@@ -21,7 +20,7 @@ func (p *Planned) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
 	found := r.decision.Live.Clone()
 	unread := errors.Is(found.Workloads.Err, cluster.ErrNotAsked)
 	// No Node is Ready, and few pods run, until the CCM and the CNI are installed.
-	if unread && r.Intent.reaches(Installed) && r.kubernetesAnswered() && !p.releases.set.Installing() {
+	if unread && r.Intent.reaches(api.Installed) && r.kubernetesAnswered() && !p.releases.set.Installing() {
 		kubeClient, err := r.observedCluster().Kube(ctx)
 		if err != nil {
 			return nil, err
@@ -33,20 +32,20 @@ func (p *Planned) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
 
 	planned := p.releases.set.Parts()
 	for _, change := range r.nodeChanges {
-		planned[change.Node] = !slices.Contains([]roll.Action{roll.None, roll.Unknown, roll.Live}, change.Action)
+		planned[change.Node] = !slices.Contains([]api.NodeAction{api.NodeNone, api.NodeUnknown, api.NodeLive}, change.Action)
 	}
 	relabelled := relabelledNodes(found, r.nodeChanges)
 	return slices.DeleteFunc(faults, func(f api.Finding) bool {
 		mended := planned[f.Subject] || f.Code == api.NodeUnlikePool && relabelled[f.Subject]
-		return mended || r.Intent.Until == Active && f.Code != api.ServerDown
+		return mended || r.Intent.Until == api.Active && f.Code != api.ServerDown
 	}), err
 }
 
 // relabelledNodes names the nodes whose labels a plan may change: by a live change, or by the step for the restricted labels.
-func relabelledNodes(found *cluster.State, changes []roll.Change) map[string]bool {
+func relabelledNodes(found *cluster.State, changes []api.NodeChange) map[string]bool {
 	relabelled := map[string]bool{}
 	for _, change := range changes {
-		relabelled[change.Node] = change.Action == roll.Live
+		relabelled[change.Node] = change.Action == api.NodeLive
 	}
 	objects := found.KubeNodes()
 	for _, pool := range found.Spec.Pools() {

@@ -32,7 +32,7 @@ func (a *Applied) AwaitHealth(ctx context.Context) error {
 func (a *Applied) CheckOldFaults(ctx context.Context, old []api.Finding) error {
 	// Only a plan finds an invalid config, and no step of it has touched that node.
 	invalid := slices.ContainsFunc(old, func(f api.Finding) bool { return f.Code == api.InvalidConfig })
-	if len(old) == 0 || invalid || a.pass.Intent.Until == Active {
+	if len(old) == 0 || invalid || a.pass.Intent.Until == api.Active {
 		return health.Err(old)
 	}
 	start := time.Now()
@@ -46,7 +46,7 @@ func (a *Applied) CheckOldFaults(ctx context.Context, old []api.Finding) error {
 
 // scope is the cluster as the run has left it.
 func (a *Applied) scope() cluster.Scope {
-	return cluster.Scope{Planned: a.Layout.Nodes, Talos: true, Kube: true, Workloads: a.pass.Intent.reaches(Installed)}
+	return cluster.Scope{Planned: a.Layout.Nodes, Talos: true, Kube: true, Workloads: a.pass.Intent.reaches(api.Installed)}
 }
 
 // timeToClear returns how long faults from before a run are waited for, by whether the run has changed anything.

@@ -6,6 +6,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // infrastructure is the cluster's resources in OpenStack. It gives the pass its layout.
@@ -37,7 +38,7 @@ func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
 
 // workersWaitToJoin reports whether the run is to let in workers that an earlier one has built.
 func workersWaitToJoin(b *basis) bool {
-	if !b.Intent.reaches(Provisioned) {
+	if !b.Intent.reaches(api.Provisioned) {
 		return false
 	}
 	if b.running() {

@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Input is all that a plan is made from. Planning changes none of it.
@@ -22,7 +23,7 @@ type Input struct {
 	// State spares the plan its own read of the nodes. It is optional, and needs the scopes Talos, Kube and Changes.
 	State *cluster.State
 	// Previous is an earlier plan of the same run. Its charts are used again, so that what is applied is what was shown.
-	Previous *Planned
+	Previous *Plan
 }
 
 // Identity is what tells a cluster from any other.
@@ -43,7 +44,7 @@ func IdentityOf(store *state.Store, observed *infra.Observed) Identity {
 
 // Intent is what a plan is for. It picks the components.
 type Intent struct {
-	Until Stage
+	Until api.Stage
 	// Request changes one node, and leaves the file's other edits for later.
 	Request roll.Request
 	// Restore replaces the control planes, and starts etcd from its snapshot.
@@ -62,6 +63,6 @@ type Intent struct {
 }
 
 // reaches reports whether the run goes at least as far as that stage. Stages count backwards.
-func (i Intent) reaches(stage Stage) bool { return i.Until <= stage }
+func (i Intent) reaches(stage api.Stage) bool { return i.Until <= stage }
 
 func (i Intent) oneNode() bool { return i.Request.Node != "" }

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -41,13 +42,13 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 		Request: b.Intent.Request, Outdated: outdated, MayStrand: b.Intent.DeleteLocalData,
 	}
 	if in.Live == nil {
-		askKube := b.Intent.reaches(Provisioned) && b.Observed.PublicAddress() != ""
+		askKube := b.Intent.reaches(api.Provisioned) && b.Observed.PublicAddress() != ""
 		in.Live = cluster.Observe(ctx, b.observedCluster(), cluster.Scope{Cloud: b.Observed, Talos: true, Kube: askKube, Changes: true})
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
 	}
-	if err := health.CheckAuthorities(in.Live, in.Request.Action == roll.Replace); err != nil {
+	if err := health.CheckAuthorities(in.Live, in.Request.Action == api.NodeReplace); err != nil {
 		return nil, err
 	}
 	for _, pool := range b.file.Pools() {
@@ -108,7 +109,7 @@ func (nodes) Steps(p *pass) (refusals error) {
 func rollTools(p *pass) roll.Tools {
 	return roll.Tools{
 		Cluster:         p.connect(),
-		CloudOnly:       !p.Intent.reaches(Provisioned),
+		CloudOnly:       !p.Intent.reaches(api.Provisioned),
 		DeleteLocalData: p.Intent.DeleteLocalData,
 		DrainTimeout:    cmp.Or(p.Intent.DrainTimeout, DefaultDrainTimeout),
 		Configure:       keepingCAs(p.basis, p.layout.Addresses),

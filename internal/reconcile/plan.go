@@ -9,6 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // components lists the parts of a cluster that a plan covers. They are checked, compared and shown
@@ -17,7 +18,7 @@ func components(b *basis, releases helmReleases) (list []component) {
 	var (
 		running    = b.running()
 		restoring  = b.restore != nil
-		kubernetes = b.Intent.reaches(Provisioned)
+		kubernetes = b.Intent.reaches(api.Provisioned)
 		newEtcd    = kubernetes && !restoring && !b.Observed.Bootstrap().Done
 	)
 	for _, entry := range []struct {
@@ -48,10 +49,10 @@ func components(b *basis, releases helmReleases) (list []component) {
 	return list
 }
 
-// Planned is the way from an observed cluster to its file.
-type Planned struct {
+// Plan is the way from an observed cluster to its file.
+type Plan struct {
 	// Summary is what users see. It is nil for Intent.CloudOnly.
-	Summary *Plan
+	Summary *api.Plan
 
 	basis      *basis
 	components []component
@@ -62,7 +63,7 @@ type Planned struct {
 
 // NewPlan compares a cluster with its file. It writes nothing. With findings it
 // returns them all, together with the plan as far as it goes, or nil.
-func NewPlan(ctx context.Context, in Input) (*Planned, error) {
+func NewPlan(ctx context.Context, in Input) (*Plan, error) {
 	if in.Intent.CloudOnly {
 		return planCloud(ctx, in)
 	}
@@ -90,7 +91,7 @@ func NewPlan(ctx context.Context, in Input) (*Planned, error) {
 }
 
 // planOnce takes the components through their phases. outdated holds, by node, why its config takes a new server.
-func planOnce(ctx context.Context, in Input, outdated map[string]string) (_ *Planned, warnings []string, findings error) {
+func planOnce(ctx context.Context, in Input, outdated map[string]string) (_ *Plan, warnings []string, findings error) {
 	b, findings := resolve(ctx, in, outdated)
 	if b == nil {
 		return nil, nil, findings
@@ -112,7 +113,7 @@ func planOnce(ctx context.Context, in Input, outdated map[string]string) (_ *Pla
 }
 
 // planCloud passes over the preflight's findings, unless they leave too little to plan with.
-func planCloud(ctx context.Context, in Input) (*Planned, error) {
+func planCloud(ctx context.Context, in Input) (*Plan, error) {
 	b := newBasis(in)
 	if err := b.preflight(ctx, infra.Membership{}); b.resolved.Desired == nil {
 		return nil, err
@@ -121,12 +122,12 @@ func planCloud(ctx context.Context, in Input) (*Planned, error) {
 	return p, p.buildPreview()
 }
 
-func assemble(b *basis) *Planned {
+func assemble(b *basis) *Plan {
 	releases := newReleases(b)
-	return &Planned{basis: b, components: components(b, releases), releases: releases}
+	return &Plan{basis: b, components: components(b, releases), releases: releases}
 }
 
-func (p *Planned) buildPreview() (refusals error) {
+func (p *Plan) buildPreview() (refusals error) {
 	count := 0
 	p.preview, refusals = p.build(func() string {
 		count++
@@ -136,7 +137,7 @@ func (p *Planned) buildPreview() (refusals error) {
 }
 
 // build turns what was read into steps. It makes no call, so that `plan` prints the very graph that `up` runs.
-func (p *Planned) build(newSuffix func() string) (_ *pass, refusals error) {
+func (p *Plan) build(newSuffix func() string) (_ *pass, refusals error) {
 	built := &pass{basis: p.basis, graph: &graph.Graph{}, newSuffix: newSuffix}
 	for _, c := range p.components {
 		refusals = errors.Join(refusals, c.Steps(built))
@@ -145,7 +146,7 @@ func (p *Planned) build(newSuffix func() string) (_ *pass, refusals error) {
 }
 
 // Changes returns the steps that change something. They are to be read, not run.
-func (p *Planned) Changes() []*graph.Step { return p.preview.graph.Changes() }
+func (p *Plan) Changes() []*graph.Step { return p.preview.graph.Changes() }
 
 // Running reports whether the plan is for a cluster that has been bootstrapped, and is not being restored.
-func (p *Planned) Running() bool { return p.basis.running() }
+func (p *Plan) Running() bool { return p.basis.running() }

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // bootstrapped is the observation of a cluster whose etcd has run.
@@ -38,7 +39,7 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 			want:  "etcdBootstrap newMembers" + kubernetes + " joins",
 		},
 		"only the servers of a new cluster": {
-			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: Active}}},
+			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: api.Active}}},
 			want:  "userConfigs",
 		},
 		"a running cluster": {
@@ -46,19 +47,19 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 			want:  "nodes stuckMembers recipients allowLists" + kubernetes,
 		},
 		"a running cluster without Kubernetes": {
-			basis: running(Intent{Until: Active}),
+			basis: running(Intent{Until: api.Active}),
 			want:  "nodes stuckMembers recipients allowLists userConfigs",
 		},
 		"one node": {
-			basis: running(Intent{Until: Provisioned, Request: roll.Request{Node: "demo-cp-abcde", Action: roll.Reboot}}),
+			basis: running(Intent{Until: api.Provisioned, Request: roll.Request{Node: "demo-cp-abcde", Action: api.NodeReboot}}),
 			want:  "nodes recipients allowLists" + kubernetes,
 		},
 		"a restore into an empty project bootstraps no empty etcd": {
-			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: Provisioned}}, restore: &restore.Decision{}},
+			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: api.Provisioned}}, restore: &restore.Decision{}},
 			want:  "newMembers" + kubernetes + " joins restoration",
 		},
 		"only the cloud of a running cluster": {
-			basis: basis{Input: Input{Identity: stored, Observed: bootstrapped(), Intent: Intent{Until: Active, CloudOnly: true}}},
+			basis: basis{Input: Input{Identity: stored, Observed: bootstrapped(), Intent: Intent{Until: api.Active, CloudOnly: true}}},
 			want:  "recipients userConfigs",
 		},
 	} {

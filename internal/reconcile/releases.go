@@ -5,6 +5,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // helmReleases is the CCM, the CSI driver, the CNI and the add-ons. Package releases does the work.
@@ -20,7 +21,7 @@ func newReleases(b *basis) helmReleases {
 	}
 	set := releases.New(releases.Input{
 		Target: b.observedCluster(), Observed: b.Observed, Resolved: b.resolved, Planner: planner, Decision: b.decision, Restore: b.restore,
-		Install: b.Intent.reaches(Installed), Provision: b.Intent.reaches(Provisioned),
+		Install: b.Intent.reaches(api.Installed), Provision: b.Intent.reaches(api.Provisioned),
 	})
 	return helmReleases{set, planner}
 }

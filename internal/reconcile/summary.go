@@ -11,10 +11,10 @@ import (
 )
 
 // summarize fills in the Summary. Its error is for a quota that falls short.
-func (p *Planned) summarize(ctx context.Context, warnings []string) error {
+func (p *Plan) summarize(ctx context.Context, warnings []string) error {
 	b, desired := p.basis, p.basis.resolved.Desired
 	endpoint := api.Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: b.resolved.Why}
-	summary := &Plan{
+	summary := &api.Plan{
 		Cluster:           b.file.Name,
 		Project:           b.Observed.ProjectName,
 		Region:            b.Observed.Region,
@@ -55,7 +55,7 @@ func (p *Planned) summarize(ctx context.Context, warnings []string) error {
 }
 
 // needs sums the quota of the lease, of the steps, and of what the caller does after them.
-func (p *Planned) needs(ctx context.Context) (map[string]int, error) {
+func (p *Plan) needs(ctx context.Context) (map[string]int, error) {
 	b := p.basis
 	// A run without a change takes no lease.
 	if changes := p.Changes(); len(changes) > 0 {
@@ -85,10 +85,10 @@ func sum(all ...map[string]int) map[string]int {
 }
 
 // ChangesOf describes the steps that change something.
-func ChangesOf(g *graph.Graph) []Change {
-	changes := []Change{}
+func ChangesOf(g *graph.Graph) []api.Change {
+	changes := []api.Change{}
 	for _, step := range g.Changes() {
-		changes = append(changes, Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
+		changes = append(changes, api.Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
 	}
 	return changes
 }

@@ -84,7 +84,7 @@ const (
 	CredentialRevoked   Code = "CredentialRevoked"
 	ServiceNotBalanced  Code = "ServiceNotBalanced"
 	PlanRefused         Code = "PlanRefused"
-	Drift               Code = "Drift"
+	Drifted             Code = "Drift"
 	Unfinished          Code = "Unfinished"
 )
 

@@ -40,3 +40,33 @@ type Certificate struct {
 	Name    string    `json:"name"`
 	Expires time.Time `json:"expires"`
 }
+
+// Drift is how a cluster differs from its file.
+type Drift struct {
+	// Changes are those that Up would make.
+	Changes []Change `json:"changes"`
+	// Problem says why the two could not be compared, or why Up would refuse.
+	Problem string `json:"problem,omitempty"`
+}
+
+// Etcd is etcd's health by its own member list.
+type Etcd struct {
+	// Quorum is false also if Problem says why the list could not be read.
+	Quorum  bool         `json:"quorum"`
+	Members []EtcdMember `json:"members"`
+	// NotJoined names the control planes that have a server, and are no member.
+	NotJoined []string `json:"notJoined,omitempty"`
+	Problem   string   `json:"problem,omitempty"`
+}
+
+// EtcdMember is one entry of etcd's member list.
+type EtcdMember struct {
+	ID      uint64 `json:"-"`
+	Name    string `json:"name"`
+	Healthy bool   `json:"healthy"`
+	Leader  bool   `json:"leader"`
+	// Learner is a member that is still catching up, and has no vote.
+	Learner bool `json:"learner,omitempty"`
+	// Problem says why it is not healthy.
+	Problem string `json:"problem,omitempty"`
+}

@@ -12,17 +12,10 @@ import (
 	"context"
 	"errors"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -32,47 +25,47 @@ type (
 	// Options say where credentials and state are found, and who hears of progress.
 	Options = api.Options
 	// UpOptions adjust Plan and Up.
-	UpOptions = reconcile.UpOptions
+	UpOptions = api.UpOptions
 	// DownOptions adjust Down.
-	DownOptions = ops.DownOptions
+	DownOptions = api.DownOptions
 	// Stage is how far Up goes.
-	Stage = reconcile.Stage
+	Stage = api.Stage
 	// Event is one piece of progress.
-	Event = progress.Event
+	Event = api.Event
 )
 
 // The stages.
 const (
 	// Verified, the default, is a cluster whose checks have passed.
-	Verified = reconcile.Verified
+	Verified = api.Verified
 	// Installed is a cluster with a running cloud controller manager.
-	Installed = reconcile.Installed
+	Installed = api.Installed
 	// Provisioned is a cluster whose Nodes have registered.
-	Provisioned = reconcile.Provisioned
+	Provisioned = api.Provisioned
 	// Active is servers and a load balancer that OpenStack reports as ACTIVE.
-	Active = reconcile.Active
+	Active = api.Active
 )
 
 // What the methods return.
 type (
 	// Plan is what Up would do.
-	Plan = reconcile.Plan
+	Plan = api.Plan
 	// Change is one step of a Plan or a Removal.
-	Change = reconcile.Change
+	Change = api.Change
 	// NodeChange is what a Plan does to one node.
-	NodeChange = roll.Change
+	NodeChange = api.NodeChange
 	// ReleaseChange is what a Plan does to the CNI or an add-on.
-	ReleaseChange = addons.Change
+	ReleaseChange = api.ReleaseChange
 	// Loss is data that a Plan destroys or strands.
-	Loss = loss.Loss
+	Loss = api.Loss
 	// Quota compares what a Plan needs with what is free.
-	Quota = preflight.Quota
+	Quota = api.Quota
 	// Endpoint is how a cluster's APIs are reached.
 	Endpoint = api.Endpoint
 	// DNSRecord is the record that endpoint.dnsName needs.
 	DNSRecord = api.DNSRecord
 	// UpResult is a cluster as Up left it.
-	UpResult = reconcile.UpResult
+	UpResult = ops.UpResult
 	// Node is a server and the Kubernetes Node on it.
 	Node = api.Node
 	// Status is what there is of a cluster.
@@ -80,9 +73,9 @@ type (
 	// Fault is something wrong with a cluster that Up does not fix.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.
-	Drift = ops.Drift
+	Drift = api.Drift
 	// Etcd is etcd's health by its own member list.
-	Etcd = ops.Etcd
+	Etcd = api.Etcd
 	// Credential describes the cloud credential in a cluster.
 	Credential = cloudconfig.InUse
 	// Certificate says when one that does not renew itself expires.
@@ -90,9 +83,9 @@ type (
 	// Proof is the outcome of one check, with its evidence.
 	Proof = verify.Result
 	// Removal is what Down is about to do, or did.
-	Removal = ops.Removal
+	Removal = api.Removal
 	// Kept is a resource that Down leaves on purpose.
-	Kept = infra.Kept
+	Kept = api.Kept
 )
 
 // Cluster is one cluster.yaml. Its methods must not be called side by side.
@@ -145,4 +138,4 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (*Removal, error) 
 func LeaseHeld(err error) bool { return errors.Is(err, lease.ErrHeld) }
 
 // NothingChanged reports whether Up or Down failed before its first write.
-func NothingChanged(err error) bool { return errors.As(err, new(reconcile.Unchanged)) }
+func NothingChanged(err error) bool { return errors.As(err, new(ops.Unchanged)) }

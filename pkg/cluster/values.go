@@ -1,10 +1,8 @@
 package cluster
 
 import (
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -44,31 +42,31 @@ const (
 )
 
 // NodeAction is what a Plan does to a node.
-type NodeAction = roll.Action
+type NodeAction = api.NodeAction
 
 // The actions. NodeUnknown is for a node that could not be read.
 const (
-	NodeNone    = roll.None
-	NodeLive    = roll.Live
-	NodeReboot  = roll.Reboot
-	NodeUpgrade = roll.Upgrade
-	NodeReplace = roll.Replace
-	NodeRemove  = roll.Remove
-	NodeCreate  = roll.Create
-	NodeUnknown = roll.Unknown
+	NodeNone    = api.NodeNone
+	NodeLive    = api.NodeLive
+	NodeReboot  = api.NodeReboot
+	NodeUpgrade = api.NodeUpgrade
+	NodeReplace = api.NodeReplace
+	NodeRemove  = api.NodeRemove
+	NodeCreate  = api.NodeCreate
+	NodeUnknown = api.NodeUnknown
 )
 
 // EventKind says what an Event is.
-type EventKind = progress.Kind
+type EventKind = api.EventKind
 
 // The kinds of Event. A task may be queued, is started, is updated any number
 // of times, and is then done or has failed. Warnings and notices have no task.
 const (
-	EventQueued  = progress.Queued
-	EventStarted = progress.Started
-	EventUpdated = progress.Updated
-	EventDone    = progress.Done
-	EventFailed  = progress.Failed
-	EventWarning = progress.Warning
-	EventNotice  = progress.Notice
+	EventQueued  = api.EventQueued
+	EventStarted = api.EventStarted
+	EventUpdated = api.EventUpdated
+	EventDone    = api.EventDone
+	EventFailed  = api.EventFailed
+	EventWarning = api.EventWarning
+	EventNotice  = api.EventNotice
 )

@@ -19,10 +19,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
@@ -51,7 +48,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 			if r.describe(3, c.file); c.fault != "" {
 				must.Succeed(t, r.Fault(c.fault))
 			}
-			must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
+			must.Succeed(t, r.up(t.Context(), api.Active, nil))
 			expect(t, r.ofFile, only(c.code), c.text)
 		})
 	}
@@ -60,7 +57,7 @@ func TestFaultsOfANewCluster(t *testing.T) {
 		r := newRig(t, lab.Options{NoKubernetes: true})
 		r.describe(1, "")
 		r.Simulator.FailServers(regexp.MustCompile("^demo-"), "No valid host was found. There are not enough hosts available.")
-		if err := r.up(t.Context(), reconcile.Active, nil); err == nil {
+		if err := r.up(t.Context(), api.Active, nil); err == nil {
 			t.Fatal("up passed")
 		}
 		expect(t, r.ofFile, only(api.NoValidHost), "not enough hosts")
@@ -168,7 +165,7 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
 	must.Succeed(t, r.Fault(fault.NTPBlocked))
-	must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
+	must.Succeed(t, r.up(t.Context(), api.Active, nil))
 	must.Succeed(t, r.Sync(t.Context()))
 	must.Succeed(t, r.Simulator.SetConsoleLog(r.id("server", "demo-work-"), "SeaBIOS\nBooting from Hard Disk...\nNo bootable device.\n"))
 	// A cloud may offer no console, and Talos's own word must then do.
@@ -176,7 +173,7 @@ func TestAWaitThatTimesOutIsDiagnosed(t *testing.T) {
 
 	ctx := deadline{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })
-	err := r.up(ctx, reconcile.Provisioned, func(event progress.Event) {
+	err := r.up(ctx, api.Provisioned, func(event api.Event) {
 		if event.Task == "etcd" && strings.Contains(event.Detail, "clock") {
 			expire()
 		}
@@ -197,16 +194,16 @@ func TestADownThatTimesOutIsDiagnosed(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, lab.Options{NoKubernetes: true})
 	r.describe(1, "")
-	must.Succeed(t, r.up(t.Context(), reconcile.Active, nil))
+	must.Succeed(t, r.up(t.Context(), api.Active, nil))
 	must.Succeed(t, r.Simulator.SetLoadBalancerStatus("demo-api", "PENDING_UPDATE"))
 
 	ctx := deadline{context.Background(), make(chan struct{})}
 	expire := sync.OnceFunc(func() { close(ctx.done) })
-	_, err := r.open(func(event progress.Event) {
-		if strings.Contains(event.Task, "load balancer") && event.Kind == progress.Started {
+	_, err := r.open(func(event api.Event) {
+		if strings.Contains(event.Task, "load balancer") && event.Kind == api.EventStarted {
 			expire()
 		}
-	}).Down(ctx, ops.DownOptions{})
+	}).Down(ctx, api.DownOptions{})
 	if err == nil || !strings.Contains(err.Error(), "[LoadBalancerPending]") || strings.Count(err.Error(), "✗") != 1 {
 		t.Errorf("down gives %v", err)
 	}

@@ -24,9 +24,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -56,7 +54,7 @@ func TestClustersWithKubernetes(t *testing.T) {
   patches:
     - machine: {env: {REGISTRY_LOGIN: `+patchSecret+`}}
 `)
-	must.Succeed(t, r.up(t.Context(), reconcile.Installed, nil))
+	must.Succeed(t, r.up(t.Context(), api.Installed, nil))
 
 	const all = "No fault found in: servers, network, console logs, Talos services, etcd, Nodes, ProviderIDs, cloud controller manager, the CCM's credential, CSI driver, CNI and add-ons, Services."
 	t.Run("hand-made", func(t *testing.T) {
@@ -99,7 +97,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	t.Run("a rotation that runs out of time", func(t *testing.T) {
 		ctx := deadline{context.Background(), make(chan struct{})}
 		expire := sync.OnceFunc(func() { close(ctx.done) })
-		_, err := r.open(func(event progress.Event) {
+		_, err := r.open(func(event api.Event) {
 			if event.Task == "cloud credential" {
 				expire()
 			}

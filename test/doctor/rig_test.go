@@ -17,11 +17,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -57,13 +55,13 @@ workers: [{name: work, count: 1, flavor: m1.medium, disk: 20}]
 %s`, planes, more))
 }
 
-func (r *rig) open(hear func(progress.Event)) *ops.Cluster {
+func (r *rig) open(hear func(api.Event)) *ops.Cluster {
 	return must.Value(ops.New(r.Spec(), api.Options{Getenv: r.Getenv, Progress: hear}))
 }
 
-func (r *rig) up(ctx context.Context, until reconcile.Stage, hear func(progress.Event)) error {
+func (r *rig) up(ctx context.Context, until api.Stage, hear func(api.Event)) error {
 	file := r.WriteSecrets(sharedSecrets())
-	_, err := r.open(hear).Up(ctx, reconcile.UpOptions{Until: until, Secrets: file, NoMerge: true})
+	_, err := r.open(hear).Up(ctx, api.UpOptions{Until: until, Secrets: file, NoMerge: true})
 	return err
 }
 
@@ -72,8 +70,8 @@ func (r *rig) bootstrap(t *testing.T) {
 	t.Helper()
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
-	must.Succeed(t, r.up(ctx, reconcile.Active, nil))
-	err := r.up(ctx, reconcile.Provisioned, func(event progress.Event) {
+	must.Succeed(t, r.up(ctx, api.Active, nil))
+	err := r.up(ctx, api.Provisioned, func(event api.Event) {
 		if strings.HasPrefix(event.Detail, "waiting for https://") {
 			stop()
 		}

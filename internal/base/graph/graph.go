@@ -9,19 +9,16 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// Action is what a step does to its subject.
-type Action string
 
 // The actions. All but Wait are changes.
 const (
-	Create Action = "create"
-	Update Action = "update"
-	Delete Action = "delete"
-	Wait   Action = "wait"
+	Create api.Action = "create"
+	Update api.Action = "update"
+	Delete api.Action = "delete"
+	Wait   api.Action = "wait"
 )
 
 // Resource is a type of thing that steps act on. The package that owns the thing declares it.
@@ -37,7 +34,7 @@ type Step struct {
 	ID Key
 	// Also is a second ID, if the step is one of a set as well.
 	Also   Key
-	Action Action
+	Action api.Action
 	// Resource and Effect are for code that decides by a step. They are set where some code does.
 	Resource Resource
 	Effect   Effect
@@ -58,7 +55,7 @@ type Step struct {
 	// Disruptive steps interrupt a running cluster, so the user must agree.
 	Disruptive bool
 	// Losses take more than agreement: the user must allow them.
-	Losses []loss.Loss
+	Losses []api.Loss
 	Run    func(context.Context, *progress.Task) error
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 type run = func(context.Context, *progress.Task) error
@@ -138,7 +139,7 @@ func TestAQueuedStepSaysWhatItWaitsFor(t *testing.T) {
 		g.Add(graph.Step{ID: graph.NewKey("image"), Kind: "image", Name: "talos", Run: pause})
 		g.Add(graph.Step{ID: graph.NewKey("server"), Kind: "server", After: []graph.Key{graph.NewKey("image")}, Run: pause})
 		var told []string
-		if err := g.Run(t.Context(), func(event progress.Event) {
+		if err := g.Run(t.Context(), func(event api.Event) {
 			if event.Task == "server" {
 				told = append(told, string(event.Kind)+" "+event.Detail)
 			}

@@ -5,17 +5,18 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestARefusalNamesTheDataAndTheWayOut(t *testing.T) {
-	own := Loss{Cause: "restoring", Effect: Destroys, Kind: "claim", Names: []string{"a"}, Next: "Back it up."}
+	own := api.Loss{Cause: "restoring", Effect: api.Destroys, Kind: "claim", Names: []string{"a"}, Next: "Back it up."}
 	for _, c := range []struct {
-		losses      []Loss
+		losses      []api.Loss
 		cause, next string
 	}{
-		{Of("removing n", Destroys, LocalVolume, []string{"a"}), "removing n destroys the local PersistentVolume a", "Move the data"},
-		{Of("removing n", Strands, CinderVolume, []string{"b", "a", "b"}), "removing n strands the Cinder volumes a, b", "No pod could mount it"},
-		{[]Loss{own}, "restoring destroys the claim a", "Back it up."},
+		{Of("removing n", api.Destroys, LocalVolume, []string{"a"}), "removing n destroys the local PersistentVolume a", "Move the data"},
+		{Of("removing n", api.Strands, CinderVolume, []string{"b", "a", "b"}), "removing n strands the Cinder volumes a, b", "No pod could mount it"},
+		{[]api.Loss{own}, "restoring destroys the claim a", "Back it up."},
 	} {
 		err := Refuse(c.losses)
 		if err == nil || problem.Cause(err) != c.cause || !strings.HasPrefix(problem.NextStep(err), c.next) {
@@ -25,7 +26,7 @@ func TestARefusalNamesTheDataAndTheWayOut(t *testing.T) {
 }
 
 func TestNoNamesAreNoLoss(t *testing.T) {
-	if err := Refuse(Of("removing n", Destroys, LocalVolume, nil)); err != nil {
+	if err := Refuse(Of("removing n", api.Destroys, LocalVolume, nil)); err != nil {
 		t.Error(err)
 	}
 }

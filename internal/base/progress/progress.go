@@ -5,44 +5,14 @@ package progress
 import (
 	"fmt"
 	"time"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// Kind says what an Event reports.
-type Kind string
-
-// The kinds of event. A task is Queued (optionally), Started, Updated any
-// number of times, and then Done or Failed. Warnings and notices have no task.
-const (
-	Queued  Kind = "queued"
-	Started Kind = "started"
-	Updated Kind = "updated"
-	Done    Kind = "done"
-	Failed  Kind = "failed"
-	Warning Kind = "warning"
-	Notice  Kind = "notice"
-)
-
-// Event is one thing that happened.
-type Event struct {
-	Time time.Time `json:"time"`
-	Kind Kind      `json:"kind"`
-	// Task is the task's title, such as "network demo". It is unique among the tasks under way.
-	Task string `json:"task,omitempty"`
-	// Group names like tasks, such as "servers", which a view may draw as one line.
-	Group string `json:"group,omitempty"`
-	// Detail is what the task waits for, does or achieved.
-	Detail string `json:"detail,omitempty"`
-	// Bytes and Total measure a transfer. Total is 0 if it is not known.
-	Bytes int64 `json:"bytes,omitempty"`
-	Total int64 `json:"total,omitempty"`
-	// After, when a task starts, is the one that it had to wait for longest, if that is known.
-	After string `json:"-"`
-}
 
 // Reporter receives events, from many goroutines at once. A nil Reporter drops them.
-type Reporter func(Event)
+type Reporter func(api.Event)
 
-func (r Reporter) emit(event Event) {
+func (r Reporter) emit(event api.Event) {
 	if r != nil {
 		event.Time = time.Now()
 		r(event)
@@ -51,12 +21,12 @@ func (r Reporter) emit(event Event) {
 
 // Warn tells of something that the user should look at, though the run goes on.
 func (r Reporter) Warn(format string, args ...any) {
-	r.emit(Event{Kind: Warning, Detail: fmt.Sprintf(format, args...)})
+	r.emit(api.Event{Kind: api.EventWarning, Detail: fmt.Sprintf(format, args...)})
 }
 
 // Notice tells of a choice that was made for the user.
 func (r Reporter) Notice(format string, args ...any) {
-	r.emit(Event{Kind: Notice, Detail: fmt.Sprintf(format, args...)})
+	r.emit(api.Event{Kind: api.EventNotice, Detail: fmt.Sprintf(format, args...)})
 }
 
 // Task returns a task that has not been announced yet.
@@ -73,22 +43,22 @@ type Task struct {
 	group, title, detail string
 }
 
-func (t *Task) send(kind Kind, detail string) {
-	t.emit(Event{Kind: kind, Task: t.title, Group: t.group, Detail: detail})
+func (t *Task) send(kind api.EventKind, detail string) {
+	t.emit(api.Event{Kind: kind, Task: t.title, Group: t.group, Detail: detail})
 }
 
 // Queue announces the task before it can start, with what it waits for.
-func (t *Task) Queue(detail string) { t.send(Queued, detail) }
+func (t *Task) Queue(detail string) { t.send(api.EventQueued, detail) }
 
 // Run announces the start, calls work, and announces how it ended. The last
 // status that work set stands as its result.
 func (t *Task) Run(work func() error) error {
-	t.emit(Event{Kind: Started, Task: t.title, Group: t.group, After: t.After})
+	t.emit(api.Event{Kind: api.EventStarted, Task: t.title, Group: t.group, After: t.After})
 	if err := work(); err != nil {
-		t.send(Failed, t.detail)
+		t.send(api.EventFailed, t.detail)
 		return err
 	}
-	t.send(Done, t.detail)
+	t.send(api.EventDone, t.detail)
 	return nil
 }
 
@@ -96,7 +66,7 @@ func (t *Task) Run(work func() error) error {
 func (t *Task) Status(format string, args ...any) {
 	if detail := fmt.Sprintf(format, args...); detail != t.detail {
 		t.detail = detail
-		t.send(Updated, detail)
+		t.send(api.EventUpdated, detail)
 	}
 }
 
@@ -105,5 +75,5 @@ func (t *Task) Result(format string, args ...any) { t.detail = fmt.Sprintf(forma
 
 // Transferred reports how far a transfer has come.
 func (t *Task) Transferred(bytes, total int64) {
-	t.emit(Event{Kind: Updated, Task: t.title, Group: t.group, Detail: t.detail, Bytes: bytes, Total: total})
+	t.emit(api.Event{Kind: api.EventUpdated, Task: t.title, Group: t.group, Detail: t.detail, Bytes: bytes, Total: total})
 }

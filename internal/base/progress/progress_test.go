@@ -4,6 +4,8 @@ import (
 	"errors"
 	"strings"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestTheEventsOfATask(t *testing.T) {
@@ -24,9 +26,9 @@ func TestTheEventsOfATask(t *testing.T) {
 		"a warning": {func(task *Task) { task.Warn("slow") }, nil, "started:, warning:slow, done:"},
 	} {
 		var got []string
-		task := Reporter(func(e Event) {
+		task := Reporter(func(e api.Event) {
 			got = append(got, string(e.Kind)+":"+e.Detail)
-			if named := e.Task == "server a" && e.Group == "servers"; named == (e.Kind == Warning) || e.Time.IsZero() {
+			if named := e.Task == "server a" && e.Group == "servers"; named == (e.Kind == api.EventWarning) || e.Time.IsZero() {
 				t.Errorf("%s: %+v", name, e)
 			}
 		}).Task("servers", "server a")

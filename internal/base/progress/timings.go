@@ -4,6 +4,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Timings say where a run spent its time. All figures are seconds.
@@ -36,7 +38,7 @@ type Stopwatch struct {
 }
 
 type lap struct {
-	started Event
+	started api.Event
 	end     time.Time
 	// before is the lap whose end let this one start.
 	before *lap
@@ -46,17 +48,17 @@ type lap struct {
 func NewStopwatch() *Stopwatch { return &Stopwatch{began: time.Now(), titled: map[string]*lap{}} }
 
 // Record is a Reporter.
-func (s *Stopwatch) Record(event Event) {
+func (s *Stopwatch) Record(event api.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch open := s.titled[event.Task]; {
-	case event.Kind == Started:
+	case event.Kind == api.EventStarted:
 		next := &lap{started: event, before: s.titled[event.After]}
 		if next.before == nil {
 			next.before = s.last
 		}
 		s.laps, s.titled[event.Task] = append(s.laps, next), next
-	case open != nil && (event.Kind == Done || event.Kind == Failed):
+	case open != nil && (event.Kind == api.EventDone || event.Kind == api.EventFailed):
 		open.end, s.last = event.Time, open
 	}
 }

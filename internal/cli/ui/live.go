@@ -8,7 +8,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -27,8 +27,8 @@ func (s *screen) frame(tasks []*task, now time.Time) []string {
 	room := max(1, height-2)
 	hidden := 0
 	if len(tasks) > room {
-		running := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state == progress.Queued })
-		queued := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state != progress.Queued })
+		running := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state == api.EventQueued })
+		queued := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state != api.EventQueued })
 		hidden = len(tasks) - (room - 1)
 		tasks = append(running, queued...)[:room-1]
 	}
@@ -53,15 +53,15 @@ func (s *screen) line(t *task, width int, now time.Time) string {
 	if t.bytes > 0 && !t.finished() {
 		detail = strings.TrimSpace(bar(t, min(16, room-16)) + transfer(t) + "  " + detail)
 	}
-	if t.state == progress.Queued {
+	if t.state == api.EventQueued {
 		return s.paint(faint, ansi.Truncate(strings.TrimSpace("· "+title+"  "+detail), width, "…"))
 	}
 
 	var mark string
 	switch t.state {
-	case progress.Done:
+	case api.EventDone:
 		mark, now = s.paint(green, "✓"), t.end
-	case progress.Failed:
+	case api.EventFailed:
 		mark, now = s.paint(red, "✗"), t.end
 	default:
 		frames := []rune(spinner)

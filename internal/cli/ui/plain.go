@@ -5,7 +5,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -24,7 +24,7 @@ type lastStatus struct {
 
 // plainStatus is the line that a log is due about a task under way, or "".
 func plainStatus(t *task, last *lastStatus, now time.Time) string {
-	if t.state != progress.Started || now.Sub(t.start) < plainAfter {
+	if t.state != api.EventStarted || now.Sub(t.start) < plainAfter {
 		return ""
 	}
 	status := t.detail
@@ -47,7 +47,7 @@ func plainStatus(t *task, last *lastStatus, now time.Time) string {
 // plainResult is the line of a task that is over.
 func plainResult(t *task) string {
 	line := t.title + ": done in "
-	if t.state == progress.Failed {
+	if t.state == api.EventFailed {
 		line = t.title + ": failed after "
 	}
 	line += duration(t.end.Sub(t.start))

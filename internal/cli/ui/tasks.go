@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // task is what the events have said of one task so far.
@@ -12,7 +12,7 @@ type task struct {
 	title, detail string
 	group         *group
 	// state is Queued, Started, Done or Failed.
-	state      progress.Kind
+	state      api.EventKind
 	start, end time.Time
 
 	bytes, total int64
@@ -23,10 +23,10 @@ type task struct {
 
 	printed lastStatus
 	// deferred is an update that a program has not been sent yet.
-	deferred *progress.Event
+	deferred *api.Event
 }
 
-func (t *task) finished() bool { return t.state == progress.Done || t.state == progress.Failed }
+func (t *task) finished() bool { return t.state == api.EventDone || t.state == api.EventFailed }
 
 // group is a run of like tasks. It lasts until none of them is left to do.
 type group struct {
@@ -51,15 +51,15 @@ type board struct {
 func newBoard() *board { return &board{titled: map[string]*task{}, groups: map[string]*group{}} }
 
 // apply records an event and returns its task.
-func (b *board) apply(event progress.Event) *task {
+func (b *board) apply(event api.Event) *task {
 	t := b.titled[event.Task]
 	if t == nil {
 		t = b.add(event)
 	}
-	if event.Kind != progress.Updated {
+	if event.Kind != api.EventUpdated {
 		t.state = event.Kind
 	}
-	if t.state != progress.Queued && t.start.IsZero() {
+	if t.state != api.EventQueued && t.start.IsZero() {
 		t.start = event.Time
 	}
 	t.detail = oneLine(event.Detail)
@@ -83,8 +83,8 @@ func (b *board) apply(event progress.Event) *task {
 	return t
 }
 
-func (b *board) add(event progress.Event) *task {
-	t := &task{title: oneLine(event.Task), state: progress.Started}
+func (b *board) add(event api.Event) *task {
+	t := &task{title: oneLine(event.Task), state: api.EventStarted}
 	b.titled[event.Task] = t
 	b.open = append(b.open, t)
 	if name := oneLine(event.Group); name != "" {

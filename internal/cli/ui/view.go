@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // jsonEvery is how often one task's updates may reach a program.
@@ -54,11 +54,11 @@ func (v *View) UseJSON() {
 }
 
 // Report takes an event. It is a progress.Reporter.
-func (v *View) Report(event progress.Event) {
+func (v *View) Report(event api.Event) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	switch event.Kind {
-	case progress.Warning:
+	case api.EventWarning:
 		if !v.warned[event.Detail] {
 			v.warned[event.Detail] = true
 			if v.screen != nil {
@@ -68,7 +68,7 @@ func (v *View) Report(event progress.Event) {
 			}
 			v.message(event, v.screen.paint(yellow, "warning:")+" ")
 		}
-	case progress.Notice:
+	case api.EventNotice:
 		v.message(event, "")
 	default:
 		t := v.board.apply(event)
@@ -85,7 +85,7 @@ func (v *View) Report(event progress.Event) {
 func (v *View) Error(text string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.message(progress.Event{Time: time.Now(), Kind: "error", Detail: text}, v.screen.paint(red, "error:")+" ")
+	v.message(api.Event{Time: time.Now(), Kind: "error", Detail: text}, v.screen.paint(red, "error:")+" ")
 }
 
 // Pause clears the view and holds it back, for a question, until resume is called.
@@ -111,7 +111,7 @@ func (v *View) Close() {
 		width, _ := v.screen.size()
 		for _, t := range v.board.lines() {
 			if !t.start.IsZero() {
-				t.state, t.end = progress.Failed, time.Now()
+				t.state, t.end = api.EventFailed, time.Now()
 				v.pending.WriteString(v.screen.line(t, width, time.Now()) + "\n")
 			}
 		}
@@ -140,7 +140,7 @@ func (w viewWriter) Write(data []byte) (int, error) {
 	return w.w.Write(data)
 }
 
-func (v *View) message(event progress.Event, prefix string) {
+func (v *View) message(event api.Event, prefix string) {
 	if v.json {
 		_ = json.NewEncoder(&v.pending).Encode(event)
 	} else {
@@ -151,8 +151,8 @@ func (v *View) message(event progress.Event, prefix string) {
 
 // log writes an event as JSON. A task's first status passes at once, as it may be
 // all that explains a long silence; a later one may be held back for tick.
-func (v *View) log(event progress.Event, t *task) {
-	if event.Kind == progress.Updated {
+func (v *View) log(event api.Event, t *task) {
+	if event.Kind == api.EventUpdated {
 		first := t.printed.status == "" && t.detail != ""
 		if !first && event.Time.Sub(t.printed.at) < jsonEvery {
 			t.deferred = &event
@@ -167,7 +167,7 @@ func (v *View) log(event progress.Event, t *task) {
 // printResult prints a finished task, for good. A folded group is printed when its
 // last task ends, but a failure is never folded away.
 func (v *View) printResult(t *task) {
-	if !t.group.folded() || t.state == progress.Failed {
+	if !t.group.folded() || t.state == api.EventFailed {
 		v.pending.WriteString(v.result(t) + "\n")
 	}
 	if t.group.folded() && t.group.open == 0 {

@@ -14,7 +14,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 	"github.com/google/go-cmp/cmp"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // stage is a view on a fake clock, and a recording of what it wrote.
@@ -42,12 +42,12 @@ func inPipe(t *testing.T, play func(*stage)) {
 	})
 }
 
-func (s *stage) send(kind progress.Kind, group, task, detail string) {
-	s.view.Report(progress.Event{Time: time.Now(), Kind: kind, Group: group, Task: task, Detail: detail})
+func (s *stage) send(kind api.EventKind, group, task, detail string) {
+	s.view.Report(api.Event{Time: time.Now(), Kind: kind, Group: group, Task: task, Detail: detail})
 }
 
 func (s *stage) transfer(task string, bytes, total int64) {
-	s.view.Report(progress.Event{Time: time.Now(), Kind: progress.Updated, Task: task, Bytes: bytes, Total: total})
+	s.view.Report(api.Event{Time: time.Now(), Kind: api.EventUpdated, Task: task, Bytes: bytes, Total: total})
 }
 
 func (s *stage) wait(d time.Duration) {
@@ -86,14 +86,14 @@ func (s *stage) expect(lines ...string) {
 func TestLiveViewShowsTasksSideBySide(t *testing.T) {
 	onTerminal(t, 80, 24, func(s *stage) {
 		for i := range 6 {
-			s.send(progress.Queued, "servers", fmt.Sprint("server ", i), "waiting for the image")
+			s.send(api.EventQueued, "servers", fmt.Sprint("server ", i), "waiting for the image")
 		}
-		s.send(progress.Started, "", "network demo", "")
-		s.send(progress.Started, "", "image", "")
+		s.send(api.EventStarted, "", "network demo", "")
+		s.send(api.EventStarted, "", "image", "")
 		s.transfer("image", 1e6, 200e6)
 		s.wait(2 * time.Second)
 		s.transfer("image", 141e6, 200e6)
-		s.send(progress.Done, "", "network demo", "10.0.0.0/24")
+		s.send(api.EventDone, "", "network demo", "10.0.0.0/24")
 		s.wait(time.Second)
 		s.expect(
 			"✓ network demo                     10.0.0.0/24                               2s",
@@ -101,7 +101,7 @@ func TestLiveViewShowsTasksSideBySide(t *testing.T) {
 			"· servers (6)                      waiting for the image",
 			"* image                            ███████████░░░░░ 70%  70 MB/s             3s")
 
-		s.send(progress.Failed, "", "image", "")
+		s.send(api.EventFailed, "", "image", "")
 		s.view.Close()
 		s.expect(
 			"✓ network demo                     10.0.0.0/24                               2s",
@@ -112,15 +112,15 @@ func TestLiveViewShowsTasksSideBySide(t *testing.T) {
 func TestManyLikeTasksFoldButFailuresStay(t *testing.T) {
 	onTerminal(t, 80, 24, func(s *stage) {
 		for i := range 500 {
-			s.send(progress.Started, "servers", fmt.Sprint("server ", i), "BUILD")
+			s.send(api.EventStarted, "servers", fmt.Sprint("server ", i), "BUILD")
 		}
 		for i := range 498 {
-			s.send(progress.Done, "servers", fmt.Sprint("server ", i), "")
+			s.send(api.EventDone, "servers", fmt.Sprint("server ", i), "")
 		}
 		s.wait(time.Second)
 		s.expect("", "* servers (500)                    498 done, 2 under way: BUILD              1s")
-		s.send(progress.Failed, "servers", "server 498", "no valid host")
-		s.send(progress.Done, "servers", "server 499", "")
+		s.send(api.EventFailed, "servers", "server 498", "no valid host")
+		s.send(api.EventDone, "servers", "server 499", "")
 		s.expect(
 			"✗ server 498                       no valid host                             1s",
 			"✗ servers (500)                    499 done, 1 failed                        1s")
@@ -130,8 +130,8 @@ func TestManyLikeTasksFoldButFailuresStay(t *testing.T) {
 func TestOpenTasksFitEveryScreen(t *testing.T) {
 	onTerminal(t, 120, 40, func(s *stage) {
 		for i := range 15 {
-			s.send(progress.Queued, "", fmt.Sprint("later ", i), strings.Repeat("waiting ", 30))
-			s.send(progress.Started, "", fmt.Sprint("网络 ", i, strings.Repeat("x", 4*i)), strings.Repeat("很长 ", 40))
+			s.send(api.EventQueued, "", fmt.Sprint("later ", i), strings.Repeat("waiting ", 30))
+			s.send(api.EventStarted, "", fmt.Sprint("网络 ", i, strings.Repeat("x", 4*i)), strings.Repeat("很长 ", 40))
 		}
 		s.transfer("网络 0", 9, 5)
 		for _, size := range [][2]int{{120, 40}, {80, 24}, {40, 10}, {20, 4}, {5, 2}} {
@@ -155,9 +155,9 @@ func TestOpenTasksFitEveryScreen(t *testing.T) {
 
 func TestNarrowTerminalKeepsWordsWhole(t *testing.T) {
 	onTerminal(t, 50, 24, func(s *stage) {
-		s.send(progress.Warning, "", "", "revoking yours stops the CCM; name another with ccm.credentialCloud or with --credential-cloud")
-		s.send(progress.Done, "", "security group of demo-controlplane", "deleted")
-		s.send(progress.Started, "", "etcd", "waiting for a to set its clock")
+		s.send(api.EventWarning, "", "", "revoking yours stops the CCM; name another with ccm.credentialCloud or with --credential-cloud")
+		s.send(api.EventDone, "", "security group of demo-controlplane", "deleted")
+		s.send(api.EventStarted, "", "etcd", "waiting for a to set its clock")
 		s.wait(time.Second)
 		s.expect(
 			"warning: revoking yours stops the CCM; name",
@@ -171,7 +171,7 @@ func TestNarrowTerminalKeepsWordsWhole(t *testing.T) {
 
 func TestOtherOutputAndQuestionsAreNotDrawnOver(t *testing.T) {
 	onTerminal(t, 40, 24, func(s *stage) {
-		s.send(progress.Started, "", "a", "")
+		s.send(api.EventStarted, "", "a", "")
 		s.wait(time.Second)
 		out := s.view.Writer(&s.written)
 		fmt.Fprint(out, "half")
@@ -181,7 +181,7 @@ func TestOtherOutputAndQuestionsAreNotDrawnOver(t *testing.T) {
 
 		resume := s.view.Pause()
 		s.written.WriteString("Sure? ")
-		s.send(progress.Warning, "", "", "meanwhile")
+		s.send(api.EventWarning, "", "", "meanwhile")
 		s.wait(time.Second)
 		s.expect("half a line", "Sure? ")
 		s.written.WriteString("y\n")
@@ -193,8 +193,8 @@ func TestOtherOutputAndQuestionsAreNotDrawnOver(t *testing.T) {
 func TestTheCloudsTextCannotControlTheTerminal(t *testing.T) {
 	const hostile = "a\x1b[2J\x07\u009b\u202eb\rc\nerror: d"
 	play := func(s *stage) {
-		s.send(progress.Done, "", hostile, hostile)
-		s.send(progress.Warning, "", "", hostile)
+		s.send(api.EventDone, "", hostile, hostile)
+		s.send(api.EventWarning, "", "", hostile)
 		s.view.Error(hostile)
 		if text := s.written.String(); strings.ContainsAny(text, "\x1b\x07\u009b\u202e\r") || strings.Contains(text, "\nerror: d") {
 			s.Errorf("wrote %q", text)
@@ -206,36 +206,36 @@ func TestTheCloudsTextCannotControlTheTerminal(t *testing.T) {
 
 func TestPipeGetsFewLinesButTheLastStatus(t *testing.T) {
 	inPipe(t, func(s *stage) {
-		s.send(progress.Queued, "", "image", "waiting")
-		s.send(progress.Started, "", "image", "")
+		s.send(api.EventQueued, "", "image", "waiting")
+		s.send(api.EventStarted, "", "image", "")
 		for i := range int64(600) {
 			s.transfer("image", (i+1)*1e6, 600e6)
 			s.wait(10 * time.Millisecond)
 		}
-		s.send(progress.Updated, "", "image", "saving")
-		s.send(progress.Updated, "", "image", "checking")
+		s.send(api.EventUpdated, "", "image", "saving")
+		s.send(api.EventUpdated, "", "image", "checking")
 		s.wait(time.Minute)
-		s.send(progress.Done, "", "image", "600 MB")
+		s.send(api.EventDone, "", "image", "600 MB")
 		s.expect("image: 33%  100 MB/s", "image: checking", "image: done in 1m06s: 600 MB")
 	})
 }
 
 func TestPipeFoldsLikeTasksAndNeverFallsSilent(t *testing.T) {
 	inPipe(t, func(s *stage) {
-		s.send(progress.Warning, "", "", "once")
-		s.send(progress.Started, "", "network", "")
-		s.send(progress.Updated, "", "network", "too brief to matter")
-		s.send(progress.Done, "", "network", "")
+		s.send(api.EventWarning, "", "", "once")
+		s.send(api.EventStarted, "", "network", "")
+		s.send(api.EventUpdated, "", "network", "too brief to matter")
+		s.send(api.EventDone, "", "network", "")
 		for i := range 50 {
-			s.send(progress.Started, "servers", fmt.Sprint("server ", i), "BUILD")
+			s.send(api.EventStarted, "servers", fmt.Sprint("server ", i), "BUILD")
 		}
 		s.wait(3 * time.Minute)
-		s.send(progress.Warning, "", "", "once")
+		s.send(api.EventWarning, "", "", "once")
 		for i := range 49 {
-			s.send(progress.Done, "servers", fmt.Sprint("server ", i), "")
+			s.send(api.EventDone, "servers", fmt.Sprint("server ", i), "")
 		}
 		s.wait(time.Second)
-		s.send(progress.Failed, "servers", "server 49", "no valid host")
+		s.send(api.EventFailed, "servers", "server 49", "no valid host")
 		s.expect(
 			"warning: once",
 			"network: done in 0s",
@@ -250,16 +250,16 @@ func TestPipeFoldsLikeTasksAndNeverFallsSilent(t *testing.T) {
 func TestJSONLines(t *testing.T) {
 	onTerminal(t, 80, 24, func(s *stage) {
 		s.view.UseJSON()
-		s.send(progress.Queued, "g", "a", "later")
-		s.send(progress.Started, "g", "a", "")
+		s.send(api.EventQueued, "g", "a", "later")
+		s.send(api.EventStarted, "g", "a", "")
 		for i := range int64(100) {
 			s.transfer("a", i+1, 100)
 		}
-		s.send(progress.Failed, "g", "a", "")
+		s.send(api.EventFailed, "g", "a", "")
 		s.view.Error("broken\n  Mend it.")
 		var got []string
 		for decoder := json.NewDecoder(&s.written); ; {
-			var event progress.Event
+			var event api.Event
 			if err := decoder.Decode(&event); err == io.EOF {
 				break
 			} else if err != nil {

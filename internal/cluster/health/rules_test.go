@@ -86,7 +86,7 @@ func TestFaults(t *testing.T) {
 			setReady(b, corev1.ConditionFalse)
 		}, "BootUnfinished:b"},
 		"Ready without etcd": {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Value[0].Healthy = false }, "EtcdMemberDown:a"},
-		"catching up":        {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Value[0] = etcd.Member{Name: "a", Learner: true} }, ""},
+		"catching up":        {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Value[0] = api.EtcdMember{Name: "a", Learner: true} }, ""},
 		"we are locked out": {func(s *cluster.State, a, b *cluster.Node) {
 			s.TalosErr, s.KubeErr = errSilent, errSilent
 			a.Talos.Err, b.Talos.Err, b.Kube.Value = errSilent, errSilent, nil
@@ -124,7 +124,7 @@ func TestCausesComeBeforeTheirEffects(t *testing.T) {
 		}},
 		{"no route to host", func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Err = errSilent }},
 		{"gone: its etcd member is not healthy", func(s *cluster.State, _, _ *cluster.Node) {
-			s.Etcd.Value = append(s.Etcd.Value, etcd.Member{Name: "gone"})
+			s.Etcd.Value = append(s.Etcd.Value, api.EtcdMember{Name: "gone"})
 		}},
 		{"b: it has not joined etcd", func(_ *cluster.State, _, b *cluster.Node) { b.ControlPlane = true }},
 		{"a: it is booting", func(_ *cluster.State, a, _ *cluster.Node) { a.Talos.Value.Boot.Stage = runtime.MachineStageBooting }},
@@ -167,7 +167,7 @@ func TestWhichNodesServe(t *testing.T) {
 	}{
 		"sound":               {func(*cluster.State, *cluster.Node, *cluster.Node) {}, true, true},
 		"etcd cannot be read": {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd = cluster.Probe(etcd.Members(nil), errSilent) }, false, true},
-		"a learner":           {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Value[0] = etcd.Member{Name: "a", Learner: true} }, false, true},
+		"a learner":           {func(s *cluster.State, _, _ *cluster.Node) { s.Etcd.Value[0] = api.EtcdMember{Name: "a", Learner: true} }, false, true},
 		"silent":              {func(_ *cluster.State, _, b *cluster.Node) { b.Talos.Err = errSilent }, true, false},
 		"not Ready":           {func(_ *cluster.State, _, b *cluster.Node) { setReady(b, corev1.ConditionFalse) }, true, false},
 		"without a Node":      {func(_ *cluster.State, _, b *cluster.Node) { b.Kube.Value = nil }, true, false},

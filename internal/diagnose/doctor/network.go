@@ -87,7 +87,7 @@ func (e *collector) analyzePlan(a *analysis) {
 	if !built {
 		a.last = new(finding(api.Unfinished, "cluster "+e.Name, "it is not fully built", "Run `kubectl openstack-talos up`, which goes on from here.", rest...))
 	} else if len(rest) > 0 {
-		a.last = new(finding(api.Drift, "cluster "+e.Name, "the cloud differs from the file", runUp, rest...))
+		a.last = new(finding(api.Drifted, "cluster "+e.Name, "the cloud differs from the file", runUp, rest...))
 	}
 }
 

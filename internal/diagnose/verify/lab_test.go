@@ -35,7 +35,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
@@ -305,7 +304,7 @@ func newCluster(t *testing.T) *shop {
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": c.lab.CloudsFile}
 	c.Target = must.Value(cluster.NewTarget(nil, api.Options{
 		Cloud: "lab", Getenv: func(key string) string { return env[key] },
-		Progress: func(event progress.Event) {
+		Progress: func(event api.Event) {
 			t.Log(event.Time.Format(time.TimeOnly), event.Kind, event.Task, event.Detail)
 		},
 	}))

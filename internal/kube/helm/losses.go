@@ -21,10 +21,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // RemovalLosses returns the data that removing the release would destroy or strand.
-func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]loss.Loss, error) {
+func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]api.Loss, error) {
 	config := connect(kubeClient, r.Namespace)
 	all, err := r.ownHistory(config)
 	if err != nil {
@@ -49,7 +50,7 @@ func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, con
 // losses returns the data that a change to the manifest would destroy or strand. An empty manifest stands for removal.
 // Helm keeps the retained objects, but Kubernetes still deletes those whose owners Helm removes. Releases without a
 // role are our own, and hold no data.
-func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) ([]loss.Loss, error) {
+func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) ([]api.Loss, error) {
 	if r.Role == "" {
 		return nil, nil
 	}
@@ -57,7 +58,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	if manifest == "" {
 		cause = "removing the release " + r.Name
 	}
-	var losses []loss.Loss
+	var losses []api.Loss
 	removed := map[types.UID]bool{}
 	stays := map[string]bool{}
 	for _, o := range split(manifest) {
@@ -80,7 +81,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 			if err != nil {
 				return nil, err
 			}
-			losses = append(losses, loss.Of(cause, loss.Destroys, "PersistentVolumeClaim", claims)...)
+			losses = append(losses, loss.Of(cause, api.Destroys, "PersistentVolumeClaim", claims)...)
 			continue
 		}
 		removed[live.GetUID()] = true
@@ -89,7 +90,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 			if err != nil {
 				return nil, err
 			}
-			losses = append(losses, loss.Of(cause, loss.Strands, "PersistentVolume", volumes)...)
+			losses = append(losses, loss.Of(cause, api.Strands, "PersistentVolume", volumes)...)
 		}
 	}
 	if len(removed) == 0 {
@@ -104,7 +105,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 		if err != nil {
 			return nil, fmt.Errorf("reading who owns each %s: %w", kind, err)
 		}
-		losses = append(losses, loss.Of(cause, loss.Destroys, kind, names)...)
+		losses = append(losses, loss.Of(cause, api.Destroys, kind, names)...)
 	}
 	return losses, nil
 }

@@ -20,9 +20,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/strategicpatch"
 	"k8s.io/cli-runtime/pkg/resource"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // plan is how the cluster differs from a Release.
@@ -43,7 +43,7 @@ type Comparison struct {
 	Diff []string
 	// First says that the release has no revision yet, and Removes that an object is deleted.
 	First, Removes bool
-	Losses         []loss.Loss
+	Losses         []api.Loss
 }
 
 // Compare returns what Apply would do. It writes nothing.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -93,8 +94,8 @@ func TestTheDownloadDoesNotWaitForGlance(t *testing.T) {
 		}
 		return proceed()
 	})
-	var bar progress.Event
-	image := must.Value(Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) {
+	var bar api.Event
+	image := must.Value(Upload(t.Context(), l.session, l.source, progress.Reporter(func(e api.Event) {
 		if e.Bytes > 0 {
 			bar = e
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -81,8 +82,8 @@ func TestWhatGlanceStoredIsChecked(t *testing.T) {
 				return reply
 			})
 			warned := false
-			image, err := Upload(t.Context(), l.session, l.source, progress.Reporter(func(e progress.Event) {
-				warned = warned || e.Kind == progress.Warning
+			image, err := Upload(t.Context(), l.session, l.source, progress.Reporter(func(e api.Event) {
+				warned = warned || e.Kind == api.EventWarning
 			}).Task("", "image"))
 			if c.failure != "" {
 				must.Fail(t, err, c.failure)

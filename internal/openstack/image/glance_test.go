@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -72,8 +73,8 @@ func fromTheFactory(t *testing.T, l *lab) {
 	if found := must.Value(Find(t.Context(), l.session, source)); found != nil {
 		t.Fatalf("found %+v", found)
 	}
-	var bar progress.Event
-	image := must.Value(Upload(t.Context(), l.session, source, progress.Reporter(func(e progress.Event) {
+	var bar api.Event
+	image := must.Value(Upload(t.Context(), l.session, source, progress.Reporter(func(e api.Event) {
 		if e.Bytes > 0 {
 			bar = e
 		}
@@ -157,7 +158,7 @@ func cutAndInterrupted(t *testing.T, l *lab) {
 	ctx, interrupt := context.WithCancel(t.Context())
 	defer interrupt()
 	source := Source{Version: "v1.13.9", File: file(t, "disk", rawDisk(40))}
-	_, err := Upload(ctx, l.session, source, progress.Reporter(func(e progress.Event) {
+	_, err := Upload(ctx, l.session, source, progress.Reporter(func(e api.Event) {
 		if e.Bytes > 0 && e.Bytes == e.Total {
 			interrupt()
 		}

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -120,7 +121,7 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 	})
 	factory, statuses := must.Value(newFactory(l.source.FactoryURL)), ""
 	factory.stallTimeout = 300 * time.Millisecond
-	task := progress.Reporter(func(e progress.Event) {
+	task := progress.Reporter(func(e api.Event) {
 		statuses += e.Detail + "\n"
 		if strings.HasPrefix(e.Detail, "resuming") {
 			factory.stallTimeout = time.Minute
@@ -140,7 +141,7 @@ func BenchmarkUpload(b *testing.B) {
 			l.factory.SetImageSize(size)
 			b.SetBytes(size)
 			var peak uint64
-			task := progress.Reporter(func(progress.Event) {
+			task := progress.Reporter(func(api.Event) {
 				var stats runtime.MemStats
 				runtime.ReadMemStats(&stats)
 				peak = max(peak, stats.HeapInuse)

@@ -114,14 +114,14 @@ func (l *Layout) TalosEndpoints(controlPlanes []*Node) []string {
 	return endpoints
 }
 
-// api is one of the two APIs, and who may reach it; nil is anyone.
-type api struct {
+// exposedAPI is one of the two APIs, and who may reach it; nil is anyone.
+type exposedAPI struct {
 	name  string
 	port  int
 	allow []string
 }
 
-func (l *Layout) apis() []api {
+func (l *Layout) apis() []exposedAPI {
 	endpoint := l.desired.Spec.Endpoint
-	return []api{{"kubernetes", firewall.PortKubernetes, endpoint.KubernetesAllow()}, {"talos", firewall.PortTalos, endpoint.TalosAllow()}}
+	return []exposedAPI{{"kubernetes", firewall.PortKubernetes, endpoint.KubernetesAllow()}, {"talos", firewall.PortTalos, endpoint.TalosAllow()}}
 }

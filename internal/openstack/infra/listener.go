@@ -17,10 +17,10 @@ import (
 // idleTimeout replaces Octavia's 50 seconds, which cut watches and upgrades.
 const idleTimeout = time.Hour
 
-func (l *Layout) partName(api api) string { return l.observed.Owner.Name + "-" + api.name }
+func (l *Layout) partName(api exposedAPI) string { return l.observed.Owner.Name + "-" + api.name }
 
 // allowedCIDRs is empty for anyone. The nodes use the listeners too.
-func (l *Layout) allowedCIDRs(api api) []string {
+func (l *Layout) allowedCIDRs(api exposedAPI) []string {
 	if api.allow == nil || !l.desired.Endpoint.Proxied() {
 		return []string{}
 	}
@@ -29,7 +29,7 @@ func (l *Layout) allowedCIDRs(api api) []string {
 	return slices.Compact(slices.Sorted(slices.Values(append(ranges, l.addresses.Subnet.String()))))
 }
 
-func (l *Layout) listenerOpts(api api) listeners.CreateOpts {
+func (l *Layout) listenerOpts(api exposedAPI) listeners.CreateOpts {
 	opts := listeners.CreateOpts{Name: l.partName(api), Protocol: listeners.ProtocolTCP, ProtocolPort: api.port, AllowedCIDRs: l.allowedCIDRs(api)}
 	if l.desired.Endpoint.Proxied() {
 		opts.TimeoutClientData, opts.TimeoutMemberData = new(int(idleTimeout.Milliseconds())), new(int(idleTimeout.Milliseconds()))
@@ -37,7 +37,7 @@ func (l *Layout) listenerOpts(api api) listeners.CreateOpts {
 	return opts
 }
 
-func (l *Layout) poolOpts(api api) pools.CreateOpts {
+func (l *Layout) poolOpts(api exposedAPI) pools.CreateOpts {
 	opts := pools.CreateOpts{Name: l.partName(api), Protocol: pools.ProtocolTCP, LBMethod: pools.LBMethodRoundRobin}
 	if l.desired.Endpoint.Provider == ProviderOVN {
 		opts.LBMethod = pools.LBMethodSourceIpPort
@@ -46,11 +46,11 @@ func (l *Layout) poolOpts(api api) pools.CreateOpts {
 }
 
 // monitorOpts probes by TCP, as both APIs turn away a request without a certificate.
-func (l *Layout) monitorOpts(api api) monitors.CreateOpts {
+func (l *Layout) monitorOpts(api exposedAPI) monitors.CreateOpts {
 	return monitors.CreateOpts{Name: l.partName(api), Type: monitors.TypeTCP, Delay: 5, Timeout: 3, MaxRetries: 1, MaxRetriesDown: 3}
 }
 
-func (l *Layout) memberOpts(api api) []pools.CreateMemberOpts {
+func (l *Layout) memberOpts(api exposedAPI) []pools.CreateMemberOpts {
 	var members []pools.CreateMemberOpts
 	for _, node := range l.balanced() {
 		members = append(members, pools.CreateMemberOpts{Address: node.Address, ProtocolPort: api.port, SubnetID: l.SubnetID})

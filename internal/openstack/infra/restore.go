@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -132,8 +133,8 @@ func (p Project) ServerExists(ctx context.Context, id string) (bool, error) {
 // Orphans returns the load balancers and volumes that were made for the cluster's
 // workloads and that it does not know. services holds the NAMESPACE/NAME of its
 // Services of type LoadBalancer, and ids what they and its PersistentVolumes refer to.
-func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]Kept, error) {
-	orphans := []Kept{}
+func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]api.Kept, error) {
+	orphans := []api.Kept{}
 	if p.LoadBalancer != nil {
 		found, err := p.listProjectLoadBalancers(ctx, "")
 		if err != nil && !openstack.IsForbidden(err) {
@@ -141,7 +142,7 @@ func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]
 		}
 		for _, lb := range found {
 			if service := p.serviceOf(serviceLoadBalancer, lb.Description); service != "" && !services[service] && !ids[lb.ID] {
-				orphans = append(orphans, Kept{Kind: "load balancer", Name: lb.Name, ID: lb.ID, Reason: "made for the Service " + service})
+				orphans = append(orphans, api.Kept{Kind: "load balancer", Name: lb.Name, ID: lb.ID, Reason: "made for the Service " + service})
 			}
 		}
 	}
@@ -157,7 +158,7 @@ func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]
 		if claim := volume.Metadata["csi.storage.k8s.io/pvc/name"]; claim != "" {
 			reason = "made for the claim " + volume.Metadata["csi.storage.k8s.io/pvc/namespace"] + "/" + claim
 		}
-		orphans = append(orphans, Kept{Kind: "volume", Name: volume.Name, ID: volume.ID, Reason: reason})
+		orphans = append(orphans, api.Kept{Kind: "volume", Name: volume.Name, ID: volume.ID, Reason: reason})
 	}
 	return orphans, nil
 }

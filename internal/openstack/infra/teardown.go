@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // StepServersGone is done when the cluster, and so its controllers, no longer run.
@@ -27,14 +28,6 @@ type TeardownOptions struct {
 	Services           map[string]bool
 	ReleaseFloatingIPs bool
 	DeleteVolumes      bool
-}
-
-// Kept is a resource that a teardown leaves on purpose.
-type Kept struct {
-	Kind   string `json:"kind"`
-	Name   string `json:"name"`
-	ID     string `json:"id"`
-	Reason string `json:"reason"`
 }
 
 // Surroundings is an Observed together with what the cluster's controllers
@@ -89,7 +82,7 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 // Teardown is a planned removal.
 type Teardown struct {
 	// Kept may grow while the steps run.
-	Kept []Kept
+	Kept []api.Kept
 	// Blockers are the failures that are certain. Each holds up only the steps that depend on it.
 	Blockers []error
 
@@ -150,8 +143,8 @@ func (t *Teardown) needOctavia() []graph.Key {
 }
 
 // KeptOfControllers is the part of Kept that the CCM and the CSI driver may have made at the last moment.
-func (t *Teardown) KeptOfControllers() []Kept {
-	return where(t.Kept, func(kept Kept) bool {
+func (t *Teardown) KeptOfControllers() []api.Kept {
+	return where(t.Kept, func(kept api.Kept) bool {
 		return kept.Kind == "floating IP" || kept.Kind == "load balancer" || slices.ContainsFunc(t.found.volumes, func(volume volumes.Volume) bool {
 			return volume.ID == kept.ID && volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
 		})
@@ -159,8 +152,8 @@ func (t *Teardown) KeptOfControllers() []Kept {
 }
 
 func (t *Teardown) keep(kind, name, id, reason string) {
-	if !slices.ContainsFunc(t.Kept, func(kept Kept) bool { return kept.ID == id }) {
-		t.Kept = append(t.Kept, Kept{Kind: kind, Name: name, ID: id, Reason: reason})
+	if !slices.ContainsFunc(t.Kept, func(kept api.Kept) bool { return kept.ID == id }) {
+		t.Kept = append(t.Kept, api.Kept{Kind: kind, Name: name, ID: id, Reason: reason})
 	}
 }
 

@@ -14,10 +14,10 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -35,24 +35,14 @@ const (
 	SampleAddress = "192.0.2.254"
 )
 
-// Change is what a plan does to one release.
-type Change struct {
-	Name      string `json:"name"`
-	Namespace string `json:"namespace"`
-	// Action is create, update or delete.
-	Action graph.Action `json:"action"`
-	// Diff lists the objects and, indented, the values that differ. Secrets are hidden.
-	Diff []string `json:"diff,omitempty"`
-}
-
 // Plan is what a run does to one release. It has no action if the release is as it should be.
 type Plan struct {
-	Change
+	api.ReleaseChange
 	Detail string
 	// Disruptive says that it removes a release, gives it another version, or changes the CNI.
 	Disruptive bool
 	// Losses are what it does to data.
-	Losses []loss.Loss
+	Losses []api.Loss
 }
 
 // Step returns the plan's step, without its work. One that changes nothing waits.
@@ -161,7 +151,7 @@ func (p *Planner) removals(ctx context.Context, kubeClient *kube.Client, wanted 
 	for _, found := range slices.Backward(installed) {
 		if !slices.ContainsFunc(wanted, func(r Release) bool { return r.Name == found.Name && r.Namespace == found.Namespace }) {
 			w := &Work{planner: p}
-			w.Change = Change{Name: found.Name, Namespace: found.Namespace, Action: graph.Delete, Diff: found.Removal()}
+			w.ReleaseChange = api.ReleaseChange{Name: found.Name, Namespace: found.Namespace, Action: graph.Delete, Diff: found.Removal()}
 			w.Detail, w.Disruptive = "the file no longer has it in "+found.Namespace, true
 			if w.Losses, err = w.Addon(Addresses{}).RemovalLosses(ctx, kubeClient); err != nil {
 				return nil, err
@@ -184,7 +174,7 @@ func (p *Planner) plan(ctx context.Context, env Environment, r Release) (w *Work
 		}
 	}
 	w = &Work{CNI: r.CNI, planner: p}
-	w.Change = Change{Name: r.Name, Namespace: r.Namespace, Action: graph.Create}
+	w.ReleaseChange = api.ReleaseChange{Name: r.Name, Namespace: r.Namespace, Action: graph.Create}
 	sameChart := installed != nil && installed.ChartName == path.Base(r.Chart)
 	if sameChart && r.DefaultVersion {
 		r.Version = installed.ChartVersion

@@ -19,33 +19,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// Quota compares what a run needs with what the project has left.
-type Quota struct {
-	Resource string `json:"resource"`
-	Need     int    `json:"need"`
-	// Free is nil if there is no limit, or if it is unchecked.
-	Free  *int `json:"free,omitempty"`
-	Short int  `json:"short"`
-	// Unchecked means that this login may not read the quota, or that its limit may not be one.
-	Unchecked bool `json:"unchecked,omitempty"`
-
-	// ZeroLimit says that it is unchecked for the second reason.
-	ZeroLimit bool `json:"-"`
-}
-
-// Warning says why the quota is unchecked, or is "".
-func (q Quota) Warning() string {
-	switch {
-	case q.ZeroLimit:
-		// With unified limits, Nova gives 0 for whatever has no registered limit, and by default enforces only that of servers then.
-		return "unchecked: the quota of " + q.Resource + ", which Nova gives as 0: that can also mean that there is none"
-	case q.Unchecked:
-		return "unchecked: the quota of " + q.Resource + ", which this login may not read"
-	}
-	return ""
-}
 
 // quotaVolumeSize limits each volume by itself.
 const quotaVolumeSize = "size of one volume (GiB)"
@@ -89,7 +64,7 @@ type quotaReader struct {
 }
 
 // Quotas checks needs, as the steps of a run sum them up. Each shortfall is an error.
-func Quotas(ctx context.Context, session *openstack.Session, needs map[string]int) ([]Quota, error) {
+func Quotas(ctx context.Context, session *openstack.Session, needs map[string]int) ([]api.Quota, error) {
 	needs = maps.Clone(needs)
 	maps.DeleteFunc(needs, func(_ string, amount int) bool { return amount <= 0 })
 	readers := []quotaReader{
@@ -101,7 +76,7 @@ func Quotas(ctx context.Context, session *openstack.Session, needs map[string]in
 		{[]string{infra.QuotaVolumes, infra.QuotaVolumeGiB, quotaVolumeSize}, cinderQuotas},
 		{[]string{infra.QuotaLoadBalancers, infra.QuotaListeners, infra.QuotaPools, infra.QuotaMembers, infra.QuotaMonitors}, octaviaQuotas},
 	}
-	rows, errs := make([][]Quota, len(readers)), make([]error, len(readers))
+	rows, errs := make([][]api.Quota, len(readers)), make([]error, len(readers))
 	var reads sync.WaitGroup
 	for i, reader := range readers {
 		reads.Go(func() { rows[i], errs[i] = reader.check(ctx, session, needs) })
@@ -117,13 +92,13 @@ func Quotas(ctx context.Context, session *openstack.Session, needs map[string]in
 	return quotas, errors.Join(errs...)
 }
 
-func (r quotaReader) check(ctx context.Context, session *openstack.Session, needs map[string]int) ([]Quota, error) {
-	var quotas []Quota
+func (r quotaReader) check(ctx context.Context, session *openstack.Session, needs map[string]int) ([]api.Quota, error) {
+	var quotas []api.Quota
 	names := slices.Sorted(maps.Keys(needs))
 	for _, prefix := range r.prefixes {
 		for _, name := range names {
 			if name == prefix || strings.HasPrefix(name, infra.OfType(prefix, "")) {
-				quotas = append(quotas, Quota{Resource: name, Need: needs[name]})
+				quotas = append(quotas, api.Quota{Resource: name, Need: needs[name]})
 			}
 		}
 	}
@@ -147,7 +122,7 @@ func (r quotaReader) check(ctx context.Context, session *openstack.Session, need
 		}
 	}
 	// Few clouds limit a volume's type or size, and a row that says so is noise.
-	return slices.DeleteFunc(quotas, func(quota Quota) bool {
+	return slices.DeleteFunc(quotas, func(quota api.Quota) bool {
 		return quota.Free == nil && (quota.Resource == quotaVolumeSize || !slices.Contains(r.prefixes, quota.Resource))
 	}), nil
 }

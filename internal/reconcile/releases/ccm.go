@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var (
@@ -60,7 +61,7 @@ func (s *Set) checkCCM(ctx context.Context, warn func(...string)) (err error) {
 		return err // A running cluster may hold a credential already, and is asked itself.
 	}
 	options := s.options
-	options.Report = func(event progress.Event) { warn(event.Detail) }
+	options.Report = func(event api.Event) { warn(event.Detail) }
 	return ccm.Check(ctx, s.in.Observed.Session, options)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -34,7 +35,7 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 	case len(leaving) == 1 && !staying:
 		g.Add(graph.Step{
 			Action: graph.Delete, Kind: "databases of Kube-OVN", Detail: "their only copy is on " + leaving[0].Name, Disruptive: true,
-			Losses: loss.Of("removing "+leaving[0].Name, loss.Destroys, "Kube-OVN database", []string{"northbound", "southbound"}),
+			Losses: loss.Of("removing "+leaving[0].Name, api.Destroys, "Kube-OVN database", []string{"northbound", "southbound"}),
 			After:  []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil }, // They go with the node.
 		})
 	}

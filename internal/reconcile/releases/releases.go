@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // ifNeedBe is the detail of a step for a cluster that could not be asked.
@@ -109,12 +110,12 @@ func (s *Set) Steps(g *graph.Graph, to steps.Cluster) error {
 }
 
 // Changes says what happens to the objects of the CNI and the add-ons, and of a CSI driver that runs.
-func (s *Set) Changes() (changes []addons.Change) {
+func (s *Set) Changes() (changes []api.ReleaseChange) {
 	if s.csi.Action == graph.Update && len(s.csi.Diff) > 0 {
-		changes = append(changes, s.csi.Change)
+		changes = append(changes, s.csi.ReleaseChange)
 	}
 	for _, w := range s.work {
-		changes = append(changes, w.Change)
+		changes = append(changes, w.ReleaseChange)
 	}
 	return changes
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -67,7 +68,7 @@ type Result struct {
 	// DeletedNodes were in the snapshot, and have no server any more.
 	DeletedNodes []string `json:"deletedNodes"`
 	// Orphans were made for workloads that the snapshot does not hold. They stay.
-	Orphans []infra.Kept `json:"orphans"`
+	Orphans []api.Kept `json:"orphans"`
 }
 
 // Decide settles which control planes go, and what is taken out of the snapshot. It writes nothing.

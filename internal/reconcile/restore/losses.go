@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -55,16 +56,16 @@ func values[T any](objects map[string]*T) (all []T) {
 }
 
 // lossesWith is the data on an old control plane that the restore cannot save. local is from localVolumes.
-func lossesWith(server infra.Server, local map[string][]string) []loss.Loss {
+func lossesWith(server infra.Server, local map[string][]string) []api.Loss {
 	name := server.NodeName()
 	if server.Deleting() || server.NeverRan() {
 		return nil
 	}
-	losses := loss.Of("deleting "+name, loss.Destroys, loss.LocalVolume, slices.Concat(local[name], local[""]))
-	losses = append(losses, loss.Of("deleting "+name, loss.Destroys, loss.CinderVolume, server.DoomedVolumes())...)
+	losses := loss.Of("deleting "+name, api.Destroys, loss.LocalVolume, slices.Concat(local[name], local[""]))
+	losses = append(losses, loss.Of("deleting "+name, api.Destroys, loss.CinderVolume, server.DoomedVolumes())...)
 	if server.Off() {
-		losses = append(losses, loss.Loss{
-			Cause: fmt.Sprintf("deleting %s, which is %s,", name, server.Status), Effect: loss.Destroys, Kind: "unsaved database", Names: []string{"etcd"},
+		losses = append(losses, api.Loss{
+			Cause: fmt.Sprintf("deleting %s, which is %s,", name, server.Status), Effect: api.Destroys, Kind: "unsaved database", Names: []string{"etcd"},
 			Next: "It may be newer than the snapshot. Start the server, so that it can be saved, or give it up with --delete-local-data.",
 		})
 	}

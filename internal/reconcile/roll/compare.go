@@ -151,20 +151,20 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 			Next("Name an image of the new version as well, and the nodes are replaced.")
 	case upgrade != "":
 		// The config is for the new version, so the node is asked about it only then.
-		m.Action, m.Reason = Upgrade, upgrade
+		m.Action, m.Reason = api.NodeUpgrade, upgrade
 	case len(m.Diff) > 0:
 		reboot, err := change.needsReboot(ctx, talosClient.Node(m.Address), m.Talos.Value.Version, text)
 		if (talos.Transient(err) || talos.Busy(err)) && ctx.Err() == nil {
 			// It has begun to go down since it was read, as for the reboot that a killed run asked for.
 			m.Talos.Err = errors.New(talos.Reason(err))
-			m.Change = Change{Node: m.Name, Action: Unknown, Reason: m.Talos.Err.Error()}
+			m.NodeChange = api.NodeChange{Node: m.Name, Action: api.NodeUnknown, Reason: m.Talos.Err.Error()}
 			return nil
 		} else if err != nil {
 			return fmt.Errorf("%s does not take its new config: %s", m.Name, machineconfig.Hide(talos.Reason(err), text))
 		}
-		m.Action, m.Reason = Live, "its config changes"
+		m.Action, m.Reason = api.NodeLive, "its config changes"
 		if reboot {
-			m.Action, m.Reason = Reboot, "its config changes in a way that takes a reboot"
+			m.Action, m.Reason = api.NodeReboot, "its config changes in a way that takes a reboot"
 		}
 	default:
 		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), m.Talos.Value.Config)
@@ -247,11 +247,11 @@ func (d *Decision) checkNotPinned(configure Configure, m *existingNode) error {
 // postponeWhatCannotBeGated leaves for another look what needs an answer that is missing now.
 func (d *Decision) postponeWhatCannotBeGated() {
 	for _, m := range d.existing {
-		if m.Action == Unknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD") {
+		if m.Action == api.NodeUnknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD") {
 			d.Postponed = m.Name + " is still starting"
-		} else if m.Action == Unknown && d.Request.Node == "" && d.awaitsJoin(m) {
+		} else if m.Action == api.NodeUnknown && d.Request.Node == "" && d.awaitsJoin(m) {
 			d.Postponed = m.Name + " has yet to join"
-		} else if m.Action == Unknown {
+		} else if m.Action == api.NodeUnknown {
 			d.Warnings = append(d.Warnings, fmt.Sprintf("%s cannot be read, so it is left as it is: %s", m.Name, m.Reason))
 		}
 	}
@@ -264,8 +264,8 @@ func (d *Decision) postponeWhatCannotBeGated() {
 	}
 	for _, m := range d.existing {
 		// A control plane's live change may be the very thing that brings the API back.
-		if m.Action == Upgrade || m.Action == Reboot || m.Action == Live && (!m.ControlPlane || errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)) {
-			m.Change = Change{Node: m.Name, Action: None}
+		if m.Action == api.NodeUpgrade || m.Action == api.NodeReboot || m.Action == api.NodeLive && (!m.ControlPlane || errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)) {
+			m.NodeChange = api.NodeChange{Node: m.Name, Action: api.NodeNone}
 			d.postponeForKubernetes()
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // configure brings a node to the config of its subject, and waits until it is healthy with it.
@@ -44,7 +45,7 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 	}
 	return r.tryOut(ctx, task, n, func() (undo func() error, err error) {
 		mode := onlyLive
-		if n.action() == Reboot || n.action() == Upgrade {
+		if n.action() == api.NodeReboot || n.action() == api.NodeUpgrade {
 			mode = asNeeded
 		}
 		sent, err := r.prepare(ctx, task, n, text, mode)

@@ -23,43 +23,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
-
-// Action is what happens to a node.
-type Action string
-
-// The actions, from the lightest to the heaviest.
-const (
-	None    Action = "none"
-	Live    Action = "live"
-	Reboot  Action = "reboot"
-	Upgrade Action = "upgrade"
-	Replace Action = "replace"
-	Remove  Action = "remove"
-	Create  Action = "create"
-	// Unknown is a node that could not be read.
-	Unknown Action = "unknown"
-)
-
-// Change is what a plan does to one node.
-type Change struct {
-	Node   string `json:"node"`
-	Action Action `json:"action"`
-	Reason string `json:"reason,omitempty"`
-	// Diff compares the machine config with the running one. Secrets are hidden.
-	Diff []string `json:"diff,omitempty"`
-	// LocalVolumes are the PersistentVolumes that are lost with the node.
-	LocalVolumes []string `json:"localVolumes,omitempty"`
-	// Undoes says that Diff may take back what someone changed with talosctl.
-	Undoes bool `json:"undoes,omitempty"`
-}
 
 // Request asks for one thing to be done to one node, and for all other changes to wait.
 type Request struct {
 	Node string
 	// Action is Replace or Reboot.
-	Action Action
+	Action api.NodeAction
 }
 
 // Input is what is known before anything is decided.
@@ -81,7 +53,7 @@ type Input struct {
 
 // existingNode is a node that has a server, and what is decided of it.
 type existingNode struct {
-	Change
+	api.NodeChange
 	*cluster.Node
 	// pool is the zero value if the file no longer has it.
 	pool spec.NodePool
@@ -97,7 +69,9 @@ type existingNode struct {
 	joinState joinState
 }
 
-func (m *existingNode) leaving() bool { return m.Action == Replace || m.Action == Remove }
+func (m *existingNode) leaving() bool {
+	return m.Action == api.NodeReplace || m.Action == api.NodeRemove
+}
 
 // Decision is what happens to each node.
 type Decision struct {
@@ -134,9 +108,9 @@ func Decide(in Input) (*Decision, error) {
 		pools[pool.Name] = pool
 	}
 	for _, node := range in.Live.Launched() {
-		m := &existingNode{Change: Change{Node: node.Name, Action: None}, Node: node, pool: pools[node.Pool]}
+		m := &existingNode{NodeChange: api.NodeChange{Node: node.Name, Action: api.NodeNone}, Node: node, pool: pools[node.Pool]}
 		if m.Talos.Err != nil {
-			m.Action, m.Reason = Unknown, m.Talos.Err.Error()
+			m.Action, m.Reason = api.NodeUnknown, m.Talos.Err.Error()
 		}
 		m.joinState = d.joinStateOf(m)
 		d.existing = append(d.existing, m)
@@ -181,7 +155,7 @@ func (d *Decision) freeze() {
 	}
 	for _, m := range d.existing {
 		if m.leaving() {
-			m.Action, m.Reason = None, ""
+			m.Action, m.Reason = api.NodeNone, ""
 		}
 	}
 }
@@ -195,7 +169,7 @@ func (d *Decision) grant() error {
 	name := d.Request.Node
 	m := d.byName[name]
 	switch {
-	case m == nil && d.Request.Action == Replace && d.Observed.FreePort(name):
+	case m == nil && d.Request.Action == api.NodeReplace && d.Observed.FreePort(name):
 		// Its server was deleted, so only the gap is to be filled.
 		pool := strings.TrimPrefix(name[:strings.LastIndex(name, "-")], d.File.Name+"-")
 		d.Membership.Sizes[pool]++
@@ -207,7 +181,7 @@ func (d *Decision) grant() error {
 		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, names))
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
-	case d.Request.Action == Reboot && m.Talos.Err != nil:
+	case d.Request.Action == api.NodeReboot && m.Talos.Err != nil:
 		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.Server.Value.ID)
 	default:
 		m.Action, m.Reason = d.Request.Action, "asked for"
@@ -222,9 +196,9 @@ func (d *Decision) grant() error {
 func (d *Decision) chooseLeaving() {
 	for _, m := range d.existing {
 		if m.pool.Name == "" {
-			m.Action, m.Reason = Remove, "its pool is gone from the file"
+			m.Action, m.Reason = api.NodeRemove, "its pool is gone from the file"
 		} else if reason := d.outdated(m); reason != "" {
-			m.Action, m.Reason = Replace, reason
+			m.Action, m.Reason = api.NodeReplace, reason
 		}
 	}
 	for _, pool := range d.File.Pools() {
@@ -232,17 +206,17 @@ func (d *Decision) chooseLeaving() {
 		staying := slices.DeleteFunc(slices.Clone(all), (*existingNode).leaving)
 		for len(staying) > pool.Count {
 			m := d.mostExpendable(staying)
-			m.Action, m.Reason = Remove, fmt.Sprintf("the pool shrinks to %d", pool.Count)
+			m.Action, m.Reason = api.NodeRemove, fmt.Sprintf("the pool shrinks to %d", pool.Count)
 			staying = slices.DeleteFunc(staying, (*existingNode).leaving)
 		}
 		staying = d.spread(pool, staying)
 		// Those for which no successor is built are not replaced.
 		successors := pool.Count - len(staying)
 		for _, m := range all {
-			if m.Action == Replace {
+			if m.Action == api.NodeReplace {
 				successors--
 				if successors < 0 {
-					m.Action = Remove
+					m.Action = api.NodeRemove
 				}
 			}
 		}
@@ -305,7 +279,7 @@ func (d *Decision) spread(pool spec.NodePool, staying []*existingNode) []*existi
 		movable := slices.DeleteFunc(slices.Clone(here), func(m *existingNode) bool { return len(d.edits(m, "zones")) == 0 })
 		for over := len(here) - most; over > 0 && len(movable) > 0; over-- {
 			m := d.mostExpendable(movable)
-			m.Action, m.Reason = Replace, "the pool is spread over "+strings.Join(pool.Zones, ", ")
+			m.Action, m.Reason = api.NodeReplace, "the pool is spread over "+strings.Join(pool.Zones, ", ")
 			movable = slices.DeleteFunc(movable, (*existingNode).leaving)
 		}
 	}

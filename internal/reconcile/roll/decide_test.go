@@ -13,8 +13,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -61,7 +61,7 @@ func running(t *testing.T) Input {
 			node.Server.Value = &server
 			in.Live.Nodes = append(in.Live.Nodes, node)
 			if pool.ControlPlane {
-				in.Live.Etcd.Value = append(in.Live.Etcd.Value, etcd.Member{Name: name, Healthy: true, Leader: i == 2})
+				in.Live.Etcd.Value = append(in.Live.Etcd.Value, api.EtcdMember{Name: name, Healthy: true, Leader: i == 2})
 			}
 		}
 	}
@@ -113,7 +113,7 @@ func TestWhichNodesLeave(t *testing.T) {
 		}, want: "w2:replace"},
 		"a begun removal is finished": {edit: func(in *Input) { in.Observed.Servers[4].Metadata["openstack-talos.leaving"] = "true" }, want: "w1:replace"},
 		"a request holds other edits back": {edit: func(in *Input) {
-			in.Settings["w"]["flavor"], in.Request = "large", Request{"cp1", Replace}
+			in.Settings["w"]["flavor"], in.Request = "large", Request{"cp1", api.NodeReplace}
 		}, want: "cp1:replace"},
 		"a worker that cannot join gets a corrected patch with a new server": {edit: func(in *Input) {
 			unjoined(in, "w1")

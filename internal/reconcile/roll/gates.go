@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -64,7 +65,7 @@ func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, aga
 // excuses reports whether the change of n does without the health of a node, which may be n itself.
 // A live change stops no pod, so it waits for none that was sick at the plan. The run's last check names those.
 func (r *roll) excuses(n, sick *node) bool {
-	return n.action() == Live && r.kubernetes == "" && sick.was != nil && !r.serves(sick.was)
+	return n.action() == api.NodeLive && r.kubernetes == "" && sick.was != nil && !r.serves(sick.was)
 }
 
 // awaitRoomInEtcd is the gate of a new control plane.

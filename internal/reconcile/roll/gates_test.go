@@ -8,19 +8,20 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestOnlyALiveChangeDoesWithoutNodesThatWereSick(t *testing.T) {
 	in := running(t)
 	in.Live.Node("w1").Kube.Value = &corev1.Node{}
 	r, nodes := rollOf(t, in)
-	for _, action := range []Action{Live, Reboot, Upgrade, Replace, Remove} {
+	for _, action := range []api.NodeAction{api.NodeLive, api.NodeReboot, api.NodeUpgrade, api.NodeReplace, api.NodeRemove} {
 		nodes["w0"].was.Action = action
-		if sick, well := r.excuses(nodes["w0"], nodes["w1"]), r.excuses(nodes["w0"], nodes["w2"]); sick != (action == Live) || well {
+		if sick, well := r.excuses(nodes["w0"], nodes["w1"]), r.excuses(nodes["w0"], nodes["w2"]); sick != (action == api.NodeLive) || well {
 			t.Errorf("%s does without the sick node: %t, and without one that was well: %t", action, sick, well)
 		}
 	}
-	nodes["w0"].was.Action, r.kubernetes = Live, "1.35.2"
+	nodes["w0"].was.Action, r.kubernetes = api.NodeLive, "1.35.2"
 	if r.excuses(nodes["w0"], nodes["w1"]) {
 		t.Error("an upgrade of Kubernetes does without a sick node")
 	}

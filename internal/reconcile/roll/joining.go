@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/join"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // joinState says whether an earlier run has left a worker on the way to its full config.
@@ -130,5 +131,5 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 
 // HasOpenJoins reports whether a worker that stays, and could not be read, is known to lack its full config.
 func (d *Decision) HasOpenJoins() bool {
-	return slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.joinState == joinOpen && m.Action == Unknown })
+	return slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.joinState == joinOpen && m.Action == api.NodeUnknown })
 }

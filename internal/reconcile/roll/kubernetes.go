@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // upgradeOrder is talosctl's.
@@ -66,7 +67,7 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 
 // checkKubernetes refuses to leave a node behind, as it could end up too old for its control plane.
 func (r *roll) checkKubernetes() error {
-	if unread := r.pick(func(n *node) bool { return n.action() == Unknown }); r.kubernetes != "" && r.Postponed == "" && len(unread) > 0 {
+	if unread := r.pick(func(n *node) bool { return n.action() == api.NodeUnknown }); r.kubernetes != "" && r.Postponed == "" && len(unread) > 0 {
 		return problem.New("Kubernetes is upgraded only while every node answers, and %s does not: %s", unread[0].Name, unread[0].was.Reason).
 			Next("Start its server, or run `talosctl openstack node replace %s`.", unread[0].Name)
 	}

@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Talos creates the objects of its manifests once, and never updates them. So a patch that changes
@@ -97,7 +98,7 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 }
 
 func (r *roll) readManifests(ctx context.Context, task *progress.Task) (objects []map[string]any, err error) {
-	planes := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == Unknown })
+	planes := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == api.NodeUnknown })
 	err = r.call(ctx, task, "the manifests", planes[0], func(ctx context.Context, machine talos.Node) (err error) {
 		objects, err = machine.Manifests(ctx)
 		return err

@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -270,7 +271,7 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 	}
 	var installer image.Installer
 	var err error
-	if n.action() == Upgrade {
+	if n.action() == api.NodeUpgrade {
 		if installer, err = r.pullInstaller(ctx, task, n); err != nil {
 			return err
 		}
@@ -283,7 +284,7 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 			return err
 		}
 	}
-	if n.action() != Live {
+	if n.action() != api.NodeLive {
 		if err := r.drain(ctx, task, n); err != nil {
 			return err
 		}
@@ -293,9 +294,9 @@ func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
 		}
 	}
 	switch {
-	case r.Request.Action == Reboot:
+	case r.Request.Action == api.NodeReboot:
 		err = r.restart(ctx, task, n, "the reboot", talos.Node.Reboot)
-	case n.action() == Upgrade:
+	case n.action() == api.NodeUpgrade:
 		err = r.upgrade(ctx, task, n, installer)
 	default:
 		err = r.configure(ctx, task, n)

@@ -21,7 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -59,9 +59,9 @@ type node struct {
 	present, busy atomic.Bool
 }
 
-func (n *node) action() Action {
+func (n *node) action() api.NodeAction {
 	if n.was == nil {
-		return Create
+		return api.NodeCreate
 	}
 	return n.was.Action
 }
@@ -83,7 +83,7 @@ type roll struct {
 }
 
 // Plan adds the steps to a graph that holds the layout's. It makes no call.
-func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]Change, error) {
+func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]api.NodeChange, error) {
 	r := &roll{Decision: d, Tools: tools, graph: g, layout: layout}
 	r.kubeClient = sync.OnceValues(func() (*kube.Client, error) { return tools.Cluster.Via(nil).Kube(context.Background()) })
 	for _, planned := range slices.Concat(layout.Nodes, layout.Leaving) {
@@ -134,7 +134,7 @@ func (r *roll) add(step graph.Step, after ...graph.Key) []graph.Key {
 // planMark makes a replacement that was asked for outlive this run.
 func (r *roll) planMark(after []graph.Key) []graph.Key {
 	m := r.byName[r.Request.Node]
-	if m == nil || m.Action != Replace || m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable() {
+	if m == nil || m.Action != api.NodeReplace || m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable() {
 		return after
 	}
 	marked := r.add(graph.Step{
@@ -170,7 +170,7 @@ func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 // planSettling finishes with the nodes that an earlier run left half done.
 func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	settled := slices.Clone(after)
-	for _, n := range r.pick(func(n *node) bool { return n.action() == None || n.action() == Unknown }) {
+	for _, n := range r.pick(func(n *node) bool { return n.action() == api.NodeNone || n.action() == api.NodeUnknown }) {
 		member := r.Live.Etcd.Value.Find(n.Name)
 		joining := n.Pool.ControlPlane && r.Live.Etcd.Err == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
 		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, r.settle)}
@@ -217,11 +217,11 @@ func (r *roll) inOrder(nodes []*node) []*node {
 func (r *roll) work(pool string) (fresh, leaving, changing []*node, size int) {
 	for _, n := range r.pick(func(n *node) bool { return n.Pool.Name == pool }) {
 		switch n.action() {
-		case Create:
+		case api.NodeCreate:
 			fresh = append(fresh, n)
-		case Replace, Remove:
+		case api.NodeReplace, api.NodeRemove:
 			leaving = append(leaving, n)
-		case Live, Reboot, Upgrade:
+		case api.NodeLive, api.NodeReboot, api.NodeUpgrade:
 			changing = append(changing, n)
 		}
 		size += count(n.was == nil || !n.was.leaving())
@@ -251,7 +251,7 @@ func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 	return after
 }
 
-func (r *roll) wasOurs(member etcd.Member) bool {
+func (r *roll) wasOurs(member api.EtcdMember) bool {
 	return strings.HasPrefix(member.Name, r.File.Name+"-"+spec.ControlPlanePool+"-")
 }
 
@@ -317,8 +317,8 @@ func (r *roll) removalStep(n *node) graph.Step {
 
 func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
 	step := graph.Step{Action: graph.Update, Kind: "node", Name: n.Name, Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, r.change)}
-	step.Disruptive = n.action() != Live || n.was.Undoes || len(step.Losses) > 0
-	if n.action() != Live && onlyControlPlane {
+	step.Disruptive = n.action() != api.NodeLive || n.was.Undoes || len(step.Losses) > 0
+	if n.action() != api.NodeLive && onlyControlPlane {
 		n.aside = "; the API is down meanwhile"
 	}
 	step.Detail += n.aside
@@ -337,22 +337,22 @@ func (r *roll) onNode(n *node, work func(context.Context, *progress.Task, *node)
 	}
 }
 
-func (r *roll) changes() []Change {
-	var changes []Change
+func (r *roll) changes() []api.NodeChange {
+	var changes []api.NodeChange
 	for _, n := range r.nodes {
-		change := Change{Node: n.Name, Action: Create}
+		change := api.NodeChange{Node: n.Name, Action: api.NodeCreate}
 		if n.was != nil {
-			change = n.was.Change
+			change = n.was.NodeChange
 			change.Reason += n.aside
 		}
-		if r.kubernetes != "" && (change.Action == None || change.Action == Live) {
-			change.Action = Live
+		if r.kubernetes != "" && (change.Action == api.NodeNone || change.Action == api.NodeLive) {
+			change.Action = api.NodeLive
 			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.newNodeVersions().Kubernetes+" → "+r.kubernetes, "; ")
 		}
 		changes = append(changes, change)
 	}
-	slices.SortStableFunc(changes, func(a, b Change) int {
-		return cmp.Or(count(a.Action == Create)-count(b.Action == Create), strings.Compare(a.Node, b.Node))
+	slices.SortStableFunc(changes, func(a, b api.NodeChange) int {
+		return cmp.Or(count(a.Action == api.NodeCreate)-count(b.Action == api.NodeCreate), strings.Compare(a.Node, b.Node))
 	})
 	return changes
 }
@@ -360,7 +360,7 @@ func (r *roll) changes() []Change {
 // checkControlPlanes refuses before anything changes what the gates would refuse later.
 func (r *roll) checkControlPlanes() error {
 	touched := r.pick(func(n *node) bool {
-		return n.Pool.ControlPlane && (r.kubernetes != "" || n.action() != None && n.action() != Unknown)
+		return n.Pool.ControlPlane && (r.kubernetes != "" || n.action() != api.NodeNone && n.action() != api.NodeUnknown)
 	})
 	if len(touched) == 0 {
 		return nil
@@ -384,8 +384,8 @@ func (r *roll) checkControlPlanes() error {
 			return problem.New("etcd has the member %016x %q, which is none of the cluster's servers, so its quorum cannot be judged", member.ID, member.Name).
 				Next("If that machine is gone, run `talosctl etcd remove-member %016x`.", member.ID)
 		}
-		if member.Healthy || member.Learner || m == nil || m.Server.Value.MarkedForRemoval() || r.interrupted(m) || m.Action == Remove ||
-			r.Request == (Request{m.Name, Replace}) || len(touched) == 1 && touched[0].was == m {
+		if member.Healthy || member.Learner || m == nil || m.Server.Value.MarkedForRemoval() || r.interrupted(m) || m.Action == api.NodeRemove ||
+			r.Request == (Request{m.Name, api.NodeReplace}) || len(touched) == 1 && touched[0].was == m {
 			continue
 		}
 		return problem.New("the etcd member %s is not healthy (%s), so touching another control plane could cost the quorum", member.Name, member.Problem).

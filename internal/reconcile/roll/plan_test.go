@@ -7,19 +7,19 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestOnlyOurOwnMembersWithoutAServerAreRemoved(t *testing.T) {
 	in := running(t)
 	in.Live.Etcd.Value = append(in.Live.Etcd.Value,
-		etcd.Member{Name: "demo-cp-aaaaa"}, etcd.Member{Name: "theirs"}, etcd.Member{}, etcd.Member{Name: "demo-cp-bbbbb"})
+		api.EtcdMember{Name: "demo-cp-aaaaa"}, api.EtcdMember{Name: "theirs"}, api.EtcdMember{}, api.EtcdMember{Name: "demo-cp-bbbbb"})
 	d, err := Decide(in)
 	if err != nil {
 		t.Fatal(err)
 	}
 	// This one is as dead as the others, but has its server.
-	d.Live.Etcd.Value = append(d.Live.Etcd.Value, etcd.Member{Name: "demo-cp-ccccc"})
+	d.Live.Etcd.Value = append(d.Live.Etcd.Value, api.EtcdMember{Name: "demo-cp-ccccc"})
 	d.byName["demo-cp-ccccc"] = d.byName["cp0"]
 	r := &roll{Decision: d, graph: &graph.Graph{}}
 	after := r.planGoneMembers([]graph.Key{graph.NewKey("start")})

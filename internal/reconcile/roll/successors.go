@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // driverTime is how long the CSI drivers of others get to register. They may be meant for some nodes only.
@@ -78,7 +79,7 @@ func (r *roll) lackingDriver(
 			return volume.Spec.CSI == nil || volume.Spec.CSI.Driver != driver || slices.Contains(old.was.LocalVolumes, kube.VolumeName(volume))
 		})
 		hosts := slices.DeleteFunc(r.hostsToBe(objects), func(h host) bool { return !slices.Contains(drivers[h.name], driver) })
-		losses := loss.Of("removing "+old.Name, loss.Strands, "PersistentVolume", stranded(volumes, hostNow(objects[old.Name]), hosts))
+		losses := loss.Of("removing "+old.Name, api.Strands, "PersistentVolume", stranded(volumes, hostNow(objects[old.Name]), hosts))
 		switch {
 		case len(losses) == 0:
 		case waited < driverTime:

@@ -9,6 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // rollOf has a node for each member.
@@ -49,7 +50,7 @@ func TestWhichCSIDriversAreWaitedFor(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			in := running(t)
-			in.Request = Request{"w0", Replace}
+			in.Request = Request{"w0", api.NodeReplace}
 			withVolume(&in, "")
 			if c.volume {
 				in.Live.Volumes.Value.All[0].Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: c.driver}

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // system is the image that a node boots.
@@ -187,7 +188,7 @@ func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old s
 // for which its config has neither a login nor a mirror, or "".
 func (d *Decision) WithoutLogin(pool, host string) string {
 	for _, m := range d.inPool(pool) {
-		if m.Action != Upgrade {
+		if m.Action != api.NodeUpgrade {
 			continue
 		}
 		mirrors := m.Talos.Value.Config.RegistryMirrorConfigs()

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const keepWhatRuns = "Write that version or a later one, or leave the field out to keep what runs."
@@ -183,7 +184,7 @@ func (d *Decision) KubernetesVersion() string {
 // UpgradeInPlace returns the Talos version that nodes of the pool install, or "" if none does.
 func (d *Decision) UpgradeInPlace(pool string) string {
 	for _, m := range d.inPool(pool) {
-		if m.Action == Upgrade {
+		if m.Action == api.NodeUpgrade {
 			return m.talos
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -202,7 +203,7 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 }
 
 // losses says what the step of one node does to data.
-func (r *roll) losses(m *existingNode) []loss.Loss {
+func (r *roll) losses(m *existingNode) []api.Loss {
 	if m.leaving() {
 		return lossesWith(m, r.objects, r.Live.Volumes.Value, r.hosts)
 	}
@@ -210,20 +211,20 @@ func (r *roll) losses(m *existingNode) []loss.Loss {
 		return nil
 	}
 	names := stranded(r.Live.Volumes.Value.All, hostNow(r.objects[m.Name]), r.hosts)
-	return loss.Of("keeping workloads off "+m.Name, loss.Strands, "PersistentVolume", names)
+	return loss.Of("keeping workloads off "+m.Name, api.Strands, "PersistentVolume", names)
 }
 
 // lossesWith says what goes with one node.
-func lossesWith(m *existingNode, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []loss.Loss {
+func lossesWith(m *existingNode, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []api.Loss {
 	cause, local := "removing "+m.Name, volumes.Local[m.Name]
 	var unreachable []string
 	if object, registered := objects[m.Name]; registered {
 		unreachable = slices.DeleteFunc(stranded(volumes.All, hostNow(object), after), func(name string) bool { return slices.Contains(local, name) })
 	}
 	return slices.Concat(
-		loss.Of(cause, loss.Destroys, loss.LocalVolume, local),
-		loss.Of(cause, loss.Destroys, loss.CinderVolume, m.Server.Value.DoomedVolumes()),
-		loss.Of(cause, loss.Strands, "PersistentVolume", unreachable),
+		loss.Of(cause, api.Destroys, loss.LocalVolume, local),
+		loss.Of(cause, api.Destroys, loss.CinderVolume, m.Server.Value.DoomedVolumes()),
+		loss.Of(cause, api.Strands, "PersistentVolume", unreachable),
 	)
 }
 

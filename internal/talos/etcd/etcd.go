@@ -14,6 +14,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // askTimeout is for one call. A busy node takes ten seconds and more, and a dead one says nothing at
@@ -23,20 +24,8 @@ const askTimeout = 18 * time.Second
 // againTimeout is for a second call to a member that is most likely dead.
 const againTimeout = 3 * time.Second
 
-// Member is one entry of etcd's member list.
-type Member struct {
-	ID      uint64 `json:"-"`
-	Name    string `json:"name"`
-	Healthy bool   `json:"healthy"`
-	Leader  bool   `json:"leader"`
-	// Learner is a member that is still catching up, and has no vote.
-	Learner bool `json:"learner,omitempty"`
-	// Problem says why it is not healthy.
-	Problem string `json:"problem,omitempty"`
-}
-
 // Members is etcd's member list.
-type Members []Member
+type Members []api.EtcdMember
 
 // Read asks every control plane. It fails if none can give the member list.
 func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) (Members, error) {
@@ -94,7 +83,7 @@ func askAgain(
 func judge(listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error) Members {
 	var members Members
 	for _, entry := range listed {
-		member := Member{ID: entry.GetId(), Name: entry.GetHostname(), Learner: entry.GetIsLearner()}
+		member := api.EtcdMember{ID: entry.GetId(), Name: entry.GetHostname(), Learner: entry.GetIsLearner()}
 		i := slices.IndexFunc(controlPlanes, func(node talos.NodeRef) bool {
 			// A member has no name until it has first started.
 			return node.Name == member.Name || member.Name == "" && slices.Contains(entry.GetPeerUrls(), "https://"+node.Address+":2380")
@@ -120,13 +109,13 @@ func judge(listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses
 		}
 		members = append(members, member)
 	}
-	slices.SortFunc(members, func(a, b Member) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(members, func(a, b api.EtcdMember) int { return strings.Compare(a.Name, b.Name) })
 	return members
 }
 
 // Find returns the member of that name, or nil.
-func (m Members) Find(name string) *Member {
-	if i := slices.IndexFunc(m, func(member Member) bool { return member.Name == name }); i >= 0 {
+func (m Members) Find(name string) *api.EtcdMember {
+	if i := slices.IndexFunc(m, func(member api.EtcdMember) bool { return member.Name == name }); i >= 0 {
 		return &m[i]
 	}
 	return nil

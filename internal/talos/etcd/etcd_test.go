@@ -3,13 +3,15 @@ package etcd
 import (
 	"strconv"
 	"testing"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // members reads h as healthy, d as dead and l as a learner. They are named 0, 1 and so on.
 func members(states string) Members {
 	var list Members
 	for i, state := range states {
-		list = append(list, Member{Name: strconv.Itoa(i), Healthy: state == 'h', Learner: state == 'l'})
+		list = append(list, api.EtcdMember{Name: strconv.Itoa(i), Healthy: state == 'h', Learner: state == 'l'})
 	}
 	return list
 }

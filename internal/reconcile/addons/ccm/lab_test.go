@@ -28,6 +28,7 @@ import (
 	release "github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -88,8 +89,8 @@ func newRig(t *testing.T) *rig {
 // install returns the warnings too.
 func (r *rig) install(t *testing.T, session *openstack.Session, o Options) (warnings string, err error) {
 	t.Helper()
-	task := progress.Reporter(func(event progress.Event) {
-		if event.Kind == progress.Warning {
+	task := progress.Reporter(func(event api.Event) {
+		if event.Kind == api.EventWarning {
 			warnings += event.Detail + "\n"
 		}
 	}).Task("", "ccm")

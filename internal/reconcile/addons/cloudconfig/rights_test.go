@@ -13,9 +13,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -26,7 +26,7 @@ const absentID = "0a1b2c3d-4e5f-4789-abcd-ef0123456789"
 func equip(t *testing.T, session *openstack.Session, o Desired, installed *corev1.Secret) (secret *corev1.Secret, own *openstack.Session, warnings string) {
 	t.Helper()
 	s := setUp(t, session, o)
-	report := func(event progress.Event) { warnings += event.Detail + "\n" }
+	report := func(event api.Event) { warnings += event.Detail + "\n" }
 	c := must.Get(s.chooseForPods(t.Context(), installed))(t)
 	c = must.Get(s.obtain(t.Context(), c, "uid", report, installed))(t)
 	return must.Get(s.Secret(c, nil))(t), must.Get(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings

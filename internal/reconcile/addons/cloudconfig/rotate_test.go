@@ -14,10 +14,10 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/roles"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/users"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -99,7 +99,7 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 
 	var warnings string
 	weaker := must.Get(setUp(t, colleague.session, Desired{NoLoadBalancers: true}).create(ctx, "uid", nil))(t)
-	weaker.warnOfLostRoles(must.Get(colleague.working(ctx, secret))(t), func(event progress.Event) { warnings += event.Detail })
+	weaker.warnOfLostRoles(must.Get(colleague.working(ctx, secret))(t), func(event api.Event) { warnings += event.Detail })
 	if !strings.Contains(warnings, "lacks roles that the old one has: load-balancer_member.") {
 		t.Errorf("warnings: %q", warnings)
 	}

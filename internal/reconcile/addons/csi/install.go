@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // ErrTaken means that the driver, or the name of one of its classes, belongs to another tool.
@@ -194,7 +195,7 @@ func Plan(ctx context.Context, kubeClient *kube.Client, o Options) (addons.Plan,
 		// A class was made anew by hand, and no patch can undo that.
 		found.Change, err = "restore edited StorageClass "+outdated[0].Name, nil
 	}
-	plan := addons.Plan{Change: addons.Change{Name: ReleaseName, Namespace: Namespace, Diff: found.Diff}, Detail: found.Change}
+	plan := addons.Plan{ReleaseChange: api.ReleaseChange{Name: ReleaseName, Namespace: Namespace, Diff: found.Diff}, Detail: found.Change}
 	if found.First {
 		plan.Action = graph.Create
 	} else if found.Change != "" {
@@ -240,7 +241,7 @@ func PlanRemoval(ctx context.Context, kubeClient *kube.Client) (plan addons.Plan
 	}
 	volumes, err := kubeClient.VolumesOf(ctx, Driver)
 	plan.Action = graph.Delete
-	plan.Losses = loss.Of("removing the Cinder CSI driver", loss.Strands, "PersistentVolume", volumes)
+	plan.Losses = loss.Of("removing the Cinder CSI driver", api.Strands, "PersistentVolume", volumes)
 	if len(volumes) > 0 {
 		plan.Disruptive = true
 		plan.Detail = fmt.Sprintf("its volumes (%d) stay in Cinder, but can then be neither mounted nor unmounted", len(volumes))

@@ -284,7 +284,7 @@ func (r *rig) down(t *testing.T) {
 	before := r.volumes(t)
 	removal, err := r.with(t, "").Down(t.Context(), cluster.DownOptions{})
 	must.Succeed(t, err)
-	if len(before) != 1 || !slices.Equal(before, r.volumes(t)) || !slices.ContainsFunc(removal.Kept, func(kept infra.Kept) bool { return kept.ID == before[0] }) {
+	if len(before) != 1 || !slices.Equal(before, r.volumes(t)) || !slices.ContainsFunc(removal.Kept, func(kept api.Kept) bool { return kept.ID == before[0] }) {
 		t.Fatalf("the volumes were %v and are %v; kept: %+v", before, r.volumes(t), removal.Kept)
 	}
 	_, err = r.with(t, "").Down(t.Context(), cluster.DownOptions{ClusterID: r.id, DeleteVolumes: true})
