@@ -124,6 +124,30 @@ func (s *Session) endpoint(service Service) string {
 	return root + "/" + version + project + "/"
 }
 
+// Types returns a service's official type and those that the catalog has it by. Its operator may have given it any of them.
+func (s *Session) Types(service Service) []string {
+	types := []string{string(service)}
+	for _, alias := range services[service].aliases {
+		for _, entry := range s.catalog {
+			if entry.Type == alias && !slices.Contains(types, alias) {
+				types = append(types, alias)
+			}
+		}
+	}
+	return types
+}
+
+// Addresses returns the catalog's URLs of a service in the session's region, by interface.
+func (s *Session) Addresses(service Service) map[string]string {
+	addresses := map[string]string{}
+	for _, endpoint := range s.catalog.of(service) {
+		if s.Region == endpoint.RegionID || s.Region == endpoint.Region {
+			addresses[endpoint.Interface] = endpoint.URL
+		}
+	}
+	return addresses
+}
+
 // Require says which of the services cannot be used, and what the catalog offers instead.
 func (s *Session) Require(wanted ...Service) error {
 	var missing []error

@@ -21,7 +21,6 @@ import (
 // Error is a call that failed. It holds nothing of the request or of the raw reply.
 type Error struct {
 	Service Service
-	Method  string
 	// Status is the HTTP status, or 0 if no answer came.
 	Status int
 	// Type is the service's name for the fault, such as OverQuota or itemNotFound.
@@ -41,7 +40,7 @@ func (e *Error) Error() string {
 	if e.Status != 0 {
 		text += fmt.Sprintf(" (%s)", strings.TrimSuffix(fmt.Sprintf("HTTP %d, %s", e.Status, e.RequestID), ", "))
 	}
-	return problem.Text(text, e.Next)
+	return problem.New("%s", text).Next("%s", e.Next).Error()
 }
 
 // Unwrap keeps errors.Is(err, context.Canceled) and gophercloud.ResponseCodeIs working.
@@ -49,8 +48,7 @@ func (e *Error) Unwrap() error { return e.cause }
 
 // Status returns the HTTP status that err stands for, or 0.
 func Status(err error) int {
-	var failure *Error
-	if errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure.Status
 	}
 	return 0
@@ -67,8 +65,8 @@ func IsForbidden(err error) bool { return Status(err) == http.StatusForbidden }
 
 // IsOverQuota reports a refusal for lack of quota, which each service words in its own way.
 func IsOverQuota(err error) bool {
-	var e *Error
-	if !errors.As(err, &e) || e.Status != http.StatusForbidden && e.Status != http.StatusConflict && e.Status != http.StatusRequestEntityTooLarge {
+	e, ok := errors.AsType[*Error](err)
+	if !ok || e.Status != http.StatusForbidden && e.Status != http.StatusConflict && e.Status != http.StatusRequestEntityTooLarge {
 		return false
 	}
 	message := strings.ToLower(e.Message)
@@ -80,30 +78,28 @@ func IsOverQuota(err error) bool {
 // caller must look before repeating it. That includes a PUT or DELETE which was
 // refused when repeated after an attempt without a clear answer.
 func IsAmbiguous(err error) bool {
-	var failure *Error
-	return errors.As(err, &failure) && failure.ambiguous
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.ambiguous
 }
 
 // explain turns whatever gophercloud made of a call into an *Error.
 func explain(service Service, method string, sent any, err error) *Error {
-	var failure *Error
-	if errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure
 	}
 	var reply gophercloud.ErrUnexpectedResponseCode
 	if !errors.As(err, &reply) {
-		var request *url.Error
-		if errors.As(err, &request) {
-			return &Error{Service: service, Method: method, Message: request.Err.Error(), cause: request.Err}
+		if request, ok := errors.AsType[*url.Error](err); ok {
+			return &Error{Service: service, Message: request.Err.Error(), cause: request.Err}
 		}
 		return &Error{
-			Service: service, Method: method, Message: "the reply is not what its API defines: " + tidy(err.Error(), sent),
+			Service: service, Message: "the reply is not what its API defines: " + tidy(err.Error(), sent),
 			Next: "Check the service's address, and whether a proxy answers in its place.", ambiguous: !isRead(method), cause: err,
 		}
 	}
 	kind, message := reason(reply.Body)
-	failure = &Error{
-		Service: service, Method: method, Status: reply.Actual, Type: tidy(kind, sent),
+	failure := &Error{
+		Service: service, Status: reply.Actual, Type: tidy(kind, sent),
 		Message:   cmp.Or(tidy(message, sent), http.StatusText(reply.Actual), "no reason given"),
 		RequestID: tidy(requestID(reply.ResponseHeader), nil),
 		// A success with a status that the API does not define has still happened.
@@ -135,13 +131,12 @@ func nextStep(e *Error) string {
 
 // failure explains a request that got no answer.
 func (t *transport) failure(request *http.Request, err error, ambiguous bool) error {
-	var known *Error
-	if errors.As(err, &known) {
+	if known, ok := errors.AsType[*Error](err); ok {
 		failure := *known
 		failure.ambiguous = ambiguous
 		return &failure
 	}
-	e := &Error{Service: t.service, Method: request.Method, Message: request.URL.Host + ": " + tidy(err.Error(), nil), ambiguous: ambiguous, cause: err}
+	e := &Error{Service: t.service, Message: request.URL.Host + ": " + tidy(err.Error(), nil), ambiguous: ambiguous, cause: err}
 	var network *net.OpError
 	switch {
 	case request.Context().Err() != nil:

@@ -1,6 +1,7 @@
 package openstack
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -8,6 +9,8 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // List returns the items of all pages. Use it in place of AllPages, which
@@ -41,9 +44,7 @@ func List[T any](ctx context.Context, pager pagination.Pager, extract func(pagin
 		}
 		if markerGone {
 			// As a 404, this would read as "there is nothing".
-			return nil, &Error{
-				Service: position.service, Method: http.MethodGet, Message: "a list kept changing while it was read: " + err.Error(), Next: "Run the command again.",
-			}
+			return nil, &Error{Service: position.service, Message: "a list kept changing while it was read: " + err.Error(), Next: "Run the command again."}
 		}
 		return nil, explain(position.service, http.MethodGet, nil, err)
 	}
@@ -90,10 +91,36 @@ func (c *cursor) direct(service Service, request *http.Request) (*http.Request, 
 	}
 	next.RawQuery = query.Encode()
 	if c.seen[next.RawQuery] {
-		return nil, &Error{Service: service, Method: request.Method, Message: "the pages of a list run in a circle", Next: "Tell the cloud's operator."}
+		return nil, &Error{Service: service, Message: "the pages of a list run in a circle", Next: "Tell the cloud's operator."}
 	}
 	c.seen[next.RawQuery] = true
 	request = request.Clone(request.Context())
 	request.URL, request.Host = &next, ""
 	return request, nil
+}
+
+// Choose returns the item that a user named, by its ID or else by its name. No match, and two
+// items of that name, are usage errors. Kind is for those, such as "flavor".
+func Choose[T any](kind, given string, items []T, identify func(T) (id, name string)) (T, error) {
+	var match, none T
+	var matchingIDs, choices []string
+	for _, item := range items {
+		id, name := identify(item)
+		if id == given {
+			return item, nil
+		}
+		if name == given {
+			match = item
+			matchingIDs = append(matchingIDs, id)
+		}
+		choices = append(choices, cmp.Or(name, id))
+	}
+	switch len(matchingIDs) {
+	case 0:
+		return none, problem.Usage("this cloud has no %s %q", kind, given).Next("%s", problem.Suggest(given, choices))
+	case 1:
+		return match, nil
+	}
+	return none, problem.Usage("%d are named %q", len(matchingIDs), given).
+		Next("Give the ID of the %s that you mean: %s.", kind, problem.List(matchingIDs))
 }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
@@ -40,10 +42,6 @@ type tokenSource struct {
 	refusal error
 }
 
-func newTokenSource(login *clouds.Cloud, keystone *gophercloud.ServiceClient) *tokenSource {
-	return &tokenSource{login: login, keystone: keystone, lock: make(chan struct{}, 1)}
-}
-
 // get returns the token to send. A token that a service refused is replaced,
 // unless another request has seen to that.
 func (t *tokenSource) get(ctx context.Context, refused clouds.Secret) (clouds.Secret, error) {
@@ -75,7 +73,8 @@ func (t *tokenSource) get(ctx context.Context, refused clouds.Secret) (clouds.Se
 }
 
 func (t *tokenSource) logIn(ctx context.Context) (*token, error) {
-	ctx = withRepeats(withTimeout(ctx, loginTimeout))
+	ctx = context.WithValue(ctx, timeoutKey{}, loginTimeout)
+	ctx = context.WithValue(ctx, idempotentKey{}, true)
 	var reply struct{ Token token }
 	method, request := http.MethodPost, &gophercloud.RequestOpts{JSONResponse: &reply, OkCodes: []int{http.StatusOK, http.StatusCreated}}
 	var issued clouds.Secret
@@ -94,10 +93,10 @@ func (t *tokenSource) logIn(ctx context.Context) (*token, error) {
 		issued = clouds.Secret(response.Header.Get("X-Subject-Token"))
 	}
 	if issued == "" {
-		return nil, t.explain(&Error{Service: Identity, Method: method, Status: response.StatusCode, Message: "the reply holds no token"})
+		return nil, t.explain(&Error{Service: Identity, Status: response.StatusCode, Message: "the reply holds no token"})
 	}
 	if t.projectID != "" && t.projectID != reply.Token.Project.ID {
-		return nil, &Error{Service: Identity, Method: method, Message: "the renewed login is for another project", Next: "Set project_id, and run the command again."}
+		return nil, &Error{Service: Identity, Message: "the renewed login is for another project", Next: "Set project_id, and run the command again."}
 	}
 	t.current, t.projectID, t.renewAt = issued, reply.Token.Project.ID, time.Time{}
 	// The lifetime is taken from Keystone's clock alone, since ours may differ.
@@ -146,33 +145,32 @@ type object = map[string]any
 
 // loginBody is built here because gophercloud puts user and project in one domain.
 func loginBody(c *clouds.Cloud) object {
-	user := func(key string, secret clouds.Secret) object {
-		user := reference(c.UserID, c.Username, reference(c.UserDomainID, c.UserDomainName, nil))
-		user[key] = secret.Reveal()
-		return object{"user": user}
+	user := func() object {
+		return reference(c.UserID, c.Username, reference(c.UserDomainID, c.UserDomainName, nil))
 	}
 	identity := object{}
-	var methods []string
-	add := func(method string, proof object) { methods, identity[method] = append(methods, method), proof }
 	switch c.Method {
 	case clouds.MethodToken:
-		add("token", object{"id": c.Token.Reveal()})
+		identity["token"] = object{"id": c.Token.Reveal()}
 	case clouds.MethodApplicationCredential:
-		proof := reference(c.ApplicationCredentialID, c.ApplicationCredentialName, nil)
-		proof["secret"] = c.ApplicationCredentialSecret.Reveal()
+		credential := reference(c.ApplicationCredentialID, c.ApplicationCredentialName, nil)
+		credential["secret"] = c.ApplicationCredentialSecret.Reveal()
 		if c.ApplicationCredentialID == "" {
-			proof["user"] = reference(c.UserID, c.Username, reference(c.UserDomainID, c.UserDomainName, nil))
+			credential["user"] = user()
 		}
-		add("application_credential", proof)
+		identity["application_credential"] = credential
 	default:
-		if c.Password != "" {
-			add("password", user("password", c.Password))
+		add := func(method, key string, secret clouds.Secret) {
+			if secret != "" {
+				withSecret := user()
+				withSecret[key] = secret.Reveal()
+				identity[method] = object{"user": withSecret}
+			}
 		}
-		if c.Passcode != "" {
-			add("totp", user("passcode", c.Passcode))
-		}
+		add("password", "password", c.Password)
+		add("totp", "passcode", c.Passcode)
 	}
-	identity["methods"] = methods
+	identity["methods"] = slices.Sorted(maps.Keys(identity))
 	auth := object{"identity": identity}
 	if scope := scope(c); scope != nil {
 		auth["scope"] = scope

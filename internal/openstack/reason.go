@@ -23,6 +23,8 @@ var (
 		`Additional properties are not allowed \([\w\-:', ]+ unexpected\)|'[\w\-:]+' is a required property)\.?\s*$`)
 	// Encoded data and tokens, as against IDs, are long runs without a break.
 	encoded = regexp.MustCompile(`[A-Za-z0-9+/=_\-]{100,}`)
+	// secretField matches the path of a secret in a request.
+	secretField = regexp.MustCompile(`(^|\.)(user_data|adminPass|password|passcode|secret|token(\.id)?)$`)
 )
 
 // reason finds the type and message in any of the services' error formats.
@@ -77,25 +79,10 @@ func secretsIn(sent any) []string {
 		return nil
 	}
 	var secrets []string
-	var walk func(value any, secret bool)
-	walk = func(value any, secret bool) {
-		switch value := value.(type) {
-		case string:
-			if secret {
-				secrets = append(secrets, value)
-			}
-		case []any:
-			for _, item := range value {
-				walk(item, secret)
-			}
-		case map[string]any:
-			for key, item := range value {
-				_, isText := item.(string)
-				walk(item, key == "token" || secret && key == "id" ||
-					isText && slices.Contains([]string{"user_data", "adminPass", "password", "passcode", "secret"}, key))
-			}
+	redact.Walk(generic, "", func(path string, _ redact.Place, value any) {
+		if text, ok := value.(string); ok && secretField.MatchString(path) {
+			secrets = append(secrets, text)
 		}
-	}
-	walk(generic, false)
+	})
 	return secrets
 }

@@ -49,7 +49,7 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 	}
 	if !t.isHome(request.URL) {
-		return nil, t.misdirected(request.Method, request.URL)
+		return nil, t.misdirected(request.URL)
 	}
 
 	var tally tally
@@ -100,7 +100,7 @@ type tally struct {
 
 // judge says whether to try again, and after what pause.
 func (n *tally) judge(t *transport, request *http.Request, result outcome) (time.Duration, bool) {
-	safe := request.Method != http.MethodPost && request.Method != http.MethodPatch || request.Context().Value(repeatsKey{}) != nil
+	safe := request.Method != http.MethodPost && request.Method != http.MethodPatch || request.Context().Value(idempotentKey{}) != nil
 	if result.err != nil {
 		n.failures++
 		n.ambiguous = n.ambiguous || result.connected && !isRead(request.Method)
@@ -129,7 +129,7 @@ func (n *tally) judge(t *transport, request *http.Request, result outcome) (time
 	return 0, false
 }
 
-// isLasting reports the failures that another attempt cannot mend.
+// isLasting reports the failures that a retry would meet again.
 func isLasting(err error) bool {
 	return errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(tls.RecordHeaderError)) ||
 		errors.As(err, new(*http.MaxBytesError)) || isTLSAlert(err)

@@ -55,6 +55,16 @@ type ApplicationCredential = struct {
 	AccessRules []AccessRule `json:"access_rules"`
 }
 
+// AccessRule lets an application credential make one kind of call. One that has
+// rules gets 401 for every other call, just as if it had been revoked.
+type AccessRule struct {
+	// Service is a type in the catalog.
+	Service string `json:"service"`
+	Method  string `json:"method"`
+	// Path has * for one segment, and ** for any number.
+	Path string `json:"path"`
+}
+
 // Connect logs in and asks Nova for its version, and makes no other call. If
 // Nova does not answer, Require and the Compute client report that.
 func Connect(ctx context.Context, login *clouds.Cloud, options Options) (*Session, error) {
@@ -68,7 +78,7 @@ func Connect(ctx context.Context, login *clouds.Cloud, options Options) (*Sessio
 func connect(ctx context.Context, given *clouds.Cloud, link *link) (*Session, error) {
 	login := *given
 	login.Interface = cmp.Or(login.Interface, "public")
-	tokens := newTokenSource(&login, link.client(Identity, login.AuthURL+"/", nil))
+	tokens := &tokenSource{login: &login, keystone: link.client(Identity, login.AuthURL+"/", nil), lock: make(chan struct{}, 1)}
 	token, err := tokens.logIn(ctx)
 	if err != nil {
 		return nil, err

@@ -89,19 +89,18 @@ type transport struct {
 	reached atomic.Bool
 }
 
+// The keys by which a context adjusts the requests that are made with it.
 type (
+	// timeoutKey holds the timeout of each attempt.
 	timeoutKey struct{}
-	repeatsKey struct{}
+	// idempotentKey marks a POST as safe to repeat.
+	idempotentKey struct{}
+	refusalKey    struct{}
 )
 
-// withTimeout sets the time for each attempt of the requests made with ctx.
-func withTimeout(ctx context.Context, timeout time.Duration) context.Context {
-	return context.WithValue(ctx, timeoutKey{}, timeout)
-}
-
-// withRepeats marks a POST as safe to repeat.
-func withRepeats(ctx context.Context) context.Context {
-	return context.WithValue(ctx, repeatsKey{}, true)
+// ExpectingRefusal makes a 401 the answer to a call, where it would else lead to a new token and another attempt.
+func ExpectingRefusal(ctx context.Context) context.Context {
+	return context.WithValue(ctx, refusalKey{}, true)
 }
 
 // isHome reports whether the token may go to address. A step up to HTTPS on the same host is fine.
@@ -117,18 +116,18 @@ func (t *transport) isHome(address *url.URL) bool {
 // checkRedirect stops Go from turning a redirected write into a GET, whose 200 would pass for success.
 func (t *transport) checkRedirect(request *http.Request, via []*http.Request) error {
 	if request.Method != via[0].Method || len(via) >= 10 {
-		return t.misdirected(via[0].Method, request.URL)
+		return t.misdirected(request.URL)
 	}
 	return nil
 }
 
-func (t *transport) misdirected(method string, address *url.URL) error {
+func (t *transport) misdirected(address *url.URL) error {
 	key := strings.ReplaceAll(string(t.service), "-", "_") + "_endpoint_override"
 	if t.tokens == nil {
 		key = "auth_url"
 	}
 	return &Error{
-		Service: t.service, Method: method,
+		Service: t.service,
 		Message: fmt.Sprintf("it points to %s://%s%s, which was not followed", address.Scheme, address.Host, address.EscapedPath()),
 		Next:    fmt.Sprintf("If that is the right address, set %s in clouds.yaml.", key),
 	}
@@ -198,8 +197,7 @@ func (t *transport) attempt(request *http.Request, body io.ReadCloser, token clo
 	}
 	record := []any{"service", t.service.String(), "method", request.Method, "url", request.URL.Redacted(), "duration", time.Since(start).Round(time.Millisecond)}
 	if err != nil {
-		var hang hangError
-		if errors.As(context.Cause(ctx), &hang) {
+		if hang, ok := errors.AsType[hangError](context.Cause(ctx)); ok {
 			err = hang
 		} else if ctx.Err() != nil {
 			err = ctx.Err()

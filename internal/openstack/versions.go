@@ -28,7 +28,7 @@ func getVersions(ctx context.Context, client *gophercloud.ServiceClient, address
 		Version  apiVersion
 		Versions []apiVersion
 	}
-	_, err := client.Get(withTimeout(ctx, versionTimeout), address, &reply, //nolint:bodyclose // gophercloud closes it.
+	_, err := client.Get(context.WithValue(ctx, timeoutKey{}, versionTimeout), address, &reply, //nolint:bodyclose // gophercloud closes it.
 		&gophercloud.RequestOpts{OkCodes: []int{http.StatusOK, http.StatusMultipleChoices}})
 	return append(reply.Versions, reply.Version), err
 }
@@ -60,7 +60,7 @@ func (s *Session) negotiateCompute(ctx context.Context) {
 			// The status is left out, as callers would take a 404 for their own resource.
 			failure := explain(Compute, http.MethodGet, nil, err)
 			s.computeErr = &Error{
-				Service: Compute, Method: http.MethodGet, Message: "its version could not be read: " + failure.Message,
+				Service: Compute, Message: "its version could not be read: " + failure.Message,
 				Next: cmp.Or(failure.Next, "Run the command again, or tell the cloud's operator."),
 			}
 			s.Compute.HTTPClient.Transport.(*transport).broken = s.computeErr
@@ -116,13 +116,10 @@ func IsAmphora(provider string) bool { return slices.Contains(amphoraNames(), pr
 
 // PickProvider returns the provider that can do most, or "" if there is none.
 func PickProvider(offered []string) string {
-	for _, name := range append(amphoraNames(), "ovn") {
+	for _, name := range slices.Concat(amphoraNames(), []string{"ovn"}, offered) {
 		if slices.Contains(offered, name) {
 			return name
 		}
 	}
-	if len(offered) == 0 {
-		return ""
-	}
-	return offered[0]
+	return ""
 }

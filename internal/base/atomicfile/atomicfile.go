@@ -4,6 +4,7 @@ package atomicfile
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -64,9 +65,7 @@ func write(path string, data []byte) error {
 	if err == nil {
 		err = temp.Sync()
 	}
-	if closed := temp.Close(); err == nil {
-		err = closed
-	}
+	err = cmp.Or(err, temp.Close())
 	if err != nil {
 		return err
 	}

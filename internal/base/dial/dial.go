@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
 	"strings"
 	"time"
@@ -52,4 +53,9 @@ func LikeKubernetes(config *rest.Config) (Func, error) {
 		return Via("")
 	}
 	return Via(address.String())
+}
+
+// IsPrivate reports whether an address is not routed on the internet. That includes the range of carrier-grade NAT.
+func IsPrivate(address netip.Addr) bool {
+	return address.IsPrivate() || netip.MustParsePrefix("100.64.0.0/10").Contains(address)
 }

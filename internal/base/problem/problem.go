@@ -34,19 +34,14 @@ func (e *Error) Next(format string, args ...any) *Error {
 // Error gives the cause, with the next step indented below it, so that the
 // step survives wrapping and reaches Go programs too.
 func (e *Error) Error() string {
-	return Text(e.cause.Error(), e.next)
+	if e.next == "" {
+		return e.cause.Error()
+	}
+	return e.cause.Error() + nextIndent + e.next
 }
 
 // nextIndent stands between a cause and its next step.
 const nextIndent = "\n  "
-
-// Text lays out a cause and its next step, if any, for the Error method of another type.
-func Text(cause, next string) string {
-	if next == "" {
-		return cause
-	}
-	return cause + nextIndent + next
-}
 
 // Cause returns what went wrong, with all that wrapping has put before it, but without the next step.
 //

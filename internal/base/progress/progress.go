@@ -4,6 +4,7 @@ package progress
 
 import (
 	"fmt"
+	"io"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -73,7 +74,21 @@ func (t *Task) Status(format string, args ...any) {
 // Result sets what stands beside the task once it is done.
 func (t *Task) Result(format string, args ...any) { t.detail = fmt.Sprintf(format, args...) }
 
-// Transferred reports how far a transfer has come.
-func (t *Task) Transferred(bytes, total int64) {
-	t.emit(api.Event{Kind: api.EventUpdated, Task: t.title, Group: t.group, Detail: t.detail, Bytes: bytes, Total: total})
+// Meter returns a writer that discards its bytes and reports them as the progress of a transfer, at
+// most ten times a second and at the end. The count starts at done. Total is 0 if it is not known.
+func (t *Task) Meter(done, total int64) io.Writer { return &meter{task: t, done: done, total: total} }
+
+type meter struct {
+	task        *Task
+	done, total int64
+	shown       time.Time
+}
+
+func (m *meter) Write(p []byte) (int, error) {
+	m.done += int64(len(p))
+	if t := m.task; len(p) > 0 && (m.done == m.total || time.Since(m.shown) > 100*time.Millisecond) {
+		m.shown = time.Now()
+		t.emit(api.Event{Kind: api.EventUpdated, Task: t.title, Group: t.group, Detail: t.detail, Bytes: m.done, Total: m.total})
+	}
+	return len(p), nil
 }

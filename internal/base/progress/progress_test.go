@@ -48,3 +48,16 @@ func TestATaskRunsWithoutAReporter(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAMeterReportsTheStartAndTheEnd(t *testing.T) {
+	var got []api.Event
+	meter := Reporter(func(e api.Event) { got = append(got, e) }).Task("", "image").Meter(4, 10)
+	for _, part := range []string{"", "ab", "cd", "ef"} {
+		if n, err := meter.Write([]byte(part)); n != len(part) || err != nil {
+			t.Fatalf("wrote %d of %q: %v", n, part, err)
+		}
+	}
+	if len(got) < 2 || got[0].Bytes != 6 || got[len(got)-1].Bytes != 10 || got[0].Total != 10 {
+		t.Errorf("got %+v", got)
+	}
+}

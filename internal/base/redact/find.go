@@ -1,13 +1,14 @@
 package redact
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // Walk calls visit for each scalar of a decoded document, and for each mapping that is empty.
@@ -151,15 +152,13 @@ func Traceable(value any) bool {
 
 // Documents decodes YAML or JSON for the functions above, as far as it is valid. A number keeps its spelling.
 func Documents(text []byte) (documents []any) {
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		if decoder.Decode(&document) != nil {
-			return documents
-		}
-		if value := decode(document.Content[0]); value != nil {
+	roots, _ := yamlfile.Split(text) // What stands before a syntax error still counts.
+	for _, root := range roots {
+		if value := decode(root); value != nil {
 			documents = append(documents, value)
 		}
 	}
+	return documents
 }
 
 func decode(node *yaml.Node) any {

@@ -34,26 +34,25 @@ func (e *TimeoutError) Error() string {
 
 // IsTimeout reports whether err is, or wraps, a TimeoutError.
 func IsTimeout(err error) bool {
-	var timeout *TimeoutError
-	return errors.As(err, &timeout)
+	return errors.As(err, new(*TimeoutError))
 }
 
 // Check looks once. It returns "" when the wait is over, and otherwise the
 // state it found. An error ends the wait at once.
 type Check func(ctx context.Context) (pending string, err error)
 
-// For calls check until it is satisfied. Running into limit or into the
+// For calls check until it is satisfied. Running into the timeout or into the
 // deadline of ctx gives a TimeoutError.
-func For(ctx context.Context, what string, limit time.Duration, check Check) error {
-	return Paced(ctx, what, limit, func(pending, _ time.Duration) time.Duration { return Pause(pending) }, check)
+func For(ctx context.Context, what string, timeout time.Duration, check Check) error {
+	return Paced(ctx, what, timeout, func(pending, _ time.Duration) time.Duration { return Pause(pending) }, check)
 }
 
 // Pace gives the pause after a look, from how long the wait and that look have taken.
 type Pace func(pending, look time.Duration) time.Duration
 
 // Paced is For with other pauses.
-func Paced(ctx context.Context, what string, limit time.Duration, pace Pace, check Check) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+func Paced(ctx context.Context, what string, timeout time.Duration, pace Pace, check Check) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	start, last := time.Now(), ""
 	for {
@@ -92,11 +91,9 @@ func Gently(pending, look time.Duration) time.Duration {
 
 // Sleep pauses, unless ctx ends first.
 func Sleep(ctx context.Context, pause time.Duration) error {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
 	select {
 	case <-ctx.Done():
-	case <-timer.C:
+	case <-time.After(pause):
 	}
 	return ctx.Err()
 }

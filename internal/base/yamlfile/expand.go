@@ -1,6 +1,7 @@
 package yamlfile
 
 import (
+	"cmp"
 	"fmt"
 
 	"go.yaml.in/yaml/v3"
@@ -43,11 +44,8 @@ func (e *expander) discount(node *yaml.Node) {
 	}
 }
 
-func (e *expander) fail(fault *Fault) {
-	if e.fault == nil {
-		e.fault = fault
-	}
-}
+// fail keeps the first fault.
+func (e *expander) fail(fault *Fault) { e.fault = cmp.Or(e.fault, fault) }
 
 func (e *expander) expand(node *yaml.Node, depth int) *yaml.Node {
 	if node.Kind == yaml.AliasNode {

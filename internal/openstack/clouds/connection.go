@@ -113,23 +113,15 @@ func (c *Cloud) setServices(s settings) (err error) {
 	return nil
 }
 
-func parseBool(text string) (value, ok bool) {
-	switch strings.ToLower(text) {
-	case "true", "yes", "on", "1":
-		return true, true
-	case "false", "no", "off", "0":
-		return false, true
-	}
-	return false, false
-}
+var booleans = map[string]bool{"true": true, "yes": true, "on": true, "1": true, "false": false, "no": false, "off": false, "0": false}
 
 func (c *Cloud) setTLS(s settings, options Options) error {
-	insecure, ok := parseBool(cmp.Or(s["insecure"], "false"))
+	insecure, ok := booleans[strings.ToLower(cmp.Or(s["insecure"], "false"))]
 	if !ok {
 		return fmt.Errorf("insecure is %q, not true or false", s["insecure"])
 	}
 	bundle := s["cacert"]
-	verify, ok := parseBool(cmp.Or(s["verify"], "true"))
+	verify, ok := booleans[strings.ToLower(cmp.Or(s["verify"], "true"))]
 	if !ok {
 		verify, bundle = true, cmp.Or(bundle, s["verify"])
 	}
@@ -161,17 +153,12 @@ func readPEM(key, path, kind string, options Options) ([]byte, error) {
 	if strings.Contains(path, "-----BEGIN") {
 		return nil, problem.New("%s holds PEM text, not a path", key).Next("Save the text in a file, and name that file.")
 	}
-	rest, err := textfile.Read(options.expandHome(path))
+	text, err := textfile.Read(options.expandHome(path))
 	if err != nil {
 		return nil, problem.New("%s: %w", key, err).Next("A relative path starts at the working directory, not at clouds.yaml.")
 	}
 	var kept []byte
-	for {
-		var block *pem.Block
-		block, rest = pem.Decode(rest)
-		if block == nil {
-			break
-		}
+	for block, rest := pem.Decode(text); block != nil; block, rest = pem.Decode(rest) {
 		if block.Type == "ENCRYPTED "+kind || strings.HasSuffix(block.Type, kind) && block.Headers["DEK-Info"] != "" {
 			return nil, errors.New(key + ": " + path + " has a passphrase; save a copy without one, with `openssl pkey`")
 		}

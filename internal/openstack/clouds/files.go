@@ -79,7 +79,7 @@ func (o Options) readFirst(name, override string) (string, tree, error) {
 		}
 	}
 	for i, path := range paths {
-		// A folder that is closed to this user is passed over, as the CLI does.
+		// A folder that is closed to this user is skipped, as the CLI does.
 		if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.ENOTDIR) {
 			continue
 		}

@@ -142,11 +142,10 @@ func (o Options) settings(name string, entries tree) (settings, error) {
 		regions, closed = regionsOf(profile)
 	}
 
-	inRegion := func(region string) (settings, error) { return values.in(region, regions, closed) }
-	result, err := inRegion(cmp.Or(o.Region, env["region_name"]))
+	result, err := values.in(cmp.Or(o.Region, env["region_name"]), regions, closed)
 	// What another cloud's openrc left in the shell must not reach this cloud.
 	if env["auth_url"] != "" && (err != nil || !sameKeystone(env["auth_url"], result["auth_url"])) {
-		plain, plainErr := inRegion(o.Region)
+		plain, plainErr := values.in(o.Region, regions, closed)
 		if plainErr != nil || !sameKeystone(env["auth_url"], plain["auth_url"]) {
 			return plain, plainErr
 		}

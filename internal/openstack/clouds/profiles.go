@@ -1,7 +1,6 @@
 package clouds
 
 import (
-	"context"
 	"fmt"
 	"io"
 	"maps"
@@ -116,13 +115,8 @@ func onlyAuthURL(values tree) tree {
 }
 
 func download(address string) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
-	defer cancel()
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
-	if err != nil {
-		return nil, err
-	}
-	response, err := http.DefaultClient.Do(request)
+	client := http.Client{Timeout: 20 * time.Second}
+	response, err := client.Get(address)
 	if err != nil {
 		return nil, err
 	}

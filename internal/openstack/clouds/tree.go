@@ -77,7 +77,7 @@ func convert(node *yaml.Node) any {
 // settings are a login's keys in one flat map, under their current names.
 type settings map[string]string
 
-// textKeys are the keys that are read, bar those of single services.
+// textKeys are the keys that are read, except those of single services.
 var textKeys = strings.Fields(`auth_url auth_type user_id username user_domain_id user_domain_name password passcode token
 	project_id project_name project_domain_id project_domain_name domain_id domain_name default_domain default_domain_id
 	default_domain_name trust_id system_scope application_credential_id application_credential_name application_credential_secret
@@ -110,11 +110,11 @@ func flatten(entry tree) (settings, error) {
 			case []any:
 				if key == "auth_methods" || key == "region_name" {
 					into[key] = joinTexts(value)
-				} else if isTextKey(key) {
+				} else if slices.Contains(textKeys, key) {
 					return nil, problem.New("%s must be text, not a list", key).Next(quoteAdvice)
 				}
 			case tree:
-				if isTextKey(key) {
+				if slices.Contains(textKeys, key) {
 					return nil, problem.New("%s must be text, not a mapping", key).Next(quoteAdvice)
 				}
 			}
@@ -128,8 +128,6 @@ func flatten(entry tree) (settings, error) {
 	}
 	return flat, nil
 }
-
-func isTextKey(key string) bool { return slices.Contains(textKeys, key) }
 
 func joinTexts(list []any) string {
 	var texts []string

@@ -62,7 +62,7 @@ func (d *download) fetch(ctx context.Context) (*io.SectionReader, error) {
 		if last == nil {
 			d.task.Status("waiting for the Image Factory to build it")
 		} else {
-			d.task.Status("resuming the download: %s", firstLine(last))
+			d.task.Status("resuming the download: %s", problem.Cause(last))
 		}
 		err := d.resume(ctx)
 		// However often a line is cut, a download that gets further will end.
@@ -96,21 +96,14 @@ func (d *download) resume(ctx context.Context) error {
 	}
 
 	d.task.Status("downloading")
-	bar := &bar{task: d.task, total: d.total}
-	for buffer := make([]byte, bufferSize); ; {
-		n, err := response.Body.Read(buffer)
-		if _, err := d.file.WriteAt(buffer[:n], d.size); err != nil {
-			return noRoom(err)
-		}
-		d.size += int64(n)
-		bar.show(d.size)
-		d.complete = errors.Is(err, io.EOF)
-		if d.complete {
-			return nil
-		} else if err != nil {
-			return err
-		}
+	to := io.MultiWriter(io.NewOffsetWriter(d.file, d.size), d.task.Meter(d.size, d.total))
+	n, err := io.CopyBuffer(to, response.Body, make([]byte, bufferSize))
+	d.size += n
+	d.complete = err == nil
+	if errors.As(err, new(*os.PathError)) {
+		return noRoom(err)
 	}
+	return err
 }
 
 // request asks for what the file lacks.

@@ -152,9 +152,9 @@ type refusal int
 func (r refusal) Error() string { return fmt.Sprintf("HTTP %d", int(r)) }
 
 // send returns a successful response, whose body fails if it stalls.
-func (f *factory) send(parent context.Context, method string, header http.Header, body []byte, limit time.Duration, path ...string) (*http.Response, error) {
+func (f *factory) send(parent context.Context, method string, header http.Header, body []byte, timeout time.Duration, path ...string) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(parent)
-	watched := &reply{factory: f, parent: parent, ctx: ctx, cancel: cancel, watchdog: time.AfterFunc(limit, cancel)}
+	watched := &reply{factory: f, parent: parent, ctx: ctx, cancel: cancel, watchdog: time.AfterFunc(timeout, cancel)}
 	defer watched.watchdog.Stop()
 	address := f.base
 	for _, part := range path {

@@ -3,7 +3,6 @@ package image
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -41,10 +40,4 @@ func retry(ctx context.Context, attempt func(last error) error) error {
 			return ctx.Err()
 		}
 	}
-}
-
-// firstLine leaves out an error's next step.
-func firstLine(err error) string {
-	line, _, _ := strings.Cut(err.Error(), "\n")
-	return line
 }

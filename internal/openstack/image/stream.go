@@ -13,38 +13,20 @@ import (
 	"net/http"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/imagedata"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
-
-const reportEvery = 100 * time.Millisecond
-
-// bar shows the progress of a transfer.
-type bar struct {
-	task  *progress.Task
-	total int64
-	shown time.Time
-}
-
-func (b *bar) show(bytes int64) {
-	if bytes > 0 && (bytes == b.total || time.Since(b.shown) > reportEvery) {
-		b.shown = time.Now()
-		b.task.Transferred(bytes, b.total)
-	}
-}
 
 // stream is one pass of an image from its source, through decompression, to Glance.
 type stream struct {
 	upload *upload
 	body   io.ReadCloser
 	disk   *disk
-	bar    bar
+	meter  io.Writer
 
 	// broken keeps the source's own failure, which a decompressor may disguise or swallow.
 	broken error
@@ -52,8 +34,8 @@ type stream struct {
 
 	length      int64
 	sha512, md5 hash.Hash
-	// doubt is an ambiguous reply to an upload that was sent in full.
-	doubt error
+	// ambiguous is the failure, if any, of an upload that was sent in full and may have arrived.
+	ambiguous error
 }
 
 func newStream(body io.ReadCloser, total int64, u *upload) (*stream, error) {
@@ -63,7 +45,7 @@ func newStream(body io.ReadCloser, total int64, u *upload) (*stream, error) {
 		_ = body.Close()
 		return nil, s.blame(err)
 	}
-	s.bar = bar{task: u.task, total: s.disk.length(total)}
+	s.meter = u.task.Meter(0, s.disk.length(total))
 	return s, nil
 }
 
@@ -117,7 +99,7 @@ func (s *stream) send(ctx context.Context, session *openstack.Session, id string
 	case failure != nil:
 		return failure
 	case err == nil, sent && openstack.IsAmbiguous(err):
-		s.doubt = err
+		s.ambiguous = err
 		return nil
 	// With the image still there, a 410 means that Glance's store takes no uploads.
 	case status == http.StatusNotFound, status == http.StatusGone && !exists(ctx, session, id):
@@ -136,7 +118,7 @@ func exists(ctx context.Context, session *openstack.Session, id string) bool {
 
 // copy reports whether w took everything, and any fault of the source.
 func (s *stream) copy(w io.Writer) (sent bool, failure error) {
-	buffer := make([]byte, bufferSize)
+	buffer, metered := make([]byte, bufferSize), io.MultiWriter(w, s.meter)
 	for {
 		n, err := s.disk.Read(buffer)
 		s.length += int64(n)
@@ -144,12 +126,11 @@ func (s *stream) copy(w io.Writer) (sent bool, failure error) {
 		var hashing sync.WaitGroup
 		hashing.Go(func() { s.sha512.Write(buffer[:n]) })
 		hashing.Go(func() { s.md5.Write(buffer[:n]) })
-		_, refused := w.Write(buffer[:n])
+		_, refused := metered.Write(buffer[:n])
 		hashing.Wait()
 		if refused != nil {
 			return false, nil // Glance's reply has the reason.
 		}
-		s.bar.show(s.length)
 		if errors.Is(err, io.EOF) {
 			break
 		} else if err != nil {
@@ -166,7 +147,7 @@ func (s *stream) copy(w io.Writer) (sent bool, failure error) {
 }
 
 // verify compares what Glance stored with what was sent, and says by what.
-func (s *stream) verify(stored *images.Image) (proof string, err error) {
+func (s *stream) verify(stored *images.Image) (checksum string, err error) {
 	algorithm, ours, theirs := "sha512", hex.EncodeToString(s.sha512.Sum(nil)), property(stored, "os_hash_value")
 	if property(stored, "os_hash_algo") != algorithm || theirs == "" {
 		algorithm, ours, theirs = "md5", hex.EncodeToString(s.md5.Sum(nil)), stored.Checksum

@@ -78,7 +78,7 @@ func (u *upload) run(ctx context.Context) (image *Image, err error) {
 	}
 	image, err = u.transfer(ctx)
 	if u.factory != nil && u.source.Format == "" && refusesRaw(err) {
-		u.task.Warn("Glance refuses the raw image, so the far smaller qcow2 is tried: %s", firstLine(err))
+		u.task.Warn("Glance refuses the raw image, so the far smaller qcow2 is tried: %s", problem.Cause(err))
 		u.source.Format = formatQCOW2
 		image, err = u.transfer(ctx)
 	}
@@ -105,7 +105,7 @@ func (u *upload) transfer(ctx context.Context) (image *Image, err error) {
 	}
 	err = retry(ctx, func(last error) (err error) {
 		if last != nil {
-			u.task.Status("starting again: %s", firstLine(last))
+			u.task.Status("starting again: %s", problem.Cause(last))
 		}
 		image, err = u.attempt(ctx)
 		return err
@@ -162,11 +162,11 @@ func (u *upload) attempt(ctx context.Context) (done *Image, err error) {
 	if err := stream.send(ctx, u.session, id); err != nil {
 		return nil, err
 	}
-	stored, err := u.await(ctx, id, stream.doubt)
+	stored, err := u.await(ctx, id, stream.ambiguous)
 	if err != nil {
 		return nil, err
 	}
-	proof, err := stream.verify(stored)
+	checksum, err := stream.verify(stored)
 	if err != nil {
 		return nil, err
 	}
@@ -174,7 +174,7 @@ func (u *upload) attempt(ctx context.Context) (done *Image, err error) {
 	if twin, err := u.tidy(ctx, stored.CreatedAt, id); err != nil || twin != nil {
 		return twin, err
 	}
-	return u.finish(ctx, stored, proof, max(minDisk, gibibytes(max(stream.length, stream.disk.size))))
+	return u.finish(ctx, stored, checksum, max(minDisk, gibibytes(max(stream.length, stream.disk.size))))
 }
 
 func (u *upload) open(ctx context.Context) (*stream, error) {
@@ -250,7 +250,7 @@ func explainRefusal(err error) error {
 	return &explained
 }
 
-func (u *upload) await(ctx context.Context, id string, doubt error) (image *images.Image, err error) {
+func (u *upload) await(ctx context.Context, id string, ambiguous error) (image *images.Image, err error) {
 	u.task.Status("waiting for Glance to store it")
 	err = wait.For(ctx, "Glance to store the image", 30*time.Minute, func(ctx context.Context) (string, error) {
 		image, err = images.Get(ctx, u.session.Image, id).Extract()
@@ -265,14 +265,14 @@ func (u *upload) await(ctx context.Context, id string, doubt error) (image *imag
 		case images.ImageStatusSaving, images.ImageStatusImporting, "uploading":
 			return string(image.Status), nil
 		}
-		return "", transient{problem.New("the data was not kept: %w", cmp.Or(doubt, fmt.Errorf("the image is %s", image.Status))).
+		return "", transient{problem.New("the data was not kept: %w", cmp.Or(ambiguous, fmt.Errorf("the image is %s", image.Status))).
 			Next("Run the command again. If this stays, ask the cloud's operator about Glance's storage."), lowCost}
 	})
 	return image, err
 }
 
-func (u *upload) finish(ctx context.Context, stored *images.Image, proof string, disk int) (*Image, error) {
-	changes := images.UpdateOpts{images.UpdateImageProperty{Op: images.AddOp, Name: checkedKey, Value: proof}}
+func (u *upload) finish(ctx context.Context, stored *images.Image, checksum string, disk int) (*Image, error) {
+	changes := images.UpdateOpts{images.UpdateImageProperty{Op: images.AddOp, Name: checkedKey, Value: checksum}}
 	if disk > stored.MinDiskGigabytes {
 		changes = append(changes, images.ReplaceImageMinDisk{NewMinDisk: disk})
 	}
@@ -283,7 +283,7 @@ func (u *upload) finish(ctx context.Context, stored *images.Image, proof string,
 			return err
 		}
 		image, _ = images.Get(ctx, u.session.Image, stored.ID).Extract()
-		if image != nil && property(image, checkedKey) == proof {
+		if image != nil && property(image, checkedKey) == checksum {
 			return nil
 		}
 		return transient{err, lowCost}

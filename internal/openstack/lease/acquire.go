@@ -115,7 +115,7 @@ func (c *contender) create(ctx context.Context) error {
 	if err == nil {
 		c.own.id = made.ID
 	}
-	c.doubt = c.doubt || openstack.IsAmbiguous(err)
+	c.ambiguous = c.ambiguous || openstack.IsAmbiguous(err)
 	return err
 }
 

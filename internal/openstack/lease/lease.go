@@ -59,8 +59,8 @@ type contender struct {
 	own claim
 	// renewed is when the last renewal that succeeded was sent.
 	renewed time.Time
-	// doubt is set once a create may have taken effect without our learning its ID.
-	doubt bool
+	// ambiguous is set once a create may have taken effect without our learning its ID.
+	ambiguous bool
 	// removed holds the claims that a lagging list may still show, with their runs.
 	removed map[string]string
 }
@@ -178,7 +178,7 @@ func (c *contender) release(ctx context.Context) error {
 		return err
 	}
 	// A claim whose reply was lost may be late to show in a list.
-	for look := 0; c.doubt && look < 3; look++ {
+	for look := 0; c.ambiguous && look < 3; look++ {
 		if err := wait.Sleep(ctx, 150*time.Millisecond<<look); err != nil {
 			return err
 		}
@@ -208,7 +208,7 @@ func (c *contender) remove(ctx context.Context, old claim) error {
 	return nil
 }
 
-// forgetRemoved comes last, as one pulse may be the proof for several claims.
+// forgetRemoved comes last, as several claims may be judged by one pulse.
 func (c *contender) forgetRemoved() {
 	for _, run := range c.removed {
 		if pulseStopped(run) {

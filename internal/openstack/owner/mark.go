@@ -14,13 +14,13 @@ type ID struct {
 
 // String gives the mark as it stands in a description:
 // "openstack-talos cluster=demo id=0123456789ab".
-func (m ID) String() string { return product + " cluster=" + m.Name + " id=" + m.ClusterID }
+func (id ID) String() string { return product + " cluster=" + id.Name + " id=" + id.ClusterID }
 
 // With gives the mark followed by attributes about one resource, as pairs of key
 // and value. Neither may hold a space.
-func (m ID) With(pairs ...string) string {
+func (id ID) With(pairs ...string) string {
 	var text strings.Builder
-	text.WriteString(m.String())
+	text.WriteString(id.String())
 	for i := 0; i+1 < len(pairs); i += 2 {
 		text.WriteString(" " + pairs[i] + "=" + pairs[i+1])
 	}
@@ -28,11 +28,11 @@ func (m ID) With(pairs ...string) string {
 }
 
 // Tag is the form by which Nova can list servers. It only narrows a list, and proves nothing.
-func (m ID) Tag() string { return product + ":" + m.ClusterID }
+func (id ID) Tag() string { return product + ":" + id.ClusterID }
 
 // CloudName is the name under which the cluster's controllers label what they
 // make. It is unique in the project, as they adopt whatever bears it.
-func (m ID) CloudName() string { return m.Name + "-" + m.ClusterID }
+func (id ID) CloudName() string { return id.Name + "-" + id.ClusterID }
 
 // Attributes are the pairs that follow a mark.
 type Attributes map[string]string
@@ -61,9 +61,9 @@ func Parse(text string) (ID, Attributes, bool) {
 }
 
 // On reports whether text is this mark, with or without attributes.
-func (m ID) On(text string) bool {
+func (id ID) On(text string) bool {
 	found, _, ok := Parse(text)
-	return ok && found == m
+	return ok && found == id
 }
 
 // Attribute returns one attribute of the mark in text, or "".

@@ -85,7 +85,7 @@ func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.N
 func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef) error {
 	task.Status("sending the snapshot to %s", plane.Name)
 	return resend(ctx, plane.Name, func() error {
-		return node.UploadSnapshot(ctx, &meter{from: r.Snapshot(), total: r.Size, task: task})
+		return node.UploadSnapshot(ctx, io.TeeReader(r.Snapshot(), task.Meter(0, r.Size)))
 	})
 }
 
@@ -119,21 +119,4 @@ func resend(ctx context.Context, name string, send func() error) error {
 			return err
 		}
 	}
-}
-
-// meter reports each mebibyte that is read.
-type meter struct {
-	from        io.Reader
-	done, total int64
-	task        *progress.Task
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.from.Read(p)
-	before := m.done
-	m.done += int64(n)
-	if m.done>>20 != before>>20 {
-		m.task.Transferred(m.done, m.total)
-	}
-	return n, err
 }
