@@ -17,7 +17,7 @@ import (
 )
 
 type doctorOptions struct {
-	ops.DiagnoseOptions
+	ops.DoctorOptions
 	bundle string
 }
 
@@ -78,7 +78,7 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 	if err != nil {
 		return err
 	}
-	report, err := c.Diagnose(ctx, opts.DiagnoseOptions)
+	report, err := c.Doctor(ctx, opts.DoctorOptions)
 	if err != nil {
 		return err
 	}

@@ -141,3 +141,17 @@ func (search *Search) readEtcd(ctx context.Context, t *Target, s *State) {
 		member.Problem = cmp.Or(problems[member.Name], member.Problem)
 	}
 }
+
+// WithoutSearch returns a copy without the machines that only a Search finds, and in which only servers of ours are launched.
+func (s *State) WithoutSearch() *State {
+	plain := s.Clone()
+	plain.Nodes = slices.DeleteFunc(plain.Nodes, func(node Node) bool { return node.Pool == "" && node.Kube.Value == nil })
+	for i, node := range plain.Nodes {
+		if node.Pool == "" {
+			plain.Nodes[i].Launched = false
+			plain.Nodes[i].Server = Probed[*infra.Server]{Err: s.Cloud.Err}
+			plain.Nodes[i].Talos = Probed[Machine]{Err: ErrNotAsked}
+		}
+	}
+	return plain
+}

@@ -2,18 +2,11 @@ package ops
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io/fs"
-	"os"
-	"slices"
-
-	"go.yaml.in/yaml/v3"
+	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -21,152 +14,157 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// Doctor says what is wrong with the file's cluster, and why. It writes nothing.
-func (c *Cluster) Doctor(ctx context.Context, opts doctor.Options) (*doctor.Report, error) {
-	folder, err := c.Store()
+// DoctorOptions adjust Doctor.
+type DoctorOptions struct {
+	doctor.Options
+	// Talosconfig and Nodes are for a cluster that was built elsewhere.
+	Talosconfig Talosconfig
+	Nodes       []string
+}
+
+// NamesMachines reports whether the options lead to machines without the help of Kubernetes.
+func (o DoctorOptions) NamesMachines() bool { return o.Talosconfig.Path != "" || len(o.Nodes) > 0 }
+
+// Doctor says what is wrong with any cluster, and why. It writes nothing.
+func (c *Cluster) Doctor(ctx context.Context, opts DoctorOptions) (*doctor.Report, error) {
+	if c.Spec != nil {
+		if opts.NamesMachines() {
+			return nil, problem.Usage("--talosconfig and --nodes are for a cluster built elsewhere, and %s is that of %s", c.Name, c.Spec.File()).
+				Next("Leave them out, or name the other cluster with --context.")
+		}
+		c.Report.Notice("Examining the cluster %s of %s.", c.Name, c.Spec.File())
+		if err := c.Spec.Incomplete(); err != nil {
+			c.Report.Notice("Its values and patches are not examined: %v", err)
+		}
+	}
+	return c.examine(ctx, opts)
+}
+
+// examination is what doctor is given, and the state folder if the cluster has a file.
+type examination struct {
+	doctor.Input
+	target *cluster.Target
+	folder *state.Store
+}
+
+func (c *Cluster) examine(ctx context.Context, opts DoctorOptions) (*doctor.Report, error) {
+	reach := c.reachOwn
+	if c.Spec == nil {
+		reach = c.reachElsewhere
+	}
+	e, err := reach(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
-	if folder == nil {
-		return nil, problem.New("the cluster %s has no state folder at %s", c.Spec.Name, c.StateDir).
-			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
-	}
-	target := doctor.Target{Cluster: c.Target, Name: c.Spec.Name, Dial: c.Dial, Proxied: c.Spec.Endpoint.SOCKS5 != "", Own: &doctor.Own{File: c.Spec}, Secrets: c.secretsOf(folder)}
-	if err := c.reachCloud(ctx, &target, folder, opts); err != nil {
-		return nil, err
-	}
-	c.reachAPIs(ctx, &target, folder)
-	if target.Talos != nil {
-		defer target.Talos.Close()
-	}
-	read := c.Status
-	if target.Cloud == nil {
-		read = func(context.Context) (*Status, error) { return nil, target.CloudErr }
-	}
-	report := examine(ctx, target, opts, read)
+	defer e.target.Close()
+	report, found := doctor.Examine(ctx, e.target, e.Input, opts.Options)
 	if opts.Collect {
+		bounded, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
+		defer cancel()
+		c.attachStatus(bounded, report, e, found.WithoutSearch())
+	}
+	if opts.Collect && c.Spec != nil {
 		c.attachFiles(report)
 	}
 	return report, ctx.Err()
 }
 
-// doctorOf is Doctor for a cluster that was built elsewhere.
-func (c *Cluster) doctorOf(ctx context.Context, target doctor.Target, opts doctor.Options) (*doctor.Report, error) {
-	return examine(ctx, target, opts, func(ctx context.Context) (*Status, error) {
-		if target.Kube == nil {
-			return nil, target.KubeErr
-		}
-		return c.Status(ctx)
-	}), ctx.Err()
-}
-
-// examine reads the status for a bundle while the doctor works.
-func examine(ctx context.Context, target doctor.Target, opts doctor.Options, read func(context.Context) (*Status, error)) *doctor.Report {
-	if !opts.Collect {
-		return doctor.Examine(ctx, target, opts)
+func (c *Cluster) reachElsewhere(ctx context.Context, opts DoctorOptions) (*examination, error) {
+	e := &examination{target: c.Via(c.Route)}
+	e.Nodes = opts.Nodes
+	e.NoKubeconfig = errors.New("the kubeconfig has no current context")
+	e.NoTalosconfig = errors.New("no --talosconfig was given")
+	if opts.Talosconfig.Path == "" {
+		return e, nil
 	}
-	status := make(chan []byte, 1)
-	go func() {
-		ctx, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
-		defer cancel()
-		found, err := read(ctx)
-		if found == nil {
-			found = &Status{Cluster: target.Name, State: api.StateUnreachable, Reason: err.Error()}
-		}
-		text, _ := json.MarshalIndent(found, "", "  ") // It holds only text and numbers.
-		status <- text
-	}()
-	report := doctor.Examine(ctx, target, opts)
-	report.Attach("status.json", <-status)
-	return report
+	var err error
+	if e.target, err = opts.Talosconfig.route(c.Target); err == nil {
+		_, err = e.target.Talos(ctx)
+	}
+	if err != nil {
+		return nil, problem.Usage("--talosconfig: %w", err).
+			Next("Check the path and --talos-context. One fresh from `talosctl gen config` has no endpoints: give them with --endpoints.")
+	}
+	return e, nil
 }
 
-// reachCloud fails only if the login leads elsewhere. A cloud that cannot be read is for the doctor to tell.
-func (c *Cluster) reachCloud(ctx context.Context, target *doctor.Target, folder *state.Store, opts doctor.Options) error {
-	// The login may ask for a password, so it is bounded by the cloud's own limits.
-	if _, target.CloudErr = c.Cloud(ctx); target.CloudErr != nil {
+// reachOwn takes the route from the cloud, or from the state folder if the cloud cannot be read.
+func (c *Cluster) reachOwn(ctx context.Context, opts DoctorOptions) (*examination, error) {
+	folder, err := c.Store()
+	if err != nil {
+		return nil, err
+	}
+	if folder == nil {
+		return nil, problem.New("the cluster %s has no state folder at %s", c.Name, c.StateDir).
+			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
+	}
+	e := &examination{folder: folder}
+	e.Secrets = c.secretsOf(folder)
+	e.Plan = e.plan
+	if err := c.readCloud(ctx, e, opts.CloudTimeout()); err != nil {
+		return nil, err
+	}
+	var route cluster.Route
+	switch {
+	case e.CloudErr != nil:
+		route = e.storedRoute()
+	case e.Observed.PublicAddress() == "":
+		e.NoKubeconfig = errors.New("the cluster has no server that was launched")
+		e.NoTalosconfig = e.NoKubeconfig
+	default:
+		route = cluster.RouteOf(folder.Secrets, e.Observed)
+	}
+	e.target = c.Via(route)
+	return e, nil
+}
+
+// readCloud fails only if the login leads elsewhere. A cloud that cannot be read is for doctor to tell.
+func (c *Cluster) readCloud(ctx context.Context, e *examination, timeout time.Duration) error {
+	// The login may ask for a password, so it is bounded by the cloud's own timeouts.
+	if _, e.CloudErr = c.Cloud(ctx); e.CloudErr != nil {
 		return ctx.Err()
 	}
-	project, err := c.Project(ctx, folder)
+	project, err := c.Project(ctx, e.folder)
 	if err != nil {
 		return err
 	}
-	bounded, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
+	bounded, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	observed, err := infra.Observe(bounded, project)
-	if target.CloudErr = err; err != nil {
+	if err != nil {
+		e.CloudErr = err
 		return ctx.Err()
 	}
-	target.Cloud, target.Own.Observed = project.Session, observed
-	target.Own.Plan = func(ctx context.Context) (changes []*graph.Step, refusals, err error) {
-		intent := reconcile.Intent{Until: api.Active, CloudOnly: true}
-		plan, err := reconcile.NewPlan(ctx, reconcile.Input{Target: c.Target, Identity: reconcile.IdentityOf(folder, observed), Observed: observed, Intent: intent})
-		if plan == nil {
-			return nil, nil, err
-		}
-		return plan.Changes(), err, nil
-	}
+	e.Observed = observed
 	return nil
 }
 
-// reachAPIs takes the addresses from the cloud, or from the state folder if the cloud cannot be read.
-func (c *Cluster) reachAPIs(ctx context.Context, target *doctor.Target, folder *state.Store) {
-	switch observed := target.Own.Observed; {
-	case observed == nil:
-		var kubeconfig, talosconfig []byte
-		if kubeconfig, target.KubeErr = folder.Read(state.Kubeconfig); target.KubeErr == nil {
-			target.Kube, target.KubeErr = kube.FromKubeconfig(kubeconfig)
-		}
-		if talosconfig, target.TalosErr = folder.Read(state.Talosconfig); target.TalosErr == nil {
-			target.TalosErr = target.UseTalosconfig(ctx, talos.Options{Talosconfig: talosconfig})
-		}
-	case observed.PublicAddress() == "":
-		target.KubeErr = errors.New("the cluster has no server that was launched")
-		target.TalosErr = target.KubeErr
-	default:
-		target.Kube, target.KubeErr = c.Via(cluster.Route{Secrets: folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)
-		target.TalosEndpoints, _ = observed.TalosAccess()
-		target.Talos, target.TalosErr = c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: target.TalosEndpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
-	}
-}
-
-// secretsOf returns every secret that this machine knows of the cluster.
-func (c *Cluster) secretsOf(folder *state.Store) []string {
-	bundle, _ := yaml.Marshal(folder.Secrets) // It was read from YAML.
-	file, _ := json.Marshal(c.Spec)
-	key, _ := machineconfig.TailscaleKey(c.Spec, c.Options.Getenv)
-	secrets := slices.Concat(redact.FindAll(redact.Documents(bundle), redact.Documents(file)), c.Spec.Secrets(), []string{key})
-	patches := slices.Clone(c.Spec.Talos.Patches)
-	for _, pool := range c.Spec.Pools() {
-		patches = append(patches, pool.Patches...)
-	}
-	for _, patch := range patches {
-		secrets = append(secrets, redact.FindAll(redact.Documents(patch.YAML))...)
-	}
-	return secrets
-}
-
-// attachFiles adds the redacted file and the run logs. One that cannot be read is replaced by the reason.
-func (c *Cluster) attachFiles(report *doctor.Report) {
-	attach := func(path string, text []byte, err error) {
-		if err != nil {
-			text = []byte("# " + err.Error() + "\n")
-		}
-		report.Attach(path, text)
-	}
-	text, err := textfile.Read(c.Spec.File())
+// storedRoute returns the route of the state folder's configs, as far as they can be read.
+func (e *examination) storedRoute() (route cluster.Route) {
+	kubeconfig, err := e.folder.Read(state.Kubeconfig)
 	if err == nil {
-		text, err = doctor.RedactFile(text)
+		route.Kube, err = kube.FromKubeconfig(kubeconfig)
 	}
-	attach("cluster.yaml", text, err)
-	dir := os.DirFS(c.StateDir)
-	logs, _ := fs.Glob(dir, "logs/*.log") // The pattern is valid.
-	for _, path := range logs {
-		text, err := fs.ReadFile(dir, path)
-		attach(path, text, err)
+	e.NoKubeconfig = err
+	talosconfig, err := e.folder.Read(state.Talosconfig)
+	if err == nil {
+		route.Talos = &talos.Options{Talosconfig: talosconfig}
 	}
+	e.NoTalosconfig = err
+	return route
+}
+
+// plan returns the changes that `up` would make in the cloud, and those that it refuses.
+func (e *examination) plan(ctx context.Context) (changes []*graph.Step, refusals, err error) {
+	plan, err := reconcile.NewPlan(ctx, reconcile.Input{
+		Target: e.target, Identity: reconcile.IdentityOf(e.folder, e.Observed), Observed: e.Observed,
+		Intent: reconcile.Intent{Until: api.Active, CloudOnly: true},
+	})
+	if plan == nil {
+		return nil, nil, err
+	}
+	return plan.Changes(), err, nil
 }

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -20,7 +19,7 @@ func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Cod
 	if *err == nil || !stalled || errors.Is(ctx.Err(), context.Canceled) || errors.As(*err, new(Unchanged)) {
 		return
 	}
-	var opts doctor.Options
+	var opts DoctorOptions
 	// The run's own time may be up, but an interrupt that comes before that still counts.
 	bounded, cancel := context.WithTimeout(context.WithoutCancel(ctx), 2*opts.CloudTimeout())
 	defer cancel()
@@ -30,7 +29,7 @@ func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Cod
 		}
 	})()
 	c.Report.Notice("The wait ran out. Looking for the cause.")
-	report, failure := c.Doctor(bounded, opts)
+	report, failure := c.examine(bounded, opts)
 	if report == nil {
 		c.Report.Warn("no diagnosis could be made: %v", failure)
 		return

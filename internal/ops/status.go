@@ -32,7 +32,7 @@ const leaseTakeover = 30 * time.Second
 // Status reads the cloud and the cluster. Of a cluster without a file, it reads only Kubernetes.
 func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	if c.Spec == nil {
-		return c.statusElsewhere(ctx)
+		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Scope{Kube: true, Workloads: true}))
 	}
 	folder, err := c.Store()
 	if err != nil {
@@ -46,7 +46,12 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	if err != nil {
 		return nil, err
 	}
-	status := &Status{Cluster: c.Spec.Name, State: api.StateAbsent, Project: project.ProjectName, Region: project.Region, Nodes: []api.Node{}}
+	return c.statusOf(ctx, folder, observed, nil)
+}
+
+// statusOf describes a file's cluster. It reads the cluster's State, unless it is given one.
+func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *infra.Observed, found *cluster.State) (_ *Status, err error) {
+	status := &Status{Cluster: c.Spec.Name, State: api.StateAbsent, Project: observed.ProjectName, Region: observed.Region, Nodes: []api.Node{}}
 	if observed.Empty() {
 		if len(observed.OtherIDs) > 0 {
 			return nil, c.NameTaken(folder, observed.OtherIDs)
@@ -62,7 +67,9 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	status.State, status.Reason = stateInCloud(observed)
 	runs := status.State == api.StateRunning
 	target := c.Via(cluster.RouteOf(folder.Secrets, observed))
-	found := cluster.Observe(ctx, target, cluster.Scope{Cloud: observed, Talos: runs, Kube: runs, Changes: true, Workloads: true})
+	if found == nil {
+		found = cluster.Observe(ctx, target, cluster.Scope{Cloud: observed, Talos: runs, Kube: runs, Changes: true, Workloads: true})
+	}
 	status.Nodes = describeNodes(found)
 	if !runs {
 		return status, nil
@@ -75,12 +82,11 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 	return status, ctx.Err()
 }
 
-func (c *Cluster) statusElsewhere(ctx context.Context) (*Status, error) {
+func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*Status, error) {
 	kubeClient, err := c.Kube(ctx)
 	if err != nil {
 		return nil, err
 	}
-	found := cluster.Observe(ctx, c.Target, cluster.Scope{Kube: true, Workloads: true})
 	status := &Status{Cluster: kubeClient.Context, Nodes: describeNodes(found), Certificates: certificatesOf(kubeClient)}
 	status.readCCM(ctx, c.Target, found)
 	status.sumUp(found, nil)

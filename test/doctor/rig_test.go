@@ -89,7 +89,7 @@ type examination func(t *testing.T, limit time.Duration) *doctor.Report
 
 func (r *rig) ofFile(t *testing.T, limit time.Duration) *doctor.Report {
 	t.Helper()
-	report, err := r.open(nil).Doctor(t.Context(), doctor.Options{Timeout: limit})
+	report, err := r.open(nil).Doctor(t.Context(), ops.DoctorOptions{Options: doctor.Options{Timeout: limit}})
 	must.Succeed(t, err)
 	return report
 }

@@ -32,7 +32,7 @@ func TestPatchesOfAClusterThatDoesNotRunYet(t *testing.T) {
 	w.Must(err)
 	c, err := ops.New(file, options)
 	w.Must(err)
-	report, err := c.Doctor(w.Context(), doctor.Options{Timeout: time.Second})
+	report, err := c.Doctor(w.Context(), ops.DoctorOptions{Options: doctor.Options{Timeout: time.Second}})
 	w.Must(err)
 	if strings.Contains(report.String(), "this differs") {
 		t.Errorf("the doctor says:\n%s", report)

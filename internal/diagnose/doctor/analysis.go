@@ -1,26 +1,73 @@
 package doctor
 
 import (
+	"cmp"
 	"slices"
 
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // analysis gathers findings from the cloud upwards, so that each layer can tell
 // whether one below it already explains what it sees.
 type analysis struct {
+	*facts
+	// faults are the findings of the health rules that no layer has taken yet.
+	faults   []api.Finding
 	findings []api.Finding
-	// explained holds the machines that have a finding. One each is enough.
+	// explained holds the nodes that have a finding. One each is enough.
 	explained map[string]bool
 	// pathCut says that traffic to or among the nodes is blocked, and noEgress that from them.
 	pathCut, noEgress bool
 	// etcdCut says that etcd's members cannot reach each other.
 	etcdCut bool
-	// planeDown says that a control plane has a fault, and halted that etcd or the API has.
-	planeDown, halted bool
-	// refusals are told unless a server's fault is their cause, and last only if nothing else is.
-	refusals []api.Finding
-	last     *api.Finding
+	// controlPlaneDown says that a control plane has a fault, and halted that etcd or the API has.
+	controlPlaneDown, halted bool
+}
+
+// analyze returns what is wrong with a cluster, causes before what they lead to.
+func analyze(f *facts) []api.Finding {
+	faults := health.Check(f.State)
+	// The layers below word each cause that doctor knows in more detail than its rule does. What could not be read is a gap.
+	for _, cause := range health.Causes(f.State, nil) {
+		if !slices.Contains(Codes(), cause.Code) && cause.Code != api.CouldNotRun {
+			faults = append(faults, cause)
+		}
+	}
+	return explain(f, faults)
+}
+
+// explain adds causes and evidence to the faults, and leaves out those that another finding explains.
+func explain(f *facts, faults []api.Finding) []api.Finding {
+	a := &analysis{facts: f, faults: faults, explained: map[string]bool{}}
+	a.analyzeLogin()
+	for _, node := range a.byName() {
+		a.about(node, a.analyzeServer(node))
+	}
+	serverFault := len(a.explained) > 0
+	a.analyzeBalancers()
+	var drift *api.Finding
+	if a.Spec == nil {
+		a.analyzeInventory()
+	} else if a.cloudErr == nil {
+		drift = a.analyzePlan()
+	}
+	a.analyzeCaller()
+	a.analyzeMachines()
+	a.analyzeAPI(drift != nil && drift.Code == api.Unfinished)
+	a.analyzeCCM()
+	a.analyzeNodes()
+	a.addOtherFaults()
+
+	// A server's fault makes `up` refuse, and any fault may look like drift.
+	if !serverFault {
+		a.addRefusals()
+	}
+	if drift != nil && len(a.findings) == 0 {
+		a.add(*drift)
+	}
+	return arrange(a.findings)
 }
 
 func (a *analysis) add(f api.Finding) { a.findings = append(a.findings, f) }
@@ -39,76 +86,76 @@ func (a *analysis) has(codes ...api.Code) bool {
 	return slices.ContainsFunc(a.findings, func(f api.Finding) bool { return slices.Contains(codes, f.Code) })
 }
 
-// about records a machine's first finding. f may be nil.
-func (a *analysis) about(m *machine, f *api.Finding) {
-	if f == nil || a.explained[m.name] {
+// about records a node's first finding. f may be nil.
+func (a *analysis) about(node *cluster.Node, f *api.Finding) {
+	if f == nil || a.explained[node.Name] {
 		return
 	}
-	if !m.answered() && (m.asked || !m.ready) {
-		f.Console = tail(m.console)
+	if node.Talos.Err != nil && !looksWell(node) {
+		f.Console = tail(a.consoles[node.Name])
 	}
-	a.explained[m.name], a.planeDown = true, a.planeDown || m.controlPlane
+	a.explained[node.Name] = true
+	a.controlPlaneDown = a.controlPlaneDown || node.ControlPlane
 	a.add(*f)
 }
 
-func (e *collector) analyze() []api.Finding {
-	a := &analysis{explained: map[string]bool{}}
-	e.analyzeLogin(a)
-	for _, m := range e.machines {
-		a.about(m, e.analyzeServer(m))
+// take returns a node's fault with that code, or nil. Whether to tell it is then up to the caller.
+func (a *analysis) take(node *cluster.Node, code api.Code) *api.Finding {
+	i := slices.IndexFunc(a.faults, func(f api.Finding) bool { return f.Subject == node.Name && f.Code == code })
+	if i < 0 {
+		return nil
 	}
-	serverFault := len(a.explained) > 0
-	e.analyzeBalancers(a)
-	if e.Own == nil {
-		e.analyzeInventory(a)
-	} else if e.Cloud != nil {
-		e.analyzePlan(a)
-	}
-	e.analyzeCaller(a)
-	e.analyzeMachines(a)
-	e.analyzeKubernetes(a)
-	e.analyzeWorkloads(a)
+	fault := a.faults[i]
+	a.faults = slices.Delete(a.faults, i, i+1)
+	return &fault
+}
 
-	if !serverFault {
-		a.findings = append(a.findings, a.refusals...)
+// addOtherFaults tells the faults that no layer has taken, such as those of a rule that doctor has never heard of.
+// Pods and labels fail with the nodes and the CCM, so those faults are told only while these are well.
+func (a *analysis) addOtherFaults() {
+	unwell := len(a.explained) > 0 || a.pathCut || a.noEgress || a.halted || a.ccm != nil
+	for _, fault := range a.faults {
+		follows := fault.Code == api.WorkloadNotReady || fault.Code == api.NodeUnlikePool
+		if follows && (unwell || fault.Subject == cluster.PartCCM) {
+			continue
+		}
+		fault.Subject = cmp.Or(fault.Subject, "cluster "+a.name)
+		a.add(fault)
 	}
-	if a.last != nil && len(a.findings) == 0 {
-		a.add(*a.last)
-	}
-	return a.findings
 }
 
 // analyzeLogin takes a cloud that cannot be read as a mere gap, unless a login was
 // refused or the cluster's file depends on it.
-func (e *collector) analyzeLogin(a *analysis) {
+func (a *analysis) analyzeLogin() {
 	switch {
-	case e.Cloud != nil:
-	case isRevoked(e.CloudErr):
-		a.add(fromError(api.LoginRefused, "cloud login", e.CloudErr, "The credential may be revoked or expired. Put a new one into clouds.yaml."))
-	case e.Own != nil:
-		a.add(fromError(api.CloudUnreachable, "cloud", e.CloudErr, "Check the way from this machine to the cloud's APIs. For a slow cloud, raise --probe-timeout."))
+	case a.cloudErr == nil:
+	case isRevoked(a.cloudErr):
+		a.add(fromError(api.LoginRefused, "cloud login", a.cloudErr,
+			"The credential may be revoked or expired. Put a new one into clouds.yaml."))
+	case a.Spec != nil:
+		a.add(fromError(api.CloudUnreachable, "cloud", a.cloudErr,
+			"Check the way from this machine to the cloud's APIs. For a slow cloud, raise --probe-timeout."))
 	}
 }
 
-func (e *collector) analyzeMachines(a *analysis) {
-	for _, m := range e.machines {
-		if f := e.analyzeBoot(m); f != nil && (!a.noEgress || !slices.Contains([]api.Code{api.NoDNS, api.NoTimeSync, api.ImagePullFailed}, f.Code)) {
-			a.about(m, f)
-		}
+// either picks the next step for a cluster with a file, or for one built elsewhere.
+func (a *analysis) either(own, foreign string) string {
+	if a.Spec != nil {
+		return own
 	}
-	for _, m := range e.controlPlanes() {
-		if !a.pathCut {
-			a.about(m, e.analyzeSilence(m))
-		}
+	return foreign
+}
+
+// byName returns all nodes, also those whose servers have failed.
+func (f *facts) byName() []*cluster.Node {
+	var nodes []*cluster.Node
+	for i := range f.Nodes {
+		nodes = append(nodes, &f.Nodes[i])
 	}
-	e.analyzeEtcd(a)
-	// A worker gets its certificate from a control plane that works, and is asked through one.
-	served := slices.ContainsFunc(e.machines, func(m *machine) bool { return m.services["etcd"].Healthy }) || len(e.controlPlanes()) == 0
-	for _, m := range e.machines {
-		if served && !a.pathCut {
-			a.about(m, e.analyzeSilence(m))
-			a.about(m, analyzeServices(m))
-			a.about(m, analyzeStage(m))
-		}
-	}
+	slices.SortStableFunc(nodes, func(a, b *cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
+	return nodes
+}
+
+func (f *facts) controlPlanes() []*cluster.Node {
+	return slices.DeleteFunc(f.byName(), func(node *cluster.Node) bool { return !node.ControlPlane })
 }

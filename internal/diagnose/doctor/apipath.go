@@ -57,7 +57,8 @@ func isAddress(text string) bool {
 	return err == nil
 }
 
-func apiPathsOf(target Target) (paths []*apiPath) {
+// apiPaths returns a path for the URL of the Kubernetes API, which may be "", and for each endpoint of Talos.
+func apiPaths(kubeHost string, talosEndpoints []string) (paths []*apiPath) {
 	add := func(address string, usualPort int, kubernetes bool) {
 		host, port, err := net.SplitHostPort(address)
 		if err != nil {
@@ -66,21 +67,26 @@ func apiPathsOf(target Target) (paths []*apiPath) {
 		number, _ := strconv.Atoi(port)
 		paths = append(paths, &apiPath{host: host, port: cmp.Or(number, usualPort), kubernetes: kubernetes})
 	}
-	if target.Kube != nil {
-		if server, err := url.Parse(target.Kube.Config.Host); err == nil && server.Host != "" {
-			add(server.Host, 443, true)
-		}
+	if server, err := url.Parse(kubeHost); err == nil && server.Host != "" {
+		add(server.Host, 443, true)
 	}
-	for _, endpoint := range target.TalosEndpoints {
+	for _, endpoint := range talosEndpoints {
 		add(strings.TrimPrefix(endpoint, "https://"), talos.Port, false)
 	}
 	return paths
 }
 
+// viaProxy reports whether connections do not leave from this machine's own address.
+func (e *collector) viaProxy() bool {
+	file := e.target.Spec
+	return file != nil && file.Endpoint.SOCKS5 != "" || e.kube != nil && e.kube.Config.Proxy != nil
+}
+
+// probeTCP tells a connection that is dropped from one that is refused.
 func (e *collector) probeTCP(ctx context.Context, p *apiPath) {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout())
 	defer cancel()
-	conn, err := e.Dial(ctx, "tcp", p.String())
+	conn, err := e.target.Dial(ctx, "tcp", p.String())
 	if err == nil {
 		_ = conn.Close()
 		return
@@ -88,7 +94,7 @@ func (e *collector) probeTCP(ctx context.Context, p *apiPath) {
 	failure, ok := errors.AsType[net.Error](err)
 	p.dropped = ok && failure.Timeout()
 	to, err := netip.ParseAddrPort(p.String())
-	if !p.dropped || e.Proxied || err != nil {
+	if !p.dropped || e.viaProxy() || err != nil {
 		return
 	}
 	// Connecting a UDP socket sends nothing, and shows which address the route would use.
@@ -115,7 +121,7 @@ func (e *collector) trace(ctx context.Context, p *apiPath) (err error) {
 	p.floating = find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
 	if p.floating != nil && p.floating.RouterID != "" {
 		// The router may be another project's.
-		if router, err := routers.Get(ctx, e.Cloud.Network, p.floating.RouterID).Extract(); err == nil {
+		if router, err := routers.Get(ctx, e.session.Network, p.floating.RouterID).Extract(); err == nil {
 			p.router = router
 		} else if !openstack.IsNotFound(err) && !openstack.IsForbidden(err) {
 			return err
@@ -137,15 +143,15 @@ func (e *collector) trace(ctx context.Context, p *apiPath) (err error) {
 				p.backends = append(p.backends, &s.ports[i])
 			}
 		}
-	case p.floating == nil && e.Own == nil:
-		return fmt.Errorf("%s is no address of the project %s", p.host, e.Cloud.ProjectName)
+	case p.floating == nil && e.target.Spec == nil:
+		return fmt.Errorf("%s is no address of the project %s", p.host, e.session.ProjectName)
 	}
 	p.traced = err == nil
 	return err
 }
 
 func (e *collector) traceBalancer(ctx context.Context, p *apiPath) error {
-	octavia := e.Cloud.LoadBalancer
+	octavia := e.session.LoadBalancer
 	all, err := openstack.List(ctx, listeners.List(octavia, listeners.ListOpts{LoadbalancerID: p.balancer.ID}), listeners.ExtractListeners)
 	if err != nil {
 		return err
@@ -192,14 +198,14 @@ func (s *inventory) admitted(port *ports.Port, number int) (ranges []string, cov
 }
 
 // allowList returns who may use the path, and where that is set. It is "" if anyone may.
-func (e *collector) allowList(p *apiPath) (ranges []string, where string) {
+func (a *analysis) allowList(p *apiPath) (ranges []string, where string) {
 	if p.proxied() {
 		if p.listener != nil && len(p.listener.AllowedCIDRs) > 0 {
 			ranges, where = p.listener.AllowedCIDRs, "the load balancer's listener"
 		}
 	} else {
 		for _, port := range p.backends {
-			some, _ := e.inventory.admitted(port, p.backendPort())
+			some, _ := a.inventory.admitted(port, p.backendPort())
 			ranges, where = append(ranges, some...), "the security groups"
 		}
 	}

@@ -15,7 +15,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
@@ -38,11 +39,12 @@ var (
 	errorLine    = regexp.MustCompile(`^[EF]\d{4} `)
 )
 
-func (e *collector) probeCCM(ctx context.Context) {
-	state, err := ccm.Status(ctx, e.Kube)
+// probeCCM applies the health rule to the CCM, and looks for the cause in its credential and its log.
+func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
+	state, err := ccm.Status(ctx, e.kube)
 	if err != nil {
 		e.note(err, areaCCM, areaCredential)
-		return
+		return cluster.Probed[cluster.CCM]{Err: err}
 	}
 	login, unread := &ccmLogin{}, errors.New("no pod of a CCM mounts a cloud.conf that may be read")
 	var log []string
@@ -57,23 +59,28 @@ func (e *collector) probeCCM(ctx context.Context) {
 	refusal, untried := e.tryLogin(ctx, login)
 	e.note(cmp.Or(unread, untried), areaCredential)
 
-	fault, err := verify.CheckCCM(ctx, e.Kube)
-	e.note(err, areaCCM)
+	observed := ccm.Facts(state)
+	observed.Leading = cluster.Probe(cluster.CCMLeads(ctx, e.kube, 0))
+	e.note(observed.Leading.Err, areaCCM)
+	if observed.Leading.Err == nil {
+		e.ccm = health.CCM(observed)
+	}
 	// The log may tell of a credential that has since been replaced, so Keystone's own answer comes first.
 	if line := refusedLogin(log); untried != nil && line != "" {
 		refusal = "log: " + line
 	}
-	switch {
-	case refusal != "":
-		e.cluster.ccm = []api.Finding{finding(api.CredentialRevoked, areaCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
-			"With a login that works, run `kubectl openstack-talos "+e.either("up", "ccm install --new-credential")+"`. If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal)}
-	case fault != nil:
-		f := finding(fault.Code, fault.Subject, fault.Cause, fault.Next)
-		if line := last(log, errorLine); line != "" {
-			f.Evidence = []string{"log: " + line}
+	if refusal != "" {
+		mend := "ccm install --new-credential"
+		if e.Spec != nil {
+			mend = "up"
 		}
-		e.cluster.ccm = []api.Finding{f}
+		e.ccm = new(finding(api.CredentialRevoked, cluster.PartCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
+			"With a login that works, run `kubectl openstack-talos "+mend+"`. "+
+				"If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal))
+	} else if line := last(log, errorLine); e.ccm != nil && line != "" {
+		e.ccm.Evidence = []string{"log: " + line}
 	}
+	return cluster.Probe(observed, nil)
 }
 
 // refusedLogin returns the last line that tells of one. A 401 that follows a good login is an access rule's.
@@ -92,7 +99,7 @@ func last(lines []string, pattern *regexp.Regexp) string {
 
 // readLogin returns the login in the Secrets that a pod mounts, or nil. It notes their secrets, which a log may repeat.
 func (e *collector) readLogin(ctx context.Context, of ccm.Pod) (login *ccmLogin) {
-	core := e.Kube.Clientset.CoreV1()
+	core := e.kube.Clientset.CoreV1()
 	pod, err := core.Pods(of.Namespace).Get(ctx, of.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil
@@ -110,7 +117,7 @@ func (e *collector) readLogin(ctx context.Context, of ccm.Pod) (login *ccmLogin)
 			if gcfg.FatalOnly(gcfg.ReadStringInto(&conf, string(data))) == nil && conf.Global.AuthURL != "" {
 				login = &conf
 			}
-			e.cluster.secrets = append(e.cluster.secrets, conf.Global.Secret, conf.Global.Password, conf.Global.Token)
+			e.hide(conf.Global.Secret, conf.Global.Password, conf.Global.Token)
 		}
 	}
 	return login
@@ -120,7 +127,7 @@ func (e *collector) readLogin(ctx context.Context, of ccm.Pod) (login *ccmLogin)
 func (e *collector) readLog(ctx context.Context, pod ccm.Pod) []string {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout()/2)
 	defer cancel()
-	text, err := e.Kube.Clientset.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
+	text, err := e.kube.Clientset.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
 	if err != nil {
 		text = fmt.Appendf(nil, "The log could not be read: %s\n", reason(err))
 	}
@@ -134,14 +141,14 @@ func (e *collector) readLog(ctx context.Context, pod ccm.Pod) []string {
 // A running CCM notices a revocation only at its next call to the cloud.
 func (e *collector) tryLogin(ctx context.Context, of *ccmLogin) (refusal string, untried error) {
 	switch {
-	case e.Cloud == nil:
-		return "", e.CloudErr
+	case e.cloudErr != nil:
+		return "", e.cloudErr
 	case of.Global.ID == "" || of.Global.Secret == "" || of.Global.Password != "":
 		return "", errors.New("only an application credential is tried, as a wrong password may lock its user out")
-	case hostOf(of.Global.AuthURL) != hostOf(e.Cloud.Credentials.AuthURL):
+	case hostOf(of.Global.AuthURL) != hostOf(e.session.Credentials.AuthURL):
 		return "", fmt.Errorf("it is for the Keystone at %s, and is sent to no other", hostOf(of.Global.AuthURL))
 	}
-	via := e.Cloud.Credentials
+	via := e.session.Credentials
 	_, err := openstack.Connect(ctx, &clouds.Cloud{
 		Source: "the CCM's cloud.conf", Method: clouds.MethodApplicationCredential,
 		ApplicationCredentialID: of.Global.ID, ApplicationCredentialSecret: clouds.Secret(of.Global.Secret),

@@ -7,7 +7,8 @@ func Codes() []api.Code {
 	return []api.Code{
 		api.LoginRefused, api.CloudUnreachable,
 		api.NoValidHost, api.ServerError, api.ServerDown, api.ServerBuilding, api.ServerMissing,
-		api.NoRoute, api.LoadBalancerError, api.LoadBalancerPending, api.LoadBalancerBroken, api.FloatingIPDetached, api.PortClosed, api.CallerNotAllowed, api.AccessRefused,
+		api.NoRoute, api.LoadBalancerError, api.LoadBalancerPending, api.LoadBalancerBroken,
+		api.FloatingIPDetached, api.PortClosed, api.CallerNotAllowed, api.AccessRefused,
 		api.BootFailed, api.InvalidConfig, api.NoConfig, api.NoDNS, api.NoTimeSync, api.ImagePullFailed, api.NoNodeIP, api.NodeSilent,
 		api.NotBootstrapped, api.EtcdNoQuorum, api.EtcdMemberDown, api.EtcdStaleMember, api.ServiceUnhealthy, api.BootUnfinished, api.APIUnreachable,
 		api.CredentialRevoked, api.NoCCM, api.CCMFailing,

@@ -1,10 +1,16 @@
 package doctor
 
 import (
+	"context"
+	"errors"
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -36,6 +42,44 @@ var (
 		{api.NoNodeIP, regexp.MustCompile(`no suitable node IP found`), pulled},
 	}
 )
+
+// probeConsoles reads the console logs. Each is a call to a hypervisor, so in a
+// large cluster those of workers that look well are read only for a bundle.
+func (e *collector) probeConsoles(ctx context.Context) {
+	const small = 16
+	ctx, cancel := context.WithTimeout(ctx, e.timeout())
+	defer cancel()
+	nodes := slices.DeleteFunc(e.byName(), func(node *cluster.Node) bool {
+		wanted := e.Collect || node.ControlPlane || len(e.Nodes) <= small || !looksWell(node)
+		return !wanted || node.Server.Value == nil || !runs(node)
+	})
+	logs := make([]cluster.Probed[string], len(nodes))
+	var reads sync.WaitGroup
+	for i, node := range nodes {
+		reads.Go(func() {
+			options := servers.ShowConsoleOutputOpts{Length: 2000}
+			logs[i] = cluster.Probe(servers.ShowConsoleOutput(ctx, e.session.Compute, node.Server.Value.ID, options).Extract())
+		})
+	}
+	reads.Wait()
+
+	e.consoles = map[string]string{}
+	unread := map[string]error{}
+	for i, node := range nodes {
+		if logs[i].Err != nil {
+			unread[node.Name] = logs[i].Err
+			continue
+		}
+		e.consoles[node.Name] = logs[i].Value
+		e.keep("console/"+fileName(node.Name)+".log", logs[i].Value)
+		if !node.Ready() && node.Talos.Err != nil && !strings.Contains(logs[i].Value, talosPrefix) {
+			unread[node.Name] = errors.New("it holds no line from Talos")
+		}
+	}
+	if len(nodes) > 0 {
+		e.note(gapOf(unread), areaConsoles)
+	}
+}
 
 // readConsole returns the fault that holds up the latest boot and the line that
 // shows it, or "". With synced, the node has told us that its clock is set.
@@ -71,28 +115,34 @@ func tail(console string) []string {
 }
 
 // bootFinding words a fault of the boot.
-func (e *collector) bootFinding(code api.Code, m *machine, evidence string) api.Finding {
+func (a *analysis) bootFinding(code api.Code, node, evidence string) api.Finding {
 	const rebuild = " A node reads its config once, so it must then be built anew."
 	var cause, next string
 	switch code {
 	case api.BootFailed:
-		cause, next = "the server does not boot into Talos", "Check that the image is an uncompressed Talos disk image for this architecture, and that the flavor's CPU has x86-64-v2."
+		cause = "the server does not boot into Talos"
+		next = "Check that the image is an uncompressed Talos disk image for this architecture, and that the flavor's CPU has x86-64-v2."
 	case api.InvalidConfig:
 		cause = "Talos refuses its machine config"
-		next = e.either("Check that the image has the version in talos.version, and correct the patches.", "Correct it, and check it with `talosctl validate --mode cloud`.") + rebuild
+		next = a.either("Check that the image has the version in talos.version, and correct the patches.", "Correct it, and check it with `talosctl validate --mode cloud`.") + rebuild
 	case api.NoConfig:
-		cause, next = "Talos got no machine config", "Boot the server with its config as user data, on a config drive. In maintenance mode, whoever reaches port 50000 can configure it."
+		cause = "Talos got no machine config"
+		next = "Boot the server with its config as user data, on a config drive. In maintenance mode, whoever reaches port 50000 can configure it."
 	case api.NoDNS:
 		cause = "names do not resolve, so there is neither time nor images"
-		next = e.either("Set network.nameservers to servers that the nodes can reach.", "Give the subnet nameservers that the nodes can reach.") + " Check that UDP port 53 may leave the cloud."
+		next = a.either("Set network.nameservers to servers that the nodes can reach.", "Give the subnet nameservers that the nodes can reach.") +
+			" Check that UDP port 53 may leave the cloud."
 	case api.NoTimeSync:
 		cause = "no time server answers, and etcd and the kubelet wait for the clock"
-		next = "Let UDP port 123 out, and from Talos 1.14 TCP port 4460 too, or set " + e.either("talos.ntpServers to the site's own and run `up`. If etcd has never run, that takes `down` first.", "the site's own time servers in the machine config.")
+		next = "Let UDP port 123 out, and from Talos 1.14 TCP port 4460 too, or set " +
+			a.either("talos.ntpServers to the site's own and run `up`. If etcd has never run, that takes `down` first.",
+				"the site's own time servers in the machine config.")
 	case api.ImagePullFailed:
 		cause = "Talos cannot pull its container images"
-		next = "Let the nodes reach the registries, or set " + e.either("talos.proxy or talos.registryMirrors.", "a proxy or registry mirrors in the machine config.")
+		next = "Let the nodes reach the registries, or set " + a.either("talos.proxy or talos.registryMirrors.", "a proxy or registry mirrors in the machine config.")
 	default:
-		cause, next = "the kubelet finds no address that it may use", "Make the kubelet's nodeIP.validSubnets hold the server's address, and keep the pod and Service ranges apart from it."
+		cause = "the kubelet finds no address that it may use"
+		next = "Make the kubelet's nodeIP.validSubnets hold the server's address, and keep the pod and Service ranges apart from it."
 	}
-	return finding(code, m.name, cause, next, evidence)
+	return finding(code, node, cause, next, evidence)
 }

@@ -51,7 +51,8 @@ func arrange(findings []api.Finding) []api.Finding {
 func (r *Report) clean() {
 	const longest = 600
 	line := func(text *string) {
-		if *text = strings.Join(strings.Fields(r.redact(*text)), " "); len(*text) > longest {
+		*text = strings.Join(strings.Fields(r.redact(*text)), " ")
+		if len(*text) > longest {
 			*text = strings.ToValidUTF8((*text)[:longest], "") + "…"
 		}
 	}
