@@ -1,11 +1,11 @@
 package infra
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
@@ -30,7 +30,7 @@ func (e AllowEdit) Narrows() bool {
 }
 
 // AllowEdits compares the file with what enforces its allow-lists. An API that has lost
-// its listener, or all of its rules, is only being mended.
+// its listener, or all of its rules, is only being repaired.
 func (l *Layout) AllowEdits() (edits []AllowEdit) {
 	for _, api := range l.apis() {
 		edit := AllowEdit{Port: api.port, Was: l.admitted(api.port), Is: api.allow}
@@ -54,7 +54,7 @@ func (l *Layout) AllowEdits() (edits []AllowEdit) {
 // admitted returns the ranges that reach a port now.
 func (l *Layout) admitted(port int) (ranges []string) {
 	if l.desired.Endpoint.Proxied() {
-		listener := first(l.observed.balancing.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == port })
+		listener := l.observed.balancing.listenerOn(port)
 		switch {
 		case listener == nil:
 			return nil
@@ -63,14 +63,9 @@ func (l *Layout) admitted(port int) (ranges []string) {
 		}
 		return listener.AllowedCIDRs
 	}
-	group := l.observed.securityGroup(roleControlPlane)
-	if group == nil {
-		return nil
-	}
-	for _, stored := range where(group.Rules, func(stored rules.SecGroupRule) bool {
-		return stored.RemoteGroupID == "" && l.observed.Owner.On(stored.Description)
-	}) {
-		if r := l.readRule(stored); r == firewall.TCP(port, r.Peer) {
+	for _, stored := range cmp.Or(l.observed.securityGroup(roleControlPlane), &groups.SecGroup{}).Rules {
+		r := l.readRule(stored)
+		if stored.RemoteGroupID == "" && l.observed.Owner.On(stored.Description) && r == firewall.TCP(port, r.Peer) {
 			ranges = append(ranges, r.Peer)
 		}
 	}

@@ -1,16 +1,15 @@
 package infra
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 
@@ -19,18 +18,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
-
-func (s *Observed) networkIDs() []string {
-	var ids []string
-	for _, network := range s.Networks {
-		ids = append(ids, network.ID)
-	}
-	return ids
-}
-
-func (s *Observed) ownsPort(id string) bool {
-	return slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == id })
-}
 
 // observeNeighbours reads what sits on the cluster's networks or uses its security groups.
 func (s *Surroundings) observeNeighbours(ctx context.Context) error {
@@ -47,20 +34,14 @@ func (s *Surroundings) observeNeighbours(ctx context.Context) error {
 }
 
 func (s *Surroundings) observeNeighbouringPorts(ctx context.Context) error {
-	var queries []portQuery
-	for _, id := range s.networkIDs() {
-		queries = append(queries, portQuery{"network_id": {id}})
-	}
-	var groupIDs []string
-	for _, group := range s.SecurityGroups {
-		groupIDs = append(groupIDs, group.ID)
-	}
+	queries := collect(s.networkIDs(), func(id string) portQuery { return portQuery{"network_id": {id}} })
+	groupIDs := collect(s.SecurityGroups, func(group groups.SecGroup) string { return group.ID })
 	if len(groupIDs) > 0 {
 		queries = append(queries, portQuery{"security_groups": groupIDs})
 	}
 	listed := map[string]bool{}
 	for _, query := range queries {
-		found, err := openstack.List(ctx, ports.List(s.Network, query), ports.ExtractPorts)
+		found, err := s.queryPorts(ctx, query)
 		// An older Neutron cannot filter by group. It still refuses to delete one that is in use.
 		if err != nil && (query["security_groups"] == nil || openstack.Status(err) != 400) {
 			return err
@@ -97,11 +78,7 @@ func (s *Surroundings) observePlugged(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		for _, members := range inside.members {
-			if slices.ContainsFunc(members, func(member pools.Member) bool { return s.ownsSubnet(member.SubnetID) }) {
-				s.plugged[lb.ID] = true
-			}
-		}
+		s.plugged[lb.ID] = slices.ContainsFunc(inside.members(), func(member pools.Member) bool { return s.ownsSubnet(member.SubnetID) })
 	}
 	return nil
 }
@@ -167,12 +144,7 @@ func (t *Teardown) findBlockers() {
 	for _, port := range t.found.ports {
 		onOurs := slices.Contains(observed.networkIDs(), port.NetworkID) && !t.claimed(port.NetworkID)
 		ourRouter := slices.ContainsFunc(observed.Routers, func(r Router) bool { return r.ID == port.DeviceID })
-		var holds []graph.Key
-		for _, group := range slices.Concat(observed.SecurityGroups, observed.otherGroups) {
-			if slices.Contains(port.SecurityGroups, group.ID) {
-				holds = append(holds, removal(group.ID))
-			}
-		}
+		holds := collect(port.SecurityGroups, removal)
 		if onOurs {
 			// Whoever is on the network may need its router too.
 			holds = append(holds, removal(port.NetworkID), stepRemoveRouters)
@@ -211,11 +183,4 @@ func (t *Teardown) findBlockers() {
 			t.block("subnet", id, "router "+router.ID, "is attached to the cluster's router", removal(router.ID))
 		}
 	}
-}
-
-func describePort(port ports.Port) string {
-	if port.DeviceID == "" {
-		return port.ID
-	}
-	return fmt.Sprintf("%s, of %s %s", port.ID, cmp.Or(port.DeviceOwner, "device"), port.DeviceID)
 }

@@ -68,7 +68,7 @@ func (s *Observed) PrivateAddress() string { return s.sharedMetadata(metaPrivate
 // built, and the address of one control plane.
 func (s *Observed) TalosAccess() (endpoints []string, node string) {
 	endpoint, _ := s.Endpoint()
-	for _, server := range where(s.Launched(), func(server Server) bool { return server.Pool() == spec.ControlPlanePool }) {
+	for _, server := range ControlPlaneServers(s.Launched()) {
 		node = cmp.Or(node, s.Address(server))
 		endpoints = append(endpoints, cmp.Or(server.metadata(metaFloatingIP), s.Address(server)))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -93,7 +94,7 @@ func (l *Layout) planFloatingIPs() {
 	if found == nil {
 		found = l.findFloatingIP(api, recorded)
 	} else if found.PortID != "" && !l.observed.ownsPort(found.PortID) && !l.observed.balancesOn(found.PortID) {
-		l.refusals = append(l.refusals, problem.New("%s: %s is attached to the port %s",
+		l.refuse(problem.New("%s: %s is attached to the port %s",
 			l.desired.Spec.Locate("endpoint.floatingIP"), found.FloatingIP, found.PortID).
 			Next("Detach it, or name an address that is free."))
 	}
@@ -101,14 +102,14 @@ func (l *Layout) planFloatingIPs() {
 	case recorded == "" || found != nil && found.FloatingIP == recorded:
 		l.planFloatingIP(api, found)
 	case l.observed.holds(recorded):
-		l.refusals = append(l.refusals, problem.New("%s: the endpoint is at %s", l.desired.Spec.Locate("endpoint.floatingIP"), recorded).
+		l.refuse(problem.New("%s: the endpoint is at %s", l.desired.Spec.Locate("endpoint.floatingIP"), recorded).
 			Next("Undo the edit. To move the endpoint, release that address first; `up` then puts the new one into the certificates."))
 	case l.observed.Bootstrap().Done:
 		l.Warnings = append(l.Warnings, "the endpoint's floating IP "+recorded+" was released, "+
 			"so the cluster moves to another address, and its users need a new kubeconfig")
 		l.planFloatingIP(api, found)
 	default:
-		l.refusals = append(l.refusals, problem.New("the endpoint's floating IP %s was released, and the nodes' certificates are made for it", recorded).
+		l.refuse(problem.New("the endpoint's floating IP %s was released, and the nodes' certificates are made for it", recorded).
 			Next("Have that address allocated to the project again and set endpoint.floatingIP to it, or remove the cluster with `down`."))
 	}
 
@@ -181,10 +182,9 @@ func (l *Layout) holdFloatingIP(wanted floating, found *floatingips.FloatingIP, 
 
 func (c *changes) removeFloatingIPs() {
 	for _, ip := range c.observed.FloatingIPs {
-		if c.claimed(ip.ID) {
-			continue
+		if !c.claimed(ip.ID) {
+			c.removeFloatingIP(ip, owner.Attribute(ip.Description, roleService))
 		}
-		c.removeFloatingIP(ip, owner.Attribute(ip.Description, roleService))
 	}
 }
 
@@ -202,4 +202,49 @@ func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
 		step.After = append(step.After, c.observed.afterServers(func(server Server) bool { return server.metadata(metaPort) == port })...)
 	}
 	c.remove(step, func(ctx context.Context) error { return floatingips.Delete(ctx, c.observed.Network, ip.ID).Err })
+}
+
+// The ingress address is only held here. The CCM attaches it to the Service that asks
+// for it, and releases none that lacks its own description.
+const roleIngress = "ingress"
+
+func (s *Observed) isIngress(ip floatingips.FloatingIP) bool {
+	return ip.Description == s.Owner.With("role", roleIngress)
+}
+
+// ingress picks among duplicates the same one every time, whatever the order of Neutron's list.
+func (s *Observed) ingress() *floatingips.FloatingIP {
+	held := where(s.FloatingIPs, s.isIngress)
+	slices.SortFunc(held, func(a, b floatingips.FloatingIP) int { return strings.Compare(a.ID, b.ID) })
+	return inUse(held, func(ip floatingips.FloatingIP) bool { return ip.PortID != "" })
+}
+
+// IngressAddress returns the reserved ingress address, or "".
+func (s *Observed) IngressAddress() string {
+	if ip := s.ingress(); ip != nil {
+		return ip.FloatingIP
+	}
+	return ""
+}
+
+// IngressAddress may be called once the steps of AfterAddresses are done.
+func (l *Layout) IngressAddress() string { return l.ingressAddress }
+
+func (l *Layout) planIngress() {
+	found := l.observed.ingress()
+	switch wanted := l.desired.Spec.Ingress.ReserveAddress; {
+	case wanted && !l.desired.Endpoint.Floating():
+		l.refuse(problem.New("%s: this cluster is reached without floating IPs, so none can be reserved",
+			l.desired.Spec.Locate("ingress.reserveAddress")).
+			Next("Remove the field. A Service's load balancer then has an address on the nodes' network."))
+	case wanted:
+		l.holdFloatingIP(floating{
+			name: l.observed.Owner.Name + "-ingress", description: func() string { return l.observed.Owner.With("role", roleIngress) },
+			afterDescription: []graph.Key{stepStateGroup}, use: func(address string) { l.ingressAddress = address },
+		}, found, new(string))
+	case found != nil:
+		l.claim(found.ID)
+		l.remove(graph.Step{Kind: "floating IP", Name: found.FloatingIP, Detail: "the ingress address, which cannot be had back", Disruptive: true},
+			func(ctx context.Context) error { return floatingips.Delete(ctx, l.observed.Network, found.ID).Err })
+	}
 }

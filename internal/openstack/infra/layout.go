@@ -3,6 +3,7 @@ package infra
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -31,6 +32,19 @@ var (
 	stepFloatingIPs       = graph.NewKey("floating IPs")
 	stepLoadBalancer      = graph.NewKey("load balancer")
 	stepControlPlanePorts = graph.NewKey("control plane ports")
+)
+
+// The resources by which other packages tell this package's steps apart. Their values stand in a plan's JSON.
+const (
+	ResourceNetwork             graph.Resource = "network"
+	ResourceRouter              graph.Resource = "router"
+	ResourceRouterInterface     graph.Resource = "router interface"
+	ResourceRules               graph.Resource = "security group rules"
+	ResourceLoadBalancer        graph.Resource = "load balancer"
+	ResourceLoadBalancerAddress graph.Resource = "load balancer address"
+	ResourceAssociation         graph.Resource = "floating IP association"
+	ResourceServer              graph.Resource = "server"
+	ResourceVolume              graph.Resource = "volume"
 )
 
 // Layout is a planned cluster. A step fills in the fields of its own resource,
@@ -71,7 +85,7 @@ type changes struct {
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {
-	return &changes{observed: observed, graph: g, servers: newServerWatch(observed.Project)}
+	return &changes{observed: observed, graph: g, servers: &serverWatch{project: observed.Project}}
 }
 
 // inTeardown chooses what a removal waits for. A teardown goes on past failures, so
@@ -153,9 +167,11 @@ func (l *Layout) ControlPlanes() []*Node {
 	return where(l.Nodes, func(n *Node) bool { return n.Pool.ControlPlane })
 }
 
-// refuse records an edit of field that cannot be applied.
-func (l *Layout) refuse(field, format string, args ...any) {
-	l.refusals = append(l.refusals, Refusal(l.desired.Spec, field, format, args...))
+// refuse records why the plan cannot be applied, once: pools share most fields, and would each report the same edit.
+func (l *Layout) refuse(err error) {
+	if !slices.ContainsFunc(l.refusals, func(known error) bool { return known.Error() == err.Error() }) {
+		l.refusals = append(l.refusals, err)
+	}
 }
 
 // Refusal is the error for an edit of field that cannot be applied to the cluster as it exists.

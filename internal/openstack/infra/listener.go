@@ -12,7 +12,168 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
+
+// The kinds of a load balancer's parts.
+const (
+	partListener = "listener"
+	partPool     = "pool"
+	partMember   = "member"
+	partMonitor  = "monitor"
+)
+
+// balancing is what is inside a load balancer.
+type balancing struct {
+	// disabled is that of the load balancer itself.
+	disabled  bool
+	listeners []listeners.Listener
+	// pools hold their members in full.
+	pools []pools.Pool
+	// monitors are read only for the endpoint. They are the whole project's, as Octavia has no filter for a load balancer's.
+	monitors []monitors.Monitor
+}
+
+// part is a listener on an API's port, or something behind one. A change that
+// fails leaves the part in ERROR, and the load balancer ACTIVE.
+type part struct {
+	kind, id, status string
+	port             int
+	// poolID and address are a member's.
+	poolID, address string
+}
+
+func (p part) String() string {
+	return fmt.Sprintf("%s of port %d", strings.TrimSpace(p.kind+" "+p.address), p.port)
+}
+
+func (p Project) readBalancing(ctx context.Context, lb *loadbalancers.LoadBalancer) (balancing, error) {
+	id := lb.ID
+	b := balancing{disabled: !lb.AdminStateUp}
+	err := all(ctx, func(ctx context.Context) error {
+		found, err := openstack.List(ctx, listeners.List(p.LoadBalancer, listeners.ListOpts{LoadbalancerID: id}), listeners.ExtractListeners)
+		b.listeners = where(found, func(l listeners.Listener) bool {
+			return slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: id})
+		})
+		return err
+	}, func(ctx context.Context) error {
+		found, err := openstack.List(ctx, pools.List(p.LoadBalancer, pools.ListOpts{LoadbalancerID: id}), pools.ExtractPools)
+		b.pools = where(found, func(pool pools.Pool) bool { return slices.Contains(pool.Loadbalancers, pools.LoadBalancerID{ID: id}) })
+		if err != nil {
+			return gone(err)
+		}
+		var reads errgroup.Group
+		for i, pool := range b.pools {
+			reads.Go(func() (err error) {
+				b.pools[i].Members, err = openstack.List(ctx, pools.ListMembers(p.LoadBalancer, pool.ID, nil), pools.ExtractMembers)
+				return gone(err)
+			})
+		}
+		return reads.Wait()
+	})
+	return b, err
+}
+
+// readEndpointBalancing is readBalancing with the monitors.
+func (p Project) readEndpointBalancing(ctx context.Context, lb *loadbalancers.LoadBalancer) (b balancing, err error) {
+	var found []monitors.Monitor
+	err = all(ctx, func(ctx context.Context) (err error) {
+		b, err = p.readBalancing(ctx, lb)
+		return err
+	}, func(ctx context.Context) (err error) {
+		found, err = openstack.List(ctx, monitors.List(p.LoadBalancer, monitors.ListOpts{ProjectID: p.ProjectID}), monitors.ExtractMonitors)
+		return gone(err)
+	})
+	b.monitors = found
+	return b, err
+}
+
+func (b balancing) members() []pools.Member {
+	return slices.Concat(collect(b.pools, func(pool pools.Pool) []pools.Member { return pool.Members })...)
+}
+
+// listenerOn returns the listener of a port, or nil.
+func (b balancing) listenerOn(port int) *listeners.Listener {
+	return first(b.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == port })
+}
+
+// poolOf returns a listener's pool, or nil.
+func (b balancing) poolOf(listener listeners.Listener) *pools.Pool {
+	return first(b.pools, func(found pools.Pool) bool { return found.ID == listener.DefaultPoolID })
+}
+
+// parts leaves out the listeners on other ports, which are someone else's.
+func (b balancing) parts() []part {
+	var parts []part
+	for _, listener := range b.listeners {
+		port := listener.ProtocolPort
+		if port != firewall.PortKubernetes && port != firewall.PortTalos {
+			continue
+		}
+		parts = append(parts, part{kind: partListener, id: listener.ID, status: listener.ProvisioningStatus, port: port})
+		pool := b.poolOf(listener)
+		if pool == nil {
+			continue
+		}
+		parts = append(parts, part{kind: partPool, id: pool.ID, status: pool.ProvisioningStatus, port: port})
+		for _, member := range pool.Members {
+			parts = append(parts, part{kind: partMember, id: member.ID, status: member.ProvisioningStatus, port: port, poolID: pool.ID, address: member.Address})
+		}
+		if monitor := first(b.monitors, func(m monitors.Monitor) bool { return m.ID == pool.MonitorID }); monitor != nil {
+			parts = append(parts, part{kind: partMonitor, id: monitor.ID, status: monitor.ProvisioningStatus, port: port})
+		}
+	}
+	return parts
+}
+
+// pending does not wait for monitors, as traffic flows without them.
+func (b balancing) pending() bool {
+	return slices.ContainsFunc(b.parts(), func(p part) bool { return p.kind != partMonitor && strings.HasPrefix(p.status, "PENDING_") })
+}
+
+func (b balancing) failed() []part {
+	return where(b.parts(), func(p part) bool { return p.status == statusError })
+}
+
+// FailedParts names the parts of the endpoint's load balancer that are in ERROR.
+func (s *Observed) FailedParts() []string { return collect(s.balancing.failed(), part.String) }
+
+// partsTimeout is how long the parts of an ACTIVE load balancer may stay pending with no change among them.
+func partsTimeout(provider string) time.Duration {
+	if openstack.IsAmphora(provider) {
+		return 10 * time.Second // It is reported ACTIVE only after its parts.
+	}
+	// OVN reports it first, and then builds each part in a queue that all tenants share.
+	return 2 * time.Minute
+}
+
+// awaitParts reads until no part is pending. The timeout starts anew with each change that it sees.
+func awaitParts(ctx context.Context, timeout time.Duration, read func(context.Context) (balancing, error)) (inside balancing, err error) {
+	for changed := true; changed && err == nil; {
+		before := inside.parts()
+		changed = false
+		err = wait.For(ctx, "its listeners, pools and members", timeout, func(ctx context.Context) (string, error) {
+			now, err := read(ctx)
+			if err != nil {
+				return "", err
+			}
+			inside = now
+			if !inside.pending() {
+				return "", nil
+			}
+			changed = slices.ContainsFunc(inside.parts(), func(p part) bool { return !slices.Contains(before, p) })
+			if changed {
+				return "", nil
+			}
+			return "they stay pending", nil
+		})
+	}
+	return inside, err
+}
 
 // idleTimeout replaces Octavia's 50 seconds, which cut watches and upgrades.
 const idleTimeout = time.Hour
@@ -51,26 +212,24 @@ func (l *Layout) monitorOpts(api exposedAPI) monitors.CreateOpts {
 }
 
 func (l *Layout) memberOpts(api exposedAPI) []pools.CreateMemberOpts {
-	var members []pools.CreateMemberOpts
-	for _, node := range l.balanced() {
-		members = append(members, pools.CreateMemberOpts{Address: node.Address, ProtocolPort: api.port, SubnetID: l.SubnetID})
-	}
-	return members
+	return collect(l.balanced(), func(node *Node) pools.CreateMemberOpts {
+		return pools.CreateMemberOpts{Address: node.Address, ProtocolPort: api.port, SubnetID: l.SubnetID}
+	})
 }
 
-// mend is one change to a load balancer.
-type mend struct {
+// fix is one change to a load balancer.
+type fix struct {
 	what  string
 	apply func(context.Context) error
-	// failed is the part in ERROR that it deletes, to be made anew by the next mend, or nil.
+	// failed is the part in ERROR that it deletes, to be made anew by the next fix, or nil.
 	failed *part
 	// members is set if it only brings the members of a pool up to date.
 	members bool
 }
 
 // interrupts reports whether a port is closed for a while. What is in ERROR may still carry traffic.
-func (m mend) interrupts() bool {
-	return m.failed != nil && (m.failed.kind == partListener || m.failed.kind == partPool)
+func (f fix) interrupts() bool {
+	return f.failed != nil && (f.failed.kind == partListener || f.failed.kind == partPool)
 }
 
 func (l *Layout) deletePart(ctx context.Context, p part) error {
@@ -86,42 +245,31 @@ func (l *Layout) deletePart(ctx context.Context, p part) error {
 	}
 }
 
-func describeMends(mends []mend) string {
-	if len(mends) == 0 {
-		return "its parts are still pending"
-	}
-	texts := make([]string, len(mends))
-	for i, mend := range mends {
-		texts[i] = mend.what
-	}
-	return strings.Join(texts, ", ")
-}
-
-// mends returns the changes that can be made now. Listeners on other ports are someone else's, and stay.
-func (l *Layout) mends(inside balancing) []mend {
-	var mends []mend
+// fixes returns the changes that can be made now. Listeners on other ports are someone else's, and stay.
+func (l *Layout) fixes(inside balancing) []fix {
+	var fixes []fix
 	octavia := l.observed.LoadBalancer
 	if inside.disabled {
-		mends = append(mends, mend{what: enablesIt, apply: func(ctx context.Context) error {
+		fixes = append(fixes, fix{what: enablesIt, apply: func(ctx context.Context) error {
 			return loadbalancers.Update(ctx, octavia, l.loadBalancerID, loadbalancers.UpdateOpts{AdminStateUp: new(true)}).Err
 		}})
 	}
-	var failedMembers []mend
+	var failedMembers []fix
 	for _, failed := range inside.failed() {
-		remake := mend{
+		remake := fix{
 			what: "remakes the " + failed.String() + " (ERROR)", failed: &failed, apply: func(ctx context.Context) error { return l.deletePart(ctx, failed) },
 		}
 		if failed.kind == partMember {
 			failedMembers = append(failedMembers, remake)
 		} else {
-			mends = append(mends, remake)
+			fixes = append(fixes, remake)
 		}
 	}
 	for _, api := range l.apis() {
 		add := func(what string, apply func(context.Context) error) {
-			mends = append(mends, mend{what: fmt.Sprintf("%s of port %d", what, api.port), apply: apply})
+			fixes = append(fixes, fix{what: fmt.Sprintf("%s of port %d", what, api.port), apply: apply})
 		}
-		listener := first(inside.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == api.port })
+		listener := inside.listenerOn(api.port)
 		if listener == nil {
 			add("listener", func(ctx context.Context) error {
 				opts := l.listenerOpts(api)
@@ -163,7 +311,7 @@ func (l *Layout) mends(inside balancing) []mend {
 		}
 		var have, want []string
 		var members []pools.BatchUpdateMemberOpts
-		for _, member := range inside.members[pool.ID] {
+		for _, member := range pool.Members {
 			have = append(have, fmt.Sprintln(member.Address, member.ProtocolPort, member.AdminStateUp))
 		}
 		for _, member := range l.memberOpts(api) {
@@ -174,7 +322,7 @@ func (l *Layout) mends(inside balancing) []mend {
 		}
 		if !sameSet(have, want) {
 			add("members", func(ctx context.Context) error { return pools.BatchUpdateMembers(ctx, octavia, pool.ID, members).Err })
-			mends[len(mends)-1].members = true
+			fixes[len(fixes)-1].members = true
 		}
 		if pool.MonitorID == "" {
 			add("monitor", func(ctx context.Context) error {
@@ -185,5 +333,9 @@ func (l *Layout) mends(inside balancing) []mend {
 		}
 	}
 	// Coming last, each of these is back before the next one goes, so the pool never runs empty for them.
-	return append(mends, failedMembers...)
+	return append(fixes, failedMembers...)
 }
+
+// StaleMembers is the Effect of a step on ResourceLoadBalancer if only the members of its pools
+// differ, as they do when a control plane comes or goes.
+type StaleMembers struct{}

@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -23,18 +24,14 @@ const (
 	loadBalancerTimeout = 20 * time.Minute
 	// maxRemakes is how often one part in ERROR is made anew, before the fault counts as the cloud's.
 	maxRemakes = 2
-
-	// tagSerial, on the state group, records that this Octavia never finishes what is nested in a create call.
-	tagSerial = "octavia-serial"
 )
 
 var stepRemoveLoadBalancers = graph.NewKey("remove load balancers")
 
 // SerialOctavia reports whether load balancers must be built piece by piece here.
 func (s *Observed) SerialOctavia() bool {
-	stateGroup := s.securityGroup(roleNode)
-	endpoint, _ := s.Endpoint()
-	return stateGroup != nil && (slices.Contains(stateGroup.Tags, tagSerial) || s.untriedOctavia(endpoint))
+	endpoint, recorded := s.Endpoint()
+	return recorded && (slices.Contains(s.tags(), tagSerial) || s.untriedOctavia(endpoint))
 }
 
 // untriedOctavia reports an Octavia that the endpoint does not use, so that nothing shows whether it finishes nested parts.
@@ -84,13 +81,11 @@ func usable(lb loadbalancers.LoadBalancer) bool {
 
 // loadBalancer returns the oldest that works or may yet, or nil.
 func (s *Observed) loadBalancer() *loadbalancers.LoadBalancer {
-	var oldest *loadbalancers.LoadBalancer
-	for i, lb := range s.LoadBalancers {
-		if usable(lb) && (oldest == nil || lb.CreatedAt.Before(oldest.CreatedAt)) {
-			oldest = &s.LoadBalancers[i]
-		}
+	candidates := where(s.LoadBalancers, usable)
+	if len(candidates) == 0 {
+		return nil
 	}
-	return oldest
+	return new(slices.MinFunc(candidates, func(a, b loadbalancers.LoadBalancer) int { return a.CreatedAt.Compare(b.CreatedAt) }))
 }
 
 // HasLoadBalancer reports whether the endpoint has one that works or may yet.
@@ -111,14 +106,15 @@ func (l *Layout) planLoadBalancer() {
 	if found != nil {
 		step.Action = graph.Wait
 		if err := l.useLoadBalancer(found); err != nil {
-			l.refusals = append(l.refusals, err)
+			l.refuse(err)
 		}
 		l.checkPlacement(found, "flavor", found.FlavorID, l.desired.BalancerFlavorID)
 		l.checkPlacement(found, "zone", found.AvailabilityZone, l.desired.BalancerZone)
-		if mends := l.mends(l.observed.balancing); len(mends) > 0 || l.observed.balancing.pending() {
-			step.Action, step.Detail = graph.Update, describeMends(mends)
-			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(mends, mend.interrupts)
-			if len(mends) > 0 && !slices.ContainsFunc(mends, func(m mend) bool { return !m.members }) {
+		if fixes := l.fixes(l.observed.balancing); len(fixes) > 0 || l.observed.balancing.pending() {
+			details := collect(fixes, func(f fix) string { return f.what })
+			step.Action, step.Detail = graph.Update, cmp.Or(strings.Join(details, ", "), "its parts are still pending")
+			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(fixes, fix.interrupts)
+			if len(fixes) > 0 && !slices.ContainsFunc(fixes, func(f fix) bool { return !f.members }) {
 				step.Effect = StaleMembers{}
 			}
 		} else if found.ProvisioningStatus == statusActive {
@@ -166,7 +162,7 @@ func (l *Layout) planLoadBalancer() {
 // works is left to the user, as the cloud may then fail to build the new one.
 func (l *Layout) checkPlacement(lb *loadbalancers.LoadBalancer, kind, has, wanted string) {
 	if wanted != "" && wanted != has {
-		l.refusals = append(l.refusals, problem.New("%s: the load balancer was built with another %s, which Octavia cannot change",
+		l.refuse(problem.New("%s: the load balancer was built with another %s, which Octavia cannot change",
 			l.desired.Spec.Locate("endpoint."+kind), kind).
 			Next("Undo the edit. Or run `openstack loadbalancer delete --cascade %s`: "+
 				"the APIs are then out of reach until `up` has built another at the same address.", lb.ID))
@@ -250,12 +246,12 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 			}
 			err = l.createLoadBalancer(ctx, false)
 		case err == nil:
-			mends := l.mends(inside)
-			if len(mends) == 0 {
+			fixes := l.fixes(inside)
+			if len(fixes) == 0 {
 				task.Result("%s, ACTIVE", l.addresses.Private)
 				return nil
 			}
-			err = l.applyMend(ctx, task, mends[0], remade)
+			err = l.applyFix(ctx, task, fixes[0], remade)
 		}
 		if err != nil {
 			return err
@@ -264,19 +260,19 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 	return errors.New("it does not keep the changes that are made to it")
 }
 
-// applyMend counts in remade how often it has deleted each failed part.
-func (l *Layout) applyMend(ctx context.Context, task *progress.Task, m mend, remade map[string]int) error {
-	if m.failed != nil && remade[m.what] == maxRemakes {
-		return problem.New("Octavia keeps putting the %s in ERROR, and tells only the operator why", m.failed).
+// applyFix counts in remade how often it has deleted each failed part.
+func (l *Layout) applyFix(ctx context.Context, task *progress.Task, f fix, remade map[string]int) error {
+	if f.failed != nil && remade[f.what] == maxRemakes {
+		return problem.New("Octavia keeps putting the %s in ERROR, and tells only the operator why", f.failed).
 			Next("Give the operator the load balancer's ID, %s. The next `up` tries again.", l.loadBalancerID)
 	}
-	task.Status("%s", m.what)
-	err := m.apply(ctx)
+	task.Status("%s", f.what)
+	err := f.apply(ctx)
 	// Each part is unique in its parent, so a repeat is refused and not doubled.
 	if openstack.IsAmbiguous(err) || openstack.IsConflict(err) {
 		return wait.Sleep(ctx, 200*time.Millisecond)
 	}
-	remade[m.what]++
+	remade[f.what]++
 	return err
 }
 
@@ -356,10 +352,7 @@ func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, i
 		accepted++
 		return lb.ProvisioningStatus, err
 	})
-	if err == nil {
-		task.Result("deleted")
-	}
-	return err
+	return deleted(task, err)
 }
 
 // balanced returns the control planes that the load balancer sends traffic to.

@@ -1,17 +1,24 @@
 package infra
 
 import (
+	"cmp"
 	"context"
+	"fmt"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 var stepRemoveNetworks = graph.NewKey("remove networks")
@@ -26,16 +33,6 @@ func (p Project) listSubnets(ctx context.Context) ([]subnets.Subnet, error) {
 	return where(found, func(s subnets.Subnet) bool { return p.owns(s.Description, s.ProjectID) }), err
 }
 
-func (s *Observed) observeNetworks(ctx context.Context) (err error) {
-	s.Networks, err = s.listNetworks(ctx)
-	return err
-}
-
-func (s *Observed) observeSubnets(ctx context.Context) (err error) {
-	s.Subnets, err = s.listSubnets(ctx)
-	return err
-}
-
 func (l *Layout) planNetwork() {
 	l.addresses.Subnet = l.desired.Subnet()
 	if existing := l.desired.Existing; existing != nil {
@@ -48,7 +45,7 @@ func (l *Layout) planNetwork() {
 		return portRole(port) != roleExtra && addressOn(port, l.SubnetID) == ""
 	})
 	if moved && len(l.observed.Launched()) > 0 {
-		l.refuse("network.existing", "the cluster's nodes are on another network or subnet than the file names")
+		l.refuse(Refusal(l.desired.Spec, "network.existing", "the cluster's nodes are on another network or subnet than the file names"))
 	}
 }
 
@@ -83,10 +80,7 @@ func (l *Layout) planOwnNetwork() {
 
 func (l *Layout) planSubnet() {
 	wanted := l.desired.Spec.Network
-	var pools []subnets.AllocationPool
-	for _, pool := range wanted.AllocationPools {
-		pools = append(pools, subnets.AllocationPool(pool))
-	}
+	pools := collect(wanted.AllocationPools, func(pool spec.AllocationPool) subnets.AllocationPool { return subnets.AllocationPool(pool) })
 	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.observed.Owner.Name, After: []graph.Key{stepNetwork}}
 	onNetwork := func(s subnets.Subnet) bool { return s.NetworkID == l.networkID }
 
@@ -112,7 +106,7 @@ func (l *Layout) planSubnet() {
 
 	l.SubnetID = l.claim(found.ID)
 	if found.CIDR != wanted.CIDR {
-		l.refuse("network.cidr", "the subnet is %s, and the file says %s", found.CIDR, wanted.CIDR)
+		l.refuse(Refusal(l.desired.Spec, "network.cidr", "the subnet is %s, and the file says %s", found.CIDR, wanted.CIDR))
 	}
 	var update subnets.UpdateOpts
 	if !found.EnableDHCP {
@@ -151,7 +145,88 @@ func (c *changes) removeNetworks() {
 	}
 }
 
-func sameSet[T comparable](a, b []T) bool {
-	lacks := func(in []T) func(T) bool { return func(item T) bool { return !slices.Contains(in, item) } }
-	return !slices.ContainsFunc(a, lacks(b)) && !slices.ContainsFunc(b, lacks(a))
+func (s *Observed) networkIDs() []string {
+	return collect(s.Networks, func(network networks.Network) string { return network.ID })
+}
+
+// OVN sends the health checks for a whole subnet from one port, named after that subnet. It leaves the
+// port behind if its address is part of one that any monitor in the cloud uses, as 10.0.0.2 is of 10.0.0.25.
+const monitorPortPrefix = "ovn-lb-hm-"
+
+// vipPortName holds the ID of the load balancer for which Octavia made the port.
+var vipPortName = regexp.MustCompile(`^(?:octavia-lb|ovn-lb-vip)-([0-9a-f-]{36})$`)
+
+func (s *Observed) isMonitorPort(port ports.Port) bool {
+	subnetID, ok := strings.CutPrefix(port.Name, monitorPortPrefix)
+	return ok && port.ProjectID == s.ProjectID && s.ownsSubnet(subnetID)
+}
+
+// deleteNetwork answers a conflict by clearing what Octavia has left behind, or else by naming the ports that cause it.
+func (c *changes) deleteNetwork(ctx context.Context, id string) error {
+	conflict := networks.Delete(ctx, c.observed.Network, id).Err
+	if !openstack.IsConflict(conflict) {
+		return conflict
+	}
+	found, err := c.observed.queryPorts(ctx, portQuery{"network_id": {id}})
+	// DHCP and metadata ports go with the network.
+	users := where(found, func(port ports.Port) bool {
+		return !strings.HasPrefix(port.DeviceOwner, "network:d") || c.observed.isMonitorPort(port)
+	})
+	if err != nil || len(users) == 0 {
+		return conflict
+	}
+	// Any other port may be that of a load balancer which needs its monitors.
+	onlyMonitors := !slices.ContainsFunc(users, func(port ports.Port) bool { return !c.observed.isMonitorPort(port) })
+	var names []string
+	for _, port := range users {
+		if onlyMonitors || c.outlivedLoadBalancer(ctx, port) {
+			if err := gone(ports.Delete(ctx, c.observed.Network, port.ID).Err); err != nil {
+				return fmt.Errorf("the port %s (%s), which Octavia left on it: %w", port.Name, port.ID, err)
+			}
+			continue
+		}
+		// Someone attached it to a node. Waiting will not take it away, as it did those that Nova made.
+		if port.DeviceID == "" && !c.observed.servicePort(port) && !c.observed.Owner.On(port.Description) {
+			return problem.New("the port %s (%s) is on it, and is not the cluster's: %s", cmp.Or(port.Name, "without a name"), port.ID, conflict.Error()).
+				Next("Delete that port.")
+		}
+		names = append(names, strings.TrimSpace(port.Name+" ("+describePort(port)+")"))
+	}
+	if len(names) == 0 {
+		return networks.Delete(ctx, c.observed.Network, id).Err
+	}
+	err = fmt.Errorf("%w: %s", conflict, problem.List(names))
+	if slices.ContainsFunc(users, func(port ports.Port) bool { return !c.observed.servicePort(port) }) {
+		return err
+	}
+	return releasing{err}
+}
+
+// outlivedLoadBalancer is true of the port for an address that Octavia made before it refused or lost the load balancer.
+func (c *changes) outlivedLoadBalancer(ctx context.Context, port ports.Port) bool {
+	match := vipPortName.FindStringSubmatch(port.Name)
+	return match != nil && port.ProjectID == c.observed.ProjectID && c.observed.LoadBalancer != nil &&
+		openstack.IsNotFound(loadbalancers.Get(ctx, c.observed.LoadBalancer, match[1]).Err)
+}
+
+// keepMonitorPorts names the port that OVN has left on a subnet which is not the cluster's. Others may need it there.
+func (t *Teardown) keepMonitorPorts() {
+	subnetID := t.observed.SubnetID()
+	byOVN := slices.ContainsFunc(t.found.loadBalancers, func(lb loadbalancers.LoadBalancer) bool {
+		return lb.Provider == ProviderOVN && slices.Contains(t.leavingPorts, lb.VipPortID)
+	})
+	if !byOVN || subnetID == "" || t.observed.ownsSubnet(subnetID) {
+		return
+	}
+	t.graph.Add(graph.Step{
+		ID: graph.NewKey("look for monitor ports"), Action: graph.Wait, Kind: "last look for OVN's ports",
+		After: []graph.Key{stepRemoveLate, stepRemoveLoadBalancers},
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			found, err := t.observed.queryPorts(ctx, portQuery{"name": {monitorPortPrefix + subnetID}})
+			for _, port := range found {
+				t.keep("port", port.Name, port.ID, "OVN keeps it for the health monitors of all load balancers on that subnet; delete it if there is none")
+			}
+			return err
+		},
+	})
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // Node is a port and the server on it. Its name, NAME-POOL-SUFFIX, is that of
@@ -56,10 +55,6 @@ func (n *Node) portName() string {
 // matchNodes gives each pool its nodes: first those with a server, then free
 // ports, then new ones.
 func (l *Layout) matchNodes() {
-	portsByID := map[string]*ports.Port{}
-	for i, port := range l.observed.Ports {
-		portsByID[port.ID] = &l.observed.Ports[i]
-	}
 	serversByPool := map[string][]*Server{}
 	launched := l.observed.Launched()
 	names := map[string]bool{}
@@ -71,10 +66,10 @@ func (l *Layout) matchNodes() {
 			serversByPool[server.Pool()] = append(serversByPool[server.Pool()], &launched[i])
 		}
 	}
-	l.claimLeaving(leaving, portsByID)
+	l.claimLeaving(leaving)
 	running := l.observed.Bootstrap().Done
 	for _, pool := range l.desired.Pools {
-		nodes := l.nodesWithServers(pool, serversByPool[pool.Name], portsByID)
+		nodes := l.nodesWithServers(pool, serversByPool[pool.Name])
 		delete(serversByPool, pool.Name)
 		for _, node := range nodes {
 			names[node.Name] = true
@@ -94,24 +89,17 @@ func (l *Layout) matchNodes() {
 	}
 	// A bootstrap that was only begun may have taken effect, and only a control plane could tell.
 	if l.observed.Bootstrap().Begun() && !l.desired.Membership.Restoring &&
-		!slices.ContainsFunc(launched, func(s Server) bool { return s.Pool() == spec.ControlPlanePool }) {
-		l.refusals = append(l.refusals, problem.New("all the cluster's control planes are gone, and new ones would start an empty etcd").
+		!slices.ContainsFunc(launched, isControlPlane) {
+		l.refuse(problem.New("all the cluster's control planes are gone, and new ones would start an empty etcd").
 			Next("Bring it back from a snapshot with `talosctl openstack etcd restore FILE`, or remove it with `down`."))
 	}
 	l.checkQuorumByZone()
-	// Pools share most fields, and would each report the same edit.
-	said := map[string]bool{}
-	l.refusals = slices.DeleteFunc(l.refusals, func(err error) bool {
-		again := said[err.Error()]
-		said[err.Error()] = true
-		return again
-	})
 }
 
-func (l *Layout) nodesWithServers(pool *Pool, servers []*Server, portsByID map[string]*ports.Port) []*Node {
+func (l *Layout) nodesWithServers(pool *Pool, servers []*Server) []*Node {
 	var nodes []*Node
 	for _, server := range servers {
-		port := portsByID[server.metadata(metaPort)]
+		port := l.observed.portOf(server)
 		if port != nil && server.NeverRan() && (l.claimed(port.ID) || port.DeviceID != "" && port.DeviceID != server.ID) {
 			continue // A duplicate, which can never get the port.
 		}
@@ -119,7 +107,7 @@ func (l *Layout) nodesWithServers(pool *Pool, servers []*Server, portsByID map[s
 			Name: server.NodeName(), Zone: server.metadata(metaZone), Pool: pool, ServerID: l.claim(server.ID), Status: server.Status, server: server, port: port,
 		}
 		if port == nil || port.DeviceID != server.ID && server.Status == statusActive {
-			l.refusals = append(l.refusals, problem.New("the server %s (%s) has lost its port, and Talos cannot take a new one", node.Name, server.ID).
+			l.refuse(problem.New("the server %s (%s) has lost its port, and Talos cannot take a new one", node.Name, server.ID).
 				Next("Replace it with `talosctl openstack node replace %s`, or delete it and run `up`.", node.Name))
 		}
 		if port != nil {
@@ -136,7 +124,7 @@ func (l *Layout) nodesWithServers(pool *Pool, servers []*Server, portsByID map[s
 // refuseEarly is for servers that cannot be changed yet: without etcd and
 // Kubernetes, nothing can tell what they hold.
 func (l *Layout) refuseEarly(field, format string, args ...any) {
-	l.refusals = append(l.refusals, problem.New("%s: "+format, append([]any{l.desired.Spec.Locate(field)}, args...)...).
+	l.refuse(problem.New("%s: "+format, append([]any{l.desired.Spec.Locate(field)}, args...)...).
 		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed, or start anew with `down`."))
 }
 
@@ -145,8 +133,8 @@ func (l *Layout) refusePatches(field string) {
 	if l.desired.Spec.Incomplete() != nil {
 		return // What the file means is not known.
 	}
-	l.refusals = append(l.refusals, problem.New("%s: this differs from what the nodes were built with", l.desired.Spec.Locate(field)).
-		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed. "+
+	l.refuse(problem.New("%s: this differs from what the nodes were built with", l.desired.Spec.Locate(field)).
+		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed. " +
 			"If that refuses the earlier patches, start anew: run `down`, and then `up`."))
 }
 
@@ -155,7 +143,7 @@ const fieldSchedulable = "controlPlane.schedulable"
 // refuseSchedulable is for a field that the user did not touch: its default follows from whether there are workers.
 func (l *Layout) refuseSchedulable() {
 	field, was := l.desired.Spec.Locate(fieldSchedulable), !l.desired.Spec.SchedulableControlPlanes()
-	l.refusals = append(l.refusals, problem.New("%s: the control planes were built with %t, and the default is true only without workers", field, was).
+	l.refuse(problem.New("%s: the control planes were built with %t, and the default is true only without workers", field, was).
 		Next("Set `schedulable: %t` under controlPlane to keep them as they are.", was))
 }
 
@@ -165,10 +153,14 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 		l.refuseEarly(pool.Field+".count", "the pool has %d servers, and the file says %d", len(nodes), pool.Count)
 	}
 	for _, node := range nodes {
-		built := node.server.settings()
-		fields := slices.Concat(slices.Collect(maps.Keys(built)), slices.Collect(maps.Keys(pool.Settings)))
+		fields := slices.Collect(maps.Keys(pool.Settings))
+		for key := range node.server.Metadata {
+			if field, ok := strings.CutPrefix(key, metaPrefix+metaSetting); ok {
+				fields = append(fields, field)
+			}
+		}
 		for _, field := range slices.Compact(slices.Sorted(slices.Values(fields))) {
-			was, is := built[field], pool.Settings[field]
+			was, is := node.Setting(field), pool.Settings[field]
 			if was == is {
 				continue
 			}

@@ -2,7 +2,10 @@ package infra
 
 import (
 	"context"
+	"slices"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -23,7 +26,7 @@ func (p Project) MarkForRemoval(ctx context.Context, server Server) error {
 }
 
 // claimLeaving keeps what belongs to the leaving nodes from being removed out of turn.
-func (l *Layout) claimLeaving(leaving []*Server, portsByID map[string]*ports.Port) {
+func (l *Layout) claimLeaving(leaving []*Server) {
 	for _, server := range leaving {
 		pool := &Pool{NodePool: spec.NodePool{Name: server.Pool(), ControlPlane: server.Pool() == spec.ControlPlanePool}}
 		if known := first(l.desired.Pools, func(p *Pool) bool { return p.Name == pool.Name }); known != nil {
@@ -34,38 +37,42 @@ func (l *Layout) claimLeaving(leaving []*Server, portsByID map[string]*ports.Por
 			Address: l.observed.Address(*server), FloatingIP: server.metadata(metaFloatingIP), server: server,
 			outOfPool: server.MarkedForRemoval() && !l.desired.Membership.Serving[server.ID],
 		}
-		if port := portsByID[server.metadata(metaPort)]; port != nil {
+		if port := l.observed.portOf(server); port != nil {
 			node.portID = l.claim(port.ID)
 		}
-		for _, ip := range l.observed.FloatingIPs {
-			if ip.FloatingIP == node.FloatingIP {
-				l.claim(ip.ID)
-			}
+		for _, ip := range l.floatingIPsOf(node) {
+			l.claim(ip.ID)
 		}
 		l.Leaving = append(l.Leaving, node)
 	}
 }
 
+func (l *Layout) floatingIPsOf(node *Node) []floatingips.FloatingIP {
+	return where(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == node.FloatingIP })
+}
+
+// partialTeardown prepares the removal of some servers. It asks Cinder only if one of them boots from a volume.
+func partialTeardown(ctx context.Context, part *Observed) (*Teardown, error) {
+	t := &Teardown{changes: newChanges(part, &graph.Graph{}), found: &Surroundings{Observed: part}}
+	t.teardown = true
+	if !slices.ContainsFunc(part.Servers, func(server Server) bool { return server.volumeGiB() > 0 }) {
+		return t, nil
+	}
+	return t, t.found.observeVolumes(ctx, part.Project)
+}
+
 // DeleteNode deletes a leaving node's server, boot volume, ports and floating IP.
 // Volumes that were attached to it later stay.
 func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node) error {
-	own := &Observed{
-		Project: l.observed.Project, Servers: []Server{*node.server},
-		Ports: where(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
-	}
-	for _, ip := range l.observed.FloatingIPs {
-		if ip.FloatingIP == node.FloatingIP {
-			own.FloatingIPs = append(own.FloatingIPs, ip)
-		}
-	}
 	task.Status("deleting the server")
-	t := &Teardown{changes: newChanges(own, &graph.Graph{}), found: &Surroundings{Observed: own}}
-	t.teardown, t.servers = true, l.servers
-	if node.server.volumeGiB() > 0 {
-		if err := t.found.observeVolumes(ctx, own.Project); err != nil {
-			return err
-		}
+	t, err := partialTeardown(ctx, &Observed{
+		Project: l.observed.Project, Servers: []Server{*node.server}, FloatingIPs: l.floatingIPsOf(node),
+		Ports: where(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
+	})
+	if err != nil {
+		return err
 	}
+	t.servers = l.servers
 	for _, volume := range node.server.Volumes {
 		if volume.DeleteOnTermination && t.found.snapshotted[volume.ID] {
 			task.Warn("the volume %s of %s stays, as it has snapshots", volume.ID, node.Name)
@@ -74,4 +81,19 @@ func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node
 	t.removeVolumes()
 	t.removeUnclaimed()
 	return t.graph.Run(ctx, nil)
+}
+
+// DeleteServers deletes servers with their boot volumes, and leaves their ports.
+func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, old []Server) error {
+	t, err := partialTeardown(ctx, &Observed{Project: s.Project, Servers: old})
+	if err != nil {
+		return err
+	}
+	// What other servers left behind may be stuck, and must not hold these up.
+	t.found.volumes = where(t.found.volumes, func(volume volumes.Volume) bool {
+		return volume.Status == "available" || slices.ContainsFunc(old, func(server Server) bool { return server.names(volume.ID) })
+	})
+	t.removeVolumes()
+	t.removeServers()
+	return t.graph.Run(ctx, report)
 }

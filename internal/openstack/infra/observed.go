@@ -24,7 +24,7 @@ type Project struct {
 	Owner owner.ID
 }
 
-// owns is the only proof of ownership: the exact mark, in the exact project.
+// owns is the only check of ownership: the exact mark, in the exact project.
 func (p Project) owns(text, projectID string) bool {
 	return projectID == p.ProjectID && p.Owner.On(text)
 }
@@ -78,8 +78,10 @@ func ObserveNew(ctx context.Context, project Project) (*Observed, error) {
 
 func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	observeOctavia := func(ctx context.Context) error { return s.tolerate(s.observeLoadBalancers(ctx)) }
-	if err := all(ctx, s.observeNetworks, s.observeSubnets, s.observeRouters, s.observeSecurityGroups, s.observePorts,
-		s.observeFloatingIPs, s.observeServerGroups, s.observeServers, observeOctavia); err != nil {
+	err := all(ctx, into(&s.Networks, s.listNetworks), into(&s.Subnets, s.listSubnets), s.observeRouters,
+		s.observeSecurityGroups, into(&s.Ports, s.listPorts), s.observeFloatingIPs,
+		into(&s.ServerGroups, s.listServerGroups), into(&s.Servers, s.listServers), observeOctavia)
+	if err != nil {
 		return nil, err
 	}
 	if endpoint, _ := s.Endpoint(); endpoint.Backend == BackendLoadBalancer {
@@ -89,12 +91,13 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 		}
 	}
 	// A server may have got its port between the two reads, and would seem to have lost it.
-	if slices.ContainsFunc(s.Servers, func(server Server) bool {
-		return server.Status == statusActive && slices.ContainsFunc(s.Ports, func(port ports.Port) bool {
-			return port.ID == server.metadata(metaPort) && port.DeviceID == ""
-		})
-	}) {
-		if err := s.observePorts(ctx); err != nil {
+	lostPort := func(server Server) bool {
+		port := s.portOf(&server)
+		return server.Status == statusActive && port != nil && port.DeviceID == ""
+	}
+	if slices.ContainsFunc(s.Servers, lostPort) {
+		s.Ports, err = s.listPorts(ctx)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -130,4 +133,12 @@ func all(ctx context.Context, reads ...func(context.Context) error) error {
 		group.Go(func() error { return read(ctx) })
 	}
 	return group.Wait()
+}
+
+// into turns a list into a read for all, which stores the result.
+func into[T any](result *T, list func(context.Context) (T, error)) func(context.Context) error {
+	return func(ctx context.Context) (err error) {
+		*result, err = list(ctx)
+		return err
+	}
 }

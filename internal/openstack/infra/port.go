@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -39,7 +40,7 @@ func addressOn(port ports.Port, subnetID string) string {
 	return ""
 }
 
-// ipv4Of passes over the address that Neutron adds by itself on a network with SLAAC, and may list first.
+// ipv4Of skips the address that Neutron adds by itself on a network with SLAAC, and may list first.
 func ipv4Of(port ports.Port) ports.IP {
 	if ip := first(port.FixedIPs, func(ip ports.IP) bool { return !strings.Contains(ip.IPAddress, ":") }); ip != nil {
 		return *ip
@@ -52,17 +53,16 @@ type portQuery url.Values
 
 func (q portQuery) ToPortListQuery() (string, error) { return "?" + url.Values(q).Encode(), nil }
 
+func (p Project) queryPorts(ctx context.Context, query portQuery) ([]ports.Port, error) {
+	return openstack.List(ctx, ports.List(p.Network, query), ports.ExtractPorts)
+}
+
 func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
 	query := portQuery{"description": {p.Owner.String(), p.Owner.With("role", roleAPI), p.Owner.With("role", roleExtra)}}
-	found, err := openstack.List(ctx, ports.List(p.Network, query), ports.ExtractPorts)
+	found, err := p.queryPorts(ctx, query)
 	found = where(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
 	slices.SortFunc(found, func(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
 	return found, err
-}
-
-func (s *Observed) observePorts(ctx context.Context) (err error) {
-	s.Ports, err = s.listPorts(ctx)
-	return err
 }
 
 // createPorts makes ports in one call, which Neutron carries out whole or not at all.
@@ -82,11 +82,11 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 	}
 	made, err := create(ctx, l.changes, func(ctx context.Context) (*[]ports.Port, error) {
 		var reply struct{ Ports []ports.Port }
-		response, err := l.observed.Network.Post(ctx, l.observed.Network.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil)
+		neutron := l.observed.Network
+		_, err := neutron.Post(ctx, neutron.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil) //nolint:bodyclose // gophercloud closes it.
 		if err != nil {
 			return nil, err
 		}
-		_ = response.Body.Close() // gophercloud has read it.
 		if ordered := inOrder(reply.Ports); ordered != nil {
 			return ordered, nil
 		}
@@ -195,11 +195,11 @@ func (l *Layout) planPorts() {
 	}
 	if private := l.addresses.Private; l.desired.Endpoint.Backend == BackendNode && private.IsValid() &&
 		!slices.ContainsFunc(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Address == private.String() }) {
-		l.refusals = append(l.refusals, problem.New("the port with the endpoint's address, %s, was deleted", private).
+		l.refuse(problem.New("the port with the endpoint's address, %s, was deleted", private).
 			Next("The nodes know no other. Remove the cluster with `down` and build it anew."))
 	}
 	for _, id := range order {
-		l.planPortBatch(id, batches[id])
+		l.planPortBatch(batches[id])
 	}
 	// Whatever a running server holds stays, whether or not the file still names its network.
 	for _, port := range l.observed.Ports {
@@ -208,7 +208,7 @@ func (l *Layout) planPorts() {
 		}
 		// It may be a node whose metadata was edited, and a successor would put it out of etcd.
 		if portRole(port) == "" && l.observed.heldByStranger(port) {
-			l.refusals = append(l.refusals, problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark",
+			l.refuse(problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark",
 				port.Name, port.DeviceID).
 				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.observed.Owner))
 		}
@@ -226,7 +226,17 @@ func (l *Layout) setPort(node *Node, port ports.Port) {
 	}
 }
 
-func (l *Layout) planPortBatch(id graph.Key, nodes []*Node) {
+// addPortStep adds a step that makes or changes the node's ports, after what those refer to.
+func (l *Layout) addPortStep(node *Node, step graph.Step) {
+	step.ID, step.Group = l.portStep(node), "ports"
+	step.After = append([]graph.Key{stepStateGroup, stepControlPlaneGroup}, step.After...)
+	if l.holdsSharedIP(node.Pool) {
+		step.After = append(step.After, stepVIP)
+	}
+	l.graph.Add(step)
+}
+
+func (l *Layout) planPortBatch(nodes []*Node) {
 	count := 0
 	for _, node := range nodes {
 		if node.port == nil {
@@ -238,12 +248,8 @@ func (l *Layout) planPortBatch(id graph.Key, nodes []*Node) {
 	if len(nodes) > 1 {
 		name = fmt.Sprintf("%s and %d more", name, len(nodes)-1)
 	}
-	after := []graph.Key{stepStateGroup, stepControlPlaneGroup, stepSubnet}
-	if l.holdsSharedIP(nodes[0].Pool) {
-		after = append(after, stepVIP)
-	}
-	l.graph.Add(graph.Step{
-		ID: id, Action: graph.Create, Kind: "ports", Lead: "ports of", Name: name, Group: "ports", After: after, Needs: map[string]int{QuotaPorts: count},
+	l.addPortStep(nodes[0], graph.Step{
+		Action: graph.Create, Kind: "ports", Lead: "ports of", Name: name, After: []graph.Key{stepSubnet}, Needs: map[string]int{QuotaPorts: count},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			var wanted []ports.CreateOpts
 			var uses []func(ports.Port) error
@@ -260,7 +266,7 @@ func (l *Layout) planPortBatch(id graph.Key, nodes []*Node) {
 					wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
 						l.setPort(node, port)
 						// Some releases of Neutron, Zed among them, drop the address pairs of a bulk call.
-						return l.mendPort(ctx, node, &port)
+						return l.fixPort(ctx, node, &port)
 					})
 				}
 				for i, network := range node.Pool.Networks {
@@ -304,7 +310,7 @@ func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts
 	return opts, what
 }
 
-func (l *Layout) mendPort(ctx context.Context, node *Node, port *ports.Port) error {
+func (l *Layout) fixPort(ctx context.Context, node *Node, port *ports.Port) error {
 	if opts, what := l.portUpdate(node, port); len(what) > 0 {
 		return ports.Update(ctx, l.observed.Network, port.ID, opts).Err
 	}
@@ -316,18 +322,14 @@ func (l *Layout) planPortUpdate(node *Node) {
 	if len(what) == 0 {
 		return
 	}
-	after := []graph.Key{stepStateGroup, stepControlPlaneGroup}
-	if l.holdsSharedIP(node.Pool) {
-		after = append(after, stepVIP)
-	}
-	l.graph.Add(graph.Step{
-		ID: l.portStep(node), Action: graph.Update, Kind: "port", Name: node.Name, Detail: strings.Join(what, ", "), Group: "ports", After: after,
+	l.addPortStep(node, graph.Step{
+		Action: graph.Update, Kind: "port", Name: node.Name, Detail: strings.Join(what, ", "),
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			now, err := ports.Get(ctx, l.observed.Network, node.portID).Extract()
 			if err != nil {
 				return err
 			}
-			return l.mendPort(ctx, node, now)
+			return l.fixPort(ctx, node, now)
 		},
 	})
 }
@@ -343,10 +345,7 @@ func (c *changes) removePorts() {
 		})
 		after := c.inTeardown(users, stepRemoveServers)
 		if portRole(port) == roleAPI {
-			after = nil
-			for _, lb := range c.observed.LoadBalancers {
-				after = append(after, removal(lb.ID))
-			}
+			after = collect(c.observed.LoadBalancers, func(lb loadbalancers.LoadBalancer) graph.Key { return removal(lb.ID) })
 		}
 		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Kind: "port", Name: port.Name, Group: "ports", After: after},
 			func(ctx context.Context) error { return ports.Delete(ctx, c.observed.Network, port.ID).Err })
@@ -355,11 +354,7 @@ func (c *changes) removePorts() {
 
 // afterPorts names the steps that delete the ports which pass the test.
 func (s *Observed) afterPorts(test func(ports.Port) bool) []graph.Key {
-	var after []graph.Key
-	for _, port := range where(s.Ports, test) {
-		after = append(after, removal(port.ID))
-	}
-	return after
+	return collect(where(s.Ports, test), func(port ports.Port) graph.Key { return removal(port.ID) })
 }
 
 // afterNetworkUsers are the steps after which nothing of the cluster is on its own networks.
@@ -388,14 +383,15 @@ func (s *Observed) HasUnbuiltNode() bool {
 	})
 }
 
+// portOf returns the port that the server was built on, or nil.
+func (s *Observed) portOf(server *Server) *ports.Port {
+	id := server.metadata(metaPort)
+	return first(s.Ports, func(port ports.Port) bool { return port.ID == id })
+}
+
 // Address returns the fixed address of one of the cluster's servers, or "".
 func (s *Observed) Address(server Server) string {
-	for _, port := range s.Ports {
-		if port.ID == server.metadata(metaPort) {
-			return ipv4Of(port).IPAddress
-		}
-	}
-	return ""
+	return ipv4Of(*cmp.Or(s.portOf(&server), &ports.Port{})).IPAddress
 }
 
 // SubnetID returns the subnet that the nodes are on, or "" while there is no port.
@@ -404,4 +400,15 @@ func (s *Observed) SubnetID() string {
 		return ipv4Of(*port).SubnetID
 	}
 	return ""
+}
+
+func (s *Observed) ownsPort(id string) bool {
+	return slices.ContainsFunc(s.Ports, func(port ports.Port) bool { return port.ID == id })
+}
+
+func describePort(port ports.Port) string {
+	if port.DeviceID == "" {
+		return port.ID
+	}
+	return fmt.Sprintf("%s, of %s %s", port.ID, cmp.Or(port.DeviceOwner, "device"), port.DeviceID)
 }

@@ -33,17 +33,31 @@ func (l *Layout) JoinNeeds(n *Node) map[string]int {
 	return map[string]int{QuotaMembers: len(l.apis())}
 }
 
-// Frees is the quota that the node's removal gives back, as Step.Needs has it.
-func (n *Node) Frees() map[string]int {
-	needs := map[string]int{QuotaServers: -1, QuotaCores: -n.server.Flavor.VCPUs, QuotaRAM: -n.server.Flavor.RAM}
-	if size := n.server.volumeGiB(); size > 0 {
-		needs[QuotaVolumes], needs[QuotaVolumeGiB] = -1, -size
-		if volumeType := n.Setting("volumeType"); volumeType != "" {
-			needs[OfType(QuotaVolumes, volumeType)], needs[OfType(QuotaVolumeGiB, volumeType)] = -1, -size
-		}
-	}
+// Needs is the quota that one server of the pool uses up.
+func (p *Pool) Needs() map[string]int {
+	needs := volumeNeeds(1, p.VolumeGiB, p.VolumeType)
+	needs[QuotaServers], needs[QuotaCores], needs[QuotaRAM] = 1, p.VCPUs, p.RAM
 	return needs
 }
 
-// Frees is the quota that the server's removal gives back.
-func (s *Server) Frees() map[string]int { return (&Node{server: s}).Frees() }
+// Frees is the quota that the server's removal gives back, as Step.Needs has it.
+func (s *Server) Frees() map[string]int {
+	needs := volumeNeeds(-1, s.volumeGiB(), s.Setting("volumeType"))
+	needs[QuotaServers], needs[QuotaCores], needs[QuotaRAM] = -1, -s.Flavor.VCPUs, -s.Flavor.RAM
+	return needs
+}
+
+// Frees is that of the node's server.
+func (n *Node) Frees() map[string]int { return n.server.Frees() }
+
+// volumeNeeds is the quota of count boot volumes. A size of 0 stands for no volume.
+func volumeNeeds(count, size int, volumeType string) map[string]int {
+	if size == 0 {
+		return map[string]int{}
+	}
+	needs := map[string]int{QuotaVolumes: count, QuotaVolumeGiB: count * size}
+	if volumeType != "" {
+		needs[OfType(QuotaVolumes, volumeType)], needs[OfType(QuotaVolumeGiB, volumeType)] = count, count*size
+	}
+	return needs
+}

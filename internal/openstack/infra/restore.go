@@ -3,24 +3,12 @@ package infra
 import (
 	"context"
 	"slices"
-	"strings"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
-)
-
-// An unfinished restore is recorded in tags of the state group, beside the bootstrap.
-const (
-	tagRestore   = "restore-"
-	tagRestoreOf = tagRestore + "of="
-	tagRestoreOn = tagRestore + "on="
 )
 
 // Restore is the cloud's record of an unfinished restore of etcd. The zero
@@ -34,17 +22,9 @@ type Restore struct {
 }
 
 // Restore returns the record.
-func (s *Observed) Restore() (record Restore) {
-	if stateGroup := s.securityGroup(roleNode); stateGroup != nil {
-		for _, tag := range stateGroup.Tags {
-			if sum, ok := strings.CutPrefix(tag, tagRestoreOf); ok {
-				record.Snapshot = sum
-			} else if id, ok := strings.CutPrefix(tag, tagRestoreOn); ok {
-				record.Chosen = id
-			}
-		}
-	}
-	return record
+func (s *Observed) Restore() Restore {
+	held := s.tags()
+	return Restore{Snapshot: held.value(tagRestoreOf), Chosen: held.value(tagRestoreOn)}
 }
 
 // UnfinishedRestore is the refusal of every other change while a restore is on record, or nil.
@@ -69,14 +49,8 @@ func (l *Layout) RecordRestore(ctx context.Context, record Restore) error {
 	return l.retagStateGroup(ctx, tags, tagRestore)
 }
 
-// tagOwnDiscovery stays on the state group for as long as the cluster lasts.
-const tagOwnDiscovery = "own-discovery"
-
 // OwnDiscovery reports whether a restore built the cluster anew, and so with a discovery key of its own.
-func (s *Observed) OwnDiscovery() bool {
-	stateGroup := s.securityGroup(roleNode)
-	return stateGroup != nil && slices.Contains(stateGroup.Tags, tagOwnDiscovery)
-}
+func (s *Observed) OwnDiscovery() bool { return slices.Contains(s.tags(), tagOwnDiscovery) }
 
 // RecordOwnDiscovery may be called once the steps of AfterAddresses are done.
 func (l *Layout) RecordOwnDiscovery(ctx context.Context) error {
@@ -103,25 +77,6 @@ func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 		}
 	}
 	return &after
-}
-
-// DeleteServers deletes servers with their boot volumes, and leaves their ports.
-func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, old []Server) (err error) {
-	own := &Observed{Project: s.Project, Servers: old}
-	t := &Teardown{changes: newChanges(own, &graph.Graph{}), found: &Surroundings{Observed: own}}
-	t.teardown = true
-	if slices.ContainsFunc(old, func(server Server) bool { return server.volumeGiB() > 0 }) {
-		if err := t.found.observeVolumes(ctx, s.Project); err != nil {
-			return err
-		}
-	}
-	// What other servers left behind may be stuck, and must not hold these up.
-	t.found.volumes = where(t.found.volumes, func(volume volumes.Volume) bool {
-		return volume.Status == "available" || slices.ContainsFunc(old, func(server Server) bool { return server.names(volume.ID) })
-	})
-	t.removeVolumes()
-	t.removeServers()
-	return t.graph.Run(ctx, report)
 }
 
 // ServerExists asks Nova about any server of the project.
@@ -161,9 +116,4 @@ func (p Project) Orphans(ctx context.Context, services, ids map[string]bool) ([]
 		orphans = append(orphans, api.Kept{Kind: "volume", Name: volume.Name, ID: volume.ID, Reason: reason})
 	}
 	return orphans, nil
-}
-
-// ControlPlaneServers returns the control planes among the servers.
-func ControlPlaneServers(servers []Server) []Server {
-	return where(servers, func(server Server) bool { return server.Pool() == spec.ControlPlanePool })
 }

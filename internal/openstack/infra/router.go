@@ -36,7 +36,7 @@ func (p Project) listRouters(ctx context.Context) ([]routers.Router, error) {
 }
 
 func (p Project) attachedSubnets(ctx context.Context, routerID string) ([]string, error) {
-	found, err := openstack.List(ctx, ports.List(p.Network, ports.ListOpts{DeviceID: routerID}), ports.ExtractPorts)
+	found, err := p.queryPorts(ctx, portQuery{"device_id": {routerID}})
 	var ids []string
 	for _, port := range where(found, IsRouterInterface) {
 		for _, ip := range port.FixedIPs {
@@ -79,7 +79,7 @@ func (s *Observed) ExternalNetworkID() string {
 func (l *Layout) planRouter() {
 	external := l.desired.External
 	if current := l.observed.ExternalNetworkID(); current != "" && current != external.ID {
-		l.refuse("network.external", "the cluster uses the external network %s, and the file says %s", current, external.Name)
+		l.refuse(Refusal(l.desired.Spec, "network.external", "the cluster uses the external network %s, and the file says %s", current, external.Name))
 	}
 	if l.desired.Existing != nil || external.ID == "" {
 		return
@@ -231,10 +231,7 @@ func (t *Teardown) keepRoutes() {
 		return slices.ContainsFunc(t.observed.Ports, func(port ports.Port) bool { return ipv4Of(port).IPAddress == route.NextHop })
 	}
 	for _, router := range t.found.routers {
-		var destinations []string
-		for _, route := range where(router.Routes, toNode) {
-			destinations = append(destinations, route.DestinationCIDR)
-		}
+		destinations := collect(where(router.Routes, toNode), func(route routers.Route) string { return route.DestinationCIDR })
 		if len(destinations) > 0 && !t.observed.Owner.On(router.Description) {
 			t.keep("router", router.Name, router.ID, "it is not the cluster's, and routes "+problem.List(destinations)+
 				" to the nodes' addresses; `openstack router remove route` ends that")

@@ -70,10 +70,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 			unique = append(unique, r)
 		}
 	}
-	group := l.observed.securityGroup(role)
-	if group == nil {
-		group = &groups.SecGroup{}
-	}
+	group := cmp.Or(l.observed.securityGroup(role), &groups.SecGroup{})
 	missing := l.claimRules(group, unique)
 	for _, stored := range group.Rules {
 		if r := l.readRule(stored); !r.Egress && !l.claimed(stored.ID) && !l.observed.Owner.On(stored.Description) {
@@ -94,13 +91,9 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 		return
 	}
 
-	texts := make([]string, len(missing))
-	for i, r := range missing {
-		texts[i] = r.String()
-	}
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of",
-		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(texts, ", "),
+		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(collect(missing, firewall.Rule.String), ", "),
 		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
@@ -125,10 +118,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 				}
 			}
 			_, err := create(ctx, l.changes, func(ctx context.Context) (*struct{}, error) {
-				opts := make([]rules.CreateOpts, len(missing))
-				for i, r := range missing {
-					opts[i] = l.writeRule(r, *groupID)
-				}
+				opts := collect(missing, func(r firewall.Rule) rules.CreateOpts { return l.writeRule(r, *groupID) })
 				made, err := rules.CreateBulk(ctx, l.observed.Network, opts).Extract()
 				for _, stored := range made {
 					l.claim(stored.ID)
@@ -168,8 +158,20 @@ func (c *changes) removeRules() {
 			}
 			c.remove(graph.Step{
 				ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint},
-			},
-				func(ctx context.Context) error { return rules.Delete(ctx, c.observed.Network, stored.ID).Err })
+			}, func(ctx context.Context) error { return rules.Delete(ctx, c.observed.Network, stored.ID).Err })
 		}
 	}
+}
+
+// MissingRules is the Effect of a step on ResourceRules: what the security group lacks.
+type MissingRules []firewall.Rule
+
+// Egress reports whether the nodes cannot send.
+func (m MissingRules) Egress() bool {
+	return slices.ContainsFunc(m, func(r firewall.Rule) bool { return r.Egress })
+}
+
+// TCP reports whether a rule is missing whose range starts at one of those ports.
+func (m MissingRules) TCP(ports ...int) bool {
+	return slices.ContainsFunc(m, func(r firewall.Rule) bool { return r.Protocol == "tcp" && slices.Contains(ports, r.Low) })
 }

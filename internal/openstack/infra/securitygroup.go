@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/pagination"
@@ -20,10 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 )
 
-// The group of all nodes is the cluster's state group. It is made before any other
-// resource and deleted after all of them, so one list of security groups tells
-// which clusters a project holds. Its mark records the endpoint, and its tags
-// the bootstrap.
+// The roles of the two groups. That of all nodes is also the state group.
 const (
 	roleNode         = firewall.Nodes
 	roleControlPlane = firewall.ControlPlanes
@@ -110,7 +106,7 @@ func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, att
 		*id = l.claim(found.ID)
 		// Neutron cannot change that while ports are in the group. A cluster that has run has rules of its owner's for it.
 		if !found.Stateful && !l.observed.Bootstrap().Done {
-			l.refusals = append(l.refusals, problem.New("the security group %s is stateless, so the nodes would get no replies", found.Name).
+			l.refuse(problem.New("the security group %s is stateless, so the nodes would get no replies", found.Name).
 				Next("Remove the cluster with `down` and build it anew, which makes stateful groups."))
 		}
 		return
@@ -152,12 +148,7 @@ func (c *changes) removeSecurityGroups() {
 			c.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, After: c.observed.afterPorts(inGroup(group))}, group)
 		}
 	}
-	var everything []graph.Key
-	for _, step := range c.graph.Steps() {
-		if !slices.Contains(everything, step.ID) {
-			everything = append(everything, step.ID)
-		}
-	}
+	everything := collect(c.graph.Steps(), func(step *graph.Step) graph.Key { return step.ID })
 	for _, stateGroup := range stateGroups {
 		c.removeSecurityGroup(graph.Step{ID: stepRemoveStateGroup, After: everything}, stateGroup)
 	}
@@ -170,24 +161,4 @@ func inGroup(group groups.SecGroup) func(ports.Port) bool {
 func (c *changes) removeSecurityGroup(step graph.Step, group groups.SecGroup) {
 	step.Also, step.Kind, step.Name = removal(group.ID), "security group", group.Name
 	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.observed.Network, group.ID).Err })
-}
-
-// retagStateGroup puts tags in the place of those with one of the prefixes, in one call.
-func (l *Layout) retagStateGroup(ctx context.Context, tags []string, prefixes ...string) error {
-	l.tagging.Lock()
-	defer l.tagging.Unlock()
-	held, err := attributestags.List(ctx, l.observed.Network, "security-groups", l.nodeGroupID).Extract()
-	if err != nil {
-		return err
-	}
-	others := where(held, func(tag string) bool {
-		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
-	})
-	return attributestags.ReplaceAll(ctx, l.observed.Network, "security-groups", l.nodeGroupID, attributestags.ReplaceAllOpts{Tags: append(others, tags...)}).Err
-}
-
-func (l *Layout) tagStateGroup(ctx context.Context, tag string) error {
-	l.tagging.Lock()
-	defer l.tagging.Unlock()
-	return attributestags.Add(ctx, l.observed.Network, "security-groups", l.nodeGroupID, tag).ExtractErr()
 }

@@ -40,6 +40,12 @@ func extractServers(page pagination.Page) (found []Server, err error) {
 // Nova takes tags in the create call from this microversion on.
 func (p Project) tagsServers() bool { return p.ComputeAtLeast(52) }
 
+// ListServers returns the servers of a project, whoever made them, whose names match a regular expression. "" matches all.
+func ListServers(ctx context.Context, session *openstack.Session, name string) ([]Server, error) {
+	found, err := openstack.List(ctx, servers.List(session.Compute, servers.ListOpts{Name: name}), extractServers)
+	return slices.DeleteFunc(found, func(server Server) bool { return server.Status == "DELETED" }), err
+}
+
 func (p Project) listServers(ctx context.Context) ([]Server, error) {
 	// The name is a DNS label, so it means itself in Nova's regular expression.
 	opts := servers.ListOpts{Name: "^" + p.Owner.Name + "-"}
@@ -47,10 +53,10 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 		opts = servers.ListOpts{Tags: p.Owner.Tag()}
 	}
 	found, err := openstack.List(ctx, servers.List(p.Compute, opts), extractServers)
-	return where(found, p.provenServer), err
+	return where(found, p.isOwnServer), err
 }
 
-func (p Project) provenServer(server Server) bool {
+func (p Project) isOwnServer(server Server) bool {
 	return p.owns(server.metadata(metaOwner), server.ProjectID) && server.Status != "DELETED"
 }
 
@@ -61,11 +67,6 @@ func (p Project) getServer(ctx context.Context, id string) (*Server, error) {
 		return nil, gone(err)
 	}
 	return &server, nil
-}
-
-func (s *Observed) observeServers(ctx context.Context) (err error) {
-	s.Servers, err = s.listServers(ctx)
-	return err
 }
 
 // observeUnlistedServers finds, by their ports, servers that lost their tag or
@@ -85,7 +86,7 @@ func (s *Observed) observeUnlistedServers(ctx context.Context) error {
 			return err
 		case server == nil:
 			s.Ports[i].DeviceID = ""
-		case s.provenServer(*server):
+		case s.isOwnServer(*server):
 			s.Servers, s.serverIDs[server.ID] = append(s.Servers, *server), true
 		}
 	}
@@ -148,27 +149,12 @@ func (n *Node) describe() string {
 	return text
 }
 
-// Needs is the quota that one server of the pool uses up.
-func (p *Pool) Needs() map[string]int {
-	needs := map[string]int{QuotaServers: 1, QuotaCores: p.VCPUs, QuotaRAM: p.RAM}
-	if p.VolumeGiB > 0 {
-		needs[QuotaVolumes], needs[QuotaVolumeGiB] = 1, p.VolumeGiB
-		if p.VolumeType != "" {
-			needs[OfType(QuotaVolumes, p.VolumeType)], needs[OfType(QuotaVolumeGiB, p.VolumeType)] = 1, p.VolumeGiB
-		}
-	}
-	return needs
-}
-
 func (l *Layout) createServer(ctx context.Context, node *Node) error {
 	userData, err := l.desired.UserData(node, l.Addresses())
 	if err != nil {
 		return err
 	}
-	nics := []servers.Network{{Port: node.portID}}
-	for _, id := range node.extraPortIDs {
-		nics = append(nics, servers.Network{Port: id})
-	}
+	nics := collect(append([]string{node.portID}, node.extraPortIDs...), func(id string) servers.Network { return servers.Network{Port: id} })
 	opts := servers.CreateOpts{
 		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
 		Metadata: l.serverMetadata(node), UserData: userData, ConfigDrive: new(true),
@@ -260,13 +246,12 @@ func (c *changes) removeServers() {
 
 func isControlPlane(server Server) bool { return server.Pool() == spec.ControlPlanePool }
 
+// ControlPlaneServers returns the control planes among the servers.
+func ControlPlaneServers(servers []Server) []Server { return where(servers, isControlPlane) }
+
 // afterServers names the steps that delete the servers which pass the test.
 func (s *Observed) afterServers(test func(Server) bool) []graph.Key {
-	var after []graph.Key
-	for _, server := range where(s.Servers, test) {
-		after = append(after, removal(server.ID))
-	}
-	return after
+	return collect(where(s.Servers, test), func(server Server) graph.Key { return removal(server.ID) })
 }
 
 // AfterControlPlanes are the steps of a teardown after which the cluster's controllers can make nothing more.
@@ -290,10 +275,7 @@ func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server 
 		}
 		return now.Status + now.reason(), nil
 	})
-	if err == nil {
-		task.Result("deleted")
-	}
-	return err
+	return deleted(task, err)
 }
 
 // StepServer is the ID of the step that builds a node's server, or waits for it.

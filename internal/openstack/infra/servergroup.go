@@ -26,11 +26,6 @@ func (p Project) listServerGroups(ctx context.Context) ([]servergroups.ServerGro
 	return where(found, func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) }), err
 }
 
-func (s *Observed) observeServerGroups(ctx context.Context) (err error) {
-	s.ServerGroups, err = s.listServerGroups(ctx)
-	return err
-}
-
 // planServerGroups fills each pool's groups in turn, up to the member quota.
 func (l *Layout) planServerGroups() {
 	for _, group := range l.observed.ServerGroups {
@@ -113,8 +108,7 @@ func (c *changes) removeServerGroups() {
 			c.remove(graph.Step{
 				ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups",
 				After: c.inTeardown(after, stepTakeOver, stepRemoveServers),
-			},
-				func(ctx context.Context) error { return servergroups.Delete(ctx, c.observed.Compute, group.ID).Err })
+			}, func(ctx context.Context) error { return servergroups.Delete(ctx, c.observed.Compute, group.ID).Err })
 		}
 	}
 }

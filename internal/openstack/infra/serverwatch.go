@@ -21,12 +21,10 @@ type serverWatch struct {
 	servers map[string]*Server
 }
 
-func newServerWatch(project Project) *serverWatch { return &serverWatch{project: project} }
-
 // until waits for check to be satisfied. A server that is gone is passed as nil.
-func (w *serverWatch) until(ctx context.Context, id, what string, limit time.Duration, check func(*Server) (string, error)) error {
+func (w *serverWatch) until(ctx context.Context, id, what string, timeout time.Duration, check func(*Server) (string, error)) error {
 	since := time.Now()
-	return wait.Paced(ctx, what, limit, w.untilDue, func(ctx context.Context) (string, error) {
+	return wait.Paced(ctx, what, timeout, w.untilDue, func(ctx context.Context) (string, error) {
 		server, current, err := w.look(ctx, id, since)
 		if err != nil || !current {
 			return "not listed yet", err

@@ -3,7 +3,6 @@ package infra
 import (
 	"cmp"
 	"context"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -77,8 +76,7 @@ func (s *Observed) ServicesSendingTo(ctx context.Context, address string) (names
 		if err != nil {
 			return nil, err
 		}
-		members := slices.Concat(slices.Collect(maps.Values(inside.members))...)
-		if slices.ContainsFunc(members, func(member pools.Member) bool { return member.Address == address }) {
+		if slices.ContainsFunc(inside.members(), func(member pools.Member) bool { return member.Address == address }) {
 			names = append(names, cmp.Or(s.serviceOf(serviceLoadBalancer, lb.Description), lb.Name))
 		}
 	}

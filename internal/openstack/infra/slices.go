@@ -22,3 +22,16 @@ func inUse[T any](items []T, used func(T) bool) *T {
 	}
 	return &items[0]
 }
+
+// collect returns what get gives for each item, or nil if there is none.
+func collect[T, U any](items []T, get func(T) U) (values []U) {
+	for _, item := range items {
+		values = append(values, get(item))
+	}
+	return values
+}
+
+func sameSet[T comparable](a, b []T) bool {
+	lacks := func(in []T) func(T) bool { return func(item T) bool { return !slices.Contains(in, item) } }
+	return !slices.ContainsFunc(a, lacks(b)) && !slices.ContainsFunc(b, lacks(a))
+}

@@ -5,10 +5,9 @@ import (
 	"context"
 	"fmt"
 	"regexp"
-	"strings"
+	"slices"
 	"time"
 
-	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/snapshots"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
@@ -56,9 +55,6 @@ func (s *Surroundings) observeVolumes(ctx context.Context, project Project) (err
 	}
 	return err
 }
-
-// bootMark holds the volume's ID, so that it is void on a copy.
-func (p Project) bootMark(id string) string { return p.Owner.With("role", "boot", "volume", id) }
 
 func (t *Teardown) removeVolumes() {
 	// doomed are the volumes that Nova deletes with their servers.
@@ -134,58 +130,6 @@ func (t *Teardown) removeVolumes() {
 // marking is the ID of the steps that see to a server's volumes before it goes.
 func marking(serverID string) graph.Key { return graph.NewKey("volumes of").For(serverID) }
 
-// markBootVolume comes before the servers go, as after that nothing else would tell a
-// later run that a volume which Nova left behind was the cluster's.
-func (c *changes) markBootVolume(serverID, id string, goes bool) {
-	c.graph.Add(graph.Step{
-		ID: marking(serverID), Action: graph.Wait, Kind: "marking", Name: fmt.Sprintf("boot volume %.8s", id), Group: "marking boot volumes",
-		Run: func(ctx context.Context, _ *progress.Task) error { return c.setBootMark(ctx, id, goes) },
-	})
-}
-
-func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
-	text := ""
-	if goes {
-		text = c.observed.bootMark(id)
-	}
-	body := map[string]any{"metadata": map[string]string{metaPrefix + metaOwner: text}}
-	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
-		// Only this call adds a key and leaves the others.
-		address, opts := c.observed.Volume.ServiceURL("volumes", id, "metadata"), &gophercloud.RequestOpts{OkCodes: []int{200}}
-		_, err := c.observed.Volume.Post(ctx, address, body, nil, opts) //nolint:bodyclose // gophercloud closes it.
-		switch {
-		case openstack.IsAmbiguous(err):
-			return err.Error(), nil
-		case goes && openstack.Status(err) != 0:
-			return "", nil // It is deleted all the same.
-		}
-		return "", gone(err)
-	})
-}
-
-// awaitBootVolumes sees them go. Nova gives up silently on one that it cannot
-// delete, so one that stays available is deleted here.
-func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, ids map[string]bool) error {
-	available := map[string]int{}
-	return wait.Paced(ctx, "the boot volumes to be gone", volumeTimeout, wait.Gently, func(ctx context.Context) (string, error) {
-		listed, err := t.observed.listVolumes(ctx)
-		left := where(listed, func(v volumes.Volume) bool { return ids[v.ID] })
-		if err != nil || len(left) == 0 {
-			task.Result("deleted")
-			return "", err
-		}
-		for _, volume := range left {
-			if volume.Status == "available" || strings.HasPrefix(volume.Status, "error") {
-				available[volume.ID]++
-				if available[volume.ID] > 5 {
-					return "some are left", t.deleteVolume(ctx, task, volume.ID)
-				}
-			}
-		}
-		return fmt.Sprintf("%s is %s", left[0].ID, left[0].Status), nil
-	})
-}
-
 func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id string) error {
 	err := wait.For(ctx, "the volume to be gone", volumeTimeout, func(ctx context.Context) (string, error) {
 		volume, err := volumes.Get(ctx, c.observed.Volume, id).Extract()
@@ -211,13 +155,80 @@ func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id stri
 	if wait.IsTimeout(err) && ctx.Err() == nil {
 		return problem.New("%w", err).Next("Give the cloud's operator its ID, %s.", id)
 	}
-	if err == nil {
-		task.Result("deleted")
-	}
-	return err
+	return deleted(task, err)
 }
 
 // DetachVolume has Nova begin to detach a volume.
 func (p Project) DetachVolume(ctx context.Context, serverID, volumeID string) error {
 	return gone(volumeattach.Delete(ctx, p.Compute, serverID, volumeID).Err)
+}
+
+// detachTimeout outlasts Nova's own attempts to have a guest give a disk up.
+const detachTimeout = 5 * time.Minute
+
+// spareVolumes detaches the data volumes that Nova would delete with their servers.
+func (t *Teardown) spareVolumes() {
+	if t.opts.DeleteVolumes {
+		return
+	}
+	t.spared = map[string]bool{}
+	for _, server := range t.observed.Servers {
+		if ids := server.DoomedVolumes(); len(ids) > 0 && t.found.CinderRefusal != nil {
+			err := problem.New("Nova would delete the volumes %s with it, and this login may not look at them", problem.List(ids)).
+				Next("Detach those that hold data with `openstack server remove volume %s VOLUME`, or use a login that may list volumes.", server.ID)
+			t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
+		}
+		for _, volume := range t.found.volumes {
+			if server.wouldLose(volume) {
+				t.spare(server, volume)
+			}
+		}
+	}
+}
+
+// wouldLose reports whether Nova deletes the volume with the server, and it is not the boot volume.
+func (s *Server) wouldLose(volume volumes.Volume) bool {
+	if !slices.Contains(s.Volumes, AttachedVolume{ID: volume.ID, DeleteOnTermination: true}) {
+		return false
+	}
+	if at := first(volume.Attachments, func(a volumes.Attachment) bool { return a.ServerID == s.ID && a.Device != "" }); at != nil {
+		return !rootDevice.MatchString(at.Device)
+	}
+	// Cinder knows no device while a server is being built, or is shelved.
+	return slices.Contains(s.DoomedVolumes(), volume.ID) && (s.volumeGiB() == 0 || volume.Bootable != "true")
+}
+
+func (t *Teardown) spare(server Server, volume volumes.Volume) {
+	name := cmp.Or(volume.Name, volume.ID)
+	t.spared[volume.ID] = true
+	t.keep("volume", name, volume.ID, "it holds data, and is detached so as not to go with its server")
+	if server.Locked {
+		return // It stays as it is, though Nova would let an administrator detach.
+	}
+	t.graph.Add(graph.Step{
+		ID: marking(server.ID), Action: graph.Delete, Kind: "volume attachment", Name: name, Detail: "on " + server.Name + "; the volume stays",
+		Run: func(ctx context.Context, task *progress.Task) error {
+			if err := t.detach(ctx, server.ID, volume); err != nil {
+				return problem.New("it was not detached, and Nova would delete it with %s: %w", server.Name, err).
+					Next("Detach it with `openstack server remove volume %s %s`, or give up the cluster's data volumes with --delete-volumes.", server.ID, volume.ID)
+			}
+			task.Result("detached")
+			return nil
+		},
+	})
+}
+
+func (t *Teardown) detach(ctx context.Context, serverID string, volume volumes.Volume) error {
+	// Nova refuses to be asked twice.
+	if volume.Status != "detaching" {
+		if err := t.observed.DetachVolume(ctx, serverID, volume.ID); err != nil {
+			return err
+		}
+	}
+	return t.servers.until(ctx, serverID, "the volume to be detached", detachTimeout, func(now *Server) (string, error) {
+		if now != nil && now.Holds(volume.ID) {
+			return "attached", nil
+		}
+		return "", nil
+	})
 }

@@ -85,13 +85,17 @@ func removal(id string) graph.Key { return graph.NewKey("remove").For(id) }
 func (c *changes) remove(step graph.Step, del func(context.Context) error) {
 	step.Action = graph.Delete
 	step.Run = func(ctx context.Context, task *progress.Task) error {
-		err := untilFree(ctx, task, step.Title(), del)
-		if err == nil {
-			task.Result("deleted")
-		}
-		return err
+		return deleted(task, untilFree(ctx, task, step.Title(), del))
 	}
 	c.graph.Add(step)
+}
+
+// deleted returns the error of a delete, and reports its success.
+func deleted(task *progress.Task, err error) error {
+	if err == nil {
+		task.Result("deleted")
+	}
+	return err
 }
 
 // releasing is a conflict that one of the cloud's own services causes, and should end.
@@ -110,11 +114,11 @@ func untilFree(ctx context.Context, task *progress.Task, title string, del func(
 		if since.IsZero() {
 			since = time.Now()
 		}
-		limit := conflictGrace
+		timeout := conflictGrace
 		if errors.As(err, new(releasing)) {
-			limit = releaseTimeout
+			timeout = releaseTimeout
 		}
-		if time.Since(since) > limit {
+		if time.Since(since) > timeout {
 			return "", problem.New("%w", err).Next("%s", wayOut(err, refusal))
 		}
 		task.Status("%s", refusal.Message)

@@ -64,8 +64,8 @@ func TestPartsGetTimeFromTheLastChange(t *testing.T) {
 						found = append(found, member)
 					}
 					return balancing{
-						listeners: []listeners.Listener{{ProtocolPort: firewall.PortTalos, DefaultPoolID: "pool"}}, pools: []pools.Pool{{ID: "pool"}},
-						members: map[string][]pools.Member{"pool": found},
+						listeners: []listeners.Listener{{ProtocolPort: firewall.PortTalos, DefaultPoolID: "pool"}},
+						pools:     []pools.Pool{{ID: "pool", Members: found}},
 					}, nil
 				})
 				if wait.IsTimeout(err) != c.givesUp || inside.pending() != c.givesUp {
