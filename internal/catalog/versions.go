@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/util/version"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -50,8 +52,8 @@ func releaseOf(minor int) release {
 var pattern = regexp.MustCompile(`^[vV]?((0|[1-9]\d{0,3})\.(0|[1-9]\d{0,3})(\.(?:0|[1-9]\d{0,3})(?:-[0-9A-Za-z.-]{1,40})?)?)(?:\+[0-9A-Za-z.-]+)?$`)
 
 // Minor returns 13 for v1.13.9, 1.13.9 or v1.13, and 0 for what is no 1.x version.
-func Minor(version string) int {
-	parts := pattern.FindStringSubmatch(strings.TrimSpace(version))
+func Minor(text string) int {
+	parts := pattern.FindStringSubmatch(strings.TrimSpace(text))
 	if parts == nil || parts[2] != "1" {
 		return 0
 	}
@@ -68,8 +70,8 @@ func talosMinor(talos string) int {
 }
 
 // NormalizeTalos returns a supported Talos release in its normal form.
-func NormalizeTalos(version string) (string, error) {
-	full, err := normalize("Talos", version, DefaultTalos)
+func NormalizeTalos(text string) (string, error) {
+	full, err := normalize("Talos", text, DefaultTalos)
 	if err != nil {
 		return "", err
 	}
@@ -78,22 +80,22 @@ func NormalizeTalos(version string) (string, error) {
 
 // NormalizeKubernetes returns a Kubernetes release, which some supported Talos
 // runs, in its normal form.
-func NormalizeKubernetes(version string) (string, error) {
-	full, err := normalize("Kubernetes", version, DefaultKubernetes(DefaultTalos))
+func NormalizeKubernetes(text string) (string, error) {
+	full, err := normalize("Kubernetes", text, DefaultKubernetes(DefaultTalos))
 	if err != nil {
 		return "", err
 	}
 	return full, Supported("", full)
 }
 
-func normalize(product, version, example string) (string, error) {
-	parts := pattern.FindStringSubmatch(strings.TrimSpace(version))
+func normalize(product, text, example string) (string, error) {
+	parts := pattern.FindStringSubmatch(strings.TrimSpace(text))
 	switch {
 	case parts == nil:
-		return "", problem.Usage("%.40q is not a %s version", version, product).Next("Write a release such as %s.", example)
+		return "", problem.Usage("%.40q is not a %s version", text, product).Next("Write a release such as %s.", example)
 	case parts[4] == "":
 		return "", problem.Usage("%s %s names no patch release", product, parts[1]).
-			Next("Write all three numbers, such as %s.0.", strings.TrimSpace(version))
+			Next("Write all three numbers, such as %s.0.", strings.TrimSpace(text))
 	}
 	return parts[1], nil
 }
@@ -146,4 +148,33 @@ func TalosFor(kubernetes string) string {
 		}
 	}
 	return DefaultTalos
+}
+
+// Newest returns the latest of the releases. It skips what is no release, and returns "" if none is.
+func Newest(releases ...string) (newest string) {
+	var latest *version.Version
+	for _, release := range releases {
+		if parsed, err := version.ParseSemantic(release); err == nil && (latest == nil || latest.LessThan(parsed)) {
+			newest, latest = release, parsed
+		}
+	}
+	return newest
+}
+
+// Etcd returns the minor version of etcd that comes with a Talos version.
+func Etcd(talos string) string {
+	if talosMinor(talos) >= 14 {
+		return "3.7"
+	}
+	return "3.6"
+}
+
+// EtcdReads reports whether a version of etcd starts on the data of another. What is no version is given the benefit of the doubt.
+func EtcdReads(etcd, data string) bool {
+	runs, err := version.ParseMajorMinor(etcd)
+	if err != nil {
+		return true
+	}
+	needed, err := version.ParseMajorMinor(data)
+	return err != nil || runs.AtLeast(needed)
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
-	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
@@ -71,7 +70,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 		releases = append(releases, addons.Release{
 			Name: spec.CNIFlannel, Namespace: "kube-flannel", Field: "cni", PodSecurity: "privileged",
 			Repository: "https://flannel-io.github.io/flannel", Chart: "flannel", Version: catalog.FlannelChart,
-			Values: object{"podCidr": file.Kubernetes.PodCIDR, "flannel": object{"backendPort": cni.Ports(spec.CNIFlannel)[0].Low}},
+			Values: object{"podCidr": file.Kubernetes.PodCIDR, "flannel": object{"backendPort": firewall.PortVXLAN}},
 		})
 	}
 	for _, r := range releases {

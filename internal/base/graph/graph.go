@@ -5,7 +5,7 @@ package graph
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"log/slog"
 	"slices"
 	"strconv"
 
@@ -26,6 +26,25 @@ type Resource string
 
 // Effect says what a step finds missing or wrong, as a type that is declared beside its Resource.
 type Effect any
+
+// Key is the name by which steps wait for each other. The package that owns a step declares
+// its key once, as a variable, so that a misspelt dependency does not compile.
+// The zero Key names no step.
+type Key struct{ name, subject string }
+
+// NewKey declares a key.
+func NewKey(name string) Key { return Key{name: name} }
+
+// For returns the key of this kind of step for one subject, such as a node. It is not part of k:
+// a step that must be found by both has one as its ID and the other as its Also.
+func (k Key) For(subject string) Key { return Key{name: k.name, subject: subject} }
+
+func (k Key) String() string {
+	if k.subject == "" {
+		return k.name
+	}
+	return k.name + " " + k.subject
+}
 
 // Step is one piece of work.
 type Step struct {
@@ -112,33 +131,19 @@ func (g *Graph) Changes() []*Step {
 	return slices.DeleteFunc(slices.Clone(g.steps), func(s *Step) bool { return s.Action == Wait })
 }
 
-// checkAcyclic fails if some steps would wait for each other for ever.
-func (g *Graph) checkAcyclic() error {
-	const open, closed = 1, 2
-	states := map[Key]int{}
-	var visit func(id Key) error
-	visit = func(id Key) error {
-		switch states[id] {
-		case open:
-			return fmt.Errorf("internal error: the step %q waits for itself", id)
-		case closed:
-			return nil
-		}
-		states[id] = open
-		for _, step := range g.byID[id] {
-			for _, before := range step.After {
-				if err := visit(before); err != nil {
-					return err
-				}
+// Log writes a debug record for each step, with the steps that it waits for.
+// It names a step by its action and title, as one subject can have several steps.
+func (g *Graph) Log(ctx context.Context, log *slog.Logger) {
+	name := func(step *Step) string { return string(step.Action) + " " + step.Title() }
+	for _, step := range g.steps {
+		after := []string{}
+		for _, id := range step.After {
+			for _, before := range g.byID[id] {
+				after = append(after, name(before))
 			}
 		}
-		states[id] = closed
-		return nil
+		slices.Sort(after)
+		log.DebugContext(ctx, "planned step",
+			"step", name(step), "detail", step.Detail, "disruptive", step.Disruptive, "after", slices.Compact(after))
 	}
-	for _, step := range g.steps {
-		if err := visit(step.ID); err != nil {
-			return err
-		}
-	}
-	return nil
 }

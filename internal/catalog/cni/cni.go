@@ -1,42 +1,16 @@
-// Package cni owns what each CNI needs of Talos, of the security groups and of its chart.
+// Package cni owns what each CNI needs of Talos and of its chart. Its ports are in package firewall.
 package cni
 
 import (
 	"net/netip"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
-
-// Port is traffic between the cluster's nodes that a CNI needs.
-type Port struct {
-	Protocol  string
-	Low, High int
-	// ToControlPlanes and FromControlPlanes narrow it.
-	ToControlPlanes, FromControlPlanes bool
-}
-
-// Ports returns what the nodes must admit from each other.
-func Ports(name string) []Port {
-	one := func(protocol string, port int) Port { return Port{Protocol: protocol, Low: port, High: port} }
-	switch name {
-	case spec.CNICilium:
-		return []Port{one("udp", 8472), one("tcp", 4240), one("tcp", 4244)} // VXLAN, health checks, Hubble
-	case spec.CNICalico:
-		return []Port{one("udp", 4789), one("tcp", 5473)} // VXLAN, Typha
-	case spec.CNIKubeOVN:
-		return []Port{
-			one("udp", 6081), // Geneve
-			{Protocol: "tcp", Low: 6641, High: 6642, ToControlPlanes: true},                          // OVN's databases
-			{Protocol: "tcp", Low: 6643, High: 6644, ToControlPlanes: true, FromControlPlanes: true}, // their Raft
-		}
-	case spec.CNINone:
-		return nil
-	}
-	return []Port{one("udp", 4789)} // Talos runs Flannel's VXLAN on IANA's port.
-}
 
 // Patch returns the Talos patch for every node, or "" if Talos's defaults serve.
 func Patch(c spec.CNI) string {
@@ -150,4 +124,35 @@ func kubeOVN(ranges spec.Kubernetes, controlPlanes []string) Chart {
 			"cni": table{"mountToolingDirectory": false},
 		},
 	}}
+}
+
+// joinRange is the default of Kube-OVN's chart for the network between nodes and pods.
+const joinRange = "100.64.0.0/16"
+
+// CheckRanges refuses a range of the CNI's own that the cluster uses for something else.
+func CheckRanges(file *spec.Cluster, values map[string]any) error {
+	if file.CNI.Name != spec.CNIKubeOVN {
+		return nil
+	}
+	text, set, _ := unstructured.NestedString(values, "networking", "join", "cidr", "v4")
+	if !set {
+		text = joinRange
+	}
+	const next = "Set cni.values.networking.join.cidr.v4 to a free range, such as 172.31.0.0/16."
+	join, err := netip.ParsePrefix(text)
+	if err != nil {
+		return problem.Usage("%s: %.50q is not a range", file.Locate("cni.values"), text).Next(next)
+	}
+	used := [][2]string{
+		{"network.cidr", file.Network.CIDR}, {"kubernetes.podCIDR", file.Kubernetes.PodCIDR}, {"kubernetes.serviceCIDR", file.Kubernetes.ServiceCIDR},
+	}
+	if file.Talos.Tailscale != nil {
+		used = append(used, [2]string{"Tailscale's range", "100.64.0.0/10"})
+	}
+	for _, other := range used {
+		if prefix, _ := netip.ParsePrefix(other[1]); prefix.Overlaps(join) {
+			return problem.Usage("%s: Kube-OVN's join network %s overlaps %s, which is %s", file.Locate("cni"), join, other[0], prefix).Next(next)
+		}
+	}
+	return nil
 }

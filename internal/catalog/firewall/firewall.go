@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -20,6 +19,9 @@ const (
 	PortEtcdClient = 2379
 	PortEtcdPeer   = 2380
 )
+
+// PortVXLAN is IANA's UDP port for VXLAN. Calico uses it, and so does Talos's Flannel.
+const PortVXLAN = 4789
 
 // The range of NodePorts.
 const (
@@ -126,19 +128,26 @@ func Policy(file *spec.Cluster, path Path) []Opening {
 	return append(policy, custom(file)...)
 }
 
+// forCNI returns what the nodes must admit from each other for a CNI.
 func forCNI(name string) []Opening {
-	group := func(onlyControlPlanes bool) string {
-		if onlyControlPlanes {
-			return ControlPlanes
+	between := func(protocol string, port int) Opening {
+		return Opening{CNI, Nodes, Rule{Protocol: protocol, Low: port, High: port, Peer: Nodes}}
+	}
+	switch name {
+	case spec.CNICilium:
+		return []Opening{between("udp", 8472), between("tcp", 4240), between("tcp", 4244)} // VXLAN, health checks, Hubble
+	case spec.CNICalico:
+		return []Opening{between("udp", PortVXLAN), between("tcp", 5473)} // Typha
+	case spec.CNIKubeOVN:
+		return []Opening{
+			between("udp", 6081), // Geneve
+			{CNI, ControlPlanes, Rule{Protocol: "tcp", Low: 6641, High: 6642, Peer: Nodes}},         // OVN's databases
+			{CNI, ControlPlanes, Rule{Protocol: "tcp", Low: 6643, High: 6644, Peer: ControlPlanes}}, // their Raft
 		}
-		return Nodes
+	case spec.CNINone:
+		return nil
 	}
-	var openings []Opening
-	for _, port := range cni.Ports(name) {
-		rule := Rule{Protocol: port.Protocol, Low: port.Low, High: port.High, Peer: group(port.FromControlPlanes)}
-		openings = append(openings, Opening{CNI, group(port.ToControlPlanes), rule})
-	}
-	return openings
+	return []Opening{between("udp", PortVXLAN)}
 }
 
 // forAPI opens one of the two APIs to an allow-list, or to anyone if that is nil.

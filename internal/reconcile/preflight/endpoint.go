@@ -19,10 +19,10 @@ func (c *check) resolveEndpoint(ctx context.Context) bool {
 	var whyNoOctavia string
 	var reads sync.WaitGroup
 	reads.Go(func() { offered, whyNoOctavia = c.readProviders(ctx) })
-	found, ok := c.resolveNetwork(ctx)
+	traits, ok := c.resolveNetwork(ctx)
 	reads.Wait()
 	if whyNoOctavia == "" {
-		whyNoOctavia = c.chooseProvider(offered, found)
+		whyNoOctavia = c.chooseProvider(offered, traits)
 	}
 	wanted := c.file.Endpoint
 	if wanted.OctaviaProvider() != "" && whyNoOctavia != "" {
@@ -33,7 +33,7 @@ func (c *check) resolveEndpoint(ctx context.Context) bool {
 	}
 	if recorded, ok := c.observed.Endpoint(); ok {
 		c.desired.Endpoint, c.Why = recorded, "chosen when the cluster was made"
-		if recorded.Provider == infra.ProviderOVN && !recorded.Floating() && found.unrouted && wanted.Provider == "" && !c.observed.Bootstrap().Done {
+		if recorded.Provider == infra.ProviderOVN && !recorded.Floating() && traits.unrouted && wanted.Provider == "" && !c.observed.Bootstrap().Done {
 			c.wrong("endpoint", "the cluster was begun with OVN, and "+ovnNeedsRouter,
 				"Run `down`, and then `up`, which does without. If the subnet does have a router, set endpoint.provider to ovn.")
 		}
@@ -43,24 +43,25 @@ func (c *check) resolveEndpoint(ctx context.Context) bool {
 		} else if wanted.Provider != "" && recorded.Provider != "" && wanted.Provider != recorded.Provider {
 			c.add(infra.Refusal(c.file, "endpoint.provider", "the cluster's provider is %s, and the file says %s", recorded.Provider, wanted.Provider))
 		}
-		if recorded.Floating() && found.noFloating != "" {
-			c.wrong("network", "the cluster needs floating IPs, and "+found.noFloating, "Restore the router, or name its external network in network.external.")
+		if recorded.Floating() && traits.noFloating != "" {
+			c.wrong("network", "the cluster needs floating IPs, and "+traits.noFloating, "Restore the router, or name its external network in network.external.")
 			return false
 		}
-	} else if !c.chooseEndpoint(found, whyNoOctavia) {
+	} else if !c.chooseEndpoint(traits, whyNoOctavia) {
 		return false
 	}
 	if wanted.FloatingIP != "" && !c.desired.Endpoint.Floating() {
-		c.wrong("endpoint.floatingIP", "the endpoint's mode is direct: "+cmp.Or(found.noFloating, c.Why), "Leave the field out.")
+		c.wrong("endpoint.floatingIP", "the endpoint's mode is direct: "+cmp.Or(traits.noFloating, c.Why), "Leave the field out.")
 	}
-	if found.noRouterAPI && c.Provider != "" {
+	if traits.noRouterAPI && c.Provider != "" {
 		// It would build each one, fail, and then never let the Service be deleted.
 		c.Provider = ""
 		c.warn("Services get no load balancers: the CCM looks for a floating IP even on an internal one, and this Neutron has no such API")
 	} else if c.Provider == "" && len(offered) > 0 {
 		c.warn("Services get no load balancers: %s", whyNoOctavia)
 	}
-	c.resolvePlacement(ctx)
+	c.desired.BalancerFlavorID = c.resolveOffer(ctx, "flavor", wanted.Flavor, c.listBalancerFlavors)
+	c.desired.BalancerZone = c.resolveOffer(ctx, "zone", wanted.Zone, c.listBalancerZones)
 	c.checkAllowLists(ctx)
 	return true
 }
@@ -80,8 +81,8 @@ func (c *check) readProviders(ctx context.Context) (offered []string, whyNone st
 	return offered, ""
 }
 
-func (c *check) chooseEndpoint(found site, noOctavia string) bool {
-	canShareIP := found.owned || c.desired.Existing.Unfiltered
+func (c *check) chooseEndpoint(traits networkTraits, noOctavia string) bool {
+	canShareIP := traits.owned || c.desired.Existing.Unfiltered
 	if c.file.Endpoint.Provider == spec.ProviderNone {
 		noOctavia = "the file asks for no load balancer"
 	}
@@ -89,8 +90,8 @@ func (c *check) chooseEndpoint(found site, noOctavia string) bool {
 	c.Why = "as the file says"
 	switch {
 	case mode != spec.ModeAuto:
-	case found.noFloating != "":
-		mode, c.Why = spec.ModeDirect, found.noFloating
+	case traits.noFloating != "":
+		mode, c.Why = spec.ModeDirect, traits.noFloating
 	case noOctavia != "":
 		mode, c.Why = spec.ModeVIP, noOctavia
 	default:
@@ -99,8 +100,8 @@ func (c *check) chooseEndpoint(found site, noOctavia string) bool {
 
 	endpoint := infra.Endpoint{Mode: mode, Backend: infra.BackendLoadBalancer, Provider: c.Provider}
 	switch {
-	case mode != spec.ModeDirect && found.noFloating != "":
-		c.wrong("endpoint.mode", fmt.Sprintf("%s needs a floating IP, and %s", mode, found.noFloating), "Use direct, or leave the mode to auto.")
+	case mode != spec.ModeDirect && traits.noFloating != "":
+		c.wrong("endpoint.mode", fmt.Sprintf("%s needs a floating IP, and %s", mode, traits.noFloating), "Use direct, or leave the mode to auto.")
 		return false
 	case mode == spec.ModeLoadBalancer && noOctavia != "":
 		c.wrong("endpoint.mode", "loadBalancer needs Octavia, and "+noOctavia, "Use vip, or leave the mode to auto.")

@@ -59,7 +59,7 @@ func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
 		return
 	}
 	for _, pool := range growing {
-		flavor := choose(c, pool.Field+".flavor", "flavor", pool.Flavor, offered, func(f flavors.Flavor) infra.Named { return infra.Named{ID: f.ID, Name: f.Name} })
+		flavor := choose(c, pool.Field+".flavor", "flavor", pool.Flavor, offered, func(f flavors.Flavor) (id, name string) { return f.ID, f.Name })
 		if flavor != nil {
 			c.fitMachine(pool, flavor, cmp.Or(images[pool], &image.Image{}))
 		}
@@ -225,9 +225,7 @@ func (c *check) checkZones(ctx context.Context, pools []*infra.Pool) {
 	for _, pool := range pools {
 		for i, name := range pool.Zones {
 			field := element(pool.Field+".zones", i)
-			zone := choose(c, field, "zone", name, zones, func(z availabilityzones.AvailabilityZone) infra.Named {
-				return infra.Named{ID: z.ZoneName, Name: z.ZoneName}
-			})
+			zone := choose(c, field, "zone", name, zones, func(z availabilityzones.AvailabilityZone) (id, name string) { return z.ZoneName, z.ZoneName })
 			if zone != nil && !zone.ZoneState.Available {
 				c.wrong(field, "the zone "+name+" is not available now", "Leave it out, or try again later.")
 			}

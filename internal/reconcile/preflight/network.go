@@ -31,10 +31,10 @@ type network struct {
 	PortSecurity *bool    `json:"port_security_enabled"`
 }
 
-func (n network) named() infra.Named { return infra.Named{ID: n.ID, Name: n.Name} }
+func (n network) identify() (id, name string) { return n.ID, n.Name }
 
 func (n network) usable() infra.ExistingNetwork {
-	return infra.ExistingNetwork{Named: n.named(), Unfiltered: n.PortSecurity != nil && !*n.PortSecurity}
+	return infra.ExistingNetwork{Named: infra.Named{ID: n.ID, Name: n.Name}, Unfiltered: n.PortSecurity != nil && !*n.PortSecurity}
 }
 
 func (c *check) listNetworks(ctx context.Context) ([]network, error) {
@@ -49,8 +49,8 @@ func (c *check) attachable(all []network) []network {
 	return slices.DeleteFunc(slices.Clone(all), func(n network) bool { return n.External && !n.Shared && n.ProjectID != c.observed.ProjectID })
 }
 
-// site is what the nodes' network allows.
-type site struct {
+// networkTraits are what the nodes' network allows.
+type networkTraits struct {
 	// noFloating says why the nodes can have no floating IPs, or is "".
 	noFloating string
 	// noRouterAPI means that Neutron cannot even list routers and floating IPs.
@@ -62,15 +62,15 @@ type site struct {
 }
 
 // resolveNetwork reports false if the nodes' network could not be settled.
-func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
+func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 	wanted := c.file.Network
 	all, err := c.listNetworks(ctx)
 	if c.add(err) {
-		return site{}, false
+		return networkTraits{}, false
 	}
 	offered, err := openstack.List(ctx, extensions.List(c.observed.Network), extensions.ExtractExtensions)
 	if c.add(err) {
-		return site{}, false
+		return networkTraits{}, false
 	}
 	offers := func(alias string) bool {
 		return slices.ContainsFunc(offered, func(e extensions.Extension) bool { return e.Alias == alias })
@@ -81,20 +81,20 @@ func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
 	}
 	externals, ok := c.externalNetworks(ctx, all)
 	if !ok {
-		return site{}, false
+		return networkTraits{}, false
 	}
-	found := site{owned: true}
+	traits := networkTraits{owned: true}
 	if !offers("router") {
-		found.noRouterAPI, found.noFloating = true, "this cloud has no routers or floating IPs"
+		traits.noRouterAPI, traits.noFloating = true, "this cloud has no routers or floating IPs"
 	} else if len(externals) == 0 {
-		found.noFloating = "this cloud has no external network with IPv4"
+		traits.noFloating = "this cloud has no external network with IPv4"
 	}
 
 	implied := c.observed.ExternalNetworkID()
 	if wanted.Existing == "" {
-		if found.noFloating != "" {
-			c.wrong("network", found.noFloating+", so a new network would have no way out", "Set network.existing. "+problem.Suggest("", namesOf(c.attachable(all))))
-			return found, false
+		if traits.noFloating != "" {
+			c.wrong("network", traits.noFloating+", so a new network would have no way out", "Set network.existing. "+problem.Suggest("", namesOf(c.attachable(all))))
+			return traits, false
 		}
 		if len(c.observed.Subnets) == 0 && len(wanted.Nameservers) == 0 {
 			c.warn("the subnet will have no nameservers; if the cloud supplies none, set network.nameservers")
@@ -103,13 +103,13 @@ func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
 			c.MTU = all[i].MTU
 		}
 	} else {
-		existing := choose(c, "network.existing", "network", wanted.Existing, c.attachable(all), network.named)
+		existing := choose(c, "network.existing", "network", wanted.Existing, c.attachable(all), network.identify)
 		if existing == nil || !c.resolveSubnet(ctx, *existing) {
-			return found, false
+			return traits, false
 		}
-		c.MTU, found.owned = existing.MTU, existing.ProjectID == c.observed.ProjectID
+		c.MTU, traits.owned = existing.MTU, existing.ProjectID == c.observed.ProjectID
 		var routing openstack.Routing
-		if !found.noRouterAPI {
+		if !traits.noRouterAPI {
 			routing, err = c.observed.RoutingOf(ctx, existing.ID, c.desired.Existing.SubnetID)
 			c.add(err)
 		}
@@ -117,26 +117,26 @@ func (c *check) resolveNetwork(ctx context.Context) (site, bool) {
 		if slices.ContainsFunc(all, isGateway) && !slices.ContainsFunc(externals, isGateway) {
 			routing.ExternalID = "" // That network has no IPv4.
 		}
-		if found.noFloating == "" {
+		if traits.noFloating == "" {
 			implied = cmp.Or(routing.ExternalID, implied)
 			switch {
 			case implied != "":
-			case found.owned && !routing.Foreign:
-				found.noFloating = "no router connects the network " + existing.Name + " to an external one"
+			case traits.owned && !routing.Foreign:
+				traits.noFloating = "no router connects the network " + existing.Name + " to an external one"
 			case wanted.External == "":
 				// Another project's router cannot be read, so the file's word counts.
-				found.noFloating = "this login sees no router of the network " + existing.Name + " (if it has one, set network.external)"
+				traits.noFloating = "this login sees no router of the network " + existing.Name + " (if it has one, set network.external)"
 			}
 		}
-		found.unrouted = !routing.Attached && found.noFloating != ""
+		traits.unrouted = !routing.Attached && traits.noFloating != ""
 	}
-	if found.noFloating != "" {
+	if traits.noFloating != "" {
 		if wanted.External != "" {
-			c.wrong("network.external", found.noFloating, "Leave the field out, and the nodes are reached at their own addresses.")
+			c.wrong("network.external", traits.noFloating, "Leave the field out, and the nodes are reached at their own addresses.")
 		}
-		return found, true
+		return traits, true
 	}
-	return found, c.resolveExternal(externals, implied)
+	return traits, c.resolveExternal(externals, implied)
 }
 
 // externalNetworks returns those that can give floating IPs. It reports false if the file names another.
@@ -177,9 +177,7 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 	var subnet *subnets.Subnet
 	switch {
 	case c.file.Network.Subnet != "":
-		subnet = choose(c, "network.subnet", "IPv4 subnet", c.file.Network.Subnet, found, func(s subnets.Subnet) infra.Named {
-			return infra.Named{ID: s.ID, Name: s.Name}
-		})
+		subnet = choose(c, "network.subnet", "IPv4 subnet", c.file.Network.Subnet, found, func(s subnets.Subnet) (id, name string) { return s.ID, s.Name })
 	case len(found) == 1 || inUse >= 0:
 		subnet = &found[max(inUse, 0)]
 	case len(found) == 0:
@@ -234,7 +232,7 @@ func (c *check) resolveExternal(externals []network, implied string) bool {
 	var external *network
 	switch given := cmp.Or(c.file.Network.External, implied); {
 	case given != "":
-		external = choose(c, "network.external", "external network", given, externals, network.named)
+		external = choose(c, "network.external", "external network", given, externals, network.identify)
 	case len(externals) == 1:
 		external = &externals[0]
 	default:
@@ -244,7 +242,7 @@ func (c *check) resolveExternal(externals []network, implied string) bool {
 	if external == nil {
 		return false
 	}
-	c.desired.External = external.named()
+	c.desired.External = external.usable().Named
 	if c.desired.Existing != nil && routed != "" && routed != external.ID {
 		c.wrong("network.external", fmt.Sprintf("the network %s is not routed to %s", c.desired.Existing.Name, external.Name),
 			"Leave the field out, and the router's own external network is used.")
@@ -261,9 +259,8 @@ func (c *check) resolveFloatingIP(address string) *floatingips.FloatingIP {
 			"To keep it, clear its description with `openstack floating ip set --description '' "+address+"`. Otherwise leave the field out.")
 		return nil
 	}
-	return choose(c, "endpoint.floatingIP", "floating IP", address, c.observed.OtherFloatingIPs(), func(ip floatingips.FloatingIP) infra.Named {
-		return infra.Named{ID: ip.ID, Name: ip.FloatingIP}
-	})
+	return choose(c, "endpoint.floatingIP", "floating IP", address, c.observed.OtherFloatingIPs(),
+		func(ip floatingips.FloatingIP) (id, name string) { return ip.ID, ip.FloatingIP })
 }
 
 // resolveAttachments finds the user's own networks and security groups that pools name.
@@ -279,7 +276,7 @@ func (c *check) resolveAttachments(ctx context.Context) {
 			}
 		}
 		for i, name := range pool.NodePool.Networks {
-			if found := choose(c, element(pool.Field+".networks", i), "network", name, c.attachable(all), network.named); found != nil {
+			if found := choose(c, element(pool.Field+".networks", i), "network", name, c.attachable(all), network.identify); found != nil {
 				pool.Networks = append(pool.Networks, found.usable())
 				c.checkFurtherSubnets(ctx, element(pool.Field+".networks", i), name, found.ID)
 			}
@@ -291,7 +288,7 @@ func (c *check) resolveAttachments(ctx context.Context) {
 			}
 		}
 		for i, name := range pool.SecurityGroups {
-			named := func(g groups.SecGroup) infra.Named { return infra.Named{ID: g.ID, Name: g.Name} }
+			named := func(g groups.SecGroup) (id, name string) { return g.ID, g.Name }
 			if found := choose(c, element(pool.Field+".securityGroups", i), "security group", name, groupsOnOffer, named); found != nil {
 				pool.SecurityGroupIDs = append(pool.SecurityGroupIDs, found.ID)
 			}

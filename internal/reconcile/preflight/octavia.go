@@ -18,14 +18,14 @@ import (
 const ovnNeedsRouter = "OVN's load balancers carry no traffic on a provider network without a router"
 
 // chooseProvider sets Provider, or returns why there is none.
-func (c *check) chooseProvider(offered []string, found site) string {
+func (c *check) chooseProvider(offered []string, traits networkTraits) string {
 	given := c.file.Endpoint.OctaviaProvider()
 	if given != "" && !slices.Contains(offered, given) {
 		c.wrong("endpoint.provider", fmt.Sprintf("Octavia has no provider %q", given), problem.Suggest(given, offered))
 	}
-	usable := slices.DeleteFunc(slices.Clone(offered), func(name string) bool { return name == infra.ProviderOVN && found.unrouted })
+	usable := slices.DeleteFunc(slices.Clone(offered), func(name string) bool { return name == infra.ProviderOVN && traits.unrouted })
 	// The router of another project's network cannot be seen, so there the file's word counts.
-	if given == infra.ProviderOVN && found.unrouted && (found.owned || found.noRouterAPI) && !c.observed.Bootstrap().Done {
+	if given == infra.ProviderOVN && traits.unrouted && (traits.owned || traits.noRouterAPI) && !c.observed.Bootstrap().Done {
 		c.wrong("endpoint.provider", "the nodes' subnet has no router, and "+ovnNeedsRouter, "Leave the field out, or attach a router to the subnet.")
 	}
 	c.Provider = cmp.Or(given, openstack.PickProvider(usable))
@@ -47,13 +47,7 @@ type offer struct {
 	Enabled  bool
 }
 
-// resolvePlacement finds the flavor and the zone of the endpoint's load balancer.
-func (c *check) resolvePlacement(ctx context.Context) {
-	c.desired.BalancerFlavorID = c.resolveOffer(ctx, "flavor", c.file.Endpoint.Flavor, c.listBalancerFlavors)
-	c.desired.BalancerZone = c.resolveOffer(ctx, "zone", c.file.Endpoint.Zone, c.listBalancerZones)
-}
-
-// resolveOffer returns the ID of what the field of that kind names.
+// resolveOffer returns the ID of the flavor or zone that the file names for the load balancer of the endpoint.
 func (c *check) resolveOffer(ctx context.Context, kind, given string, list func(context.Context) ([]offer, error)) string {
 	field := "endpoint." + kind
 	switch endpoint := c.desired.Endpoint; {
@@ -70,7 +64,7 @@ func (c *check) resolveOffer(ctx context.Context, kind, given string, list func(
 	if c.unreadable("Octavia's "+kind+"s", err) {
 		return given
 	}
-	found := choose(c, field, "load balancer "+kind, given, offers, func(o offer) infra.Named { return infra.Named{ID: o.ID, Name: o.Name} })
+	found := choose(c, field, "load balancer "+kind, given, offers, func(o offer) (id, name string) { return o.ID, o.Name })
 	if found == nil {
 		return ""
 	}
@@ -95,13 +89,9 @@ func (c *check) listBalancerZones(ctx context.Context) ([]offer, error) {
 		Zones []offer `json:"availability_zones"`
 	}
 	octavia := c.observed.LoadBalancer
-	response, err := octavia.Get(ctx, octavia.ServiceURL("lbaas", "availabilityzones"), &reply, nil)
-	if err != nil {
-		return nil, err
-	}
-	_ = response.Body.Close() // gophercloud has read it.
+	err := getJSON(ctx, octavia, octavia.ServiceURL("lbaas", "availabilityzones"), &reply)
 	for i, zone := range reply.Zones {
 		reply.Zones[i].ID = zone.Name
 	}
-	return reply.Zones, nil
+	return reply.Zones, err
 }

@@ -10,10 +10,13 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/gophercloud/gophercloud/v2"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -127,11 +130,8 @@ func (c *check) unreadable(what string, err error) bool {
 }
 
 // choose finds what the user named, by ID or else by name. Two of one name are a finding.
-func choose[T any](c *check, field, kind, given string, items []T, identify func(T) infra.Named) *T {
-	match, err := openstack.Choose(kind, given, items, func(item T) (id, name string) {
-		named := identify(item)
-		return named.ID, named.Name
-	})
+func choose[T any](c *check, field, kind, given string, items []T, identify func(T) (id, name string)) *T {
+	match, err := openstack.Choose(kind, given, items, identify)
 	if err != nil {
 		c.wrong(field, problem.Cause(err), problem.NextStep(err))
 		return nil
@@ -140,3 +140,22 @@ func choose[T any](c *check, field, kind, given string, items []T, identify func
 }
 
 func element(field string, i int) string { return fmt.Sprintf("%s[%d]", field, i) }
+
+// TrialInput is like the nodes' own, but with throw-away secrets and a made-up endpoint.
+func (r *Result) TrialInput(file *spec.Cluster) (machineconfig.Input, error) {
+	desired := r.Desired
+	trial, err := machineconfig.Offline(file)
+	trial.NodeSubnet = desired.Subnet()
+	trial.Endpoint = desired.Subnet().Addr().Next()
+	trial.TalosVersion = desired.Versions.Talos
+	trial.KubernetesVersion = desired.Versions.Kubernetes
+	trial.Contract = desired.Versions.Contract
+	trial.SharedVIP = desired.Endpoint.Backend == infra.BackendSharedIP
+	return trial, err
+}
+
+// getJSON reads what gophercloud has no call for.
+func getJSON(ctx context.Context, client *gophercloud.ServiceClient, url string, reply any) error {
+	_, err := client.Get(ctx, url, reply, nil) //nolint:bodyclose // gophercloud closes it.
+	return err
+}

@@ -1,6 +1,7 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -25,7 +26,7 @@ import (
 // quotaVolumeSize limits each volume by itself.
 const quotaVolumeSize = "size of one volume (GiB)"
 
-// Needs completes what the steps of a run need. If there is no Want, and so no
+// Needs completes what the steps of a run need. If there is no Desired, and so no
 // step, it gives what the servers need, which is known all the same.
 func (r *Result) Needs(steps map[string]int) map[string]int {
 	needs := map[string]int{}
@@ -141,15 +142,11 @@ func novaQuotas(ctx context.Context, session *openstack.Session) (map[string]usa
 	}, nil
 }
 
-// readDetails reads Neutron's or Cinder's quotas by their own names, since
-// Cinder has further ones for each volume type.
-func readDetails(ctx context.Context, client *gophercloud.ServiceClient, url, key string) (map[string]usage, error) {
+// readDetails reads Neutron's or Cinder's quotas by their own names, since Cinder has
+// further ones for each volume type. rename turns such a name into ours.
+func readDetails(ctx context.Context, client *gophercloud.ServiceClient, url, key string, rename func(string) string) (map[string]usage, error) {
 	var reply map[string]map[string]json.RawMessage
-	response, err := client.Get(ctx, url, &reply, nil)
-	if err != nil {
-		return nil, err
-	}
-	_ = response.Body.Close() // gophercloud has read it.
+	err := getJSON(ctx, client, url, &reply)
 	usages := map[string]usage{}
 	for name, raw := range reply[key] {
 		var detail struct {
@@ -161,53 +158,38 @@ func readDetails(ctx context.Context, client *gophercloud.ServiceClient, url, ke
 		}
 		if json.Unmarshal(raw, &detail) == nil && detail.Limit != nil {
 			reserved, _ := detail.Reserved.Int64()
-			usages[name] = usage{*detail.Limit, detail.Used + detail.InUse + int(reserved)}
+			usages[rename(name)] = usage{*detail.Limit, detail.Used + detail.InUse + int(reserved)}
 		}
 	}
-	return usages, nil
-}
-
-func renamed(usages map[string]usage, names map[string]string) map[string]usage {
-	found := map[string]usage{}
-	for theirs, ours := range names {
-		if quota, ok := usages[theirs]; ok {
-			found[ours] = quota
-		}
-	}
-	return found
+	return usages, err
 }
 
 func neutronQuotas(ctx context.Context, session *openstack.Session) (map[string]usage, error) {
-	usages, err := readDetails(ctx, session.Network, session.Network.ServiceURL("quotas", session.ProjectID, "details"), "quota")
-	return renamed(usages, map[string]string{
+	names := map[string]string{
 		"network": infra.QuotaNetworks, "subnet": infra.QuotaSubnets, "router": infra.QuotaRouters, "port": infra.QuotaPorts,
 		"floatingip": infra.QuotaFloatingIPs, "security_group": infra.QuotaSecurityGroups, "security_group_rule": infra.QuotaRules,
-	}), err
+	}
+	url := session.Network.ServiceURL("quotas", session.ProjectID, "details")
+	return readDetails(ctx, session.Network, url, "quota", func(name string) string { return names[name] })
 }
 
 func cinderQuotas(ctx context.Context, session *openstack.Session) (map[string]usage, error) {
 	if session.Volume == nil {
 		return nil, nil // The need of a volume is a finding already.
 	}
-	usages, err := readDetails(ctx, session.Volume, session.Volume.ServiceURL("os-quota-sets", session.ProjectID)+"?usage=true", "quota_set")
 	names := map[string]string{"volumes": infra.QuotaVolumes, "gigabytes": infra.QuotaVolumeGiB, "per_volume_gigabytes": quotaVolumeSize}
-	for name := range usages {
-		if volumeType, ok := strings.CutPrefix(name, "volumes_"); ok {
-			names[name], names["gigabytes_"+volumeType] = infra.OfType(infra.QuotaVolumes, volumeType), infra.OfType(infra.QuotaVolumeGiB, volumeType)
-		}
-	}
-	return renamed(usages, names), err
+	url := session.Volume.ServiceURL("os-quota-sets", session.ProjectID) + "?usage=true"
+	return readDetails(ctx, session.Volume, url, "quota_set", func(name string) string {
+		quota, volumeType, _ := strings.Cut(name, "_")
+		return cmp.Or(names[name], infra.OfType(names[quota], volumeType))
+	})
 }
 
 // octaviaQuotas counts the usage itself, as Octavia tells only the limits.
 func octaviaQuotas(ctx context.Context, session *openstack.Session) (map[string]usage, error) {
 	octavia, project := session.LoadBalancer, session.ProjectID
 	var reply struct{ Quota map[string]*int }
-	response, err := octavia.Get(ctx, octavia.ServiceURL("lbaas", "quotas", project), &reply, nil)
-	if err != nil {
-		return nil, err
-	}
-	_ = response.Body.Close() // gophercloud has read it.
+	err := getJSON(ctx, octavia, octavia.ServiceURL("lbaas", "quotas", project), &reply)
 	usages, limited := map[string]usage{}, false
 	for theirs, ours := range map[string]string{
 		"load_balancer": infra.QuotaLoadBalancers, "loadbalancer": infra.QuotaLoadBalancers, "listener": infra.QuotaListeners, "pool": infra.QuotaPools,
@@ -218,8 +200,8 @@ func octaviaQuotas(ctx context.Context, session *openstack.Session) (map[string]
 			usages[ours], limited = usage{limit: *limit}, limited || *limit >= 0
 		}
 	}
-	if !limited {
-		return usages, nil
+	if err != nil || !limited {
+		return usages, err
 	}
 	count := func(name, projectID string, amount int) {
 		if found, ok := usages[name]; ok && projectID == project {

@@ -57,7 +57,7 @@ func (c *check) resolveStorage(ctx context.Context) {
 
 // zoneNames reads Nova's or Cinder's zones, whose lists are alike. One that is down for the moment still counts.
 func zoneNames(ctx context.Context, client *gophercloud.ServiceClient) (names []string, err error) {
-	// The list has no pages, and cloud.List would ask twice to find that out.
+	// The list has no pages, and openstack.List would ask twice to find that out.
 	page, err := availabilityzones.List(client).AllPages(ctx)
 	var zones []availabilityzones.AvailabilityZone
 	if err == nil {
@@ -91,7 +91,7 @@ func (c *check) compareZones(ctx context.Context) csi.Zones {
 	storage, storageErr := zoneNames(ctx, c.observed.Volume)
 	named := c.file.CSI.Zone
 	if named != "" && storageErr == nil {
-		choose(c, "csi.zone", "volume zone", named, storage, func(zone string) infra.Named { return infra.Named{ID: zone, Name: zone} })
+		choose(c, "csi.zone", "volume zone", named, storage, func(zone string) (id, name string) { return zone, zone })
 	}
 	zones := csi.Zones{Unfit: slices.ContainsFunc(compute, func(zone string) bool { return len(validation.IsValidLabelValue(zone)) > 0 })}
 	zones.Differ = c.unreadable("the zones of volumes", cmp.Or(computeErr, storageErr))
@@ -106,4 +106,4 @@ func (c *check) compareZones(ctx context.Context) csi.Zones {
 	return zones
 }
 
-func volumeTypeName(t volumetypes.VolumeType) infra.Named { return infra.Named{ID: t.ID, Name: t.Name} }
+func volumeTypeName(t volumetypes.VolumeType) (id, name string) { return t.ID, t.Name }

@@ -61,18 +61,3 @@ func SystemImages(talos string) Images {
 	}
 	return images
 }
-
-// DocumentSince returns the minor version of Talos that first read a kind of
-// config document, or 0 if all that we support do.
-func DocumentSince(kind string) int {
-	switch kind {
-	case "BondConfig", "BridgeConfig", "DHCPv4Config", "DHCPv6Config", "DummyLinkConfig", "HCloudVIPConfig", "HostnameConfig",
-		"Layer2VIPConfig", "LinkAliasConfig", "LinkConfig", "OOMConfig", "RegistryAuthConfig", "RegistryMirrorConfig",
-		"RegistryTLSConfig", "ResolverConfig", "StaticHostConfig", "TimeSyncConfig", "VLANConfig", "WireguardConfig":
-		return 12
-	case "BlackholeRouteConfig", "EnvironmentConfig", "ExternalVolumeConfig", "ImageVerificationConfig", "KubeSpanConfig",
-		"RoutingRuleConfig", "TCPProbeConfig", "VRFConfig":
-		return 13
-	}
-	return 0
-}
