@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -71,5 +72,21 @@ func TestReasons(t *testing.T) {
 		if text := fmt.Sprintf("%v %v", err, got.Unwrap()); strings.Contains(text, planted) || strings.Contains(text, userData[20:40]) {
 			t.Errorf("a secret came back: %s", text)
 		}
+	}
+}
+
+func TestTheSecretsOfARequest(t *testing.T) {
+	sent := object{
+		"auth": object{"identity": object{
+			"methods":                []string{"password", "token"},
+			"password":               object{"user": object{"id": "user", "password": "a"}},
+			"totp":                   object{"user": object{"passcode": "b"}},
+			"token":                  object{"id": "c"},
+			"application_credential": object{"id": "credential", "secret": "d"},
+		}},
+		"servers": []object{{"name": "node", "user_data": "e", "adminPass": "f"}},
+	}
+	if got := slices.Sorted(slices.Values(secretsIn(sent))); strings.Join(got, "") != "abcdef" {
+		t.Errorf("got %q", got)
 	}
 }

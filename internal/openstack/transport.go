@@ -29,7 +29,7 @@ const MaxInFlight = 16
 
 const (
 	readTimeout = time.Minute
-	// writeTimeout is longer because a busy Nova takes its time, and a write that is cut off leaves doubt.
+	// writeTimeout is longer because a busy Nova takes its time, and a write that is cut off is ambiguous.
 	writeTimeout = 3 * time.Minute
 	// uploadTimeout bounds a stall, not the upload. Glance may copy the whole image before it answers.
 	uploadTimeout = 30 * time.Minute

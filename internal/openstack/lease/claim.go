@@ -108,8 +108,8 @@ func Claimed(ctx context.Context, session *openstack.Session, name string) (bool
 }
 
 // A run's pulse is a local file that it keeps locked. The lock ends with the
-// process, so a file that is there and not locked proves that the run is over.
-// No file proves nothing: the run may be another machine's.
+// process, so a file that is there and not locked means that the run is over.
+// A missing file tells nothing: the run may be another machine's.
 
 func pulsePath(run string) string { return filepath.Join(os.TempDir(), groupPrefix+run) }
 

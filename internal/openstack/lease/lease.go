@@ -11,6 +11,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
@@ -99,17 +100,14 @@ func Hold(ctx context.Context, session *openstack.Session, opts Options, work fu
 	defer stop(nil)
 	// Renewals go on while interrupted work cleans up.
 	keeping, done := context.WithCancel(context.WithoutCancel(ctx))
-	kept := make(chan struct{})
-	go func() {
-		defer close(kept)
+	var keeper sync.WaitGroup
+	keeper.Go(func() {
 		if err := c.keep(keeping); keeping.Err() == nil {
 			stop(err)
 		}
-	}()
-	defer func() {
-		done()
-		<-kept
-	}()
+	})
+	defer keeper.Wait()
+	defer done()
 	err := work(working)
 	if cause := context.Cause(working); err != nil && errors.Is(cause, ErrLost) {
 		return cause

@@ -1,6 +1,6 @@
-// Package owner owns the text by which a cloud resource is proved to belong to
-// a cluster. It is sent in the call that creates the resource, and is a stored
-// format: every later release must read it.
+// Package owner defines the mark, the text that says which cluster a cloud
+// resource belongs to. It is sent in the call that creates the resource, and is
+// a stored format: every later release must read it.
 package owner
 
 import "strings"
@@ -19,15 +19,14 @@ func (id ID) String() string { return product + " cluster=" + id.Name + " id=" +
 // With gives the mark followed by attributes about one resource, as pairs of key
 // and value. Neither may hold a space.
 func (id ID) With(pairs ...string) string {
-	var text strings.Builder
-	text.WriteString(id.String())
+	words := []string{id.String()}
 	for i := 0; i+1 < len(pairs); i += 2 {
-		text.WriteString(" " + pairs[i] + "=" + pairs[i+1])
+		words = append(words, pairs[i]+"="+pairs[i+1])
 	}
-	return text.String()
+	return strings.Join(words, " ")
 }
 
-// Tag is the form by which Nova can list servers. It only narrows a list, and proves nothing.
+// Tag is the form by which Nova can list servers. It only narrows a list, and does not show ownership.
 func (id ID) Tag() string { return product + ":" + id.ClusterID }
 
 // CloudName is the name under which the cluster's controllers label what they
@@ -38,7 +37,7 @@ func (id ID) CloudName() string { return id.Name + "-" + id.ClusterID }
 type Attributes map[string]string
 
 // Parse reads a mark. Anything but the exact form is not one: OpenStack's own
-// filters ignore case and trailing spaces, so their results prove nothing.
+// filters ignore case and trailing spaces, so their results must be checked again.
 func Parse(text string) (ID, Attributes, bool) {
 	words := strings.Split(text, " ")
 	if len(words) < 3 || words[0] != product {
