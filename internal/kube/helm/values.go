@@ -29,5 +29,5 @@ func Table(path string, value any) (map[string]any, error) {
 
 // InRelease reports whether Helm has marked an object as part of that release.
 func InRelease(object metav1.ObjectMeta, namespace, name string) bool {
-	return object.Annotations["meta.helm.sh/release-name"] == name && object.Annotations["meta.helm.sh/release-namespace"] == namespace
+	return object.Annotations[releaseNameAnnotation] == name && object.Annotations[releaseNamespaceAnnotation] == namespace
 }

@@ -32,7 +32,7 @@ type Progress struct {
 
 // Rollout says what a Deployment, DaemonSet or StatefulSet still lacks. Any other kind lacks nothing.
 func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name string) (Progress, error) {
-	w, err := Get(ctx, client, kind, namespace, name)
+	w, err := get(ctx, client, kind, namespace, name)
 	if w == nil {
 		return Progress{}, err
 	}

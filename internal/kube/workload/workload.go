@@ -46,8 +46,8 @@ type Workload struct {
 	object   runtime.Object
 }
 
-// Of returns the view of a DaemonSet, Deployment, StatefulSet or Pod, and nil for any other object.
-func Of(object runtime.Object) *Workload {
+// viewOf returns the view of a DaemonSet, Deployment, StatefulSet or Pod, and nil for any other object.
+func viewOf(object runtime.Object) *Workload {
 	switch o := object.(type) {
 	case *appsv1.DaemonSet:
 		return ofDaemonSet(o)
@@ -107,8 +107,8 @@ func replicas(count *int32) int {
 // Resource returns the name of a kind in the API's paths, such as "daemonsets".
 func Resource(kind string) string { return strings.ToLower(kind) + "s" }
 
-// Get reads a DaemonSet, Deployment or StatefulSet. It returns nil for any other kind.
-func Get(ctx context.Context, client *kube.Client, kind, namespace, name string) (*Workload, error) {
+// get reads a DaemonSet, Deployment or StatefulSet. It returns nil for any other kind.
+func get(ctx context.Context, client *kube.Client, kind, namespace, name string) (*Workload, error) {
 	apps := client.Clientset.AppsV1()
 	var object runtime.Object
 	var err error
@@ -123,7 +123,7 @@ func Get(ctx context.Context, client *kube.Client, kind, namespace, name string)
 	if err != nil {
 		return nil, err
 	}
-	return Of(object), nil
+	return viewOf(object), nil
 }
 
 // List returns the workloads of those kinds in a namespace, or in all for "". It leaves out those that are being deleted.
@@ -151,7 +151,7 @@ func List(ctx context.Context, client *kube.Client, namespace string, kinds ...s
 			return nil, fmt.Errorf("listing %ss: %w", kind, err)
 		}
 		for _, item := range items {
-			all = append(all, Of(item))
+			all = append(all, viewOf(item))
 		}
 	}
 	return slices.DeleteFunc(all, func(w *Workload) bool { return w.DeletionTimestamp != nil }), nil

@@ -125,7 +125,7 @@ func TestRollout(t *testing.T) {
 		"OnDelete, and down": {[]runtime.Object{stateful("spec: {updateStrategy: {type: OnDelete}}")}, "StatefulSet w has 0 of 1 pods ready", false},
 	} {
 		client := &kube.Client{Clientset: fake.NewSimpleClientset(test.objects...)}
-		got, err := Rollout(t.Context(), client, Of(test.objects[0]).Kind, "", "w")
+		got, err := Rollout(t.Context(), client, viewOf(test.objects[0]).Kind, "", "w")
 		if err != nil || got.Pending != test.want || (got.Err() != nil) != test.terminal {
 			t.Errorf("%s: got %q, terminal: %v, error: %v", name, got.Pending, got.Err(), err)
 		}
@@ -133,7 +133,7 @@ func TestRollout(t *testing.T) {
 }
 
 func TestRunning(t *testing.T) {
-	w := Of(decode[appsv1.DaemonSet](t, base, "status: {desiredNumberScheduled: 2, updatedNumberScheduled: 2}"))
+	w := viewOf(decode[appsv1.DaemonSet](t, base, "status: {desiredNumberScheduled: 2, updatedNumberScheduled: 2}"))
 	first := podOn(t, "a", 2, ready)
 	const half = "DaemonSet w has 1 of 2 pods ready"
 	for name, test := range map[string]struct {

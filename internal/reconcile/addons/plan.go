@@ -166,10 +166,10 @@ func (p *Planner) removals(ctx context.Context, kubeClient *kube.Client, wanted 
 func (p *Planner) plan(ctx context.Context, env Environment, r Release) (w *Work, warning string, err error) {
 	var installed *helm.Info
 	if env.Cluster != nil {
-		if installed, err = helm.Find(env.Cluster, r.Namespace, r.Name); err == nil {
-			err = r.helm(nil).Owns(installed)
+		if installed, err = helm.Find(env.Cluster, r.Namespace, r.Name); err != nil {
+			return nil, "", err
 		}
-		if err != nil {
+		if err := r.helm(nil).Owns(installed); err != nil {
 			return nil, "", err
 		}
 	}

@@ -170,7 +170,8 @@ func locate(ctx context.Context, session *openstack.Session, nodes []corev1.Node
 			}
 			// Another project may well have a server of the same name, so the address must match too.
 			a, matches := attach(node, server.ID, projectPorts)
-			if held = held || certain || matches; matches {
+			held = held || certain || matches
+			if matches {
 				attachments = append(attachments, a)
 			}
 		}

@@ -15,7 +15,8 @@ func FromFile(file *spec.Cluster, kubernetesVersion string) Options {
 	wanted := file.CCM
 	o := Options{
 		Desired:           cloudconfig.Desired{ClusterName: file.Name, AllowPassword: wanted.AllowPassword, Values: wanted.Values},
-		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed, Chart: wanted.Chart, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
+		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed,
+		Chart: wanted.Chart, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
 	}
 	// A chart that is no path from the file's folder is a reference.
 	if _, err := os.Stat(file.Resolve(wanted.Chart)); err == nil {

@@ -129,7 +129,8 @@ func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 		return nil, problem.New("the CCM here, %s, was installed another way", other).Next("Change its credential with the tool that installed it.")
 	}
 	if len(found.workloads) == 0 || cloudconfig.SettingsIn(found.secret) == nil {
-		return nil, problem.New("this cluster has no CCM with a readable Secret %s, and so no credential to replace", cloudconfig.SecretName).Next("Run `up` or `ccm install`.")
+		return nil, problem.New("this cluster has no CCM with a readable Secret %s, and so no credential to replace", cloudconfig.SecretName).
+			Next("Run `up` or `ccm install`.")
 	}
 	o.ClusterName = found.clusterName()
 	return cloudconfig.Rotate(ctx, task, session, found.cluster(kubeClient), o.Desired)
@@ -148,7 +149,8 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 		case other != nil:
 			return problem.New("the CCM here, %s, was installed another way", other).Next("Remove it with the tool that installed it.")
 		case len(found.workloads) > 0:
-			return problem.New("the record of Helm release %s is gone, though its CCM runs", ReleaseName).Next("Install it again, which restores the record, and then uninstall.")
+			return problem.New("the record of Helm release %s is gone, though its CCM runs", ReleaseName).
+				Next("Install it again, which restores the record, and then uninstall.")
 		}
 		// A run that was stopped may have left the Secret or a credential.
 		task.Result("not installed")

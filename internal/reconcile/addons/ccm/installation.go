@@ -166,14 +166,13 @@ func admit(ctx context.Context, kubeClient *kube.Client, o Options) (*installati
 	if err != nil {
 		return nil, err
 	}
-	return found, found.admit(ctx, kubeClient, o)
+	return found, found.refuse(ctx, kubeClient, o)
 }
 
-// admit refuses what would harm a CCM that is there, or its load balancers.
-func (s *installation) admit(ctx context.Context, kubeClient *kube.Client, o Options) error {
-	clusterName := o.ClusterName
+// refuse returns an error for what would harm a CCM that is there, or its load balancers.
+func (s *installation) refuse(ctx context.Context, kubeClient *kube.Client, o Options) error {
 	s.handedOver = o.SecretOnly
-	const next = "Two would fight over the load balancers. Keep that one and prove it with `verify`, or remove it first"
+	const next = "Two would fight over the load balancers. Keep that one and check it with `verify`, or remove it first"
 	if other := s.foreign(); other != nil {
 		return problem.New("this cluster already has a CCM that was installed another way: %s, with cluster name %q", other, other.clusterName()).
 			Next(next+" and install with --cluster-name %s.", other.clusterName())
@@ -181,8 +180,8 @@ func (s *installation) admit(ctx context.Context, kubeClient *kube.Client, o Opt
 	if s.taken {
 		return cloudconfig.ForeignSecret()
 	}
-	if name := s.clusterName(); name != "" && name != clusterName {
-		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, clusterName).
+	if name := s.clusterName(); name != "" && name != o.ClusterName {
+		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, o.ClusterName).
 			Next("Its load balancers are known by that name. Leave the name as it is.")
 	}
 	if s.release != nil || s.secret != nil || s.handedOver {

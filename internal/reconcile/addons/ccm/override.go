@@ -58,7 +58,10 @@ func (o *Options) Override(ctx context.Context, session *openstack.Session, v Ov
 	o.Provider = cmp.Or(v.Provider, o.Provider)
 	o.declinesBalancers = v.NoLoadBalancers
 	o.NoLoadBalancers, o.InternalOnly = o.NoLoadBalancers || v.NoLoadBalancers, v.InternalOnly || o.InternalOnly && v.FloatingNetwork == ""
-	return errors.Join(o.setSubnet(ctx, session, v.Subnet), o.setFloatingNetwork(ctx, session, v.FloatingNetwork), cloudconfig.CheckProvider(ctx, session, v.Provider))
+	return errors.Join(
+		o.setSubnet(ctx, session, v.Subnet),
+		o.setFloatingNetwork(ctx, session, v.FloatingNetwork),
+		cloudconfig.CheckProvider(ctx, session, v.Provider))
 }
 
 func (o *Options) setSubnet(ctx context.Context, session *openstack.Session, given string) error {

@@ -84,7 +84,8 @@ func (w instance) withoutNodes(nodes []corev1.Node) workload.Progress {
 		return workload.Progress{Pending: "waiting for a node with the label " + controlPlane}
 	}
 	reason := fmt.Sprintf("no node fits %s, which selects %s", w, labels.Set(w.Template.Spec.NodeSelector))
-	return workload.Progress{Pending: reason, Fault: &workload.Fault{Cause: workload.NoPods, Message: reason, Next: "Check the values nodeSelector and tolerations."}}
+	fault := &workload.Fault{Cause: workload.NoPods, Message: reason, Next: "Check the values nodeSelector and tolerations."}
+	return workload.Progress{Pending: reason, Fault: fault}
 }
 
 // awaitGone waits for the pods of our release to end.

@@ -76,7 +76,8 @@ func Status(ctx context.Context, kubeClient *kube.Client) (*State, error) {
 			if fault := workload.Explain(ctx, kubeClient, &pod); fault != nil {
 				described.Problem = redact.New(secrets...).Text(fault.Problem())
 			}
-			if state.Pods = append(state.Pods, described); described.Ready {
+			state.Pods = append(state.Pods, described)
+			if described.Ready {
 				state.Ready++
 			}
 		}

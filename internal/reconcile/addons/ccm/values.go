@@ -44,7 +44,8 @@ func (s *setup) checkValues(defaults map[string]any) error {
 	}
 	for _, key := range []string{"cluster", "image", "podAnnotations", "secret"} {
 		table, err := helm.Table("values: "+key, s.values[key])
-		if faults = append(faults, err); table == nil {
+		faults = append(faults, err)
+		if table == nil {
 			s.values[key] = map[string]any{}
 		}
 	}

@@ -167,7 +167,8 @@ func (k kind) read(value any) ([]string, error) {
 	}
 	switch k {
 	case boolean:
-		if word = strings.ToLower(word); word != "true" && word != "false" {
+		word = strings.ToLower(word)
+		if word != "true" && word != "false" {
 			return nil, errors.New("must be true or false")
 		}
 	case number:

@@ -274,7 +274,8 @@ func (s *Config) borrow() (*Choice, error) {
 	if s.session.ApplicationCredential != nil {
 		return nil, s.refuseAdmin(s.session, " --unrestricted", "Log in with that, and the cluster gets a credential of its own.")
 	}
-	return nil, problem.New("%s has the role admin, which must not enter the cluster, and may not make an application credential without it", s.session.Credentials.Source).
+	return nil, problem.New("%s has the role admin, which must not enter the cluster, and may not make an application credential without it",
+		s.session.Credentials.Source).
 		Next("Run `openstack user create --password-prompt %[1]s` and `openstack role add --user %[1]s --project %s member`, "+
 			"and name that user with ccm.credentialCloud or --credential-cloud.", s.desired.ClusterName, s.session.ProjectID)
 }
@@ -302,7 +303,8 @@ func usable(login *clouds.Cloud, allowPassword bool) error {
 func byID(session *openstack.Session) *clouds.Cloud {
 	from := session.Credentials
 	login := reachedAs(from, from.Source)
-	if login.Method = from.Method; session.ApplicationCredential != nil {
+	login.Method = from.Method
+	if session.ApplicationCredential != nil {
 		login.ApplicationCredentialID, login.ApplicationCredentialSecret = session.ApplicationCredential.ID, from.ApplicationCredentialSecret
 	} else {
 		login.UserID, login.ProjectID, login.Password = session.UserID, session.ProjectID, from.Password
@@ -319,6 +321,7 @@ func (c *Choice) Secrets() []string {
 func (c *Choice) Warn(report progress.Reporter) {
 	if c.origin == borrowed {
 		report.Warn("the cluster gets your own %s, as this login cannot make a credential for it. Revoking yours stops the CCM, "+
-			"and no access rules keep it from rebuilding a server. With a password or an unrestricted application credential, `credential rotate` mends both", c.login.Method)
+			"and no access rules keep it from rebuilding a server. "+
+			"With a password or an unrestricted application credential, `credential rotate` mends both", c.login.Method)
 	}
 }

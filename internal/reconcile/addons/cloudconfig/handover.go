@@ -49,7 +49,8 @@ func handoverIn(secret *corev1.Secret) (h handover, err error) {
 		return h, nil
 	}
 	if json.Unmarshal([]byte(secret.Annotations[keys.CredentialHandover]), &h) != nil || h.ID == "" {
-		return h, problem.New("the annotation %s of Secret %s cannot be read, so it is unknown which credentials pods still use", keys.CredentialHandover, SecretName).
+		return h, problem.New("the annotation %s of Secret %s cannot be read, so it is unknown which credentials pods still use",
+			keys.CredentialHandover, SecretName).
 			Next("Restart all in %s that reads the Secret. Then run `kubectl annotate -n %[1]s secret %s %s-`, and this command again.",
 				Namespace, SecretName, keys.CredentialHandover)
 	}
@@ -103,8 +104,9 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 	h := handover{ID: strings.ToLower(rand.Text()[:10]), Old: append(earlier.Old, credentialIn(live))}
 	h.Old = slices.DeleteFunc(h.Old, func(old Credential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
 	for _, c := range readers {
+		up := slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) })
 		// The CCM is waited for in any case.
-		if c.Desired > 0 && !slices.ContainsFunc(c.Template.Spec.Containers, IsCCM) && !slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) }) {
+		if c.Desired > 0 && !up && !slices.ContainsFunc(c.Template.Spec.Containers, IsCCM) {
 			h.Down = append(h.Down, c.String())
 		}
 	}

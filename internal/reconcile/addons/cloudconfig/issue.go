@@ -60,10 +60,11 @@ func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progr
 		case !errors.Is(err, errMayNotMake) || c.replaces != nil && !c.replaces.flaw.yieldsToAny():
 			return nil, err
 		}
-		var why error
-		if c, why = s.borrow(); why != nil {
+		own, why := s.borrow()
+		if why != nil {
 			return nil, errors.Join(err, why)
 		}
+		c = own
 		if err := s.tryAuthURL(ctx, c.login); err != nil {
 			return nil, err
 		}
@@ -86,7 +87,8 @@ func (s *Config) create(ctx context.Context, uid string, report progress.Reporte
 	}
 	var refusers rulesRefused
 	if errors.As(err, &refusers) {
-		if c, _, err = s.issue(ctx, uid, nil, inUse); err == nil {
+		c, _, err = s.issue(ctx, uid, nil, inUse)
+		if err == nil {
 			report.Warn("the cluster's credential has no access rules, as %s. %s "+
 				"Once the operator has set service_type in [keystone_authtoken], run `credential rotate`", refusers, danger)
 		}

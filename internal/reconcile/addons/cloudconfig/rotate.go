@@ -34,8 +34,7 @@ type Left struct {
 	Reason string `json:"reason"`
 }
 
-// ErrSameCredential means that Rotate has none but the one that the cluster already uses.
-var ErrSameCredential = errors.New("the cluster already uses that credential")
+var errSameCredential = errors.New("the cluster already uses that credential")
 
 // Rotate replaces the credential in the cluster's Secret, and no other setting. The old one stays valid until
 // every workload that reads the Secret runs with the new. It can be stopped at any instant: the next Rotate
@@ -93,10 +92,11 @@ func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (res
 		task.Notice("an earlier run stored the new credential, and this one finishes the change")
 		return true, secrets, nil
 	case sameLogin(in.Secret, next) && c.origin == borrowed:
-		return false, nil, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", ErrSameCredential).
+		return false, nil, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", errSameCredential).
 			Next("Make one in the dashboard, add it to clouds.yaml, and name it with --credential-cloud. Or log in with a password or an unrestricted credential.")
 	case sameLogin(in.Secret, next):
-		return false, nil, problem.New("%s: %w", c.login.Source, ErrSameCredential).Next("Make a new one in the dashboard, put it there in place of this one, and run the command again.")
+		return false, nil, problem.New("%s: %w", c.login.Source, errSameCredential).
+			Next("Make a new one in the dashboard, put it there in place of this one, and run the command again.")
 	}
 	if current != nil {
 		c.warnOfLostRoles(current, task.Reporter)
@@ -129,8 +129,10 @@ func withCredential(secret *corev1.Secret, c *Choice) (*corev1.Secret, error) {
 	if c.owner != "" {
 		next.Annotations[keys.CredentialID], next.Annotations[keys.CredentialOwner] = c.login.ApplicationCredentialID, c.owner
 	}
-	if got := SettingsIn(next); got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
-		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", ConfKey, SecretName).Next("Run `up` or `ccm install`, which writes it anew.")
+	got := SettingsIn(next)
+	if got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
+		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", ConfKey, SecretName).
+			Next("Run `up` or `ccm install`, which writes it anew.")
 	}
 	return next, nil
 }

@@ -164,7 +164,8 @@ func updated(live, wanted *corev1.Secret) *corev1.Secret {
 	for key, value := range wanted.Annotations {
 		metav1.SetMetaDataAnnotation(&next.ObjectMeta, key, value)
 	}
-	if next.Data = wanted.Data; maps.EqualFunc(live.Data, next.Data, bytes.Equal) && maps.Equal(live.Annotations, next.Annotations) {
+	next.Data = wanted.Data
+	if maps.EqualFunc(live.Data, next.Data, bytes.Equal) && maps.Equal(live.Annotations, next.Annotations) {
 		return nil
 	}
 	return next
@@ -189,7 +190,8 @@ func write(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, 
 	case live == nil:
 		next := wanted.DeepCopy()
 		// Pods outlive a Secret that was deleted by hand.
-		if err = beginHandover(ctx, kubeClient, &corev1.Secret{}, next); err == nil {
+		err = beginHandover(ctx, kubeClient, &corev1.Secret{}, next)
+		if err == nil {
 			_, err = secrets.Create(ctx, next, metav1.CreateOptions{})
 		}
 	case !IsOurs(live):

@@ -104,7 +104,8 @@ func judge(trial *openstack.Session, uses []use, answers []error) error {
 		case openstack.Status(answers[i]) == http.StatusUnauthorized && len(rulesOf(trial)) > 0:
 			return failure.Next("Its access rules leave that out, or %s was not set up for access rules. Make one with other rules, or none.", use.service)
 		case openstack.IsForbidden(answers[i]) && use.service == openstack.LoadBalancer && !hasRole(trial.Roles, balancerRole):
-			return failure.Next("An administrator gives the role with `%s`. Without load balancers, as with --no-load-balancers, it is not needed.", grantCommand(trial, balancerRole))
+			return failure.Next("An administrator gives the role with `%s`. Without load balancers, as with --no-load-balancers, it is not needed.",
+				grantCommand(trial, balancerRole))
 		}
 		return failure
 	}

@@ -47,7 +47,8 @@ func render(ctx context.Context, chart *helm.Release, o Options) (*rendering, er
 		var kind metav1.TypeMeta
 		var class storagev1.StorageClass
 		var template corev1.PodTemplateSpec
-		switch err = yaml.Unmarshal([]byte(document), &kind); kind.Kind {
+		err := yaml.Unmarshal([]byte(document), &kind)
+		switch kind.Kind {
 		case "StorageClass":
 			err = yaml.Unmarshal([]byte(document), &class)
 			result.classes = append(result.classes, class)

@@ -42,7 +42,9 @@ func checkValues(values, defaults map[string]any) error {
 
 // checkTable wants each key to be in the model, with a value of the same kind.
 func checkTable(path string, values, model map[string]any) (faults []error) {
-	kinds := map[reflect.Kind]string{reflect.Bool: "true or false", reflect.Float64: "a number", reflect.String: "text", reflect.Slice: "a list", reflect.Map: "a map"}
+	kinds := map[reflect.Kind]string{
+		reflect.Bool: "true or false", reflect.Float64: "a number", reflect.String: "text", reflect.Slice: "a list", reflect.Map: "a map",
+	}
 	for _, key := range slices.Sorted(maps.Keys(values)) {
 		like, known := model[key]
 		if !known {
