@@ -1,11 +1,8 @@
 package export
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v3"
@@ -201,7 +198,7 @@ func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var public bytes.Buffer
+	var public []*yaml.Node
 	for _, root := range roots {
 		if root.Kind != yaml.MappingNode {
 			continue
@@ -213,38 +210,27 @@ func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 				root.Content = nil
 				c.note(found.field, how, "its document")
 			} else {
-				removeKey(root, found.keys[:2])
+				removeField(root, found.keys[0], found.keys[1])
 				c.note(found.field, how, found.keys[0]+"."+found.keys[1])
 			}
 		}
-		if len(root.Content) == 0 {
-			continue
-		}
-		if public.Len() > 0 {
-			public.WriteString("---\n")
-		}
-		encoder := yaml.NewEncoder(&public)
-		encoder.SetIndent(2)
-		if err := errors.Join(encoder.Encode(withoutComments(root)), encoder.Close()); err != nil {
-			return "", err
+		if len(root.Content) > 0 {
+			public = append(public, withoutComments(root))
 		}
 	}
-	return public.String(), nil
+	if len(public) == 0 {
+		return "", nil
+	}
+	text, err = yamlfile.Join(public...)
+	return string(text), err
 }
 
-// removeKey removes the value at a path of keys, and the mappings that this leaves empty.
-func removeKey(node *yaml.Node, keys []string) {
-	for i := 0; i < len(node.Content); i += 2 {
-		if node.Content[i].Value != keys[0] {
-			continue
-		}
-		if len(keys) > 1 {
-			removeKey(node.Content[i+1], keys[1:])
-		}
-		if len(keys) == 1 || len(node.Content[i+1].Content) == 0 {
-			node.Content = slices.Delete(node.Content, i, i+2)
-		}
-		return
+// removeField removes a field of a section, and the section if that leaves it empty.
+func removeField(root *yaml.Node, section, field string) {
+	fields := yamlfile.Get(root, section)
+	yamlfile.Unset(fields, field)
+	if fields != nil && len(fields.Content) == 0 {
+		yamlfile.Unset(root, section)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // ForConfig returns the patch that suits a node's machine config. It goes by
@@ -33,14 +34,14 @@ func Apply(config []byte) ([]byte, error) {
 	changed := false
 	for _, s := range live.settings() {
 		document := live.byKind[s.kind]
-		if get(document, s.path...).Value == s.value {
+		if yamlfile.Text(document, s.path...) == s.value {
 			continue
 		}
 		if hasAnchors(document) {
 			return nil, problem.New("the machine config uses YAML anchors, so a change could reach further than meant").
 				Next("Apply the patch with `talosctl patch machineconfig`.")
 		}
-		set(document, s.path, s.tag, s.value)
+		s.writeTo(document)
 		changed = true
 	}
 	if !changed {
@@ -49,7 +50,7 @@ func Apply(config []byte) ([]byte, error) {
 	for _, document := range live.documents {
 		quoteFolded(document)
 	}
-	return encode(live.documents)
+	return yamlfile.Join(live.documents...)
 }
 
 // quoteFolded turns folded text into quoted text, since the library would add empty lines to it.
@@ -89,18 +90,15 @@ func parse(config []byte) (liveConfig, error) {
 		}
 		if root := document.Content[0]; root.Kind == yaml.MappingNode {
 			live.documents = append(live.documents, &document)
-			live.byKind[get(root, "kind").Value] = root
+			live.byKind[yamlfile.Text(root, "kind")] = root
 		}
 	}
-	if main := live.byKind[""]; main != nil {
-		switch get(main, "machine", "type").Value {
-		case "controlplane", "init":
-			live.role = ControlPlane
-		case "worker", "join":
-			live.role = Worker
-		}
-	}
-	if live.role == AnyRole {
+	switch yamlfile.Text(live.byKind[""], "machine", "type") {
+	case "controlplane", "init":
+		live.role = ControlPlane
+	case "worker", "join":
+		live.role = Worker
+	default:
 		return live, errors.New("the machine config has no machine.type of controlplane or worker")
 	}
 	return live, nil

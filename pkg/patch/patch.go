@@ -3,12 +3,12 @@
 package patch
 
 import (
-	"bytes"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
@@ -82,53 +82,18 @@ func render(all []setting) ([]byte, error) {
 	for _, s := range all {
 		document := documents[0]
 		if s.kind != "" {
-			document = &yaml.Node{Kind: yaml.MappingNode}
-			set(document, []string{"apiVersion"}, "!!str", "v1alpha1")
-			set(document, []string{"kind"}, "!!str", s.kind)
+			document = yamlfile.Node(map[string]string{"apiVersion": "v1alpha1", "kind": s.kind})
 			documents = append(documents, document)
 		}
-		set(document, s.path, s.tag, s.value)
+		s.writeTo(document)
 	}
-	return encode(documents)
+	return yamlfile.Join(documents...)
 }
 
-func encode(documents []*yaml.Node) ([]byte, error) {
-	var text bytes.Buffer
-	encoder := yaml.NewEncoder(&text)
-	encoder.SetIndent(2)
-	for _, document := range documents {
-		if err := encoder.Encode(document); err != nil {
-			return nil, err
-		}
+// writeTo writes the setting into a document, and makes the mappings on the way.
+func (s setting) writeTo(node *yaml.Node) {
+	for _, key := range s.path {
+		node = yamlfile.Child(node, key, yaml.MappingNode)
 	}
-	err := encoder.Close()
-	return text.Bytes(), err
-}
-
-// get returns the node at a path of keys, or an empty one.
-func get(node *yaml.Node, path ...string) *yaml.Node {
-	if len(path) == 0 {
-		return node
-	}
-	for i := 0; node.Kind == yaml.MappingNode && i < len(node.Content); i += 2 {
-		if node.Content[i].Value == path[0] {
-			return get(node.Content[i+1], path[1:]...)
-		}
-	}
-	return &yaml.Node{}
-}
-
-// set writes a scalar at a path of keys, and makes the mappings on the way.
-func set(node *yaml.Node, path []string, tag, value string) {
-	for _, key := range path {
-		if node.Kind != yaml.MappingNode || len(node.Content) == 0 {
-			*node = yaml.Node{Kind: yaml.MappingNode}
-		}
-		next := get(node, key)
-		if next.IsZero() {
-			node.Content = append(node.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, next)
-		}
-		node = next
-	}
-	*node = yaml.Node{Kind: yaml.ScalarNode, Tag: tag, Value: value}
+	*node = yaml.Node{Kind: yaml.ScalarNode, Tag: s.tag, Value: s.value}
 }

@@ -41,7 +41,7 @@ func looksLikeCluster(root *yaml.Node) bool {
 func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 	if target, ok := into.Addr().Interface().(*any); ok {
 		d.resolveSecrets(node, field)
-		*target = helmValue(node)
+		*target = yamlfile.Values(node, helmValue)
 		return
 	}
 	if yamlfile.IsNull(node) {
@@ -255,22 +255,10 @@ func boolean(text string) (value, ok bool) {
 	return false, false
 }
 
-// helmValue types a value as Helm would, except that a number stays text if
+// helmValue types a single value as Helm would, except that a number stays text if
 // reading it would change its spelling, as with the image tag 1.30.
 func helmValue(node *yaml.Node) any {
 	switch {
-	case node.Kind == yaml.MappingNode:
-		values := map[string]any{}
-		for i := 0; i < len(node.Content); i += 2 {
-			values[node.Content[i].Value] = helmValue(node.Content[i+1])
-		}
-		return values
-	case node.Kind == yaml.SequenceNode:
-		values := []any{}
-		for _, entry := range node.Content {
-			values = append(values, helmValue(entry))
-		}
-		return values
 	case yamlfile.IsNull(node):
 		return nil
 	case node.Style != 0 && node.Tag == "!!str":

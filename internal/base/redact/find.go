@@ -154,29 +154,17 @@ func Traceable(value any) bool {
 func Documents(text []byte) (documents []any) {
 	roots, _ := yamlfile.Split(text) // What stands before a syntax error still counts.
 	for _, root := range roots {
-		if value := decode(root); value != nil {
+		if value := yamlfile.Values(root, scalarOf); value != nil {
 			documents = append(documents, value)
 		}
 	}
 	return documents
 }
 
-func decode(node *yaml.Node) any {
+func scalarOf(node *yaml.Node) any {
 	switch {
-	case node.Kind == yaml.MappingNode:
-		fields := map[string]any{}
-		for i := 0; i+1 < len(node.Content); i += 2 {
-			fields[node.Content[i].Value] = decode(node.Content[i+1])
-		}
-		return fields
-	case node.Kind == yaml.SequenceNode:
-		entries := []any{}
-		for _, entry := range node.Content {
-			entries = append(entries, decode(entry))
-		}
-		return entries
 	case node.Kind == yaml.AliasNode && node.Alias.Kind == yaml.ScalarNode:
-		return decode(node.Alias)
+		return scalarOf(node.Alias)
 	case node.Kind == yaml.AliasNode:
 		return "*" + node.Value // Following it could multiply the document without end.
 	case node.Tag == "!!null":

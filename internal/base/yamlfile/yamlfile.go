@@ -130,11 +130,16 @@ func (p *Parser) check(text []byte, node *yaml.Node) *Fault {
 
 // Encode writes documents in block style and without comments.
 func Encode(documents ...*yaml.Node) ([]byte, error) {
+	return Join(plain(&yaml.Node{Content: documents}).Content...)
+}
+
+// Join writes documents as they are, indented by two. There must be at least one.
+func Join(documents ...*yaml.Node) ([]byte, error) {
 	var text bytes.Buffer
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
 	for _, document := range documents {
-		if err := encoder.Encode(plain(document)); err != nil {
+		if err := encoder.Encode(document); err != nil {
 			return nil, err
 		}
 	}

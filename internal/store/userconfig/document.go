@@ -2,6 +2,7 @@ package userconfig
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -38,19 +39,19 @@ type document struct {
 	compact bool
 }
 
-// format describes the files of one client, kubectl or talosctl.
-type format struct {
+// files are the config files of one client, kubectl or talosctl.
+type files struct {
+	paths []string
 	// check is the client's own parser.
 	check func([]byte) error
-	// lock takes the client's own locks, if it has any.
-	lock    func(paths []string) (unlock func(), err error)
-	compact bool
+	// kubectl asks for kubectl's lock files and indentation.
+	kubectl bool
 }
 
 // edit loads the files, lets change work on them, and saves those that changed.
-func (f format) edit(paths []string, change func([]*document)) (changed bool, err error) {
+func (f files) edit(change func([]*document)) (changed bool, err error) {
 	var dirs []string
-	for _, path := range paths {
+	for _, path := range f.paths {
 		real, err := atomicfile.Resolve(path)
 		if err != nil {
 			return false, fmt.Errorf("%s: %w", path, err)
@@ -67,16 +68,16 @@ func (f format) edit(paths []string, change func([]*document)) (changed bool, er
 		}
 		defer unlock()
 	}
-	if f.lock != nil {
-		unlock, err := f.lock(paths)
+	if f.kubectl {
+		unlock, err := lockAsKubectl(f.paths)
 		defer unlock()
 		if err != nil {
 			return false, err
 		}
 	}
 	var docs []*document
-	for _, path := range paths {
-		doc := &document{path: path, compact: f.compact}
+	for _, path := range f.paths {
+		doc := &document{path: path, compact: f.kubectl}
 		if err := doc.load(f.check); err != nil {
 			return false, err
 		}
@@ -192,73 +193,6 @@ func (d *document) save(check func([]byte) error) (bool, error) {
 	return true, atomicfile.Write(d.path, out.Bytes())
 }
 
-// get follows keys through mappings, and returns nil where they end.
-func get(n *yaml.Node, keys ...string) *yaml.Node {
-	for _, key := range keys {
-		i := index(n, key)
-		if i < 0 {
-			return nil
-		}
-		n = n.Content[i+1]
-	}
-	return n
-}
-
-func index(n *yaml.Node, key string) int {
-	for i := 0; n != nil && n.Kind == yaml.MappingNode && i < len(n.Content); i += 2 {
-		if n.Content[i].Value == key {
-			return i
-		}
-	}
-	return -1
-}
-
-func text(n *yaml.Node, keys ...string) string {
-	n = get(n, keys...)
-	if n == nil || n.Tag == "!!null" {
-		return ""
-	}
-	return n.Value
-}
-
-func set(n *yaml.Node, key string, value *yaml.Node) {
-	if old := get(n, key); old != nil {
-		value.HeadComment, value.FootComment = old.HeadComment, old.FootComment
-		if value.Kind == yaml.ScalarNode {
-			value.LineComment = old.LineComment
-		}
-		*old = *value
-		return
-	}
-	n.Content = append(n.Content, scalar(key), value)
-}
-
-func unset(n *yaml.Node, keys ...string) {
-	for _, key := range keys {
-		if i := index(n, key); i >= 0 {
-			n.Content = slices.Delete(n.Content, i, i+2)
-		}
-	}
-}
-
-// child returns the mapping or sequence under key, made if need be.
-func child(n *yaml.Node, key string, kind yaml.Kind) *yaml.Node {
-	if old := get(n, key); old == nil || old.Kind != kind || len(old.Content) == 0 {
-		set(n, key, &yaml.Node{Kind: kind})
-	}
-	return get(n, key)
-}
-
-func scalar(value string) *yaml.Node { return node(value) }
-
-// node converts a value to YAML. It leaves quoting to the encoder, which knows that kubectl reads a bare `no` as
-// false.
-func node(value any) *yaml.Node {
-	var n yaml.Node
-	_ = n.Encode(value) // Strings and lists of them always encode.
-	return &n
-}
-
 // uniqueName returns the first of name, name-1, name-2 … that is usable.
 func uniqueName(name string, usable func(string) bool) string {
 	candidate := name
@@ -271,4 +205,9 @@ func uniqueName(name string, usable func(string) bool) string {
 // isNumbered reports whether uniqueName could have made candidate from name.
 func isNumbered(candidate, name string) bool {
 	return regexp.MustCompile(`^` + regexp.QuoteMeta(name) + `(-\d+)?$`).MatchString(candidate)
+}
+
+// items returns the content of the list or mapping under a key, or nil.
+func items(mapping *yaml.Node, key string) []*yaml.Node {
+	return cmp.Or(yamlfile.Get(mapping, key), &yaml.Node{}).Content
 }

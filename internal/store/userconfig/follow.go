@@ -7,6 +7,8 @@ import (
 	"go.yaml.in/yaml/v3"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // Expiry returns when the first certificate in PEM data ends, or the zero time if there is none.
@@ -53,12 +55,7 @@ func FollowKubeconfig(path string, before, after []byte) error {
 		return nil
 	}
 	was.mark = is.mark
-	paths, _, err := kubeconfigPaths(path)
-	if err != nil {
-		return err
-	}
-	_, err = kubeconfigFormat().edit(paths, func(docs []*document) {
-		k := kubeconfigs(docs)
+	_, err := editKubeconfig(path, false, func(k kubeconfigs, _ *document) {
 		for _, user := range k.all("user") {
 			if user.isAdmin(was.ca) && !k.usedByOthers(user, was) {
 				user.setCredentials(admin)
@@ -70,8 +67,8 @@ func FollowKubeconfig(path string, before, after []byte) error {
 			}
 			cluster.setMark(is.mark)
 			if !cluster.trusts(is.ca) {
-				unset(cluster.body(), "certificate-authority")
-				set(cluster.body(), "certificate-authority-data", scalar(toBase64(is.ca)))
+				yamlfile.Unset(cluster.body(), "certificate-authority")
+				yamlfile.Set(cluster.body(), "certificate-authority-data", toBase64(is.ca))
 			}
 		}
 	})
@@ -88,20 +85,16 @@ func FollowTalosconfig(path string, before, after []byte) error {
 		return nil
 	}
 	was.mark = is.mark
-	path, err := talosconfigPath(path)
-	if err != nil {
-		return err
-	}
-	_, err = talosconfigFormat().edit([]string{path}, func(docs []*document) {
-		for _, name := range talosContexts(docs[0].root, was) {
-			context := get(docs[0].root, "contexts", name)
-			if current.ProxyURL == "" && text(context, "proxy-url") == former.ProxyURL {
-				unset(context, "proxy-url")
+	_, err := editTalosconfig(path, false, func(doc *document) {
+		for _, name := range talosContexts(doc.root, was) {
+			context := yamlfile.Get(doc.root, "contexts", name)
+			if current.ProxyURL == "" && yamlfile.Text(context, "proxy-url") == former.ProxyURL {
+				yamlfile.Unset(context, "proxy-url")
 			}
-			if inGroup(issuedBy(fromBase64(text(context, "crt")), was.ca), string(role.Admin)) {
-				set(context, "ca", scalar(current.CA))
-				set(context, "crt", scalar(current.Crt))
-				set(context, "key", scalar(current.Key))
+			if inGroup(issuedBy(fromBase64(yamlfile.Text(context, "crt")), was.ca), string(role.Admin)) {
+				yamlfile.Set(context, "ca", current.CA)
+				yamlfile.Set(context, "crt", current.Crt)
+				yamlfile.Set(context, "key", current.Key)
 			}
 		}
 	})

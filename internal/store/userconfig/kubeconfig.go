@@ -11,6 +11,7 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
@@ -21,21 +22,11 @@ func MergeKubeconfig(path string, kubeconfig []byte, use bool) (merged Merged, e
 	if err != nil || api.MinifyConfig(ours) != nil || len(ours.Clusters) == 0 || len(ours.AuthInfos) == 0 {
 		return merged, errors.New("the cluster's kubeconfig has no complete current context")
 	}
-	paths, main, err := kubeconfigPaths(path)
-	if err == nil {
-		err = makeFolder(main)
-	}
-	if err != nil {
-		return merged, err
-	}
-	merged.Changed, err = kubeconfigFormat().edit(paths, func(docs []*document) {
-		k := kubeconfigs(docs)
-		// The first file that exists is the one whose current context counts.
-		home := docs[max(0, slices.IndexFunc(docs, (&document{path: main}).sameFile))]
+	merged.Changed, err = editKubeconfig(path, true, func(k kubeconfigs, home *document) {
 		context := k.merge(home, ours)
 		merged.Path, merged.Context = context.doc.path, context.name
 		if current := k.current(); use && current != context.name || current == "" && context.doc.isNew {
-			set(home.root, "current-context", scalar(context.name))
+			yamlfile.Set(home.root, "current-context", context.name)
 		}
 	})
 	return merged, err
@@ -44,22 +35,17 @@ func MergeKubeconfig(path string, kubeconfig []byte, use bool) (merged Merged, e
 // RemoveKubeconfig takes a cluster out of the user's kubeconfig, and returns the
 // names of its contexts. last is its latest Kubeconfig, or nil.
 func RemoveKubeconfig(path string, c Cluster, last []byte) (removed []string, err error) {
-	paths, _, err := kubeconfigPaths(path)
-	if err != nil {
-		return nil, err
-	}
 	server, _ := currentOf(last)
 	ours := owner{c.mark(), c.Secrets.Certs.K8s.Crt, []string{server.Server}}
-	_, err = kubeconfigFormat().edit(paths, func(docs []*document) {
-		k := kubeconfigs(docs)
+	_, err = editKubeconfig(path, false, func(k kubeconfigs, _ *document) {
 		// A name is looked up in its own file first: a list may define a name twice.
 		gone := slices.DeleteFunc(k.all("context"), func(context entry) bool {
-			return !ours.owns(append(kubeconfigs{context.doc}, k...).find("cluster", text(context.body(), "cluster")).owner())
+			return !ours.owns(append(kubeconfigs{context.doc}, k...).find("cluster", context.field("cluster")).owner())
 		})
-		for _, doc := range docs {
-			current := text(doc.root, "current-context")
+		for _, doc := range k {
+			current := yamlfile.Text(doc.root, "current-context")
 			if slices.Contains(gone, append(kubeconfigs{doc}, k...).find("context", current)) {
-				set(doc.root, "current-context", scalar(""))
+				yamlfile.Set(doc.root, "current-context", "")
 			}
 		}
 		for _, context := range gone {
@@ -72,44 +58,46 @@ func RemoveKubeconfig(path string, c Cluster, last []byte) (removed []string, er
 			}
 		}
 		for _, user := range k.all("user") {
-			used := isNumbered(user.name, "admin@"+c.Name) || slices.ContainsFunc(gone, func(context entry) bool { return text(context.body(), "user") == user.name })
+			used := isNumbered(user.name, "admin@"+c.Name) || slices.ContainsFunc(gone, func(context entry) bool { return context.field("user") == user.name })
 			if used && issuedBy(user.data("client-certificate"), ours.ca) != nil && !k.isReferenced("user", user.name) {
 				user.remove()
 			}
 		}
 	})
-	if err != nil {
-		return nil, err
-	}
-	return removed, nil
+	return removed, err
 }
 
-// kubeconfigPaths returns the files that kubectl reads, and the one that it adds to.
-func kubeconfigPaths(path string) (paths []string, main string, err error) {
-	if path != "" {
-		return []string{path}, path, nil
+// editKubeconfig lets change work on the file at path, or on the files that kubectl reads if path is empty. home is
+// the one that kubectl adds to: the first that exists, or else the last. With create, its folder is made.
+func editKubeconfig(path string, create bool, change func(k kubeconfigs, home *document)) (changed bool, err error) {
+	paths := []string{path}
+	if path == "" {
+		paths = slices.DeleteFunc(filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)), func(p string) bool { return p == "" })
 	}
-	paths = slices.DeleteFunc(filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar)), func(p string) bool { return p == "" })
 	if len(paths) == 0 {
 		home, err := os.UserHomeDir()
 		if err != nil {
-			return nil, "", err
+			return false, err
 		}
 		paths = []string{filepath.Join(home, clientcmd.RecommendedHomeDir, clientcmd.RecommendedFileName)}
 	}
-	for _, main = range paths {
-		if _, err := os.Stat(main); err == nil {
+	for _, path = range paths {
+		if _, err := os.Stat(path); err == nil {
 			break
 		}
 	}
-	return paths, main, nil
-}
-
-func kubeconfigFormat() format {
-	return format{compact: true, lock: lockAsKubectl, check: func(data []byte) error {
+	list := files{paths: paths, kubectl: true, check: func(data []byte) error {
 		_, err := clientcmd.Load(data)
 		return err
 	}}
+	if create {
+		if err := makeFolder(path); err != nil {
+			return false, err
+		}
+	}
+	return list.edit(func(docs []*document) {
+		change(docs, docs[max(0, slices.IndexFunc(docs, (&document{path: path}).sameFile))])
+	})
 }
 
 // kubeconfigs are the files of a KUBECONFIG list, in which the first entry of a name wins.
@@ -134,24 +122,24 @@ func (k kubeconfigs) merge(home *document, ours *api.Config) entry {
 		})
 		user := k.findOrAdd(home, "user", want.AuthInfo, func(e entry) bool { return e.isAdmin(ca) && !k.usedByOthers(e, own) })
 		context = k.findOrAdd(home, "context", ours.CurrentContext, func(entry) bool { return false })
-		set(context.body(), "cluster", scalar(cluster.name))
-		set(context.body(), "user", scalar(user.name))
+		yamlfile.Set(context.body(), "cluster", cluster.name)
+		yamlfile.Set(context.body(), "user", user.name)
 	}
-	cluster := k.find("cluster", text(context.body(), "cluster"))
-	set(cluster.body(), "server", scalar(server.Server))
+	cluster := k.find("cluster", context.field("cluster"))
+	yamlfile.Set(cluster.body(), "server", server.Server)
 	if !cluster.trusts(ca) {
-		set(cluster.body(), "certificate-authority-data", scalar(toBase64(ca)))
+		yamlfile.Set(cluster.body(), "certificate-authority-data", toBase64(ca))
 	}
 	cluster.setMark(own.mark)
 	setProxy(cluster.body(), server.ProxyURL)
-	k.find("user", text(context.body(), "user")).setCredentials(admin)
+	k.find("user", context.field("user")).setCredentials(admin)
 	return context
 }
 
 func (e entry) setCredentials(login *api.AuthInfo) {
-	unset(e.body(), "client-certificate", "client-key")
-	set(e.body(), "client-certificate-data", scalar(toBase64(login.ClientCertificateData)))
-	set(e.body(), "client-key-data", scalar(toBase64(login.ClientKeyData)))
+	yamlfile.Unset(e.body(), "client-certificate", "client-key")
+	yamlfile.Set(e.body(), "client-certificate-data", toBase64(login.ClientCertificateData))
+	yamlfile.Set(e.body(), "client-key-data", toBase64(login.ClientKeyData))
 }
 
 // ourContext finds the context that an earlier merge made, even if it was renamed. It skips contexts with other
@@ -161,7 +149,7 @@ func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
 	server := ours.Clusters[want.Cluster]
 	best := 0
 	for _, context := range k.all("context") {
-		cluster, user := k.find("cluster", text(context.body(), "cluster")), k.find("user", text(context.body(), "user"))
+		cluster, user := k.find("cluster", context.field("cluster")), k.find("user", context.field("user"))
 		if context != k.find("context", context.name) || !ownerOf(server).owns(cluster.owner()) || !user.isAdmin(server.CertificateAuthorityData) {
 			continue
 		}
@@ -196,11 +184,11 @@ func (k kubeconfigs) findOrAdd(home *document, kind, name string, ours func(entr
 	})
 	if k.find(kind, name).item == nil {
 		if home.isNew {
-			set(home.root, "apiVersion", scalar("v1"))
-			set(home.root, "kind", scalar("Config"))
+			yamlfile.Set(home.root, "apiVersion", "v1")
+			yamlfile.Set(home.root, "kind", "Config")
 		}
-		list, item := child(home.root, kind+"s", yaml.SequenceNode), node(map[string]string{"name": name})
-		child(item, kind, yaml.MappingNode)
+		list, item := yamlfile.Child(home.root, kind+"s", yaml.SequenceNode), yamlfile.Node(map[string]string{"name": name})
+		yamlfile.Child(item, kind, yaml.MappingNode)
 		list.Content = append(list.Content, item)
 	}
 	return k.find(kind, name)
@@ -209,24 +197,22 @@ func (k kubeconfigs) findOrAdd(home *document, kind, name string, ours func(entr
 func setProxy(cluster *yaml.Node, url string) {
 	switch marked := extension(cluster, keys.ProxyURL); {
 	case url != "":
-		set(cluster, "proxy-url", scalar(url))
+		yamlfile.Set(cluster, "proxy-url", url)
 		setExtension(cluster, keys.ProxyURL, map[string]bool{"managed": true})
 	case marked != nil:
-		unset(cluster, "proxy-url")
-		extensions := get(cluster, "extensions")
+		yamlfile.Unset(cluster, "proxy-url")
+		extensions := yamlfile.Get(cluster, "extensions")
 		extensions.Content = slices.DeleteFunc(extensions.Content, func(item *yaml.Node) bool { return item == marked })
 		if len(extensions.Content) == 0 {
-			unset(cluster, "extensions")
+			yamlfile.Unset(cluster, "extensions")
 		}
 	}
 }
 
 func (k kubeconfigs) all(kind string) (entries []entry) {
 	for _, doc := range k {
-		if list := get(doc.root, kind+"s"); list != nil {
-			for _, item := range list.Content {
-				entries = append(entries, entry{doc, kind, text(item, "name"), item})
-			}
+		for _, item := range items(doc.root, kind+"s") {
+			entries = append(entries, entry{doc, kind, yamlfile.Text(item, "name"), item})
 		}
 	}
 	return entries
@@ -243,33 +229,35 @@ func (k kubeconfigs) find(kind, name string) entry {
 
 // isReferenced reports whether a context names this cluster or user.
 func (k kubeconfigs) isReferenced(kind, name string) bool {
-	return slices.ContainsFunc(k.all("context"), func(context entry) bool { return text(context.body(), kind) == name })
+	return slices.ContainsFunc(k.all("context"), func(context entry) bool { return context.field(kind) == name })
 }
 
 // usedByOthers reports whether the user logs in to a cluster that is not that owner's.
 func (k kubeconfigs) usedByOthers(user entry, own owner) bool {
 	return slices.ContainsFunc(k.all("context"), func(context entry) bool {
-		return text(context.body(), "user") == user.name && !own.owns(k.find("cluster", text(context.body(), "cluster")).owner())
+		return context.field("user") == user.name && !own.owns(k.find("cluster", context.field("cluster")).owner())
 	})
 }
 
 func (k kubeconfigs) current() string {
 	for _, doc := range k {
-		if name := text(doc.root, "current-context"); name != "" {
+		if name := yamlfile.Text(doc.root, "current-context"); name != "" {
 			return name
 		}
 	}
 	return ""
 }
 
-func (e entry) body() *yaml.Node { return get(e.item, e.kind) }
+func (e entry) body() *yaml.Node { return yamlfile.Get(e.item, e.kind) }
+
+func (e entry) field(key string) string { return yamlfile.Text(e.body(), key) }
 
 // data returns a certificate that stands in the entry, or in a file that it names.
 func (e entry) data(field string) []byte {
-	if inline := text(e.body(), field+"-data"); inline != "" {
+	if inline := e.field(field + "-data"); inline != "" {
 		return fromBase64(inline)
 	}
-	path := text(e.body(), field)
+	path := e.field(field)
 	if path == "" {
 		return nil
 	}
@@ -283,7 +271,7 @@ func (e entry) data(field string) []byte {
 func (e entry) trusts(ca []byte) bool { return sameCA(e.data("certificate-authority"), ca) }
 
 func (e entry) serves(server *api.Cluster) bool {
-	return e.trusts(server.CertificateAuthorityData) && text(e.body(), "server") == server.Server
+	return e.trusts(server.CertificateAuthorityData) && e.field("server") == server.Server
 }
 
 func (e entry) isAdmin(ca []byte) bool {
@@ -292,6 +280,6 @@ func (e entry) isAdmin(ca []byte) bool {
 }
 
 func (e entry) remove() {
-	list := get(e.doc.root, e.kind+"s")
+	list := yamlfile.Get(e.doc.root, e.kind+"s")
 	list.Content = slices.DeleteFunc(list.Content, func(n *yaml.Node) bool { return n == e.item })
 }

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/clientcmd/api"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
@@ -80,7 +81,7 @@ func ownerOf(cluster *api.Cluster) owner {
 }
 
 func (e entry) owner() owner {
-	return owner{text(extension(e.body(), keys.Cluster), "extension", "id"), e.data("certificate-authority"), []string{text(e.body(), "server")}}
+	return owner{yamlfile.Text(extension(e.body(), keys.Cluster), "extension", "id"), e.data("certificate-authority"), []string{e.field("server")}}
 }
 
 func (e entry) setMark(mark string) {
@@ -101,11 +102,9 @@ func (c talosContext) owner() owner {
 
 // extension returns the item of that name among a kubeconfig cluster's extensions, or nil.
 func extension(cluster *yaml.Node, name string) *yaml.Node {
-	if list := get(cluster, "extensions"); list != nil {
-		for _, item := range list.Content {
-			if text(item, "name") == name {
-				return item
-			}
+	for _, item := range items(cluster, "extensions") {
+		if yamlfile.Text(item, "name") == name {
+			return item
 		}
 	}
 	return nil
@@ -114,9 +113,9 @@ func extension(cluster *yaml.Node, name string) *yaml.Node {
 func setExtension(cluster *yaml.Node, name string, body any) {
 	item := extension(cluster, name)
 	if item == nil {
-		item = node(map[string]string{"name": name})
-		list := child(cluster, "extensions", yaml.SequenceNode)
+		item = yamlfile.Node(map[string]string{"name": name})
+		list := yamlfile.Child(cluster, "extensions", yaml.SequenceNode)
 		list.Content = append(list.Content, item)
 	}
-	set(item, "extension", node(body))
+	yamlfile.Set(item, "extension", body)
 }

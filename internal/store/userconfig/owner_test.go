@@ -97,11 +97,7 @@ func TestKubectlsLockIsTakenAndRespected(t *testing.T) {
 	demo, path := newCluster("demo"), file(t, usersKubeconfig)
 	config, options := must.Value(Kubeconfig(demo, nil, time.Now())), clientcmd.NewDefaultPathOptions()
 	t.Setenv("KUBECONFIG", path+string(os.PathListSeparator)+filepath.Dir(path)+"/./config")
-	paths, _, err := kubeconfigPaths("")
-	if err != nil {
-		t.Fatal(err)
-	}
-	must.Value(kubeconfigFormat().edit(paths, func([]*document) {
+	must.Value(editKubeconfig("", false, func(kubeconfigs, *document) {
 		if err := clientcmd.ModifyConfig(options, *must.Value(options.GetStartingConfig()), false); !os.IsExist(err) {
 			t.Errorf("kubectl could write meanwhile: %v", err)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -70,21 +71,9 @@ func canonicalPatches(patches []spec.Patch) []any {
 
 // canonical converts a YAML tree to plain values, keeping each scalar's text and type but not its style. Validate has
 // expanded all aliases.
-func canonical(node *yaml.Node) any {
-	switch node.Kind {
-	case yaml.MappingNode:
-		fields := map[string]any{}
-		for i := 0; i < len(node.Content); i += 2 {
-			fields[node.Content[i].Value] = canonical(node.Content[i+1])
-		}
-		return fields
-	case yaml.SequenceNode:
-		entries := []any{}
-		for _, entry := range node.Content {
-			entries = append(entries, canonical(entry))
-		}
-		return entries
-	}
+func canonical(node *yaml.Node) any { return yamlfile.Values(node, canonicalScalar) }
+
+func canonicalScalar(node *yaml.Node) any {
 	switch node.Tag {
 	case "!!null":
 		return nil
