@@ -2,7 +2,6 @@ package export
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v3"
@@ -62,17 +61,11 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 	c.addCluster(infra, controlPlane)
 	c.add("control-plane.yaml", machine, controlPlane)
 
-	err = c.addWorkers(func(pool spec.NodePool) (string, object, error) {
+	bootstrap := func(pool spec.NodePool) (string, object, error) {
 		config, err := c.talosConfig(pool)
 		return c.talosImage(pool), c.template(bootstrapGroup+"/v1alpha3", "TalosConfigTemplate", pool, config), err
-	})
-	if err != nil {
-		return nil, err
 	}
-	if err := c.addReleases(ctx); err != nil {
-		return nil, err
-	}
-	return c.finish(c.guide("Cluster API", `## Needs
+	return c.complete(ctx, bootstrap, "Cluster API", `## Needs
 
 - A management cluster with the OpenStack Resource Controller and
   `+clusterctlInit("talos:"+catalog.TalosBootstrapProvider, "talos:"+catalog.TalosControlPlane)+`.
@@ -80,7 +73,7 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 - **A route from it to the control planes' own addresses, port 50000**: the control-plane provider starts etcd there.
   Export with `+"`--router`"+` and the management cluster's router, or use an existing network that it reaches.
 - The Talos images in Glance: `+"`talosctl openstack image upload`"+` puts them there.
-`))
+`)
 }
 
 func (c *newCluster) talosImage(pool spec.NodePool) string {
@@ -153,17 +146,12 @@ func (c *newCluster) talosConfig(pool spec.NodePool) (object, error) {
 	}
 	// JSON 6902 patches, the provider's configPatches, fail on a config of several documents.
 	patches := []string{string(c.encode(ours...))}
-	for _, list := range []struct {
-		field   string
-		patches []spec.Patch
-	}{{"talos", c.file.Talos.Patches}, {pool.Field, pool.Patches}} {
-		for i, patch := range list.patches {
-			text, err := c.publicPatch(fmt.Sprintf("%s.patches[%d]", list.field, i), patch.YAML)
-			if err != nil {
-				return nil, err
-			} else if text != "" {
-				patches = append(patches, text)
-			}
+	for _, patch := range machineconfig.Patches(c.file, pool) {
+		text, err := c.publicPatch(patch.Field, patch.YAML)
+		if err != nil {
+			return nil, err
+		} else if text != "" {
+			patches = append(patches, text)
 		}
 	}
 	if excluded, err := machineconfig.StillExcluded(c.talos, pool); err != nil {

@@ -2,6 +2,7 @@ package export
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -192,8 +193,21 @@ func (c *newCluster) machineTemplate(pool spec.NodePool, image string) object {
 	return c.template(infraAPI, "OpenStackMachineTemplate", pool, omitEmpty(machine))
 }
 
-// addWorkers writes each pool. bootstrap returns a pool's image and its bootstrap template.
-func (c *newCluster) addWorkers(bootstrap func(spec.NodePool) (string, object, error)) error {
+// bootstrapFunc returns a pool's image and its bootstrap template.
+type bootstrapFunc func(spec.NodePool) (image string, template object, err error)
+
+// complete adds all that follows the control plane: the workers, the releases and the guide.
+func (c *newCluster) complete(ctx context.Context, bootstrap bootstrapFunc, title, needs string) (*Tree, error) {
+	if err := c.addWorkers(bootstrap); err != nil {
+		return nil, err
+	}
+	if err := c.addReleases(ctx); err != nil {
+		return nil, err
+	}
+	return c.finish(c.guide(title, needs))
+}
+
+func (c *newCluster) addWorkers(bootstrap bootstrapFunc) error {
 	taken := map[string]bool{}
 	for _, pool := range c.file.Workers {
 		taken[c.file.Name+"-"+pool.Name] = true
@@ -235,10 +249,7 @@ func (c *newCluster) addWorkers(bootstrap func(spec.NodePool) (string, object, e
 }
 
 func (c *newCluster) deployment(name string, pool spec.Pool, low, high int) object {
-	surge := 1
-	if pool.MaxSurge != nil {
-		surge = *pool.MaxSurge
-	}
+	surge := *cmp.Or(pool.MaxSurge, new(1))
 	selector := func() object { return object{clusterLabel: c.file.Name, deploymentLabel: name} }
 	deployment := c.object(coreAPI, "MachineDeployment", name, object{
 		"clusterName": c.file.Name, "selector": object{"matchLabels": selector()},

@@ -136,7 +136,8 @@ func TestFluxArrivesAtOurObjects(t *testing.T) {
 		}
 		wanted := ensureMap(objectsIn(tree, "releases/"+test.name+".yaml", "HelmRelease")[0], "spec")
 		got := &helm.Release{
-			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string), Chart: must.Value(helm.Embedded(files)), Values: ensureMap(wanted, "values"),
+			Name: wanted["releaseName"].(string), Namespace: wanted["storageNamespace"].(string),
+			Chart: must.Value(helm.Embedded(files)), Values: ensureMap(wanted, "values"),
 		}
 		for _, secret := range must.Value(decode(tree.Secrets)) {
 			if nameOf(secret.(object)) == test.name+"-values" {

@@ -46,23 +46,17 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 	c.add("control-plane.yaml", controlPlane)
 
 	image := cmp.Or(o.Image, "kubeadm-"+c.version())
-	err = c.addWorkers(func(pool spec.NodePool) (string, object, error) { return image, c.kubeadmConfig(pool), nil })
-	if err != nil {
-		return nil, err
-	}
-	if err := c.addReleases(ctx); err != nil {
-		return nil, err
-	}
+	bootstrap := func(pool spec.NodePool) (string, object, error) { return image, c.kubeadmConfig(pool), nil }
 	host := "- Kamaji in that cluster, whose Services of type LoadBalancer must work, as they do in one that `up` built.\n"
 	if o.HostSecret != "" {
 		host = "- Kamaji and the namespace `" + cmp.Or(o.HostNamespace, c.namespace) + "` in the hosting cluster, whose Services of type LoadBalancer must work.\n" +
 			"- Its kubeconfig in the management cluster: `kubectl -n " + c.namespace + " create secret generic " + o.HostSecret + " --from-file=kubeconfig=FILE`.\n" +
 			"- `CACPPK_EXTERNAL_CLUSTER_REFERENCE=true` in the environment of `clusterctl init`.\n"
 	}
-	return c.finish(c.guide("Kamaji", "## Needs\n\n- A management cluster with the OpenStack Resource Controller and\n"+
+	return c.complete(ctx, bootstrap, "Kamaji", "## Needs\n\n- A management cluster with the OpenStack Resource Controller and\n"+
 		"  "+clusterctlInit("kubeadm:"+catalog.ClusterAPI, "kamaji:"+catalog.ClusterAPIKamaji)+".\n"+host+
 		"- The image `"+image+"` in Glance, with cloud-init, containerd, and kubeadm and the kubelet at "+c.version()+".\n"+
-		"  The workers do not run Talos. `--image` names another.\n"))
+		"  The workers do not run Talos. `--image` names another.\n")
 }
 
 func (o KamajiOptions) check(file *spec.Cluster) error {

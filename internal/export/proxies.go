@@ -56,7 +56,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	}
 	releases := []addons.Release{manager}
 	if !c.file.CSI.Off() {
-		driver, err := c.upstreamCSI(options)
+		driver, err := c.upstreamCSI(ctx, options)
 		if err != nil {
 			return err
 		}
@@ -268,7 +268,7 @@ func parseChartReference(r *addons.Release, reference string) bool {
 }
 
 // upstreamCSI translates the file's CSI settings to the values of the upstream chart.
-func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
+func (c *newCluster) upstreamCSI(ctx context.Context, manager ccm.Options) (addons.Release, error) {
 	// This chart's controller runs on the pod network.
 	manager.KubePrism = false
 	if c.hosted {
@@ -278,10 +278,12 @@ func (c *newCluster) upstreamCSI(manager ccm.Options) (addons.Release, error) {
 	if err != nil {
 		return addons.Release{}, err
 	}
-	classes, err := storageClasses(built, c.talos.KubernetesVersion)
+	built.Overlay = ""
+	objects, err := objectsOf(ctx, built, c.talos.KubernetesVersion)
 	if err != nil {
 		return addons.Release{}, err
 	}
+	classes := slices.DeleteFunc(objects, func(o object) bool { return o["kind"] != "StorageClass" })
 	ours := built.Values
 	for _, key := range sortedKeys(c.file.CSI.Values) {
 		if !slices.Contains([]string{"storageClasses", "image", "imagePullSecrets", "logVerbosityLevel", "topology"}, key) {

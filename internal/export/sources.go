@@ -53,13 +53,6 @@ func objectsOf(ctx context.Context, r *helm.Release, kubernetesVersion string) (
 	return objects, err
 }
 
-func storageClasses(driver *helm.Release, kubernetesVersion string) ([]object, error) {
-	bare := *driver
-	bare.Overlay = ""
-	objects, err := objectsOf(context.Background(), &bare, kubernetesVersion)
-	return slices.DeleteFunc(objects, func(o object) bool { return o["kind"] != "StorageClass" }), err
-}
-
 func (g *gitOps) addChart(h *gitOpsRelease, files map[string][]byte) {
 	h.folder = "charts/" + h.Name
 	for name, data := range files {
@@ -171,21 +164,14 @@ func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Relea
 	return nil
 }
 
+// textsOf returns the texts in a value that are not empty.
 func textsOf(value any) (texts []string) {
-	switch value := value.(type) {
-	case string:
-		if value != "" {
-			return []string{value}
+	redact.Walk(value, "", func(_ string, _ redact.Place, leaf any) {
+		// Walk gives an empty mapping as {}.
+		if text, _ := leaf.(string); text != "" && text != "{}" {
+			texts = append(texts, text)
 		}
-	case []any:
-		for _, entry := range value {
-			texts = append(texts, textsOf(entry)...)
-		}
-	case object:
-		for _, entry := range value {
-			texts = append(texts, textsOf(entry)...)
-		}
-	}
+	})
 	return texts
 }
 

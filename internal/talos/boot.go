@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/client"
+	document "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -19,8 +20,8 @@ import (
 // minutes, Talos reboots the node and rolls back its last upgrade.
 type Boot struct {
 	Stage runtime.MachineStage
-	// Waiting holds, while the stage is booting, the last event of each service that is not up.
-	Waiting []ServiceEvent
+	// Waiting holds, while the stage is booting, the services that are not up.
+	Waiting []Service
 }
 
 // Done reports whether the node has finished booting and is not shutting down.
@@ -40,8 +41,8 @@ func (b Boot) String() string {
 		text = "starting"
 	}
 	var waiting []string
-	for _, event := range b.Waiting {
-		waiting = append(waiting, fmt.Sprintf("the service %s (%s)", event.Service, cmp.Or(event.Text, event.State)))
+	for _, service := range b.Waiting {
+		waiting = append(waiting, fmt.Sprintf("the service %s (%s)", service.Name, cmp.Or(service.LastEvent, service.State)))
 	}
 	if len(waiting) > 0 {
 		text += ", and waits for " + strings.Join(waiting, ", ")
@@ -52,20 +53,16 @@ func (b Boot) String() string {
 // UnconfiguredExtension returns the name of an extension's service that waits for an
 // ExtensionServiceConfig which the node's config does not hold, or "".
 func (n Node) UnconfiguredExtension(ctx context.Context, boot Boot) (string, error) {
-	for _, event := range boot.Waiting {
-		name, extension := strings.CutPrefix(event.Service, "ext-")
-		if !extension || event.State != "Waiting" || !strings.Contains(event.Text, "extension service config") {
+	for _, service := range boot.Waiting {
+		name, extension := strings.CutPrefix(service.Name, "ext-")
+		if !extension || service.State != "Waiting" || !strings.Contains(service.LastEvent, "extension service config") {
 			continue
 		}
 		running, err := n.Config(ctx)
 		if err != nil {
 			return "", err
 		}
-		configured := false
-		for _, document := range running.ExtensionServiceConfigs() {
-			configured = configured || document.Name() == name
-		}
-		if !configured {
+		if !slices.ContainsFunc(running.ExtensionServiceConfigs(), func(d document.ExtensionServiceConfig) bool { return d.Name() == name }) {
 			return name, nil
 		}
 	}
@@ -85,7 +82,7 @@ func (n Node) Boot(ctx context.Context) (Boot, error) {
 	services, err := n.serviceList(ctx)
 	for _, service := range services {
 		if !isUp(service) {
-			boot.Waiting = append(boot.Waiting, lastEvent(service))
+			boot.Waiting = append(boot.Waiting, serviceOf(service))
 		}
 	}
 	return boot, err
@@ -93,20 +90,18 @@ func (n Node) Boot(ctx context.Context) (Boot, error) {
 
 // BootID returns the kernel's boot ID, which changes each time the node starts. It is never empty.
 func (n Node) BootID(ctx context.Context) (string, error) {
-	var id string
-	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (string, error) {
 		file, err := c.Read(ctx, "/proc/sys/kernel/random/boot_id")
 		if err != nil {
-			return err
+			return "", err
 		}
 		defer file.Close()
 		text, err := io.ReadAll(file)
-		id = strings.TrimSpace(string(text))
+		id := strings.TrimSpace(string(text))
 		if err == nil && id == "" {
 			// Machinery ends a stream that was cut off as if it were whole.
-			return cmp.Or(ctx.Err(), status.Error(codes.Unavailable, "the node's answer was cut off"))
+			err = cmp.Or(ctx.Err(), status.Error(codes.Unavailable, "the node's answer was cut off"))
 		}
-		return err
+		return id, err
 	})
-	return id, err
 }

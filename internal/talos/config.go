@@ -55,15 +55,12 @@ func (n Node) ApplyConfig(ctx context.Context, text []byte) error {
 
 // NeedsReboot reports whether applying a config would need a reboot. It is a dry run.
 func (n Node) NeedsReboot(ctx context.Context, text []byte) (bool, error) {
-	var reboot bool
-	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (bool, error) {
 		reply, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: text, Mode: machine.ApplyConfigurationRequest_AUTO, DryRun: true})
-		for _, message := range reply.GetMessages() {
-			reboot = message.GetMode() == machine.ApplyConfigurationRequest_REBOOT
-		}
-		return err
+		message := onlyMessage(reply.GetMessages())
+		// REBOOT is the zero value of the mode.
+		return message != nil && message.GetMode() == machine.ApplyConfigurationRequest_REBOOT, err
 	})
-	return reboot, err
 }
 
 // StageConfig stores a config for the next boot. Talos 1.14 has no mode that reboots by itself.

@@ -14,23 +14,22 @@ import (
 
 // HasEtcdData reports whether the node was ever bootstrapped or ever joined etcd.
 func (n Node) HasEtcdData(ctx context.Context) (bool, error) {
-	var found bool
-	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (found bool, err error) {
 		files, err := c.LS(ctx, &machine.ListRequest{Root: constants.EtcdDataPath})
 		for err == nil && !found {
 			var file *machine.FileInfo
-			if file, err = files.Recv(); err == nil && file.GetError() != "" {
+			file, err = files.Recv()
+			if err == nil && file.GetError() != "" {
 				err = errors.New(file.GetError())
 			}
 			// The first entry is the folder itself.
 			found = err == nil && file.GetRelativeName() != "."
 		}
 		if errors.Is(err, io.EOF) || err != nil && strings.Contains(err.Error(), "no such file or directory") {
-			return nil
+			return false, nil
 		}
-		return err
+		return found, err
 	})
-	return found, err
 }
 
 // Bootstrap makes the node start a new etcd cluster. Talos does not check that no other node has.
@@ -42,12 +41,10 @@ func (n Node) Bootstrap(ctx context.Context) error {
 
 // EtcdMembers returns the member list as the node's own member has it. Without QueryLocal, Talos asks the addresses
 // that it learnt from Kubernetes, and after a boot it may know none.
-func (n Node) EtcdMembers(ctx context.Context) (members []*machine.EtcdMember, err error) {
-	err = n.Call(ctx, func(ctx context.Context, c *client.Client) (err error) {
-		members, err = etcdMembers(ctx, c, true)
-		return err
+func (n Node) EtcdMembers(ctx context.Context) ([]*machine.EtcdMember, error) {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) ([]*machine.EtcdMember, error) {
+		return etcdMembers(ctx, c, true)
 	})
-	return members, err
 }
 
 // EtcdMembers returns the member list from whichever control plane takes the call, for a caller that knows no node's
@@ -64,12 +61,9 @@ func (c *Client) EtcdMembers(ctx context.Context) (members []*machine.EtcdMember
 	return members, err
 }
 
-func etcdMembers(ctx context.Context, c *client.Client, local bool) (members []*machine.EtcdMember, err error) {
+func etcdMembers(ctx context.Context, c *client.Client, local bool) ([]*machine.EtcdMember, error) {
 	reply, err := c.EtcdMemberList(ctx, &machine.EtcdMemberListRequest{QueryLocal: local})
-	for _, message := range reply.GetMessages() {
-		members = append(members, message.GetMembers()...)
-	}
-	return members, err
+	return onlyMessage(reply.GetMessages()).GetMembers(), err
 }
 
 // RemoveEtcdMember removes another, dead, member from etcd.
@@ -81,15 +75,10 @@ func (n Node) RemoveEtcdMember(ctx context.Context, id uint64) error {
 
 // EtcdStatus returns the state of the node's own etcd member.
 func (n Node) EtcdStatus(ctx context.Context) (*machine.EtcdMemberStatus, error) {
-	var status *machine.EtcdMemberStatus
-	err := n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (*machine.EtcdMemberStatus, error) {
 		reply, err := c.EtcdStatus(ctx)
-		for _, message := range reply.GetMessages() {
-			status = message.GetMemberStatus()
-		}
-		return err
+		return onlyMessage(reply.GetMessages()).GetMemberStatus(), err
 	})
-	return status, err
 }
 
 // ForfeitLeadership hands etcd's leadership to another member, if this node is the leader.

@@ -1,6 +1,7 @@
 package talos
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
 	timeresource "github.com/siderolabs/talos/pkg/machinery/resources/time"
@@ -64,20 +66,80 @@ func (n Node) TimeSynced(ctx context.Context) (bool, error) {
 	return err == nil && status.TypedSpec().Synced, err
 }
 
-// getResource reads one of the node's resources.
-func getResource[T generic.ResourceWithRD](ctx context.Context, n Node, id resource.ID) (found T, err error) {
+// query is Call for a call that returns a value.
+func query[T any](ctx context.Context, n Node, call func(context.Context, *client.Client) (T, error)) (result T, err error) {
 	err = n.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		found, err = safe.StateGetByID[T](ctx, c.COSI, id)
+		result, err = call(ctx, c)
 		return err
 	})
-	return found, err
+	return result, err
 }
 
-// listResources reads all of the node's resources of one type.
-func listResources[T generic.ResourceWithRD](ctx context.Context, n Node) (found safe.List[T], err error) {
-	err = n.Call(ctx, func(ctx context.Context, c *client.Client) error {
-		found, err = safe.StateListAll[T](ctx, c.COSI)
+// onlyMessage returns the message in a reply, which only one node gives, or nil if it has none.
+func onlyMessage[T any](messages []*T) *T { return cmp.Or(messages...) }
+
+func getResource[T generic.ResourceWithRD](ctx context.Context, n Node, id resource.ID) (T, error) {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (T, error) { return safe.StateGetByID[T](ctx, c.COSI, id) })
+}
+
+func listResources[T generic.ResourceWithRD](ctx context.Context, n Node) (safe.List[T], error) {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (safe.List[T], error) {
+		return safe.StateListAll[T](ctx, c.COSI)
+	})
+}
+
+// slowCallTimeout is for calls that pull an image before they answer.
+const slowCallTimeout = 15 * time.Minute
+
+// Version returns the Talos release that the node runs, such as v1.13.9.
+func (n Node) Version(ctx context.Context) (string, error) {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) (string, error) {
+		reply, err := c.Version(ctx)
+		return onlyMessage(reply.GetMessages()).GetVersion().GetTag(), err
+	})
+}
+
+// Reboot reboots the node. It returns before the node goes down.
+func (n Node) Reboot(ctx context.Context) error {
+	return n.Call(ctx, func(ctx context.Context, c *client.Client) error { return c.Reboot(ctx) })
+}
+
+// Upgrade starts an upgrade, and returns once the node has pulled the installer. The node then installs and reboots by
+// itself. Unlike its successor, this call works on every supported release and checks etcd's health first. The option
+// "preserve" would turn that check off, and keeps nothing that Talos does not keep anyway.
+func (n Node) Upgrade(ctx context.Context, installer string) error {
+	return n.CallWithin(ctx, slowCallTimeout, func(ctx context.Context, c *client.Client) error {
+		_, err := c.UpgradeWithOptions(ctx, client.WithUpgradeImage(installer)) //nolint:staticcheck // See above.
 		return err
 	})
-	return found, err
+}
+
+// Rollback reboots the node into the image that it had before its last upgrade. A second call would undo the first.
+func (n Node) Rollback(ctx context.Context) error {
+	return n.Call(ctx, func(ctx context.Context, c *client.Client) error { return c.Rollback(ctx) })
+}
+
+// Reset starts a graceful reset, and returns at once. The node then hands over the shared address, leaves etcd and the
+// discovery service, wipes its system disk and powers off. Talos does not check the quorum.
+func (n Node) Reset(ctx context.Context) error {
+	return n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+		return c.ResetGeneric(ctx, &machine.ResetRequest{Graceful: true, Mode: machine.ResetRequest_SYSTEM_DISK})
+	})
+}
+
+// Extensions maps the names of the node's system extensions to their versions.
+type Extensions map[string]string
+
+// Schematic returns the ID of the Image Factory schematic that they came with, or "".
+func (e Extensions) Schematic() string { return e["schematic"] }
+
+// Extensions returns the system extensions that the node has booted with.
+func (n Node) Extensions(ctx context.Context) (Extensions, error) {
+	statuses, err := listResources[*runtime.ExtensionStatus](ctx, n)
+	extensions := Extensions{}
+	for extension := range statuses.All() {
+		metadata := extension.TypedSpec().Metadata
+		extensions[metadata.Name] = metadata.Version
+	}
+	return extensions, err
 }

@@ -70,11 +70,10 @@ func parseConfig(text []byte) (config.Provider, error) {
 
 // knownPart loads the parts of one document that machinery accepts, and returns the paths of the rest.
 func knownPart(root *yaml.Node) (kept []document.Document, dropped []string) {
-	var head struct{ Kind, Name string }
-	_ = root.Decode(&head) // The main document has neither.
-	label := head.Kind
-	if head.Name != "" {
-		label += "(" + head.Name + ")"
+	kind := yamlfile.Text(root, "kind") // The main document has none.
+	label := kind
+	if name := yamlfile.Text(root, "name"); name != "" {
+		label += "(" + name + ")"
 	}
 	trial := &yaml.Node{Kind: yaml.MappingNode}
 	loads := func() bool {
@@ -96,7 +95,7 @@ func knownPart(root *yaml.Node) (kept []document.Document, dropped []string) {
 			fields = append(fields, pair...)
 		}
 	}
-	if head.Kind != "" && !loads() {
+	if kind != "" && !loads() {
 		return nil, []string{label}
 	}
 	dropped = addLoadable(trial, fields, label, loads)

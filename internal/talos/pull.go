@@ -54,7 +54,8 @@ func (n Node) awaitPullFailure(ctx context.Context, image string, earlier int) e
 			continue
 		}
 		// The log's oldest lines drop out.
-		if earlier = min(earlier, len(failures)); len(failures) == earlier {
+		earlier = min(earlier, len(failures))
+		if len(failures) == earlier {
 			lastHealthy = time.Now()
 		} else if last := failures[len(failures)-1]; registryRefusal.MatchString(last) || time.Since(lastHealthy) > pullRetryTimeout {
 			return errors.New(last)

@@ -12,6 +12,7 @@ import (
 
 // Service is the state of one of Talos's own services.
 type Service struct {
+	Name string
 	// State is "" if the node has not loaded the service yet.
 	State   string
 	Healthy bool
@@ -30,33 +31,24 @@ func (n Node) Services(ctx context.Context) (map[string]Service, error) {
 	list, err := n.serviceList(ctx)
 	services := map[string]Service{}
 	for _, info := range list {
-		services[info.GetId()] = Service{
-			State: info.GetState(), Healthy: info.GetHealth().GetHealthy(), LastEvent: lastEvent(info).Text,
-		}
+		services[info.GetId()] = serviceOf(info)
 	}
 	return services, err
 }
 
-func (n Node) serviceList(ctx context.Context) (services []*machine.ServiceInfo, err error) {
-	err = n.Call(ctx, func(ctx context.Context, c *client.Client) error {
+func (n Node) serviceList(ctx context.Context) ([]*machine.ServiceInfo, error) {
+	return query(ctx, n, func(ctx context.Context, c *client.Client) ([]*machine.ServiceInfo, error) {
 		reply, err := c.ServiceList(ctx)
-		for _, message := range reply.GetMessages() {
-			services = append(services, message.GetServices()...)
-		}
-		return err
+		return onlyMessage(reply.GetMessages()).GetServices(), err
 	})
-	return services, err
 }
 
-// ServiceEvent is the latest event of a service.
-type ServiceEvent struct{ Service, State, Text string }
-
-func lastEvent(service *machine.ServiceInfo) ServiceEvent {
-	last := ServiceEvent{Service: service.GetId(), State: service.GetState()}
-	if events := service.GetEvents().GetEvents(); len(events) > 0 {
-		last.Text = events[len(events)-1].GetMsg()
+func serviceOf(info *machine.ServiceInfo) Service {
+	service := Service{Name: info.GetId(), State: info.GetState(), Healthy: info.GetHealth().GetHealthy()}
+	if events := info.GetEvents().GetEvents(); len(events) > 0 {
+		service.LastEvent = events[len(events)-1].GetMsg()
 	}
-	return last
+	return service
 }
 
 // isUp reports whether a service is healthy, finished or skipped. Unknown health counts as healthy, since a service
@@ -88,7 +80,7 @@ func (n Node) Kubelet(ctx context.Context) (Kubelet, error) {
 	service := services[i]
 	kubelet := Kubelet{
 		Healthy:   service.GetState() == "Running" && service.GetHealth().GetHealthy(),
-		LastEvent: lastEvent(service).Text,
+		LastEvent: serviceOf(service).LastEvent,
 		Since:     service.GetHealth().GetLastChange().AsTime(),
 	}
 	for _, event := range service.GetEvents().GetEvents() {

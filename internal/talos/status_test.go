@@ -13,7 +13,7 @@ import (
 )
 
 func TestBoot(t *testing.T) {
-	waiting := []ServiceEvent{{Service: "etcd", State: "Preparing"}, {Service: "kubelet", State: "Waiting", Text: "no time"}}
+	waiting := []Service{{Name: "etcd", State: "Preparing"}, {Name: "kubelet", State: "Waiting", LastEvent: "no time"}}
 	for _, test := range []struct {
 		boot            Boot
 		text            string

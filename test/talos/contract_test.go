@@ -100,7 +100,7 @@ func beforeTheBootstrap(c *cluster) {
 	c.expect(len(extensions) == 1 && extensions.Schematic() == plainSchematic, "the extensions are %v", extensions)
 
 	boot := must.Get(n.Boot(ctx))(c)
-	waitsForEtcd := slices.ContainsFunc(boot.Waiting, func(e talos.ServiceEvent) bool { return e.Service == "etcd" && e.State == "Preparing" })
+	waitsForEtcd := slices.ContainsFunc(boot.Waiting, func(s talos.Service) bool { return s.Name == "etcd" && s.State == "Preparing" })
 	c.expect(boot.Stage == runtime.MachineStageBooting && waitsForEtcd, "the node is %s", boot)
 	c.expect(must.Get(n.UnconfiguredExtension(ctx, boot))(c) == "", "an extension waits for a config")
 	c.expect(len(must.Get(n.StaticPods(ctx))(c)) == 0, "there are static pods without etcd")

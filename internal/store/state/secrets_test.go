@@ -14,7 +14,9 @@ import (
 
 func TestNewCAsAreValidOnASlowClock(t *testing.T) {
 	certs := newBundle().Certs
-	for _, from := range []time.Time{must.Value(certs.OS.GetCert()).NotBefore, must.Value(certs.K8s.GetCert()).NotBefore, must.Value(certs.Etcd.GetCert()).NotBefore} {
+	for _, from := range []time.Time{
+		must.Value(certs.OS.GetCert()).NotBefore, must.Value(certs.K8s.GetCert()).NotBefore, must.Value(certs.Etcd.GetCert()).NotBefore,
+	} {
 		if time.Since(from) < 10*time.Minute {
 			t.Errorf("valid only from %v", from)
 		}

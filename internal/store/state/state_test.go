@@ -116,7 +116,8 @@ func TestLifeOfAFolder(t *testing.T) {
 	}
 	second := must.Value(must.Value(Create(dir, demo, bundle, Options{})).SetAside())
 	kept := must.Value(Open(first, Options{}))
-	if first == second || kept.Record != s.Record || string(must.Value(kept.Read(Kubeconfig))) != "kube" || must.Value(Open(second, Options{})).Record != s.Record {
+	if first == second || kept.Record != s.Record || string(must.Value(kept.Read(Kubeconfig))) != "kube" ||
+		must.Value(Open(second, Options{})).Record != s.Record {
 		t.Errorf("set aside in %s and %s: %+v", first, second, kept.Record)
 	}
 	if seen := seenByGit(t, s); seen != "" {

@@ -28,11 +28,7 @@ const (
 // ErrExists.
 func Create(dir string, record Record, bundle *secrets.Bundle, options Options) (*Store, error) {
 	s := &Store{Dir: dir, Record: record, options: options}
-	var err error
-	if s.secretsYAML, err = yaml.Marshal(bundle); err != nil {
-		return nil, fmt.Errorf("encode the secrets: %w", err)
-	}
-	if s.Secrets, err = parseSecrets(s.secretsYAML); err != nil {
+	if err := s.setSecrets(bundle); err != nil {
 		return nil, fmt.Errorf("the secrets cannot be stored: %w", err)
 	}
 	s.Version, s.ClusterID = Version, ClusterID(record.Name, bundle)
@@ -187,14 +183,11 @@ func (s *Store) SetAside() (newPath string, err error) {
 		if record.ClusterID != s.ClusterID {
 			return fmt.Errorf("%w: %s now belongs to cluster %s", ErrExists, s.Dir, record.ClusterID)
 		}
-		aside, err := s.newDeletedFolder()
+		aside, err := s.newDeletedFolder(record.Recipients)
 		if err != nil {
 			return err
 		}
 		newPath = aside.Dir
-		if err := aside.writeRecord(recordFile, record.Recipients); err != nil {
-			return err
-		}
 		if err := atomicfile.Rename(s.Path(recordFile), s.Path(pendingFile)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
@@ -211,7 +204,8 @@ func (s *Store) SetAside() (newPath string, err error) {
 	return newPath, nil
 }
 
-func (s *Store) newDeletedFolder() (*Store, error) {
+// newDeletedFolder makes a folder below deleted/ that holds a copy of the record.
+func (s *Store) newDeletedFolder(recipients []string) (*Store, error) {
 	all := &Store{Dir: s.Path(deletedDir)}
 	if err := os.MkdirAll(all.Dir, 0o700); err != nil {
 		return nil, err
@@ -220,11 +214,16 @@ func (s *Store) newDeletedFolder() (*Store, error) {
 		return nil, err
 	}
 	base := all.Path(time.Now().UTC().Format(timestampFormat) + "-" + s.ClusterID)
-	for dir, n := base, 2; ; dir, n = fmt.Sprintf("%s-%d", base, n), n+1 {
-		if err := os.Mkdir(dir, 0o700); !errors.Is(err, fs.ErrExist) {
-			return &Store{Dir: dir, Record: s.Record}, err
-		}
+	aside := &Store{Dir: base, Record: s.Record}
+	err := os.Mkdir(aside.Dir, 0o700)
+	for n := 2; errors.Is(err, fs.ErrExist); n++ {
+		aside.Dir = fmt.Sprintf("%s-%d", base, n)
+		err = os.Mkdir(aside.Dir, 0o700)
 	}
+	if err != nil {
+		return nil, err
+	}
+	return aside, aside.writeRecord(recordFile, recipients)
 }
 
 func (s *Store) locked(change func() error) error {
@@ -261,6 +260,15 @@ func (s *Store) recipients() []string {
 	return slices.Compact(slices.Sorted(slices.Values(s.options.Recipients)))
 }
 
+// setSecrets takes a bundle as Open would read it back. It writes no file.
+func (s *Store) setSecrets(bundle *secrets.Bundle) (err error) {
+	s.secretsYAML, err = yaml.Marshal(bundle)
+	if err == nil {
+		s.Secrets, err = parseSecrets(s.secretsYAML)
+	}
+	return err
+}
+
 // encodeSecrets returns the name of the secrets file and its content, encrypted if there are recipients.
 func (s *Store) encodeSecrets() (name string, content []byte, err error) {
 	if len(s.options.Recipients) == 0 {
@@ -268,4 +276,60 @@ func (s *Store) encodeSecrets() (name string, content []byte, err error) {
 	}
 	content, err = encrypt(s.secretsYAML, s.options)
 	return encryptedFile, content, err
+}
+
+// Adopt replaces the stored secrets with those of the same cluster after a CA rotation. It first copies the former
+// ones to a new folder below deleted/, which Open can read.
+func (s *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
+	err = s.locked(func() error {
+		current, err := Open(s.Dir, s.options)
+		if err != nil {
+			return err
+		}
+		if id := ClusterID(current.Name, bundle); id != current.ClusterID {
+			return fmt.Errorf("they are those of cluster %s, and %s belongs to cluster %s", id, s.Dir, current.ClusterID)
+		}
+		// After this, the folder has one file of secrets, which one write replaces.
+		if err := current.sync(); err != nil {
+			return err
+		}
+		name, former, err := current.encodeSecrets()
+		if err != nil {
+			return err
+		}
+		if err := current.setSecrets(bundle); err != nil {
+			return err
+		}
+		_, content, err := current.encodeSecrets()
+		if err != nil {
+			return err
+		}
+		aside, err := current.newDeletedFolder(current.recipients())
+		if err != nil {
+			return err
+		}
+		if err := atomicfile.Write(aside.Path(name), former); err != nil {
+			return err
+		}
+		if err := atomicfile.Write(s.Path(name), content); err != nil {
+			return err
+		}
+		formerDir, s.Secrets, s.secretsYAML = aside.Dir, current.Secrets, current.secretsYAML
+		return nil
+	})
+	if err != nil {
+		return "", fmt.Errorf("store the new secrets: %w", err)
+	}
+	return formerDir, nil
+}
+
+// RecipientEdits returns the age recipients that Sync would add and remove, and whether it would change the
+// encryption.
+func (s *Store) RecipientEdits() (added, removed []string, changed bool) {
+	wanted := s.recipients()
+	added = slices.DeleteFunc(slices.Clone(wanted), func(key string) bool { return slices.Contains(s.encryptedTo, key) })
+	removed = slices.DeleteFunc(slices.Clone(s.encryptedTo), func(key string) bool { return slices.Contains(wanted, key) })
+	// An interrupted Sync leaves no recipients on record.
+	decrypts := len(wanted) == 0 && len(s.existing(encryptedFile)) > 0
+	return added, removed, len(added)+len(removed) > 0 || decrypts
 }

@@ -263,7 +263,8 @@ func TestAListOfKubeconfigs(t *testing.T) {
 		t.Errorf("got %+v, and kubectl would reach %s", got, server())
 	}
 	removed := must.Value(RemoveKubeconfig("", demo, nil))
-	if fmt.Sprint(removed) != "[admin@demo-1]" || strings.Contains(read(first), "demo") || read(second) != usersKubeconfig || must.Value(os.Readlink(link)) != first {
+	if fmt.Sprint(removed) != "[admin@demo-1]" || strings.Contains(read(first), "demo") ||
+		read(second) != usersKubeconfig || must.Value(os.Readlink(link)) != first {
 		t.Errorf("removed %v, and left:\n%s", removed, read(first))
 	}
 }

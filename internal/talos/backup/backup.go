@@ -140,7 +140,8 @@ func saveInto(ctx context.Context, from source, dir, prefix string, recipients [
 func BeforeRestore(ctx context.Context, talosClient *talos.Client, member etcd.Answer, dir string, recipients []string) (path string, err error) {
 	node, prefix := talosClient.Node(member.Address), "before-restore-"+member.Name+"-"
 	if member.Runs {
-		if path, err = saveInto(ctx, fromEtcd(node), dir, prefix, recipients); err == nil || ctx.Err() != nil {
+		path, err = saveInto(ctx, fromEtcd(node), dir, prefix, recipients)
+		if err == nil || ctx.Err() != nil {
 			return path, err
 		}
 	}

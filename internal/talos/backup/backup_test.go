@@ -41,7 +41,8 @@ func TestNoSnapshotIsOverwritten(t *testing.T) {
 			}
 			return err
 		})
-		if slices.Sort(kept); err != nil || !slices.Equal(kept, want) {
+		slices.Sort(kept)
+		if err != nil || !slices.Equal(kept, want) {
 			t.Errorf("of three runs into %s, these are kept: %q, %v", name, kept, err)
 		}
 	}

@@ -89,7 +89,8 @@ func Open(name string, plain io.Reader) (*Database, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err = d.load(plain); err == nil {
+	err = d.load(plain)
+	if err == nil {
 		return d, nil
 	}
 	d.Close()
@@ -139,7 +140,10 @@ func (d *Database) update(change func(*bolt.Tx) error) error {
 	if err := d.db.Update(change); err != nil {
 		return err
 	}
-	if err := d.db.View(func(tx *bolt.Tx) error { d.size = tx.Size(); return nil }); err != nil {
+	if err := d.db.View(func(tx *bolt.Tx) error {
+		d.size = tx.Size()
+		return nil
+	}); err != nil {
 		return err
 	}
 	return d.computeHash()
@@ -180,7 +184,8 @@ func (d *Database) check() (err error) {
 		return err
 	}
 	err = db.View(func(tx *bolt.Tx) error {
-		if d.size = tx.Size(); d.size > info.Size() {
+		d.size = tx.Size()
+		if d.size > info.Size() {
 			return fmt.Errorf("it is cut short, at %d of %d bytes", info.Size(), d.size)
 		}
 		if err := checkPages(tx); err != nil {
@@ -229,7 +234,8 @@ func (d *Database) read(tx *bolt.Tx) error {
 		if err != nil || len(revision) < revisionLength {
 			return errors.New("it holds an entry that cannot be read")
 		}
-		if d.Revision = int64(binary.BigEndian.Uint64(revision)); key == authoritiesKey {
+		d.Revision = int64(binary.BigEndian.Uint64(revision))
+		if key == authoritiesKey {
 			d.authorities = bytes.Clone(value)
 		} else if strings.HasPrefix(key, nodesPrefix) {
 			nodes[key] = value
@@ -250,7 +256,7 @@ func (d *Database) readNode(stored []byte) {
 	info := node.Status.NodeInfo
 	d.Kubernetes = catalog.Newest(d.Kubernetes, strings.TrimPrefix(info.KubeletVersion, "v"))
 	release, isTalos := strings.CutPrefix(info.OSImage, "Talos (")
-	if _, isPlane := node.Labels[constants.LabelNodeRoleControlPlane]; isPlane && isTalos {
+	if _, isControlPlane := node.Labels[constants.LabelNodeRoleControlPlane]; isControlPlane && isTalos {
 		d.Talos = catalog.Newest(d.Talos, strings.TrimSuffix(release, ")"))
 	}
 }

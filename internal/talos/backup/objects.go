@@ -62,9 +62,7 @@ func (d *Database) Objects(bundle *secrets.Bundle) (*Objects, error) {
 
 // Keys returns those that start with prefix, sorted.
 func (o *Objects) Keys(prefix string) []string {
-	keys := slices.DeleteFunc(slices.Collect(maps.Keys(o.revisions)), func(key string) bool { return !strings.HasPrefix(key, prefix) })
-	slices.Sort(keys)
-	return keys
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(o.revisions)), func(key string) bool { return !strings.HasPrefix(key, prefix) })
 }
 
 // List returns, by key, the objects whose key starts with prefix, as the Database has them.

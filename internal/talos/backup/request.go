@@ -45,7 +45,8 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 	taken := &Taken{Encrypted: len(r.Recipients) > 0}
 	if r.Out == nil {
 		pipe, err := r.resolvePath()
-		if taken.Path = r.Path; err != nil {
+		taken.Path = r.Path
+		if err != nil {
 			return nil, err
 		} else if pipe != nil {
 			defer func() { _ = pipe.Close() }() // A pipe holds nothing back.
@@ -153,8 +154,8 @@ func (r Request) chooseMember(ctx context.Context, report progress.Reporter, tal
 		return none, problem.New("%w", err).Next("If etcd has lost its quorum, name a control plane that still runs with --nodes.")
 	}
 	// An alarm, such as for a full database, leaves no member healthy, and calls for a snapshot all the more.
-	best := slices.IndexFunc(r.Planes, func(plane talos.NodeRef) bool {
-		member := members.Find(plane.Name)
+	best := slices.IndexFunc(r.Planes, func(node talos.NodeRef) bool {
+		member := members.Find(node.Name)
 		return member != nil && member.Leader
 	})
 	if best < 0 {
@@ -163,8 +164,8 @@ func (r Request) chooseMember(ctx context.Context, report progress.Reporter, tal
 	if best < 0 {
 		return none, problem.New("etcd has just lost its leader").Next("Try again.")
 	}
-	if ailing := members.Unhealthy(); ailing != "" {
-		report.Warn("%s", ailing)
+	if unhealthy := members.Unhealthy(); unhealthy != "" {
+		report.Warn("%s", unhealthy)
 	}
 	return etcd.Answer{NodeRef: r.Planes[best], Runs: true}, nil
 }

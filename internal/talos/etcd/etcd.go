@@ -3,6 +3,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +14,16 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
+// Resource is the subject of the steps that bootstrap or restore etcd.
+const Resource graph.Resource = "etcd"
+
 // askTimeout is for one call. A busy node takes ten seconds and more, and a dead one says nothing at
-// all. It ends before the client's own limit, which would drop the connection that all calls share.
+// all. It ends before the client's own timeout, which would drop the connection that all calls share.
 const askTimeout = 18 * time.Second
 
 // againTimeout is for a second call to a member that is most likely dead.
@@ -27,85 +32,93 @@ const againTimeout = 3 * time.Second
 // Members is etcd's member list.
 type Members []api.EtcdMember
 
+// reply is a control plane's answer to the question for its member's status.
+type reply struct {
+	talos.NodeRef
+	status *machine.EtcdMemberStatus
+	err    error
+}
+
 // Read asks every control plane. It fails if none can give the member list.
 func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) (Members, error) {
-	statuses, errs := make([]*machine.EtcdMemberStatus, len(controlPlanes)), make([]error, len(controlPlanes))
+	replies := make([]reply, len(controlPlanes))
 	var asking sync.WaitGroup
 	for i, node := range controlPlanes {
 		asking.Go(func() {
-			statuses[i], errs[i] = within(ctx, talosClient.Node(node.Address).EtcdStatus)
+			status, err := within(ctx, talosClient.Node(node.Address).EtcdStatus)
+			replies[i] = reply{node, status, err}
 		})
 	}
 	asking.Wait()
 
 	last := errors.New("there is no control plane")
-	for i, node := range controlPlanes {
-		last = errs[i]
-		if last == nil && statuses[i].GetLeader() == 0 {
-			last = errors.New("etcd has no leader")
+	for _, r := range replies {
+		listed, err := r.memberList(ctx, talosClient)
+		if err == nil {
+			askAgain(ctx, talosClient, listed, replies)
+			return membersOf(listed, replies), nil
 		}
-		if last == nil {
-			var listed []*machine.EtcdMember
-			listed, last = within(ctx, talosClient.Node(node.Address).EtcdMembers)
-			if last == nil && len(listed) > 0 {
-				askAgain(ctx, talosClient, listed, controlPlanes, statuses, errs)
-				return judge(listed, controlPlanes, statuses, errs), nil
-			} else if last == nil {
-				last = errors.New("the list is empty")
-			}
-		}
-		last = fmt.Errorf("%s: %s", node.Name, talos.Reason(last))
+		last = fmt.Errorf("%s: %s", r.Name, talos.Reason(err))
 	}
 	return nil, fmt.Errorf("etcd's member list cannot be read: %w", last)
 }
 
+// memberList returns the list of a member that knows a leader.
+func (r reply) memberList(ctx context.Context, talosClient *talos.Client) ([]*machine.EtcdMember, error) {
+	if r.err != nil || r.status.GetLeader() == 0 {
+		return nil, cmp.Or(r.err, errors.New("etcd has no leader"))
+	}
+	listed, err := within(ctx, talosClient.Node(r.Address).EtcdMembers)
+	if err == nil && len(listed) == 0 {
+		err = errors.New("the list is empty")
+	}
+	return listed, err
+}
+
 // askAgain repeats the failed calls to listed members. One that has joined since its call would count as dead.
-func askAgain(
-	ctx context.Context, talosClient *talos.Client,
-	listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error,
-) {
+func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.EtcdMember, replies []reply) {
 	ctx, cancel := context.WithTimeout(ctx, againTimeout)
 	defer cancel()
 	var asking sync.WaitGroup
-	for i, node := range controlPlanes {
-		if errs[i] == nil || !slices.ContainsFunc(listed, func(entry *machine.EtcdMember) bool { return entry.GetHostname() == node.Name }) {
+	for i, r := range replies {
+		if r.err == nil || !slices.ContainsFunc(listed, func(entry *machine.EtcdMember) bool { return entry.GetHostname() == r.Name }) {
 			continue
 		}
 		asking.Go(func() {
-			if status, err := talosClient.Node(node.Address).EtcdStatus(ctx); err == nil {
-				statuses[i], errs[i] = status, nil
+			if status, err := talosClient.Node(r.Address).EtcdStatus(ctx); err == nil {
+				replies[i] = reply{r.NodeRef, status, nil}
 			}
 		})
 	}
 	asking.Wait()
 }
 
-func judge(listed []*machine.EtcdMember, controlPlanes []talos.NodeRef, statuses []*machine.EtcdMemberStatus, errs []error) Members {
+func membersOf(listed []*machine.EtcdMember, replies []reply) Members {
 	var members Members
 	for _, entry := range listed {
 		member := api.EtcdMember{ID: entry.GetId(), Name: entry.GetHostname(), Learner: entry.GetIsLearner()}
-		i := slices.IndexFunc(controlPlanes, func(node talos.NodeRef) bool {
+		i := slices.IndexFunc(replies, func(node reply) bool {
 			// A member has no name until it has first started.
 			return node.Name == member.Name || member.Name == "" && slices.Contains(entry.GetPeerUrls(), "https://"+node.Address+":2380")
 		})
 		if i >= 0 {
-			member.Name = controlPlanes[i].Name
+			member.Name = replies[i].Name
 		}
 		switch {
 		case i < 0:
 			member.Problem = "it has no server"
-		case errs[i] != nil:
-			member.Problem = talos.Reason(errs[i])
-		case statuses[i].GetMemberId() != member.ID:
+		case replies[i].err != nil:
+			member.Problem = talos.Reason(replies[i].err)
+		case replies[i].status.GetMemberId() != member.ID:
 			member.Problem = "its node runs another member"
-		case len(statuses[i].GetErrors()) > 0:
-			member.Problem = strings.Join(statuses[i].GetErrors(), "; ")
-		case statuses[i].GetLeader() == 0:
+		case len(replies[i].status.GetErrors()) > 0:
+			member.Problem = strings.Join(replies[i].status.GetErrors(), "; ")
+		case replies[i].status.GetLeader() == 0:
 			member.Problem = "it knows no leader"
 		case member.Learner:
 			member.Problem = "it is still catching up"
 		default:
-			member.Healthy, member.Leader = true, statuses[i].GetLeader() == member.ID
+			member.Healthy, member.Leader = true, replies[i].status.GetLeader() == member.ID
 		}
 		members = append(members, member)
 	}

@@ -57,7 +57,7 @@ func (a *Answer) ask(ctx context.Context, node talos.Node) error {
 		return errors.New("it is still booting")
 	case service.Running():
 		// A member that has started without a quorum takes no client. But Talos calls
-		// only one with a quorum healthy, and the silence of that one proves nothing.
+		// only one with a quorum healthy, and the silence of that one tells nothing.
 		if err := a.askMember(ctx, node); err == nil || service.Healthy {
 			return err
 		}

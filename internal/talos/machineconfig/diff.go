@@ -4,13 +4,17 @@ import (
 	"bytes"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
+	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamldiff"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
 // Load reads a config that ForNode made.
@@ -66,18 +70,28 @@ func byName(text []byte) map[string]any {
 	return documents
 }
 
-// RegisteredTaints returns the taints that a worker's config has it register
-// with, as key, value and effect.
-func RegisteredTaints(cfg config.Provider) [][3]string {
-	list, _ := cfg.Machine().Kubelet().ExtraConfig()["registerWithTaints"].([]any)
-	var taints [][3]string
-	for _, item := range list {
-		entry, _ := item.(map[string]any)
-		var taint [3]string
-		for i, field := range []string{"key", "value", "effect"} {
-			taint[i], _ = entry[field].(string)
-		}
-		taints = append(taints, taint)
-	}
-	return taints
+var (
+	errorCount = regexp.MustCompile(`\d+ errors? occurred:\s*\* |v1alpha1\.Config: `)
+	nextError  = regexp.MustCompile(`\s*\n\s*(\* )?`)
+)
+
+// oneLine flattens machinery's nested lists of errors.
+func oneLine(err error) string {
+	return nextError.ReplaceAllString(strings.TrimSpace(errorCount.ReplaceAllString(err.Error(), "")), "; ")
+}
+
+// Hide redacts a config's secrets in a message from a node or from machinery.
+func Hide(message string, text []byte) string {
+	return redact.New(redact.FindAll(redact.Documents(text))...).Text(message)
+}
+
+func hideIn(message string, cfg config.Provider) string {
+	text, _ := encode(cfg) // ForNode reports a config that does not encode.
+	return Hide(message, text)
+}
+
+// documentsOf splits YAML that is known to be valid.
+func documentsOf(text []byte) []*yaml.Node {
+	roots, _ := yamlfile.Split(text)
+	return slices.DeleteFunc(roots, func(root *yaml.Node) bool { return root.Tag == "!!null" })
 }

@@ -4,12 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -79,7 +81,9 @@ func (n node) checkUnusedSettings(cfg config.Provider) violation {
 	}
 	cluster := cfg.Cluster()
 	if _, set := cluster.APIServer().ExtraArgs()["cloud-provider"]; set && catalog.Minor(ComponentsOf(cfg)[APIServer]) >= 33 {
-		return violation{"sets cluster.apiServer.extraArgs.cloud-provider, with which the API server does not start from Kubernetes 1.33 on", "Take it out of the patch."}
+		return violation{
+			"sets cluster.apiServer.extraArgs.cloud-provider, with which the API server does not start from Kubernetes 1.33 on", "Take it out of the patch.",
+		}
 	}
 	proxy := cfg.RawV1Alpha1().ClusterConfig.ProxyConfig
 	if n.Cluster.CNI.ReplaceKubeProxy && proxy != nil && (proxy.ModeConfig != "" || len(proxy.ExtraArgs()) > 0) {
@@ -96,7 +100,7 @@ var controlPlaneFields = []string{
 }
 
 // checkPatchEffective finds parts of one patch that the merge drops, or that this node never reads.
-func (n node) checkPatchEffective(p locatedPatch) violation {
+func (n node) checkPatchEffective(p LocatedPatch) violation {
 	shared := slices.ContainsFunc(slices.Concat(n.Cluster.Talos.Patches, n.Cluster.ControlPlane.Patches), func(other spec.Patch) bool {
 		return bytes.Equal(other.YAML, p.YAML)
 	})
@@ -115,15 +119,76 @@ func (n node) checkPatchEffective(p locatedPatch) violation {
 
 // valueAt returns the value at a path such as machine.time, or nil.
 func valueAt(document map[string]any, field string) any {
-	var value any = document
-	for key := range strings.SplitSeq(field, ".") {
-		below, _ := value.(map[string]any)
-		value = below[key]
-	}
+	value, _, _ := unstructured.NestedFieldNoCopy(document, strings.Split(field, ".")...)
 	return value
 }
 
 // firstSet returns the first of the fields that a patch's document has, or "".
 func firstSet(document map[string]any, fields ...string) string {
 	return first(slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return valueAt(document, field) == nil }))
+}
+
+// mergeKeys tell which document, or which entry of a list, another one is merged with.
+var mergeKeys = []string{"kind", "name", "interface", "vlanId"}
+
+// checkNulls finds a null that a patch writes over a value of cfg. That removes a Helm value, but does nothing in a
+// patch.
+func checkNulls(cfg config.Provider, p LocatedPatch) violation {
+	documents, _ := mappingsOf(cfg) // ForNode reports a config that does not encode.
+	for _, existing := range documents {
+		for _, written := range p.documents() {
+			if !sameEntry(written, existing) {
+				continue
+			}
+			field, how := findNullOverride(written, existing, ""), "write `{$patch: delete}` in place of null."
+			if strings.Contains(field, "[") {
+				// Talos deletes no single key within a list.
+				how = "give the list's entry `$patch: delete` beside its name, and add it anew in a later patch."
+			}
+			if field != "" {
+				return violation{field + " is null, which removes nothing", "Take it out of the patch. To remove what the config has there, " + how}
+			}
+		}
+	}
+	return violation{}
+}
+
+func sameEntry(written, existing map[string]any) bool {
+	return !slices.ContainsFunc(mergeKeys, func(key string) bool { return fmt.Sprint(written[key]) != fmt.Sprint(existing[key]) })
+}
+
+// findNullOverride returns the first field that is null in written and has a value in existing, or "".
+func findNullOverride(written, existing any, field string) string {
+	switch written := written.(type) {
+	case nil:
+		if existing != nil {
+			return strings.TrimPrefix(field, ".")
+		}
+	case map[string]any:
+		below, _ := existing.(map[string]any)
+		for _, key := range slices.Sorted(maps.Keys(written)) {
+			if found := findNullOverride(written[key], below[key], field+"."+key); found != "" {
+				return found
+			}
+		}
+	case []any:
+		for i, entry := range written {
+			if found := findNullOverride(entry, mergeTarget(entry, existing), fmt.Sprintf("%s[%d]", field, i)); found != "" {
+				return found
+			}
+		}
+	}
+	return ""
+}
+
+// mergeTarget returns the entry of a list that a patch's entry is merged with, or nil if it is appended.
+func mergeTarget(entry, list any) any {
+	written, _ := entry.(map[string]any)
+	entries, _ := list.([]any)
+	for _, other := range entries {
+		if existing, _ := other.(map[string]any); firstSet(written, mergeKeys...) != "" && sameEntry(written, existing) {
+			return existing
+		}
+	}
+	return nil
 }

@@ -98,7 +98,8 @@ func TestCompletingTakesNoOtherEditAlong(t *testing.T) {
 	}
 
 	patched := must.Value(merge(must.Value(Load(first)), []byte("machine: {sysctls: {by.hand: yes}}")))
-	if must.Value(OriginOf(completed, in.Secrets)) != Ours || must.Value(OriginOf(must.Value(Load(must.Value(Complete(patched, edited, in.Secrets)))), in.Secrets)) != Edited {
+	if must.Value(OriginOf(completed, in.Secrets)) != Ours ||
+		must.Value(OriginOf(must.Value(Load(must.Value(Complete(patched, edited, in.Secrets)))), in.Secrets)) != Edited {
 		t.Error("a completed config does not tell whether it was changed with talosctl")
 	}
 }

@@ -219,3 +219,19 @@ func hasEndpoint(main *v1alpha1.Config) bool {
 	return main != nil && main.ClusterConfig != nil && main.ClusterConfig.ControlPlane != nil &&
 		main.ClusterConfig.ControlPlane.Endpoint != nil && main.ClusterConfig.ControlPlane.Endpoint.URL != nil
 }
+
+// RegisteredTaints returns the taints that a worker's config has it register
+// with, as key, value and effect.
+func RegisteredTaints(cfg config.Provider) [][3]string {
+	list, _ := cfg.Machine().Kubelet().ExtraConfig()["registerWithTaints"].([]any)
+	var taints [][3]string
+	for _, item := range list {
+		entry, _ := item.(map[string]any)
+		var taint [3]string
+		for i, field := range []string{"key", "value", "effect"} {
+			taint[i], _ = entry[field].(string)
+		}
+		taints = append(taints, taint)
+	}
+	return taints
+}

@@ -91,18 +91,11 @@ func ForNode(in Input, pool spec.NodePool, hostname string) ([]byte, error) {
 }
 
 func build(in Input, pool spec.NodePool, hostname string) (config.Provider, error) {
-	n := node{in.withVersions(), pool, hostname}
-	if err := n.check(); err != nil {
-		return nil, err
-	}
-	base, err := n.generate()
-	if err != nil {
-		return nil, fmt.Errorf("generate the machine config of %s: %w", hostname, err)
-	}
-	cfg, err := n.applyPatches(base)
+	stages, err := node{in.withVersions(), pool, hostname}.stages()
 	if err != nil {
 		return nil, err
 	}
+	cfg := stages[len(stages)-1].cfg
 	moveMetadataBlockLast(cfg.RawV1Alpha1().MachineConfig)
 	// Without this a cluster with no workers has no load balancer members. It
 	// comes last because many patches delete the label too, and Talos refuses
@@ -136,10 +129,8 @@ const maxUserData = 65535
 func UserData(config []byte) ([]byte, error) {
 	var packed bytes.Buffer
 	writer := gzip.NewWriter(&packed)
-	if _, err := writer.Write(config); err != nil {
-		return nil, err
-	}
-	if err := writer.Close(); err != nil {
+	_, err := writer.Write(config)
+	if err := errors.Join(err, writer.Close()); err != nil {
 		return nil, err
 	}
 	if size := base64.StdEncoding.EncodedLen(packed.Len()); size > maxUserData {

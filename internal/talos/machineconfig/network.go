@@ -2,14 +2,20 @@ package machineconfig
 
 import (
 	"cmp"
+	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/siderolabs/talos/pkg/machinery/config"
 	document "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 const (
@@ -96,4 +102,79 @@ func (n node) setProxy(m *v1alpha1.MachineConfig) {
 	if proxy.HTTPS != "" {
 		m.MachineEnv["https_proxy"] = proxy.HTTPS
 	}
+}
+
+// setServers sets the file's DNS and NTP servers, in m or in the documents that it returns.
+//
+//nolint:staticcheck // Talos 1.11 knows only the deprecated fields, and later ones still take them.
+func (n node) setServers(m *v1alpha1.MachineConfig) (documents []document.Document) {
+	switch servers := n.Cluster.Network.Nameservers; {
+	case len(servers) == 0:
+	case n.asDocument(network.ResolverKind, "machine.network.nameservers", "machine.network.searchDomains", "machine.network.disableSearchDomain"):
+		resolver := network.NewResolverConfigV1Alpha1()
+		for _, server := range servers {
+			// An address that was never validated stays zero, which Talos's validation refuses.
+			address, _ := netip.ParseAddr(server)
+			resolver.ResolverNameservers = append(resolver.ResolverNameservers, network.NameserverConfig{Address: network.Addr{Addr: address}})
+		}
+		documents = append(documents, resolver)
+	default:
+		m.MachineNetwork = cmp.Or(m.MachineNetwork, &v1alpha1.NetworkConfig{})
+		m.MachineNetwork.NameServers = servers
+	}
+	switch servers := n.Cluster.Talos.NTPServers; {
+	case len(servers) == 0:
+	case n.asDocument(network.TimeSyncKind, "machine.time"):
+		clock := network.NewTimeSyncConfigV1Alpha1()
+		clock.TimeNTP = &network.NTPConfig{Servers: servers}
+		documents = append(documents, clock)
+	default:
+		m.MachineTime = &v1alpha1.TimeConfig{TimeServers: servers}
+	}
+	return documents
+}
+
+// asDocument reports whether a setting goes into a document of that kind, rather than the fields that it replaces.
+// Talos refuses a config with both, so ours take the form that the patches use, and are merged with them.
+func (n node) asDocument(kind string, fields ...string) bool {
+	chosen := catalog.MultiDocumentNetwork(n.Contract)
+	for _, patch := range Patches(n.Cluster, n.pool) {
+		for _, written := range patch.documents() {
+			if written["kind"] == kind && catalog.MultiDocumentNetwork(n.TalosVersion) {
+				return true
+			}
+			chosen = chosen && firstSet(written, fields...) == ""
+		}
+	}
+	return chosen
+}
+
+// Host is what a pod on a control plane's own network can rely on.
+type Host struct {
+	// KubePrism says that Talos's API proxy listens on its usual port.
+	KubePrism bool
+	// Proxy holds the variables that name an HTTP proxy.
+	Proxy map[string]string
+}
+
+// ControlPlaneHost returns the Host of a control plane. It builds the full config, so that the user's patches count
+// too.
+func ControlPlaneHost(in Input) (Host, error) {
+	text, err := ForNode(in, in.Cluster.Pools()[0], "any")
+	if err != nil {
+		return Host{}, err
+	}
+	cfg, err := Load(text)
+	if err != nil {
+		return Host{}, err
+	}
+	host := Host{KubePrism: hasKubePrism(cfg), Proxy: environmentOf(cfg)}
+	maps.DeleteFunc(host.Proxy, func(name, _ string) bool { return !strings.HasSuffix(strings.ToLower(name), "_proxy") })
+	return host, nil
+}
+
+// hasKubePrism reports whether Talos's API proxy listens on its usual port.
+func hasKubePrism(cfg config.Provider) bool {
+	prism := cfg.Machine().Features().KubePrism()
+	return prism.Enabled() && prism.Port() == constants.DefaultKubePrismPort
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
@@ -65,4 +66,34 @@ func Check(in Input) error {
 
 func sampleHostname(c *spec.Cluster, pool spec.NodePool) string {
 	return c.Name + "-" + pool.Name + "-x7k2p"
+}
+
+// Warnings returns the warnings of Talos's validation for the pools' configs, each with the patch that introduced it.
+// It skips a config that cannot be built, which Check reports.
+func Warnings(in Input) (warnings []string) {
+	for _, pool := range in.Cluster.Pools() {
+		if len(Patches(in.Cluster, pool)) == 0 {
+			continue
+		}
+		stages, err := node{in.withVersions(), pool, sampleHostname(in.Cluster, pool)}.stages()
+		if err != nil {
+			continue
+		}
+		last := stages[len(stages)-1]
+		for _, said := range last.warnings() {
+			blamed := introducedBy(stages, func(s stage) bool { return slices.Contains(s.warnings(), said) })
+			if warning := fmt.Sprintf("%s: Talos warns: %s", blamed.place, hideIn(said, last.cfg)); !slices.Contains(warnings, warning) {
+				warnings = append(warnings, warning)
+			}
+		}
+	}
+	return warnings
+}
+
+func (s stage) warnings() []string {
+	if !hasRequiredSections(s.cfg) {
+		return nil
+	}
+	warnings, _ := s.cfg.Validate(cloudMode{}) // A later patch may fix its errors.
+	return warnings
 }

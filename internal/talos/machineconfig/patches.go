@@ -41,63 +41,59 @@ func (v violation) at(place string) error {
 	return problem.Usage("%s: %s", place, v.cause).Next("%s", v.next)
 }
 
-// locatedPatch is a patch with its place in the file.
-type locatedPatch struct {
+// LocatedPatch is a patch with its place in the file.
+type LocatedPatch struct {
 	spec.Patch
-	place string
+	// Field is a path such as talos.patches[0].
+	Field string
 }
 
-func (p locatedPatch) documents() []map[string]any { return mappings(p.YAML) }
+func (p LocatedPatch) documents() []map[string]any { return mappings(p.YAML) }
 
-// patches returns those of the node's pool, in the order in which they apply.
-func (n node) patches() (all []locatedPatch) {
-	for _, list := range []struct {
-		field   string
-		patches []spec.Patch
-	}{{"talos", n.Cluster.Talos.Patches}, {n.pool.Field, n.pool.Patches}} {
-		for i, patch := range list.patches {
-			place := n.Cluster.Locate(fmt.Sprintf("%s.patches[%d]", list.field, i))
-			if patch.Path != "" {
-				place += " (" + patch.Path + ")"
-			}
-			all = append(all, locatedPatch{patch, place})
-		}
+// Patches returns the user's patches for a pool, in the order in which they apply.
+func Patches(c *spec.Cluster, pool spec.NodePool) (all []LocatedPatch) {
+	for i, patch := range c.Talos.Patches {
+		all = append(all, LocatedPatch{patch, fmt.Sprintf("talos.patches[%d]", i)})
+	}
+	for i, patch := range pool.Patches {
+		all = append(all, LocatedPatch{patch, fmt.Sprintf("%s.patches[%d]", pool.Field, i)})
 	}
 	return all
 }
 
-func (n node) stages(base config.Provider) ([]stage, error) {
-	stages := []stage{{base, n.Cluster.Locate(n.pool.Field)}}
-	for _, patch := range n.patches() {
-		before := stages[len(stages)-1].cfg
-		if found := cmp.Or(n.checkPatchEffective(patch), checkNulls(before, patch)); found != (violation{}) {
-			return nil, found.at(patch.place)
-		}
-		cfg, err := merge(before, patch.YAML)
-		if errors.Is(err, configloader.ErrLookupFailed) {
-			return nil, problem.Usage("%s: deletes something that the config of %s does not have", patch.place, n.pool.Field).
-				Next("Remove that `$patch: delete`, or move the patch to the pool that it is meant for.")
-		} else if err != nil {
-			return nil, problem.Usage("%s: cannot be applied: %s", patch.place, Hide(err.Error(), patch.YAML))
-		}
-		stages = append(stages, stage{cfg, patch.place})
-	}
-	return stages, nil
-}
-
-// applyPatches applies the node's patches. It validates only the end result, as one patch may complete another, and
-// reports a violation at the patch that introduced it.
-func (n node) applyPatches(base config.Provider) (config.Provider, error) {
-	stages, err := n.stages(base)
-	if err != nil {
+// stages returns the node's config as it is generated, and after each patch. It validates only the last, as one patch
+// may complete another, and reports a violation at the patch that introduced it.
+func (n node) stages() ([]stage, error) {
+	if err := n.check(); err != nil {
 		return nil, err
 	}
-	last := stages[len(stages)-1]
-	found := n.validate(base, last.cfg)
-	if found == (violation{}) {
-		return last.cfg, nil
+	base, err := n.generate()
+	if err != nil {
+		return nil, fmt.Errorf("generate the machine config of %s: %w", n.hostname, err)
 	}
-	return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
+	stages := []stage{{base, n.Cluster.Locate(n.pool.Field)}}
+	cfg := base
+	for _, patch := range Patches(n.Cluster, n.pool) {
+		place := n.Cluster.Locate(patch.Field)
+		if patch.Path != "" {
+			place += " (" + patch.Path + ")"
+		}
+		if found := cmp.Or(n.checkPatchEffective(patch), checkNulls(cfg, patch)); found != (violation{}) {
+			return nil, found.at(place)
+		}
+		cfg, err = merge(cfg, patch.YAML)
+		if errors.Is(err, configloader.ErrLookupFailed) {
+			return nil, problem.Usage("%s: deletes something that the config of %s does not have", place, n.pool.Field).
+				Next("Remove that `$patch: delete`, or move the patch to the pool that it is meant for.")
+		} else if err != nil {
+			return nil, problem.Usage("%s: cannot be applied: %s", place, Hide(err.Error(), patch.YAML))
+		}
+		stages = append(stages, stage{cfg, place})
+	}
+	if found := n.validate(base, cfg); found != (violation{}) {
+		return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
+	}
+	return stages, nil
 }
 
 // introducedBy returns the stage that introduced a property of the last one: the first of the final run of stages that
@@ -119,20 +115,18 @@ func (n node) validate(base, cfg config.Provider) violation {
 		return found
 	}
 	if _, err := cfg.Validate(cloudMode{}); err != nil {
-		text, _ := encode(cfg)
 		next := "Compare it with the Talos configuration reference."
 		if !n.pool.ControlPlane {
 			next += " What only control planes take belongs in controlPlane.patches."
 		}
-		return violation{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, Hide(oneLine(err), text)), next}
+		return violation{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, hideIn(oneLine(err), cfg)), next}
 	}
 	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg)); found != (violation{}) {
 		return found
 	}
 	found := checkRenderable(cfg, n.TalosVersion)
 	if found != (violation{}) {
-		text, _ := encode(cfg)
-		found.cause = Hide(found.cause, text)
+		found.cause = hideIn(found.cause, cfg)
 	}
 	return found
 }

@@ -62,15 +62,11 @@ func StillExcluded(in Input, pool spec.NodePool) (bool, error) {
 	if !joinsLoadBalancers(in.Cluster, pool) {
 		return false, nil
 	}
-	n := node{in.withVersions(), pool, "any"}
-	cfg, err := n.generate()
-	if err == nil {
-		cfg, err = n.applyPatches(cfg)
-	}
+	stages, err := node{in.withVersions(), pool, "any"}.stages()
 	if err != nil {
 		return false, err
 	}
-	_, there := cfg.RawV1Alpha1().MachineConfig.MachineNodeLabels[constants.LabelExcludeFromExternalLB]
+	_, there := stages[len(stages)-1].cfg.RawV1Alpha1().MachineConfig.MachineNodeLabels[constants.LabelExcludeFromExternalLB]
 	return there, nil
 }
 

@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	document "github.com/siderolabs/talos/pkg/machinery/config/config"
@@ -18,6 +20,7 @@ import (
 	kubeletv1beta1 "k8s.io/kubelet/config/v1beta1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
@@ -114,6 +117,42 @@ func checkPodNames(pods []map[string]any) violation {
 		_, _, err := unstructured.NestedString(pod, "metadata", "namespace")
 		if name == "" || err != nil {
 			return violation{fmt.Sprintf("machine.pods[%d] cannot be rendered: its name or namespace is not a string", i), "Set metadata.name. " + notRendered}
+		}
+	}
+	return violation{}
+}
+
+var listIndex = regexp.MustCompile(`\[\d+]`)
+
+// checkTalosVersion finds documents and fields that our machinery accepts and an older Talos refuses. Such a node
+// would never come up, and would give the reason only on its console.
+func checkTalosVersion(cfg config.Provider, talos string) violation {
+	for _, d := range cfg.Documents() {
+		if since := catalog.DocumentSince(d.Kind()); since > catalog.Minor(talos) {
+			return violation{
+				fmt.Sprintf("Talos %s does not know %s, which came with 1.%d", talos, d.Kind(), since),
+				"Use the v1alpha1 field for it, or a newer talos.version.",
+			}
+		}
+	}
+	text, _ := encode(cfg) // ForNode reports a config that does not encode.
+	for _, document := range documentsOf(text) {
+		for _, entry := range yamlfile.Entries(document, yamlfile.Text(document, "kind")) {
+			path := listIndex.ReplaceAllString(entry.Field, "[]")
+			since := catalog.Needed(talos, path, entry.Value.Value)
+			if since == "" {
+				continue
+			}
+			what := strings.TrimSuffix(path, "[]")
+			if strings.Contains(path, ".extraArgs.") {
+				what = "a list as the value of " + what
+			} else if strings.HasSuffix(path, ".maxSize") {
+				what = entry.Value.Value + " as the value of " + what
+			}
+			return violation{
+				fmt.Sprintf("Talos %s does not know %s, which came with %s", talos, what, since),
+				"Take it out of the patch, or use a newer talos.version.",
+			}
 		}
 	}
 	return violation{}
