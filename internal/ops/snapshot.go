@@ -43,15 +43,15 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 	}
 	for _, server := range infra.ControlPlaneServers(observed.Launched()) {
 		if !server.Off() {
-			request.Planes = append(request.Planes, cluster.RefOf(observed, server))
+			request.ControlPlanes = append(request.ControlPlanes, cluster.RefOf(observed, server))
 		}
 	}
-	if len(request.Planes) == 0 {
+	if len(request.ControlPlanes) == 0 {
 		return nil, problem.New("the cluster %s has no control plane that runs", c.Spec.Name).
 			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
 	}
 	if opts.Node != "" {
-		if request.Node, err = findPlane(request.Planes, opts.Node); err != nil {
+		if request.Node, err = findPlane(request.ControlPlanes, opts.Node); err != nil {
 			return nil, err
 		}
 	}

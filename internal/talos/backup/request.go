@@ -22,8 +22,8 @@ import (
 type Request struct {
 	// Node is the control plane to take it from. The default is etcd's leader.
 	Node talos.NodeRef
-	// Planes are the control planes. The default is those that etcd lists.
-	Planes []talos.NodeRef
+	// ControlPlanes are those to choose from. The default is those that etcd lists.
+	ControlPlanes []talos.NodeRef
 	// Out receives the snapshot. Without it Path does, which is a file, a pipe, or
 	// a folder in which the file's name starts with Name. No snapshot is overwritten.
 	Out        io.Writer
@@ -143,23 +143,23 @@ func (r Request) chooseMember(ctx context.Context, report progress.Reporter, tal
 	if r.Node.Address != "" {
 		return r.namedMember(ctx, report, talosClient)
 	}
-	if r.Planes == nil {
-		r.Planes, err = etcd.ControlPlanes(ctx, talosClient)
+	if r.ControlPlanes == nil {
+		r.ControlPlanes, err = etcd.ControlPlanes(ctx, talosClient)
 	}
 	var members etcd.Members
 	if err == nil {
-		members, err = etcd.Read(ctx, talosClient, r.Planes)
+		members, err = etcd.Read(ctx, talosClient, r.ControlPlanes)
 	}
 	if err != nil {
 		return none, problem.New("%w", err).Next("If etcd has lost its quorum, name a control plane that still runs with --nodes.")
 	}
 	// An alarm, such as for a full database, leaves no member healthy, and calls for a snapshot all the more.
-	best := slices.IndexFunc(r.Planes, func(node talos.NodeRef) bool {
+	best := slices.IndexFunc(r.ControlPlanes, func(node talos.NodeRef) bool {
 		member := members.Find(node.Name)
 		return member != nil && member.Leader
 	})
 	if best < 0 {
-		best = slices.IndexFunc(etcd.Survey(ctx, talosClient, r.Planes), func(answer etcd.Answer) bool { return answer.Led })
+		best = slices.IndexFunc(etcd.Survey(ctx, talosClient, r.ControlPlanes), func(answer etcd.Answer) bool { return answer.Led })
 	}
 	if best < 0 {
 		return none, problem.New("etcd has just lost its leader").Next("Try again.")
@@ -167,5 +167,5 @@ func (r Request) chooseMember(ctx context.Context, report progress.Reporter, tal
 	if unhealthy := members.Unhealthy(); unhealthy != "" {
 		report.Warn("%s", unhealthy)
 	}
-	return etcd.Answer{NodeRef: r.Planes[best], Runs: true}, nil
+	return etcd.Answer{NodeRef: r.ControlPlanes[best], Runs: true}, nil
 }
