@@ -139,3 +139,22 @@ func FuzzWhatIsReadIsWrittenBack(f *testing.F) {
 		}
 	})
 }
+
+func TestATreeIsEditedInPlace(t *testing.T) {
+	roots, err := yamlfile.Split([]byte("a:\n  b: 1 # stays\n  c: 2\nd: null\n"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	root := roots[0]
+	if got := yamlfile.Text(root, "a", "b") + yamlfile.Text(root, "d") + yamlfile.Text(root, "a", "b", "below"); got != "1" {
+		t.Errorf("a value, a null and a missing key read as %q", got)
+	}
+	yamlfile.Set(yamlfile.Get(root, "a"), "b", "no")
+	yamlfile.Unset(yamlfile.Get(root, "a"), "c", "missing")
+	yamlfile.Unset(yamlfile.Get(root, "missing"), "a")
+	yamlfile.Set(yamlfile.Child(root, "d", yaml.MappingNode), "e", true)
+	const want = "a:\n  b: \"no\" # stays\nd:\n  e: true\n"
+	if text, err := yamlfile.Join(root); err != nil || string(text) != want {
+		t.Errorf("got %v and:\n%s", err, text)
+	}
+}

@@ -8,7 +8,6 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
-	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
@@ -42,10 +41,7 @@ func ForTrial(text []byte, bundle *secrets.Bundle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = withAnnotation(cfg, keys.Trial, "true"); err != nil {
-		return nil, err
-	}
-	return sign(cfg, bundle)
+	return sign(withAnnotation(cfg, keys.Trial, "true"), bundle)
 }
 
 // OnTrial reports whether a config is from ForTrial.
@@ -56,10 +52,7 @@ func sign(cfg config.Provider, bundle *secrets.Bundle) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if cfg, err = withAnnotation(cfg, keys.Config, sum); err != nil {
-		return nil, err
-	}
-	return encode(cfg)
+	return encode(withAnnotation(cfg, keys.Config, sum))
 }
 
 // OriginOf reports whether a running config is still the one that this plugin gave the node.
@@ -75,42 +68,28 @@ func OriginOf(running config.Provider, bundle *secrets.Bundle) (Origin, error) {
 	return Ours, nil
 }
 
-// Changes is Diff without the checksum, since a different checksum alone is no reason to touch a node.
-func Changes(running, desired config.Provider, hidden ...string) ([]string, error) {
-	desired, err := withAnnotation(desired, keys.Config, checksumIn(running))
-	if err != nil {
-		return nil, err
-	}
-	return Diff(running, desired, hidden...)
-}
-
 func checksumIn(cfg config.Provider) string {
 	return cfg.Machine().NodeAnnotations()[keys.Config]
 }
 
 // withAnnotation returns a copy with that annotation, or without it for "".
-func withAnnotation(cfg config.Provider, key, value string) (config.Provider, error) {
-	return cfg.PatchV1Alpha1(func(main *v1alpha1.Config) error {
-		m := main.MachineConfig
-		if m.MachineNodeAnnotations == nil {
-			m.MachineNodeAnnotations = map[string]string{}
-		}
-		m.MachineNodeAnnotations[key] = value
-		if value == "" {
-			delete(m.MachineNodeAnnotations, key)
-		}
-		return nil
-	})
+func withAnnotation(cfg config.Provider, key, value string) config.Provider {
+	cfg = cfg.Clone()
+	m := cfg.RawV1Alpha1().MachineConfig
+	if m.MachineNodeAnnotations == nil {
+		m.MachineNodeAnnotations = map[string]string{}
+	}
+	m.MachineNodeAnnotations[key] = value
+	if value == "" {
+		delete(m.MachineNodeAnnotations, key)
+	}
+	return cfg
 }
 
 // checksum returns an HMAC of a config's values, whatever their layout. Anyone who can read Nodes sees it, and a patch
 // may hold a weak password, so it is keyed with etcd's CA key, which no worker has and no CA rotation changes.
 func checksum(cfg config.Provider, bundle *secrets.Bundle) (string, error) {
-	bare, err := withAnnotation(cfg, keys.Config, "")
-	if err != nil {
-		return "", err
-	}
-	text, err := encode(bare)
+	text, err := encode(withAnnotation(cfg, keys.Config, ""))
 	if err != nil {
 		return "", err
 	}

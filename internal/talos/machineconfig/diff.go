@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamldiff"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 // Load reads a config that ForNode made.
@@ -26,14 +27,14 @@ func Load(text []byte) (config.Provider, error) {
 	return cfg, nil
 }
 
-// Diff lists the values that differ, as "- path: old" and "+ path: new". It is empty if the configs mean the same. It
-// redacts the given secrets, and every value that may be one.
-func Diff(running, desired config.Provider, secrets ...string) ([]string, error) {
+// Changes lists the values that differ, as "- path: old" and "+ path: new". It is empty if the configs mean the same:
+// another checksum alone is no reason to touch a node. It redacts the given secrets, and every value that may be one.
+func Changes(running, desired config.Provider, secrets ...string) ([]string, error) {
 	before, err := encode(running)
 	if err != nil {
 		return nil, err
 	}
-	after, err := encode(desired)
+	after, err := encode(withAnnotation(desired, keys.Config, checksumIn(running)))
 	if err != nil {
 		return nil, err
 	}

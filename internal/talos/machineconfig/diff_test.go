@@ -33,7 +33,7 @@ func TestDiffAndComponents(t *testing.T) {
 		return loaded
 	}
 	before := build()
-	if diff, err := machineconfig.Diff(before, build()); len(diff) > 0 || err != nil {
+	if diff, err := machineconfig.Changes(before, build()); len(diff) > 0 || err != nil {
 		t.Errorf("the same config differs: %v, %v", diff, err)
 	}
 
@@ -59,7 +59,7 @@ cluster:
 	if diff := cmp.Diff(want, machineconfig.ComponentsOf(after)); diff != "" {
 		t.Error(diff)
 	}
-	diff, err := machineconfig.Diff(before, after)
+	diff, err := machineconfig.Changes(before, after)
 	text := strings.Join(diff, "\n")
 	if err != nil || strings.Contains(text, "hunter2") {
 		t.Fatalf("%v\n%s", err, text)

@@ -79,7 +79,7 @@ func TestAFirstConfigHoldsOnlyWhatJoiningTakes(t *testing.T) {
 				t.Errorf("%s: the first config is not told from the full one", version)
 			}
 			if completed := must.Value(Complete(must.Value(Load(first)), full, in.Secrets)); !bytes.Equal(completed, full) {
-				t.Errorf("%s: the completed config differs: %q", version, must.Value(Diff(must.Value(Load(completed)), must.Value(Load(full)))))
+				t.Errorf("%s: the completed config differs: %q", version, must.Value(Changes(must.Value(Load(completed)), must.Value(Load(full)))))
 			}
 		}
 	}
