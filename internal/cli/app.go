@@ -1,14 +1,12 @@
 // Package cli owns the commands of both plugins: flags in, one call, result out.
 //
-// A command is an options struct, a constructor and a run function, as in
-// version.go, and one line in commands.go.
+// A command is a constructor around a commandSpec, as in version.go, and one line in root.go.
 package cli
 
 import (
 	"io"
 	"log/slog"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -49,7 +47,6 @@ type app struct {
 	stateDir  string
 	output    outputFormat
 	yes       bool
-	timeout   time.Duration
 	verbosity int
 	timed     bool
 

@@ -28,8 +28,7 @@ func newCCMCommand(a *app) *cobra.Command {
 }
 
 // addCCMFlags adds the flags that render and install share.
-func (a *app) addCCMFlags(cmd *cobra.Command, o *ops.CCMOptions) {
-	a.addTargetFlags(cmd)
+func addCCMFlags(cmd *cobra.Command, o *ops.CCMOptions) {
 	flags, v := cmd.Flags(), &o.Overrides
 	flags.StringVar(&v.ClusterName, "cluster-name", "", "the name in the CCM's load balancers, unique in the project (default: the one it has, else a new one)")
 	flags.StringVar(&v.Subnet, "subnet", "", "the subnet for load balancers, by name or ID (default: the nodes')")
@@ -50,7 +49,7 @@ func (a *app) addCCMFlags(cmd *cobra.Command, o *ops.CCMOptions) {
 
 func newCCMRenderCommand(a *app) *cobra.Command {
 	var opts ops.CCMOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "render",
 		Short: "Print the objects that install would apply",
 		Long: "Print the CCM's Secret and objects. Nothing is changed, and no credential is made.\n" +
@@ -59,44 +58,38 @@ func newCCMRenderCommand(a *app) *cobra.Command {
 			"# See what an overlay does", "ccm render --kustomize ./ccm",
 			"# For a cluster that does not exist yet",
 			"ccm render --kubernetes-version 1.36.3 --cluster-name shop-prod --credential-cloud shop-ccm --show-secrets"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runCCMRender(cmd.Context(), a, opts) },
-	}
-	a.addCCMFlags(cmd, &opts)
+		Flags:   targetFlags,
+		Timeout: readTimeout,
+		Check: func() error {
+			if opts.KubernetesVersion != "" && opts.Overrides.ClusterName == "" {
+				return problem.Usage("--kubernetes-version renders without a cluster, so it needs --cluster-name").
+					Next("Choose a name that no other cluster in the project has.")
+			}
+			return opts.ReadValues()
+		},
+		Open: func(s ops.Selector, ctx context.Context) (*ops.Cluster, error) {
+			if opts.KubernetesVersion != "" {
+				return s.NoFile(ctx)
+			}
+			return s.Running(ctx)
+		},
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			manifest, err := c.RenderCCM(ctx, opts)
+			if err != nil {
+				return err
+			}
+			return a.write([]byte(manifest))
+		},
+	})
+	addCCMFlags(cmd, &opts)
 	cmd.Flags().BoolVar(&opts.ShowSecrets, "show-secrets", false, "print the credential too")
 	cmd.Flags().StringVar(&opts.KubernetesVersion, "kubernetes-version", "", "render for this version, without asking a cluster or reading cluster.yaml")
-	a.addTimeoutFlag(cmd, 5*time.Minute)
 	return cmd
-}
-
-func runCCMRender(ctx context.Context, a *app, opts ops.CCMOptions) (err error) {
-	if opts.KubernetesVersion != "" && opts.Overrides.ClusterName == "" {
-		return problem.Usage("--kubernetes-version renders without a cluster, so it needs --cluster-name").
-			Next("Choose a name that no other cluster in the project has.")
-	}
-	if err := opts.ReadValues(); err != nil {
-		return err
-	}
-	var c *ops.Cluster
-	if opts.KubernetesVersion == "" {
-		c, err = a.selector(ctx).Running(ctx)
-	} else {
-		c, err = a.selector(ctx).NoFile()
-	}
-	if err != nil {
-		return err
-	}
-	manifest, err := c.RenderCCM(ctx, opts)
-	if err != nil {
-		return err
-	}
-	_, err = io.WriteString(a.out, manifest)
-	return err
 }
 
 func newCCMInstallCommand(a *app) *cobra.Command {
 	var opts ops.CCMOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "install",
 		Short: "Install or update the CCM, and wait until it runs",
 		Long: "Work out the CCM's settings from the nodes and the cloud, give the cluster a credential, and\n" +
@@ -106,33 +99,22 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 		Example: a.examples(
 			"# In the current context's cluster", "ccm install --os-cloud mycloud",
 			"# With one of cloud.conf's settings changed", "ccm install --set cloudConfig.loadBalancer.max-shared-lb=5"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runCCMInstall(cmd.Context(), a, opts) },
-	}
-	a.addCCMFlags(cmd, &opts)
-	cmd.Flags().BoolVar(&opts.NewCredential, "new-credential", false, "replace the cluster's credential even though it works")
-	a.addYesFlag(cmd)
-	a.addOutputFlag(cmd)
-	a.addTimeoutFlag(cmd, 15*time.Minute)
-	return cmd
-}
-
-func runCCMInstall(ctx context.Context, a *app, opts ops.CCMOptions) error {
-	if err := opts.ReadValues(); err != nil {
-		return err
-	}
-	c, err := a.selector(ctx).Running(ctx)
-	if err != nil {
-		return err
-	}
-	opts.Approve = func(dropped *ccm.Dropped) error { return a.approveDrops(ctx, dropped) }
-	state, err := c.InstallCCM(ctx, opts)
-	if err != nil {
-		return err
-	}
-	return a.print(state, func(w io.Writer, _ bool) {
-		fmt.Fprintf(w, "The CCM runs. Check it with: %s\n", a.command("verify"))
+		Flags:   targetFlags | outputFlag | yesFlag,
+		Timeout: 15 * time.Minute,
+		Check:   opts.ReadValues,
+		Open:    ops.Selector.Running,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			opts.Approve = func(dropped *ccm.Dropped) error { return a.approveDrops(ctx, dropped) }
+			state, err := c.InstallCCM(ctx, opts)
+			if err != nil {
+				return err
+			}
+			return a.print(state, func(w io.Writer, _ bool) { fmt.Fprintf(w, "The CCM runs. Check it with: %s\n", a.command("verify")) })
+		},
 	})
+	addCCMFlags(cmd, &opts)
+	cmd.Flags().BoolVar(&opts.NewCredential, "new-credential", false, "replace the cluster's credential even though it works")
+	return cmd
 }
 
 func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
@@ -154,25 +136,19 @@ func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
 }
 
 func newCCMStatusCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
-		Use:     "status",
-		Short:   "Describe the cluster's CCM, whoever installed it",
-		Long:    "Describe the CCM. The exit code is 1 if there is none, or if none of its pods is ready.",
-		Example: a.examples("# For a script", "ccm status -o json"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMStatus(cmd.Context(), a) },
-	}
-	a.addTargetFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addTimeoutFlag(cmd, 2*time.Minute)
-	return cmd
+	return a.newCommand(commandSpec{
+		Use:       "status",
+		Short:     "Describe the cluster's CCM, whoever installed it",
+		Long:      "Describe the CCM. The exit code is 1 if there is none, or if none of its pods is ready.",
+		Example:   a.examples("# For a script", "ccm status -o json"),
+		Flags:     targetFlags | outputFlag,
+		Timeout:   2 * time.Minute,
+		Open:      ops.Selector.Running,
+		OnCluster: a.runCCMStatus,
+	})
 }
 
-func runCCMStatus(ctx context.Context, a *app) error {
-	c, err := a.selector(ctx).Running(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) runCCMStatus(ctx context.Context, c *ops.Cluster) error {
 	state, err := c.CCMStatus(ctx)
 	if err != nil {
 		return err
@@ -216,28 +192,21 @@ func printCCM(w io.Writer, state *ccm.State, wide bool) {
 
 func newCCMUninstallCommand(a *app) *cobra.Command {
 	var force bool
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "uninstall",
 		Short: "Remove the CCM, its Secret and the credential made for it",
 		Long: "Remove the CCM that this plugin installed. It refuses while Services have load balancers.\n" +
 			"Nodes that join afterwards stay tainted until a CCM runs again.",
 		Example: a.examples("# Without a question", "ccm uninstall --yes"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runCCMUninstall(cmd.Context(), a, force) },
-	}
-	a.addTargetFlags(cmd)
-	cmd.Flags().BoolVar(&force, "force", false, "go ahead though load balancers, or a credential, would be left behind")
-	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, 10*time.Minute)
-	return cmd
-}
-
-func runCCMUninstall(ctx context.Context, a *app, force bool) error {
-	c, err := a.selector(ctx).Running(ctx)
-	if err != nil {
-		return err
-	}
-	return c.UninstallCCM(ctx, force, func() error {
-		return a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", c.Route.Kube.Context))
+		Flags:   targetFlags | yesFlag,
+		Timeout: 10 * time.Minute,
+		Open:    ops.Selector.Running,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			return c.UninstallCCM(ctx, force, func() error {
+				return a.confirm(ctx, fmt.Sprintf("Remove the CCM from context %s?", c.Route.Kube.Context))
+			})
+		},
 	})
+	cmd.Flags().BoolVar(&force, "force", false, "go ahead though load balancers, or a credential, would be left behind")
+	return cmd
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"strings"
@@ -20,7 +21,7 @@ func newCredentialCommand(a *app) *cobra.Command {
 
 func newCredentialRotateCommand(a *app) *cobra.Command {
 	var opts ops.RotateOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "rotate",
 		Short: "Replace the cluster's cloud credential with no gap",
 		Long: `Make an application credential, try it, store it in the cluster, and restart the
@@ -29,13 +30,9 @@ One that you supplied, or that only a colleague can delete, is listed instead.
 
 You can stop the command at any time; running it again, or "up", finishes it.`,
 		Example: a.examples("credential rotate", "# With a credential from the dashboard", "credential rotate --credential-cloud demo-ccm --yes"),
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx := cmd.Context()
-			c, err := a.selector(ctx).File()
-			if err != nil {
-				return err
-			}
+		Flags:   clusterFlags | outputFlag | yesFlag,
+		Timeout: 30 * time.Minute,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			opts.Approve = func() error {
 				return a.confirm(ctx, fmt.Sprintf("Replace the cloud credential of the cluster %s, and restart the pods that read it?", c.Spec.Name))
 			}
@@ -53,11 +50,7 @@ You can stop the command at any time; running it again, or "up", finishes it.`,
 				}
 			})
 		},
-	}
-	a.addClusterFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, 30*time.Minute)
+	})
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
 	cmd.Flags().StringVar(&opts.CredentialCloud, "credential-cloud", "",
 		"a clouds.yaml entry with the new credential (default: the file's ccm.credentialCloud, else one is made)")

@@ -6,7 +6,6 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -23,7 +22,7 @@ type doctorOptions struct {
 
 func newDoctorCommand(a *app) *cobra.Command {
 	var opts doctorOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "doctor",
 		Short: "Say what is wrong with a cluster, why, and what to do next",
 		Long: `Read the cloud, the console logs, Talos, etcd and Kubernetes, and name the root
@@ -34,12 +33,14 @@ elsewhere, the kubeconfig, the cloud login and --talosconfig are each optional.
 What cannot be examined without them is listed as such.`,
 		Example: a.examples("doctor", "# An archive without secrets, for a bug report", "doctor --bundle doctor.tar.gz",
 			"# A cluster built elsewhere", "doctor --context shop --talosconfig ./talosconfig"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runDoctor(cmd.Context(), a, opts) },
-	}
-	a.addTargetFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addTimeoutFlag(cmd, 5*time.Minute)
+		Flags:   targetFlags | outputFlag,
+		Timeout: readTimeout,
+		Check:   opts.check,
+		Open: func(s ops.Selector, ctx context.Context) (*ops.Cluster, error) {
+			return s.ForDiagnosis(ctx, opts.NamesMachines())
+		},
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runDoctor(ctx, a, c, opts) },
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.bundle, "bundle", "", "also write the findings and logs, without secrets, to this new .tar.gz file")
 	flags.DurationVar(&opts.Timeout, "probe-timeout", doctor.DefaultTimeout, "how long each node and API gets to answer")
@@ -70,14 +71,7 @@ func (o *doctorOptions) check() error {
 	return nil
 }
 
-func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
-	if err := opts.check(); err != nil {
-		return err
-	}
-	c, err := a.selector(ctx).ForDiagnosis(ctx, opts.NamesMachines())
-	if err != nil {
-		return err
-	}
+func runDoctor(ctx context.Context, a *app, c *ops.Cluster, opts doctorOptions) error {
 	report, err := c.Doctor(ctx, opts.DoctorOptions)
 	if err != nil {
 		return err
@@ -95,12 +89,10 @@ func runDoctor(ctx context.Context, a *app, opts doctorOptions) error {
 		}
 		a.progress().Notice("Wrote %s. It holds names and addresses, so look through it before you share it.", opts.bundle)
 	}
-	switch n := len(report.Findings); {
-	case n == 1:
-		return fmt.Errorf("%s has 1 finding", report.Cluster)
-	case n > 1:
-		return fmt.Errorf("%s has %d findings", report.Cluster, n)
-	case len(report.Examined) == 0:
+	if n := len(report.Findings); n > 0 {
+		return fmt.Errorf("%s has %s", report.Cluster, counted(n, "finding"))
+	}
+	if len(report.Examined) == 0 {
 		return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")
 	}
 	return nil

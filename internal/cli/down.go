@@ -14,12 +14,13 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
 func newDownCommand(a *app) *cobra.Command {
 	var opts cluster.DownOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "down",
 		Short: "Remove the cluster, and what its cloud controller manager made",
 		Long: `List what bears the cluster's mark, ask for the cluster's name, and delete it,
@@ -31,14 +32,10 @@ The cluster need not be running. Data volumes, floating IPs that you brought or
 marked to keep, and the Talos image stay. The secrets are set aside in the state folder.`,
 		Example: a.examples("down", "# In a script, data volumes included", "down --yes --delete-volumes",
 			"# Without the state folder", "down --cluster-id 0123456789ab"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runDown(cmd.Context(), a, opts) },
-	}
-	a.addClusterFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, time.Hour)
-	a.addTimingsFlag(cmd)
+		Flags:     clusterFlags | outputFlag | yesFlag | timingsFlag,
+		Timeout:   time.Hour,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runDown(ctx, a, c, opts) },
+	})
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
 	flags := cmd.Flags()
 	flags.StringVar(&opts.ClusterID, "cluster-id", "", "the cluster's ID, if its state folder is gone")
@@ -47,11 +44,7 @@ marked to keep, and the Talos image stay. The secrets are set aside in the state
 	return cmd
 }
 
-func runDown(ctx context.Context, a *app, opts cluster.DownOptions) error {
-	c, err := a.selector(ctx).File()
-	if err != nil {
-		return err
-	}
+func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptions) error {
 	opts.Approve = func(removal *cluster.Removal) error {
 		// With -o json, stderr is for programs too.
 		if !a.yes || a.output != outputJSON {

@@ -26,28 +26,24 @@ func newExportCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-func addExportFlags(a *app, cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
+func addExportFlags(cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
 	cmd.Flags().StringVar(dir, "output-dir", "", "the folder to write (required)")
 	_ = cmd.MarkFlagDirname("output-dir")
 	cmd.Flags().StringArrayVar(&secrecy.Secret, "secret", nil, "a field to keep out of the files, such as addons[0].values.auth.user; may be repeated")
 	cmd.Flags().StringArrayVar(&secrecy.NotSecret, "not-secret", nil, "a field to write although it looks secret; may be repeated")
-	a.addOutputFlag(cmd)
 }
 
-func addNewClusterFlags(a *app, cmd *cobra.Command, dir *string, opts *export.ClusterOptions) {
-	addExportFlags(a, cmd, dir, &opts.Secrecy)
+func addNewClusterFlags(cmd *cobra.Command, dir *string, opts *export.ClusterOptions) {
+	addExportFlags(cmd, dir, &opts.Secrecy)
 	cmd.Flags().StringVarP(&opts.Namespace, "namespace", "n", "default", "the namespace in the management cluster")
 	cmd.Flags().StringSliceVar(&opts.Autoscale, "autoscale", nil, "the autoscaler's bounds for a pool, as POOL=MIN:MAX (default: its count); may be repeated")
-	a.addFilenameFlag(cmd)
 }
 
 func newExportGitOpsCommand(a *app) *cobra.Command {
-	var (
-		dir          string
-		printSecrets bool
-		opts         export.GitOpsOptions
-	)
-	cmd := &cobra.Command{
+	var dir string
+	var printSecrets bool
+	var opts export.GitOpsOptions
+	cmd := a.newCommand(commandSpec{
 		Use:   "gitops",
 		Short: "Hand the cluster's Helm releases over to Flux or Argo CD",
 		Long: "Write the releases of the CCM, the CSI driver, the CNI and the add-ons, as up installs them, so that\n" +
@@ -56,11 +52,33 @@ func newExportGitOpsCommand(a *app) *cobra.Command {
 			"# For Flux", "export gitops --repo https://git.example.com/fleet --path demo --output-dir fleet/demo",
 			"# For Argo CD", "export gitops --engine argocd --repo https://git.example.com/fleet --output-dir fleet",
 			"# Give Flux the values that were kept out of the files", "export gitops --print-secrets | kubectl apply -f -"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportGitOps(cmd.Context(), a, dir, printSecrets, opts)
+		Flags: clusterFlags | outputFlag,
+		Check: func() error {
+			if err := opts.Check(); err != nil {
+				return err
+			}
+			if !printSecrets {
+				return checkOutputDir(dir)
+			}
+			if opts.Engine != "flux" {
+				return problem.Usage("--print-secrets is for Flux, as Argo CD reads no values from a Secret")
+			}
+			return nil
 		},
-	}
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			tree, err := c.ExportGitOps(ctx, opts)
+			if err != nil {
+				return err
+			}
+			if printSecrets {
+				return a.write(tree.Secrets)
+			}
+			if actual, inGit := pathInGit(dir); inGit && actual != opts.Path {
+				fmt.Fprintf(a.errOut, "warning: %s is %s in its Git checkout, but the engine will look in %s; --path changes that\n", dir, actual, opts.Path)
+			}
+			return writeExport(a, tree, dir)
+		},
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Engine, "engine", "flux", "flux or argocd")
 	flags.StringVar(&opts.Repo, "repo", "", "the Git repository's URL (default, for Flux only: the source that flux bootstrap made)")
@@ -69,37 +87,8 @@ func newExportGitOpsCommand(a *app) *cobra.Command {
 	flags.StringVar(&opts.GitSecret, "git-secret", "", "the Secret with Flux's login to --repo (default, for SSH: openstack-talos-git)")
 	flags.StringVarP(&opts.Namespace, "namespace", "n", "", "the engine's namespace (default: flux-system or argocd)")
 	flags.BoolVar(&printSecrets, "print-secrets", false, "print the Secrets that Flux's releases refer to, and write no folder")
-	addExportFlags(a, cmd, &dir, &opts.Secrecy)
-	a.addClusterFlags(cmd)
+	addExportFlags(cmd, &dir, &opts.Secrecy)
 	return cmd
-}
-
-func runExportGitOps(ctx context.Context, a *app, dir string, printSecrets bool, opts export.GitOpsOptions) error {
-	if err := opts.Check(); err != nil {
-		return err
-	}
-	if printSecrets && opts.Engine != "flux" {
-		return problem.Usage("--print-secrets is for Flux, as Argo CD reads no values from a Secret")
-	}
-	if !printSecrets && dir == "" {
-		return noOutputDir()
-	}
-	c, err := a.selector(ctx).File()
-	if err != nil {
-		return err
-	}
-	tree, err := c.ExportGitOps(ctx, opts)
-	if err != nil {
-		return err
-	}
-	if printSecrets {
-		_, err := a.out.Write(tree.Secrets)
-		return err
-	}
-	if actual, inGit := pathInGit(dir); inGit && actual != opts.Path {
-		fmt.Fprintf(a.errOut, "warning: %s is %s in its Git checkout, but the engine will look in %s; --path changes that\n", dir, actual, opts.Path)
-	}
-	return writeExport(a, tree, dir)
 }
 
 // pathInGit returns where a folder lies in the checkout around it.
@@ -115,11 +104,9 @@ func pathInGit(dir string) (string, bool) {
 }
 
 func newExportCAPICommand(a *app) *cobra.Command {
-	var (
-		dir  string
-		opts export.CAPIOptions
-	)
-	cmd := &cobra.Command{
+	var dir string
+	var opts export.CAPIOptions
+	cmd := a.newCommand(commandSpec{
 		Use:   "capi",
 		Short: "Describe a new Talos cluster like this one for Cluster API",
 		Long: "Write the cluster file for Cluster API's OpenStack, Talos and Helm add-on providers. It asks no cloud.\n" +
@@ -127,22 +114,25 @@ func newExportCAPICommand(a *app) *cobra.Command {
 		Example: a.examples(
 			"# Describe the cluster", "export capi --output-dir capi",
 			"# Join the management cluster's router, and let a pool grow", "export capi --output-dir capi --router management --autoscale general=3:10"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(cmd.Context(), a, dir, (*ops.Cluster).ExportCAPI, opts)
+		Flags: filenameFlag | outputFlag,
+		Check: func() error { return checkOutputDir(dir) },
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			tree, err := c.ExportCAPI(ctx, opts)
+			if err != nil {
+				return err
+			}
+			return writeExport(a, tree, dir)
 		},
-	}
+	})
 	cmd.Flags().StringVar(&opts.Router, "router", "", "an existing router for the new subnet, through which the management cluster reaches the nodes")
-	addNewClusterFlags(a, cmd, &dir, &opts.ClusterOptions)
+	addNewClusterFlags(cmd, &dir, &opts.ClusterOptions)
 	return cmd
 }
 
 func newExportKamajiCommand(a *app) *cobra.Command {
-	var (
-		dir  string
-		opts export.KamajiOptions
-	)
-	cmd := &cobra.Command{
+	var dir string
+	var opts export.KamajiOptions
+	cmd := a.newCommand(commandSpec{
 		Use:   "kamaji",
 		Short: "Describe a new cluster like this one with a control plane hosted by Kamaji",
 		Long: "Write the cluster file for Cluster API's Kamaji, OpenStack, kubeadm and Helm add-on providers. It asks no cloud.\n" +
@@ -150,40 +140,30 @@ func newExportKamajiCommand(a *app) *cobra.Command {
 		Example: a.examples(
 			"# Host the control plane in the management cluster", "export kamaji --output-dir tenant --image ubuntu-kube-v1.36.3",
 			"# Host it in another cluster", "export kamaji --output-dir tenant --host-secret hosting --host-namespace tenants"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return runExportCluster(cmd.Context(), a, dir, (*ops.Cluster).ExportKamaji, opts)
+		Flags: filenameFlag | outputFlag,
+		Check: func() error { return checkOutputDir(dir) },
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			tree, err := c.ExportKamaji(ctx, opts)
+			if err != nil {
+				return err
+			}
+			return writeExport(a, tree, dir)
 		},
-	}
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Image, "image", "", "the workers' Glance image, with kubeadm and cloud-init (default: kubeadm-vVERSION)")
 	flags.StringVar(&opts.DataStore, "datastore", "default", "Kamaji's DataStore")
 	flags.StringVar(&opts.HostSecret, "host-secret", "", "a Secret whose key kubeconfig leads to another cluster that hosts the control plane")
 	flags.StringVar(&opts.HostNamespace, "host-namespace", "", "the control plane's namespace in that cluster (default: --namespace)")
-	addNewClusterFlags(a, cmd, &dir, &opts.ClusterOptions)
+	addNewClusterFlags(cmd, &dir, &opts.ClusterOptions)
 	return cmd
 }
 
-func noOutputDir() error {
-	return problem.Usage("--output-dir is required").Next("Name the folder to write. It is made if need be.")
-}
-
-// exporter is a use case that describes a new cluster.
-type exporter[Options any] func(*ops.Cluster, context.Context, Options) (*export.Tree, error)
-
-func runExportCluster[Options any](ctx context.Context, a *app, dir string, build exporter[Options], opts Options) error {
+func checkOutputDir(dir string) error {
 	if dir == "" {
-		return noOutputDir()
+		return problem.Usage("--output-dir is required").Next("Name the folder to write. It is made if need be.")
 	}
-	c, err := a.selector(ctx).File()
-	if err != nil {
-		return err
-	}
-	tree, err := build(c, ctx, opts)
-	if err != nil {
-		return err
-	}
-	return writeExport(a, tree, dir)
+	return nil
 }
 
 func writeExport(a *app, tree *export.Tree, dir string) error {

@@ -2,61 +2,70 @@ package cli
 
 import (
 	"errors"
-	"time"
+	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"k8s.io/cli-runtime/pkg/genericclioptions"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 const defaultFilename = "cluster.yaml"
 
-// readTimeout is the default --timeout of a command that only reads.
-const readTimeout = 5 * time.Minute
+// flagSet is a set of the flags that several commands take. Their values are fields of app.
+type flagSet uint
 
-// addFilenameFlag adds -f, for a.filename. cmd.Flags().Changed("filename") tells whether it was given.
-func (a *app) addFilenameFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVarP(&a.filename, "filename", "f", defaultFilename, "the cluster file")
-	_ = cmd.MarkFlagFilename("filename", "yaml", "yml")
+const (
+	filenameFlag flagSet = 1 << iota
+	cloudFlag
+	stateDirFlag
+	kubectlFlags
+	outputFlag
+	yesFlag
+	timingsFlag
+
+	// clusterFlags find the cluster of a file, and targetFlags any Talos cluster.
+	clusterFlags = filenameFlag | cloudFlag | stateDirFlag
+	targetFlags  = clusterFlags | kubectlFlags
+)
+
+func (a *app) addFlags(cmd *cobra.Command, set flagSet) {
+	flags := cmd.Flags()
+	if set&filenameFlag != 0 {
+		flags.StringVarP(&a.filename, "filename", "f", defaultFilename, "the cluster file")
+		_ = cmd.MarkFlagFilename("filename", "yaml", "yml")
+	}
+	if set&cloudFlag != 0 {
+		flags.StringVar(&a.osCloud, "os-cloud", "", "the clouds.yaml entry to log in with (default: the file's cloud, else $OS_CLOUD)")
+	}
+	if set&stateDirFlag != 0 {
+		flags.StringVar(&a.stateDir, "state-dir", "", "where the cluster's secrets are kept (default: .openstack-talos/NAME beside the file)")
+		_ = cmd.MarkFlagDirname("state-dir")
+	}
+	if set&kubectlFlags != 0 {
+		kubectl := genericclioptions.NewConfigFlags(true)
+		// Our objects have namespaces of their own, and a token would be a secret among the arguments.
+		kubectl.Namespace, kubectl.BearerToken = nil, nil
+		kubectl.AddFlags(flags)
+		flags.Lookup("cache-dir").DefValue = "~/.kube/cache"
+		cmd.PreRun = func(*cobra.Command, []string) { a.kubectl = kubectl }
+	}
+	if set&outputFlag != 0 {
+		flags.VarP(&a.output, "output", "o", "output format: json, yaml or wide")
+		completeFlag(cmd, "output", "json", "yaml", "wide")
+	}
+	if set&yesFlag != 0 {
+		flags.BoolVarP(&a.yes, "yes", "y", false, "do not ask for confirmation")
+	}
+	if set&timingsFlag != 0 {
+		flags.BoolVar(&a.timed, "timings", false, "print each step's time, and the critical path")
+	}
 }
 
-// addCloudFlag adds --os-cloud, which a.selector passes on.
-func (a *app) addCloudFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&a.osCloud, "os-cloud", "", "the clouds.yaml entry to log in with (default: the file's cloud, else $OS_CLOUD)")
+func completeFlag(cmd *cobra.Command, name string, values ...string) {
+	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(values, cobra.ShellCompDirectiveNoFileComp))
 }
-
-// addStateDirFlag adds --state-dir, for a.stateDir, which is empty by default.
-func (a *app) addStateDirFlag(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&a.stateDir, "state-dir", "", "where the cluster's secrets are kept (default: .openstack-talos/NAME beside the file)")
-	_ = cmd.MarkFlagDirname("state-dir")
-}
-
-// addClusterFlags adds the three flags that find a cluster: -f, --os-cloud and --state-dir.
-func (a *app) addClusterFlags(cmd *cobra.Command) {
-	a.addFilenameFlag(cmd)
-	a.addCloudFlag(cmd)
-	a.addStateDirFlag(cmd)
-}
-
-// addOutputFlag adds -o, which a.print and the progress view obey.
-func (a *app) addOutputFlag(cmd *cobra.Command) {
-	cmd.Flags().VarP(&a.output, "output", "o", "output format: json, yaml or wide")
-	_ = cmd.RegisterFlagCompletionFunc("output",
-		cobra.FixedCompletions([]string{"json", "yaml", "wide"}, cobra.ShellCompDirectiveNoFileComp))
-}
-
-// addYesFlag adds --yes, which a.confirm and a.confirmName obey.
-func (a *app) addYesFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVarP(&a.yes, "yes", "y", false, "do not ask for confirmation")
-}
-
-// addTimeoutFlag adds --timeout, which bounds cmd.Context() and is in a.timeout. Zero turns it off.
-func (a *app) addTimeoutFlag(cmd *cobra.Command, byDefault time.Duration) {
-	// Not bound to a.timeout here, as each command has a default of its own.
-	cmd.Flags().Duration("timeout", byDefault, "give up after this long, such as 90s or 20m; 0 means no timeout")
-	_ = cmd.Flags().SetAnnotation("timeout", boundsContext, nil)
-}
-
-// boundsContext tells the shared --timeout from a command's own flag of that name.
-const boundsContext = "bounds-context"
 
 type outputFormat string
 
@@ -85,10 +94,25 @@ func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
 	cmd.Flags().BoolVar(value, "break-lease", false, "take the cluster's lease from another run, which then stops")
 }
 
-// optionalArgument returns a command's one argument, or "" without one.
-func optionalArgument(args []string) string {
-	if len(args) == 0 {
-		return ""
-	}
-	return args[0]
+// argument returns the running command's one argument, or "" without one.
+func (a *app) argument() string { return a.running.Flags().Arg(0) }
+
+// refuseRepeats finds a flag that line gives twice, of which pflag has kept the last value alone.
+func refuseRepeats(cmd *cobra.Command, line []string) error {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.AddFlagSet(cmd.Flags())
+	seen := map[*pflag.Flag]bool{}
+	return flags.ParseAll(line, func(flag *pflag.Flag, _ string) error {
+		_, isList := flag.Value.(pflag.SliceValue)
+		isMap := strings.HasPrefix(flag.Value.Type(), "stringTo")
+		if isList || isMap || !seen[flag] {
+			seen[flag] = true
+			return nil
+		}
+		name := "--" + flag.Name
+		if flag.Shorthand != "" {
+			name += " (-" + flag.Shorthand + ")"
+		}
+		return problem.Usage("%s is given twice", name).Next("It takes one value. Keep one of the two.")
+	})
 }

@@ -19,9 +19,10 @@ import (
 )
 
 func newImageCommand(a *app) *cobra.Command {
+	const imageFlags = filenameFlag | cloudFlag | outputFlag
 	var opts ops.UploadOptions
 	var dryRun bool
-	upload := &cobra.Command{
+	upload := a.newCommand(commandSpec{
 		Use:   "upload",
 		Short: "Put a Talos image into Glance",
 		Long: `Streams a Talos image from the Image Factory, or from a local file, into Glance,
@@ -34,55 +35,47 @@ the image, and a cluster file only says which cloud to use.`,
 			"# Upload what cluster.yaml needs", "image upload",
 			"# Upload one image, with no cluster file", "image upload --talos-version "+catalog.DefaultTalos+" --extension siderolabs/qemu-guest-agent",
 			"# Without the Image Factory", "image upload --talos-version "+catalog.DefaultTalos+" --image-file openstack-amd64.raw.xz"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			opts.Described = slices.ContainsFunc([]string{"talos-version", "arch", "extension", "image-file"}, cmd.Flags().Changed)
-			return runImageUpload(cmd.Context(), a, opts)
-		},
-	}
+		Flags:     imageFlags,
+		Timeout:   noTimeout,
+		Open:      ops.Selector.FileIfAny,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runImageUpload(ctx, a, c, opts) },
+	})
 	upload.Flags().StringVar(&opts.Talos.Version, "talos-version", "", "the Talos release (default "+catalog.DefaultTalos+")")
 	upload.Flags().StringVar(&opts.Talos.Architecture, "arch", "amd64", "amd64 or arm64")
 	upload.Flags().StringSliceVar(&opts.Talos.Extensions, "extension", nil, "an official system extension; may be repeated")
 	upload.Flags().StringVar(&opts.Talos.ImageFile, "image-file", "", "a local disk image to upload in place of the Image Factory's")
 	upload.Flags().StringVar(&opts.Talos.ImageFormat, "format", "", "raw, or qcow2 for a slow line (default: talos.imageFormat, else raw if Glance takes it)")
-	a.addTimeoutFlag(upload, 0)
 
-	list := &cobra.Command{
-		Use:     "list",
-		Aliases: []string{"ls"},
-		Short:   "List the images that were uploaded, and what uses them",
-		Example: a.examples("image list", "image list -o wide"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runImageList(cmd.Context(), a) },
-	}
-	prune := &cobra.Command{
+	list := a.newCommand(commandSpec{
+		Use:       "list",
+		Short:     "List the images that were uploaded, and what uses them",
+		Example:   a.examples("image list", "image list -o wide"),
+		Flags:     imageFlags,
+		Open:      ops.Selector.FileIfAny,
+		OnCluster: a.runImageList,
+	})
+	list.Aliases = []string{"ls"}
+
+	prune := a.newCommand(commandSpec{
 		Use:   "prune",
 		Short: "Delete the uploaded images that nothing uses",
 		Long: `Deletes the images that openstack-talos uploaded to this project, and from which
 no server or volume of the project was made. It keeps images that are protected
 or shared, and uploads that began within the last day and have not ended.`,
-		Example: a.examples("# See what would go", "image prune --dry-run", "# Delete it without a question", "image prune --yes"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runImagePrune(cmd.Context(), a, dryRun) },
-	}
+		Example:   a.examples("# See what would go", "image prune --dry-run", "# Delete it without a question", "image prune --yes"),
+		Flags:     imageFlags | yesFlag,
+		Open:      ops.Selector.FileIfAny,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runImagePrune(ctx, a, c, dryRun) },
+	})
 	prune.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be deleted")
-	a.addYesFlag(prune)
 
 	cmd := &cobra.Command{Use: "image", Short: "Manage Talos images in Glance"}
-	for _, sub := range []*cobra.Command{upload, list, prune} {
-		a.addFilenameFlag(sub)
-		a.addCloudFlag(sub)
-		a.addOutputFlag(sub)
-		cmd.AddCommand(sub)
-	}
+	cmd.AddCommand(upload, list, prune)
 	return cmd
 }
 
-func runImageUpload(ctx context.Context, a *app, opts ops.UploadOptions) error {
-	c, err := a.selector(ctx).FileIfAny()
-	if err != nil {
-		return err
-	}
+func runImageUpload(ctx context.Context, a *app, c *ops.Cluster, opts ops.UploadOptions) error {
+	opts.Described = slices.ContainsFunc([]string{"talos-version", "arch", "extension", "image-file"}, a.running.Flags().Changed)
 	images, err := c.UploadImages(ctx, opts)
 	if err != nil {
 		return err
@@ -95,11 +88,7 @@ func runImageUpload(ctx context.Context, a *app, opts ops.UploadOptions) error {
 	})
 }
 
-func runImageList(ctx context.Context, a *app) error {
-	c, err := a.selector(ctx).FileIfAny()
-	if err != nil {
-		return err
-	}
+func (a *app) runImageList(ctx context.Context, c *ops.Cluster) error {
 	project, images, err := c.ListImages(ctx)
 	if err != nil {
 		return err
@@ -110,11 +99,7 @@ func runImageList(ctx context.Context, a *app) error {
 	return printImages(a, images)
 }
 
-func runImagePrune(ctx context.Context, a *app, dryRun bool) error {
-	c, err := a.selector(ctx).FileIfAny()
-	if err != nil {
-		return err
-	}
+func runImagePrune(ctx context.Context, a *app, c *ops.Cluster, dryRun bool) error {
 	project, unused, err := c.UnusedImages(ctx)
 	if err != nil {
 		return err
@@ -141,16 +126,11 @@ func runImagePrune(ctx context.Context, a *app, dryRun bool) error {
 
 func printImages(a *app, images []image.Usage) error {
 	return a.print(map[string]any{"images": images}, func(w io.Writer, wide bool) {
-		row := func(cells ...string) {
-			if !wide {
-				cells = cells[:7]
-			}
-			fmt.Fprintln(w, strings.Join(cells, "\t"))
+		if len(images) == 0 {
+			return
 		}
-		for i, each := range images {
-			if i == 0 {
-				row("NAME", "STATE", "SERVERS", "VOLUMES", "SIZE", "CREATED", "ID", "EXTENSIONS", "SCHEMATIC")
-			}
+		row := table{"NAME\tSTATE\tSERVERS\tVOLUMES\tSIZE\tCREATED\tID", "EXTENSIONS\tSCHEMATIC", "-"}.start(w, wide)
+		for _, each := range images {
 			state := cmp.Or(each.Keep, "unused")
 			switch {
 			case !each.Finished:
@@ -159,7 +139,7 @@ func printImages(a *app, images []image.Usage) error {
 				state = each.Status
 			}
 			row(each.Name, state, fmt.Sprint(len(each.Servers)), fmt.Sprint(len(each.Volumes)), imageSize(each), each.Created.Format(time.DateOnly), each.ID,
-				cmp.Or(strings.Join(each.Extensions, ","), "-"), cmp.Or(each.Schematic, "-"))
+				strings.Join(each.Extensions, ","), each.Schematic)
 		}
 	})
 }

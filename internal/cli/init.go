@@ -16,7 +16,7 @@ import (
 
 func newInitCommand(a *app) *cobra.Command {
 	var opts scaffold.Options
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "init",
 		Short: "Write a cluster.yaml from what the cloud offers",
 		Long: `Write a cluster.yaml from what the cloud offers. On a terminal it asks, and shows
@@ -26,9 +26,9 @@ says why. It changes nothing in the cloud, and never overwrites a file.`,
 			"# Answer a few questions", "init",
 			"# Ask nothing, and admit one office to the APIs", "init --yes --name demo --allow 203.0.113.0/24",
 			"# A single node", "init --yes --control-planes 1 --workers 0"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runInit(cmd.Context(), a, opts) },
-	}
+		Flags: filenameFlag | cloudFlag | yesFlag,
+		Run:   func(ctx context.Context) error { return runInit(ctx, a, opts) },
+	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.Name, "name", "demo", "the cluster's name")
 	flags.StringVar(&opts.Region, "region", "", "the region (default: that of the credentials)")
@@ -41,9 +41,6 @@ says why. It changes nothing in the cloud, and never overwrites a file.`,
 	flags.IntVar(&opts.Disk, "disk", 0, "boot from volumes of this many GiB (default: the flavor's disk, if it has one)")
 	flags.StringSliceVar(&opts.Zones, "zones", nil, "the availability zones to spread the nodes over")
 	flags.StringSliceVar(&opts.Allow, "allow", nil, "the address ranges that may reach the Kubernetes and Talos APIs (default: anyone)")
-	a.addFilenameFlag(cmd)
-	a.addCloudFlag(cmd)
-	a.addYesFlag(cmd)
 	flags.Lookup("filename").Usage = "the file to write, or - for stdout"
 	flags.Lookup("os-cloud").Usage = "the clouds.yaml entry to log in with (default: $OS_CLOUD)"
 	flags.Lookup("yes").Usage = "ask nothing"
@@ -62,7 +59,7 @@ func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 	if !a.yes && (!a.interactive || os.Getenv("TERM") == "dumb") {
 		return problem.Usage("there is no terminal on which to show the form").Next("Pass --yes to let init pick what the flags leave open.")
 	}
-	c, err := a.selector(ctx).NoFile()
+	c, err := a.selector(ctx).NoFile(ctx)
 	if err != nil {
 		return err
 	}
@@ -107,8 +104,7 @@ func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 		}
 	}
 	if toStdout {
-		_, err := a.out.Write(config.Text())
-		return err
+		return a.write(config.Text())
 	}
 	if err := config.Write(a.filename); err != nil {
 		return err

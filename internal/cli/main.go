@@ -3,12 +3,21 @@ package cli
 import (
 	"context"
 	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 	"time"
 
+	"google.golang.org/grpc/grpclog"
+	"k8s.io/klog/v2"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 )
 
 const (
@@ -80,4 +89,55 @@ func (a *app) finish(ctx context.Context, err error) int {
 		return exitUsage
 	}
 	return exitFailed
+}
+
+// outcome ends the error of a run that writes with its log, and with goOn, which says where the run
+// leaves the user and may be empty.
+func outcome(ctx context.Context, err error, goOn string) error {
+	logged, hasLog := errors.AsType[ops.Logged](err)
+	if hasLog {
+		err = logged.Err
+	}
+	if unchanged, ok := errors.AsType[ops.Unchanged](err); ok {
+		err, goOn = unchanged.Unwrap(), "Nothing was changed."
+	}
+	if errors.Is(ctx.Err(), context.Canceled) {
+		err = problem.New("%w", errStopped)
+	}
+	parts := problem.Split(err)
+	last := &parts[len(parts)-1]
+	if goOn != "" {
+		*last = fmt.Errorf("%w\n  %s", *last, goOn)
+	}
+	if hasLog {
+		*last = ops.Logged{Err: *last, Path: logged.Path}
+	}
+	return errors.Join(parts...)
+}
+
+// mostVerbose stops short of the levels at which client-go logs headers and
+// bodies, which would show Secrets.
+const mostVerbose = 6
+
+func newLogger(w io.Writer, verbosity int, asJSON bool) *slog.Logger {
+	if verbosity <= 0 {
+		return slog.New(slog.DiscardHandler)
+	}
+	options := &slog.HandlerOptions{Level: min(slog.LevelDebug, slog.Level(-min(verbosity, mostVerbose)))}
+	if asJSON {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
+
+// captureLibraryLogs sends to log what libraries would write straight to
+// stderr: klog, and with it the API server's warnings, Helm's use of package
+// log, and gRPC.
+func captureLibraryLogs(log *slog.Logger, verbosity int) {
+	slog.SetDefault(log)
+	klog.SetSlogLogger(log)
+	flags := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(flags)
+	_ = flags.Set("v", strconv.Itoa(max(0, min(verbosity, mostVerbose))))
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, slog.NewLogLogger(log.Handler(), slog.LevelError).Writer()))
 }

@@ -12,7 +12,7 @@ import (
 
 func newPatchCommand(a *app) *cobra.Command {
 	var opts ops.PatchOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "patch",
 		Short: "Print the Talos patch for an external cloud provider",
 		Long: "Print the config patch that lets the OpenStack cloud controller manager set up a node, in the form\n" +
@@ -25,29 +25,25 @@ func newPatchCommand(a *app) *cobra.Command {
 				" --config-patch-worker @<({} patch --role worker)",
 			"# Write controlplane.patch.yaml and worker.patch.yaml, for a shell without <(...)",
 			"patch --output-dir patches"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runPatch(cmd.Context(), a, opts) },
-	}
+		Run: func(ctx context.Context) error {
+			made, err := ops.Patch(ctx, opts)
+			if made.Note != "" {
+				fmt.Fprintln(a.errOut, made.Note)
+			}
+			for _, path := range made.Written {
+				fmt.Fprintln(a.out, path)
+			}
+			if err != nil || opts.OutputDir != "" {
+				return err
+			}
+			return a.write(made.Text)
+		},
+	})
 	cmd.Flags().StringVar(&opts.Role, "role", "", "controlplane or worker (default: a patch that suits both)")
 	cmd.Flags().StringVar(&opts.TalosVersion, "talos-version", "",
 		"the Talos version that the configs are generated for, such as v1.13 (default: that of talosctl on PATH)")
 	cmd.Flags().StringVar(&opts.OutputDir, "output-dir", "", "write ROLE.patch.yaml for each role into this folder")
 	_ = cmd.MarkFlagDirname("output-dir")
-	_ = cmd.RegisterFlagCompletionFunc("role",
-		cobra.FixedCompletions([]string{string(patch.ControlPlane), string(patch.Worker)}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "role", string(patch.ControlPlane), string(patch.Worker))
 	return cmd
-}
-
-func runPatch(ctx context.Context, a *app, opts ops.PatchOptions) error {
-	made, err := ops.Patch(ctx, opts)
-	if made.Note != "" {
-		fmt.Fprintln(a.errOut, made.Note)
-	}
-	for _, path := range made.Written {
-		fmt.Fprintln(a.out, path)
-	}
-	if err == nil && opts.OutputDir == "" {
-		_, err = a.out.Write(made.Text)
-	}
-	return err
 }

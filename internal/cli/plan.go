@@ -2,51 +2,47 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
-type planOptions struct {
-	up       upOptions
-	exitCode bool
-}
-
 func newPlanCommand(a *app) *cobra.Command {
-	var opts planOptions
-	cmd := &cobra.Command{
+	var opts upOptions
+	var exitCode bool
+	cmd := a.newCommand(commandSpec{
 		Use:   "plan",
 		Short: "Show what up would change, and check that the cloud can hold it",
 		Long: `Read the cloud and the cluster, and list the changes that "up" would make, and
 what happens to each running node. All that would stop the run is reported at
 once: unknown names, edits that cannot be applied, and quotas that are short.
 Nothing is written.`,
-		Example: a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runPlan(cmd.Context(), a, opts) },
-	}
-	a.addClusterFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addTimeoutFlag(cmd, 10*time.Minute)
-	opts.up.addIdentityFlags(cmd)
-	cmd.Flags().BoolVar(&opts.up.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
-	cmd.Flags().BoolVar(&opts.exitCode, "exit-code", false, "exit with 3 if there are changes, or if the cluster is not healthy")
+		Example:   a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code"),
+		Flags:     clusterFlags | outputFlag,
+		Timeout:   10 * time.Minute,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runPlan(ctx, a, c, opts, exitCode) },
+	})
+	opts.addIdentityFlags(cmd)
+	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
+	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if there are changes, or if the cluster is not healthy")
 	return cmd
 }
 
-func runPlan(ctx context.Context, a *app, opts planOptions) error {
-	c, err := a.selector(ctx).File()
-	if err != nil {
-		return err
+func runPlan(ctx context.Context, a *app, c *ops.Cluster, opts upOptions, exitCode bool) error {
+	if opts.noVerify {
+		opts.Until = cluster.Installed
 	}
-	if opts.up.noVerify {
-		opts.up.Until = cluster.Installed
-	}
-	plan, findings := c.Plan(ctx, opts.up.UpOptions)
+	plan, findings := c.Plan(ctx, opts.UpOptions)
 	if plan == nil {
 		return findings
 	}
@@ -64,8 +60,124 @@ func runPlan(ctx context.Context, a *app, opts planOptions) error {
 	if err := a.print(plan, func(w io.Writer, wide bool) { printPlan(a, w, plan, wide) }); err != nil {
 		return err
 	}
-	if opts.exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
+	if exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
 		return errChangesPending
 	}
 	return nil
+}
+
+// nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
+// A new node has no row, as it is among the changes with its server.
+func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.Change) {
+	rows = slices.DeleteFunc(slices.Clone(plan.Nodes), func(node cluster.NodeChange) bool { return node.Action == cluster.NodeCreate })
+	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeNone }) {
+		return nil, plan.Changes
+	}
+	for _, change := range plan.Changes {
+		told := slices.ContainsFunc(rows, func(node cluster.NodeChange) bool {
+			return change.Kind == "node" && node.Node == change.Name && node.Action != cluster.NodeNone && node.Action != cluster.NodeUnknown
+		})
+		if !told {
+			others = append(others, change)
+		}
+	}
+	return rows, others
+}
+
+func printNodeChanges(w io.Writer, nodes []cluster.NodeChange) {
+	if len(nodes) == 0 {
+		return
+	}
+	fmt.Fprintln(w, "\nNODE\tACTION\tWHY")
+	for _, node := range nodes {
+		why := node.Reason
+		if len(node.LocalVolumes) > 0 {
+			why += "; DESTROYS " + strings.Join(node.LocalVolumes, ", ") + ", which takes --delete-local-data"
+		}
+		fmt.Fprintf(w, "%s\t%s\t%s\n", node.Node, node.Action, why)
+	}
+	printConfigDiffs(w, nodes)
+}
+
+// printConfigDiffs shows a diff once, under all the nodes that have it.
+func printConfigDiffs(w io.Writer, nodes []cluster.NodeChange) {
+	var diffs []string
+	users := map[string][]string{}
+	for _, node := range nodes {
+		diff := strings.ReplaceAll(strings.Join(node.Diff, "\n  "), "\t", " ")
+		if diff != "" && users[diff] == nil {
+			diffs = append(diffs, diff)
+		}
+		users[diff] = append(users[diff], node.Node)
+	}
+	for _, diff := range diffs {
+		fmt.Fprintf(w, "\nMachine config of %s:\n  %s\n", problem.List(users[diff]), diff)
+	}
+}
+
+// printReleaseChanges lists the objects of a first install only in the wide form.
+func printReleaseChanges(w io.Writer, releases []cluster.ReleaseChange, wide bool) {
+	for _, release := range releases {
+		if len(release.Diff) > 0 && (wide || release.Action != "create") {
+			diff := strings.ReplaceAll(strings.Join(release.Diff, "\n  "), "\t", " ")
+			fmt.Fprintf(w, "\nRelease %s in %s:\n  %s\n", release.Name, release.Namespace, diff)
+		}
+	}
+}
+
+func printPlan(a *app, w io.Writer, plan *cluster.Plan, wide bool) {
+	fmt.Fprintf(w, "Cluster %s in project %s, region %s: Talos %s, Kubernetes %s\n",
+		plan.Cluster, plan.Project, plan.Region, plan.TalosVersion, plan.KubernetesVersion)
+	fmt.Fprintf(w, "Endpoint %s: %s\n", describeEndpoint(plan.Endpoint), plan.Endpoint.Reason)
+	if plan.MTU > 0 {
+		fmt.Fprintf(w, "The network's MTU is %d\n", plan.MTU)
+	}
+	if len(plan.Faults) > 0 {
+		fmt.Fprintf(w, "\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
+	} else if len(plan.Changes) == 0 {
+		fmt.Fprintln(w, "\nNo changes.")
+	}
+	if len(plan.Changes) == 0 {
+		return
+	}
+	nodes, others := nodeTable(plan)
+	if len(others) > 0 {
+		fmt.Fprintln(w)
+	}
+	printChanges(w, others, wide)
+	printNodeChanges(w, nodes)
+	printReleaseChanges(w, plan.Releases, wide)
+	printLosses(w, plan.Losses)
+	if len(plan.Quotas) > 0 {
+		fmt.Fprintln(w)
+		printQuotas(w, plan.Quotas)
+	}
+	fmt.Fprintf(w, "\n%s. Apply with: %s\n", counted(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
+}
+
+// printLosses leaves the local volumes to the rows of their nodes.
+func printLosses(w io.Writer, losses []cluster.Loss) {
+	heading := "\nThese take --delete-local-data:\n"
+	for _, l := range losses {
+		if l.Kind != loss.LocalVolume {
+			fmt.Fprintf(w, "%s  ! %s\n", heading, l)
+			heading = ""
+		}
+	}
+}
+
+func printQuotas(w io.Writer, quotas []cluster.Quota) {
+	fmt.Fprintln(w, "QUOTA\tNEED\tFREE\tSHORT")
+	for _, quota := range quotas {
+		free, short := "no limit", "-"
+		if quota.Unchecked {
+			free = "unchecked"
+		} else if quota.Free != nil {
+			free = strconv.Itoa(*quota.Free)
+		}
+		if quota.Short > 0 {
+			short = strconv.Itoa(quota.Short)
+		}
+		fmt.Fprintf(w, "%s\t%d\t%s\t%s\n", quota.Resource, quota.Need, free, short)
+	}
 }

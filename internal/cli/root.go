@@ -84,7 +84,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 				}
 				a.log = slog.New(a.secrets.Handler(newLogger(a.errOut, a.verbosity, a.output == outputJSON).Handler()))
 				useLog(a.log, a.verbosity)
-				return a.withTimeout(cmd, func() error { return run(cmd, rest) })
+				return run(cmd, rest)
 			}
 		}
 	}
@@ -150,31 +150,41 @@ func (a *app) otherPluginWith(name string) (Plugin, bool) {
 	return other, slices.ContainsFunc(commands(spare), func(cmd *cobra.Command) bool { return cmd.Name() == name })
 }
 
-// withTimeout calls run with the command's context bounded by its --timeout, if it has one.
-func (a *app) withTimeout(cmd *cobra.Command, run func() error) error {
-	flag := cmd.Flags().Lookup("timeout")
-	if flag == nil {
-		return run()
+// kubectlCommands lists the commands of "kubectl openstack-talos".
+func kubectlCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{
+		newInitCommand(a),
+		newValidateCommand(a),
+		newSchemaCommand(a),
+		newPlanCommand(a),
+		newUpCommand(a),
+		newStatusCommand(a),
+		newDoctorCommand(a),
+		newDownCommand(a),
+		newCCMCommand(a),
+		newVerifyCommand(a),
+		newVerifyNodesCommand(a),
+		newVerifyLBCommand(a),
+		newVerifyVolumeCommand(a),
+		newKubeconfigCommand(a),
+		newCredentialCommand(a),
+		newEnvCommand(a),
+		newExportCommand(a),
+		newVersionCommand(a),
 	}
-	if _, shared := flag.Annotations[boundsContext]; !shared {
-		return run()
+}
+
+// talosctlCommands lists the commands of "talosctl openstack".
+func talosctlCommands(a *app) []*cobra.Command {
+	return []*cobra.Command{
+		newPatchCommand(a),
+		newProvisionCommand(a),
+		newNodeCommand(a),
+		newEtcdCommand(a),
+		newMachineconfigCommand(a),
+		newTalosconfigCommand(a),
+		newImageCommand(a),
+		newShimCommand(a),
+		newVersionCommand(a),
 	}
-	a.timeout, _ = cmd.Flags().GetDuration("timeout")
-	if a.timeout < 0 {
-		return problem.Usage("--timeout %s is negative", a.timeout).Next("Give a duration such as 20m, or 0 for no timeout.")
-	}
-	if a.timeout == 0 {
-		return run()
-	}
-	ctx, cancel := context.WithTimeout(cmd.Context(), a.timeout)
-	defer cancel()
-	cmd.SetContext(ctx)
-	err := run()
-	if err == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return err
-	}
-	// Go's own wording of a deadline adds nothing.
-	telling := slices.DeleteFunc(problem.Split(err), func(part error) bool { return part.Error() == ctx.Err().Error() })
-	return errors.Join(append(telling,
-		problem.New("gave up after %s", a.timeout).Next("Run the command again, with a longer --timeout if need be."))...)
 }

@@ -32,12 +32,10 @@ func (p probe) run(line string) (code int, stdout, stderr string) {
 	if p.ctx == nil {
 		p.ctx = context.Background()
 	}
-	cmd := &cobra.Command{Use: "probe", Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error {
-		return p.body(cmd.Context(), a)
-	}}
-	a.addOutputFlag(cmd)
-	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, 0)
+	cmd := a.newCommand(commandSpec{
+		Use: "probe", Flags: outputFlag | yesFlag, Timeout: noTimeout,
+		Run: func(ctx context.Context) error { return p.body(ctx, a) },
+	})
 	root := newRootCommand(a)
 	root.AddCommand(cmd)
 	code = a.finish(p.ctx, a.execute(p.ctx, root, strings.Fields(line), func(*slog.Logger, int) {}))
@@ -93,13 +91,20 @@ func TestErrorsArePrintedOnceWithTheirExitCode(t *testing.T) {
 func TestEachCommandKeepsItsOwnTimeout(t *testing.T) {
 	a := newApp(Kubectl, "x", nil, io.Discard, io.Discard)
 	root := &cobra.Command{Use: "x"}
-	for name, limit := range map[string]time.Duration{"short": time.Minute, "long": time.Hour} {
-		cmd := &cobra.Command{Use: name, RunE: func(*cobra.Command, []string) error { return nil }}
-		a.addTimeoutFlag(cmd, limit)
-		root.AddCommand(cmd)
+	var left time.Duration
+	measure := func(ctx context.Context) error {
+		deadline, _ := ctx.Deadline()
+		left = time.Until(deadline)
+		return nil
 	}
-	if err := a.execute(t.Context(), root, []string{"short"}, func(*slog.Logger, int) {}); err != nil || a.timeout != time.Minute {
-		t.Errorf("got %s, %v", a.timeout, err)
+	for name, timeout := range map[string]time.Duration{"short": time.Hour, "long": 24 * time.Hour} {
+		root.AddCommand(a.newCommand(commandSpec{Use: name, Timeout: timeout, Run: measure}))
+	}
+	for name, want := range map[string]time.Duration{"short": time.Hour, "long": 24 * time.Hour} {
+		err := a.execute(t.Context(), root, []string{name}, func(*slog.Logger, int) {})
+		if err != nil || left.Round(time.Hour) != want {
+			t.Errorf("%s: got %s, %v", name, left, err)
+		}
 	}
 }
 

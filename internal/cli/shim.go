@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -11,13 +12,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cli/shim"
 )
 
-type shimOptions struct {
-	dir string
-}
-
 func newShimCommand(a *app) *cobra.Command {
-	var opts shimOptions
-	install := &cobra.Command{
+	var dir string
+	install := a.newCommand(commandSpec{
 		Use:   "install",
 		Short: `Make "talosctl openstack" work in any shell or script`,
 		Long: `talosctl has no plugins. This puts a small script named talosctl ahead of the
@@ -30,34 +27,33 @@ POSIX shell, so this is not available on Windows.`,
 		Example: a.examples(
 			"# Choose a folder that is ahead of talosctl on PATH", "shim install",
 			"# Name the folder", "shim install --dir ~/.local/bin"),
-		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return runShimInstall(a, opts) },
-	}
-	install.Flags().StringVar(&opts.dir, "dir", "", "the folder for the scripts (default: krew's, or another of yours ahead of talosctl on PATH)")
-	uninstall := &cobra.Command{
+		Flags: outputFlag,
+		Run:   func(context.Context) error { return runShimInstall(a, dir) },
+	})
+	install.Flags().StringVar(&dir, "dir", "", "the folder for the scripts (default: krew's, or another of yours ahead of talosctl on PATH)")
+	uninstall := a.newCommand(commandSpec{
 		Use:     "uninstall",
 		Short:   `Remove the scripts that "shim install" wrote`,
 		Example: a.examples("shim uninstall"),
-		Args:    cobra.NoArgs,
-		RunE:    func(*cobra.Command, []string) error { return runShimUninstall(a, opts) },
-	}
-	uninstall.Flags().StringVar(&opts.dir, "dir", "", "the folder that holds the scripts (default: all on PATH)")
+		Flags:   outputFlag,
+		Run:     func(context.Context) error { return runShimUninstall(a, dir) },
+	})
+	uninstall.Flags().StringVar(&dir, "dir", "", "the folder that holds the scripts (default: all on PATH)")
 
 	cmd := &cobra.Command{Use: "shim", Short: `Add the "openstack" command to talosctl`}
 	for _, sub := range []*cobra.Command{install, uninstall} {
 		_ = sub.MarkFlagDirname("dir")
-		a.addOutputFlag(sub)
 		cmd.AddCommand(sub)
 	}
 	return cmd
 }
 
-func runShimInstall(a *app, opts shimOptions) error {
+func runShimInstall(a *app, dir string) error {
 	host, err := shim.ThisHost(os.Args[0])
 	if err != nil {
 		return err
 	}
-	done, err := host.Install(opts.dir)
+	done, err := host.Install(dir)
 	if err != nil {
 		return err
 	}
@@ -84,12 +80,12 @@ func runShimInstall(a *app, opts shimOptions) error {
 	return err
 }
 
-func runShimUninstall(a *app, opts shimOptions) error {
+func runShimUninstall(a *app, dir string) error {
 	host, err := shim.ThisHost(os.Args[0])
 	if err != nil {
 		return err
 	}
-	removed, err := host.Uninstall(opts.dir)
+	removed, err := host.Uninstall(dir)
 	if err != nil {
 		return err
 	}

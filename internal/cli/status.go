@@ -1,18 +1,25 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
 func newStatusCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
+	return a.newCommand(commandSpec{
 		Use:   "status",
 		Short: "Show what there is of a cluster",
 		Long: `Show the endpoint, the servers, the Nodes and the cloud controller manager of the
@@ -22,21 +29,15 @@ and its cloud credential expire. Without that file, show what Kubernetes
 knows of the current context's cluster.
 
 The exit code is 0 whatever the state; "verify" is the command that fails.`,
-		Example: a.examples("status", "status -o json"),
-		Args:    cobra.NoArgs,
-		RunE:    func(cmd *cobra.Command, _ []string) error { return runStatus(cmd.Context(), a) },
-	}
-	a.addTargetFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addTimeoutFlag(cmd, 5*time.Minute)
-	return cmd
+		Example:   a.examples("status", "status -o json"),
+		Flags:     targetFlags | outputFlag,
+		Timeout:   readTimeout,
+		Open:      ops.Selector.FileOrContext,
+		OnCluster: a.runStatus,
+	})
 }
 
-func runStatus(ctx context.Context, a *app) error {
-	c, err := a.selector(ctx).FileOrContext(ctx)
-	if err != nil {
-		return err
-	}
+func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 	status, err := c.Status(ctx)
 	if err != nil {
 		return err
@@ -75,7 +76,108 @@ func runStatus(ctx context.Context, a *app) error {
 		}
 		if len(status.Nodes) > 0 {
 			fmt.Fprintln(w)
-			printNodes(w, status.Nodes, true, wide)
+			printNodes(w, status.Nodes, wide)
 		}
 	})
+}
+
+// The functions here return "" for what was not looked at. Further lines start with a tab.
+
+func describeDrift(drift *cluster.Drift, plan string) string {
+	switch {
+	case drift == nil:
+		return ""
+	case drift.Problem != "":
+		return "unknown: " + strings.ReplaceAll(drift.Problem, "\n", "\n\t")
+	case len(drift.Changes) == 0:
+		return "none"
+	}
+	var names []string
+	for _, change := range drift.Changes {
+		names = append(names, strings.TrimSpace(change.Action+" "+change.Kind+" "+change.Name))
+	}
+	return fmt.Sprintf("%s; see %q", problem.List(names), plan)
+}
+
+func describeFaults(faults []cluster.Fault, newLine string) string {
+	var lines []string
+	for _, fault := range faults {
+		lines = append(lines, fault.String(), "  "+fault.Next)
+	}
+	return strings.Join(lines, newLine)
+}
+
+func describeEtcd(etcd *cluster.Etcd) string {
+	if etcd == nil {
+		return ""
+	}
+	if etcd.Problem != "" {
+		return "unknown: " + etcd.Problem
+	}
+	healthy, lead, faults := 0, "", ""
+	for _, member := range etcd.Members {
+		if member.Healthy {
+			healthy++
+		} else {
+			faults += "\n\t" + member.Name + ": " + member.Problem
+		}
+		if member.Leader {
+			lead = ", led by " + member.Name
+		}
+	}
+	for _, name := range etcd.NotJoined {
+		faults += "\n\t" + name + ": it is no member"
+	}
+	if !etcd.Quorum {
+		lead = ", no quorum"
+	}
+	return fmt.Sprintf("%d of %d members healthy%s%s", healthy, len(etcd.Members), lead, faults)
+}
+
+func describeCredential(c *cluster.Credential, rotate string, now time.Time) string {
+	if c == nil {
+		return ""
+	}
+	text := cmp.Or(c.ID, c.Kind, "the credential")
+	if c.Ours {
+		text += ", made for the cluster"
+	}
+	switch {
+	case c.State == cloudconfig.CredentialRefused:
+		return fmt.Sprintf("%s, REFUSED by Keystone; run %q", text, rotate)
+	case c.Problem != "":
+		text += ", " + c.State + ": " + strings.ReplaceAll(c.Problem, "\n", "\n\t")
+	case c.Expires.IsZero():
+		text += ", never expires"
+	default:
+		text += ", " + describeExpiry(c.Expires, now)
+	}
+	switch {
+	case c.Admin:
+		text += ", has the role ADMIN; \"up\" replaces it"
+	case c.AccessRules:
+		text += ", has access rules"
+	case c.State == cloudconfig.CredentialValid:
+		text += ", has no access rules"
+	}
+	if c.Changing {
+		text += fmt.Sprintf("\n\ta rotation has not ended; %q finishes it", rotate)
+	}
+	return text
+}
+
+func describeCertificates(all []cluster.Certificate, now time.Time) string {
+	var lines []string
+	for _, c := range all {
+		lines = append(lines, c.Name+" "+describeExpiry(c.Expires, now))
+	}
+	return strings.Join(lines, "\n\t")
+}
+
+func describeExpiry(at, now time.Time) string {
+	day := at.UTC().Format(time.DateOnly)
+	if at.After(now) {
+		return fmt.Sprintf("expires %s, in %s", day, duration.HumanDuration(at.Sub(now)))
+	}
+	return "EXPIRED " + day
 }

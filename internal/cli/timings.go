@@ -4,14 +4,8 @@ import (
 	"fmt"
 	"io"
 
-	"github.com/spf13/cobra"
-
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
-
-func (a *app) addTimingsFlag(cmd *cobra.Command) {
-	cmd.Flags().BoolVar(&a.timed, "timings", false, "print each step's time, and the critical path")
-}
 
 // timings is nil without --timings.
 func (a *app) timings() *progress.Timings {

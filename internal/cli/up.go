@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -31,12 +32,7 @@ func (o *upOptions) addDrainFlags(cmd *cobra.Command) {
 	cmd.Flags().DurationVar(&o.DrainTimeout, "drain-timeout", reconcile.DefaultDrainTimeout, "how long the pods of one node may take to leave")
 }
 
-func (o *upOptions) addFlags(a *app, cmd *cobra.Command) {
-	a.addClusterFlags(cmd)
-	a.addOutputFlag(cmd)
-	a.addYesFlag(cmd)
-	a.addTimeoutFlag(cmd, 0) // A roll takes as long as there are nodes, and each wait has a timeout of its own.
-	a.addTimingsFlag(cmd)
+func (o *upOptions) addFlags(cmd *cobra.Command) {
 	o.addIdentityFlags(cmd)
 	o.addDrainFlags(cmd)
 	addBreakLeaseFlag(cmd, &o.BreakLease)
@@ -46,7 +42,7 @@ func (o *upOptions) addFlags(a *app, cmd *cobra.Command) {
 
 func newUpCommand(a *app) *cobra.Command {
 	var opts upOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "up",
 		Short: "Build the cluster in cluster.yaml, and check that it works",
 		Long: `Create what the cluster lacks: the image, network, load balancer and servers,
@@ -60,15 +56,16 @@ upgrade its nodes, within etcd's quorum and the pods' disruption budgets.
 The cluster is added to your kubeconfig and talosconfig. You can stop the command
 at any time and run it again; it goes on from what it finds in the cloud.`,
 		Example: a.examples("up", "# Another file and cloud, without the checks", "up -f prod.yaml --os-cloud prod --no-verify"),
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Flags:   clusterFlags | outputFlag | yesFlag | timingsFlag,
+		Timeout: noTimeout, // A roll takes as long as there are nodes, and each wait has a timeout of its own.
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			if opts.noVerify {
 				opts.Until = cluster.Installed
 			}
-			return runUp(cmd.Context(), a, "up", opts)
+			return runUp(ctx, a, c, "up", opts)
 		},
-	}
-	opts.addFlags(a, cmd)
+	})
+	opts.addFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "skip the checks")
 	return cmd
 }
@@ -76,34 +73,32 @@ at any time and run it again; it goes on from what it finds in the cloud.`,
 func newProvisionCommand(a *app) *cobra.Command {
 	var opts upOptions
 	var until string
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "provision",
 		Short: "Create and bootstrap the machines in cluster.yaml",
 		Long: `Create the image, network, load balancer and servers, bootstrap etcd, and write
 the kubeconfig and talosconfig. The nodes stay tainted until the cloud controller
 manager is installed, which "` + string(Kubectl) + ` up" does.`,
 		Example: a.examples("provision", "# Stop once OpenStack reports everything ACTIVE", "provision --wait=cloud"),
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		Flags:   clusterFlags | outputFlag | yesFlag | timingsFlag,
+		Timeout: noTimeout,
+		Check: func() error {
 			stage, ok := map[string]cluster.Stage{"nodes": cluster.Provisioned, "cloud": cluster.Active}[until]
 			if !ok {
 				return problem.Usage("--wait cannot be %q", until).Next("Choose nodes or cloud.")
 			}
 			opts.Until = stage
-			return runUp(cmd.Context(), a, "provision", opts)
+			return nil
 		},
-	}
-	opts.addFlags(a, cmd)
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runUp(ctx, a, c, "provision", opts) },
+	})
+	opts.addFlags(cmd)
 	cmd.Flags().StringVar(&until, "wait", "nodes", "how far to go: nodes, until they have registered, or cloud, until the servers are ACTIVE")
-	_ = cmd.RegisterFlagCompletionFunc("wait", cobra.FixedCompletions([]string{"nodes", "cloud"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "wait", "nodes", "cloud")
 	return cmd
 }
 
-func runUp(ctx context.Context, a *app, command string, opts upOptions) error {
-	c, err := a.selector(ctx).File()
-	if err != nil {
-		return err
-	}
+func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upOptions) error {
 	again := a.fileCommand(a.name, command)
 	goOn := fmt.Sprintf("What was made stays. Go on with %q, or remove it with %q.", again, a.fileCommand(string(Kubectl), "down"))
 	opts.Approve = func(plan *cluster.Plan) error {
@@ -129,7 +124,7 @@ func runUp(ctx context.Context, a *app, command string, opts upOptions) error {
 		if len(result.Proofs) > 0 {
 			printChecks(w, result.Proofs, wide)
 		} else {
-			printNodes(w, result.Nodes, false, wide)
+			printServers(w, result.Nodes, wide)
 		}
 		if err == nil {
 			printNextStep(a, w, result, opts)

@@ -9,11 +9,12 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 func newValidateCommand(a *app) *cobra.Command {
 	var opts ops.ValidateOptions
-	cmd := &cobra.Command{
+	cmd := a.newCommand(commandSpec{
 		Use:   "validate",
 		Short: "Check the cluster file and its patches, offline",
 		Long: "Check the cluster file, then generate and validate the Talos machine config of every pool with\n" +
@@ -22,12 +23,10 @@ func newValidateCommand(a *app) *cobra.Command {
 			"# Check cluster.yaml", "validate",
 			"# Check another file", "validate -f prod.yaml",
 			"# List the container images to mirror for an air gap", "validate --images"),
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return runValidate(cmd.Context(), a, opts) },
-	}
+		Flags: filenameFlag | outputFlag,
+		Run:   func(ctx context.Context) error { return runValidate(ctx, a, opts) },
+	})
 	cmd.Flags().BoolVar(&opts.Images, "images", false, "list the container images that the nodes pull: those of Talos, the CCM, the CSI driver and the checks")
-	a.addFilenameFlag(cmd)
-	a.addOutputFlag(cmd)
 	return cmd
 }
 
@@ -54,5 +53,16 @@ func runValidate(ctx context.Context, a *app, opts ops.ValidateOptions) error {
 		for _, pool := range valid.Pools {
 			fmt.Fprintf(w, "%s\t%d\t%s\n", pool.Name, pool.Count, pool.Flavor)
 		}
+	})
+}
+
+func newSchemaCommand(a *app) *cobra.Command {
+	return a.newCommand(commandSpec{
+		Use:   "schema",
+		Short: "Print the JSON Schema of the cluster file",
+		Long: "Print the JSON Schema of the cluster file, for editors and linters. To use a saved copy, start\n" +
+			"the cluster file with the line: # yaml-language-server: $schema=cluster.schema.json",
+		Example: a.examples("# Save it beside cluster.yaml", "schema > cluster.schema.json"),
+		Run:     func(context.Context) error { return a.write(spec.Schema()) },
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,7 +25,8 @@ type verifyOptions struct {
 	timeout     time.Duration
 	junit       string
 	annotations []string
-	repair      repairOptions
+	repair      bool
+	repairing   ops.RepairOptions
 }
 
 func newVerifyOptions(checks ...string) *verifyOptions {
@@ -33,7 +35,7 @@ func newVerifyOptions(checks ...string) *verifyOptions {
 
 func newVerifyCommand(a *app) *cobra.Command {
 	opts := newVerifyOptions(ops.AllChecks()...)
-	cmd := opts.command(a, &cobra.Command{
+	cmd := opts.command(a, commandSpec{
 		Use:   "verify",
 		Short: "Run every check of the cloud integration",
 		Long: `Run verify-nodes, and then verify-lb and verify-volume side by side. The exit code
@@ -50,7 +52,7 @@ is 0 only if each check passed or does not apply to this cloud.`,
 
 func newVerifyNodesCommand(a *app) *cobra.Command {
 	opts := newVerifyOptions(verify.NodesCheck)
-	cmd := opts.command(a, &cobra.Command{
+	cmd := opts.command(a, commandSpec{
 		Use:   "verify-nodes",
 		Short: "Compare each node's ProviderID with Nova",
 		Long: `Check that every node is Ready, was initialised by the cloud controller manager,
@@ -62,14 +64,15 @@ the cloud controller manager initialise them, one at a time.`,
 		Example: a.examples(
 			"# Show each node beside its server", "verify-nodes -o wide",
 			"# Repair a cluster that was built without the patch", "verify-nodes --repair --talosconfig talosconfig"),
+		Flags: yesFlag,
 	})
-	opts.repair.addFlags(a, cmd)
+	opts.addRepairFlags(cmd)
 	return cmd
 }
 
 func newVerifyLBCommand(a *app) *cobra.Command {
 	opts := newVerifyOptions(verify.LoadBalancerCheck)
-	cmd := opts.command(a, &cobra.Command{
+	cmd := opts.command(a, commandSpec{
 		Use:   "verify-lb",
 		Short: "Send requests through a new Octavia load balancer",
 		Long: `Make a namespace with a small backend and a Service of type LoadBalancer, send
@@ -90,7 +93,7 @@ controller manager, the outcome is "not applicable" and the exit code 0.`,
 
 func newVerifyVolumeCommand(a *app) *cobra.Command {
 	opts := newVerifyOptions(verify.VolumeCheck)
-	cmd := opts.command(a, &cobra.Command{
+	cmd := opts.command(a, commandSpec{
 		Use:   "verify-volume",
 		Short: "Carry data from one pod to another on a new Cinder volume",
 		Long: `Claim a volume, write a nonce to it in one pod, and read it back in a second, on
@@ -108,17 +111,12 @@ exit code 0.`,
 	return cmd
 }
 
-// command gives cmd what all these commands share.
-func (o *verifyOptions) command(a *app, cmd *cobra.Command) *cobra.Command {
-	cmd.Args = cobra.NoArgs
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if err := errors.Join(o.check(), o.repair.check(cmd)); err != nil {
-			return err
-		}
-		return runVerify(cmd.Context(), a, o)
-	}
-	a.addTargetFlags(cmd)
-	a.addOutputFlag(cmd)
+// command adds what all these commands share.
+func (o *verifyOptions) command(a *app, spec commandSpec) *cobra.Command {
+	spec.Flags |= targetFlags | outputFlag
+	spec.Check = func() error { return errors.Join(o.check(), o.checkRepair(a.running)) }
+	spec.Run = func(ctx context.Context) error { return runVerify(ctx, a, o) }
+	cmd := a.newCommand(spec)
 	// Not the shared flag: a check that runs out of time must still name the cause and clean up.
 	cmd.Flags().DurationVar(&o.timeout, "timeout", verify.DefaultTimeout,
 		"how long each check waits for what may still recover; 0 means no timeout")
@@ -131,8 +129,7 @@ func (o *verifyOptions) addBalancerFlags(cmd *cobra.Command) {
 	flags.StringArrayVar(&o.annotations, "annotation", nil, "an annotation for the test Service, as KEY=VALUE; may be repeated")
 	flags.BoolVar(&o.LoadBalancer.Internal, "internal", false, "ask for a load balancer without a floating IP")
 	flags.StringVar(&o.LoadBalancer.ExternalTrafficPolicy, "external-traffic-policy", "Cluster", "the test Service's policy: Cluster or Local")
-	_ = cmd.RegisterFlagCompletionFunc("external-traffic-policy",
-		cobra.FixedCompletions([]string{"Cluster", "Local"}, cobra.ShellCompDirectiveNoFileComp))
+	completeFlag(cmd, "external-traffic-policy", "Cluster", "Local")
 }
 
 func (o *verifyOptions) addVolumeFlags(cmd *cobra.Command) {
@@ -148,11 +145,11 @@ func (o *verifyOptions) addPodFlags(cmd *cobra.Command) {
 
 // check completes the options, and refuses bad ones before anything is contacted.
 func (o *verifyOptions) check() error {
-	if o.timeout < 0 {
-		return problem.Usage("--timeout %s is negative", o.timeout).Next("Give a duration such as 20m, or 0 for no timeout.")
+	if err := checkTimeout(o.timeout); err != nil {
+		return err
 	}
-	const noTimeout = 365 * 24 * time.Hour
-	o.timeout = cmp.Or(o.timeout, noTimeout)
+	const forever = 365 * 24 * time.Hour
+	o.timeout = cmp.Or(o.timeout, forever)
 	o.Nodes.Wait, o.LoadBalancer.Timeout = o.timeout, o.timeout
 	o.LoadBalancer.Annotations = map[string]string{}
 	for _, annotation := range o.annotations {
@@ -200,8 +197,8 @@ func verifyCluster(ctx context.Context, a *app, opts *verifyOptions) ([]verify.R
 	if err != nil {
 		return nil, err
 	}
-	if opts.repair.enabled {
-		opts.Repair = &opts.repair.RepairOptions
+	if opts.repair {
+		opts.Repair = &opts.repairing
 		opts.Repair.Approve = func(plan *repair.Plan) error { return a.approveRepair(ctx, plan) }
 	}
 	return c.Verify(ctx, opts.VerifyOptions)
@@ -227,4 +224,79 @@ func writeJUnit(path string, results []verify.Result) error {
 		return fmt.Errorf("writing the JUnit report: %w", err)
 	}
 	return nil
+}
+
+func (o *verifyOptions) addRepairFlags(cmd *cobra.Command) {
+	flags := cmd.Flags()
+	flags.BoolVar(&o.repair, "repair", false, "fix nodes that joined without the external cloud provider")
+	flags.StringVar(&o.repairing.Talosconfig.Path, "talosconfig", "", "for --repair: the talosconfig (default: $TALOSCONFIG, else ~/.talos/config)")
+	flags.StringVar(&o.repairing.Talosconfig.Context, "talos-context", "", "for --repair: the talosconfig's context (default: its current one)")
+	flags.StringSliceVar(&o.repairing.Talosconfig.Endpoints, "endpoints", nil, "for --repair: the Talos API's addresses (default: the talosconfig's)")
+	flags.StringSliceVar(&o.repairing.Nodes, "nodes", nil, "for --repair: fix only these nodes, by name or address")
+}
+
+func (o *verifyOptions) checkRepair(cmd *cobra.Command) error {
+	for _, name := range []string{"talosconfig", "talos-context", "endpoints", "nodes"} {
+		if !o.repair && cmd.Flags().Changed(name) {
+			return problem.Usage("--%s has no effect without --repair", name).Next("Add --repair, or leave it out.")
+		}
+	}
+	return nil
+}
+
+// approveRepair shows the steps of a repair, and asks.
+func (a *app) approveRepair(ctx context.Context, plan *repair.Plan) error {
+	if err := a.printRepair(plan.Steps); err != nil {
+		return err
+	}
+	if plan.Refused != nil {
+		a.progress().Warn("%d more cannot be repaired. The reasons follow at the end.", len(problem.Split(plan.Refused)))
+	}
+	return a.confirm(ctx, "Repair these nodes, one at a time? No machine reboots and no pod is evicted.")
+}
+
+func (a *app) printRepair(steps []repair.Step) error {
+	if a.output.structured() {
+		for _, step := range steps {
+			a.progress().Notice("To repair %s at %s: %s", step.Node, step.Address, step.Action())
+		}
+		return nil
+	}
+	return a.print(nil, func(w io.Writer, _ bool) {
+		fmt.Fprintln(w, "NODE\tADDRESS\tSERVER-ID\tREPAIR")
+		for _, step := range steps {
+			fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Node, step.Address, step.ServerID, step.Action())
+		}
+		fmt.Fprintln(w)
+	})
+}
+
+// printChecks writes the evidence and the outcomes as tables for a.print. It
+// leaves causes and next steps to Result.Err, so that each is told once.
+func printChecks(w io.Writer, results []verify.Result, wide bool) {
+	for _, result := range results {
+		if len(result.Nodes) > 0 {
+			row := table{"NODE\tREADY\tPROVIDER-ID\tRESULT", "SERVER\tSERVER-ID\tSERVER-STATUS\tADDRESS\tZONE", "<none>"}.start(w, wide)
+			for _, node := range result.Nodes {
+				row(node.Name, strconv.FormatBool(node.Ready), node.ProviderID, cmp.Or(string(node.Code), "ok"),
+					node.ServerName, node.ServerID, node.ServerStatus, node.Address, node.Zone)
+			}
+			fmt.Fprintln(w)
+		}
+		if lb := result.LoadBalancer; lb != nil && lb.ID != "" {
+			row := table{"LOAD-BALANCER\tADDRESS\tANSWERS\tREMOVED", "PROVIDER\tNODE-PORT\tNAMESPACE", "<none>"}.start(w, wide)
+			row(lb.ID, lb.Address, strconv.Itoa(lb.Requests), strconv.FormatBool(lb.Removed), lb.Provider, strconv.Itoa(lb.NodePort), lb.Namespace)
+			fmt.Fprintln(w)
+		}
+		if v := result.Volume; v != nil && v.ID != "" {
+			row := table{"VOLUME\tCLASS\tREAD-BACK\tREMOVED", "TYPE\tZONE\tWRITTEN-ON\tREAD-ON\tNAMESPACE", "<none>"}.start(w, wide)
+			row(v.ID, v.StorageClass, strconv.FormatBool(v.ReadBack), strconv.FormatBool(v.Removed), v.Type, v.Zone, v.WrittenOn, v.ReadOn, v.Namespace)
+			fmt.Fprintln(w)
+		}
+	}
+	words := map[verify.Outcome]string{verify.NotApplicable: "not applicable", verify.NotRun: "not run"}
+	row := table{"CHECK\tOUTCOME\tSUMMARY", "TIME", "<none>"}.start(w, wide)
+	for _, result := range results {
+		row(result.Name, cmp.Or(words[result.Outcome], string(result.Outcome)), result.Summary, fmt.Sprintf("%.1fs", result.Seconds))
+	}
 }

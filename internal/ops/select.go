@@ -58,7 +58,7 @@ func (s Selector) Load() (*spec.Cluster, error) {
 }
 
 // File returns the cluster of the file. It makes no call.
-func (s Selector) File() (*Cluster, error) {
+func (s Selector) File(context.Context) (*Cluster, error) {
 	file, err := s.Load()
 	if err != nil {
 		return nil, err
@@ -67,21 +67,21 @@ func (s Selector) File() (*Cluster, error) {
 }
 
 // NoFile returns a cluster that has no file and no route: so far it is only a cloud login.
-func (s Selector) NoFile() (*Cluster, error) { return open(nil, s.Options, s.Secrets) }
+func (s Selector) NoFile(context.Context) (*Cluster, error) { return open(nil, s.Options, s.Secrets) }
 
 // FileIfAny is File, or NoFile if the default file does not exist.
-func (s Selector) FileIfAny() (*Cluster, error) {
+func (s Selector) FileIfAny(ctx context.Context) (*Cluster, error) {
 	if _, err := os.Lstat(s.Filename); errors.Is(err, fs.ErrNotExist) && !s.FileNamed {
-		return s.NoFile()
+		return s.NoFile(ctx)
 	}
-	return s.File()
+	return s.File(ctx)
 }
 
 // FileOrContext returns the file's cluster, which need not exist, unless a context is named or there is no file.
 // Otherwise it returns the context's cluster without a file, even if the file describes it.
 func (s Selector) FileOrContext(ctx context.Context) (*Cluster, error) {
 	if s.prefersFile() {
-		return s.File()
+		return s.File(ctx)
 	}
 	c, err := s.Running(ctx)
 	if err != nil || c.Spec == nil {
@@ -94,11 +94,11 @@ func (s Selector) FileOrContext(ctx context.Context) (*Cluster, error) {
 // With kubeOptional, the lack of a current context gives a cluster with no route to Kubernetes.
 func (s Selector) ForDiagnosis(ctx context.Context, kubeOptional bool) (*Cluster, error) {
 	if s.prefersFile() {
-		return s.File()
+		return s.File(ctx)
 	}
 	if kubeOptional && !s.ContextNamed {
 		if raw, err := s.Kubectl.ToRawKubeConfigLoader().RawConfig(); err == nil && raw.CurrentContext == "" {
-			return s.NoFile()
+			return s.NoFile(ctx)
 		}
 	}
 	return s.Running(ctx)
@@ -110,7 +110,7 @@ func (s Selector) Running(ctx context.Context) (*Cluster, error) {
 	var own *Cluster
 	if s.hasFile() {
 		var err error
-		if own, err = s.File(); err != nil {
+		if own, err = s.File(ctx); err != nil {
 			return nil, err
 		}
 	}
@@ -135,7 +135,7 @@ func (s Selector) Running(ctx context.Context) (*Cluster, error) {
 	return c, nil
 }
 
-// hasFile passes over a cluster.yaml of some other tool.
+// hasFile skips a cluster.yaml of some other tool.
 func (s Selector) hasFile() bool {
 	if s.FileNamed {
 		return true
@@ -204,7 +204,7 @@ func (s Selector) match(own *Cluster, client *kube.Client, entry *clientcmdapi.C
 
 // elsewhere returns the cluster of a context. Its other addresses are reached through the context's proxy.
 func (s Selector) elsewhere(client *kube.Client) (*Cluster, error) {
-	c, err := s.NoFile()
+	c, err := open(nil, s.Options, s.Secrets)
 	if err != nil {
 		return nil, err
 	}
