@@ -130,7 +130,7 @@ func (t *Teardown) Unread(what string, err error, holds ...graph.Key) {
 // servicePort reports whether OpenStack made the port for itself, and removes it by itself.
 func (p Project) servicePort(port ports.Port) bool {
 	return port.ProjectID != p.ProjectID || strings.HasPrefix(port.Name, "octavia-lb-") || strings.HasPrefix(port.Name, "ovn-lb-") ||
-		strings.HasPrefix(port.DeviceOwner, "network:") && !IsRouterInterface(port)
+		strings.HasPrefix(port.DeviceOwner, "network:") && !isRouterInterface(port)
 }
 
 func (t *Teardown) findBlockers() {
@@ -154,7 +154,7 @@ func (t *Teardown) findBlockers() {
 			t.block("port", port.Name, describePort(port), "is on the cluster's network, from another project", holds...)
 		case observed.owns(port.Description, port.ProjectID), observed.ownsServer(port.DeviceID), ourRouter,
 			observed.servicePort(port), slices.Contains(t.leavingPorts, port.ID):
-		case onOurs && IsRouterInterface(port):
+		case onOurs && isRouterInterface(port):
 			t.block("router", port.DeviceID, "port "+port.ID, "is attached to the cluster's network", removal(port.NetworkID))
 		case onOurs:
 			t.block("port", port.Name, describePort(port), "is on the cluster's network", holds...)

@@ -139,10 +139,8 @@ func (l *Layout) planLoadBalancer() {
 		return l.createLoadBalancer(ctx, !l.SerialOctavia())
 	}
 	step.Run = func(ctx context.Context, task *progress.Task) error {
-		if l.desired.Endpoint.Provider != ProviderOVN {
-			if err := request(ctx, task); err != nil {
-				return err
-			}
+		if err := request(ctx, task); err != nil {
+			return err
 		}
 		return l.finishLoadBalancer(ctx, task)
 	}
@@ -154,6 +152,7 @@ func (l *Layout) planLoadBalancer() {
 			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers},
 			Needs: map[string]int{QuotaPorts: 2}, Run: request,
 		})
+		step.Run = l.finishLoadBalancer
 	}
 	l.graph.Add(step)
 }

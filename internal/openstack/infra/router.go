@@ -24,8 +24,8 @@ type Router struct {
 	SubnetIDs []string
 }
 
-// IsRouterInterface reports whether the port is a router's own, on a tenant subnet.
-func IsRouterInterface(port ports.Port) bool {
+// isRouterInterface reports whether the port is a router's own, on a tenant subnet.
+func isRouterInterface(port ports.Port) bool {
 	return strings.HasPrefix(port.DeviceOwner, "network:router_interface") || port.DeviceOwner == "network:ha_router_replicated_interface"
 }
 
@@ -38,7 +38,7 @@ func (p Project) listRouters(ctx context.Context) ([]routers.Router, error) {
 func (p Project) attachedSubnets(ctx context.Context, routerID string) ([]string, error) {
 	found, err := p.queryPorts(ctx, portQuery{"device_id": {routerID}})
 	var ids []string
-	for _, port := range where(found, IsRouterInterface) {
+	for _, port := range where(found, isRouterInterface) {
 		for _, ip := range port.FixedIPs {
 			ids = append(ids, ip.SubnetID)
 		}
