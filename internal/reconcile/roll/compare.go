@@ -4,8 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"golang.org/x/sync/errgroup"
@@ -73,16 +73,9 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 	}
 	_ = group.Wait() // The errors are in errs.
 	// Most faults are the same on every node.
-	said := map[string]error{}
-	for _, err := range errs {
-		if err != nil {
-			said[err.Error()] = err
-		}
-	}
-	errs = nil
-	for _, text := range slices.Sorted(maps.Keys(said)) {
-		errs = append(errs, said[text])
-	}
+	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
+	slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
+	errs = slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })
 	d.Unfit = map[string]string{}
 	for _, m := range d.existing {
 		if m.unfit != "" {
@@ -244,14 +237,16 @@ func (d *Decision) checkNotPinned(configure Configure, m *existingNode) error {
 	return err
 }
 
-// postponeWhatCannotBeGated leaves for another look what needs an answer that is missing now.
+// postponeWhatCannotBeGated leaves for the next pass what needs an answer that is missing now.
 func (d *Decision) postponeWhatCannotBeGated() {
 	for _, m := range d.existing {
-		if m.Action == api.NodeUnknown && d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD") {
+		switch {
+		case m.Action != api.NodeUnknown:
+		case d.Request.Node == "" && (d.interrupted(m) && openstack.ServerRuns(m.Status()) || m.Status() == "BUILD"):
 			d.Postponed = m.Name + " is still starting"
-		} else if m.Action == api.NodeUnknown && d.Request.Node == "" && d.awaitsJoin(m) {
+		case d.Request.Node == "" && d.awaitsJoin(m):
 			d.Postponed = m.Name + " has yet to join"
-		} else if m.Action == api.NodeUnknown {
+		default:
 			d.Warnings = append(d.Warnings, fmt.Sprintf("%s cannot be read, so it is left as it is: %s", m.Name, m.Reason))
 		}
 	}
@@ -264,7 +259,8 @@ func (d *Decision) postponeWhatCannotBeGated() {
 	}
 	for _, m := range d.existing {
 		// A control plane's live change may be the very thing that brings the API back.
-		if m.Action == api.NodeUpgrade || m.Action == api.NodeReboot || m.Action == api.NodeLive && (!m.ControlPlane || errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)) {
+		mayRepair := m.ControlPlane && !errors.Is(d.Live.KubeErr, cluster.ErrNotAsked)
+		if m.Action == api.NodeUpgrade || m.Action == api.NodeReboot || m.Action == api.NodeLive && !mayRepair {
 			m.NodeChange = api.NodeChange{Node: m.Name, Action: api.NodeNone}
 			d.postponeForKubernetes()
 		}

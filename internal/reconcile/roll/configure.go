@@ -38,7 +38,7 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
 	if n.was != nil && change.outgrows(n.was.Server.Value.TalosVersion()) {
 		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, p poll) (string, error) {
-			return Booting(ctx, p.talosClient.Node(n.Address), n.Name)
+			return Booting(ctx, p.machine(n), n.Name)
 		}); err != nil {
 			return err
 		}
@@ -59,13 +59,12 @@ func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) erro
 			}
 		}
 		err = r.deliver(ctx, task, n, text, sent)
-		if err != nil && !wait.IsTimeout(err) {
+		if wait.IsTimeout(err) {
+			return undo, err
+		} else if err != nil {
 			return nil, err
 		}
-		if err == nil {
-			err = r.awaitEffect(ctx, task, n, sent, upgraded)
-		}
-		return undo, err
+		return undo, r.awaitEffect(ctx, task, n, sent, upgraded)
 	})
 }
 
@@ -82,8 +81,8 @@ func (r *roll) checkUnedited(n *node) error {
 }
 
 func (r *roll) readConfig(ctx context.Context, task *progress.Task, n *node) error {
-	return r.call(ctx, task, "the node's config", n, func(ctx context.Context, machine talos.Node) (err error) {
-		n.subject.Running, err = machine.Config(ctx)
+	return r.retry(ctx, task, "the node's config", func(ctx context.Context, p poll) (err error) {
+		n.subject.Running, err = p.machine(n).Config(ctx)
 		return err
 	})
 }
@@ -132,6 +131,15 @@ func (r *roll) send(ctx context.Context, task *progress.Task, n *node, text []by
 	return sent, r.deliver(ctx, task, n, text, sent)
 }
 
+// sendBack sends the config that a node had before a delivery.
+func (r *roll) sendBack(ctx context.Context, task *progress.Task, n *node, sent *delivery, mode sendMode) (*delivery, error) {
+	text, err := sent.before.config.Bytes()
+	if err != nil {
+		return nil, err
+	}
+	return r.send(ctx, task, n, text, mode)
+}
+
 // prepare is apart from deliver, as a call that got no answer may have taken effect.
 func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
 	err = r.offer(ctx, task, text, func(ctx context.Context, p poll) (err error) {
@@ -144,9 +152,9 @@ func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text [
 func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text []byte, sent *delivery) error {
 	return r.offer(ctx, task, text, func(ctx context.Context, p poll) error {
 		if sent.staged {
-			return p.talosClient.Node(n.Address).StageConfig(ctx, text)
+			return p.machine(n).StageConfig(ctx, text)
 		}
-		return p.talosClient.Node(n.Address).ApplyConfig(ctx, text)
+		return p.machine(n).ApplyConfig(ctx, text)
 	})
 }
 
@@ -163,7 +171,7 @@ func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call
 
 // deliveryOf notes how the node is before it gets a config.
 func (p poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
-	machine := p.talosClient.Node(n.Address)
+	machine := p.machine(n)
 	wanted, err := machineconfig.Load(text)
 	if err != nil {
 		return nil, err
@@ -197,7 +205,7 @@ func (p poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMod
 // awaitEffect reboots a node whose config was staged, and waits until it is healthy with it.
 func (r *roll) awaitEffect(ctx context.Context, task *progress.Task, n *node, sent *delivery, also condition) error {
 	if sent.staged {
-		return r.restart(ctx, task, n, "the reboot", talos.Node.Reboot)
+		return r.reboot(ctx, task, n)
 	}
 	return r.awaitHealthy(ctx, task, n, &sent.effect, also)
 }

@@ -11,6 +11,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -80,7 +81,7 @@ type Decision struct {
 	Membership infra.Membership
 	// Components are the versions that new nodes start with: the lowest that run.
 	Components machineconfig.Components
-	// Postponed says why changes to nodes must wait for another look, or is "".
+	// Postponed says why changes to nodes must wait for the next pass, or is "".
 	Postponed string
 	// NeedsKubernetes says that they wait for its API.
 	NeedsKubernetes bool
@@ -135,8 +136,7 @@ func Decide(in Input) (*Decision, error) {
 	for _, m := range d.existing {
 		if m.leaving() {
 			d.Membership.ToRemove[m.Server.Value.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
-			member := in.Live.Etcd.Value.Find(m.Name)
-			d.Membership.Serving[m.Server.Value.ID] = member != nil && member.Healthy
+			d.Membership.Serving[m.Server.Value.ID] = in.Live.Etcd.Value.Healthy(m.Name)
 		}
 	}
 	d.keepZones()
@@ -174,11 +174,7 @@ func (d *Decision) grant() error {
 		pool := strings.TrimPrefix(name[:strings.LastIndex(name, "-")], d.File.Name+"-")
 		d.Membership.Sizes[pool]++
 	case m == nil:
-		names := make([]string, len(d.existing))
-		for i, m := range d.existing {
-			names[i] = m.Name
-		}
-		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, names))
+		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, slices.Sorted(maps.Keys(d.byName))))
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
 	case d.Request.Action == api.NodeReboot && m.Talos.Err != nil:
@@ -248,8 +244,7 @@ func (d *Decision) outdated(m *existingNode) string {
 }
 
 // edits describes how the file differs from what the server has on record.
-func (d *Decision) edits(m *existingNode, fields ...string) []string {
-	var edits []string
+func (d *Decision) edits(m *existingNode, fields ...string) (edits []string) {
 	for _, field := range fields {
 		switch was, is := m.Server.Value.Setting(field), d.Settings[m.pool.Name][field]; {
 		case was == is:
@@ -294,10 +289,9 @@ func (d *Decision) mostExpendable(members []*existingNode) *existingNode {
 	}
 	sole := d.soleHosts(members)
 	rank := func(m *existingNode) []int {
-		etcd := d.Live.Etcd.Value.Find(m.Name)
 		return []int{
 			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.serves(m)), count(d.objects[m.Name].Spec.Unschedulable),
-			count(m.Address != d.Observed.PrivateAddress()), perZone[m.Server.Value.Zone], count(etcd == nil || !etcd.Leader),
+			count(m.Address != d.Observed.PrivateAddress()), perZone[m.Server.Value.Zone], count(!d.Live.Etcd.Value.Leads(m.Name)),
 		}
 	}
 	return slices.MaxFunc(members, func(a, b *existingNode) int { return slices.Compare(rank(a), rank(b)) })

@@ -31,50 +31,44 @@ const (
 	theirCordon = "was-cordoned"
 )
 
-const detachTimeout = 3 * time.Minute
+const detachTimeout, unbalanceTimeout = 3 * time.Minute, 3 * time.Minute
 
-// edit changes a Node, and returns it. One that does not exist is no error, and is returned as nil.
-func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (*corev1.Node, error) {
+// edit changes a Node, and writes it if change returns true. One that does not exist is no error.
+func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (found bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	nodes := p.kubernetes.Clientset.CoreV1().Nodes()
-	var object *corev1.Node
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
-		object, err = nodes.Get(ctx, name, metav1.GetOptions{})
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		object, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err == nil && change(object) {
 			_, err = nodes.Update(ctx, object, metav1.UpdateOptions{})
 		}
 		return err
 	})
-	if apierrors.IsNotFound(err) {
-		return nil, nil
-	}
-	return object, err
+	return err == nil, ignoreNotFound(err)
 }
 
 // drain empties a node of its pods and their volumes.
 func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
-	var object *corev1.Node
-	if err := r.await(ctx, task, "the cordon", gateTimeout, func(ctx context.Context, p poll) (_ string, err error) {
-		object, err = p.edit(ctx, n.Name, func(object *corev1.Node) bool {
-			if object.Annotations[keys.Changing] == "" {
-				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.Changing, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
-			}
-			object.Spec.Unschedulable = true
-			return true
-		})
-		return pendingOr(err)
-	}); err != nil {
+	var registered bool
+	err := r.retry(ctx, task, "the cordon", func(ctx context.Context, p poll) (err error) {
+		registered, err = p.edit(ctx, n.Name, cordon)
 		return err
-	}
+	})
 	// The pods of the only node have nowhere to go.
-	if object == nil || n.was.Server.Value.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
-		return nil
-	}
-	if err := r.evict(ctx, task, n); err != nil {
+	if err != nil || !registered || n.was.Server.Value.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
 		return err
 	}
-	return r.awaitDetached(ctx, task, n)
+	return runStages(ctx, task, n, r.evict, r.awaitDetached)
+}
+
+// cordon notes in the same write whether the cordon is ours to lift.
+func cordon(object *corev1.Node) bool {
+	if object.Annotations[keys.Changing] == "" {
+		metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.Changing, map[bool]string{false: ourCordon, true: theirCordon}[object.Spec.Unschedulable])
+	}
+	object.Spec.Unschedulable = true
+	return true
 }
 
 // evict has the node's pods leave within their disruption budgets.
@@ -164,8 +158,7 @@ func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) 
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		// One that was found dead during its drain gives nothing back.
-		object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, n.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) || err == nil && !kube.NodeReady(*object) {
+		if object, err := p.object(ctx, n.Name); err == nil && !kube.NodeReady(object) {
 			return "", nil
 		}
 		list, err := p.kubernetes.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
@@ -193,9 +186,8 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 	if !r.serves(n.was) {
 		return nil
 	}
-	const limit = 3 * time.Minute
 	var services []string
-	err := r.await(ctx, task, "the CCM to take it out of load balancers", limit, func(ctx context.Context, p poll) (string, error) {
+	err := r.await(ctx, task, "the CCM to take it out of load balancers", unbalanceTimeout, func(ctx context.Context, p poll) (string, error) {
 		found, err := r.Observed.ServicesSendingTo(ctx, n.Address)
 		if err != nil || len(found) == 0 {
 			return "", err
@@ -218,14 +210,14 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 }
 
 func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the uncordon", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	return r.retry(ctx, task, "the uncordon", func(ctx context.Context, p poll) error {
 		_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
-			cordon := object.Annotations[keys.Changing]
+			mark := object.Annotations[keys.Changing]
 			delete(object.Annotations, keys.Changing)
-			object.Spec.Unschedulable = object.Spec.Unschedulable && cordon != ourCordon
-			return cordon != ""
+			object.Spec.Unschedulable = object.Spec.Unschedulable && mark != ourCordon
+			return mark != ""
 		})
-		return pendingOr(err)
+		return err
 	})
 }
 

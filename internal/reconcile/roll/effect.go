@@ -110,10 +110,10 @@ type effect struct {
 	// before is the node just before a config was applied, and programs are those that this gave other settings.
 	before   *observation
 	programs []string
-	// excused is for a node that was sick before. It has only to render its config, as far as it did until then.
+	// excused is for a node that was unhealthy before. It has only to render its config, as far as it did until then.
 	excused bool
 
-	// first and last are the looks since then, and quietSince is when one last showed a new failure.
+	// first and last are the observations since then, and quietSince is when one last showed a new failure.
 	first, last *observation
 	quietSince  time.Time
 }

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
@@ -27,20 +26,17 @@ const (
 	returnTimeout = 20 * time.Minute
 )
 
+// awaitStoppable is the gate of a change that may restart a node.
+func (r *roll) awaitStoppable(ctx context.Context, task *progress.Task, n *node) error {
+	return r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping)
+}
+
 // awaitSpare waits until the cluster can spare the node, and then marks it as busy.
+// A worker is no member, so all that against asks for it is a quorum.
 func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
 	defer n.busy.Store(true)
-	return r.await(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, p poll) (string, error) {
-		pending := p.checkEtcd(ctx, func(members etcd.Members) string {
-			if n.Pool.ControlPlane {
-				return against(members, n.Name)
-			}
-			if !members.HasQuorum() {
-				return "etcd has no quorum"
-			}
-			return ""
-		})
-		if pending != "" || r.Live.KubeErr != nil {
+	return r.awaitEtcd(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, p poll, members etcd.Members) (string, error) {
+		if pending := against(members, n.Name); pending != "" || r.Live.KubeErr != nil {
 			return pending, nil
 		}
 		nodes, err := cluster.ListNodes(ctx, p.kubernetes)
@@ -63,25 +59,22 @@ func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, aga
 }
 
 // excuses reports whether the change of n does without the health of a node, which may be n itself.
-// A live change stops no pod, so it waits for none that was sick at the plan. The run's last check names those.
-func (r *roll) excuses(n, sick *node) bool {
-	return n.action() == api.NodeLive && r.kubernetes == "" && sick.was != nil && !r.serves(sick.was)
+// A live change stops no pod, so it waits for none that was unhealthy at the plan. The run's last check names those.
+func (r *roll) excuses(n, other *node) bool {
+	return n.action() == api.NodeLive && r.kubernetes == "" && other.was != nil && !r.serves(other.was)
 }
 
 // awaitRoomInEtcd is the gate of a new control plane.
 func (r *roll) awaitRoomInEtcd(ctx context.Context, task *progress.Task) error {
-	return result(task, "all members are healthy", r.await(ctx, task, "etcd to be healthy", gateTimeout, func(ctx context.Context, p poll) (string, error) {
-		return p.checkEtcd(ctx, etcd.Members.Unhealthy), nil
-	}))
+	healthy := func(_ context.Context, _ poll, members etcd.Members) (string, error) { return members.Unhealthy(), nil }
+	return result(task, "all members are healthy", r.awaitEtcd(ctx, task, "etcd to be healthy", gateTimeout, healthy))
 }
 
 // notReadyReason says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
 func (p poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) string {
-	registered := &object
 	if object.Name == "" {
-		registered = nil
-	}
-	if finding := health.KubeNode(n.Name, registered); finding != nil {
+		return health.KubeNode(n.Name, nil).String()
+	} else if finding := health.KubeNode(n.Name, &object); finding != nil {
 		return finding.String()
 	}
 	if !n.Pool.ControlPlane {
@@ -90,7 +83,7 @@ func (p poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 	if pending := p.shutdownStage(ctx, n); pending != "" {
 		return pending
 	}
-	wanted, err := p.talosClient.Node(n.Address).StaticPods(ctx)
+	wanted, err := p.machine(n).StaticPods(ctx)
 	if err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	} else if len(wanted) == 0 {
@@ -115,11 +108,11 @@ func (p poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 	return ""
 }
 
-// shutdownStage says why a node that looks well may not be so a moment later, or returns "".
+// shutdownStage says why a node that looks healthy may not be so a moment later, or returns "".
 func (p poll) shutdownStage(ctx context.Context, n *node) string {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	if boot, err := p.talosClient.Node(n.Address).Boot(ctx); err != nil {
+	if boot, err := p.machine(n).Boot(ctx); err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	} else if boot.GoingDown() {
 		return n.Name + " is " + boot.String()
@@ -141,10 +134,8 @@ func runs(pod, want *corev1.Pod) bool {
 			return false
 		}
 	}
-	if len(pod.Spec.Containers) == 0 || len(want.Spec.Containers) == 0 || pod.Spec.Containers[0].Image != want.Spec.Containers[0].Image {
-		return false
-	}
-	return kube.PodReady(pod)
+	sameImage := len(pod.Spec.Containers) > 0 && len(want.Spec.Containers) > 0 && pod.Spec.Containers[0].Image == want.Spec.Containers[0].Image
+	return sameImage && kube.PodReady(pod)
 }
 
 // condition says what a healthy Node still lacks, or returns "".
@@ -154,35 +145,28 @@ type condition func(context.Context, poll, corev1.Node) string
 func (r *roll) awaitHealthy(ctx context.Context, task *progress.Task, n *node, effect *effect, also condition) error {
 	effect.excused = r.excuses(n, n)
 	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, p poll) (string, error) {
-		if pending, err := effect.check(ctx, p.talosClient.Node(n.Address), n.Name); pending != "" || err != nil {
+		if pending, err := effect.check(ctx, p.machine(n), n.Name); pending != "" || err != nil {
 			return pending, err
 		}
 		if n.Pool.ControlPlane {
-			pending := p.checkEtcd(ctx, func(members etcd.Members) string {
-				if finding := health.EtcdMember(members, n.Name); finding != nil {
-					return finding.String()
-				}
-				return ""
-			})
-			if pending != "" {
-				return pending, nil
+			members, err := p.etcdMembers(ctx)
+			if err != nil {
+				return err.Error(), nil
+			} else if finding := health.EtcdMember(members, n.Name); finding != nil {
+				return finding.String(), nil
 			}
 		}
 		if p.kubernetes == nil || effect.excused {
 			return "", nil
 		}
-		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-		defer cancel()
-		object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(asking, n.Name, metav1.GetOptions{})
-		if apierrors.IsNotFound(err) {
-			return health.KubeNode(n.Name, nil).String(), nil
-		} else if err != nil {
+		object, err := p.object(ctx, n.Name)
+		if err != nil {
 			return err.Error(), nil
 		}
-		if pending := p.notReadyReason(ctx, n, *object); pending != "" || also == nil {
+		if pending := p.notReadyReason(ctx, n, object); pending != "" || also == nil {
 			return pending, nil
 		}
-		return also(ctx, p, *object), nil
+		return also(ctx, p, object), nil
 	})
 }
 
@@ -195,4 +179,23 @@ func initialised(ctx context.Context, p poll, object corev1.Node) string {
 		return ""
 	}
 	return "the CCM has not initialised " + object.Name
+}
+
+// podNetwork says why a node cannot give pods an address yet, or returns "". A Node is
+// Ready as soon as Flannel's init container has written its config, before Flannel runs.
+func (p poll) podNetwork(ctx context.Context, node string) string {
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
+	defer cancel()
+	pods, err := p.kubernetes.Clientset.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+		LabelSelector: "k8s-app=flannel", FieldSelector: "spec.nodeName=" + node,
+	})
+	if err != nil {
+		return err.Error()
+	}
+	for _, pod := range pods.Items {
+		if !kube.PodReady(&pod) {
+			return "the pod " + pod.Name + " is not Ready"
+		}
+	}
+	return ""
 }

@@ -30,7 +30,6 @@ const (
 )
 
 func (d *Decision) joinStateOf(m *existingNode) joinState {
-	_, registered := d.objects[m.Name]
 	switch {
 	case m.ControlPlane || !openstack.ServerRuns(m.Status()) && m.Status() != "BUILD":
 		return joinOver
@@ -40,7 +39,7 @@ func (d *Decision) joinStateOf(m *existingNode) joinState {
 		return joinOver
 	case d.Live.KubeErr != nil:
 		return joinUnknown
-	case !registered:
+	case m.Kube.Value == nil:
 		return joinOpen
 	}
 	return joinOver
@@ -54,7 +53,7 @@ var joinFields = []string{
 
 // editsBeforeJoin returns the edits that cannot reach a worker, as its Talos API answers only once its kubelet has joined.
 func (d *Decision) editsBeforeJoin(m *existingNode) []string {
-	if _, registered := d.objects[m.Name]; registered || d.Live.KubeErr != nil || m.joinState != joinOpen {
+	if m.Kube.Value != nil || d.Live.KubeErr != nil || m.joinState != joinOpen {
 		return nil
 	}
 	if edits := d.edits(m, joinFields...); len(edits) > 0 {
@@ -124,7 +123,7 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 		return r.Configure(subject)
 	}}
 	err := r.await(ctx, task, n.Name+" to join", join.Limit, func(ctx context.Context, p poll) (string, error) {
-		return worker.Advance(ctx, p.kubernetes.Clientset, p.talosClient.Node(n.Address))
+		return worker.Advance(ctx, p.kubernetes.Clientset, p.machine(n))
 	})
 	return result(task, "joined", worker.Explain(err))
 }

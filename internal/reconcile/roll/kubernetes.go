@@ -1,28 +1,19 @@
 package roll
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"maps"
 	"strings"
-	"time"
 
 	"github.com/siderolabs/go-kubernetes/kubernetes/upgrade"
-	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/dynamic"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -38,10 +29,10 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 	if d.kubernetes == "" {
 		return nil
 	}
-	var planes, workers []string
+	var controlPlanes, workers []string
 	for _, m := range d.existing {
 		if m.Talos.Err == nil && m.ControlPlane {
-			planes = append(planes, m.Address)
+			controlPlanes = append(controlPlanes, m.Address)
 		} else if m.Talos.Err == nil {
 			workers = append(workers, m.Address)
 		}
@@ -54,7 +45,7 @@ func (d *Decision) CheckRemoved(ctx context.Context, talosClient *talos.Client, 
 		d.Warnings = append(d.Warnings, "unchecked: what Kubernetes "+d.kubernetes+" removes, which this release does not know; read its release notes")
 		return nil
 	}
-	checks, err := upgrade.NewChecks(path, talosClient.Raw().COSI, kubeClient.Config, planes, workers, func(string, ...any) {})
+	checks, err := upgrade.NewChecks(path, talosClient.Raw().COSI, kubeClient.Config, controlPlanes, workers, func(string, ...any) {})
 	if err == nil {
 		err = checks.Run(ctx)
 	}
@@ -78,7 +69,7 @@ func (r *roll) checkKubernetes() error {
 func (r *roll) behind(component machineconfig.Component) []*node {
 	return r.pick(func(n *node) bool {
 		version := n.subject.Components[component]
-		return (n.was == nil || !n.was.leaving()) && (n.Pool.ControlPlane || component == machineconfig.Kubelet) && version != "" && version != r.kubernetes
+		return n.stays() && (n.Pool.ControlPlane || component == machineconfig.Kubelet) && version != "" && version != r.kubernetes
 	})
 }
 
@@ -87,12 +78,10 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 		return after
 	}
 	after = r.add(graph.Step{Action: graph.Wait, Kind: "images of Kubernetes", Name: r.kubernetes, Run: r.pullImages}, after...)
-	after = r.add(graph.Step{
-		Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes,
-		Run: func(ctx context.Context, task *progress.Task) error {
-			return result(task, "saved", r.snapshot(ctx, task))
-		},
-	}, after...)
+	save := func(ctx context.Context, task *progress.Task) error {
+		return result(task, "saved", r.snapshot(ctx, task))
+	}
+	after = r.add(graph.Step{Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes, Run: save}, after...)
 	for _, component := range upgradeOrder {
 		nodes := r.behind(component)
 		if len(nodes) == 0 {
@@ -117,7 +106,7 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 
 func (r *roll) upgradeComponent(ctx context.Context, task *progress.Task, n *node, component machineconfig.Component) error {
 	defer n.busy.Store(false)
-	if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping); err != nil {
+	if err := r.awaitStoppable(ctx, task, n); err != nil {
 		return err
 	}
 	n.subject.Components[component] = r.kubernetes
@@ -173,79 +162,4 @@ func (r *roll) planRecord(after []graph.Key) {
 		Action: graph.Update, Kind: "record of versions", Detail: "Talos " + final.Talos + ", Kubernetes " + final.Kubernetes,
 		Run: func(ctx context.Context, _ *progress.Task) error { return r.layout.RecordVersions(ctx, final) },
 	}, after...)
-}
-
-// syncManifests applies the objects that Talos creates once and never updates, and waits
-// for their pods. It removes none.
-func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
-	objects, err := r.readManifests(ctx, task)
-	if err != nil {
-		return err
-	}
-	return result(task, fmt.Sprintf("%d objects", len(objects)), r.applyManifests(ctx, task, objects))
-}
-
-func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
-	err := r.await(ctx, task, "Kubernetes to take the manifests", gateTimeout, func(ctx context.Context, p poll) (string, error) {
-		mapper, err := p.kubernetes.Getter.ToRESTMapper()
-		if err != nil {
-			return pendingOr(err)
-		}
-		client, err := dynamic.NewForConfig(p.kubernetes.Config)
-		if err != nil {
-			return "", err
-		}
-		for _, content := range objects {
-			if err := apply(ctx, client, mapper, &unstructured.Unstructured{Object: content}); err != nil {
-				return pendingOr(err)
-			}
-		}
-		return "", nil
-	})
-	if err != nil {
-		return err
-	}
-	return r.awaitWorkloads(ctx, task, objects)
-}
-
-func (r *roll) awaitWorkloads(ctx context.Context, task *progress.Task, objects []map[string]any) error {
-	// A DaemonSet goes through the nodes one at a time.
-	limit := returnTimeout + time.Duration(len(r.nodes))*time.Minute
-	return r.await(ctx, task, "the manifests' pods", limit, func(ctx context.Context, p poll) (string, error) {
-		for ; len(objects) > 0; objects = objects[1:] {
-			object := unstructured.Unstructured{Object: objects[0]}
-			if object.GetAPIVersion() != "apps/v1" {
-				continue
-			}
-			rollout, err := workload.Rollout(ctx, p.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
-			if err != nil {
-				return pendingOr(err)
-			} else if rollout.Pending != "" {
-				return rollout.Pending, rollout.Err()
-			}
-		}
-		return "", nil
-	})
-}
-
-func apply(ctx context.Context, client dynamic.Interface, mapper meta.RESTMapper, object *unstructured.Unstructured) error {
-	kind := object.GroupVersionKind()
-	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
-	if err != nil {
-		return err
-	}
-	namespace := ""
-	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
-		namespace = cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
-	}
-	// Talos and talosctl apply them under this manager too, so leaving out their annotation would remove it.
-	annotations := map[string]string{"config.k8s.io/owning-inventory": constants.KubernetesBootstrapManifestsInventoryName}
-	maps.Copy(annotations, object.GetAnnotations())
-	object.SetAnnotations(annotations)
-	options := metav1.ApplyOptions{FieldManager: constants.KubernetesFieldManagerName, Force: true}
-	_, err = client.Resource(mapping.Resource).Namespace(namespace).Apply(ctx, object.GetName(), object, options)
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
-	}
-	return nil
 }

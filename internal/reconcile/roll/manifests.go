@@ -1,6 +1,7 @@
 package roll
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -10,26 +11,27 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/talos/pkg/machinery/constants"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/dynamic"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Talos creates the objects of its manifests once, and never updates them. So a patch that changes
 // one is applied by us. Only the objects that differ are, since others may have been edited by hand.
 
-const (
-	// renderTimeout is how long Talos gets to render or download a changed manifest.
-	renderTimeout = 30 * time.Second
-)
+// renderTimeout is how long Talos gets to render or download a changed manifest.
+const renderTimeout = 30 * time.Second
 
 // digests holds a keyed hash of each object of the manifests, by its kind and name.
 type digests map[string]string
@@ -98,9 +100,9 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 }
 
 func (r *roll) readManifests(ctx context.Context, task *progress.Task) (objects []map[string]any, err error) {
-	planes := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == api.NodeUnknown })
-	err = r.call(ctx, task, "the manifests", planes[0], func(ctx context.Context, machine talos.Node) (err error) {
-		objects, err = machine.Manifests(ctx)
+	readable := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == api.NodeUnknown })
+	err = r.retry(ctx, task, "the manifests", func(ctx context.Context, p poll) (err error) {
+		objects, err = p.machine(readable[0]).Manifests(ctx)
 		return err
 	})
 	return objects, err
@@ -112,7 +114,7 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 	if err != nil {
 		return err
 	}
-	return r.await(ctx, task, "the record of the manifests", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	return r.retry(ctx, task, "the record of the manifests", func(ctx context.Context, p poll) error {
 		for _, n := range r.controlPlanes() {
 			_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.ManifestsBefore, string(text))
@@ -122,10 +124,10 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 				return true
 			})
 			if err != nil {
-				return pendingOr(err)
+				return err
 			}
 		}
-		return "", nil
+		return nil
 	})
 }
 
@@ -159,4 +161,76 @@ func (r *roll) updateManifests(ctx context.Context, task *progress.Task, before 
 		task.Warn("Talos's manifests no longer have %s. They stay in the cluster until you delete them", problem.List(left))
 	}
 	return result(task, fmt.Sprintf("%d objects", len(changed)), r.recordManifests(ctx, task, nil))
+}
+
+// syncManifests applies the objects that Talos creates once and never updates, and waits
+// for their pods. It removes none.
+func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
+	objects, err := r.readManifests(ctx, task)
+	if err != nil {
+		return err
+	}
+	return result(task, fmt.Sprintf("%d objects", len(objects)), r.applyManifests(ctx, task, objects))
+}
+
+// applyManifests applies objects, and waits for their pods.
+func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
+	err := r.retry(ctx, task, "Kubernetes to take the manifests", func(ctx context.Context, p poll) error {
+		mapper, err := p.kubernetes.Getter.ToRESTMapper()
+		if err != nil {
+			return err
+		}
+		client, err := dynamic.NewForConfig(p.kubernetes.Config)
+		if err != nil {
+			return err
+		}
+		for _, content := range objects {
+			if err := apply(ctx, client, mapper, &unstructured.Unstructured{Object: content}); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	// A DaemonSet goes through the nodes one at a time.
+	timeout := returnTimeout + time.Duration(len(r.nodes))*time.Minute
+	return r.await(ctx, task, "the manifests' pods", timeout, func(ctx context.Context, p poll) (string, error) {
+		for ; len(objects) > 0; objects = objects[1:] {
+			object := unstructured.Unstructured{Object: objects[0]}
+			if object.GetAPIVersion() != "apps/v1" {
+				continue
+			}
+			rollout, err := workload.Rollout(ctx, p.kubernetes, object.GetKind(), cmp.Or(object.GetNamespace(), metav1.NamespaceDefault), object.GetName())
+			if err != nil {
+				return pendingOr(err)
+			} else if rollout.Pending != "" {
+				return rollout.Pending, rollout.Err()
+			}
+		}
+		return "", nil
+	})
+}
+
+func apply(ctx context.Context, client dynamic.Interface, mapper meta.RESTMapper, object *unstructured.Unstructured) error {
+	kind := object.GroupVersionKind()
+	mapping, err := mapper.RESTMapping(kind.GroupKind(), kind.Version)
+	if err != nil {
+		return err
+	}
+	namespace := ""
+	if mapping.Scope.Name() == meta.RESTScopeNameNamespace {
+		namespace = cmp.Or(object.GetNamespace(), metav1.NamespaceDefault)
+	}
+	// Talos and talosctl apply them under this manager too, so leaving out their annotation would remove it.
+	annotations := map[string]string{"config.k8s.io/owning-inventory": constants.KubernetesBootstrapManifestsInventoryName}
+	maps.Copy(annotations, object.GetAnnotations())
+	object.SetAnnotations(annotations)
+	options := metav1.ApplyOptions{FieldManager: constants.KubernetesFieldManagerName, Force: true}
+	_, err = client.Resource(mapping.Resource).Namespace(namespace).Apply(ctx, object.GetName(), object, options)
+	if err != nil {
+		return fmt.Errorf("%s %s: %w", kind.Kind, object.GetName(), err)
+	}
+	return nil
 }

@@ -53,6 +53,8 @@ type node struct {
 	was *existingNode
 	// subject follows the node's versions as they change.
 	subject Subject
+	// installer is the image that an upgrade has pulled.
+	installer image.Installer
 	// aside is what a plan adds to its reason.
 	aside string
 	// present is true from its joining until its removal, and busy while it is being changed.
@@ -206,8 +208,7 @@ func (r *roll) planGrowth() (joined []graph.Key) {
 // inOrder puts the unhealthy first, as they cost nothing, then those that were begun, and etcd's leader last.
 func (r *roll) inOrder(nodes []*node) []*node {
 	rank := func(n *node) int {
-		member := r.Live.Etcd.Value.Find(n.Name)
-		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.Server.Value.MarkedForRemoval()) + count(member != nil && member.Leader)
+		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.Server.Value.MarkedForRemoval()) + count(r.Live.Etcd.Value.Leads(n.Name))
 	}
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
 	return nodes
@@ -224,7 +225,7 @@ func (r *roll) work(pool string) (fresh, leaving, changing []*node, size int) {
 		case api.NodeLive, api.NodeReboot, api.NodeUpgrade:
 			changing = append(changing, n)
 		}
-		size += count(n.was == nil || !n.was.leaving())
+		size += count(n.stays())
 	}
 	pairByZone(fresh, r.inOrder(leaving))
 	return fresh, leaving, r.inOrder(changing), size
@@ -325,8 +326,8 @@ func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
 	return step
 }
 
-// onNode ends the time in which the gates of other nodes pass this one over.
-func (r *roll) onNode(n *node, work func(context.Context, *progress.Task, *node) error) func(context.Context, *progress.Task) error {
+// onNode ends the time in which the gates of other nodes skip this one.
+func (r *roll) onNode(n *node, work stage) func(context.Context, *progress.Task) error {
 	return func(ctx context.Context, task *progress.Task) error {
 		defer n.busy.Store(false)
 		err := work(ctx, task, n)
@@ -373,7 +374,7 @@ func (r *roll) checkControlPlanes() error {
 			Next("Start the control planes that are down. If they are lost, use `talosctl openstack etcd restore FILE`.")
 	}
 	for _, n := range touched {
-		if n.was != nil && n.was.leaving() && n.Address == r.Observed.PrivateAddress() {
+		if !n.stays() && n.Address == r.Observed.PrivateAddress() {
 			return problem.New("%s holds the endpoint's address, as this network allows no other way, so it cannot be replaced", n.Name).
 				Next("Undo the edit, or build a new cluster.")
 		}
@@ -393,3 +394,17 @@ func (r *roll) checkControlPlanes() error {
 	}
 	return nil
 }
+
+// pace keeps a pool within maxSurge above and maxUnavailable below its size. Each
+// new node is paired with the removal that makes room for it, and each removal
+// with the new node that makes up for it. The pairs are distinct, so the bounds
+// hold in whatever order the steps finish.
+type pace struct {
+	fresh, leaving, surge, unavailable int
+}
+
+// removalBefore returns the removal that new node i waits for, or a negative number.
+func (p pace) removalBefore(i int) int { return p.leaving - p.fresh + i - p.surge }
+
+// joinBefore returns the new node that removal j waits for, or a negative number.
+func (p pace) joinBefore(j int) int { return p.fresh - p.leaving + j - p.unavailable }

@@ -4,7 +4,9 @@ import (
 	"context"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -37,23 +39,42 @@ func (r *roll) presentControlPlanes() []*infra.Node {
 	return nodes
 }
 
-func (r *roll) open(ctx context.Context) (p poll, err error) {
-	p.roll = r
-	if !r.CloudOnly {
-		if p.kubernetes, err = r.kubeClient(); err != nil {
-			return p, err
-		}
+// machine returns the Talos API of a node.
+func (p poll) machine(n *node) talos.Node { return p.talosClient.Node(n.Address) }
+
+// object reads a Node. One that does not exist is the zero Node.
+func (p poll) object(ctx context.Context, name string) (corev1.Node, error) {
+	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
+	defer cancel()
+	object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	if err != nil {
+		return corev1.Node{}, ignoreNotFound(err)
 	}
-	p.talosClient, err = r.Cluster.Via(r.presentControlPlanes()).DialTalos(ctx)
-	return p, err
+	return *object, nil
+}
+
+func ignoreNotFound(err error) error {
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+func (p poll) etcdMembers(ctx context.Context) (etcd.Members, error) {
+	return etcd.Read(ctx, p.talosClient, cluster.RefsOf(p.presentControlPlanes()))
 }
 
 // await repeats check until it has nothing against going on.
-func (r *roll) await(ctx context.Context, task *progress.Task, what string, limit time.Duration, check func(context.Context, poll) (string, error)) error {
+func (r *roll) await(ctx context.Context, task *progress.Task, what string, timeout time.Duration, check func(context.Context, poll) (string, error)) error {
 	task.Status("waiting for %s", what)
-	err := wait.For(ctx, what, limit, func(ctx context.Context) (string, error) {
-		p, err := r.open(ctx)
-		if err != nil {
+	err := wait.For(ctx, what, timeout, func(ctx context.Context) (_ string, err error) {
+		p := poll{roll: r}
+		if !r.CloudOnly {
+			if p.kubernetes, err = r.kubeClient(); err != nil {
+				return "", err
+			}
+		}
+		if p.talosClient, err = r.Cluster.Via(r.presentControlPlanes()).DialTalos(ctx); err != nil {
 			return "", err
 		}
 		defer p.talosClient.Close()
@@ -69,13 +90,12 @@ func (r *roll) await(ctx context.Context, task *progress.Task, what string, limi
 	return err
 }
 
-// call repeats a call that is safe to repeat, for as long as it gets no answer.
-func (r *roll) call(ctx context.Context, task *progress.Task, what string, n *node, call func(context.Context, talos.Node) error) error {
-	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, p poll) (string, error) {
-		return pendingOr(call(ctx, p.talosClient.Node(n.Address)))
-	})
+// retry repeats work that is safe to repeat, for as long as it gets no answer.
+func (r *roll) retry(ctx context.Context, task *progress.Task, what string, work func(context.Context, poll) error) error {
+	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, p poll) (string, error) { return pendingOr(work(ctx, p)) })
 }
 
+// pendingOr turns an error that may pass into the state of a wait.
 func pendingOr(err error) (string, error) {
 	if err != nil && (talos.Transient(err) || kube.Transient(err) || apierrors.IsConflict(err)) {
 		return talos.Reason(err), nil
@@ -83,11 +103,15 @@ func pendingOr(err error) (string, error) {
 	return "", err
 }
 
-// checkEtcd reads the member list, and returns what against has against it. A list that cannot be read is a reason too.
-func (p poll) checkEtcd(ctx context.Context, against func(etcd.Members) string) string {
-	members, err := etcd.Read(ctx, p.talosClient, cluster.RefsOf(p.presentControlPlanes()))
-	if err != nil {
-		return err.Error()
-	}
-	return against(members)
+// awaitEtcd is await with the member list, which each try reads anew. A list that cannot be read keeps the wait going.
+func (r *roll) awaitEtcd(
+	ctx context.Context, task *progress.Task, what string, timeout time.Duration, check func(context.Context, poll, etcd.Members) (string, error),
+) error {
+	return r.await(ctx, task, what, timeout, func(ctx context.Context, p poll) (string, error) {
+		members, err := p.etcdMembers(ctx)
+		if err != nil {
+			return err.Error(), nil
+		}
+		return check(ctx, p, members)
+	})
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"maps"
 	"reflect"
@@ -175,4 +176,52 @@ func (e edit) outgrows(version string) bool {
 func (e edit) needsReboot(ctx context.Context, machine talos.Node, version string, text []byte) (bool, error) {
 	reboot, err := machine.NeedsReboot(ctx, text)
 	return reboot || e.takesBoot(version), err
+}
+
+// formats returns how each volume that the config names is encrypted, with "" for not at all.
+// Keys are left out, as Talos brings them in line when it opens the volume.
+func (s settings) formats() map[string]string {
+	formats := map[string]string{}
+	note := func(name string, encryption any) {
+		if found := fields(encryption); len(found) > 0 {
+			formats[name] = fmt.Sprint(found["cipher"], found["keySize"], found["blockSize"])
+		} else if _, known := formats[name]; !known {
+			formats[name] = ""
+		}
+	}
+	for _, name := range []string{"state", "ephemeral"} {
+		note(strings.ToUpper(name), s.at("machine.systemDiskEncryption."+name))
+	}
+	for _, kind := range volumeKinds {
+		for name, volume := range fields(s[kind]) {
+			note(name, fields(volume)["encryption"])
+		}
+	}
+	return formats
+}
+
+var volumeKinds = []string{"VolumeConfig", "UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig"}
+
+// reformats names the existing volumes whose encryption the edit turns on or off, or gives another
+// cipher. Talos formats only an empty partition, and fails to open one that is not as its config says.
+func (e edit) reformats() (names []string) {
+	was, is := e.from.formats(), e.to.formats()
+	for _, name := range slices.Sorted(maps.Keys(is)) {
+		if before, exists := was[name]; exists && before != is[name] {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// mayUndo judges two configs that differ. One without a checksum cannot tell who wrote it, so there any value counts that goes.
+func mayUndo(origin machineconfig.Origin, running, wanted config.Provider) (bool, error) {
+	if origin != machineconfig.Unsigned {
+		return origin == machineconfig.Edited, nil
+	}
+	if _, partial := running.(interface{ Unknown() []string }); partial {
+		return true, nil
+	}
+	change, err := editBesideMetadataBlock(running, wanted)
+	return change.drops(), err
 }

@@ -124,7 +124,7 @@ func (p poll) lackingLabel(ctx context.Context, n *node, object corev1.Node) str
 	if n.was != nil && n.was.Talos.Err != nil {
 		return ""
 	}
-	running, err := p.talosClient.Node(n.Address).Config(ctx)
+	running, err := p.machine(n).Config(ctx)
 	if err != nil {
 		return n.Name + ": " + talos.Reason(err)
 	}

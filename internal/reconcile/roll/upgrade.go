@@ -8,7 +8,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -21,11 +20,11 @@ func (s system) String() string {
 }
 
 func (r *roll) readSystem(ctx context.Context, task *progress.Task, n *node) (found system, err error) {
-	err = r.call(ctx, task, "the node's version", n, func(ctx context.Context, machine talos.Node) (err error) {
-		if found.version, err = machine.Version(ctx); err != nil {
+	err = r.retry(ctx, task, "the node's version", func(ctx context.Context, p poll) (err error) {
+		if found.version, err = p.machine(n).Version(ctx); err != nil {
 			return err
 		}
-		extensions, err := machine.Extensions(ctx)
+		extensions, err := p.machine(n).Extensions(ctx)
 		found.schematic = extensions.Schematic()
 		return err
 	})
@@ -33,23 +32,22 @@ func (r *roll) readSystem(ctx context.Context, task *progress.Task, n *node) (fo
 }
 
 // pullInstaller finds an installer that the node cannot get while it still has its pods.
-func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) (image.Installer, error) {
-	installer, err := r.Installer(ctx, n.subject.Pool, n.subject.Talos)
-	if err != nil {
-		return installer, err
+func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) (err error) {
+	if n.installer, err = r.Installer(ctx, n.subject.Pool, n.subject.Talos); err != nil {
+		return err
 	}
 	next := "Check the nodes' way to the Image Factory, and talos.registryMirrors."
-	if installer.Mirror != "" {
+	if n.installer.Mirror != "" {
 		next = fmt.Sprintf("Nodes look for it at https://%s. In a run of its own, give talos.registryMirrors the entry `%[1]q: [%q]`.",
-			installer.Host, installer.Mirror)
+			n.installer.Host, n.installer.Mirror)
 	}
-	return installer, r.pull(ctx, task, n, installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
+	return r.pull(ctx, task, n, n.installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
 }
 
 // pull has a node fetch an image. next is what to do if it cannot.
 func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image string, system bool, next string) error {
 	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, p poll) (string, error) {
-		return pendingOr(p.talosClient.Node(n.Address).PullImage(ctx, image, system))
+		return pendingOr(p.machine(n).PullImage(ctx, image, system))
 	})
 	if err != nil && ctx.Err() == nil && !wait.IsTimeout(err) {
 		return problem.New("%s cannot pull %s: %s", n.Name, image, talos.Reason(err)).Next("%s", next)
@@ -58,13 +56,13 @@ func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image str
 }
 
 // upgrade installs another image, and then applies the config for its version.
-func (r *roll) upgrade(ctx context.Context, task *progress.Task, n *node, installer image.Installer) error {
+func (r *roll) upgrade(ctx context.Context, task *progress.Task, n *node) error {
 	old, err := r.readSystem(ctx, task, n)
 	if err != nil {
 		return err
 	}
-	if old != (system{n.subject.Talos, installer.Schematic}) {
-		if err := r.tryOut(ctx, task, n, func() (func() error, error) { return r.install(ctx, task, n, old, installer) }); err != nil {
+	if old != (system{n.subject.Talos, n.installer.Schematic}) {
+		if err := r.tryOut(ctx, task, n, func() (func() error, error) { return r.install(ctx, task, n, old) }); err != nil {
 			return err
 		}
 	}
@@ -78,7 +76,7 @@ func (r *roll) upgrade(ctx context.Context, task *progress.Task, n *node, instal
 	return err
 }
 
-func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old system, installer image.Installer) (undo func() error, _ error) {
+func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old system) (undo func() error, _ error) {
 	storage, err := r.etcdStorage(ctx, task, n)
 	if err != nil {
 		return nil, err
@@ -88,13 +86,12 @@ func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old sy
 		return nil, err
 	}
 	undo = func() error { return r.rollBack(ctx, task, n, old, staged, storage) }
-	if err := r.restart(ctx, task, n, "the upgrade", func(machine talos.Node, ctx context.Context) error {
-		return machine.Upgrade(ctx, installer.Image)
-	}); err != nil {
+	upgrade := func(machine talos.Node, ctx context.Context) error { return machine.Upgrade(ctx, n.installer.Image) }
+	if err := r.restart(ctx, task, n, "the upgrade", upgrade); err != nil {
 		return undo, err
 	}
 	now, err := r.readSystem(ctx, task, n)
-	if wanted := (system{n.subject.Talos, installer.Schematic}); err == nil && now != wanted {
+	if wanted := (system{n.subject.Talos, n.installer.Schematic}); err == nil && now != wanted {
 		err = problem.New("it came back with %s, not %s, so the new version failed to boot and was rolled back", now, wanted).
 			Next("Read `talosctl openstack node console %s`.", n.Name)
 	}
@@ -126,8 +123,8 @@ func (r *roll) etcdStorage(ctx context.Context, task *progress.Task, n *node) (v
 	if !n.Pool.ControlPlane {
 		return "", nil
 	}
-	err = r.call(ctx, task, "etcd's version", n, func(ctx context.Context, machine talos.Node) error {
-		if status, err := machine.EtcdStatus(ctx); err == nil {
+	err = r.retry(ctx, task, "etcd's version", func(ctx context.Context, p poll) error {
+		if status, err := p.machine(n).EtcdStatus(ctx); err == nil {
 			version = status.GetStorageVersion()
 		}
 		return nil
@@ -166,11 +163,7 @@ func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old s
 		return err
 	}
 	if staged != nil {
-		text, err := staged.before.config.Bytes()
-		if err != nil {
-			return err
-		}
-		if _, err := r.send(ctx, task, n, text, onlyStaged); err != nil {
+		if _, err := r.sendBack(ctx, task, n, staged, onlyStaged); err != nil {
 			return err
 		}
 	}

@@ -52,7 +52,7 @@ func Lowest(all []string) string {
 
 // settleVersions works out what runs, and refuses a way to the file's versions that is not safe.
 func (d *Decision) settleVersions() error {
-	var talos, planes, kubernetes span
+	var talos, controlPlanes, kubernetes span
 	d.Components = machineconfig.Components{}
 	for _, m := range d.existing {
 		m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion())
@@ -61,16 +61,14 @@ func (d *Decision) settleVersions() error {
 		}
 		talos.add(m.Talos.Value.Version)
 		if m.ControlPlane {
-			planes.add(m.Talos.Value.Version)
+			controlPlanes.add(m.Talos.Value.Version)
 		}
 		for component, running := range machineconfig.ComponentsOf(m.Talos.Value.Config) {
 			kubernetes.add(running)
-			if d.Components[component] == "" || older(running, d.Components[component]) {
-				d.Components[component] = running
-			}
+			d.Components[component] = Lowest([]string{d.Components[component], running})
 		}
 	}
-	d.Membership.Versions.Talos, d.Membership.Versions.Kubernetes = planes.high, kubernetes.low
+	d.Membership.Versions.Talos, d.Membership.Versions.Kubernetes = controlPlanes.high, kubernetes.low
 	if d.Live.TalosErr != nil || d.Request.Node != "" {
 		return nil
 	}

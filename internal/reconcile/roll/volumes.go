@@ -126,16 +126,15 @@ func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 
 // closes reports whether the file has a control plane stop taking workloads.
 func (d *Decision) closes(m *existingNode) bool {
-	object, registered := d.objects[m.Name]
-	return registered && m.ControlPlane && d.Request.Node == "" && !hostNow(object).closed() && !d.File.SchedulableControlPlanes()
+	return m.Kube.Value != nil && m.ControlPlane && d.Request.Node == "" && !hostNow(*m.Kube.Value).closed() && !d.File.SchedulableControlPlanes()
 }
 
 // keepZones asks for new nodes in the zones whose volumes lose a node, in its own pool if that
 // can be. Nova, or the even spread, might put them elsewhere. A user who accepts stranded
-// volumes is not held to a zone that may be down or full: its node is sick, or a build there has failed.
+// volumes is not held to a zone that may be down or full: its node is unhealthy, or a build there has failed.
 func (d *Decision) keepZones() {
-	sick := slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.leaving() && !d.serves(m) })
-	if d.MayStrand && (sick || d.Observed.HasUnbuiltNode()) {
+	unhealthy := slices.ContainsFunc(d.existing, func(m *existingNode) bool { return m.leaving() && !d.serves(m) })
+	if d.MayStrand && (unhealthy || d.Observed.HasUnbuiltNode()) {
 		d.Membership.AnyZone = true
 		return
 	}

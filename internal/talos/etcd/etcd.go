@@ -134,6 +134,15 @@ func (m Members) Find(name string) *api.EtcdMember {
 	return nil
 }
 
+// Healthy reports whether the node is a member that counts towards the quorum.
+func (m Members) Healthy(name string) bool {
+	member := m.Find(name)
+	return member != nil && member.Healthy
+}
+
+// Leads reports whether the node is the leader, and healthy.
+func (m Members) Leads(name string) bool { return m.Healthy(name) && m.Find(name).Leader }
+
 // HasQuorum reports whether more than half of the voters are healthy.
 func (m Members) HasQuorum() bool {
 	voters, healthy := 0, 0
@@ -161,10 +170,10 @@ func (m Members) Unhealthy() string {
 
 // AgainstRemoving says why the node may not leave etcd now, or returns "".
 func (m Members) AgainstRemoving(name string) string {
-	switch member := m.Find(name); {
+	switch {
 	case !m.HasQuorum():
 		return "etcd has no quorum"
-	case member == nil || !member.Healthy:
+	case !m.Healthy(name):
 		return "" // It adds nothing to the quorum.
 	case len(m) == 1:
 		return name + " is etcd's only member"
@@ -175,9 +184,9 @@ func (m Members) AgainstRemoving(name string) string {
 // AgainstStopping says why the node may not be restarted now, or returns "". The
 // only member may: such a cluster has no other way to a new kernel.
 func (m Members) AgainstStopping(name string) string {
-	if member := m.Find(name); member != nil && member.Healthy && len(m) == 1 {
+	if m.Healthy(name) && len(m) == 1 {
 		return ""
-	} else if member != nil && member.Healthy && len(m) == 2 {
+	} else if m.Healthy(name) && len(m) == 2 {
 		return "etcd has two members, and needs both for its quorum"
 	}
 	return m.AgainstRemoving(name)

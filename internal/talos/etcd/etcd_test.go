@@ -16,6 +16,15 @@ func members(states string) Members {
 	return list
 }
 
+func TestAWorkerNeedsOnlyAQuorum(t *testing.T) {
+	for states, want := range map[string]bool{"h": true, "hh": true, "hhd": true, "hhhl": true, "hd": false, "hdd": false} {
+		list := members(states)
+		if remove, stop := list.AgainstRemoving("worker") == "", list.AgainstStopping("worker") == ""; remove != want || stop != want {
+			t.Errorf("%s: got remove %v, stop %v", states, remove, stop)
+		}
+	}
+}
+
 func TestGatesKeepTheQuorum(t *testing.T) {
 	for _, c := range []struct {
 		states            string
