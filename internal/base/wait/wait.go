@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
 // CallTimeout is how long a node or a cluster that should be running gets to answer one call.
@@ -35,6 +37,14 @@ func (e *TimeoutError) Error() string {
 // IsTimeout reports whether err is, or wraps, a TimeoutError.
 func IsTimeout(err error) bool {
 	return errors.As(err, new(*TimeoutError))
+}
+
+// Advise gives a timeout its next step, and returns any other error, or nil, as it is.
+func Advise(err error, format string, args ...any) error {
+	if !IsTimeout(err) {
+		return err
+	}
+	return problem.New("%w", err).Next(format, args...)
 }
 
 // Check looks once. It returns "" when the wait is over, and otherwise the

@@ -8,6 +8,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 )
 
@@ -95,4 +96,17 @@ func TestALingeringContextOutlivesItsParentByTheGrace(t *testing.T) {
 			t.Errorf("it ended after %s", got)
 		}
 	})
+}
+
+func TestOnlyATimeoutGetsTheAdvice(t *testing.T) {
+	advised := wait.Advise(&wait.TimeoutError{What: "a server"}, "Read the log of %s.", "a")
+	if !wait.IsTimeout(advised) || problem.NextStep(advised) != "Read the log of a." {
+		t.Errorf("a timeout became %v", advised)
+	}
+	if err := wait.Advise(context.Canceled, "Read the log."); err.Error() != context.Canceled.Error() {
+		t.Errorf("another error became %v", err)
+	}
+	if err := wait.Advise(nil, "Read the log."); err != nil {
+		t.Errorf("no error became %v", err)
+	}
 }
