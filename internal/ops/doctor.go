@@ -81,7 +81,8 @@ func (c *Cluster) reachElsewhere(ctx context.Context, opts DoctorOptions) (*exam
 		return e, nil
 	}
 	var err error
-	if e.target, err = opts.Talosconfig.route(c.Target); err == nil {
+	e.target, err = opts.Talosconfig.route(c.Target)
+	if err == nil {
 		_, err = e.target.Talos(ctx)
 	}
 	if err != nil {

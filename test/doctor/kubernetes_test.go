@@ -90,7 +90,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 	})
 	t.Run("bundle", func(t *testing.T) { bundle(t, r) })
 	t.Run("revoked credential", func(t *testing.T) {
-		credential := must.Value(cloudconfig.InstalledCredential(t.Context(), r.Kube()))
+		credential := must.Value(cloudconfig.InstalledCredential(t.Context(), r.connect(t)))
 		must.Succeed(t, applicationcredentials.Delete(t.Context(), r.cloud.Identity, r.cloud.UserID, credential.ID).Err)
 		expect(t, r.ofFile, only(api.CredentialRevoked), credential.ID)
 	})
@@ -111,7 +111,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 // bundle has every source repeat every secret, and looks for them in the archive and the output.
 func bundle(t *testing.T, r *rig) {
 	ctx := t.Context()
-	core := r.Kube().Clientset.CoreV1()
+	core := r.connect(t).Clientset.CoreV1()
 	conf := must.Value(core.Secrets(ccm.Namespace).Get(ctx, cloudconfig.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
 	talos := sharedSecrets()
 	planted := []string{

@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -57,6 +58,16 @@ workers: [{name: work, count: 1, flavor: m1.medium, disk: 20}]
 
 func (r *rig) open(hear func(api.Event)) *ops.Cluster {
 	return must.Value(ops.New(r.Spec(), api.Options{Getenv: r.Getenv, Progress: hear}))
+}
+
+// connect reaches Kubernetes as the commands do, since up merges no kubeconfig here.
+func (r *rig) connect(t *testing.T) *kube.Client {
+	t.Helper()
+	target, _, err := r.open(nil).Connect(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	return must.Value(target.Kube(t.Context()))
 }
 
 func (r *rig) up(ctx context.Context, until api.Stage, hear func(api.Event)) error {

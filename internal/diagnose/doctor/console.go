@@ -32,8 +32,10 @@ var (
 	pulled     = regexp.MustCompile(`service\[(?:kubelet|etcd)\]\(Running\)|machine is running and ready`)
 
 	signs = []sign{
-		{api.BootFailed, regexp.MustCompile(`Kernel panic - not syncing|No bootable device|No bootable option or device|can only be run on AMD64 processors with v2`), booted},
-		{api.InvalidConfig, regexp.MustCompile(`failed to (?:load|validate|runtime validate) config (?:acquired )?via platform|error unzipping machine config`), configured},
+		{api.BootFailed, regexp.MustCompile(`Kernel panic - not syncing|No bootable device|No bootable option or device|` +
+			`can only be run on AMD64 processors with v2`), booted},
+		{api.InvalidConfig, regexp.MustCompile(`failed to (?:load|validate|runtime validate) config (?:acquired )?via platform|` +
+			`error unzipping machine config`), configured},
 		{api.NoConfig, regexp.MustCompile(`entering maintenance service|failed to download config|error acquiring via platform`), configured},
 		{api.NoDNS, regexp.MustCompile(`failed looking up ".*", ignored|time query error.*lookup \S+`), clockSet},
 		{api.NoTimeSync, regexp.MustCompile(`time query error`), clockSet},
@@ -124,7 +126,8 @@ func (a *analysis) bootFinding(code api.Code, node, evidence string) api.Finding
 		next = "Check that the image is an uncompressed Talos disk image for this architecture, and that the flavor's CPU has x86-64-v2."
 	case api.InvalidConfig:
 		cause = "Talos refuses its machine config"
-		next = a.either("Check that the image has the version in talos.version, and correct the patches.", "Correct it, and check it with `talosctl validate --mode cloud`.") + rebuild
+		next = a.either("Check that the image has the version in talos.version, and correct the patches.",
+			"Correct it, and check it with `talosctl validate --mode cloud`.") + rebuild
 	case api.NoConfig:
 		cause = "Talos got no machine config"
 		next = "Boot the server with its config as user data, on a config drive. In maintenance mode, whoever reaches port 50000 can configure it."

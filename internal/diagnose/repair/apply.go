@@ -51,7 +51,8 @@ func (p *Plan) patch(ctx context.Context, task *progress.Task, step Step) error 
 			return "", nil
 		}
 		if err == nil {
-			if err = p.talos.Node(step.Address).ApplyConfig(ctx, patched); err == nil {
+			err = p.talos.Node(step.Address).ApplyConfig(ctx, patched)
+			if err == nil {
 				return "the patch was accepted, but does not show", nil
 			}
 			err = problem.New("node %s refused the patched config: %w", step.Node, err).
@@ -71,7 +72,8 @@ func (p *Plan) initialise(ctx context.Context, task *progress.Task, step Step) e
 	// The patch may have restarted the API server, and with it the CCM.
 	var fault error
 	if err := wait.For(ctx, "the CCM", p.wait, func(ctx context.Context) (string, error) {
-		if fault = p.requireCCM(ctx); fault != nil {
+		fault = p.requireCCM(ctx)
+		if fault != nil {
 			return "not working", nil
 		}
 		return "", nil

@@ -15,7 +15,8 @@ import (
 )
 
 func byHand(step Step) string {
-	return fmt.Sprintf("To repair it by hand, give `talosctl patch machineconfig` the output of `talosctl openstack patch`, then run `kubectl taint node %s %s=true:NoSchedule`.",
+	return fmt.Sprintf("To repair it by hand, give `talosctl patch machineconfig` the output of `talosctl openstack patch`, "+
+		"then run `kubectl taint node %s %s=true:NoSchedule`.",
 		step.Node, kube.UninitializedTaint)
 }
 

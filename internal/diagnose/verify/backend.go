@@ -96,7 +96,8 @@ func restrictedPod(container corev1.Container) corev1.PodSpec {
 // toleration would.
 func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 	exclusion := func(operator corev1.NodeSelectorOperator, values ...string) corev1.NodeSelectorTerm {
-		return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: corev1.LabelNodeExcludeBalancers, Operator: operator, Values: values}}}
+		label := corev1.NodeSelectorRequirement{Key: corev1.LabelNodeExcludeBalancers, Operator: operator, Values: values}
+		return corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{label}}
 	}
 	hosts := &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
 		NodeSelectorTerms: []corev1.NodeSelectorTerm{exclusion(corev1.NodeSelectorOpDoesNotExist), exclusion(corev1.NodeSelectorOpIn, "false")},

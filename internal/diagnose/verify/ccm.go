@@ -11,8 +11,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-const ccmSubject = cluster.PartCCM
-
 // ccmState is what the checks need to know of the cloud controller manager.
 type ccmState struct {
 	// fault is nil if it works.

@@ -90,7 +90,7 @@ func TestNothingToCheckIsNoPass(t *testing.T) {
 	controlPlane := testNode("cp", "", "10.0.0.1")
 	controlPlane.Labels = map[string]string{corev1.LabelNodeExcludeBalancers: ""}
 	must.Value(client.CoreV1().Nodes().Create(t.Context(), &controlPlane, metav1.CreateOptions{}))
-	checkSuspicions(t, "NoEligibleNodes", "$patch: delete", must.Value((&loadBalancerCheck{run: &run{kube: target.Route.Kube}}).findMembers(t.Context())))
+	checkPending(t, "NoEligibleNodes", "$patch: delete", must.Value((&loadBalancerCheck{run: &run{kube: target.Route.Kube}}).findMembers(t.Context())))
 }
 
 func TestTheCloudHasTheLastWord(t *testing.T) {
@@ -110,21 +110,21 @@ func TestTheCloudHasTheLastWord(t *testing.T) {
 	}
 	balancer("other")
 	balancer("rerun")
-	checkSuspicions(t, "NotInOctavia…", "no load balancer for it", must.Value(run.probeService(ctx)))
-	checkSuspicions(t, "NotRemoved…", "has not released", must.Value(run.probeRemains(ctx, "x", "run")))
+	checkPending(t, "NotInOctavia…", "no load balancer for it", must.Value(run.probeService(ctx)))
+	checkPending(t, "NotRemoved…", "has not released", must.Value(run.probeRemains(ctx, "x", "run")))
 	id := balancer("run")
-	checkSuspicions(t, "NotInOctavia…", "does not belong to its load balancer "+id, must.Value(run.probeService(ctx)))
+	checkPending(t, "NotInOctavia…", "does not belong to its load balancer "+id, must.Value(run.probeService(ctx)))
 
 	if err := client.CoreV1().Services("run").Delete(ctx, backendName, metav1.DeleteOptions{}); err != nil {
 		t.Fatal(err)
 	}
-	checkSuspicions(t, "NotRemoved…", "delete --cascade "+id, must.Value(run.probeRemains(ctx, "x", "run")))
+	checkPending(t, "NotRemoved…", "delete --cascade "+id, must.Value(run.probeRemains(ctx, "x", "run")))
 	public := must.Value(openstack.List(ctx, networks.List(session.Network, networks.ListOpts{Name: "public"}), networks.ExtractNetworks))[0]
 	ip := must.Value(floatingips.Create(ctx, session.Network, floatingips.CreateOpts{
 		FloatingNetworkID: public.ID, Description: "Floating IP for Kubernetes external service leaky/backend from cluster c",
 	}).Extract())
-	checkSuspicions(t, "NotRemoved…", "floating ip delete "+ip.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
+	checkPending(t, "NotRemoved…", "floating ip delete "+ip.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
+	checkPending(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
 }
 
 func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {

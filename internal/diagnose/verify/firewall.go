@@ -105,7 +105,8 @@ func (t *loadBalancerCheck) inspectPath(ctx context.Context) (*pendingFinding, e
 	if path.subnet, err = netip.ParsePrefix(subnet.CIDR); err != nil {
 		return nil, err
 	}
-	nodePorts, err := openstack.List(ctx, ports.List(t.cloud.Network, ports.ListOpts{NetworkID: subnet.NetworkID}), func(page pagination.Page) (all []memberPort, err error) {
+	pages := ports.List(t.cloud.Network, ports.ListOpts{NetworkID: subnet.NetworkID})
+	nodePorts, err := openstack.List(ctx, pages, func(page pagination.Page) (all []memberPort, err error) {
 		err = ports.ExtractPortsInto(page, &all)
 		return all, err
 	})
@@ -181,5 +182,6 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 	}
 	return pendingFor(gracePeriod, subject, api.NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
 		where, problem.List(slices.Compact(names)), verb, f.port, from).
-		next("Set manage-security-groups=true in the CCM's cloud.conf, or run `openstack security group rule create --protocol tcp --dst-port 30000:32767 --remote-ip %s %s`.", source, first)
+		next("Set manage-security-groups=true in the CCM's cloud.conf, "+
+			"or run `openstack security group rule create --protocol tcp --dst-port 30000:32767 --remote-ip %s %s`.", source, first)
 }

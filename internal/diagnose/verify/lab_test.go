@@ -190,7 +190,10 @@ func (c *shop) loadBalancers(t *testing.T) {
 		interrupted, interrupt := context.WithCancel(ctx)
 		defer interrupt()
 		target := c.Target.Via(c.Target.Route)
-		target.Dial = func(context.Context, string, string) (net.Conn, error) { interrupt(); return nil, context.Canceled }
+		target.Dial = func(context.Context, string, string) (net.Conn, error) {
+			interrupt()
+			return nil, context.Canceled
+		}
 		result := verify.LoadBalancer(interrupted, target, verify.LoadBalancerOptions{Timeout: limit})
 		if !errors.Is(result.Err(), context.Canceled) || result.Outcome != verify.NotRun || !result.LoadBalancer.Removed {
 			t.Errorf("an interrupted run gives %s: %v", result.Outcome, result.Err())

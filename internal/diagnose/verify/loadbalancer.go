@@ -198,7 +198,8 @@ func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, e
 		return pendingFor(noGrace, "cluster", api.NoEligibleNodes, "no Node has registered").
 			next("Run `kubectl openstack-talos verify-nodes`."), nil
 	case len(t.members) == 0:
-		return pendingFor(noGrace, "cluster", api.NoEligibleNodes, "every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
+		return pendingFor(noGrace, "cluster", api.NoEligibleNodes,
+			"every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
 			next("Add a worker, or delete the label in the machine config with `$patch: delete`. Talos undoes `kubectl label`."), nil
 	}
 	return nil, nil

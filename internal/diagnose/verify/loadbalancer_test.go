@@ -88,7 +88,8 @@ func TestRequests(t *testing.T) {
 			var dials atomic.Int32
 			// Whatever address is asked for, only the test's own server is dialled.
 			run.dial = func(ctx context.Context, network, address string) (net.Conn, error) {
-				if dials.Add(1); address != net.JoinHostPort(run.evidence.Address, "80") {
+				dials.Add(1)
+				if address != net.JoinHostPort(run.evidence.Address, "80") {
 					t.Errorf("asked for %s", address)
 				}
 				if test.dialErr != nil {
@@ -97,7 +98,7 @@ func TestRequests(t *testing.T) {
 				return new(net.Dialer).DialContext(ctx, network, backend.Listener.Addr().String())
 			}
 			if got := run.round(t.Context()); got.reach != rightAnswer {
-				checkSuspicions(t, test.want, test.says, run.analyzeTraffic(got))
+				checkPending(t, test.want, test.says, run.analyzeTraffic(got))
 			} else if test.want != "" || run.evidence.Requests != 10 || dials.Load() != 10 {
 				t.Errorf("passed with %d answers on %d connections, want %q", run.evidence.Requests, dials.Load(), test.want)
 			}
@@ -157,10 +158,10 @@ func TestSecurityGroups(t *testing.T) {
 		return p
 	}
 	members := []memberPort{port(true, "id-1", "id-2"), port(false)}
-	checkSuspicions(t, "", "", amphora.analyze("lb", members, byID))
-	checkSuspicions(t, "NodePortClosed…", "on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.analyze("lb", members, byID))
-	checkSuspicions(t, "NodePortClosed…", "--remote-ip 10.0.0.0/24 id-1", amphora.analyze("lb", append(members, port(true, "id-1")), byID))
-	checkSuspicions(t, "NodePortClosed…", "has no security group", amphora.analyze("lb", []memberPort{port(true)}, byID))
+	checkPending(t, "", "", amphora.analyze("lb", members, byID))
+	checkPending(t, "NodePortClosed…", "on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.analyze("lb", members, byID))
+	checkPending(t, "NodePortClosed…", "--remote-ip 10.0.0.0/24 id-1", amphora.analyze("lb", append(members, port(true, "id-1")), byID))
+	checkPending(t, "NodePortClosed…", "has no security group", amphora.analyze("lb", []memberPort{port(true)}, byID))
 }
 
 func TestServiceWithoutAddress(t *testing.T) {
@@ -188,7 +189,7 @@ func TestServiceWithoutAddress(t *testing.T) {
 			events = []corev1.Event{{Reason: "SyncLoadBalancerFailed", Message: test.event}, {Reason: "EnsuringLoadBalancer"}}
 		}
 		got := analyzePending(balancer, events)
-		checkSuspicions(t, test.want, test.says, got)
+		checkPending(t, test.want, test.says, got)
 		if len(got.Cause) > 400 {
 			t.Errorf("the cause is %d bytes long", len(got.Cause))
 		}
@@ -201,9 +202,9 @@ func TestBackendPod(t *testing.T) {
 			{State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: reason, Message: "because"}}},
 		}}}
 	}
-	checkSuspicions(t, "BackendNotReady…", "cannot be pulled: because\nGive --image", analyzePod(waiting("ImagePullBackOff")))
-	checkSuspicions(t, "BackendNotReady", "architecture", analyzePod(waiting("CrashLoopBackOff")))
-	checkSuspicions(t, "BackendNotReady…", "CNI", analyzePod(waiting("ContainerCreating")))
+	checkPending(t, "BackendNotReady…", "cannot be pulled: because\nGive --image", analyzePod(waiting("ImagePullBackOff")))
+	checkPending(t, "BackendNotReady", "architecture", analyzePod(waiting("CrashLoopBackOff")))
+	checkPending(t, "BackendNotReady…", "CNI", analyzePod(waiting("ContainerCreating")))
 
 	tainted := func(keys ...string) (node corev1.Node) {
 		for _, key := range keys {

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -20,7 +19,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -50,17 +48,6 @@ type testNamespace struct {
 }
 
 func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text()[:8]) }
-
-func (t *loadBalancerCheck) testNamespace() *testNamespace {
-	return &testNamespace{
-		run: t.run, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
-		holds: "load balancer", notRemoved: api.NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
-		remains: t.probeRemains,
-		release: func(ctx context.Context, namespace string) {
-			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
-		},
-	}
-}
 
 // use clears up after killed runs, makes the namespace, lets exercise work in it, and
 // removes it again. It reports whether anything was made, and whether that was seen to go.
@@ -144,7 +131,10 @@ func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 			end()
 		}
 	}()
-	return func() { cancel(); <-done }
+	return func() {
+		cancel()
+		<-done
+	}
 }
 
 // sweep removes what killed runs left. It comes first, as that may hold the quota that this run needs.
@@ -222,7 +212,8 @@ func (t *testNamespace) remove(parent context.Context, name string) []api.Findin
 		return err
 	})
 	if err != nil {
-		return []api.Finding{{Code: t.notRemoved, Subject: subject, Cause: err.Error(), Next: "Run `kubectl delete namespace " + name + "`, or leave it to the next run."}}
+		next := "Run `kubectl delete namespace " + name + "`, or leave it to the next run."
+		return []api.Finding{{Code: t.notRemoved, Subject: subject, Cause: err.Error(), Next: next}}
 	}
 	findings, err := pollFindings(ctx, t.task, time.Now().Add(removalTimeout), single(func(ctx context.Context) (*pendingFinding, error) {
 		return t.remains(ctx, subject, name)
@@ -238,39 +229,6 @@ func (t *testNamespace) remove(parent context.Context, name string) []api.Findin
 		t.awaitNamespace(ctx, name)
 	}
 	return findings
-}
-
-func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name string) (*pendingFinding, error) {
-	// The Service is read first: while it exists, the CCM may still make a load balancer.
-	_, err := t.kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
-	released := apierrors.IsNotFound(err)
-	if err != nil && !released {
-		return nil, fmt.Errorf("reading the test Service: %w", err)
-	}
-	balancer, err := t.findInOctavia(ctx, name)
-	const logs = "The CCM keeps trying, and its log in kube-system says what stops it."
-	switch {
-	case err != nil:
-		return nil, err
-	case balancer != nil && released && balancer.ProvisioningStatus != "PENDING_DELETE":
-		return pendingFor(15*time.Second, subject, api.NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
-			next("Run `openstack loadbalancer delete --cascade %s`, and release its floating IP.", balancer.ID), nil
-	case balancer != nil:
-		return pendingFor(untilTimeout, subject, api.NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).next(logs), nil
-	case !released:
-		return pendingFor(2*time.Minute, subject, api.NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
-	}
-	ips, err := openstack.List(ctx, floatingips.List(t.cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
-	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
-		return nil, fmt.Errorf("listing floating IPs: %w", err)
-	}
-	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
-		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
-	}); i >= 0 {
-		return pendingFor(10*time.Second, subject, api.NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
-			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
-	}
-	return nil, nil
 }
 
 // awaitNamespace only warns, since an unrelated API that is down holds up the

@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
@@ -73,7 +74,8 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 	t.evidence.Address = address
 	const rival = "Another controller, such as MetalLB, may serve Services here. If not, choose the cluster's project with --os-cloud."
 	if balancer == nil {
-		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "it has the address %s, but this project has no load balancer for it", address).
+			next(rival), nil
 	}
 	t.floating = address != balancer.VipAddress
 	if !t.floating {
@@ -84,7 +86,8 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
 	if !slices.ContainsFunc(attached, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) {
-		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).next(rival), nil
+		return pendingFor(15*time.Second, serviceSubject, api.NotInOctavia, "its address %s does not belong to its load balancer %s", address, balancer.ID).
+			next(rival), nil
 	}
 	return nil, nil
 }
@@ -130,7 +133,8 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	refused := func(gracePeriod time.Duration) *pendingFinding {
 		return pendingFor(gracePeriod, serviceSubject, api.NoAddress, "the CCM reports: %s", gist(failure))
 	}
-	const operator = "Octavia gives a project no reason. Ask the cloud's operator to look in its log: common causes are no room for an amphora and a broken amphora image."
+	const operator = "Octavia gives a project no reason. Ask the cloud's operator to look in its log: " +
+		"common causes are no room for an amphora and a broken amphora image."
 	switch {
 	case status == "ERROR":
 		return pendingFor(noGrace, serviceSubject, api.OctaviaError, "its load balancer %s went into ERROR in Octavia", balancer.ID).next(operator)
@@ -146,13 +150,60 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 	case containsAny(failure, "ExternalGatewayForFloatingIPNotFound"):
 		return refused(noGrace).next("Set floating-network-id in the CCM's cloud.conf to the external network of the nodes' router.")
 	case isRefusal(failure):
-		return refused(10 * time.Second).next("Check the annotations, the roles and access rules of the CCM's credential, and lb-provider, lb-method and the IDs in its cloud.conf.")
+		return refused(10 * time.Second).next("Check the annotations, the roles and access rules of the CCM's credential, " +
+			"and lb-provider, lb-method and the IDs in its cloud.conf.")
 	case failure != "":
-		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
+		return refused(2 * time.Minute).next("The CCM's log in kube-system has the rest. " +
+			"Run `kubectl openstack-talos verify-nodes` too, as members need a ProviderID.")
 	case len(events) == 0 && balancer == nil:
 		return pendingFor(90*time.Second, serviceSubject, api.NoAddress, "the CCM has not taken it up").
 			next("Check in the CCM's log that it holds the leader lease and has started its service controller.")
 	}
 	return pendingFor(untilTimeout, serviceSubject, api.NoAddress, "the CCM is at work on it, and reports no error").
 		next("Raise --timeout, or read the CCM's log in kube-system.")
+}
+
+func (t *loadBalancerCheck) testNamespace() *testNamespace {
+	return &testNamespace{
+		run: t.run, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
+		holds: "load balancer", notRemoved: api.NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
+		remains: t.probeRemains,
+		release: func(ctx context.Context, namespace string) {
+			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
+		},
+	}
+}
+
+func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name string) (*pendingFinding, error) {
+	// The Service is read first: while it exists, the CCM may still make a load balancer.
+	_, err := t.kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
+	released := apierrors.IsNotFound(err)
+	if err != nil && !released {
+		return nil, fmt.Errorf("reading the test Service: %w", err)
+	}
+	balancer, err := t.findInOctavia(ctx, name)
+	const logs = "The CCM keeps trying, and its log in kube-system says what stops it."
+	switch {
+	case err != nil:
+		return nil, err
+	case balancer != nil && released && balancer.ProvisioningStatus != "PENDING_DELETE":
+		return pendingFor(15*time.Second, subject, api.NotRemoved, "its Service is gone, but load balancer %s is not", balancer.ID).
+			next("Run `openstack loadbalancer delete --cascade %s`, and release its floating IP.", balancer.ID), nil
+	case balancer != nil:
+		return pendingFor(untilTimeout, subject, api.NotRemoved, "it is being deleted, and load balancer %s is still %s", balancer.ID, balancer.ProvisioningStatus).
+			next(logs), nil
+	case !released:
+		return pendingFor(2*time.Minute, subject, api.NotRemoved, "it is being deleted, and the CCM has not released its Service").next(logs), nil
+	}
+	ips, err := openstack.List(ctx, floatingips.List(t.cloud.Network, floatingips.ListOpts{}), floatingips.ExtractFloatingIPs)
+	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
+		return nil, fmt.Errorf("listing floating IPs: %w", err)
+	}
+	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
+		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
+	}); i >= 0 {
+		return pendingFor(10*time.Second, subject, api.NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
+			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
+	}
+	return nil, nil
 }

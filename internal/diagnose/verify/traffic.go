@@ -102,7 +102,8 @@ func (t *loadBalancerCheck) round(ctx context.Context) attempt {
 	// HEAD requests, whose answers are small, tell that from a path that is down.
 	if got.reach == noAnswer {
 		if _, small := t.series(ctx, http.MethodHead); small.reach == rightAnswer {
-			if answered, got = t.series(ctx, http.MethodGet); got.reach == noAnswer {
+			answered, got = t.series(ctx, http.MethodGet)
+			if got.reach == noAnswer {
 				got = attempt{cutShort, errors.New("small answers arrive and large ones do not")}
 			}
 		}
@@ -144,7 +145,8 @@ func (t *loadBalancerCheck) analyzeTraffic(got attempt) *pendingFinding {
 	switch {
 	case got.reach == otherAnswer:
 		return pendingFor(noGrace, subject, api.WrongBackend, "it answered with %v, not with this run's nonce", got.err).
-			next("Something else holds that address or NodePort %d. Compare the members of load balancer %s with the nodes, and look for a transparent proxy on the way.", t.evidence.NodePort, t.evidence.ID)
+			next("Something else holds that address or NodePort %d. "+
+				"Compare the members of load balancer %s with the nodes, and look for a transparent proxy on the way.", t.evidence.NodePort, t.evidence.ID)
 	case got.reach == cutShort:
 		return pendingFor(5*time.Second, subject, api.AnswerCutShort, "%v, which points to an MTU that is too large", got.err).
 			next("The CNI's MTU must fit into that of the nodes' network (`openstack network show`), less its own overhead: 50 bytes for VXLAN.")

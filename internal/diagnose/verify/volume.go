@@ -313,13 +313,17 @@ func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace strin
 	case err != nil:
 		return nil, err
 	case volume != nil && volume.Status == "error_deleting":
-		return pendingFor(noGrace, subject, api.VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).next("Give the cloud's operator that ID."), nil
+		return pendingFor(noGrace, subject, api.VolumeNotRemoved, "Cinder could not delete its volume %s", volume.ID).
+			next("Give the cloud's operator that ID."), nil
 	case volume != nil && released && persistent == nil && volume.Status != "deleting":
-		return pendingFor(time.Minute, subject, api.VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).next("Run `openstack volume delete %s`.", volume.ID), nil
+		return pendingFor(time.Minute, subject, api.VolumeNotRemoved, "its claim is gone, but volume %s is not", volume.ID).
+			next("Run `openstack volume delete %s`.", volume.ID), nil
 	case volume != nil:
-		return pendingFor(untilTimeout, subject, api.VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).next(logs), nil
+		return pendingFor(untilTimeout, subject, api.VolumeNotRemoved, "it is being deleted, and volume %s is still %s", volume.ID, volume.Status).
+			next(logs), nil
 	case persistent != nil:
-		return pendingFor(2*time.Minute, subject, api.VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).next(logs), nil
+		return pendingFor(2*time.Minute, subject, api.VolumeNotRemoved, "it is being deleted, and PersistentVolume %s is still there", persistent.Name).
+			next(logs), nil
 	case !released:
 		return pendingFor(2*time.Minute, subject, api.VolumeNotRemoved, "it is being deleted, and its claim is still there").
 			next("A pod on a node that does not answer holds it. See `kubectl get pods -n %s`.", namespace), nil

@@ -37,12 +37,14 @@ func (t *volumeCheck) writer() volumePod {
 
 // reader is not told the nonce. It answers through its status, as the way to its log may be closed.
 func (t *volumeCheck) reader() volumePod {
-	return volumePod{"read", "cat /data/nonce > " + corev1.TerminationMessagePathDefault, &t.evidence.ReadOn, func(end *corev1.ContainerStateTerminated) *pendingFinding {
+	script := "cat /data/nonce > " + corev1.TerminationMessagePathDefault
+	return volumePod{"read", script, &t.evidence.ReadOn, func(end *corev1.ContainerStateTerminated) *pendingFinding {
 		t.evidence.ReadBack = end.ExitCode == 0 && strings.TrimSpace(end.Message) == t.nonce
 		if t.evidence.ReadBack {
 			return nil
 		}
-		return pendingFor(noGrace, volumeSubject, api.DataLost, "what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
+		return pendingFor(noGrace, volumeSubject, api.DataLost,
+			"what was written on %s was not there on %s: %s", t.evidence.WrittenOn, t.evidence.ReadOn, lastWords(end)).
 			next("Keep no data on this class until that is explained. Run again with --keep, and give the cloud's operator the volume's ID.")
 	}}
 }
@@ -58,7 +60,8 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 		TerminationMessagePolicy: corev1.TerminationMessageFallbackToLogsOnError,
 	})
 	spec.RestartPolicy, spec.SecurityContext.FSGroup = corev1.RestartPolicyNever, spec.SecurityContext.RunAsGroup
-	spec.Volumes = []corev1.Volume{{Name: claimName, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName}}}}
+	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName}
+	spec.Volumes = []corev1.Volume{{Name: claimName, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
 	_, spec.Tolerations = placement(t.hosts)
 
 	named := func(operator corev1.NodeSelectorOperator, name string) corev1.NodeSelectorTerm {
@@ -115,7 +118,8 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 	}
 	for _, status := range pod.Status.ContainerStatuses {
 		if end := status.State.Terminated; end != nil && end.Reason == "StartError" {
-			return pendingFor(noGrace, "test pod", api.VolumePodNotReady, "its container does not run: %s", gist(end.Message)).next("The image must be agnhost, for the node's architecture."), nil
+			return pendingFor(noGrace, "test pod", api.VolumePodNotReady, "its container does not run: %s", gist(end.Message)).
+				next("The image must be agnhost, for the node's architecture."), nil
 		} else if end != nil && volume != nil {
 			return step.ended(end), nil
 		}
@@ -181,7 +185,8 @@ func analyzeVolume(pod *corev1.Pod, volume *volumes.Volume, events []corev1.Even
 		return pendingFor(3*time.Minute, volumeSubject, api.NotAttached, "attaching it to %s fails: %s", pod.Spec.NodeName, gist(attach)).
 			next("Check the roles and access rules of the cluster's credential. Else give the cloud's operator the ID %s.", volume.ID), false
 	}
-	return pendingFor(untilTimeout, volumeSubject, api.NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).next(controller), false
+	return pendingFor(untilTimeout, volumeSubject, api.NotAttached, "volume %s is %s, and not yet on the pod's node", volume.ID, volume.Status).
+		next(controller), false
 }
 
 var tooSmall = regexp.MustCompile(`less than the minimum required size of '(\d{1,6})'`)
@@ -200,15 +205,18 @@ func analyzeProvisioning(failure string) *pendingFinding {
 	}
 	switch {
 	case containsAny(failure, "but got 413"):
-		return pendingFor(noGrace, volumeSubject, api.VolumeQuota, "Cinder refuses it: %s", gist(failure)).next("The check needs one small volume. Free one, or have the quota raised.")
+		return pendingFor(noGrace, volumeSubject, api.VolumeQuota, "Cinder refuses it: %s", gist(failure)).
+			next("The check needs one small volume. Free one, or have the quota raised.")
 	case leastSize(failure) > 0:
 		return refused(noGrace).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
 	case containsAny(failure, "Availability zone"):
-		return refused(noGrace).next("Cinder lacks that zone. Set csi.zone, or availability in the class, to one from `openstack availability zone list --volume`.")
+		return refused(noGrace).next("Cinder lacks that zone. Set csi.zone, or availability in the class, " +
+			"to one from `openstack availability zone list --volume`.")
 	case containsAny(failure, "Volume type"):
 		return refused(noGrace).next("Give the class a type from `openstack volume type list`. That of the default class is csi.defaultVolumeType.")
 	case isRefusal(failure):
-		return refused(10 * time.Second).next("Check the class's parameters and the roles of the cluster's credential. If volumes have a least size here, run `verify-volume --volume-size`.")
+		return refused(10 * time.Second).next("Check the class's parameters and the roles of the cluster's credential. " +
+			"If volumes have a least size here, run `verify-volume --volume-size`.")
 	}
 	return refused(2 * time.Minute).next("The log of the driver's controller in kube-system has the rest.")
 }

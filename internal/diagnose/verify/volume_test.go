@@ -52,7 +52,7 @@ func TestJudgeVolume(t *testing.T) {
 			volume = &volumes.Volume{Status: test.status}
 		}
 		fault, _ := analyzeVolume(&corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "read"}, Status: test.pod}, volume, events)
-		checkSuspicions(t, test.want, test.says, fault)
+		checkPending(t, test.want, test.says, fault)
 	}
 }
 
@@ -71,11 +71,11 @@ func TestThePodsLinesInARealShell(t *testing.T) {
 		return step.ended(&corev1.ContainerStateTerminated{ExitCode: int32(cmd.ProcessState.ExitCode()), Message: string(text) + string(complaint)})
 	}
 	volume := t.TempDir()
-	checkSuspicions(t, "DataLost", "No such file", play(run.reader(), volume))
-	checkSuspicions(t, "NotWritable", "fsGroup", play(run.writer(), filepath.Join(volume, "absent")))
-	checkSuspicions(t, "", "", play(run.writer(), volume), play(run.reader(), volume))
+	checkPending(t, "DataLost", "No such file", play(run.reader(), volume))
+	checkPending(t, "NotWritable", "fsGroup", play(run.writer(), filepath.Join(volume, "absent")))
+	checkPending(t, "", "", play(run.writer(), volume), play(run.reader(), volume))
 	run.nonce = "ANOTHER"
-	checkSuspicions(t, "DataLost", "NONCE234", play(run.reader(), volume))
+	checkPending(t, "DataLost", "NONCE234", play(run.reader(), volume))
 }
 
 func TestCinderHasTheLastWord(t *testing.T) {
@@ -94,17 +94,17 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
 	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
-	checkSuspicions(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
-	checkSuspicions(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))
+	checkPending(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
+	checkPending(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))
 	must.Value(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Name: "controller"}, Spec: corev1.PodSpec{Containers: []corev1.Container{{Name: crashed.Name}}},
 		Status: corev1.PodStatus{ContainerStatuses: []corev1.ContainerStatus{crashed}},
 	}, metav1.CreateOptions{}))
-	checkSuspicions(t, "DriverNotReady…", "Authentication failed", must.Value(run.findHosts(ctx)))
+	checkPending(t, "DriverNotReady…", "Authentication failed", must.Value(run.findHosts(ctx)))
 
-	checkSuspicions(t, "NotInCinder…", "--os-cloud", must.Value(run.advance(ctx, run.writer())))
-	checkSuspicions(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must.Value(run.probeRemains(ctx, "x", "run")))
+	checkPending(t, "NotInCinder…", "--os-cloud", must.Value(run.advance(ctx, run.writer())))
+	checkPending(t, "VolumeNotRemoved…", "PersistentVolume pv is still there", must.Value(run.probeRemains(ctx, "x", "run")))
 	leaked := must.Value(volumes.Create(ctx, session.Volume, volumes.CreateOpts{Size: 1, Metadata: map[string]string{namespaceKey: "leaky"}}, nil).Extract())
-	checkSuspicions(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
-	checkSuspicions(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
+	checkPending(t, "VolumeNotRemoved…", "openstack volume delete "+leaked.ID, must.Value(run.probeRemains(ctx, "x", "leaky")))
+	checkPending(t, "", "", must.Value(run.probeRemains(ctx, "x", "clean")))
 }

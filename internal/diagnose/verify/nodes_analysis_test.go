@@ -51,7 +51,9 @@ func TestDiagnose(t *testing.T) {
 	notReady := func(s *nodeSurvey) {
 		s.nodes[0].Kube.Value.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
 	}
-	noCCM := func(s *nodeSurvey) { s.ccm = pendingFor(noGrace, ccmSubject, api.NoCCM, "none").next("Install one.") }
+	noCCM := func(s *nodeSurvey) {
+		s.ccm = pendingFor(noGrace, cluster.PartCCM, api.NoCCM, "none").next("Install one.")
+	}
 	expected := func(s *nodeSurvey) { s.expect = map[string]string{"one": "a", "two": "b"} }
 	unjoined := func(s *nodeSurvey) { s.nodes = s.nodes[1:] }
 	serverGone := func(s *nodeSurvey) { s.servers = s.servers[1:] }
@@ -117,7 +119,7 @@ func TestDiagnose(t *testing.T) {
 				change(&s)
 			}
 			evidence, pending := s.diagnose()
-			checkSuspicions(t, test.want, test.says, pending...)
+			checkPending(t, test.want, test.says, pending...)
 			for _, node := range evidence {
 				if node.Name == "two" && (node.Code != "" || node.ServerID != "b") {
 					t.Errorf("the sound node is shown as %+v", node)
@@ -130,7 +132,7 @@ func TestDiagnose(t *testing.T) {
 	}
 }
 
-func checkSuspicions(t *testing.T, want, says string, pending ...*pendingFinding) {
+func checkPending(t *testing.T, want, says string, pending ...*pendingFinding) {
 	t.Helper()
 	var codes []string
 	var text string
@@ -171,8 +173,8 @@ func TestNamePrefixes(t *testing.T) {
 
 func TestJudgeCCM(t *testing.T) {
 	crashing := ccm.Pod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
-	checkSuspicions(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&ccm.State{})))
-	checkSuspicions(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "DaemonSet x"})))
-	checkSuspicions(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Pods: []ccm.Pod{{}, crashing}})))
-	checkSuspicions(t, "", "", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}})))
+	checkPending(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&ccm.State{})))
+	checkPending(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "DaemonSet x"})))
+	checkPending(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Pods: []ccm.Pod{{}, crashing}})))
+	checkPending(t, "", "", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}})))
 }

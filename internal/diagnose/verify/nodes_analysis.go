@@ -118,10 +118,12 @@ func (s nodeSurvey) analyze(joined cluster.Node, claims map[string]int) *pending
 			next("`openstack server show %s` says why. Start the server, or replace the node.", on.ID)
 	// Nova's copy of the addresses can lag behind Neutron, hence the grace period.
 	case pending && len(foreign) > 0 && (kube.Uninitialized(node) || len(foreign) == len(addresses)):
-		return pendingFor(30*time.Second, subject, api.NodeIPMismatch, "its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], describe(on)).
+		return pendingFor(30*time.Second, subject, api.NodeIPMismatch,
+			"its kubelet uses %s, which is not an address of server %s, so the CCM refuses the node", foreign[0], describe(on)).
 			next("Set the kubelet's nodeIP.validSubnets in the machine config to the subnet of the server's port.")
 	case pending && !kube.Uninitialized(node):
-		return pendingFor(noGrace, subject, api.NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, or the taint was removed by hand, and the CCM ignores such a node").
+		return pendingFor(noGrace, subject, api.NotPatched, "no ProviderID and no uninitialized taint: the kubelet registered without cloud-provider=external, "+
+			"or the taint was removed by hand, and the CCM ignores such a node").
 			next("No rebuild is needed. With the CCM installed, run `kubectl openstack-talos verify-nodes --repair --talosconfig FILE`.")
 	case pending && s.ccm != nil:
 		return s.ccm
@@ -146,7 +148,8 @@ func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *infra.Ser
 	slices.Sort(namesakes)
 	switch {
 	case len(namesakes) > 1:
-		return pendingFor(noGrace, subject, api.DuplicateServerName, "%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
+		return pendingFor(noGrace, subject, api.DuplicateServerName,
+			"%d servers bear its name (%s), and the CCM needs exactly one", len(namesakes), problem.List(namesakes)).
 			next("Rename all but the node's own with `openstack server set --name NEW-NAME ID`.")
 	case on == nil:
 		return s.serverless(subject, node)
@@ -158,7 +161,8 @@ func (s nodeSurvey) analyzeName(subject string, node *corev1.Node, on *infra.Ser
 	if strings.EqualFold(on.Name, node.Name) && kube.Uninitialized(node) && s.ccm == nil {
 		gracePeriod = 30 * time.Second
 	}
-	fault := pendingFor(gracePeriod, subject, api.NameMismatch, "it runs on server %s, but the CCM looks for a server named exactly %q", describe(on), node.Name).
+	fault := pendingFor(gracePeriod, subject, api.NameMismatch,
+		"it runs on server %s, but the CCM looks for a server named exactly %q", describe(on), node.Name).
 		next("Rename the server: `openstack server set --name %s %s`.", node.Name, on.ID)
 	if len(namesakes) == 1 {
 		fault.Next = "Server " + namesakes[0] + " bears that name and is not this node, so give it another first. " + fault.Next
@@ -203,7 +207,8 @@ func (s nodeSurvey) analyzeProviderID(subject string, node *corev1.Node, on *inf
 func (s nodeSurvey) serverless(subject string, node *corev1.Node) *pendingFinding {
 	// The CCM deletes a Node whose server is gone, once it is no longer Ready.
 	if node.Spec.ProviderID != "" && !kube.NodeReady(*node) {
-		return pendingFor(30*time.Second, subject, api.ServerNotFound, "it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
+		return pendingFor(30*time.Second, subject, api.ServerNotFound,
+			"it is not Ready, and the server of ProviderID %s is not in this project", node.Spec.ProviderID).
 			next("If the server was deleted, run `kubectl delete node %s`. If not, choose the cluster's project with --os-cloud.", node.Name)
 	}
 	return pendingFor(noGrace, subject, api.ServerNotFound, "no server of this project and region can be matched by ID, name or address").
@@ -226,5 +231,6 @@ func absent(name, id string, on *infra.Server, other string) *pendingFinding {
 			next("Remove whatever sets another hostname or node name from the Talos patches.")
 	}
 	return pendingFor(untilTimeout, subject, api.NodeMissing, "its server is %s, but no Node of that name has registered", on.Status).
-		next("`openstack console log show %s` shows the boot. A node needs DNS, NTP, its container images and the Kubernetes endpoint. A worker that `up` built joins only while `up` runs.", id)
+		next("`openstack console log show %s` shows the boot. A node needs DNS, NTP, "+
+			"its container images and the Kubernetes endpoint. A worker that `up` built joins only while `up` runs.", id)
 }
