@@ -83,5 +83,5 @@ func (u *update) restore(ctx context.Context) (*Restored, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Restored{UpResult: result, Result: decision.Result()}, applied.Layout.RecordRestore(ctx, infra.Restore{})
+	return &Restored{UpResult: result, Result: decision.Result}, applied.Layout.RecordRestore(ctx, infra.Restore{})
 }

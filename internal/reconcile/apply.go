@@ -43,7 +43,7 @@ func (p *Plan) Postponed() error {
 	case b.decision.Postponed != "":
 		return problem.New("the nodes cannot be compared with the file, as %s", b.decision.Postponed).Next(checkAllowList)
 	case p.releases.set.Postponed:
-		return problem.New("the CNI and the add-ons cannot be compared with the file: %w", b.kubernetesErr()).Next("Run `up` again.")
+		return problem.New("the CNI and the add-ons cannot be compared with the file: %w", b.live().KubeErr).Next("Run `up` again.")
 	}
 	return nil
 }
@@ -56,7 +56,7 @@ type Applied struct {
 	Configs cluster.Configs
 	// APIAnswered says that the run has seen the Kubernetes API ready.
 	APIAnswered bool
-	// Incomplete says that the run has mended or moved the way to the cluster, so that a new plan may find more to do.
+	// Incomplete says that the run has repaired or moved the route to the cluster, so that a new plan may find more to do.
 	Incomplete bool
 
 	pass *pass
@@ -83,34 +83,28 @@ func (p *Plan) Apply(ctx context.Context) (*Applied, error) {
 // Cluster returns new connections to the cluster at its final addresses.
 func (a *Applied) Cluster() *cluster.Target { return a.pass.connect().Via(a.Layout.ControlPlanes()) }
 
-// Nodes describes the nodes that the cluster now has.
-func (a *Applied) Nodes(ctx context.Context) (nodes []api.Node) {
-	zones := a.zones(ctx)
-	for _, node := range a.Layout.Nodes {
-		nodes = append(nodes, api.Node{
-			Name: node.Name, Pool: node.Pool.Name, ServerID: node.ServerID, Status: node.Status, Address: node.Address,
-			Zone: cmp.Or(zones[node.ServerID], node.Zone), Flavor: node.Pool.Flavor,
-		})
+// Nodes describes the nodes that the cluster now has. If a zone is unknown, it asks Nova where
+// it put the servers. That is only for show, so a failed read fails nothing.
+func (a *Applied) Nodes(ctx context.Context) []api.Node {
+	nodes := a.describe(a.pass.Observed.Servers)
+	if slices.ContainsFunc(nodes, func(node api.Node) bool { return node.Zone == "" }) {
+		if now, err := infra.Observe(ctx, a.pass.Observed.Project); err == nil {
+			return a.describe(now.Servers)
+		}
 	}
 	return nodes
 }
 
-// zones maps servers to where Nova put them. It is only for show, so a failed read fails nothing.
-func (a *Applied) zones(ctx context.Context) map[string]string {
+func (a *Applied) describe(servers []infra.Server) (nodes []api.Node) {
 	zones := map[string]string{}
-	note := func(observed *infra.Observed) {
-		for _, server := range observed.Servers {
-			zones[server.ID] = server.Zone
-		}
+	for _, server := range servers {
+		zones[server.ID] = server.Zone
 	}
-	note(a.pass.Observed)
 	for _, node := range a.Layout.Nodes {
-		zones[node.ServerID] = cmp.Or(node.PlacedIn, zones[node.ServerID])
+		nodes = append(nodes, api.Node{
+			Name: node.Name, Pool: node.Pool.Name, ServerID: node.ServerID, Status: node.Status, Address: node.Address,
+			Zone: cmp.Or(node.PlacedIn, zones[node.ServerID], node.Zone), Flavor: node.Pool.Flavor,
+		})
 	}
-	if slices.ContainsFunc(a.Layout.Nodes, func(node *infra.Node) bool { return node.Zone+zones[node.ServerID] == "" }) {
-		if now, err := infra.Observe(ctx, a.pass.Observed.Project); err == nil {
-			note(now)
-		}
-	}
-	return zones
+	return nodes
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
@@ -36,21 +37,29 @@ func AdoptAuthorities(stored, found *secrets.Bundle) *secrets.Bundle {
 	return &adopted
 }
 
-// keepingCAs makes the configs of running nodes. A config never takes a CA away
+// authorities takes over the nodes' CAs after a rotation, and asks before a node loses one that it accepts.
+type authorities struct {
+	// dropsAccepted is set while the nodes' configs are compared, which happens side by side.
+	dropsAccepted atomic.Bool
+}
+
+// configure makes the configs of running nodes. A config never takes a CA away
 // from a node, other than one that it merely accepts, and then only with Intent.AdoptCAs.
-func keepingCAs(b *basis, addresses func() infra.Addresses) roll.Configure {
+func (a *authorities) configure(b *basis, addresses func() infra.Addresses) roll.Configure {
 	return func(subject roll.Subject) ([]byte, error) {
 		text, err := b.configure(subject, addresses())
 		if err != nil || subject.Running == nil || b.Intent.oneNode() {
 			return text, err
 		}
 		drops, err := dropsAcceptedCA(b.Secrets.Certs, subject.Running, text)
-		if err != nil {
+		switch {
+		case err != nil:
 			return nil, err
-		}
-		if drops && !b.Intent.AdoptCAs {
+		case drops && !b.Intent.AdoptCAs:
 			return nil, problem.New("nodes accept a CA that neither the state folder nor a patch names, as when `talosctl rotate-ca` is under way or was stopped").
 				Next("Let it end. If it is not running, `up --talosconfig FILE` keeps the CAs that the nodes sign with, and drops the others.")
+		case drops:
+			a.dropsAccepted.Store(true)
 		}
 		return text, nil
 	}
@@ -77,32 +86,11 @@ func acceptedIn(cfg config.Provider) (cas []string) {
 	return cas
 }
 
-// authorities takes over the nodes' CAs after a rotation, and asks before a node loses one that it accepts.
-type authorities struct {
-	dropsAccepted bool
-}
-
-// Diff leaves a config that cannot be made for the component nodes to report.
-func (a *authorities) Diff(_ context.Context, b *basis, _ warn) error {
-	if !b.running() || !b.Intent.AdoptCAs || b.Intent.oneNode() {
-		return nil
-	}
-	a.dropsAccepted = slices.ContainsFunc(b.decision.Subjects(), func(subject roll.Subject) bool {
-		text, err := b.configure(subject, b.observedAddresses())
-		if err != nil {
-			return false
-		}
-		drops, _ := dropsAcceptedCA(b.Secrets.Certs, subject.Running, text)
-		return drops
-	})
-	return nil
-}
-
 func (a *authorities) Steps(p *pass) error {
 	if p.Store != nil {
 		planAdoption(p)
 	}
-	if a.dropsAccepted {
+	if a.dropsAccepted.Load() {
 		// The work is in the nodes' live changes, which by themselves would not be asked about.
 		p.graph.Add(graph.Step{
 			Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,

@@ -21,7 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
-// basis is what every component goes by: the input, which nodes stay, and the file resolved against the cloud.
+// basis is what every component works from: the input, which nodes stay, and the file resolved against the cloud.
 type basis struct {
 	// Input is the caller's, but in a restore Observed lacks the old control planes.
 	Input
@@ -117,16 +117,8 @@ func (b *basis) live() *cluster.State {
 // askedKubernetes reports whether the plan has tried to read the cluster's Nodes.
 func (b *basis) askedKubernetes() bool { return b.running() && b.Intent.reaches(api.Provisioned) }
 
-// kubernetesAnswered reports whether it could. If not, planning goes on, as the run may be about to mend the way there.
-func (b *basis) kubernetesAnswered() bool { return b.askedKubernetes() && b.kubernetesErr() == nil }
-
-// kubernetesErr says why Kubernetes was asked in vain, or is nil.
-func (b *basis) kubernetesErr() error {
-	if !b.askedKubernetes() {
-		return nil
-	}
-	return b.live().KubeErr
-}
+// kubernetesAnswered reports whether it could. If not, planning goes on, as the run may be about to repair the route there.
+func (b *basis) kubernetesAnswered() bool { return b.askedKubernetes() && b.live().KubeErr == nil }
 
 // registered returns the Nodes that the plan has read, by name.
 func (b *basis) registered() map[string]corev1.Node {
@@ -150,7 +142,7 @@ func (b *basis) nodeWarnings() []string {
 	if why := b.decision.Postponed; why != "" {
 		return append(warnings, "nodes may have further changes, which wait, as "+why)
 	}
-	if err := b.kubernetesErr(); err != nil {
+	if err := b.live().KubeErr; err != nil && b.askedKubernetes() {
 		return append(warnings, fmt.Sprintf("the cluster does not answer, so what it holds is unknown: %v", err))
 	}
 	return warnings

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"errors"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -45,16 +44,6 @@ func each[Phase any](list []component, do func(Phase)) {
 
 // warn adds warnings to the plan.
 type warn func(...string)
-
-// report collects what the components find.
-type report struct {
-	findings error
-	warnings []string
-}
-
-func (r *report) add(finding error) { r.findings = errors.Join(r.findings, finding) }
-
-func (r *report) warn(warnings ...string) { r.warnings = append(r.warnings, warnings...) }
 
 // pass is one graph of steps, while it is built and run.
 type pass struct {

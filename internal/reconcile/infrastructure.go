@@ -27,10 +27,10 @@ func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
 			return err
 		}
 	}
-	switch {
-	case !growing:
+	if !growing {
 		return nil
-	case trialErr != nil:
+	}
+	if trialErr != nil {
 		return trialErr
 	}
 	return machineconfig.Check(trial)

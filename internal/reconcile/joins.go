@@ -29,7 +29,7 @@ func (joins) Steps(p *pass) error {
 			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers",
 			After: []graph.Key{infra.StepServer(node), steps.API},
 			Run: p.connect().WithBoth(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
-				return awaitJoin(ctx, task, newWorker(p, node), kubeClient, talosClient.Node(node.Address))
+				return awaitJoin(ctx, task, p, node, kubeClient, talosClient.Node(node.Address))
 			}),
 		})
 	}
@@ -37,16 +37,13 @@ func (joins) Steps(p *pass) error {
 	return nil
 }
 
-func newWorker(p *pass, node *infra.Node) *join.Worker {
+func awaitJoin(ctx context.Context, task *progress.Task, p *pass, node *infra.Node, kubeClient *kube.Client, machine talos.Node) error {
 	configure := func(running config.Provider) ([]byte, error) {
 		subject := p.newSubject(node)
 		subject.Running = running
 		return p.configure(subject, p.layout.Addresses())
 	}
-	return &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
-}
-
-func awaitJoin(ctx context.Context, task *progress.Task, worker *join.Worker, kubeClient *kube.Client, machine talos.Node) error {
+	worker := &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
 	err := wait.For(ctx, worker.Name+" to join", join.Limit, func(ctx context.Context) (string, error) {
 		pending, err := worker.Advance(ctx, kubeClient.Clientset, machine)
 		task.Status("%.160s", pending)

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -46,10 +45,8 @@ func awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kube.Client,
 		}
 		return "", nil
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).
-			Next("Check that endpoint.allow holds this machine's address, and that the nodes can pull images. `talosctl health` says more.")
+	if err == nil {
+		task.Result("%s", kubeClient.Config.Host)
 	}
-	task.Result("%s", kubeClient.Config.Host)
-	return err
+	return wait.Advise(err, "Check that endpoint.allow holds this machine's address, and that the nodes can pull images. `talosctl health` says more.")
 }

@@ -5,9 +5,7 @@ import (
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
@@ -28,19 +26,12 @@ func (newMembers) Steps(p *pass) error {
 	if len(controlPlanes) <= 1 && !restoring {
 		return nil
 	}
-	await := func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-		// A server that was deleted between two runs of a restore leaves a dead member.
-		members := bootstrap.Members{Planes: cluster.RefsOf(controlPlanes), RemoveOthers: restoring}
-		err := members.Await(ctx, task, talosClient)
-		if wait.IsTimeout(err) {
-			return problem.New("%w", err).Next("Control planes must reach the endpoint, and each other on TCP 2379 and 2380. " +
-				"Delete the server of one that cannot join, and the next run builds another.")
-		}
-		return err
-	}
 	p.graph.Add(graph.Step{
 		ID: steps.Members, Action: graph.Wait, Kind: "etcd members", After: []graph.Key{steps.Etcd},
-		Run: p.connect().WithTalos(controlPlanes, await),
+		Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+			// A server that was deleted between two runs of a restore leaves a dead member.
+			return bootstrap.AwaitMembers(ctx, task, talosClient, cluster.RefsOf(controlPlanes), restoring)
+		}),
 	})
 	return nil
 }

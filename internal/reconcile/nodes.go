@@ -33,7 +33,9 @@ const DefaultDrainTimeout = 10 * time.Minute
 const checkAllowList = "Check that endpoint.allow holds this machine's address. `doctor` looks for other causes."
 
 // nodes changes, replaces and removes the nodes of a running cluster. Package roll does the work.
-type nodes struct{}
+type nodes struct {
+	authorities *authorities
+}
 
 // decideNodes reads a running cluster, and settles which of its nodes stay. A decision may come with refusals.
 func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *roll.Decision, err error) {
@@ -63,8 +65,8 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 	return decision, refusals
 }
 
-// Diff holds each node's config against the file's.
-func (nodes) Diff(ctx context.Context, b *basis, _ warn) error {
+// Diff compares each node's config with the file's.
+func (n nodes) Diff(ctx context.Context, b *basis, _ warn) error {
 	decision := b.decision
 	if decision.Live.TalosErr != nil {
 		return nil
@@ -72,12 +74,12 @@ func (nodes) Diff(ctx context.Context, b *basis, _ warn) error {
 	// The user's own image may have told its version.
 	decision.Membership.Versions.Talos = b.resolved.Desired.Versions.Talos
 	target := b.observedCluster()
-	defer target.Close()
-	talosClient, err := target.Talos(ctx)
+	talosClient, err := target.DialTalos(ctx)
 	if err != nil {
 		return err
 	}
-	if err := decision.Compare(ctx, talosClient, keepingCAs(b, b.observedAddresses)); err != nil {
+	defer talosClient.Close()
+	if err := decision.Compare(ctx, talosClient, n.authorities.configure(b, b.observedAddresses)); err != nil {
 		return err
 	}
 	if decision.Postponed != "" && decision.NeedsKubernetes && errors.Is(decision.Live.KubeErr, cluster.ErrNotAsked) {
@@ -93,8 +95,8 @@ func (nodes) Diff(ctx context.Context, b *basis, _ warn) error {
 	return errors.Join(decision.CheckRemoved(ctx, talosClient, kubeClient), checkInstallers(ctx, b))
 }
 
-func (nodes) Steps(p *pass) (refusals error) {
-	p.nodeChanges, refusals = p.decision.Plan(p.graph, p.layout, rollTools(p))
+func (n nodes) Steps(p *pass) (refusals error) {
+	p.nodeChanges, refusals = p.decision.Plan(p.graph, p.layout, n.tools(p))
 	if p.decision.Postponed == "" {
 		return refusals
 	}
@@ -106,13 +108,13 @@ func (nodes) Steps(p *pass) (refusals error) {
 	return refusals
 }
 
-func rollTools(p *pass) roll.Tools {
+func (n nodes) tools(p *pass) roll.Tools {
 	return roll.Tools{
 		Cluster:         p.connect(),
 		CloudOnly:       !p.Intent.reaches(api.Provisioned),
 		DeleteLocalData: p.Intent.DeleteLocalData,
 		DrainTimeout:    cmp.Or(p.Intent.DrainTimeout, DefaultDrainTimeout),
-		Configure:       keepingCAs(p.basis, p.layout.Addresses),
+		Configure:       n.authorities.configure(p.basis, p.layout.Addresses),
 		Installer: func(ctx context.Context, pool spec.NodePool, version string) (image.Installer, error) {
 			return image.InstallerOf(ctx, imageSource(p.basis, pool, version))
 		},
@@ -129,7 +131,7 @@ func rollTools(p *pass) roll.Tools {
 	}
 }
 
-// awaitTalos gives a mended way to the cluster the time to take effect.
+// awaitTalos gives a repaired route to the cluster the time to take effect.
 func awaitTalos(ctx context.Context, task *progress.Task, p *pass) error {
 	controlPlanes := slices.DeleteFunc(slices.Concat(p.layout.Nodes, p.layout.Leaving), func(node *infra.Node) bool {
 		return !node.Pool.ControlPlane || node.IsNew()
@@ -151,8 +153,5 @@ func awaitTalos(ctx context.Context, task *progress.Task, p *pass) error {
 		}
 		return pending, nil
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next(checkAllowList)
-	}
-	return err
+	return wait.Advise(err, checkAllowList)
 }

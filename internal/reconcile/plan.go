@@ -19,6 +19,7 @@ func components(b *basis, releases helmReleases) (list []component) {
 		running    = b.running()
 		restoring  = b.restore != nil
 		kubernetes = b.Intent.reaches(api.Provisioned)
+		cas        = &authorities{}
 		newEtcd    = kubernetes && !restoring && !b.Observed.Bootstrap().Done
 	)
 	for _, entry := range []struct {
@@ -26,10 +27,10 @@ func components(b *basis, releases helmReleases) (list []component) {
 		wanted bool
 	}{
 		{images{}, true},
-		{&authorities{}, true},
+		{cas, true},
 		{infrastructure{}, true},
 		{etcdBootstrap{}, newEtcd},
-		{nodes{}, running},
+		{nodes{cas}, running},
 		{newMembers{}, newEtcd || restoring},
 		{&stuckMembers{}, running && !b.Intent.oneNode()},
 		{recipients{}, b.Store != nil},
@@ -58,7 +59,8 @@ type Plan struct {
 	components []component
 	releases   helmReleases
 	// preview has the steps with made-up names for new nodes. It is never run.
-	preview *pass
+	preview  *pass
+	warnings []string
 }
 
 // NewPlan compares a cluster with its file. It writes nothing. With findings it
@@ -73,17 +75,17 @@ func NewPlan(ctx context.Context, in Input) (*Plan, error) {
 	if err := in.Target.Spec.Incomplete(); err != nil {
 		return nil, err
 	}
-	p, warnings, findings := planOnce(ctx, in, nil)
+	p, findings := planOnce(ctx, in, nil)
 	// Which nodes leave must be known before the preflight, and a config can be made only after it.
 	// So a config that turns out to take a new server makes for a second round.
 	if findings == nil && p.Running() && len(p.basis.decision.Unfit) > 0 {
 		in.Previous = p
-		p, warnings, findings = planOnce(ctx, in, p.basis.decision.Unfit)
+		p, findings = planOnce(ctx, in, p.basis.decision.Unfit)
 	}
 	if p == nil {
 		return nil, findings
 	}
-	findings = errors.Join(findings, p.summarize(ctx, warnings))
+	findings = errors.Join(findings, p.summarize(ctx))
 	if findings == nil {
 		p.preview.graph.Log(ctx, in.Target.Options.Log)
 	}
@@ -91,28 +93,29 @@ func NewPlan(ctx context.Context, in Input) (*Plan, error) {
 }
 
 // planOnce takes the components through their phases. outdated holds, by node, why its config takes a new server.
-func planOnce(ctx context.Context, in Input, outdated map[string]string) (_ *Plan, warnings []string, findings error) {
+func planOnce(ctx context.Context, in Input, outdated map[string]string) (*Plan, error) {
 	b, findings := resolve(ctx, in, outdated)
 	if b == nil {
-		return nil, nil, findings
+		return nil, findings
 	}
 	p := assemble(b)
-	all := &report{findings: findings}
-	all.warn(b.resolved.Warnings...)
-	each(p.components, func(c checker) { all.add(c.Check(ctx, b, all.warn)) })
-	if all.findings == nil {
-		each(p.components, func(c differ) { all.add(c.Diff(ctx, b, all.warn)) })
+	p.warn(b.resolved.Warnings...)
+	each(p.components, func(c checker) { findings = errors.Join(findings, c.Check(ctx, b, p.warn)) })
+	if findings == nil {
+		each(p.components, func(c differ) { findings = errors.Join(findings, c.Diff(ctx, b, p.warn)) })
 	}
-	if all.findings == nil || !b.running() {
-		each(p.components, func(c renderer) { all.add(c.Render(ctx, b, all.warn)) })
+	if findings == nil || !b.running() {
+		each(p.components, func(c renderer) { findings = errors.Join(findings, c.Render(ctx, b, p.warn)) })
 	}
-	all.warn(b.nodeWarnings()...)
-	all.add(p.buildPreview())
-	all.warn(p.preview.layout.Warnings...)
-	return p, all.warnings, all.findings
+	p.warn(b.nodeWarnings()...)
+	refusals := p.buildPreview()
+	p.warn(p.preview.layout.Warnings...)
+	return p, errors.Join(findings, refusals)
 }
 
-// planCloud passes over the preflight's findings, unless they leave too little to plan with.
+func (p *Plan) warn(warnings ...string) { p.warnings = append(p.warnings, warnings...) }
+
+// planCloud ignores the preflight's findings, unless they leave too little to plan with.
 func planCloud(ctx context.Context, in Input) (*Plan, error) {
 	b := newBasis(in)
 	if err := b.preflight(ctx, infra.Membership{}); b.resolved.Desired == nil {

@@ -80,6 +80,6 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 // A phase is found by its method, so one whose signature is wrong would be left out without a word.
 var (
 	_ = []checker{infrastructure{}, helmReleases{}}
-	_ = []differ{&authorities{}, nodes{}, &stuckMembers{}, helmReleases{}}
+	_ = []differ{nodes{}, &stuckMembers{}, helmReleases{}}
 	_ = []renderer{helmReleases{}}
 )

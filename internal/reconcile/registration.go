@@ -52,8 +52,8 @@ func awaitNodes(ctx context.Context, task *progress.Task, kubeClient *kube.Clien
 		task.Status("%d of %d registered", len(expected)-len(missing), len(expected))
 		return problem.List(missing), nil
 	})
-	if wait.IsTimeout(err) && len(missing) > 0 {
-		return problem.New("%w", err).Next("Read `openstack console log show %s`.", missing[0])
+	if len(missing) > 0 {
+		return wait.Advise(err, "Read `openstack console log show %s`.", missing[0])
 	}
 	return err
 }
@@ -75,7 +75,7 @@ func mayBeBooting(b *basis, node *infra.Node) bool {
 	return b.kubernetesAnswered() && !registered
 }
 
-// awaitBoots waits for the stage running, without which Talos would reboot a node that looks well.
+// awaitBoots waits for the stage running, without which Talos would reboot a node that looks healthy.
 func awaitBoots(ctx context.Context, task *progress.Task, p *pass) error {
 	booting := slices.DeleteFunc(slices.Clone(p.layout.Nodes), func(node *infra.Node) bool { return !mayBeBooting(p.basis, node) })
 	if len(booting) == 0 {
@@ -95,9 +95,5 @@ func awaitBoots(ctx context.Context, task *progress.Task, p *pass) error {
 		}
 		return "", nil
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).
-			Next("Talos reboots a node 70 minutes into a boot. Give the service what it waits for, or drop its extension, and run `up` again.")
-	}
-	return err
+	return wait.Advise(err, "Talos reboots a node 70 minutes into a boot. Give the service what it waits for, or drop its extension, and run `up` again.")
 }

@@ -11,7 +11,7 @@ import (
 )
 
 // summarize fills in the Summary. Its error is for a quota that falls short.
-func (p *Plan) summarize(ctx context.Context, warnings []string) error {
+func (p *Plan) summarize(ctx context.Context) error {
 	b, desired := p.basis, p.basis.resolved.Desired
 	endpoint := api.Endpoint{Mode: desired.Endpoint.Mode, Provider: desired.Endpoint.Provider, Reason: b.resolved.Why}
 	summary := &api.Plan{
@@ -25,7 +25,7 @@ func (p *Plan) summarize(ctx context.Context, warnings []string) error {
 		Changes:           ChangesOf(p.preview.graph),
 		Nodes:             p.preview.nodeChanges,
 		Releases:          p.releases.set.Changes(),
-		Warnings:          warnings,
+		Warnings:          p.warnings,
 	}
 	p.Summary = summary
 	if b.Secrets != nil {

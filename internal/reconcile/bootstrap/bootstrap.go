@@ -36,11 +36,11 @@ type Record interface {
 // servers that earlier runs may have told to start it.
 func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef, chosen []string, record Record) error {
 	// An earlier call may take effect at any moment, so only its node may be called again.
-	index := slices.IndexFunc(controlPlanes, func(plane talos.NodeRef) bool { return slices.Contains(chosen, plane.ServerID) })
+	index := slices.IndexFunc(controlPlanes, func(ref talos.NodeRef) bool { return slices.Contains(chosen, ref.ServerID) })
 	recorded := index >= 0
 	target := controlPlanes[max(index, 0)]
 
-	started, err := awaitPlanes(ctx, task, talosClient, controlPlanes)
+	started, err := findStarted(ctx, task, talosClient, controlPlanes)
 	if err != nil {
 		return err
 	}
@@ -63,14 +63,14 @@ func Etcd(ctx context.Context, task *progress.Task, talosClient *talos.Client, c
 	return record.RecordDone(ctx)
 }
 
-// awaitPlanes waits until every control plane can say whether it has etcd
+// findStarted waits until every control plane can say whether it has etcd
 // data, and returns one that has, or nil.
-func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef) (*talos.NodeRef, error) {
+func findStarted(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef) (*talos.NodeRef, error) {
 	var started *talos.NodeRef
 	var last error
 	err := wait.For(ctx, "the control planes' Talos API", answerTimeout, func(ctx context.Context) (string, error) {
-		for i, plane := range controlPlanes {
-			has, err := ask(ctx, talosClient.Node(plane.Address), plane)
+		for i, ref := range controlPlanes {
+			has, err := ask(ctx, talosClient.Node(ref.Address), ref)
 			if errors.As(err, new(*problem.Error)) {
 				return "", err
 			} else if err != nil {
@@ -78,11 +78,11 @@ func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Cl
 					last = err
 				}
 				if errors.Is(err, errNoTime) {
-					task.Status("waiting for %s to set its clock", plane.Name)
+					task.Status("waiting for %s to set its clock", ref.Name)
 				} else {
-					task.Status("waiting for %s to answer", plane.Name)
+					task.Status("waiting for %s to answer", ref.Name)
 				}
-				return plane.Name + ": " + talos.Reason(err), nil
+				return ref.Name + ": " + talos.Reason(err), nil
 			}
 			if has {
 				started = &controlPlanes[i]
@@ -91,27 +91,22 @@ func awaitPlanes(ctx context.Context, task *progress.Task, talosClient *talos.Cl
 		}
 		return "", nil
 	})
-	switch {
-	case !wait.IsTimeout(err):
-		return started, err
-	case errors.Is(last, errNoTime):
-		return nil, problem.New("%w", err).
-			Next("The nodes reach no time server, or cannot resolve its name. Set talos.ntpServers or network.nameservers, then run `down` and `up`.")
-	default:
-		return nil, problem.New("%w", err).
-			Next("Check that endpoint.allow holds this machine's address, and read `openstack console log show %s`.", controlPlanes[0].Name)
+	if errors.Is(last, errNoTime) {
+		return started, wait.Advise(err, "The nodes reach no time server, or cannot resolve its name. "+
+			"Set talos.ntpServers or network.nameservers, then run `down` and `up`.")
 	}
+	return started, wait.Advise(err, "Check that endpoint.allow holds this machine's address, and read `openstack console log show %s`.", controlPlanes[0].Name)
 }
 
 var errNoTime = errors.New("its clock is not set")
 
-func ask(ctx context.Context, node talos.Node, plane talos.NodeRef) (hasData bool, err error) {
+func ask(ctx context.Context, node talos.Node, ref talos.NodeRef) (hasData bool, err error) {
 	id, err := node.ServerID(ctx)
 	if err != nil {
 		return false, err
 	}
-	if id != plane.ServerID {
-		return false, problem.New("%s is the address of %s (%s), but the server %q answers there", plane.Address, plane.Name, plane.ServerID, id).
+	if id != ref.ServerID {
+		return false, problem.New("%s is the address of %s (%s), but the server %q answers there", ref.Address, ref.Name, ref.ServerID, id).
 			Next("Nothing was bootstrapped. Find out which server holds that address.")
 	}
 	services, err := node.Services(ctx)
@@ -135,9 +130,9 @@ func ask(ctx context.Context, node talos.Node, plane talos.NodeRef) (hasData boo
 	return false, errNoTime
 }
 
-func start(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, bootstrap func(talos.Node, context.Context) error) error {
-	task.Status("bootstrapping %s", plane.Name)
-	return wait.For(ctx, plane.Name+" to accept the bootstrap", answerTimeout, func(ctx context.Context) (string, error) {
+func start(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef, bootstrap func(talos.Node, context.Context) error) error {
+	task.Status("bootstrapping %s", ref.Name)
+	return wait.For(ctx, ref.Name+" to accept the bootstrap", answerTimeout, func(ctx context.Context) (string, error) {
 		// After a dropped call, look before repeating it.
 		has, err := node.HasEtcdData(ctx)
 		if err == nil && !has {
@@ -149,31 +144,28 @@ func start(ctx context.Context, task *progress.Task, node talos.Node, plane talo
 		case code == codes.FailedPrecondition, talos.Transient(err):
 			return talos.Reason(err), nil
 		default:
-			return "", fmt.Errorf("%s refused the bootstrap: %s", plane.Name, talos.Reason(err))
+			return "", fmt.Errorf("%s refused the bootstrap: %s", ref.Name, talos.Reason(err))
 		}
 	})
 }
 
-func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, recovering bool) error {
-	task.Status("waiting for etcd on %s", plane.Name)
-	err := wait.For(ctx, "etcd on "+plane.Name, etcdTimeout, func(ctx context.Context) (string, error) {
+func awaitEtcd(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef, recovering bool) error {
+	task.Status("waiting for etcd on %s", ref.Name)
+	err := wait.For(ctx, "etcd on "+ref.Name, etcdTimeout, func(ctx context.Context) (string, error) {
 		services, err := node.Services(ctx)
 		if err != nil {
 			return talos.Reason(err), nil
 		}
 		if etcd := services["etcd"]; recovering && etcd.Failed() {
-			return "", fmt.Errorf("%s %w: %s", plane.Name, errNotRecovered, etcd.LastEvent)
+			return "", fmt.Errorf("%s %w: %s", ref.Name, errNotRecovered, etcd.LastEvent)
 		} else if !etcd.Running() || !etcd.Healthy {
 			return fmt.Sprintf("%s (%s)", etcd.State, etcd.LastEvent), nil
 		}
 		return "", nil
 	})
-	if !wait.IsTimeout(err) {
-		return err
-	}
 	next := "The node may be unable to pull etcd's image. Check DNS, talos.proxy and talos.registryMirrors."
 	if recovering {
 		next += " To start the restore anew, delete the control planes' servers."
 	}
-	return problem.New("%w", err).Next("%s", next)
+	return wait.Advise(err, "%s", next)
 }

@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,64 +18,59 @@ import (
 // membersTimeout allows for the first API server, from which the others learn where etcd is, and for a reboot.
 const membersTimeout = 30 * time.Minute
 
-// Members is the wait for every control plane to join an etcd that runs.
-type Members struct {
-	Planes []talos.NodeRef
-	// RemoveOthers removes the members that are none of Planes. Beside a dead one, etcd admits nobody.
-	RemoveOthers bool
-}
-
-// Await returns once all are healthy members. One that has given up joining is rebooted, once.
-func (m Members) Await(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+// AwaitMembers returns once all control planes are healthy members of an etcd that runs. One that has given up joining is
+// rebooted, once. With prune it removes the members that are none of them, as etcd admits nobody beside a dead member.
+func AwaitMembers(ctx context.Context, task *progress.Task, talosClient *talos.Client, controlPlanes []talos.NodeRef, prune bool) error {
 	joiners := map[string]*joiner{}
-	for _, plane := range m.Planes {
-		joiners[plane.Name] = &joiner{name: plane.Name, node: talosClient.Node(plane.Address)}
+	for _, ref := range controlPlanes {
+		joiners[ref.Name] = &joiner{name: ref.Name, node: talosClient.Node(ref.Address)}
 	}
-	return wait.For(ctx, "the control planes to join etcd", membersTimeout, func(ctx context.Context) (string, error) {
-		members, err := etcd.Read(ctx, talosClient, m.Planes)
+	err := wait.For(ctx, "the control planes to join etcd", membersTimeout, func(ctx context.Context) (string, error) {
+		members, err := etcd.Read(ctx, talosClient, controlPlanes)
 		if err != nil {
 			return err.Error(), nil
 		}
-		if pending := m.removeOthers(ctx, talosClient, members); pending != "" {
-			return pending, nil
+		if prune {
+			if pending := removeOthers(ctx, talosClient, controlPlanes, members); pending != "" {
+				return pending, nil
+			}
 		}
 		var lacking []string
-		for _, plane := range m.Planes {
-			member := members.Find(plane.Name)
+		for _, ref := range controlPlanes {
+			member := members.Find(ref.Name)
 			if member != nil && member.Healthy {
 				continue
 			}
-			pending, err := joiners[plane.Name].revive(ctx, task)
+			pending, err := joiners[ref.Name].revive(ctx, task)
 			if err != nil {
 				return "", err
 			}
-			switch {
-			case pending != "":
-			case member != nil:
-				pending = member.Problem
-			default:
-				pending = "it has not joined"
+			state := "it has not joined"
+			if member != nil {
+				state = member.Problem
 			}
-			lacking = append(lacking, plane.Name+": "+pending)
+			lacking = append(lacking, ref.Name+": "+cmp.Or(pending, state))
 		}
-		task.Status("%d of %d healthy", len(m.Planes)-len(lacking), len(m.Planes))
+		task.Status("%d of %d healthy", len(controlPlanes)-len(lacking), len(controlPlanes))
 		return strings.Join(lacking, "; "), nil
 	})
+	return wait.Advise(err, "Control controlPlanes must reach the endpoint, and each other on TCP 2379 and 2380. "+
+		"Delete the server of one that cannot join, and the next run builds another.")
 }
 
-func (m Members) removeOthers(ctx context.Context, talosClient *talos.Client, members etcd.Members) (pending string) {
-	through := slices.IndexFunc(m.Planes, func(plane talos.NodeRef) bool {
-		member := members.Find(plane.Name)
+func removeOthers(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef, members etcd.Members) (pending string) {
+	through := slices.IndexFunc(controlPlanes, func(ref talos.NodeRef) bool {
+		member := members.Find(ref.Name)
 		return member != nil && member.Healthy
 	})
-	if !m.RemoveOthers || through < 0 {
+	if through < 0 {
 		return ""
 	}
 	for _, member := range members {
-		if member.Name == "" || slices.ContainsFunc(m.Planes, func(plane talos.NodeRef) bool { return plane.Name == member.Name }) {
+		if member.Name == "" || slices.ContainsFunc(controlPlanes, func(ref talos.NodeRef) bool { return ref.Name == member.Name }) {
 			continue
 		}
-		if err := talosClient.Node(m.Planes[through].Address).RemoveEtcdMember(ctx, member.ID); err != nil {
+		if err := talosClient.Node(controlPlanes[through].Address).RemoveEtcdMember(ctx, member.ID); err != nil {
 			return "removing " + member.Name + ": " + talos.Reason(err)
 		}
 	}
@@ -82,15 +78,12 @@ func (m Members) removeOthers(ctx context.Context, talosClient *talos.Client, me
 }
 
 // Revive reboots a control plane that has given up joining etcd, and waits until it tries again.
-func Revive(ctx context.Context, task *progress.Task, talosClient *talos.Client, plane talos.NodeRef) error {
-	j := &joiner{name: plane.Name, node: talosClient.Node(plane.Address)}
-	err := wait.For(ctx, "the reboot of "+plane.Name, answerTimeout, func(ctx context.Context) (string, error) {
+func Revive(ctx context.Context, task *progress.Task, talosClient *talos.Client, ref talos.NodeRef) error {
+	j := &joiner{name: ref.Name, node: talosClient.Node(ref.Address)}
+	err := wait.For(ctx, "the reboot of "+ref.Name, answerTimeout, func(ctx context.Context) (string, error) {
 		return j.revive(ctx, task)
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next("Read `openstack console log show %s`.", plane.Name)
-	}
-	return err
+	return wait.Advise(err, "Read `openstack console log show %s`.", ref.Name)
 }
 
 // GaveUp returns the last word of a node's etcd service if that has failed without ever
@@ -140,7 +133,7 @@ func (j *joiner) revive(ctx context.Context, task *progress.Task) (pending strin
 		return "", nil
 	case j.ended != "" && boot != j.ended:
 		return "", problem.New("%s cannot join etcd, even after a reboot: %s", j.name, cause).
-			Next("Mend that cause, or delete its server. Then run the command again.")
+			Next("Fix that cause, or delete its server. Then run the command again.")
 	}
 	// A second call would cancel a reboot that is under way, and begin it anew.
 	if now, err := j.node.Boot(ctx); err != nil {

@@ -27,7 +27,7 @@ var errNotRecovered = errors.New("could not recover etcd")
 
 // Recovery is a start of etcd from a snapshot.
 type Recovery struct {
-	Planes []talos.NodeRef
+	ControlPlanes []talos.NodeRef
 	// Snapshot returns the file from its start, and Size is its length.
 	Snapshot func() io.Reader
 	Size     int64
@@ -39,9 +39,9 @@ type Recovery struct {
 
 // Run recovers etcd on the first control plane, unless an earlier run chose another, and waits until it runs.
 func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
-	index := slices.IndexFunc(r.Planes, func(plane talos.NodeRef) bool { return plane.ServerID == r.Chosen })
-	target := r.Planes[max(index, 0)]
-	started, err := awaitPlanes(ctx, task, talosClient, r.Planes)
+	index := slices.IndexFunc(r.ControlPlanes, func(ref talos.NodeRef) bool { return ref.ServerID == r.Chosen })
+	target := r.ControlPlanes[max(index, 0)]
+	started, err := findStarted(ctx, task, talosClient, r.ControlPlanes)
 	switch {
 	case err != nil:
 		return err
@@ -60,31 +60,31 @@ func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *tal
 		}
 	}
 	if errors.Is(err, errNotRecovered) {
-		return problem.New("%w", err).Next("Mend the cause, or choose another snapshot. If this one fails again, delete the control planes' servers first.")
+		return problem.New("%w", err).Next("Fix the cause, or choose another snapshot. If this one fails again, delete the control planes' servers first.")
 	} else if err == nil {
 		task.Result("recovered on %s", target.Name)
 	}
 	return err
 }
 
-func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef, upload bool) error {
+func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef, upload bool) error {
 	if upload {
-		if err := r.upload(ctx, task, node, plane); err != nil {
+		if err := r.upload(ctx, task, node, ref); err != nil {
 			return err
 		}
-		if err := r.RecordChosen(ctx, plane.ServerID); err != nil {
+		if err := r.RecordChosen(ctx, ref.ServerID); err != nil {
 			return err
 		}
 	}
-	if err := start(ctx, task, node, plane, talos.Node.Recover); err != nil {
+	if err := start(ctx, task, node, ref, talos.Node.Recover); err != nil {
 		return err
 	}
-	return awaitEtcd(ctx, task, node, plane, true)
+	return awaitEtcd(ctx, task, node, ref, true)
 }
 
-func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, plane talos.NodeRef) error {
-	task.Status("sending the snapshot to %s", plane.Name)
-	return resend(ctx, plane.Name, func() error {
+func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef) error {
+	task.Status("sending the snapshot to %s", ref.Name)
+	return resend(ctx, ref.Name, func() error {
 		return node.UploadSnapshot(ctx, io.TeeReader(r.Snapshot(), task.Meter(0, r.Size)))
 	})
 }

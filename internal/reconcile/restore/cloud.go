@@ -182,7 +182,7 @@ func (r *runner) findOrphans(ctx context.Context, task *progress.Task, kubeClien
 			ids[csi.VolumeHandle] = true
 		}
 	}
-	r.result.Orphans, err = r.observed.Orphans(ctx, balanced, ids)
-	task.Result("%d found", len(r.result.Orphans))
+	r.Result.Orphans, err = r.observed.Orphans(ctx, balanced, ids)
+	task.Result("%d found", len(r.Result.Orphans))
 	return err
 }

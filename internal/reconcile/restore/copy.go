@@ -59,8 +59,8 @@ func (d *Decision) separate(ctx context.Context, objects *backup.Objects) (s sep
 	if slices.ContainsFunc(nodes, func(key string) bool { return d.knowsNode(path.Base(key)) }) {
 		return s, nil
 	}
-	ownPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(d.file.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
-	s.copy = !slices.ContainsFunc(nodes, ownPlane.MatchString)
+	ownControlPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(d.file.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
+	s.copy = !slices.ContainsFunc(nodes, ownControlPlane.MatchString)
 
 	// Under the same name, the original is this cluster or lives in another project, where a new credential cannot reach.
 	found := backup.List[corev1.Secret](objects, "secrets/")
@@ -194,4 +194,21 @@ func separateServices(objects *backup.Objects) {
 		service.UID = uuid.NewUUID()
 		objects.Replace(key, service)
 	}
+}
+
+var (
+	// keystoneSetting is a name that only a login to OpenStack has: in an openrc, in Manila's keys, or in a clouds.yaml.
+	keystoneSetting = regexp.MustCompile(`(?im)(^|[^a-z0-9])os[-_](auth_?url|password)\b|application[-_]?credential[-_]?secret|^(clouds|secure)\.ya?ml$`)
+	// OAuth's settings have an auth URL too, but none of Keystone's scopes.
+	authURLSetting = regexp.MustCompile(`(?i)auth[-_]?url`)
+	scopeSetting   = regexp.MustCompile(`(?i)(domain|project)[-_]?(name|id)|tenant[-_]?name`)
+)
+
+// holdsLogin reports whether the Secret's keys or texts show a login to OpenStack in another form than a cloud.conf.
+func holdsLogin(secret *corev1.Secret) bool {
+	var text []byte
+	for key, value := range secret.Data {
+		text = append(append(text, "\n"+key+"\n"...), value...)
+	}
+	return keystoneSetting.Match(text) || authURLSetting.Match(text) && scopeSetting.Match(text)
 }

@@ -68,10 +68,11 @@ func (r *runner) retrying(work func(context.Context, *progress.Task, *kube.Clien
 // renewCCM leaves a CCM that another tool manages alone, as the restore could otherwise never end.
 func (r *runner) renewCCM(ctx context.Context, task *progress.Task) error {
 	var found *ccm.State
-	switch err := r.retrying(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
+	err := r.retrying(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
 		found, err = ccm.Status(ctx, kubeClient)
 		return err
-	})(ctx, task); {
+	})(ctx, task)
+	switch {
 	case err != nil:
 		return err
 	// A GitOps engine may keep no Helm record, and the Secret is still ours to renew.
@@ -94,10 +95,7 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 	if err != nil {
 		return err
 	}
-	core, deleted := kubeClient.Clientset.CoreV1(), &r.result.DeletedNodes
-	if *deleted == nil {
-		*deleted = []string{}
-	}
+	core := kubeClient.Clientset.CoreV1()
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if gone, err := r.departed(ctx, nodes[name]); err != nil {
 			return err
@@ -118,7 +116,7 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 		if err := core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
-		*deleted = append(*deleted, name)
+		r.Result.DeletedNodes = append(r.Result.DeletedNodes, name)
 		delete(nodes, name)
 	}
 	_, err = kubeClient.DeleteAttachments(ctx, func(name string) bool {
@@ -128,7 +126,7 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 	if err != nil {
 		return err
 	}
-	task.Result("%d deleted", len(*deleted))
+	task.Result("%d deleted", len(r.Result.DeletedNodes))
 	return nil
 }
 
@@ -193,8 +191,5 @@ func (r *runner) awaitWorkers(ctx context.Context, task *progress.Task, kubeClie
 		task.Status("%d of %d rejoined", total-len(workers), total)
 		return problem.List(pending), nil
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next("Reboot, stop or delete the server of one that is dead.")
-	}
-	return err
+	return wait.Advise(err, "Reboot, stop or delete the server of one that is dead.")
 }

@@ -29,7 +29,7 @@ func (d *Decision) checkOVN(objects *backup.Objects) error {
 	}
 	return problem.New("the cluster's CNI is Kube-OVN, whose databases lie on the control planes' disks and are in no snapshot of etcd, " +
 		"so new control planes would have no pod network").
-		Next("Start enough of them for a quorum, and mend the others with `node replace`. If they are lost, build a new cluster and apply your manifests to it.")
+		Next("Start enough of them for a quorum, and replace the others with `node replace`. If they are lost, build a new cluster and apply your manifests to it.")
 }
 
 // localVolumes lists, by node, the local PersistentVolumes in a snapshot. Under "" are the volumes that cannot be read.
@@ -88,7 +88,7 @@ func (r *runner) rescue(ctx context.Context, task *progress.Task) error {
 			return problem.New("the data of %s could not be saved, so no control plane was deleted: %s", member.Name, talos.Reason(err)).
 				Next("Run the restore again. To give that data up, stop the server with `openstack server stop %s`, and add --delete-local-data.", member.Name)
 		}
-		r.result.Saved = append(r.result.Saved, path)
+		r.Result.Saved = append(r.Result.Saved, path)
 		if !r.opts.DeleteLocalData {
 			if err := r.checkSaved(path); err != nil {
 				return fmt.Errorf("no control plane was deleted: %w", err)

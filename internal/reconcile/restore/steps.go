@@ -44,22 +44,22 @@ type runner struct {
 // Steps adds to the graph that builds the missing servers what comes before and after that.
 func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 	r := &runner{Decision: d, Tools: tools, graph: g}
-	planes := r.Layout.ControlPlanes()
-	for _, node := range planes {
+	controlPlanes := r.Layout.ControlPlanes()
+	for _, node := range controlPlanes {
 		if !node.MayAnswer() {
 			refusals = errors.Join(refusals, problem.New("the control plane %s, which was built for this restore, is %s", node.Name, node.Status).
 				Next("Start that server or delete it, then run the restore again."))
 		}
 	}
-	refusals = errors.Join(refusals, r.putChosenFirst(planes), r.checkEtcdVersion())
-	r.planClearing(planes)
+	refusals = errors.Join(refusals, r.putChosenFirst(controlPlanes), r.checkEtcdVersion())
+	r.planClearing(controlPlanes)
 	r.graph.Add(graph.Step{
 		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource,
 		Detail: "from the snapshot with the checksum " + r.database.Sum + r.separation.describe(), Disruptive: true,
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
-		Run: r.WithTalos(planes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
+		Run: r.WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			err := bootstrap.Recovery{
-				Planes: cluster.RefsOf(planes), Snapshot: r.database.Reader, Size: r.database.Size(), Chosen: r.record.Chosen,
+				ControlPlanes: cluster.RefsOf(controlPlanes), Snapshot: r.database.Reader, Size: r.database.Size(), Chosen: r.record.Chosen,
 				RecordChosen: func(ctx context.Context, serverID string) error {
 					return r.Layout.RecordRestore(ctx, infra.Restore{Snapshot: r.database.Sum, Chosen: serverID})
 				},

@@ -44,16 +44,6 @@ func (m *existingNode) subject() Subject {
 
 func (m *existingNode) comparable() bool { return m.Talos.Err == nil && m.pool.Name != "" }
 
-// Subjects returns the running nodes for which Compare makes a config.
-func (d *Decision) Subjects() (subjects []Subject) {
-	for _, m := range d.existing {
-		if m.comparable() {
-			subjects = append(subjects, m.subject())
-		}
-	}
-	return subjects
-}
-
 // Compare holds each staying node's running config against the file's, and asks
 // the node, in a dry run, what the change would take.
 func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, configure Configure) error {
