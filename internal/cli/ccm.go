@@ -16,15 +16,13 @@ import (
 )
 
 func newCCMCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
+	return newGroup(&cobra.Command{
 		Use:   "ccm",
 		Short: "Manage the OpenStack cloud controller manager of any Talos cluster",
 		Long: "The cloud controller manager (CCM) gives Nodes their ProviderIDs and zones, and Services their\n" +
 			"Octavia load balancers. These commands need only a kubeconfig and cloud credentials.",
 		Example: a.examples("# Install it in the current context's cluster, then check it", "ccm install", "verify"),
-	}
-	cmd.AddCommand(newCCMRenderCommand(a), newCCMInstallCommand(a), newCCMStatusCommand(a), newCCMUninstallCommand(a))
-	return cmd
+	}, newCCMRenderCommand(a), newCCMInstallCommand(a), newCCMStatusCommand(a), newCCMUninstallCommand(a))
 }
 
 // addCCMFlags adds the flags that render and install share.
@@ -118,7 +116,7 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 }
 
 func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
-	err := a.announce(func(w io.Writer) {
+	a.announce(func(w io.Writer) {
 		if dropped.Unrecorded {
 			fmt.Fprintln(w, "The installed CCM has no record of its flags, so these changes may undo some:")
 		} else {
@@ -129,9 +127,6 @@ func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
 		}
 		fmt.Fprintln(w, "To keep a setting, give its flag again.")
 	})
-	if err != nil {
-		return err
-	}
 	return a.confirm(ctx, "Install it so?")
 }
 

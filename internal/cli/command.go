@@ -57,6 +57,12 @@ func (a *app) newCommand(spec commandSpec) *cobra.Command {
 	return cmd
 }
 
+// newGroup makes cmd the parent of other commands.
+func newGroup(cmd *cobra.Command, children ...*cobra.Command) *cobra.Command {
+	cmd.AddCommand(children...)
+	return cmd
+}
+
 func (a *app) runCommand(ctx context.Context, spec commandSpec) error {
 	if spec.Check != nil {
 		if err := spec.Check(); err != nil {

@@ -14,9 +14,9 @@ import (
 )
 
 func newCredentialCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "credential", Short: "Manage the cluster's own cloud credential", Example: a.examples("credential rotate")}
-	cmd.AddCommand(newCredentialRotateCommand(a))
-	return cmd
+	return newGroup(&cobra.Command{
+		Use: "credential", Short: "Manage the cluster's own cloud credential", Example: a.examples("credential rotate"),
+	}, newCredentialRotateCommand(a))
 }
 
 func newCredentialRotateCommand(a *app) *cobra.Command {

@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -48,9 +47,7 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 	opts.Approve = func(removal *cluster.Removal) error {
 		// With -o json, stderr is for programs too.
 		if !a.yes || a.output != outputJSON {
-			if err := a.showRemoval(removal); err != nil {
-				return err
-			}
+			a.showRemoval(removal)
 		}
 		return a.confirmName(ctx, "Remove it, with all data on its nodes?", removal.Cluster)
 	}
@@ -81,25 +78,18 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 }
 
 // showRemoval lists on stderr what goes, what stays, and what is in the way.
-func (a *app) showRemoval(removal *cluster.Removal) error {
+func (a *app) showRemoval(removal *cluster.Removal) {
 	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(w, "This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
-	printRemovals(w, removal.Changes, a.output == outputWide)
-	printKept(w, "This stays:", removal.Kept)
-	if err := w.Flush(); err != nil {
-		return err
-	}
+	fmt.Fprintf(&text, "This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
+	printRemovals(&text, removal.Changes, a.output == outputWide)
+	printKept(&text, "This stays:", removal.Kept)
 	if len(removal.Blockers) > 0 {
 		fmt.Fprintln(&text, "This holds up a part of it. The rest goes all the same:")
 	}
 	for _, blocker := range removal.Blockers {
 		fmt.Fprintln(&text, "    "+strings.ReplaceAll(blocker, "\n", "\n    "))
 	}
-	for line := range strings.Lines(text.String()) {
-		fmt.Fprintln(a.errOut, strings.TrimRight(line, " \n"))
-	}
-	return nil
+	fmt.Fprint(a.errOut, align(2, text.String()))
 }
 
 // printRemovals lists like things together. Unless wide, it folds a long run of

@@ -16,9 +16,9 @@ import (
 )
 
 func newEtcdCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "etcd", Short: "Save etcd, or bring the cluster back from a snapshot"}
-	cmd.AddCommand(newEtcdSnapshotCommand(a), newEtcdRestoreCommand(a))
-	return cmd
+	return newGroup(&cobra.Command{
+		Use: "etcd", Short: "Save etcd, or bring the cluster back from a snapshot",
+	}, newEtcdSnapshotCommand(a), newEtcdRestoreCommand(a))
 }
 
 // optionalNode returns the one value of talosctl's --nodes, or "" without that flag.
@@ -156,14 +156,11 @@ func runRestore(ctx context.Context, a *app, path string, nodes []string, opts o
 		return err
 	}
 	opts.Approve = func(plan *cluster.Plan) error {
-		err := a.announce(func(w io.Writer) {
+		a.announce(func(w io.Writer) {
 			fmt.Fprintf(w, "This restores the cluster %s (%s) from %s:\n", plan.Cluster, plan.ID, opts.Name)
 			printChanges(w, plan.Changes, true)
 			printEachLoss(w, plan)
 		})
-		if err != nil {
-			return err
-		}
 		return a.confirmName(ctx, "Restore it, and lose all that was written since the snapshot?", plan.Cluster)
 	}
 	restored, err := c.Restore(ctx, opts)

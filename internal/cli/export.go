@@ -16,14 +16,12 @@ import (
 )
 
 func newExportCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{
+	return newGroup(&cobra.Command{
 		Use:   "export",
 		Short: "Write manifests for Flux or Argo CD, Cluster API, or Kamaji",
 		Long: "Write a folder that kustomize builds. It holds no secret, is the same when repeated, and lists in\n" +
 			export.GuideFile + " each setting that it does not carry over. Files that no export wrote are never touched.",
-	}
-	cmd.AddCommand(newExportGitOpsCommand(a), newExportCAPICommand(a), newExportKamajiCommand(a))
-	return cmd
+	}, newExportGitOpsCommand(a), newExportCAPICommand(a), newExportKamajiCommand(a))
 }
 
 func addExportFlags(cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {

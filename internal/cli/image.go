@@ -69,9 +69,7 @@ or shared, and uploads that began within the last day and have not ended.`,
 	})
 	prune.Flags().BoolVar(&dryRun, "dry-run", false, "only show what would be deleted")
 
-	cmd := &cobra.Command{Use: "image", Short: "Manage Talos images in Glance"}
-	cmd.AddCommand(upload, list, prune)
-	return cmd
+	return newGroup(&cobra.Command{Use: "image", Short: "Manage Talos images in Glance"}, upload, list, prune)
 }
 
 func runImageUpload(ctx context.Context, a *app, c *ops.Cluster, opts ops.UploadOptions) error {
@@ -100,10 +98,11 @@ func (a *app) runImageList(ctx context.Context, c *ops.Cluster) error {
 }
 
 func runImagePrune(ctx context.Context, a *app, c *ops.Cluster, dryRun bool) error {
-	project, unused, err := c.UnusedImages(ctx)
+	project, images, err := c.ListImages(ctx)
 	if err != nil {
 		return err
 	}
+	unused := slices.DeleteFunc(images, func(each image.Usage) bool { return each.Keep != "" })
 	if len(unused) == 0 {
 		a.progress().Notice("Project %s has no image to prune.", project)
 	}

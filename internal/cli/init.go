@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 
@@ -115,29 +114,4 @@ func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 	}
 	fmt.Fprintf(a.out, "Wrote %s. Build the cluster with:\n  %s\n", a.filename, a.command(up))
 	return nil
-}
-
-// askConfig goes through the form until the user accepts the file.
-func (a *app) askConfig(ctx context.Context, inventory *scaffold.Inventory, opts scaffold.Options) (*scaffold.Config, error) {
-	if err := inventory.Resolve(&opts); err != nil {
-		return nil, err
-	}
-	for {
-		if err := a.askOptions(ctx, inventory, &opts); err != nil {
-			return nil, err
-		}
-		config, err := inventory.Choose(opts)
-		if err != nil {
-			return nil, err
-		}
-		answer, err := a.askReview(ctx, config.Text())
-		switch {
-		case err != nil:
-			return nil, err
-		case answer == reviewWrite:
-			return config, nil
-		case answer == reviewCancel:
-			return nil, errors.New("cancelled; nothing was written")
-		}
-	}
 }

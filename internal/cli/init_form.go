@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 
 	"charm.land/huh/v2"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
@@ -75,18 +76,12 @@ func option[T comparable](label string, value T) huh.Option[T] {
 	return huh.NewOption(strings.ReplaceAll(ui.Printable(label), "\n", " "), value)
 }
 
-func plainOptions(values []string) (options []huh.Option[string]) {
-	for _, value := range values {
-		options = append(options, option(value, value))
-	}
-	return options
+func plainOptions(values []string) []huh.Option[string] {
+	return xslices.Map(values, func(value string) huh.Option[string] { return option(value, value) })
 }
 
-func resourceOptions(resources []scaffold.Resource) (options []huh.Option[string]) {
-	for _, resource := range resources {
-		options = append(options, option(resource.String(), resource.Ref))
-	}
-	return options
+func resourceOptions(resources []scaffold.Resource) []huh.Option[string] {
+	return xslices.Map(resources, func(r scaffold.Resource) huh.Option[string] { return option(r.String(), r.Ref) })
 }
 
 // askOne returns the index of the name that the user picks.
@@ -100,9 +95,9 @@ func (a *app) askOne(ctx context.Context, title string, names []string, chosen i
 }
 
 // valid checks an answer by the rules of the file, and shows the cause in one line.
-func valid(w scaffold.Options, answer func(*scaffold.Options, string)) func(string) error {
+func valid(opts scaffold.Options, answer func(*scaffold.Options, string)) func(string) error {
 	return func(text string) error {
-		trial := w
+		trial := opts
 		answer(&trial, text)
 		if err := trial.Check(); err != nil {
 			return errors.New(problem.OneLine(problem.Split(err)[0]))
@@ -111,17 +106,17 @@ func valid(w scaffold.Options, answer func(*scaffold.Options, string)) func(stri
 	}
 }
 
-// askOptions asks for all that depends on the cloud, starting from the answers in w.
-func (a *app) askOptions(ctx context.Context, inventory *scaffold.Inventory, w *scaffold.Options) error {
-	// The form writes to w at each key, so answers are tried against a copy that is known to be valid.
-	checked := *w
+// askOptions asks for all that depends on the cloud, starting from the answers in opts.
+func (a *app) askOptions(ctx context.Context, inventory *scaffold.Inventory, opts *scaffold.Options) error {
+	// The form writes to opts at each key, so answers are tried against a copy that is known to be valid.
+	checked := *opts
 	first := []huh.Field{huh.NewInput().Title("Cluster name").Description("It starts the name of every node and cloud resource.").
-		Value(&w.Name).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Name = text }))}
+		Value(&opts.Name).Validate(valid(checked, func(opts *scaffold.Options, text string) { opts.Name = text }))}
 	switch {
-	case inventory.Routable() && w.Network == "":
-		first = append(first, choice("External network, for the router and floating IPs", &w.External, resourceOptions(inventory.External)))
+	case inventory.Routable() && opts.Network == "":
+		first = append(first, choice("External network, for the router and floating IPs", &opts.External, resourceOptions(inventory.External)))
 	case len(inventory.Networks) > 0:
-		first = append(first, choice("Network that the nodes join", &w.Network, resourceOptions(inventory.Networks)))
+		first = append(first, choice("Network that the nodes join", &opts.Network, resourceOptions(inventory.Networks)))
 	}
 
 	counts := []huh.Option[int]{
@@ -129,35 +124,35 @@ func (a *app) askOptions(ctx context.Context, inventory *scaffold.Inventory, w *
 		huh.NewOption("3, of which one may fail", 3),
 		huh.NewOption("5, of which two may fail", 5),
 	}
-	if w.ControlPlanes == 7 {
+	if opts.ControlPlanes == 7 {
 		counts = append(counts, huh.NewOption("7, of which three may fail", 7))
 	}
-	controlPlanes := append([]huh.Field{choice("Control planes", &w.ControlPlanes, counts)},
-		flavorField("Control plane flavor", &w.ControlPlaneFlavor, inventory, scaffold.ControlPlane())...)
+	controlPlanes := append([]huh.Field{choice("Control planes", &opts.ControlPlanes, counts)},
+		flavorField("Control plane flavor", &opts.ControlPlaneFlavor, inventory, scaffold.ControlPlane())...)
 
-	workerCount, disk, allow := strconv.Itoa(w.Workers), "", strings.Join(w.Allow, ", ")
+	workerCount, disk, allow := strconv.Itoa(opts.Workers), "", strings.Join(opts.Allow, ", ")
 	workers := append([]huh.Field{huh.NewInput().Title("Workers").Description("With 0, the control planes run the workloads.").
-		Value(&workerCount).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Workers = number(text) }))},
-		flavorField("Worker flavor", &w.WorkerFlavor, inventory, scaffold.Worker())...)
+		Value(&workerCount).Validate(valid(checked, func(opts *scaffold.Options, text string) { opts.Workers = number(text) }))},
+		flavorField("Worker flavor", &opts.WorkerFlavor, inventory, scaffold.Worker())...)
 
 	var last []huh.Field
 	if len(inventory.Zones) > 1 {
 		last = append(last, huh.NewMultiSelect[string]().Title("Zones to spread the nodes over").Description("With none, Nova chooses.").
-			Value(&w.Zones).Options(plainOptions(inventory.Zones)...).Height(min(len(inventory.Zones), 6)+2))
+			Value(&opts.Zones).Options(plainOptions(inventory.Zones)...).Height(min(len(inventory.Zones), 6)+2))
 	}
-	if w.Disk > 0 {
-		disk = strconv.Itoa(w.Disk)
+	if opts.Disk > 0 {
+		disk = strconv.Itoa(opts.Disk)
 	}
 	if inventory.Volumes {
 		last = append(last, huh.NewInput().Title("Boot volume in GiB").Description("Leave it empty to use the flavor's disk where it has one.").
-			Value(&disk).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Disk = number(text) })))
+			Value(&disk).Validate(valid(checked, func(opts *scaffold.Options, text string) { opts.Disk = number(text) })))
 	}
 	last = append(last, huh.NewInput().Title("Who may reach the Kubernetes and Talos APIs").
 		Description("Ranges such as 203.0.113.0/24, with this machine's among them. Empty means anyone.").
-		Value(&allow).Validate(valid(checked, func(w *scaffold.Options, text string) { w.Allow = []string{text} })))
+		Value(&allow).Validate(valid(checked, func(opts *scaffold.Options, text string) { opts.Allow = []string{text} })))
 
 	err := a.runForm(ctx, huh.NewGroup(first...), huh.NewGroup(controlPlanes...), huh.NewGroup(workers...), huh.NewGroup(last...))
-	w.Workers, w.Disk, w.Allow = number(workerCount), number(disk), []string{allow}
+	opts.Workers, opts.Disk, opts.Allow = number(workerCount), number(disk), []string{allow}
 	return err
 }
 
@@ -192,16 +187,30 @@ func flavorField(title string, value *string, inventory *scaffold.Inventory, rol
 	return []huh.Field{choice(title, value, options)}
 }
 
-// The ways in which a review ends.
-const (
-	reviewWrite  = "Write it"
-	reviewChange = "Change the answers"
-	reviewCancel = "Cancel"
-)
-
-func (a *app) askReview(ctx context.Context, text []byte) (string, error) {
-	fmt.Fprintf(a.errOut, "%s\n", text)
-	answer := reviewWrite
-	err := a.runForm(ctx, huh.NewGroup(choice("This is "+ui.Printable(a.filename), &answer, plainOptions([]string{reviewWrite, reviewChange, reviewCancel}))))
-	return answer, err
+// askConfig goes through the form until the user accepts the file.
+func (a *app) askConfig(ctx context.Context, inventory *scaffold.Inventory, opts scaffold.Options) (*scaffold.Config, error) {
+	if err := inventory.Resolve(&opts); err != nil {
+		return nil, err
+	}
+	const write, change, cancel = "Write it", "Change the answers", "Cancel"
+	for {
+		if err := a.askOptions(ctx, inventory, &opts); err != nil {
+			return nil, err
+		}
+		config, err := inventory.Choose(opts)
+		if err != nil {
+			return nil, err
+		}
+		fmt.Fprintf(a.errOut, "%s\n", config.Text())
+		answer := write
+		err = a.runForm(ctx, huh.NewGroup(choice("This is "+ui.Printable(a.filename), &answer, plainOptions([]string{write, change, cancel}))))
+		switch {
+		case err != nil:
+			return nil, err
+		case answer == write:
+			return config, nil
+		case answer == cancel:
+			return nil, errors.New("cancelled; nothing was written")
+		}
+	}
 }

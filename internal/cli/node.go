@@ -17,8 +17,7 @@ import (
 )
 
 func newNodeCommand(a *app) *cobra.Command {
-	cmd := &cobra.Command{Use: "node", Short: "Replace or reboot one node, or read its console"}
-	cmd.AddCommand(
+	return newGroup(&cobra.Command{Use: "node", Short: "Replace or reboot one node, or read its console"},
 		newNodeChangeCommand(a, commandSpec{
 			Use:   "replace NODE",
 			Short: "Replace one node, dead or alive",
@@ -34,7 +33,6 @@ member beside it. Edits of the file that concern other nodes wait for "up".`,
 		}, (*ops.Cluster).RebootNode, "rebooted"),
 		newNodeConsoleCommand(a),
 	)
-	return cmd
 }
 
 // newOneNodeCommand takes the node as an argument, or as talosctl does, and stores it in name.
@@ -67,7 +65,7 @@ func newNodeChangeCommand(a *app, spec commandSpec, change nodeChange, done stri
 		if err != nil {
 			return err
 		}
-		opts.Approve = a.approve(ctx)
+		opts.Approve = func(plan *cluster.Plan) error { return a.approve(ctx, plan) }
 		result, err := change(c, ctx, name, opts.UpOptions)
 		if err != nil {
 			return outcome(ctx, err, fmt.Sprintf("%q finishes what was begun.", a.fileCommand(string(Kubectl), "up")))

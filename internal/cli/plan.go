@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
@@ -69,7 +70,7 @@ func runPlan(ctx context.Context, a *app, c *ops.Cluster, opts upOptions, exitCo
 // nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
 // A new node has no row, as it is among the changes with its server.
 func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.Change) {
-	rows = slices.DeleteFunc(slices.Clone(plan.Nodes), func(node cluster.NodeChange) bool { return node.Action == cluster.NodeCreate })
+	rows = xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeCreate })
 	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeNone }) {
 		return nil, plan.Changes
 	}

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bytes"
 	"cmp"
 	"encoding/json"
 	"fmt"
@@ -18,8 +17,8 @@ import (
 )
 
 // print writes a result to stdout: value, by its json tags, for -o json and
-// -o yaml, and else whatever table writes, with tab-separated cells aligned.
-func (a *app) print(value any, table func(w io.Writer, wide bool)) error {
+// -o yaml, and else whatever prose writes, with tab-separated cells aligned.
+func (a *app) print(value any, prose func(w io.Writer, wide bool)) error {
 	switch a.output {
 	case outputJSON:
 		encoder := json.NewEncoder(a.out)
@@ -33,15 +32,19 @@ func (a *app) print(value any, table func(w io.Writer, wide bool)) error {
 		}
 		return a.write(data)
 	}
-	var text, aligned bytes.Buffer
-	table(&text, a.output == outputWide)
-	columns := tabwriter.NewWriter(&aligned, 0, 0, 3, ' ', 0)
-	fmt.Fprint(columns, ui.Printable(text.String()))
-	if err := columns.Flush(); err != nil {
-		return err
-	}
+	var text strings.Builder
+	prose(&text, a.output == outputWide)
+	return a.write([]byte(align(3, ui.Printable(text.String()))))
+}
+
+// align lines up tab-separated cells, with at least this much space between them.
+func align(padding int, text string) string {
+	var aligned strings.Builder
+	columns := tabwriter.NewWriter(&aligned, 0, 0, padding, ' ', 0)
+	fmt.Fprint(columns, text)
+	_ = columns.Flush() // A Builder cannot fail.
 	// A row whose last cell is empty would end in padding.
-	return a.write(regexp.MustCompile(`(?m) +$`).ReplaceAll(aligned.Bytes(), nil))
+	return regexp.MustCompile(`(?m) +$`).ReplaceAllString(aligned.String(), "")
 }
 
 // write sends data to stdout as it is.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
@@ -127,27 +128,18 @@ func (a *app) knownSubcommand(cmd *cobra.Command, args []string) error {
 	if len(args) == 0 {
 		return nil
 	}
-	var names []string
-	for _, child := range cmd.Commands() {
-		if child.IsAvailableCommand() {
-			names = append(names, child.Name())
-		}
-	}
+	names := xslices.Map(xslices.Filter(cmd.Commands(), (*cobra.Command).IsAvailableCommand), (*cobra.Command).Name)
 	unknown := problem.Usage("%q has no command %q", cmd.CommandPath(), args[0])
-	if other, found := a.otherPluginWith(args[0]); found && !cmd.HasParent() {
-		return unknown.Next("The other plugin has it: run %q.", string(other)+" "+args[0])
-	}
-	return unknown.Next("%s", problem.Suggest(args[0], names))
-}
-
-func (a *app) otherPluginWith(name string) (Plugin, bool) {
 	other, commands := Talosctl, talosctlCommands
 	if a.plugin == Talosctl {
 		other, commands = Kubectl, kubectlCommands
 	}
 	// Making a command sets its flags' defaults in the app.
 	spare := newApp(other, string(other), a.in, io.Discard, io.Discard)
-	return other, slices.ContainsFunc(commands(spare), func(cmd *cobra.Command) bool { return cmd.Name() == name })
+	if !cmd.HasParent() && slices.Contains(xslices.Map(commands(spare), (*cobra.Command).Name), args[0]) {
+		return unknown.Next("The other plugin has it: run %q.", string(other)+" "+args[0])
+	}
+	return unknown.Next("%s", problem.Suggest(args[0], names))
 }
 
 // kubectlCommands lists the commands of "kubectl openstack-talos".

@@ -39,13 +39,9 @@ POSIX shell, so this is not available on Windows.`,
 		Run:     func(context.Context) error { return runShimUninstall(a, dir) },
 	})
 	uninstall.Flags().StringVar(&dir, "dir", "", "the folder that holds the scripts (default: all on PATH)")
-
-	cmd := &cobra.Command{Use: "shim", Short: `Add the "openstack" command to talosctl`}
-	for _, sub := range []*cobra.Command{install, uninstall} {
-		_ = sub.MarkFlagDirname("dir")
-		cmd.AddCommand(sub)
-	}
-	return cmd
+	_ = install.MarkFlagDirname("dir")
+	_ = uninstall.MarkFlagDirname("dir")
+	return newGroup(&cobra.Command{Use: "shim", Short: `Add the "openstack" command to talosctl`}, install, uninstall)
 }
 
 func runShimInstall(a *app, dir string) error {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/util/duration"
 
@@ -81,7 +82,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 	})
 }
 
-// The functions here return "" for what was not looked at. Further lines start with a tab.
+// The describe functions return "" for what was not looked at. Further lines start with a tab.
 
 func describeDrift(drift *cluster.Drift, plan string) string {
 	switch {
@@ -92,19 +93,12 @@ func describeDrift(drift *cluster.Drift, plan string) string {
 	case len(drift.Changes) == 0:
 		return "none"
 	}
-	var names []string
-	for _, change := range drift.Changes {
-		names = append(names, strings.TrimSpace(change.Action+" "+change.Kind+" "+change.Name))
-	}
+	names := xslices.Map(drift.Changes, func(c cluster.Change) string { return strings.TrimSpace(c.Action + " " + c.Kind + " " + c.Name) })
 	return fmt.Sprintf("%s; see %q", problem.List(names), plan)
 }
 
 func describeFaults(faults []cluster.Fault, newLine string) string {
-	var lines []string
-	for _, fault := range faults {
-		lines = append(lines, fault.String(), "  "+fault.Next)
-	}
-	return strings.Join(lines, newLine)
+	return strings.Join(xslices.Map(faults, func(f cluster.Fault) string { return f.String() + newLine + "  " + f.Next }), newLine)
 }
 
 func describeEtcd(etcd *cluster.Etcd) string {
@@ -167,10 +161,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 }
 
 func describeCertificates(all []cluster.Certificate, now time.Time) string {
-	var lines []string
-	for _, c := range all {
-		lines = append(lines, c.Name+" "+describeExpiry(c.Expires, now))
-	}
+	lines := xslices.Map(all, func(c cluster.Certificate) string { return c.Name + " " + describeExpiry(c.Expires, now) })
 	return strings.Join(lines, "\n\t")
 }
 

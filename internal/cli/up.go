@@ -106,7 +106,7 @@ func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upO
 		if len(plan.Nodes) > 0 {
 			goOn = fmt.Sprintf("What was done stays. Go on with %q.", again)
 		}
-		return a.approve(ctx)(plan)
+		return a.approve(ctx, plan)
 	}
 	result, err := c.Up(ctx, opts.UpOptions)
 	if result == nil {

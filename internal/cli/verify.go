@@ -8,10 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -29,13 +31,8 @@ type verifyOptions struct {
 	repairing   ops.RepairOptions
 }
 
-func newVerifyOptions(checks ...string) *verifyOptions {
-	return &verifyOptions{VerifyOptions: ops.VerifyOptions{Checks: checks}}
-}
-
 func newVerifyCommand(a *app) *cobra.Command {
-	opts := newVerifyOptions(ops.AllChecks()...)
-	cmd := opts.command(a, commandSpec{
+	return newCheckCommand(a, ops.AllChecks(), commandSpec{
 		Use:   "verify",
 		Short: "Run every check of the cloud integration",
 		Long: `Run verify-nodes, and then verify-lb and verify-volume side by side. The exit code
@@ -44,15 +41,10 @@ is 0 only if each check passed or does not apply to this cloud.`,
 			"# Check the cluster of the current context", "verify",
 			"# In CI, with a report", "verify --context staging --junit checks.xml"),
 	})
-	opts.addBalancerFlags(cmd)
-	opts.addVolumeFlags(cmd)
-	opts.addPodFlags(cmd)
-	return cmd
 }
 
 func newVerifyNodesCommand(a *app) *cobra.Command {
-	opts := newVerifyOptions(verify.NodesCheck)
-	cmd := opts.command(a, commandSpec{
+	return newCheckCommand(a, []string{verify.NodesCheck}, commandSpec{
 		Use:   "verify-nodes",
 		Short: "Compare each node's ProviderID with Nova",
 		Long: `Check that every node is Ready, was initialised by the cloud controller manager,
@@ -64,15 +56,11 @@ the cloud controller manager initialise them, one at a time.`,
 		Example: a.examples(
 			"# Show each node beside its server", "verify-nodes -o wide",
 			"# Repair a cluster that was built without the patch", "verify-nodes --repair --talosconfig talosconfig"),
-		Flags: yesFlag,
 	})
-	opts.addRepairFlags(cmd)
-	return cmd
 }
 
 func newVerifyLBCommand(a *app) *cobra.Command {
-	opts := newVerifyOptions(verify.LoadBalancerCheck)
-	cmd := opts.command(a, commandSpec{
+	return newCheckCommand(a, []string{verify.LoadBalancerCheck}, commandSpec{
 		Use:   "verify-lb",
 		Short: "Send requests through a new Octavia load balancer",
 		Long: `Make a namespace with a small backend and a Service of type LoadBalancer, send
@@ -86,14 +74,10 @@ controller manager, the outcome is "not applicable" and the exit code 0.`,
 			"# Without a floating IP, from a machine on the nodes' network", "verify-lb --internal",
 			"# With an Octavia flavor, and left in place", "verify-lb --annotation loadbalancer.openstack.org/flavor-id=ID --keep"),
 	})
-	opts.addBalancerFlags(cmd)
-	opts.addPodFlags(cmd)
-	return cmd
 }
 
 func newVerifyVolumeCommand(a *app) *cobra.Command {
-	opts := newVerifyOptions(verify.VolumeCheck)
-	cmd := opts.command(a, commandSpec{
+	return newCheckCommand(a, []string{verify.VolumeCheck}, commandSpec{
 		Use:   "verify-volume",
 		Short: "Carry data from one pod to another on a new Cinder volume",
 		Long: `Claim a volume, write a nonce to it in one pod, and read it back in a second, on
@@ -106,41 +90,37 @@ exit code 0.`,
 			"# Check the cluster of the current context", "verify-volume",
 			"# Another class, whose volumes have a least size", "verify-volume --storage-class cinder-ssd --volume-size 10"),
 	})
-	opts.addVolumeFlags(cmd)
-	opts.addPodFlags(cmd)
-	return cmd
 }
 
-// command adds what all these commands share.
-func (o *verifyOptions) command(a *app, spec commandSpec) *cobra.Command {
-	spec.Flags |= targetFlags | outputFlag
+// newCheckCommand completes a command that runs these checks, and gives it the flags of each.
+func newCheckCommand(a *app, checks []string, spec commandSpec) *cobra.Command {
+	o := &verifyOptions{VerifyOptions: ops.VerifyOptions{Checks: checks}}
+	spec.Flags = targetFlags | outputFlag
 	spec.Check = func() error { return errors.Join(o.check(), o.checkRepair(a.running)) }
 	spec.Run = func(ctx context.Context) error { return runVerify(ctx, a, o) }
 	cmd := a.newCommand(spec)
-	// Not the shared flag: a check that runs out of time must still name the cause and clean up.
-	cmd.Flags().DurationVar(&o.timeout, "timeout", verify.DefaultTimeout,
-		"how long each check waits for what may still recover; 0 means no timeout")
-	cmd.Flags().StringVar(&o.junit, "junit", "", "also write the results to this file, as JUnit XML")
-	return cmd
-}
-
-func (o *verifyOptions) addBalancerFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringArrayVar(&o.annotations, "annotation", nil, "an annotation for the test Service, as KEY=VALUE; may be repeated")
-	flags.BoolVar(&o.LoadBalancer.Internal, "internal", false, "ask for a load balancer without a floating IP")
-	flags.StringVar(&o.LoadBalancer.ExternalTrafficPolicy, "external-traffic-policy", "Cluster", "the test Service's policy: Cluster or Local")
-	completeFlag(cmd, "external-traffic-policy", "Cluster", "Local")
-}
-
-func (o *verifyOptions) addVolumeFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.Volume.StorageClass, "storage-class", "",
-		"the test volume's class; by default the cluster's default, or else another of Cinder's")
-	cmd.Flags().IntVar(&o.Volume.GiB, "volume-size", 0, "the test volume's size in GiB; by default 1, or the least that its type takes")
-}
-
-func (o *verifyOptions) addPodFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.LoadBalancer.Image, "image", verify.BackendImage, "the test pods' image, for a mirror")
-	cmd.Flags().BoolVar(&o.LoadBalancer.Keep, "keep", false, "leave the test namespace in place, with what it holds in the cloud")
+	// Not the shared flag: a check that runs out of time must still name the cause and clean up.
+	flags.DurationVar(&o.timeout, "timeout", verify.DefaultTimeout, "how long each check waits for what may still recover; 0 means no timeout")
+	flags.StringVar(&o.junit, "junit", "", "also write the results to this file, as JUnit XML")
+	if slices.Equal(checks, []string{verify.NodesCheck}) {
+		a.addFlags(cmd, yesFlag)
+		o.addRepairFlags(cmd)
+		return cmd
+	}
+	flags.StringVar(&o.LoadBalancer.Image, "image", verify.BackendImage, "the test pods' image, for a mirror")
+	flags.BoolVar(&o.LoadBalancer.Keep, "keep", false, "leave the test namespace in place, with what it holds in the cloud")
+	if slices.Contains(checks, verify.LoadBalancerCheck) {
+		flags.StringArrayVar(&o.annotations, "annotation", nil, "an annotation for the test Service, as KEY=VALUE; may be repeated")
+		flags.BoolVar(&o.LoadBalancer.Internal, "internal", false, "ask for a load balancer without a floating IP")
+		flags.StringVar(&o.LoadBalancer.ExternalTrafficPolicy, "external-traffic-policy", "Cluster", "the test Service's policy: Cluster or Local")
+		completeFlag(cmd, "external-traffic-policy", "Cluster", "Local")
+	}
+	if slices.Contains(checks, verify.VolumeCheck) {
+		flags.StringVar(&o.Volume.StorageClass, "storage-class", "", "the test volume's class; by default the cluster's default, or else another of Cinder's")
+		flags.IntVar(&o.Volume.GiB, "volume-size", 0, "the test volume's size in GiB; by default 1, or the least that its type takes")
+	}
+	return cmd
 }
 
 // check completes the options, and refuses bad ones before anything is contacted.
@@ -205,11 +185,7 @@ func verifyCluster(ctx context.Context, a *app, opts *verifyOptions) ([]verify.R
 }
 
 func (o *verifyOptions) notRun(err error) []verify.Result {
-	var results []verify.Result
-	for _, name := range o.Checks {
-		results = append(results, verify.Stopped(name, err))
-	}
-	return results
+	return xslices.Map(o.Checks, func(name string) verify.Result { return verify.Stopped(name, err) })
 }
 
 func writeJUnit(path string, results []verify.Result) error {
@@ -246,7 +222,11 @@ func (o *verifyOptions) checkRepair(cmd *cobra.Command) error {
 
 // approveRepair shows the steps of a repair, and asks.
 func (a *app) approveRepair(ctx context.Context, plan *repair.Plan) error {
-	if err := a.printRepair(plan.Steps); err != nil {
+	if a.output.structured() {
+		for _, step := range plan.Steps {
+			a.progress().Notice("To repair %s at %s: %s", step.Node, step.Address, step.Action())
+		}
+	} else if err := a.print(nil, func(w io.Writer, _ bool) { printRepair(w, plan.Steps) }); err != nil {
 		return err
 	}
 	if plan.Refused != nil {
@@ -255,20 +235,12 @@ func (a *app) approveRepair(ctx context.Context, plan *repair.Plan) error {
 	return a.confirm(ctx, "Repair these nodes, one at a time? No machine reboots and no pod is evicted.")
 }
 
-func (a *app) printRepair(steps []repair.Step) error {
-	if a.output.structured() {
-		for _, step := range steps {
-			a.progress().Notice("To repair %s at %s: %s", step.Node, step.Address, step.Action())
-		}
-		return nil
+func printRepair(w io.Writer, steps []repair.Step) {
+	fmt.Fprintln(w, "NODE\tADDRESS\tSERVER-ID\tREPAIR")
+	for _, step := range steps {
+		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Node, step.Address, step.ServerID, step.Action())
 	}
-	return a.print(nil, func(w io.Writer, _ bool) {
-		fmt.Fprintln(w, "NODE\tADDRESS\tSERVER-ID\tREPAIR")
-		for _, step := range steps {
-			fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Node, step.Address, step.ServerID, step.Action())
-		}
-		fmt.Fprintln(w)
-	})
+	fmt.Fprintln(w)
 }
 
 // printChecks writes the evidence and the outcomes as tables for a.print. It

@@ -121,12 +121,6 @@ func (c *Cluster) ListImages(ctx context.Context) (project string, images []imag
 	return session.ProjectName, images, err
 }
 
-// UnusedImages is ListImages without the images that must be kept.
-func (c *Cluster) UnusedImages(ctx context.Context) (project string, unused []image.Usage, err error) {
-	project, images, err := c.ListImages(ctx)
-	return project, slices.DeleteFunc(images, func(each image.Usage) bool { return each.Keep != "" }), err
-}
-
 // PruneImages deletes those of the images that are still unused, and returns them even with an error.
 func (c *Cluster) PruneImages(ctx context.Context, unused []image.Usage) ([]image.Usage, error) {
 	session, err := c.Cloud(ctx)

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
@@ -57,10 +59,7 @@ func (c *Cluster) chooseCloud(region string, choose Choose) (*clouds.Offer, erro
 	}
 	chosen := slices.IndexFunc(offers, func(offer clouds.Offer) bool { return offer.Default })
 	if c.Options.Cloud == "" && len(offers) > 1 {
-		var names []string
-		for _, offer := range offers {
-			names = append(names, cmp.Or(offer.Name, "the OS_* variables"))
-		}
+		names := xslices.Map(offers, func(offer clouds.Offer) string { return cmp.Or(offer.Name, "the OS_* variables") })
 		if chosen, err = choose("Cloud", names, max(chosen, 0)); err != nil {
 			return nil, err
 		}

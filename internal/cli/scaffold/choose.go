@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
@@ -125,13 +127,7 @@ func (d *Config) chooseNetwork() error {
 	return nil
 }
 
-func list(resources []Resource) string {
-	var names []string
-	for _, resource := range resources {
-		names = append(names, resource.String())
-	}
-	return problem.List(names)
-}
+func list(resources []Resource) string { return problem.List(xslices.Map(resources, Resource.String)) }
 
 func (d *Config) chooseFlavor(flavor *Flavor, given string, role Role) (err error) {
 	if given == "" {

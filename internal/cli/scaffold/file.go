@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -108,11 +110,7 @@ func scalar(text string) string {
 }
 
 func sequence(texts []string) string {
-	var items []string
-	for _, text := range texts {
-		items = append(items, scalar(text))
-	}
-	return "[" + strings.Join(items, ", ") + "]"
+	return "[" + strings.Join(xslices.Map(texts, scalar), ", ") + "]"
 }
 
 // CheckFree tells early, before any question is asked, what Write would refuse.

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -65,7 +67,7 @@ var (
 	switchedOff = regexp.MustCompile(`(?i)=(false|no|0|forbidden)$`)
 )
 
-// special passes over the extra specs that clouds put on every flavor, such as I/O limits.
+// special skips the extra specs that clouds put on every flavor, such as I/O limits.
 func special(name string, specs map[string]string) string {
 	for _, key := range slices.Sorted(maps.Keys(specs)) {
 		if spec := key + "=" + specs[key]; specialSpec.MatchString(spec) && !switchedOff.MatchString(spec) {
@@ -88,23 +90,16 @@ func (o *Inventory) misfit(f Flavor, role Role) string {
 
 // Fitting lists the flavors on which Talos can run in that role, special ones last.
 func (o *Inventory) Fitting(role Role) []Flavor {
-	var plain, special []Flavor
-	for _, flavor := range o.Flavors {
-		switch {
-		case o.misfit(flavor, role) != "":
-		case flavor.Special == "":
-			plain = append(plain, flavor)
-		default:
-			special = append(special, flavor)
-		}
-	}
-	return append(plain, special...)
+	fitting := xslices.Filter(o.Flavors, func(f Flavor) bool { return o.misfit(f, role) == "" })
+	return append(xslices.Filter(fitting, Flavor.ordinary), xslices.Filter(fitting, func(f Flavor) bool { return !f.ordinary() })...)
 }
+
+func (f Flavor) ordinary() bool { return f.Special == "" }
 
 // Recommend picks a flavor for the role, and says why.
 func (o *Inventory) Recommend(role Role) (Flavor, string, error) {
 	fitting := o.Fitting(role)
-	plain := slices.DeleteFunc(slices.Clone(fitting), func(f Flavor) bool { return f.Special != "" })
+	plain := xslices.Filter(fitting, Flavor.ordinary)
 	if i := slices.IndexFunc(plain, Flavor.roomy); i >= 0 {
 		return plain[i], "the smallest ordinary flavor with 2 vCPU and 4 GB RAM", nil
 	}
@@ -112,10 +107,7 @@ func (o *Inventory) Recommend(role Role) (Flavor, string, error) {
 		return plain[len(plain)-1], "the largest ordinary flavor, as none has 2 vCPU and 4 GB RAM", nil
 	}
 	if len(fitting) > 0 {
-		var names []string
-		for _, flavor := range fitting {
-			names = append(names, fmt.Sprintf("%s (%s)", flavor.Ref, flavor.Special))
-		}
+		names := xslices.Map(fitting, func(f Flavor) string { return f.Ref + " (" + f.Special + ")" })
 		return Flavor{}, "", problem.Usage("only special flavors fit a %s: %s", role.name, problem.List(names)).Next("Choose one with %s.", role.flag)
 	}
 	return Flavor{}, "", problem.New("none of this cloud's %d flavors fits a %s", len(o.Flavors), role.name).

@@ -2,11 +2,11 @@ package ui
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
 	"github.com/charmbracelet/x/ansi"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -27,15 +27,12 @@ func (s *screen) frame(tasks []*task, now time.Time) []string {
 	room := max(1, height-2)
 	hidden := 0
 	if len(tasks) > room {
-		running := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state == api.EventQueued })
-		queued := slices.DeleteFunc(slices.Clone(tasks), func(t *task) bool { return t.state != api.EventQueued })
+		running := xslices.Filter(tasks, func(t *task) bool { return t.state != api.EventQueued })
+		queued := xslices.Filter(tasks, func(t *task) bool { return t.state == api.EventQueued })
 		hidden = len(tasks) - (room - 1)
 		tasks = append(running, queued...)[:room-1]
 	}
-	var lines []string
-	for _, t := range tasks {
-		lines = append(lines, s.line(t, width, now))
-	}
+	lines := xslices.Map(tasks, func(t *task) string { return s.line(t, width, now) })
 	if hidden > 0 {
 		lines = append(lines, s.paint(faint, ansi.Truncate(fmt.Sprintf("  and %d more", hidden), width-1, "")))
 	}
