@@ -5,11 +5,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
 // Configs returns the administrator's configs, and brings those in the state folder up to date.
@@ -20,47 +18,6 @@ func (c *Cluster) Configs(ctx context.Context) (cluster.Configs, error) {
 	}
 	endpoints, node := observed.TalosAccess()
 	return c.WriteConfigs(ctx, folder, observed.PublicAddress(), endpoints, node)
-}
-
-// MachineConfig returns the config that a node runs with. It holds the cluster's secrets.
-func (c *Cluster) MachineConfig(ctx context.Context, name string) ([]byte, error) {
-	folder, observed, err := c.Existing(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var names []string
-	for _, server := range observed.Launched() {
-		if names = append(names, server.NodeName()); server.NodeName() != name {
-			continue
-		}
-		endpoints, _ := observed.TalosAccess()
-		talosClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer talosClient.Close()
-		live, err := talosClient.Node(observed.Address(server)).Config(ctx)
-		if err != nil {
-			return nil, problem.New("%s does not answer: %s", name, talos.Reason(err)).Next("Check that its server is ACTIVE, and that endpoint.allow holds this machine's address.")
-		}
-		return live.Bytes()
-	}
-	return nil, problem.Usage("the cluster %s has no node %q", c.Spec.Name, name).Next("%s", problem.Suggest(name, names))
-}
-
-// removeAccess takes the folder's cluster out of the user's files. One that cannot be changed fails nothing.
-func (c *Cluster) removeAccess(folder *state.Store) {
-	remove := func(name, path string, from func(string, userconfig.Cluster, []byte) ([]string, error)) {
-		last, err := folder.Read(name)
-		if err == nil {
-			_, err = from(path, c.UserAccess(folder, ""), last)
-		}
-		if err != nil {
-			c.Report.Warn("your %s is as it was: %v", name, err)
-		}
-	}
-	remove(state.Kubeconfig, c.Options.Kubeconfig, userconfig.RemoveKubeconfig)
-	remove(state.Talosconfig, c.Options.Talosconfig, userconfig.RemoveTalosconfig)
 }
 
 // GrantKubeconfig makes a short-lived kubeconfig for someone else. It writes no file.

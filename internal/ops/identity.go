@@ -40,8 +40,8 @@ type identified struct {
 // identify opens the state folder and observes the cloud. New secrets are never made for a name that the project already has.
 func (id *identifier) identify(ctx context.Context) (found identified, err error) {
 	found.Store, found.damage = id.Store()
-	mendable := errors.Is(found.damage, state.ErrDamaged) && id.secretsFile+id.talosconfig != ""
-	if found.damage != nil && !mendable {
+	repairable := errors.Is(found.damage, state.ErrDamaged) && id.secretsFile+id.talosconfig != ""
+	if found.damage != nil && !repairable {
 		return found, found.damage
 	}
 	project, err := id.Project(ctx, found.Store)

@@ -7,6 +7,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
+	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -33,33 +34,61 @@ func (c *Cluster) NodeName(ctx context.Context, given string) (string, error) {
 	if _, err := netip.ParseAddr(given); err != nil {
 		return given, nil
 	}
-	_, server, err := c.server(ctx, given)
+	_, observed, err := c.Existing(ctx)
+	if err != nil {
+		return "", err
+	}
+	server, err := c.findServer(observed, observed.Servers, given)
 	if err != nil {
 		return "", err
 	}
 	return server.NodeName(), nil
 }
 
-func (c *Cluster) server(ctx context.Context, given string) (*infra.Observed, *infra.Server, error) {
-	_, observed, err := c.Existing(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
+// findServer returns the one among servers that has that name or address.
+func (c *Cluster) findServer(observed *infra.Observed, servers []infra.Server, given string) (infra.Server, error) {
 	var names []string
-	for _, server := range observed.Servers {
-		names = append(names, server.NodeName())
+	for _, server := range servers {
 		if server.NodeName() == given || observed.Address(server) == given {
-			return observed, &server, nil
+			return server, nil
 		}
+		names = append(names, server.NodeName())
 	}
-	return nil, nil, problem.Usage("the cluster %s has no node %q", c.Spec.Name, given).Next("%s", problem.Suggest(given, names))
+	return infra.Server{}, problem.Usage("the cluster %s has no node %q", c.Spec.Name, given).Next("%s", problem.Suggest(given, names))
 }
 
 // Console returns the last lines of a node's console log, or all of them for 0.
 func (c *Cluster) Console(ctx context.Context, node string, lines int) (string, error) {
-	observed, server, err := c.server(ctx, node)
+	_, observed, err := c.Existing(ctx)
+	if err != nil {
+		return "", err
+	}
+	server, err := c.findServer(observed, observed.Servers, node)
 	if err != nil {
 		return "", err
 	}
 	return observed.Console(ctx, server.ID, lines)
+}
+
+// MachineConfig returns the config that a node runs with. It holds the cluster's secrets.
+func (c *Cluster) MachineConfig(ctx context.Context, name string) ([]byte, error) {
+	target, observed, err := c.Connect(ctx)
+	if err != nil {
+		return nil, err
+	}
+	server, err := c.findServer(observed, observed.Launched(), name)
+	if err != nil {
+		return nil, err
+	}
+	talosClient, err := target.DialTalos(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer talosClient.Close()
+	live, err := talosClient.Node(observed.Address(server)).Config(ctx)
+	if err != nil {
+		return nil, problem.New("%s does not answer: %s", name, talos.Reason(err)).
+			Next("Check that its server is ACTIVE, and that endpoint.allow holds this machine's address.")
+	}
+	return live.Bytes()
 }

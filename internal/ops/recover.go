@@ -15,7 +15,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // recoverSecrets reads the secrets out of a control plane's live config. The
@@ -60,26 +59,23 @@ func (c *Cluster) tryLogins(ctx context.Context, observed *infra.Observed, login
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type answer struct {
+		name   string
 		bundle *secrets.Bundle
-		reason string
+		err    error
 	}
 	answers := make(chan answer, len(logins))
 	for name, login := range logins {
 		go func() {
 			bundle, err := c.liveSecrets(ctx, observed, login)
-			if err != nil {
-				answers <- answer{reason: fmt.Sprintf("%q: %.300s", name, talos.Reason(err))}
-			} else {
-				answers <- answer{bundle: bundle}
-			}
+			answers <- answer{name, bundle, err}
 		}()
 	}
 	for range logins {
 		got := <-answers
-		if got.bundle != nil {
+		if got.err == nil {
 			return got.bundle, nil
 		}
-		reasons = append(reasons, got.reason)
+		reasons = append(reasons, fmt.Sprintf("%q: %.300s", got.name, talos.Reason(got.err)))
 	}
 	return nil, reasons
 }
@@ -95,18 +91,17 @@ func (c *Cluster) liveSecrets(ctx context.Context, observed *infra.Observed, log
 		return nil, err
 	}
 	defer talosClient.Close()
-	for _, server := range observed.Launched() {
-		if server.Pool() != spec.ControlPlanePool || observed.Address(server) == "" {
+	for _, server := range infra.ControlPlaneServers(observed.Launched()) {
+		if observed.Address(server) == "" {
 			continue
 		}
 		live, err := talosClient.Node(observed.Address(server)).Config(ctx)
+		var bundle *secrets.Bundle
+		if err == nil {
+			bundle, err = state.SecretsIn(live)
+		}
 		if err != nil {
 			failure = err
-			continue
-		}
-		bundle, err := state.SecretsIn(live)
-		failure = err
-		if err != nil {
 			continue
 		}
 		id := state.ClusterID(c.Spec.Name, bundle)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"io"
 
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -16,7 +15,7 @@ type RestoreOptions struct {
 	Name     string
 	// Node is the control plane, by name or address, whose successor recovers etcd. The default is any.
 	Node string
-	// Secrets, Talosconfig, BreakLease and NoMerge are as in reconcile.UpOptions.
+	// Secrets, Talosconfig, BreakLease and NoMerge are as in api.UpOptions.
 	Secrets, Talosconfig string
 	BreakLease, NoMerge  bool
 	// DeleteLocalData lets old control planes be deleted that are off, and so cannot be saved, or that hold volumes.
@@ -34,9 +33,9 @@ type Restored struct {
 
 // Restore replaces the control planes, and starts etcd on the new ones from a
 // snapshot. It can be stopped at any instant and run again.
-func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (restored *Restored, err error) {
-	w := writer{command: "etcd-restore", breakLease: opts.BreakLease}
-	defer c.logRun(w.command)(&err)
+func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (_ *Restored, err error) {
+	const command = "etcd-restore"
+	defer c.logRun(command)(&err)
 	defer c.explainStall(ctx, &err)
 	// A folder that cannot be read is for identify to report.
 	if store, _ := c.Store(); store != nil {
@@ -49,39 +48,13 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (restored *R
 	defer snapshot.Close()
 	u := c.newUpdate(api.UpOptions{
 		Until: api.Provisioned, Secrets: opts.Secrets, Talosconfig: opts.Talosconfig, NoMerge: opts.NoMerge, KeepContext: true,
-		Approve: opts.Approve, DeleteLocalData: opts.DeleteLocalData,
+		Approve: opts.Approve, BreakLease: opts.BreakLease, DeleteLocalData: opts.DeleteLocalData,
 	})
 	u.intent.Restore = snapshot
 	u.identifier.restoring = true
-	if err := u.prepare(ctx); err != nil {
-		return nil, Unchanged{Err: err}
-	}
-	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
-		restored, err = u.restore(ctx)
-		return err
-	})
+	result, err := u.execute(ctx, command)
 	if err != nil {
 		return nil, err
 	}
-	return restored, nil
-}
-
-// restore runs under the lease. The cloud's record of the restore goes last, as only a restore can finish one.
-func (u *update) restore(ctx context.Context) (*Restored, error) {
-	if err := u.confirm(ctx); err != nil {
-		return nil, Unchanged{Err: err}
-	}
-	decision := u.plan.Restore()
-	if err := decision.Save(); err != nil {
-		return nil, Unchanged{Err: err}
-	}
-	applied, err := u.apply(ctx)
-	if err != nil {
-		return nil, err
-	}
-	result, err := u.finish(ctx, applied)
-	if err != nil {
-		return nil, err
-	}
-	return &Restored{UpResult: result, Result: decision.Result}, applied.Layout.RecordRestore(ctx, infra.Restore{})
+	return &Restored{UpResult: result, Result: u.plan.Restore().Result}, nil
 }

@@ -78,8 +78,11 @@ func (c *Cluster) logRun(command string) (end func(*error)) {
 	return func(err *error) {
 		if *err == nil {
 			c.runLog.log.Info("done")
-		} else if c.runLog.log.Error("failed", "error", (*err).Error()); !errors.As(*err, new(Unchanged)) {
-			c.keepLog()
+		} else {
+			c.runLog.log.Error("failed", "error", (*err).Error())
+			if !errors.As(*err, new(Unchanged)) {
+				c.keepLog()
+			}
 		}
 		if path := c.runLog.journal.End(); *err != nil && path != "" {
 			*err = Logged{Err: *err, Path: path}

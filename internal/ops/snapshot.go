@@ -51,7 +51,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
 	}
 	if opts.Node != "" {
-		if request.Node, err = findPlane(request.ControlPlanes, opts.Node); err != nil {
+		if request.Node, err = findControlPlane(request.ControlPlanes, opts.Node); err != nil {
 			return nil, err
 		}
 	}
@@ -61,8 +61,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			return nil, err
 		}
 	}
-	endpoints, _ := observed.TalosAccess()
-	talosClient, err := c.Via(cluster.Route{Secrets: folder.Secrets, TalosEndpoints: endpoints, Private: observed.PrivateAddress()}).DialTalos(ctx)
+	talosClient, err := c.Via(cluster.RouteOf(folder.Secrets, observed)).DialTalos(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -88,13 +87,15 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 	return request.Run(ctx, c.Report, talosClient)
 }
 
-// findPlane looks up what --nodes names.
-func findPlane(controlPlanes []talos.NodeRef, given string) (talos.NodeRef, error) {
+// findControlPlane looks up what --nodes names.
+func findControlPlane(controlPlanes []talos.NodeRef, given string) (talos.NodeRef, error) {
 	var known []string
-	for _, plane := range controlPlanes {
-		if known = append(known, plane.Name+" ("+plane.Address+")"); plane.Name == given || plane.Address == given {
-			return plane, nil
+	for _, ref := range controlPlanes {
+		known = append(known, ref.Name+" ("+ref.Address+")")
+		if ref.Name == given || ref.Address == given {
+			return ref, nil
 		}
 	}
-	return talos.NodeRef{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).Next("Leave the flag out, or choose among %s.", problem.List(known))
+	return talos.NodeRef{}, problem.Usage("--nodes names %q, which is no control plane that runs", given).
+		Next("Leave the flag out, or choose among %s.", problem.List(known))
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -61,9 +62,14 @@ func (c *Cluster) newUpdate(opts api.UpOptions) *update {
 	}
 }
 
-func (u *update) run(ctx context.Context, command string) (result *UpResult, err error) {
+func (u *update) run(ctx context.Context, command string) (_ *UpResult, err error) {
 	defer u.logRun(command)(&err)
 	defer u.explainStall(ctx, &err)
+	return u.execute(ctx, command)
+}
+
+// execute plans and asks, and then does the work under the lease.
+func (u *update) execute(ctx context.Context, command string) (result *UpResult, err error) {
 	if err := u.prepare(ctx); err != nil {
 		return nil, Unchanged{Err: err}
 	}
@@ -74,12 +80,18 @@ func (u *update) run(ctx context.Context, command string) (result *UpResult, err
 				return Unchanged{Err: err}
 			}
 		}
+		if err := u.commit(ctx); err != nil {
+			return Unchanged{Err: err}
+		}
 		applied, err := u.apply(ctx)
 		if err != nil {
 			return err
 		}
-		result, err = u.finish(ctx, applied)
-		return err
+		if result, err = u.finish(ctx, applied); err != nil || u.intent.Restore == nil {
+			return err
+		}
+		// The cloud's record of a restore goes last, as only a restore can finish one.
+		return applied.Layout.RecordRestore(ctx, infra.Restore{})
 	})
 	return result, err
 }
@@ -175,16 +187,22 @@ func exceeds(plan, approved *api.Plan, onlyDisruptive bool) bool {
 	return !reflect.DeepEqual(plan.Losses, approved.Losses) || slices.ContainsFunc(plan.Changes, further)
 }
 
-// apply saves the identity, and runs the confirmed plan. If that has mended the way to
-// the cluster, a second pass does what only a cluster that answers can show.
-func (u *update) apply(ctx context.Context) (_ *reconcile.Applied, err error) {
+// commit does all that comes between the confirmed plan and its first step.
+func (u *update) commit(ctx context.Context) (err error) {
+	if u.intent.Restore != nil {
+		if err := u.plan.Restore().Save(); err != nil {
+			return err
+		}
+	}
 	if u.found, err = u.identifier.save(u.found); err != nil {
-		return nil, Unchanged{Err: err}
+		return err
 	}
 	u.plan = u.plan.With(u.found.Identity, u.found.observed)
-	if err := u.plan.Rehearse(ctx); err != nil {
-		return nil, Unchanged{Err: err}
-	}
+	return u.plan.Rehearse(ctx)
+}
+
+// apply runs the plan. If that has repaired the route to the cluster, a second pass does what only a cluster that answers can show.
+func (u *update) apply(ctx context.Context) (*reconcile.Applied, error) {
 	first, err := u.plan.Apply(ctx)
 	if err != nil {
 		if first.APIAnswered && !u.plan.Running() && ctx.Err() == nil {
