@@ -39,14 +39,14 @@ func (allowLists) Steps(p *pass) error {
 		step := graph.Step{
 			ID: stepAllow, Action: graph.Update, Kind: "allow-list", Lead: "allow-list of", Name: "port " + strconv.Itoa(edit.Port), Disruptive: true,
 			Detail: rangesText(edit.Was) + " → " + rangesText(edit.Is), After: infra.AfterAllowLists(),
-			Run: func(ctx context.Context, task *progress.Task) error { return checkWayIn(ctx, task, p, edit) },
+			Run: func(ctx context.Context, task *progress.Task) error { return checkAccess(ctx, task, p, edit) },
 		}
 		if edit.Narrows() {
 			step.Detail += "; all others are locked out, this machine too unless it is among them"
 		}
 		p.graph.Add(step)
 	}
-	// No node is touched by a run that is about to lose its way to it.
+	// No node is touched by a run that is about to lose its route to it.
 	p.graph.Delay(roll.Step, stepAllow)
 	return nil
 }
@@ -58,8 +58,8 @@ func rangesText(ranges []string) string {
 	return cmp.Or(strings.Join(ranges, ", "), "the nodes")
 }
 
-// checkWayIn tells a user who could reach an API before the edit, and no longer can.
-func checkWayIn(ctx context.Context, task *progress.Task, p *pass, edit infra.AllowEdit) error {
+// checkAccess tells a user who could reach an API before the edit, and no longer can.
+func checkAccess(ctx context.Context, task *progress.Task, p *pass, edit infra.AllowEdit) error {
 	hosts, reached := []string{p.layout.Addresses().Public.String()}, p.decision.Live.KubeErr == nil
 	if edit.Port == firewall.PortTalos {
 		hosts, _ = p.Observed.TalosAccess()

@@ -69,7 +69,9 @@ func (r Recovery) Run(ctx context.Context, task *progress.Task, talosClient *tal
 
 func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef, upload bool) error {
 	if upload {
-		if err := r.upload(ctx, task, node, ref); err != nil {
+		task.Status("sending the snapshot to %s", ref.Name)
+		send := func() error { return node.UploadSnapshot(ctx, io.TeeReader(r.Snapshot(), task.Meter(0, r.Size))) }
+		if err := resend(ctx, ref.Name, send); err != nil {
 			return err
 		}
 		if err := r.RecordChosen(ctx, ref.ServerID); err != nil {
@@ -80,13 +82,6 @@ func (r Recovery) attempt(ctx context.Context, task *progress.Task, node talos.N
 		return err
 	}
 	return awaitEtcd(ctx, task, node, ref, true)
-}
-
-func (r Recovery) upload(ctx context.Context, task *progress.Task, node talos.Node, ref talos.NodeRef) error {
-	task.Status("sending the snapshot to %s", ref.Name)
-	return resend(ctx, ref.Name, func() error {
-		return node.UploadSnapshot(ctx, io.TeeReader(r.Snapshot(), task.Meter(0, r.Size)))
-	})
 }
 
 // resend repeats an upload. Talos reboots a node whose etcd has not started 70 minutes after its

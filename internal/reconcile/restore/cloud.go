@@ -49,8 +49,8 @@ func (r *runner) forgetBalancers(ctx context.Context, task *progress.Task, kubeC
 	return nil
 }
 
-// settleAttachments deals with the volumes that have moved between workers since the snapshot.
-func (r *runner) settleAttachments(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
+// fixAttachments deals with the volumes that have moved between workers since the snapshot.
+func (r *runner) fixAttachments(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
 	volumes, err := kubeClient.Volumes(ctx)
 	if err != nil {
 		return err
@@ -174,7 +174,8 @@ func (r *runner) findOrphans(ctx context.Context, task *progress.Task, kubeClien
 	balanced, ids := map[string]bool{}, map[string]bool{}
 	for _, service := range services.Items {
 		if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
-			balanced[service.Namespace+"/"+service.Name], ids[service.Annotations[ccm.BalancerAnnotation]] = true, true
+			balanced[service.Namespace+"/"+service.Name] = true
+			ids[service.Annotations[ccm.BalancerAnnotation]] = true
 		}
 	}
 	for _, volume := range volumes.Items {

@@ -31,8 +31,8 @@ var (
 	stepBalancers = graph.NewKey("lost load balancers")
 )
 
-// planAftermath brings what the snapshot says in line with what the cloud holds.
-func (r *runner) planAftermath() {
+// planCleanup brings what the snapshot says in line with what the cloud holds.
+func (r *runner) planCleanup() {
 	r.graph.Add(graph.Step{
 		ID: stepDeparted, Action: graph.Wait, Kind: "Nodes without a server", After: []graph.Key{steps.API, infra.StepWorkers},
 		Run: r.retrying(r.deleteDeparted),
@@ -50,7 +50,7 @@ func (r *runner) planAftermath() {
 		Run: r.WithBoth(r.awaitWorkers),
 	})
 	r.graph.Add(graph.Step{
-		Action: graph.Wait, Kind: "attachments of volumes", After: []graph.Key{stepDeparted, stepRejoin}, Run: r.retrying(r.settleAttachments),
+		Action: graph.Wait, Kind: "attachments of volumes", After: []graph.Key{stepDeparted, stepRejoin}, Run: r.retrying(r.fixAttachments),
 	})
 	r.graph.Delay(steps.Nodes, stepRejoin, steps.Members)
 	r.graph.Add(graph.Step{Action: graph.Wait, Kind: "orphans", After: []graph.Key{steps.API}, Run: r.retrying(r.findOrphans)})

@@ -52,7 +52,7 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 		}
 	}
 	refusals = errors.Join(refusals, r.putChosenFirst(controlPlanes), r.checkEtcdVersion())
-	r.planClearing(controlPlanes)
+	r.planRemoval(controlPlanes)
 	r.graph.Add(graph.Step{
 		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource,
 		Detail: "from the snapshot with the checksum " + r.database.Sum + r.separation.describe(), Disruptive: true,
@@ -70,7 +70,7 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 			return r.Layout.RecordDone(ctx)
 		}),
 	})
-	r.planAftermath()
+	r.planCleanup()
 	return refusals
 }
 
@@ -99,9 +99,9 @@ func (r *runner) putChosenFirst(controlPlanes []*infra.Node) error {
 	return nil
 }
 
-// planClearing makes sure that no old member is left when the first new server boots, and
+// planRemoval makes sure that no old member is left when the first new server boots, and
 // only then writes the record: until that, the old cluster may yet be brought back.
-func (r *runner) planClearing(controlPlanes []*infra.Node) {
+func (r *runner) planRemoval(controlPlanes []*infra.Node) {
 	if len(r.survivors) > 0 {
 		r.graph.Add(graph.Step{ID: stepRescue, Action: graph.Wait, Kind: "snapshot of the old members", Run: r.rescue})
 	}
