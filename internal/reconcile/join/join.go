@@ -23,8 +23,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
-// Limit is how long a worker gets, from when its server runs and Kubernetes answers.
-const Limit = 20 * time.Minute
+// Timeout is how long a worker gets, from when its server runs and Kubernetes answers.
+const Timeout = 20 * time.Minute
 
 // Worker is one worker that may not have its full config yet.
 type Worker struct {

@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// tokenLife outlasts Limit, and matters only if the run is stopped.
-	tokenLife = Limit + 10*time.Minute
+	// tokenLife outlasts Timeout, and matters only if the run is stopped.
+	tokenLife = Timeout + 10*time.Minute
 	// nodesGroup is the group for which Talos has kubelets' certificates approved.
 	nodesGroup = "system:bootstrappers:nodes"
 )
