@@ -86,7 +86,7 @@ func (r *roll) awaitSpareForUndo(ctx context.Context, task *progress.Task, n *no
 	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		members, err := p.etcdMembers(ctx)
 		if err != nil || !members.Healthy(n.Name) {
-			return "", nil //nolint:nilerr // The undo goes ahead without the list.
+			return "", nil // The undo goes ahead without the list.
 		}
 		return members.AgainstStopping(n.Name), nil
 	})
