@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -35,7 +36,7 @@ func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Cod
 		return
 	}
 	// That the run did not get to its end is no news.
-	report.Findings = slices.DeleteFunc(report.Findings, func(f api.Finding) bool {
+	report.Findings = slices.DeleteFunc(report.Findings, func(f doctor.Finding) bool {
 		return f.Code == api.Unfinished || f.Code == api.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
 	})
 	if len(codes) > 0 {

@@ -22,11 +22,7 @@ type Finding struct {
 	// Subject is a node's name, or a part of the cluster.
 	Subject string `json:"subject"`
 	Cause   string `json:"cause"`
-	// Evidence quotes what the cloud or the cluster said.
-	Evidence []string `json:"evidence,omitempty"`
-	// Console is the end of the console log of the first node in Subject, if it did not answer.
-	Console []string `json:"console,omitempty"`
-	Next    string   `json:"next"`
+	Next    string `json:"next"`
 }
 
 // String returns the subject and the cause on one line.

@@ -15,7 +15,7 @@ type analysis struct {
 	*facts
 	// faults are the findings of the health rules that no layer has taken yet.
 	faults   []api.Finding
-	findings []api.Finding
+	findings []Finding
 	// explained holds the nodes that have a finding. One each is enough.
 	explained map[string]bool
 	// pathCut says that traffic to or among the nodes is blocked, and noEgress that from them.
@@ -27,7 +27,7 @@ type analysis struct {
 }
 
 // analyze returns what is wrong with a cluster, causes before what they lead to.
-func analyze(f *facts) []api.Finding {
+func analyze(f *facts) []Finding {
 	faults := health.Check(f.State)
 	// The layers below word each cause that doctor knows in more detail than its rule does. What could not be read is a gap.
 	for _, cause := range health.Causes(f.State, nil) {
@@ -39,7 +39,7 @@ func analyze(f *facts) []api.Finding {
 }
 
 // explain adds causes and evidence to the faults, and leaves out those that another finding explains.
-func explain(f *facts, faults []api.Finding) []api.Finding {
+func explain(f *facts, faults []api.Finding) []Finding {
 	a := &analysis{facts: f, faults: faults, explained: map[string]bool{}}
 	a.analyzeLogin()
 	for _, node := range a.byName() {
@@ -47,7 +47,7 @@ func explain(f *facts, faults []api.Finding) []api.Finding {
 	}
 	serverFault := len(a.explained) > 0
 	a.analyzeBalancers()
-	var drift *api.Finding
+	var drift *Finding
 	if a.Spec == nil {
 		a.analyzeInventory()
 	} else if a.cloudErr == nil {
@@ -70,24 +70,24 @@ func explain(f *facts, faults []api.Finding) []api.Finding {
 	return arrange(a.findings)
 }
 
-func (a *analysis) add(f api.Finding) { a.findings = append(a.findings, f) }
+func (a *analysis) add(f Finding) { a.findings = append(a.findings, f) }
 
-func (a *analysis) cut(f api.Finding) {
+func (a *analysis) cut(f Finding) {
 	a.add(f)
 	a.pathCut = true
 }
 
-func (a *analysis) halt(f api.Finding) {
+func (a *analysis) halt(f Finding) {
 	a.add(f)
 	a.halted = true
 }
 
 func (a *analysis) has(codes ...api.Code) bool {
-	return slices.ContainsFunc(a.findings, func(f api.Finding) bool { return slices.Contains(codes, f.Code) })
+	return slices.ContainsFunc(a.findings, func(f Finding) bool { return slices.Contains(codes, f.Code) })
 }
 
 // about records a node's first finding. f may be nil.
-func (a *analysis) about(node *cluster.Node, f *api.Finding) {
+func (a *analysis) about(node *cluster.Node, f *Finding) {
 	if f == nil || a.explained[node.Name] {
 		return
 	}
@@ -120,7 +120,7 @@ func (a *analysis) addOtherFaults() {
 			continue
 		}
 		fault.Subject = cmp.Or(fault.Subject, "cluster "+a.name)
-		a.add(fault)
+		a.add(Finding{Finding: fault})
 	}
 }
 

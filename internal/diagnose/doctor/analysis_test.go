@@ -103,7 +103,7 @@ func balancer(status string) change {
 
 func checked(code api.Code, name string) change {
 	return func(f *facts) {
-		f.nodesCheck = &verify.Result{Findings: []api.Finding{finding(code, verify.NodeSubject(name), "verify says so", "Mend it.")}}
+		f.nodesCheck = &verify.Result{Findings: []api.Finding{{Code: code, Subject: verify.NodeSubject(name)}}}
 	}
 }
 
@@ -217,7 +217,7 @@ func TestTheFindingsOfANewRuleAreTold(t *testing.T) {
 	}
 }
 
-func summarize(findings []api.Finding) string {
+func summarize(findings []Finding) string {
 	var parts []string
 	for _, f := range findings {
 		parts = append(parts, string(f.Code)+" "+f.Subject)

@@ -62,8 +62,8 @@ func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
 	observed := ccm.Facts(state)
 	observed.Leading = cluster.Probe(cluster.CCMLeads(ctx, e.kube, 0))
 	e.note(observed.Leading.Err, areaCCM)
-	if observed.Leading.Err == nil {
-		e.ccm = health.CCM(observed)
+	if fault := health.CCM(observed); fault != nil && observed.Leading.Err == nil {
+		e.ccm = &Finding{Finding: *fault}
 	}
 	// The log may tell of a credential that has since been replaced, so Keystone's own answer comes first.
 	if line := refusedLogin(log); untried != nil && line != "" {

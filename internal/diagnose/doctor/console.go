@@ -117,7 +117,7 @@ func tail(console string) []string {
 }
 
 // bootFinding words a fault of the boot.
-func (a *analysis) bootFinding(code api.Code, node, evidence string) api.Finding {
+func (a *analysis) bootFinding(code api.Code, node, evidence string) Finding {
 	const rebuild = " A node reads its config once, so it must then be built anew."
 	var cause, next string
 	switch code {

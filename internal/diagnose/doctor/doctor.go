@@ -16,7 +16,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // DefaultTimeout is how long a node or an API gets to answer.
@@ -69,8 +68,8 @@ type facts struct {
 	// consoles holds the console logs that were read, by node.
 	consoles map[string]string
 	// ccm is what is wrong with the CCM or its credential, if anything is.
-	ccm      *api.Finding
-	services []api.Finding
+	ccm      *Finding
+	services []Finding
 	// nodesCheck is verify's comparison of the Nodes with Nova, or nil if that could not run.
 	nodesCheck *verify.Result
 }

@@ -38,7 +38,7 @@ func (a *analysis) analyzeEtcd() {
 }
 
 // analyzeMember also finds a control plane that has not joined, which the health rule does not see in the member list.
-func (a *analysis) analyzeMember(node *cluster.Node) *api.Finding {
+func (a *analysis) analyzeMember(node *cluster.Node) *Finding {
 	fault := a.take(node, api.EtcdMemberDown)
 	var evidence string
 	switch {

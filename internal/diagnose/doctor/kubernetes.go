@@ -122,9 +122,9 @@ func (a *analysis) analyzeNodes() {
 		case stalled && (a.pathCut || a.halted), f.Code == api.ServerNotFound && a.has(api.ServerMissing):
 		case node != nil:
 			f.Subject = node.Name
-			a.about(node, &f)
+			a.about(node, &Finding{Finding: f})
 		default:
-			a.add(f)
+			a.add(Finding{Finding: f})
 		}
 	}
 }

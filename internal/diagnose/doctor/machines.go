@@ -87,7 +87,7 @@ func (a *analysis) analyzeMachines() {
 	// A worker gets its certificate from a control plane that works, and is asked through one.
 	served := len(a.controlPlanes()) == 0 || slices.ContainsFunc(a.byName(), func(node *cluster.Node) bool { return serviceOf(node, "etcd").Healthy })
 	for _, node := range a.byName() {
-		findings := []*api.Finding{a.analyzeSilence(node), analyzeServices(node), a.analyzeStage(node)}
+		findings := []*Finding{a.analyzeSilence(node), analyzeServices(node), a.analyzeStage(node)}
 		if served && !a.pathCut {
 			a.about(node, cmp.Or(findings...))
 		}
@@ -95,7 +95,7 @@ func (a *analysis) analyzeMachines() {
 }
 
 // analyzeBoot names what keeps a running machine from starting its services.
-func (a *analysis) analyzeBoot(node *cluster.Node) *api.Finding {
+func (a *analysis) analyzeBoot(node *cluster.Node) *Finding {
 	machine, answered := node.Talos.Value, node.Talos.Err == nil
 	// What a node says now outweighs what its console said earlier.
 	member, hasEtcd := machine.Services["etcd"]
@@ -118,7 +118,7 @@ func (a *analysis) analyzeBoot(node *cluster.Node) *api.Finding {
 
 // analyzeSilence goes further than the health rule, which blames no node while
 // no control plane answers: here the way to them has been examined.
-func (a *analysis) analyzeSilence(node *cluster.Node) *api.Finding {
+func (a *analysis) analyzeSilence(node *cluster.Node) *Finding {
 	err := node.Talos.Err
 	if err != nil {
 		a.take(node, api.NodeSilent)
@@ -138,7 +138,7 @@ func (a *analysis) analyzeSilence(node *cluster.Node) *api.Finding {
 }
 
 // analyzeServices leaves out etcd, and extensions, of which most have no health check.
-func analyzeServices(node *cluster.Node) *api.Finding {
+func analyzeServices(node *cluster.Node) *Finding {
 	for _, name := range []string{"containerd", "cri", "trustd", "kubelet"} {
 		if service, loaded := node.Talos.Value.Services[name]; loaded && !service.Healthy {
 			return new(finding(api.ServiceUnhealthy, node.Name, "the Talos service "+name+" is not healthy",
@@ -149,7 +149,7 @@ func analyzeServices(node *cluster.Node) *api.Finding {
 }
 
 // analyzeStage explains an unfinished boot, unless the node is on its way down.
-func (a *analysis) analyzeStage(node *cluster.Node) *api.Finding {
+func (a *analysis) analyzeStage(node *cluster.Node) *Finding {
 	fault := a.take(node, api.BootUnfinished)
 	if fault == nil || node.Talos.Value.Boot.GoingDown() {
 		return nil

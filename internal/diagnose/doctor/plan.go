@@ -39,7 +39,7 @@ func (e *collector) probePlan(ctx context.Context) {
 }
 
 // analyzePlan reads the plan as a list of what is missing. It returns the changes that show no fault as one finding, or nil.
-func (a *analysis) analyzePlan() *api.Finding {
+func (a *analysis) analyzePlan() *Finding {
 	var rest []string
 	for _, step := range a.plan.changes {
 		change := strings.TrimSuffix(fmt.Sprintf("`up` would %s %s: %s", step.Action, step.Title(), step.Detail), ": ")

@@ -15,13 +15,22 @@ import (
 type Report struct {
 	Cluster string `json:"cluster"`
 	// Findings come root causes first. What another finding explains is left out.
-	Findings    []api.Finding `json:"findings"`
-	Examined    []string      `json:"examined"`
-	NotExamined []Gap         `json:"notExamined"`
+	Findings    []Finding `json:"findings"`
+	Examined    []string  `json:"examined"`
+	NotExamined []Gap     `json:"notExamined"`
 
 	// files is the raw material for a bundle, by path.
 	files  map[string]string
 	redact func(string) string
+}
+
+// Finding is a finding with what doctor has seen of it.
+type Finding struct {
+	api.Finding
+	// Evidence quotes what the cloud or the cluster said.
+	Evidence []string `json:"evidence,omitempty"`
+	// Console is the end of the console log of the first node in Subject, if it did not answer.
+	Console []string `json:"console,omitempty"`
 }
 
 // Gap is something of which nothing is known, good or bad.
@@ -30,21 +39,44 @@ type Gap struct {
 	Reason string `json:"reason"`
 }
 
-func finding(code api.Code, subject, cause, next string, evidence ...string) api.Finding {
-	return api.Finding{Code: code, Subject: subject, Cause: cause, Next: next, Evidence: evidence}
+func finding(code api.Code, subject, cause, next string, evidence ...string) Finding {
+	return Finding{Finding: api.Finding{Code: code, Subject: subject, Cause: cause, Next: next}, Evidence: evidence}
 }
 
 // fromError makes a finding of an error. The error's own next step wins over next.
-func fromError(code api.Code, subject string, err error, next string) api.Finding {
+func fromError(code api.Code, subject string, err error, next string) Finding {
 	return finding(code, subject, problem.Cause(err), cmp.Or(problem.NextStep(err), next))
 }
 
 // arrange orders the findings, and tells a fault of many nodes once.
-func arrange(findings []api.Finding) []api.Finding {
+func arrange(findings []Finding) []Finding {
 	order := Codes()
-	rank := func(f api.Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
-	slices.SortStableFunc(findings, func(a, b api.Finding) int { return cmp.Compare(rank(a), rank(b)) })
-	return health.Merge(findings)
+	rank := func(f Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
+	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	var plain []api.Finding
+	for _, f := range findings {
+		plain = append(plain, f.Finding)
+	}
+	arranged := []Finding{}
+	for _, merged := range health.Merge(plain) {
+		arranged = append(arranged, withEvidence(merged, findings))
+	}
+	return arranged
+}
+
+// withEvidence gives a merged finding all the evidence of the first that went into it, and some of the others'.
+func withEvidence(merged api.Finding, findings []Finding) Finding {
+	const mostEvidence = 5
+	alike := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return !health.Alike(f.Finding, merged) })
+	whole := Finding{Finding: merged, Evidence: slices.Clone(alike[0].Evidence), Console: alike[0].Console}
+	for _, f := range alike[1:] {
+		for _, line := range f.Evidence {
+			if len(whole.Evidence) < mostEvidence && !slices.Contains(whole.Evidence, line) {
+				whole.Evidence = append(whole.Evidence, line)
+			}
+		}
+	}
+	return whole
 }
 
 // clean makes text from outside fit to show: on one line, short, and without secrets.

@@ -29,10 +29,10 @@ func (e *collector) noteServers() {
 }
 
 // analyzeServer names what Nova itself calls wrong.
-func (a *analysis) analyzeServer(node *cluster.Node) *api.Finding {
+func (a *analysis) analyzeServer(node *cluster.Node) *Finding {
 	server, down := node.Server.Value, a.take(node, api.ServerDown)
 	if server == nil {
-		return down
+		return nil
 	}
 	status := strings.TrimSuffix(fmt.Sprintf("Nova: %s is %s: %s", server.ID, server.Status, server.Fault.Message), ": ")
 	switch {

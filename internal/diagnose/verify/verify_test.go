@@ -6,7 +6,6 @@ import (
 	"encoding/xml"
 	"errors"
 	"io"
-	"reflect"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -88,7 +87,7 @@ func TestOutcomes(t *testing.T) {
 	if result := Stopped("p", context.Canceled); result.Findings[0].Code != api.Interrupted || !errors.Is(result.Err(), context.Canceled) {
 		t.Errorf("an interruption gives %+v", result)
 	}
-	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; !reflect.DeepEqual(got, api.Finding{Subject: "p", Code: api.CouldNotRun, Cause: "no login", Next: "Log in."}) {
+	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; got != (api.Finding{Subject: "p", Code: api.CouldNotRun, Cause: "no login", Next: "Log in."}) {
 		t.Errorf("a failed login gives %+v", got)
 	}
 	got := concluded(api.Finding{Subject: "node a", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}, api.Finding{Subject: "node b", Code: api.ServerDown, Cause: "off", Next: "Start."}, api.Finding{Subject: "node c", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}).Err().Error()
