@@ -1,6 +1,8 @@
 package cluster
 
 import (
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -12,9 +14,7 @@ func RefOf(observed *infra.Observed, server infra.Server) talos.NodeRef {
 
 // RefsOf names planned nodes for Talos, once their servers exist.
 func RefsOf(nodes []*infra.Node) []talos.NodeRef {
-	refs := make([]talos.NodeRef, len(nodes))
-	for i, node := range nodes {
-		refs[i] = talos.NodeRef{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
-	}
-	return refs
+	return xslices.Map(nodes, func(node *infra.Node) talos.NodeRef {
+		return talos.NodeRef{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
+	})
 }

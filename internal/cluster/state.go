@@ -8,6 +8,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
@@ -103,11 +104,7 @@ func (s *State) Launched() []*Node {
 
 // Node returns the launched node of that name, or nil.
 func (s *State) Node(name string) *Node {
-	i := slices.IndexFunc(s.Nodes, func(node Node) bool { return node.Launched && node.Name == name })
-	if i < 0 {
-		return nil
-	}
-	return &s.Nodes[i]
+	return pick.First(s.Nodes, func(node Node) bool { return node.Launched && node.Name == name })
 }
 
 // KubeNodes returns the registered Nodes by name.

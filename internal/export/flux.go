@@ -4,6 +4,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 )
 
@@ -48,10 +50,7 @@ func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 		}
 		objects = append(objects, newObject(fluxSources, "HelmRepository", g.Namespace, h.Name, source))
 	}
-	var after []object
-	for _, name := range h.DependsOn {
-		after = append(after, object{"name": name})
-	}
+	after := xslices.Map(h.DependsOn, func(name string) object { return object{"name": name} })
 	wanted := omitEmpty(object{
 		// Flux upgrades the release that it finds under this name in this storage. Its defaults would install a second.
 		"releaseName": h.Name, "storageNamespace": h.Namespace, "targetNamespace": h.Namespace,

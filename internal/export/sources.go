@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/siderolabs/gen/xslices"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/yaml"
@@ -124,10 +125,7 @@ func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Relea
 		byUser = func(string) bool { return false }
 	}
 	// A secret among the values is now in an object, under a key that may not tell.
-	var known []string
-	for _, f := range g.scanner.inValues(h.Field+".values", h.Values) {
-		known = append(known, textsOf(f.value)...)
-	}
+	known := xslices.FlatMap(g.scanner.inValues(h.Field+".values", h.Values), func(f finding) []string { return textsOf(f.value) })
 	var public, private []object
 	for _, o := range objects {
 		field := fmt.Sprintf("%s.kustomize.%s/%s", h.Field, o["kind"], nameOf(o))

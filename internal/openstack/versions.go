@@ -12,6 +12,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/providers"
+	"github.com/siderolabs/gen/xslices"
 )
 
 // newestCompute is the newest microversion of Nova whose replies we know. It
@@ -101,11 +102,7 @@ func (s *Session) OctaviaProviders(ctx context.Context) ([]string, error) {
 		return nil, err
 	}
 	found, err := List(ctx, providers.List(s.LoadBalancer, nil), providers.ExtractProviders)
-	var names []string
-	for _, provider := range found {
-		names = append(names, provider.Name)
-	}
-	return names, err
+	return xslices.Map(found, func(provider providers.Provider) string { return provider.Name }), err
 }
 
 // amphoraNames are the names under which clouds list Octavia's own provider, the best first.

@@ -3,7 +3,6 @@ package ops
 import (
 	"context"
 	"errors"
-	"reflect"
 	"sync"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
@@ -148,14 +147,6 @@ func (id *identifier) refuseTwin(found identified) error {
 			id.secretsFile, home.Name, home.ClusterID, home.ProjectID, home.Region).Next(ownSecrets)
 	}
 	return nil
-}
-
-// sameResources reports whether two observations show the same cluster, with the same resources.
-func sameResources(a, b *infra.Observed) bool {
-	facts := func(o *infra.Observed) []any {
-		return []any{o.Owner, o.Networks, o.Subnets, o.Routers, o.SecurityGroups, o.Ports, o.FloatingIPs, o.ServerGroups, o.Servers, o.LoadBalancers}
-	}
-	return reflect.DeepEqual(facts(a), facts(b))
 }
 
 // startSecrets makes secrets beside the preflight if the cluster has none, as their

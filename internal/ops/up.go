@@ -167,7 +167,7 @@ func (u *update) confirm(ctx context.Context) error {
 	}
 	// What the nodes run, and whether etcd has a quorum, can change without a trace in the cloud.
 	restoring := u.intent.Restore != nil
-	if !u.plan.Running() && !restoring && sameResources(before, u.found.observed) {
+	if !u.plan.Running() && !restoring && before.SameResources(u.found.observed) {
 		return nil
 	}
 	if err := u.makePlan(ctx); err != nil {

@@ -2,7 +2,8 @@ package reconcile
 
 import (
 	"context"
-	"slices"
+
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -77,7 +78,7 @@ func mayBeBooting(b *basis, node *infra.Node) bool {
 
 // awaitBoots waits for the stage running, without which Talos would reboot a node that looks healthy.
 func awaitBoots(ctx context.Context, task *progress.Task, p *pass) error {
-	booting := slices.DeleteFunc(slices.Clone(p.layout.Nodes), func(node *infra.Node) bool { return !mayBeBooting(p.basis, node) })
+	booting := xslices.Filter(p.layout.Nodes, func(node *infra.Node) bool { return mayBeBooting(p.basis, node) })
 	if len(booting) == 0 {
 		return nil
 	}

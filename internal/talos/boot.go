@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	document "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
@@ -40,10 +41,9 @@ func (b Boot) String() string {
 	if b.Stage == runtime.MachineStageUnknown {
 		text = "starting"
 	}
-	var waiting []string
-	for _, service := range b.Waiting {
-		waiting = append(waiting, fmt.Sprintf("the service %s (%s)", service.Name, cmp.Or(service.LastEvent, service.State)))
-	}
+	waiting := xslices.Map(b.Waiting, func(service Service) string {
+		return fmt.Sprintf("the service %s (%s)", service.Name, cmp.Or(service.LastEvent, service.State))
+	})
 	if len(waiting) > 0 {
 		text += ", and waits for " + strings.Join(waiting, ", ")
 	}

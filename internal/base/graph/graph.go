@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -128,7 +130,7 @@ func (g *Graph) Steps() []*Step { return g.steps }
 
 // Changes returns the steps that change something.
 func (g *Graph) Changes() []*Step {
-	return slices.DeleteFunc(slices.Clone(g.steps), func(s *Step) bool { return s.Action == Wait })
+	return xslices.Filter(g.steps, func(s *Step) bool { return s.Action != Wait })
 }
 
 // Log writes a debug record for each step, with the steps that it waits for.

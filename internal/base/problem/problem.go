@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+
+	"github.com/siderolabs/gen/xslices"
 )
 
 // Error is a failure together with the way out of it.
@@ -80,9 +82,5 @@ func Split(err error) []error {
 	if !ok || errors.Join(joined.Unwrap()...).Error() != err.Error() {
 		return []error{err}
 	}
-	var all []error
-	for _, part := range joined.Unwrap() {
-		all = append(all, Split(part)...)
-	}
-	return all
+	return xslices.FlatMap(joined.Unwrap(), Split)
 }

@@ -3,6 +3,8 @@ package redact
 import (
 	"context"
 	"log/slog"
+
+	"github.com/siderolabs/gen/xslices"
 )
 
 // Handler returns a log handler that passes records on without their secrets.
@@ -23,10 +25,7 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	shown := make([]slog.Attr, len(attrs))
-	for i, attr := range attrs {
-		shown[i] = h.attr(attr)
-	}
+	shown := xslices.Map(attrs, h.attr)
 	return handler{h.Handler.WithAttrs(shown), h.secrets}
 }
 

@@ -7,6 +7,8 @@ import (
 	"net/netip"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -163,11 +165,7 @@ func forAPI(purpose Purpose, port int, allow []string, path Path) []Opening {
 	default:
 		peers = append(peers, allow...)
 	}
-	var openings []Opening
-	for _, peer := range peers {
-		openings = append(openings, Opening{purpose, ControlPlanes, TCP(port, peer)})
-	}
-	return openings
+	return xslices.Map(peers, func(peer string) Opening { return Opening{purpose, ControlPlanes, TCP(port, peer)} })
 }
 
 func custom(file *spec.Cluster) []Opening {

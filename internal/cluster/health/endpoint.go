@@ -1,6 +1,8 @@
 package health
 
 import (
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -19,9 +21,7 @@ func endpointInError(s *cluster.State) []api.Finding {
 	for _, part := range s.Cloud.Value.FailedParts() {
 		causes = append(causes, "the "+part+" of the endpoint's load balancer is in ERROR; `up` makes it anew")
 	}
-	var findings []api.Finding
-	for _, cause := range causes {
-		findings = append(findings, api.Finding{Code: api.LoadBalancerError, Cause: cause, Next: "Run `up`."})
-	}
-	return findings
+	return xslices.Map(causes, func(cause string) api.Finding {
+		return api.Finding{Code: api.LoadBalancerError, Cause: cause, Next: "Run `up`."}
+	})
 }

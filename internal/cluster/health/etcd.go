@@ -1,6 +1,8 @@
 package health
 
 import (
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -34,10 +36,7 @@ func etcdIncomplete(s *cluster.State) []api.Finding {
 	if s.Etcd.Err != nil {
 		return []api.Finding{{Code: api.EtcdNoQuorum, Cause: s.Etcd.Err.Error(), Next: "`doctor` looks for the cause."}}
 	}
-	var names []string
-	for _, member := range s.Etcd.Value {
-		names = append(names, member.Name)
-	}
+	names := xslices.Map(s.Etcd.Value, func(member api.EtcdMember) string { return member.Name })
 	var findings []api.Finding
 	for _, name := range append(names, s.OutsideEtcd()...) {
 		if finding := EtcdMember(s.Etcd.Value, name); finding != nil {

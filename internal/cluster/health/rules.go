@@ -6,6 +6,8 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -63,9 +65,6 @@ func OfMachines(findings []api.Finding) []api.Finding {
 
 // Err joins findings into one error. It is nil if there are none.
 func Err(findings []api.Finding) error {
-	var all []error
-	for _, finding := range findings {
-		all = append(all, problem.New("%s", finding).Next("%s", finding.Next))
-	}
+	all := xslices.Map(findings, func(finding api.Finding) error { return problem.New("%s", finding).Next("%s", finding.Next) })
 	return errors.Join(all...)
 }

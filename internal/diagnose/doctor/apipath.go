@@ -21,6 +21,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/dial"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -118,7 +119,7 @@ func (e *collector) trace(ctx context.Context, p *apiPath) (err error) {
 		address = found[0].Unmap().String()
 	}
 	s, port := &e.inventory, e.inventory.portAt(address, "")
-	p.floating = find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
+	p.floating = pick.First(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
 	if p.floating != nil && p.floating.RouterID != "" {
 		// The router may be another project's.
 		if router, err := routers.Get(ctx, e.session.Network, p.floating.RouterID).Extract(); err == nil {
@@ -127,7 +128,7 @@ func (e *collector) trace(ctx context.Context, p *apiPath) (err error) {
 			return err
 		}
 	}
-	p.balancer = find(s.balancers, func(lb loadbalancers.LoadBalancer) bool {
+	p.balancer = pick.First(s.balancers, func(lb loadbalancers.LoadBalancer) bool {
 		return p.floating != nil && lb.VipPortID == p.floating.PortID || port != nil && lb.VipPortID == port.ID
 	})
 	switch {
@@ -156,7 +157,7 @@ func (e *collector) traceBalancer(ctx context.Context, p *apiPath) error {
 	if err != nil {
 		return err
 	}
-	p.listener = find(all, func(l listeners.Listener) bool {
+	p.listener = pick.First(all, func(l listeners.Listener) bool {
 		// Octavia drops the filters after the first page.
 		return l.ProtocolPort == p.port && slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: p.balancer.ID})
 	})
@@ -180,7 +181,7 @@ func (s *inventory) admitted(port *ports.Port, number int) (ranges []string, cov
 		return []string{anyone}, true
 	}
 	for _, id := range port.SecurityGroups {
-		group := find(s.groups, func(group groups.SecGroup) bool { return group.ID == id })
+		group := pick.First(s.groups, func(group groups.SecGroup) bool { return group.ID == id })
 		if group == nil {
 			return []string{anyone}, true
 		}

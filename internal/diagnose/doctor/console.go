@@ -10,6 +10,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -103,7 +104,7 @@ func readConsole(console string, synced bool) (api.Code, string) {
 	})
 	// Early lookups fail on any boot, until the network is up, so the last line decides.
 	for _, line := range slices.Backward(lines) {
-		if s := find(open, func(s sign) bool { return s.shows.MatchString(line) }); s != nil {
+		if s := pick.First(open, func(s sign) bool { return s.shows.MatchString(line) }); s != nil {
 			return s.code, line
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
@@ -72,7 +73,7 @@ func (c *coverage) summary() (examined []string, gaps []Gap) {
 		}
 		if err == nil {
 			examined = append(examined, area)
-		} else if same := find(gaps, func(gap Gap) bool { return gap.Reason == reason(err) }); same != nil {
+		} else if same := pick.First(gaps, func(gap Gap) bool { return gap.Reason == reason(err) }); same != nil {
 			same.Area += ", " + area
 		} else {
 			gaps = append(gaps, Gap{Area: area, Reason: reason(err)})

@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -92,19 +93,11 @@ func (e *collector) readProject(ctx context.Context) error {
 	return reads.Wait()
 }
 
-// find returns the first item that passes the test, or nil.
-func find[T any](items []T, test func(T) bool) *T {
-	if i := slices.IndexFunc(items, test); i >= 0 {
-		return &items[i]
-	}
-	return nil
-}
-
 // portAt returns the port with that address. Without a subnet the address must be
 // unique, as private networks repeat them.
 func (s *inventory) portAt(address, subnetID string) *ports.Port {
-	if ip := find(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }); ip != nil {
-		return find(s.ports, func(port ports.Port) bool { return port.ID == ip.PortID })
+	if ip := pick.First(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }); ip != nil {
+		return pick.First(s.ports, func(port ports.Port) bool { return port.ID == ip.PortID })
 	}
 	var found []*ports.Port
 	for i, port := range s.ports {
@@ -155,7 +148,7 @@ func (s *inventory) names(text string, server infra.Server) bool {
 
 // addressOf returns the server's first fixed address, or "".
 func (s *inventory) addressOf(server infra.Server) string {
-	if port := find(s.ports, func(port ports.Port) bool { return port.DeviceID == server.ID && len(port.FixedIPs) > 0 }); port != nil {
+	if port := pick.First(s.ports, func(port ports.Port) bool { return port.DeviceID == server.ID && len(port.FixedIPs) > 0 }); port != nil {
 		return port.FixedIPs[0].IPAddress
 	}
 	return ""

@@ -9,6 +9,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
@@ -116,7 +117,7 @@ func (a *analysis) analyzeNodes() {
 	}
 	for _, f := range a.nodesCheck.Findings {
 		stalled := f.Code == api.NodeMissing || f.Code == api.NodeNotReady
-		node := find(a.Nodes, func(node cluster.Node) bool { return verify.NodeSubject(node.Name) == f.Subject })
+		node := pick.First(a.Nodes, func(node cluster.Node) bool { return verify.NodeSubject(node.Name) == f.Subject })
 		switch {
 		case f.Code == api.NoCCM, f.Code == api.CCMFailing, f.Code == api.Uninitialized && a.ccm != nil:
 		case stalled && (a.pathCut || a.halted), f.Code == api.ServerNotFound && a.has(api.ServerMissing):

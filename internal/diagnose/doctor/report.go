@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -53,10 +55,7 @@ func arrange(findings []Finding) []Finding {
 	order := Codes()
 	rank := func(f Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
-	var plain []api.Finding
-	for _, f := range findings {
-		plain = append(plain, f.Finding)
-	}
+	plain := xslices.Map(findings, func(f Finding) api.Finding { return f.Finding })
 	arranged := []Finding{}
 	for _, merged := range health.Merge(plain) {
 		arranged = append(arranged, withEvidence(merged, findings))
@@ -67,7 +66,7 @@ func arrange(findings []Finding) []Finding {
 // withEvidence gives a merged finding all the evidence of the first that went into it, and some of the others'.
 func withEvidence(merged api.Finding, findings []Finding) Finding {
 	const mostEvidence = 5
-	alike := slices.DeleteFunc(slices.Clone(findings), func(f Finding) bool { return !health.Alike(f.Finding, merged) })
+	alike := xslices.Filter(findings, func(f Finding) bool { return health.Alike(f.Finding, merged) })
 	whole := Finding{Finding: merged, Evidence: slices.Clone(alike[0].Evidence), Console: alike[0].Console}
 	for _, f := range alike[1:] {
 		for _, line := range f.Evidence {

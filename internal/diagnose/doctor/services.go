@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -34,7 +35,7 @@ func (e *collector) probeServices(ctx context.Context) error {
 		return err
 	}
 	for _, service := range services.Items {
-		failure := find(events.Items, func(event corev1.Event) bool {
+		failure := pick.First(events.Items, func(event corev1.Event) bool {
 			return event.InvolvedObject.UID == service.UID && event.Reason == "SyncLoadBalancerFailed"
 		})
 		if failure != nil && service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0 {

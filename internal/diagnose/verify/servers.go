@@ -11,7 +11,9 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/siderolabs/gen/xslices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -55,7 +57,7 @@ func (inv *inventory) read(ctx context.Context, nodes []cluster.Node, expect map
 	}
 	// A few servers that are gone or named otherwise are cheaper to ask for singly.
 	const few = 5
-	unseen := slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return serverByID(found, id) != nil })
+	unseen := xslices.Filter(ids, func(id string) bool { return serverByID(found, id) == nil })
 	if len(unseen) <= few {
 		for _, id := range unseen {
 			if found, err = inv.get(ctx, id, found); err != nil {
@@ -103,12 +105,7 @@ func (inv *inventory) get(ctx context.Context, id string, found []infra.Server) 
 }
 
 func serverByID(all []infra.Server, id string) *infra.Server {
-	for i := range all {
-		if all[i].ID == id {
-			return &all[i]
-		}
-	}
-	return nil
+	return pick.First(all, func(server infra.Server) bool { return server.ID == id })
 }
 
 func describe(server *infra.Server) string { return fmt.Sprintf("%q (%s)", server.Name, server.ID) }

@@ -16,6 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -113,10 +114,7 @@ func (t *loadBalancerCheck) findInOctavia(ctx context.Context, namespace string)
 	if err != nil {
 		return nil, fmt.Errorf("listing load balancers: %w", err)
 	}
-	if i := slices.IndexFunc(all, ours); i >= 0 {
-		return &all[i], nil
-	}
-	return nil, nil
+	return pick.First(all, ours), nil
 }
 
 // analyzePending says why a Service has no address.
@@ -199,11 +197,12 @@ func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name stri
 	if err != nil && !openstack.IsNotFound(err) { // A cloud without routers has no such resource.
 		return nil, fmt.Errorf("listing floating IPs: %w", err)
 	}
-	if i := slices.IndexFunc(ips, func(ip floatingips.FloatingIP) bool {
+	left := pick.First(ips, func(ip floatingips.FloatingIP) bool {
 		return strings.Contains(ip.Description, " service "+name+"/"+backendName+" ")
-	}); i >= 0 {
-		return pendingFor(10*time.Second, subject, api.NotRemoved, "its load balancer is gone, but floating IP %s is not", ips[i].FloatingIP).
-			next("Run `openstack floating ip delete %s`.", ips[i].ID), nil
+	})
+	if left != nil {
+		return pendingFor(10*time.Second, subject, api.NotRemoved, "its load balancer is gone, but floating IP %s is not", left.FloatingIP).
+			next("Run `openstack floating ip delete %s`.", left.ID), nil
 	}
 	return nil, nil
 }

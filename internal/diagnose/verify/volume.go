@@ -9,12 +9,14 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -172,10 +174,7 @@ func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) 
 	classes := slices.DeleteFunc(list.Items, func(class storagev1.StorageClass) bool {
 		return class.Provisioner != csi.Driver || class.Labels[keys.Check] != ""
 	})
-	var names []string
-	for _, class := range classes {
-		names = append(names, class.Name)
-	}
+	names := xslices.Map(classes, func(class storagev1.StorageClass) string { return class.Name })
 	switch named := t.options.StorageClass; {
 	case len(names) == 0:
 		return pendingFor(noGrace, driverSubject, api.NoStorageClass, "no StorageClass has it as its provisioner").
@@ -290,10 +289,7 @@ func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volu
 	if err != nil {
 		return nil, fmt.Errorf("listing volumes: %w", err)
 	}
-	if i := slices.IndexFunc(all, func(volume volumes.Volume) bool { return volume.Metadata[namespaceKey] == namespace }); i >= 0 {
-		return &all[i], nil
-	}
-	return nil, nil
+	return pick.First(all, func(volume volumes.Volume) bool { return volume.Metadata[namespaceKey] == namespace }), nil
 }
 
 func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace string) (*pendingFinding, error) {

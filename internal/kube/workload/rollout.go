@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	kstatus "github.com/fluxcd/cli-utils/pkg/kstatus/status"
+	"github.com/siderolabs/gen/xslices"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -186,7 +187,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 // latest returns the pods of the latest revision that are not being deleted.
 // Once that revision has a pod, the youngest pod is of it.
 func (w *Workload) latest(pods []corev1.Pod) []corev1.Pod {
-	pods = slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil })
+	pods = xslices.Filter(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil })
 	if w.Updated == 0 || len(pods) == 0 {
 		return nil
 	}

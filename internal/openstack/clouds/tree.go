@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -63,11 +64,7 @@ func convert(node *yaml.Node) any {
 		}
 		return mapping
 	case node.Kind == yaml.SequenceNode:
-		var list []any
-		for _, item := range node.Content {
-			list = append(list, convert(item))
-		}
-		return list
+		return xslices.Map(node.Content, convert)
 	case yamlfile.IsNull(node):
 		return nil
 	}

@@ -18,6 +18,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -74,7 +76,7 @@ func (f *factory) check(ctx context.Context, source Source) error {
 	}
 	if version := source.version(); !slices.Contains(versions, version) {
 		minor := version[:strings.LastIndex(version, ".")+1]
-		if near := slices.DeleteFunc(slices.Clone(versions), func(v string) bool { return !strings.HasPrefix(v, minor) }); len(near) > 0 {
+		if near := xslices.Filter(versions, func(v string) bool { return strings.HasPrefix(v, minor) }); len(near) > 0 {
 			versions = near
 		}
 		slices.Reverse(versions)
@@ -87,10 +89,7 @@ func (f *factory) check(ctx context.Context, source Source) error {
 	if err := f.call(ctx, http.MethodGet, nil, &offered, "version", source.version(), "extensions", "official"); err != nil {
 		return err
 	}
-	var names []string
-	for _, extension := range offered {
-		names = append(names, extension.Name)
-	}
+	names := xslices.Map(offered, func(extension struct{ Name string }) string { return extension.Name })
 	var unknown []error
 	for _, name := range source.extensions() {
 		if slices.Contains(names, name) {

@@ -15,6 +15,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/gophercloud/gophercloud/v2/openstack/image/v2/images"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -132,12 +133,9 @@ func Find(ctx context.Context, session *openstack.Session, source Source) (*Imag
 }
 
 func usable(ours []Image, key string) *Image {
-	for _, image := range ours {
-		if image.source == key && image.Finished && image.Status == string(images.ImageStatusActive) {
-			return &image
-		}
-	}
-	return nil
+	return pick.First(ours, func(image Image) bool {
+		return image.source == key && image.Finished && image.Status == string(images.ImageStatusActive)
+	})
 }
 
 // Lookup returns an image that the user chose by name or ID.

@@ -12,6 +12,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -34,8 +35,8 @@ func (s *Surroundings) observeNeighbours(ctx context.Context) error {
 }
 
 func (s *Surroundings) observeNeighbouringPorts(ctx context.Context) error {
-	queries := collect(s.networkIDs(), func(id string) portQuery { return portQuery{"network_id": {id}} })
-	groupIDs := collect(s.SecurityGroups, func(group groups.SecGroup) string { return group.ID })
+	queries := xslices.Map(s.networkIDs(), func(id string) portQuery { return portQuery{"network_id": {id}} })
+	groupIDs := xslices.Map(s.SecurityGroups, func(group groups.SecGroup) string { return group.ID })
 	if len(groupIDs) > 0 {
 		queries = append(queries, portQuery{"security_groups": groupIDs})
 	}
@@ -144,7 +145,7 @@ func (t *Teardown) findBlockers() {
 	for _, port := range t.found.ports {
 		onOurs := slices.Contains(observed.networkIDs(), port.NetworkID) && !t.claimed(port.NetworkID)
 		ourRouter := slices.ContainsFunc(observed.Routers, func(r Router) bool { return r.ID == port.DeviceID })
-		holds := collect(port.SecurityGroups, removal)
+		holds := xslices.Map(port.SecurityGroups, removal)
 		if onOurs {
 			// Whoever is on the network may need its router too.
 			holds = append(holds, removal(port.NetworkID), stepRemoveRouters)
@@ -168,7 +169,7 @@ func (t *Teardown) findBlockers() {
 		}
 	}
 	// Nova would let an administrator delete these.
-	for _, server := range where(observed.Servers, func(server Server) bool { return server.Locked }) {
+	for _, server := range xslices.Filter(observed.Servers, func(server Server) bool { return server.Locked }) {
 		err := problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID)
 		t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
 	}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -126,7 +127,7 @@ func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, id
 	available := map[string]int{}
 	err := wait.Paced(ctx, "the boot volumes to be gone", volumeTimeout, wait.Gently, func(ctx context.Context) (string, error) {
 		listed, err := t.observed.listVolumes(ctx)
-		left := where(listed, func(v volumes.Volume) bool { return ids[v.ID] })
+		left := xslices.Filter(listed, func(v volumes.Volume) bool { return ids[v.ID] })
 		if err != nil || len(left) == 0 {
 			return "", err
 		}

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -112,7 +113,7 @@ func (m Membership) size(pool string, count int) int {
 
 // Missing returns how many servers a pool of that count lacks.
 func (m Membership) Missing(observed *Observed, pool string, count int) int {
-	staying := where(observed.Launched(), func(server Server) bool { return server.Pool() == pool && !m.ToRemove[server.ID] })
+	staying := xslices.Filter(observed.Launched(), func(server Server) bool { return server.Pool() == pool && !m.ToRemove[server.ID] })
 	return m.size(pool, count) - len(staying)
 }
 

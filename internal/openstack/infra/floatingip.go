@@ -8,8 +8,10 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -21,7 +23,7 @@ var stepRemoveFloatingIPs = graph.NewKey("remove floating IPs")
 func (p Project) listAllFloatingIPs(ctx context.Context) ([]floatingips.FloatingIP, error) {
 	found, err := openstack.List(ctx, floatingips.List(p.Network, floatingips.ListOpts{ProjectID: p.ProjectID}), floatingips.ExtractFloatingIPs)
 	// A Neutron without the router extension has no such path.
-	return where(found, func(ip floatingips.FloatingIP) bool { return ip.ProjectID == p.ProjectID }), gone(err)
+	return xslices.Filter(found, func(ip floatingips.FloatingIP) bool { return ip.ProjectID == p.ProjectID }), gone(err)
 }
 
 func (s *Observed) observeFloatingIPs(ctx context.Context) error {
@@ -40,7 +42,7 @@ func (s *Observed) observeFloatingIPs(ctx context.Context) error {
 func (s *Observed) OtherFloatingIPs() []floatingips.FloatingIP { return s.otherFloatingIPs }
 
 func (s *Observed) holds(address string) bool {
-	return first(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) != nil
+	return pick.First(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) != nil
 }
 
 // PublicAddress returns the address at which the APIs are reached, or were last, or "".
@@ -54,7 +56,7 @@ func (s *Observed) PublicAddress() string {
 			return address
 		}
 	}
-	moved := first(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool {
+	moved := pick.First(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool {
 		onEndpoint := s.balancesOn(ip.PortID) || slices.ContainsFunc(s.Ports, func(p ports.Port) bool { return p.ID == ip.PortID && portRole(p) == roleAPI })
 		return ip.PortID != "" && onEndpoint || ip.Description == s.Owner.With("role", roleAPI)
 	})
@@ -132,7 +134,7 @@ func (l *Layout) planFloatingIPs() {
 }
 
 func (l *Layout) findFloatingIP(wanted floating, recorded string) *floatingips.FloatingIP {
-	candidates := where(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool {
+	candidates := xslices.Filter(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool {
 		return ip.Description == wanted.description() && (recorded == "" || ip.FloatingIP == recorded)
 	})
 	return inUse(candidates, func(ip floatingips.FloatingIP) bool { return ip.PortID != "" })
@@ -214,7 +216,7 @@ func (s *Observed) isIngress(ip floatingips.FloatingIP) bool {
 
 // ingress picks among duplicates the same one every time, whatever the order of Neutron's list.
 func (s *Observed) ingress() *floatingips.FloatingIP {
-	held := where(s.FloatingIPs, s.isIngress)
+	held := xslices.Filter(s.FloatingIPs, s.isIngress)
 	slices.SortFunc(held, func(a, b floatingips.FloatingIP) int { return strings.Compare(a.ID, b.ID) })
 	return inUse(held, func(ip floatingips.FloatingIP) bool { return ip.PortID != "" })
 }

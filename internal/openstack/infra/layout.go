@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -164,7 +166,7 @@ func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter)
 
 // ControlPlanes returns the nodes that run etcd.
 func (l *Layout) ControlPlanes() []*Node {
-	return where(l.Nodes, func(n *Node) bool { return n.Pool.ControlPlane })
+	return xslices.Filter(l.Nodes, func(n *Node) bool { return n.Pool.ControlPlane })
 }
 
 // refuse records why the plan cannot be applied, once: pools share most fields, and would each report the same edit.

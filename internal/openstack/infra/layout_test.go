@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
@@ -185,7 +186,7 @@ func TestAStepSaysWhichRulesAreMissing(t *testing.T) {
 	} {
 		observed, desired := runningCluster()
 		for i, group := range observed.SecurityGroups {
-			observed.SecurityGroups[i].Rules = where(group.Rules, func(r rules.SecGroupRule) bool { return r.ID != lost })
+			observed.SecurityGroups[i].Rules = xslices.Filter(group.Rules, func(r rules.SecGroupRule) bool { return r.ID != lost })
 		}
 		var g graph.Graph
 		_, err := Plan(&g, observed, desired)

@@ -12,8 +12,10 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/monitors"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
+	"github.com/siderolabs/gen/xslices"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -56,13 +58,13 @@ func (p Project) readBalancing(ctx context.Context, lb *loadbalancers.LoadBalanc
 	b := balancing{disabled: !lb.AdminStateUp}
 	err := all(ctx, func(ctx context.Context) error {
 		found, err := openstack.List(ctx, listeners.List(p.LoadBalancer, listeners.ListOpts{LoadbalancerID: id}), listeners.ExtractListeners)
-		b.listeners = where(found, func(l listeners.Listener) bool {
+		b.listeners = xslices.Filter(found, func(l listeners.Listener) bool {
 			return slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: id})
 		})
 		return err
 	}, func(ctx context.Context) error {
 		found, err := openstack.List(ctx, pools.List(p.LoadBalancer, pools.ListOpts{LoadbalancerID: id}), pools.ExtractPools)
-		b.pools = where(found, func(pool pools.Pool) bool { return slices.Contains(pool.Loadbalancers, pools.LoadBalancerID{ID: id}) })
+		b.pools = xslices.Filter(found, func(pool pools.Pool) bool { return slices.Contains(pool.Loadbalancers, pools.LoadBalancerID{ID: id}) })
 		if err != nil {
 			return gone(err)
 		}
@@ -93,17 +95,17 @@ func (p Project) readEndpointBalancing(ctx context.Context, lb *loadbalancers.Lo
 }
 
 func (b balancing) members() []pools.Member {
-	return slices.Concat(collect(b.pools, func(pool pools.Pool) []pools.Member { return pool.Members })...)
+	return xslices.FlatMap(b.pools, func(pool pools.Pool) []pools.Member { return pool.Members })
 }
 
 // listenerOn returns the listener of a port, or nil.
 func (b balancing) listenerOn(port int) *listeners.Listener {
-	return first(b.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == port })
+	return pick.First(b.listeners, func(found listeners.Listener) bool { return found.ProtocolPort == port })
 }
 
 // poolOf returns a listener's pool, or nil.
 func (b balancing) poolOf(listener listeners.Listener) *pools.Pool {
-	return first(b.pools, func(found pools.Pool) bool { return found.ID == listener.DefaultPoolID })
+	return pick.First(b.pools, func(found pools.Pool) bool { return found.ID == listener.DefaultPoolID })
 }
 
 // parts leaves out the listeners on other ports, which are someone else's.
@@ -123,7 +125,7 @@ func (b balancing) parts() []part {
 		for _, member := range pool.Members {
 			parts = append(parts, part{kind: partMember, id: member.ID, status: member.ProvisioningStatus, port: port, poolID: pool.ID, address: member.Address})
 		}
-		if monitor := first(b.monitors, func(m monitors.Monitor) bool { return m.ID == pool.MonitorID }); monitor != nil {
+		if monitor := pick.First(b.monitors, func(m monitors.Monitor) bool { return m.ID == pool.MonitorID }); monitor != nil {
 			parts = append(parts, part{kind: partMonitor, id: monitor.ID, status: monitor.ProvisioningStatus, port: port})
 		}
 	}
@@ -136,11 +138,11 @@ func (b balancing) pending() bool {
 }
 
 func (b balancing) failed() []part {
-	return where(b.parts(), func(p part) bool { return p.status == statusError })
+	return xslices.Filter(b.parts(), func(p part) bool { return p.status == statusError })
 }
 
 // FailedParts names the parts of the endpoint's load balancer that are in ERROR.
-func (s *Observed) FailedParts() []string { return collect(s.balancing.failed(), part.String) }
+func (s *Observed) FailedParts() []string { return xslices.Map(s.balancing.failed(), part.String) }
 
 // partsTimeout is how long the parts of an ACTIVE load balancer may stay pending with no change among them.
 func partsTimeout(provider string) time.Duration {
@@ -186,7 +188,7 @@ func (l *Layout) allowedCIDRs(api exposedAPI) []string {
 		return []string{}
 	}
 	// Octavia refuses ranges of another IP version than its address.
-	ranges := where(api.allow, func(text string) bool { return netip.MustParsePrefix(text).Addr().Is4() })
+	ranges := xslices.Filter(api.allow, func(text string) bool { return netip.MustParsePrefix(text).Addr().Is4() })
 	return slices.Compact(slices.Sorted(slices.Values(append(ranges, l.addresses.Subnet.String()))))
 }
 
@@ -212,7 +214,7 @@ func (l *Layout) monitorOpts(api exposedAPI) monitors.CreateOpts {
 }
 
 func (l *Layout) memberOpts(api exposedAPI) []pools.CreateMemberOpts {
-	return collect(l.balanced(), func(node *Node) pools.CreateMemberOpts {
+	return xslices.Map(l.balanced(), func(node *Node) pools.CreateMemberOpts {
 		return pools.CreateMemberOpts{Address: node.Address, ProtocolPort: api.port, SubnetID: l.SubnetID}
 	})
 }
@@ -295,7 +297,7 @@ func (l *Layout) fixes(inside balancing) []fix {
 		if pool == nil {
 			add("pool", func(ctx context.Context) error {
 				// A pool outlives its listener.
-				if left := first(inside.pools, func(found pools.Pool) bool { return found.Name == l.partName(api) }); left != nil {
+				if left := pick.First(inside.pools, func(found pools.Pool) bool { return found.Name == l.partName(api) }); left != nil {
 					return listeners.Update(ctx, octavia, listener.ID, listeners.UpdateOpts{DefaultPoolID: &left.ID}).Err
 				}
 				opts := l.poolOpts(api)

@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -48,14 +50,14 @@ func (l *Layout) SerialOctavia() bool {
 func (p Project) listProjectLoadBalancers(ctx context.Context, description string) ([]loadbalancers.LoadBalancer, error) {
 	opts := loadbalancers.ListOpts{ProjectID: p.ProjectID, Description: description}
 	found, err := openstack.List(ctx, loadbalancers.List(p.LoadBalancer, opts), loadbalancers.ExtractLoadBalancers)
-	return where(found, func(lb loadbalancers.LoadBalancer) bool {
+	return xslices.Filter(found, func(lb loadbalancers.LoadBalancer) bool {
 		return lb.ProjectID == p.ProjectID && lb.ProvisioningStatus != "DELETED"
 	}), err
 }
 
 func (p Project) listLoadBalancers(ctx context.Context) ([]loadbalancers.LoadBalancer, error) {
 	found, err := p.listProjectLoadBalancers(ctx, p.Owner.String())
-	return where(found, func(lb loadbalancers.LoadBalancer) bool { return p.owns(lb.Description, lb.ProjectID) }), err
+	return xslices.Filter(found, func(lb loadbalancers.LoadBalancer) bool { return p.owns(lb.Description, lb.ProjectID) }), err
 }
 
 func (s *Observed) observeLoadBalancers(ctx context.Context) (err error) {
@@ -81,7 +83,7 @@ func usable(lb loadbalancers.LoadBalancer) bool {
 
 // loadBalancer returns the oldest that works or may yet, or nil.
 func (s *Observed) loadBalancer() *loadbalancers.LoadBalancer {
-	candidates := where(s.LoadBalancers, usable)
+	candidates := xslices.Filter(s.LoadBalancers, usable)
 	if len(candidates) == 0 {
 		return nil
 	}
@@ -92,7 +94,7 @@ func (s *Observed) loadBalancer() *loadbalancers.LoadBalancer {
 func (s *Observed) HasLoadBalancer() bool { return s.loadBalancer() != nil }
 
 func (s *Observed) balancesOn(portID string) bool {
-	return first(s.LoadBalancers, func(lb loadbalancers.LoadBalancer) bool { return lb.VipPortID == portID }) != nil
+	return pick.First(s.LoadBalancers, func(lb loadbalancers.LoadBalancer) bool { return lb.VipPortID == portID }) != nil
 }
 
 func (l *Layout) planLoadBalancer() {
@@ -111,7 +113,7 @@ func (l *Layout) planLoadBalancer() {
 		l.checkPlacement(found, "flavor", found.FlavorID, l.desired.BalancerFlavorID)
 		l.checkPlacement(found, "zone", found.AvailabilityZone, l.desired.BalancerZone)
 		if fixes := l.fixes(l.observed.balancing); len(fixes) > 0 || l.observed.balancing.pending() {
-			details := collect(fixes, func(f fix) string { return f.what })
+			details := xslices.Map(fixes, func(f fix) string { return f.what })
 			step.Action, step.Detail = graph.Update, cmp.Or(strings.Join(details, ", "), "its parts are still pending")
 			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(fixes, fix.interrupts)
 			if len(fixes) > 0 && !slices.ContainsFunc(fixes, func(f fix) bool { return !f.members }) {
@@ -210,7 +212,7 @@ func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
 	made, err := create(ctx, l.changes, func(ctx context.Context) (*loadbalancers.LoadBalancer, error) {
 		return loadbalancers.Create(ctx, l.observed.LoadBalancer, opts).Extract()
 	}, finder(l.observed.listLoadBalancers, func(lb loadbalancers.LoadBalancer) bool {
-		known := first(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID }) != nil
+		known := pick.First(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID }) != nil
 		return lb.ID != previous && !known
 	}))
 	if err != nil {
@@ -356,7 +358,7 @@ func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, i
 
 // balanced returns the control planes that the load balancer sends traffic to.
 func (l *Layout) balanced() []*Node {
-	return where(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Pool.ControlPlane && !n.outOfPool })
+	return xslices.Filter(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Pool.ControlPlane && !n.outOfPool })
 }
 
 // SetPoolMember puts a control plane into the load balancer, or takes it out. Calls

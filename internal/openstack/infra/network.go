@@ -13,8 +13,10 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -25,12 +27,12 @@ var stepRemoveNetworks = graph.NewKey("remove networks")
 
 func (p Project) listNetworks(ctx context.Context) ([]networks.Network, error) {
 	found, err := openstack.List(ctx, networks.List(p.Network, networks.ListOpts{Description: p.Owner.String()}), networks.ExtractNetworks)
-	return where(found, func(n networks.Network) bool { return p.owns(n.Description, n.ProjectID) }), err
+	return xslices.Filter(found, func(n networks.Network) bool { return p.owns(n.Description, n.ProjectID) }), err
 }
 
 func (p Project) listSubnets(ctx context.Context) ([]subnets.Subnet, error) {
 	found, err := openstack.List(ctx, subnets.List(p.Network, subnets.ListOpts{Description: p.Owner.String()}), subnets.ExtractSubnets)
-	return where(found, func(s subnets.Subnet) bool { return p.owns(s.Description, s.ProjectID) }), err
+	return xslices.Filter(found, func(s subnets.Subnet) bool { return p.owns(s.Description, s.ProjectID) }), err
 }
 
 func (l *Layout) planNetwork() {
@@ -80,11 +82,11 @@ func (l *Layout) planOwnNetwork() {
 
 func (l *Layout) planSubnet() {
 	wanted := l.desired.Spec.Network
-	pools := collect(wanted.AllocationPools, func(pool spec.AllocationPool) subnets.AllocationPool { return subnets.AllocationPool(pool) })
+	pools := xslices.Map(wanted.AllocationPools, func(pool spec.AllocationPool) subnets.AllocationPool { return subnets.AllocationPool(pool) })
 	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.observed.Owner.Name, After: []graph.Key{stepNetwork}}
 	onNetwork := func(s subnets.Subnet) bool { return s.NetworkID == l.networkID }
 
-	found := first(l.observed.Subnets, onNetwork)
+	found := pick.First(l.observed.Subnets, onNetwork)
 	if found == nil {
 		step.Action, step.Detail, step.Needs = graph.Create, wanted.CIDR, map[string]int{QuotaSubnets: 1, QuotaPorts: 1} // DHCP takes a port.
 		step.Run = func(ctx context.Context, task *progress.Task) error {
@@ -135,7 +137,7 @@ func (c *changes) removeNetworks() {
 			continue
 		}
 		detail := ""
-		if subnet := first(c.observed.Subnets, func(s subnets.Subnet) bool { return s.NetworkID == network.ID }); subnet != nil {
+		if subnet := pick.First(c.observed.Subnets, func(s subnets.Subnet) bool { return s.NetworkID == network.ID }); subnet != nil {
 			detail = "with its subnet " + subnet.CIDR
 		}
 		c.remove(graph.Step{
@@ -146,7 +148,7 @@ func (c *changes) removeNetworks() {
 }
 
 func (s *Observed) networkIDs() []string {
-	return collect(s.Networks, func(network networks.Network) string { return network.ID })
+	return xslices.Map(s.Networks, func(network networks.Network) string { return network.ID })
 }
 
 // OVN sends the health checks for a whole subnet from one port, named after that subnet. It leaves the
@@ -169,7 +171,7 @@ func (c *changes) deleteNetwork(ctx context.Context, id string) error {
 	}
 	found, err := c.observed.queryPorts(ctx, portQuery{"network_id": {id}})
 	// DHCP and metadata ports go with the network.
-	users := where(found, func(port ports.Port) bool {
+	users := xslices.Filter(found, func(port ports.Port) bool {
 		return !strings.HasPrefix(port.DeviceOwner, "network:d") || c.observed.isMonitorPort(port)
 	})
 	if err != nil || len(users) == 0 {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -183,7 +184,7 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 // fillPool adds nodes until the pool has its size.
 func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*Node {
 	prefix := l.observed.Owner.Name + "-" + pool.Name + "-"
-	free := where(l.observed.Ports, func(port ports.Port) bool {
+	free := xslices.Filter(l.observed.Ports, func(port ports.Port) bool {
 		name, _, _ := strings.Cut(port.Name, "@")
 		suffix, ok := strings.CutPrefix(name, prefix)
 		return ok && !strings.Contains(suffix, "-") && portRole(port) == "" && !l.claimed(port.ID) &&

@@ -7,8 +7,10 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -29,7 +31,7 @@ func (p Project) MarkForRemoval(ctx context.Context, server Server) error {
 func (l *Layout) claimLeaving(leaving []*Server) {
 	for _, server := range leaving {
 		pool := &Pool{NodePool: spec.NodePool{Name: server.Pool(), ControlPlane: server.Pool() == spec.ControlPlanePool}}
-		if known := first(l.desired.Pools, func(p *Pool) bool { return p.Name == pool.Name }); known != nil {
+		if known := pick.First(l.desired.Pools, func(p *Pool) bool { return p.Name == pool.Name }); known != nil {
 			pool = *known
 		}
 		node := &Node{
@@ -48,7 +50,7 @@ func (l *Layout) claimLeaving(leaving []*Server) {
 }
 
 func (l *Layout) floatingIPsOf(node *Node) []floatingips.FloatingIP {
-	return where(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == node.FloatingIP })
+	return xslices.Filter(l.observed.FloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == node.FloatingIP })
 }
 
 // partialTeardown prepares the removal of some servers. It asks Cinder only if one of them boots from a volume.
@@ -67,7 +69,7 @@ func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node
 	task.Status("deleting the server")
 	t, err := partialTeardown(ctx, &Observed{
 		Project: l.observed.Project, Servers: []Server{*node.server}, FloatingIPs: l.floatingIPsOf(node),
-		Ports: where(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
+		Ports: xslices.Filter(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
 	})
 	if err != nil {
 		return err
@@ -90,7 +92,7 @@ func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, 
 		return err
 	}
 	// What other servers left behind may be stuck, and must not hold these up.
-	t.found.volumes = where(t.found.volumes, func(volume volumes.Volume) bool {
+	t.found.volumes = xslices.Filter(t.found.volumes, func(volume volumes.Volume) bool {
 		return volume.Status == "available" || slices.ContainsFunc(old, func(server Server) bool { return server.names(volume.ID) })
 	})
 	t.removeVolumes()

@@ -3,6 +3,7 @@ package infra
 import (
 	"cmp"
 	"context"
+	"reflect"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
@@ -141,4 +142,12 @@ func into[T any](result *T, list func(context.Context) (T, error)) func(context.
 		*result, err = list(ctx)
 		return err
 	}
+}
+
+// SameResources reports whether two observations show the same cluster, with the same resources.
+func (s *Observed) SameResources(other *Observed) bool {
+	facts := func(o *Observed) []any {
+		return []any{o.Owner, o.Networks, o.Subnets, o.Routers, o.SecurityGroups, o.Ports, o.FloatingIPs, o.ServerGroups, o.Servers, o.LoadBalancers}
+	}
+	return reflect.DeepEqual(facts(s), facts(other))
 }

@@ -12,8 +12,10 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -34,7 +36,7 @@ var stepRemovePorts = graph.NewKey("remove ports")
 func portRole(port ports.Port) string { return owner.Attribute(port.Description, "role") }
 
 func addressOn(port ports.Port, subnetID string) string {
-	if ip := first(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }); ip != nil {
+	if ip := pick.First(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }); ip != nil {
 		return ip.IPAddress
 	}
 	return ""
@@ -42,7 +44,7 @@ func addressOn(port ports.Port, subnetID string) string {
 
 // ipv4Of skips the address that Neutron adds by itself on a network with SLAAC, and may list first.
 func ipv4Of(port ports.Port) ports.IP {
-	if ip := first(port.FixedIPs, func(ip ports.IP) bool { return !strings.Contains(ip.IPAddress, ":") }); ip != nil {
+	if ip := pick.First(port.FixedIPs, func(ip ports.IP) bool { return !strings.Contains(ip.IPAddress, ":") }); ip != nil {
 		return *ip
 	}
 	return ports.IP{}
@@ -60,7 +62,7 @@ func (p Project) queryPorts(ctx context.Context, query portQuery) ([]ports.Port,
 func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
 	query := portQuery{"description": {p.Owner.String(), p.Owner.With("role", roleAPI), p.Owner.With("role", roleExtra)}}
 	found, err := p.queryPorts(ctx, query)
-	found = where(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
+	found = xslices.Filter(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
 	slices.SortFunc(found, func(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
 	return found, err
 }
@@ -70,7 +72,7 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 	inOrder := func(found []ports.Port) *[]ports.Port {
 		var ordered []ports.Port
 		for _, opts := range wanted {
-			port := first(found, func(p ports.Port) bool {
+			port := pick.First(found, func(p ports.Port) bool {
 				return p.Name == opts.Name && p.NetworkID == opts.NetworkID && !l.claimed(p.ID)
 			})
 			if port == nil {
@@ -118,7 +120,7 @@ func (l *Layout) planVIP() {
 		l.addresses.Private, err = netip.ParseAddr(addressOn(port, l.SubnetID))
 		return err
 	}
-	candidates := where(l.observed.Ports, func(port ports.Port) bool {
+	candidates := xslices.Filter(l.observed.Ports, func(port ports.Port) bool {
 		address := addressOn(port, l.SubnetID)
 		return portRole(port) == roleAPI && address != "" && (recorded == "" || address == recorded)
 	})
@@ -174,7 +176,7 @@ func (l *Layout) planPorts() {
 		node.extraPortIDs = make([]string, len(node.Pool.Networks))
 		lacking := node.port == nil
 		for i, network := range node.Pool.Networks {
-			extra := first(l.observed.Ports, func(p ports.Port) bool {
+			extra := pick.First(l.observed.Ports, func(p ports.Port) bool {
 				return portRole(p) == roleExtra && p.Name == node.Name && p.NetworkID == network.ID && (p.DeviceID == "" || l.observed.ownsServer(p.DeviceID))
 			})
 			if extra != nil && (node.server == nil || extra.DeviceID == "") {
@@ -242,7 +244,7 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 		if node.port == nil {
 			count++
 		}
-		count += len(where(node.extraPortIDs, func(id string) bool { return id == "" }))
+		count += len(xslices.Filter(node.extraPortIDs, func(id string) bool { return id == "" }))
 	}
 	name := nodes[0].Name
 	if len(nodes) > 1 {
@@ -294,7 +296,7 @@ func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts
 	if name := node.portName(); node.server == nil && port.Name != name {
 		opts.Name, what = &name, append(what, "takes over the free port "+port.Name)
 	}
-	lacking := where(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) })
+	lacking := xslices.Filter(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) })
 	if len(lacking) > 0 {
 		opts.SecurityGroups, what = new(append(lacking, port.SecurityGroups...)), append(what, "security groups")
 	}
@@ -345,7 +347,7 @@ func (c *changes) removePorts() {
 		})
 		after := c.inTeardown(users, stepRemoveServers)
 		if portRole(port) == roleAPI {
-			after = collect(c.observed.LoadBalancers, func(lb loadbalancers.LoadBalancer) graph.Key { return removal(lb.ID) })
+			after = xslices.Map(c.observed.LoadBalancers, func(lb loadbalancers.LoadBalancer) graph.Key { return removal(lb.ID) })
 		}
 		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Kind: "port", Name: port.Name, Group: "ports", After: after},
 			func(ctx context.Context) error { return ports.Delete(ctx, c.observed.Network, port.ID).Err })
@@ -354,7 +356,7 @@ func (c *changes) removePorts() {
 
 // afterPorts names the steps that delete the ports which pass the test.
 func (s *Observed) afterPorts(test func(ports.Port) bool) []graph.Key {
-	return collect(where(s.Ports, test), func(port ports.Port) graph.Key { return removal(port.ID) })
+	return xslices.Map(xslices.Filter(s.Ports, test), func(port ports.Port) graph.Key { return removal(port.ID) })
 }
 
 // afterNetworkUsers are the steps after which nothing of the cluster is on its own networks.
@@ -386,7 +388,7 @@ func (s *Observed) HasUnbuiltNode() bool {
 // portOf returns the port that the server was built on, or nil.
 func (s *Observed) portOf(server *Server) *ports.Port {
 	id := server.metadata(metaPort)
-	return first(s.Ports, func(port ports.Port) bool { return port.ID == id })
+	return pick.First(s.Ports, func(port ports.Port) bool { return port.ID == id })
 }
 
 // Address returns the fixed address of one of the cluster's servers, or "".
@@ -396,7 +398,7 @@ func (s *Observed) Address(server Server) string {
 
 // SubnetID returns the subnet that the nodes are on, or "" while there is no port.
 func (s *Observed) SubnetID() string {
-	if port := first(s.Ports, func(p ports.Port) bool { return portRole(p) == "" && ipv4Of(p).SubnetID != "" }); port != nil {
+	if port := pick.First(s.Ports, func(p ports.Port) bool { return portRole(p) == "" && ipv4Of(p).SubnetID != "" }); port != nil {
 		return ipv4Of(*port).SubnetID
 	}
 	return ""

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -66,11 +67,11 @@ func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 		return slices.ContainsFunc(old, func(server Server) bool { return server.ID == id })
 	}
 	after := *s
-	after.Servers = where(s.Servers, func(server Server) bool { return !goes(server.ID) })
+	after.Servers = xslices.Filter(s.Servers, func(server Server) bool { return !goes(server.ID) })
 	isEndpoint := func(port ports.Port) bool {
 		return slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == endpoint })
 	}
-	after.Ports = slices.Concat(where(s.Ports, isEndpoint), slices.DeleteFunc(slices.Clone(s.Ports), isEndpoint))
+	after.Ports = slices.Concat(xslices.Filter(s.Ports, isEndpoint), slices.DeleteFunc(slices.Clone(s.Ports), isEndpoint))
 	for i, port := range after.Ports {
 		if goes(port.DeviceID) {
 			after.Ports[i].DeviceID = ""

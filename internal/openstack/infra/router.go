@@ -9,6 +9,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -32,13 +33,13 @@ func isRouterInterface(port ports.Port) bool {
 func (p Project) listRouters(ctx context.Context) ([]routers.Router, error) {
 	found, err := openstack.List(ctx, routers.List(p.Network, routers.ListOpts{Description: p.Owner.String()}), routers.ExtractRouters)
 	// A Neutron without the router extension has no such path.
-	return where(found, func(r routers.Router) bool { return p.owns(r.Description, r.ProjectID) }), gone(err)
+	return xslices.Filter(found, func(r routers.Router) bool { return p.owns(r.Description, r.ProjectID) }), gone(err)
 }
 
 func (p Project) attachedSubnets(ctx context.Context, routerID string) ([]string, error) {
 	found, err := p.queryPorts(ctx, portQuery{"device_id": {routerID}})
 	var ids []string
-	for _, port := range where(found, isRouterInterface) {
+	for _, port := range xslices.Filter(found, isRouterInterface) {
 		for _, ip := range port.FixedIPs {
 			ids = append(ids, ip.SubnetID)
 		}
@@ -143,7 +144,7 @@ func (s *Observed) ownsSubnet(id string) bool {
 
 // strangersSubnets are those on the router that are not the cluster's.
 func (s *Observed) strangersSubnets(router Router) []string {
-	return where(router.SubnetIDs, func(id string) bool { return !s.ownsSubnet(id) })
+	return xslices.Filter(router.SubnetIDs, func(id string) bool { return !s.ownsSubnet(id) })
 }
 
 func (c *changes) removeRouters() {
@@ -175,7 +176,7 @@ func (c *changes) detachRouter(ctx context.Context, routerID string) error {
 	if err != nil {
 		return err
 	}
-	for _, subnet := range where(c.observed.Subnets, func(s subnets.Subnet) bool { return slices.Contains(ids, s.ID) }) {
+	for _, subnet := range xslices.Filter(c.observed.Subnets, func(s subnets.Subnet) bool { return slices.Contains(ids, s.ID) }) {
 		detach := func() error {
 			return gone(routers.RemoveInterface(ctx, c.observed.Network, routerID, routers.RemoveInterfaceOpts{SubnetID: subnet.ID}).Err)
 		}
@@ -203,9 +204,10 @@ func (c *changes) clearRoutes(ctx context.Context, routerID string, subnet subne
 	if err != nil {
 		return err
 	}
-	others := where(router.Routes, func(route routers.Route) bool {
+	// An empty list must be sent as [], and not as null.
+	others := slices.DeleteFunc(slices.Clone(router.Routes), func(route routers.Route) bool {
 		hop, err := netip.ParseAddr(route.NextHop)
-		return err != nil || !cidr.Contains(hop)
+		return err == nil && cidr.Contains(hop)
 	})
 	if len(others) == len(router.Routes) {
 		return nil
@@ -231,7 +233,7 @@ func (t *Teardown) keepRoutes() {
 		return slices.ContainsFunc(t.observed.Ports, func(port ports.Port) bool { return ipv4Of(port).IPAddress == route.NextHop })
 	}
 	for _, router := range t.found.routers {
-		destinations := collect(where(router.Routes, toNode), func(route routers.Route) string { return route.DestinationCIDR })
+		destinations := xslices.Map(xslices.Filter(router.Routes, toNode), func(route routers.Route) string { return route.DestinationCIDR })
 		if len(destinations) > 0 && !t.observed.Owner.On(router.Description) {
 			t.keep("router", router.Name, router.ID, "it is not the cluster's, and routes "+problem.List(destinations)+
 				" to the nodes' addresses; `openstack router remove route` ends that")

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -93,7 +94,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of",
-		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(collect(missing, firewall.Rule.String), ", "),
+		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(xslices.Map(missing, firewall.Rule.String), ", "),
 		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
@@ -118,7 +119,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 				}
 			}
 			_, err := create(ctx, l.changes, func(ctx context.Context) (*struct{}, error) {
-				opts := collect(missing, func(r firewall.Rule) rules.CreateOpts { return l.writeRule(r, *groupID) })
+				opts := xslices.Map(missing, func(r firewall.Rule) rules.CreateOpts { return l.writeRule(r, *groupID) })
 				made, err := rules.CreateBulk(ctx, l.observed.Network, opts).Extract()
 				for _, stored := range made {
 					l.claim(stored.ID)

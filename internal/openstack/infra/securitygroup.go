@@ -10,6 +10,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -35,7 +36,7 @@ const defaultRules = 2
 
 func (p Project) listAllSecurityGroups(ctx context.Context) ([]groups.SecGroup, error) {
 	found, err := openstack.List(ctx, groups.List(p.Network, groups.ListOpts{ProjectID: p.ProjectID}), extractGroups)
-	return where(found, func(g groups.SecGroup) bool { return g.ProjectID == p.ProjectID }), err
+	return xslices.Filter(found, func(g groups.SecGroup) bool { return g.ProjectID == p.ProjectID }), err
 }
 
 // extractGroups counts a group as stateful on a Neutron that knows no other kind.
@@ -88,7 +89,7 @@ func ClusterIDs(ctx context.Context, session *openstack.Session, name string) ([
 }
 
 func (s *Observed) securityGroup(role string) *groups.SecGroup {
-	ofRole := where(s.SecurityGroups, func(g groups.SecGroup) bool { return owner.Attribute(g.Description, "role") == role })
+	ofRole := xslices.Filter(s.SecurityGroups, func(g groups.SecGroup) bool { return owner.Attribute(g.Description, "role") == role })
 	return inUse(ofRole, func(g groups.SecGroup) bool {
 		return len(g.Tags) > 0 || slices.ContainsFunc(s.Ports, inGroup(g))
 	})
@@ -148,7 +149,7 @@ func (c *changes) removeSecurityGroups() {
 			c.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, After: c.observed.afterPorts(inGroup(group))}, group)
 		}
 	}
-	everything := collect(c.graph.Steps(), func(step *graph.Step) graph.Key { return step.ID })
+	everything := xslices.Map(c.graph.Steps(), func(step *graph.Step) graph.Key { return step.ID })
 	for _, stateGroup := range stateGroups {
 		c.removeSecurityGroup(graph.Step{ID: stepRemoveStateGroup, After: everything}, stateGroup)
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -53,7 +54,7 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 		opts = servers.ListOpts{Tags: p.Owner.Tag()}
 	}
 	found, err := openstack.List(ctx, servers.List(p.Compute, opts), extractServers)
-	return where(found, p.isOwnServer), err
+	return xslices.Filter(found, p.isOwnServer), err
 }
 
 func (p Project) isOwnServer(server Server) bool {
@@ -98,7 +99,7 @@ func (s *Observed) ownsServer(id string) bool { return s.serverIDs[id] }
 
 // Launched returns the servers that have run, or may yet.
 func (s *Observed) Launched() []Server {
-	return where(s.Servers, func(server Server) bool { return !server.failed() && !server.Deleting() })
+	return xslices.Filter(s.Servers, func(server Server) bool { return !server.failed() && !server.Deleting() })
 }
 
 func (l *Layout) planServers() {
@@ -154,7 +155,7 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 	if err != nil {
 		return err
 	}
-	nics := collect(append([]string{node.portID}, node.extraPortIDs...), func(id string) servers.Network { return servers.Network{Port: id} })
+	nics := xslices.Map(append([]string{node.portID}, node.extraPortIDs...), func(id string) servers.Network { return servers.Network{Port: id} })
 	opts := servers.CreateOpts{
 		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
 		Metadata: l.serverMetadata(node), UserData: userData, ConfigDrive: new(true),
@@ -247,11 +248,11 @@ func (c *changes) removeServers() {
 func isControlPlane(server Server) bool { return server.Pool() == spec.ControlPlanePool }
 
 // ControlPlaneServers returns the control planes among the servers.
-func ControlPlaneServers(servers []Server) []Server { return where(servers, isControlPlane) }
+func ControlPlaneServers(servers []Server) []Server { return xslices.Filter(servers, isControlPlane) }
 
 // afterServers names the steps that delete the servers which pass the test.
 func (s *Observed) afterServers(test func(Server) bool) []graph.Key {
-	return collect(where(s.Servers, test), func(server Server) graph.Key { return removal(server.ID) })
+	return xslices.Map(xslices.Filter(s.Servers, test), func(server Server) graph.Key { return removal(server.ID) })
 }
 
 // AfterControlPlanes are the steps of a teardown after which the cluster's controllers can make nothing more.

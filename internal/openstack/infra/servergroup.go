@@ -7,6 +7,7 @@ import (
 	"strconv"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -23,7 +24,7 @@ func (g *serverGroup) step() graph.Key { return graph.NewKey("server group").For
 // listServerGroups goes by name, the only text that a server group has.
 func (p Project) listServerGroups(ctx context.Context) ([]servergroups.ServerGroup, error) {
 	found, err := openstack.List(ctx, servergroups.List(p.Compute, nil), servergroups.ExtractServerGroups)
-	return where(found, func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) }), err
+	return xslices.Filter(found, func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) }), err
 }
 
 // planServerGroups fills each pool's groups in turn, up to the member quota.
@@ -44,13 +45,13 @@ func (l *Layout) planServerGroups() {
 				l.Warnings = append(l.Warnings, "the server group of "+node.Name+" was deleted, and Nova lets only new servers join one, so it may come to share a host")
 			}
 		}
-		waiting := where(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
+		waiting := xslices.Filter(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
 		for part := 0; len(waiting) > 0; part++ {
 			name := l.observed.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
 			group, room := &serverGroup{name: name}, l.desired.GroupSize
-			if found := inUse(where(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
-				room -= len(where(found.Members, l.claimed))
+			if found := inUse(xslices.Filter(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
+				room -= len(xslices.Filter(found.Members, l.claimed))
 				if room > 0 || l.desired.GroupSize == 0 {
 					group.id = l.claim(found.ID)
 				}

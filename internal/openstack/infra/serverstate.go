@@ -11,6 +11,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -178,7 +179,7 @@ func (l *Layout) serverMetadata(node *Node) map[string]string {
 
 // sharedMetadata returns a value that all the cluster's servers share, or "" while it has none.
 func (s *Observed) sharedMetadata(key string) string {
-	return first(s.Servers, func(server Server) bool { return !server.failed() }).metadata(key)
+	return pick.First(s.Servers, func(server Server) bool { return !server.failed() }).metadata(key)
 }
 
 // AskedZone is the zone that the server was put into, or "" if Nova chose.

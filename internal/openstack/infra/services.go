@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -199,7 +200,7 @@ func (t *Teardown) removeLateLoadBalancers() {
 		Run: func(ctx context.Context, task *progress.Task) error {
 			now := &Surroundings{Observed: &Observed{Project: t.observed.Project}}
 			listed, err := now.listProjectLoadBalancers(ctx, "")
-			now.loadBalancers = where(listed, func(lb loadbalancers.LoadBalancer) bool {
+			now.loadBalancers = xslices.Filter(listed, func(lb loadbalancers.LoadBalancer) bool {
 				return !slices.ContainsFunc(t.found.loadBalancers, func(known loadbalancers.LoadBalancer) bool { return known.ID == lb.ID })
 			})
 			if err == nil {
@@ -208,7 +209,7 @@ func (t *Teardown) removeLateLoadBalancers() {
 			if err != nil {
 				return err
 			}
-			now.otherFloatingIPs = where(now.otherFloatingIPs, func(ip floatingips.FloatingIP) bool {
+			now.otherFloatingIPs = xslices.Filter(now.otherFloatingIPs, func(ip floatingips.FloatingIP) bool {
 				return !slices.ContainsFunc(t.observed.otherFloatingIPs, func(known floatingips.FloatingIP) bool { return known.ID == ip.ID })
 			})
 			late := &Teardown{changes: newChanges(now.Observed, &graph.Graph{}), found: now, opts: t.opts, leavingPorts: slices.Clone(t.leavingPorts)}

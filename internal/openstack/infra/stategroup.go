@@ -8,6 +8,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -46,8 +47,8 @@ func (s *Observed) tags() tags { return cmp.Or(s.securityGroup(roleNode), &group
 
 // values returns the rest of each tag that starts with the prefix.
 func (t tags) values(prefix string) []string {
-	found := where(t, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
-	return collect(found, func(tag string) string { return tag[len(prefix):] })
+	found := xslices.Filter(t, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
+	return xslices.Map(found, func(tag string) string { return tag[len(prefix):] })
 }
 
 // value returns the last of values, or "".
@@ -66,8 +67,8 @@ func (l *Layout) retagStateGroup(ctx context.Context, tags []string, prefixes ..
 	if err != nil {
 		return err
 	}
-	others := where(held, func(tag string) bool {
-		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
+	others := slices.DeleteFunc(slices.Clone(held), func(tag string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
 	})
 	return attributestags.ReplaceAll(ctx, l.observed.Network, "security-groups", l.nodeGroupID, attributestags.ReplaceAllOpts{Tags: append(others, tags...)}).Err
 }

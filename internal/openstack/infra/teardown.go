@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -144,7 +145,7 @@ func (t *Teardown) needOctavia() []graph.Key {
 
 // KeptOfControllers is the part of Kept that the CCM and the CSI driver may have made at the last moment.
 func (t *Teardown) KeptOfControllers() []api.Kept {
-	return where(t.Kept, func(kept api.Kept) bool {
+	return xslices.Filter(t.Kept, func(kept api.Kept) bool {
 		return kept.Kind == "floating IP" || kept.Kind == "load balancer" || slices.ContainsFunc(t.found.volumes, func(volume volumes.Volume) bool {
 			return volume.ID == kept.ID && volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
 		})

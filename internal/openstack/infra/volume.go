@@ -13,6 +13,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -77,11 +78,11 @@ func (t *Teardown) removeVolumes() {
 		name := cmp.Or(volume.Name, volume.ID)
 		marked := volume.Metadata[metaPrefix+metaOwner] == t.observed.bootMark(volume.ID)
 		// Any other disk could be detached to save it, and so must not keep a mark.
-		root := first(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) }) != nil
+		root := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) }) != nil
 		abandoned := serverOf[volume.ID] != "" && !attached[volume.ID] && unused(volume)
 		goes := doomed[volume.ID] && root || marked && !attached[volume.ID] || abandoned
 		ours := volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
-		elsewhere := first(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) }) != nil
+		elsewhere := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) }) != nil
 		if serverOf[volume.ID] != "" && marked != goes {
 			t.markBootVolume(serverOf[volume.ID], volume.ID, goes)
 		}
@@ -191,7 +192,7 @@ func (s *Server) wouldLose(volume volumes.Volume) bool {
 	if !slices.Contains(s.Volumes, AttachedVolume{ID: volume.ID, DeleteOnTermination: true}) {
 		return false
 	}
-	if at := first(volume.Attachments, func(a volumes.Attachment) bool { return a.ServerID == s.ID && a.Device != "" }); at != nil {
+	if at := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return a.ServerID == s.ID && a.Device != "" }); at != nil {
 		return !rootDevice.MatchString(at.Device)
 	}
 	// Cinder knows no device while a server is being built, or is shelved.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -63,7 +64,7 @@ func create[T any](ctx context.Context, c *changes, send func(context.Context) (
 func finder[T any](list func(context.Context) ([]T, error), test func(T) bool) func(context.Context) (*T, error) {
 	return func(ctx context.Context) (*T, error) {
 		items, err := list(ctx)
-		return first(items, test), err
+		return pick.First(items, test), err
 	}
 }
 

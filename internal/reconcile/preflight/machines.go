@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/availabilityzones"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/limits"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -34,7 +35,7 @@ const (
 
 // resolveMachines checks only the pools that need new servers.
 func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
-	growing := slices.DeleteFunc(slices.Clone(c.desired.Pools), func(pool *infra.Pool) bool { return c.missing[pool] == 0 })
+	growing := xslices.Filter(c.desired.Pools, func(pool *infra.Pool) bool { return c.missing[pool] != 0 })
 	if len(growing) == 0 {
 		c.settleVersions(nil)
 		return
@@ -236,7 +237,7 @@ func (c *check) checkZones(ctx context.Context, pools []*infra.Pool) {
 // resolveVolumeTypes returns the name of each pool's volume type, which its quota goes by.
 // It leaves the pools alone, as the reads beside it copy them.
 func (c *check) resolveVolumeTypes(ctx context.Context, pools []*infra.Pool) map[*infra.Pool]string {
-	typed := slices.DeleteFunc(slices.Clone(pools), func(pool *infra.Pool) bool { return pool.VolumeType == "" })
+	typed := xslices.Filter(pools, func(pool *infra.Pool) bool { return pool.VolumeType != "" })
 	if len(typed) == 0 || c.observed.Volume == nil {
 		return nil
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -141,7 +142,7 @@ func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 
 // externalNetworks returns those that can give floating IPs. It reports false if the file names another.
 func (c *check) externalNetworks(ctx context.Context, all []network) ([]network, bool) {
-	externals := slices.DeleteFunc(slices.Clone(all), func(n network) bool { return !n.External })
+	externals := xslices.Filter(all, func(n network) bool { return n.External })
 	if len(externals) == 0 || c.observed.ExternalNetworkID() != "" && c.observed.PublicAddress() != "" {
 		return externals, true // The choice is made.
 	}
@@ -160,11 +161,7 @@ func (c *check) externalNetworks(ctx context.Context, all []network) ([]network,
 }
 
 func namesOf(networks []network) []string {
-	var names []string
-	for _, n := range networks {
-		names = append(names, cmp.Or(n.Name, n.ID))
-	}
-	return names
+	return xslices.Map(networks, func(n network) string { return cmp.Or(n.Name, n.ID) })
 }
 
 func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
@@ -183,10 +180,7 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 	case len(found) == 0:
 		c.wrong("network.existing", "the network "+existing.Name+" has no IPv4 subnet that this login can see", "Name another network.")
 	default:
-		var names []string
-		for _, s := range found {
-			names = append(names, fmt.Sprintf("%s (%s)", cmp.Or(s.Name, s.ID), s.CIDR))
-		}
+		names := xslices.Map(found, func(s subnets.Subnet) string { return fmt.Sprintf("%s (%s)", cmp.Or(s.Name, s.ID), s.CIDR) })
 		c.wrong("network.subnet", fmt.Sprintf("the network %s has %d subnets", existing.Name, len(found)), "Set network.subnet to one of: "+problem.List(names)+".")
 	}
 	if subnet == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/flavors"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -77,11 +78,7 @@ func (c *check) resolveOffer(ctx context.Context, kind, given string, list func(
 
 func (c *check) listBalancerFlavors(ctx context.Context) ([]offer, error) {
 	found, err := openstack.List(ctx, flavors.List(c.observed.LoadBalancer, nil), flavors.ExtractFlavors)
-	var offers []offer
-	for _, flavor := range found {
-		offers = append(offers, offer{flavor.ID, flavor.Name, flavor.Enabled})
-	}
-	return offers, err
+	return xslices.Map(found, func(flavor flavors.Flavor) offer { return offer{flavor.ID, flavor.Name, flavor.Enabled} }), err
 }
 
 func (c *check) listBalancerZones(ctx context.Context) ([]offer, error) {

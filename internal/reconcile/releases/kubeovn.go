@@ -4,6 +4,8 @@ import (
 	"context"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -23,7 +25,7 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 	if file.CNI.Name != spec.CNIKubeOVN || s.in.Decision == nil {
 		return nil
 	}
-	leaving := slices.DeleteFunc(slices.Clone(layout.Leaving), func(node *infra.Node) bool { return !node.Pool.ControlPlane })
+	leaving := xslices.Filter(layout.Leaving, func(node *infra.Node) bool { return node.Pool.ControlPlane })
 	joining := slices.ContainsFunc(layout.ControlPlanes(), func(node *infra.Node) bool { return node.ServerID == "" })
 	staying := slices.ContainsFunc(layout.ControlPlanes(), func(node *infra.Node) bool { return node.ServerID != "" })
 	switch {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
@@ -161,7 +162,7 @@ func (d *Decision) freeze() {
 }
 
 func (d *Decision) inPool(name string) []*existingNode {
-	return slices.DeleteFunc(slices.Clone(d.existing), func(m *existingNode) bool { return m.Pool != name })
+	return xslices.Filter(d.existing, func(m *existingNode) bool { return m.Pool == name })
 }
 
 // grant carries out a Request.
@@ -266,12 +267,12 @@ func (d *Decision) spread(pool spec.NodePool, staying []*existingNode) []*existi
 	// Each zone gets its share, and only so many zones one more.
 	share, extra := pool.Count/len(pool.Zones), pool.Count%len(pool.Zones)
 	for _, zone := range pool.Zones {
-		here := slices.DeleteFunc(slices.Clone(staying), func(m *existingNode) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) != zone })
+		here := xslices.Filter(staying, func(m *existingNode) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) == zone })
 		most := share
 		if len(here) > share && extra > 0 {
 			most, extra = share+1, extra-1
 		}
-		movable := slices.DeleteFunc(slices.Clone(here), func(m *existingNode) bool { return len(d.edits(m, "zones")) == 0 })
+		movable := xslices.Filter(here, func(m *existingNode) bool { return len(d.edits(m, "zones")) > 0 })
 		for over := len(here) - most; over > 0 && len(movable) > 0; over-- {
 			m := d.mostExpendable(movable)
 			m.Action, m.Reason = api.NodeReplace, "the pool is spread over "+strings.Join(pool.Zones, ", ")

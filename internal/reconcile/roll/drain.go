@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -88,10 +89,7 @@ func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
 		if err != nil || len(pods) == 0 {
 			return pendingOr(err)
 		}
-		names := make([]string, len(pods))
-		for i, pod := range pods {
-			names[i] = pod.Namespace + "/" + pod.Name
-		}
+		names := xslices.Map(pods, func(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name })
 		task.Status("draining %s", problem.List(names))
 		_ = helper.DeleteOrEvictPods(pods) // The next list shows what did not go.
 		return problem.List(names), nil
@@ -105,10 +103,9 @@ func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
 	} else if len(pods) == 0 {
 		return nil
 	}
-	reasons := make([]string, len(pods))
-	for i, pod := range pods {
-		reasons[i] = pod.Namespace + "/" + pod.Name + " " + whyItStays(ctx, kubeClient, pod)
-	}
+	reasons := xslices.Map(pods, func(pod corev1.Pod) string {
+		return pod.Namespace + "/" + pod.Name + " " + whyItStays(ctx, kubeClient, pod)
+	})
 	return problem.New("it is not drained after %s: the pod %s", r.DrainTimeout, problem.List(reasons)).
 		Next("The node is cordoned, and was not deleted or rebooted. Make room for the pod, loosen its budget or raise --drain-timeout.")
 }

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -123,7 +124,7 @@ func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]ap
 }
 
 func (r *roll) pick(test func(*node) bool) []*node {
-	return slices.DeleteFunc(slices.Clone(r.nodes), func(n *node) bool { return !test(n) })
+	return xslices.Filter(r.nodes, test)
 }
 
 // add adds a step and returns what the next one must wait for.

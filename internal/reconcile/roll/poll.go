@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -32,11 +33,7 @@ func (r *roll) controlPlanes() []*node {
 
 // presentControlPlanes returns them as the layout has them.
 func (r *roll) presentControlPlanes() []*infra.Node {
-	var nodes []*infra.Node
-	for _, n := range r.controlPlanes() {
-		nodes = append(nodes, n.Node)
-	}
-	return nodes
+	return xslices.Map(r.controlPlanes(), func(n *node) *infra.Node { return n.Node })
 }
 
 // machine returns the Talos API of a node.

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
@@ -118,7 +119,7 @@ func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 		}
 	}
 	for _, m := range members {
-		others := slices.DeleteFunc(slices.Clone(staying), func(h host) bool { return h.name == m.Name })
+		others := xslices.Filter(staying, func(h host) bool { return h.name != m.Name })
 		sole[m.Name] = len(stranded(d.Live.Volumes.Value.All, hostNow(d.objects[m.Name]), others)) > 0
 	}
 	return sole

@@ -15,6 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -128,10 +129,7 @@ func membersOf(listed []*machine.EtcdMember, replies []reply) Members {
 
 // Find returns the member of that name, or nil.
 func (m Members) Find(name string) *api.EtcdMember {
-	if i := slices.IndexFunc(m, func(member api.EtcdMember) bool { return member.Name == name }); i >= 0 {
-		return &m[i]
-	}
-	return nil
+	return pick.First(m, func(member api.EtcdMember) bool { return member.Name == name })
 }
 
 // Healthy reports whether the node is a member that counts towards the quorum.

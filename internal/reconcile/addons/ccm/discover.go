@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -209,8 +210,9 @@ func attach(node corev1.Node, serverID string, all []ports.Port) (attachment, bo
 				continue
 			}
 			for _, port := range all {
-				if i := slices.IndexFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == address }); i >= 0 && port.DeviceID == serverID {
-					return attachment{port, port.FixedIPs[i].SubnetID}, true
+				fixed := pick.First(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == address })
+				if fixed != nil && port.DeviceID == serverID {
+					return attachment{port, fixed.SubnetID}, true
 				}
 			}
 		}

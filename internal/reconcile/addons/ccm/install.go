@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -163,10 +164,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 			return err
 		}
 		if len(services) > 0 {
-			var names []string
-			for _, service := range services {
-				names = append(names, service.Namespace+"/"+service.Name)
-			}
+			names := xslices.Map(services, func(service corev1.Service) string { return service.Namespace + "/" + service.Name })
 			return problem.New("without the CCM, the load balancers of these Services would be neither updated nor deleted: %s", problem.List(names)).
 				Next("Delete the Services first, or pass --force to leave their load balancers behind.")
 		}
