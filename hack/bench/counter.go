@@ -53,7 +53,8 @@ func (c *counter) front(host string) *httptest.Server {
 		Rewrite: func(request *httputil.ProxyRequest) {
 			request.SetURL(&url.URL{Scheme: "http", Host: host})
 			request.Out.Header.Del("Accept-Encoding")
-			if c.calls.Add(1); request.In.Method == http.MethodPost && strings.HasSuffix(request.In.URL.Path, "/auth/tokens") {
+			c.calls.Add(1)
+			if request.In.Method == http.MethodPost && strings.HasSuffix(request.In.URL.Path, "/auth/tokens") {
 				c.logins.Add(1)
 			}
 		},

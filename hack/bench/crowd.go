@@ -71,7 +71,8 @@ func fill(ctx context.Context, user *cloudview.Client, imageID string) error {
 			return err
 		}
 		for _, id := range ports[:crowdServers/crowdNetworks] {
-			if _, err := send(ctx, user.Compute, `POST servers {"server": {"name": "theirs", "flavorRef": %q, "imageRef": %q, "networks": [{"port": %q}]}}`, flavorID, imageID, id); err != nil {
+			if _, err := send(ctx, user.Compute, `POST servers {"server": {"name": "theirs", "flavorRef": %q, "imageRef": %q, "networks": [{"port": %q}]}}`,
+				flavorID, imageID, id); err != nil {
 				return err
 			}
 		}

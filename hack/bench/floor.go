@@ -62,11 +62,12 @@ func (f *floor) build(ctx context.Context, external, flavor, image string) {
 		members := func(port int) string {
 			return repeat(raceNodes-raceWorkers, func(i int) string { return fmt.Sprintf(`{"address": "10.10.0.1%d", "protocol_port": %d}`, i, port) })
 		}
-		f.balancer = f.call(ctx, f.user.LoadBalancer, `POST lbaas/loadbalancers {"loadbalancer": {"vip_subnet_id": %q, "listeners": [%s]}}`, f.subnet, repeat(2, func(i int) string {
-			port := []int{6443, 50000}[i]
-			return fmt.Sprintf(`{"name": "%d", "protocol": "TCP", "protocol_port": %[1]d, "default_pool": {"name": "%[1]d", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN",
+		f.balancer = f.call(ctx, f.user.LoadBalancer,
+			`POST lbaas/loadbalancers {"loadbalancer": {"vip_subnet_id": %q, "listeners": [%s]}}`, f.subnet, repeat(2, func(i int) string {
+				port := []int{6443, 50000}[i]
+				return fmt.Sprintf(`{"name": "%d", "protocol": "TCP", "protocol_port": %[1]d, "default_pool": {"name": "%[1]d", "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN",
 				"members": [%s], "healthmonitor": {"type": "TCP", "delay": 5, "timeout": 3, "max_retries": 3}}}`, port, members(port))
-		}))
+			}))
 	})
 	together(func() {
 		group()

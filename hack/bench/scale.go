@@ -53,7 +53,8 @@ func (b *bench) scale(ctx context.Context) error {
 	large, small := slices.Concat(many[:]...), slices.Concat(few[:]...)
 	perPoll := func(u usage) float64 { return float64(u.pollReads) / float64(u.polls) }
 	const pages = (manyWorkers+3)/novaPage + 1
-	b.row("reads for each poll", fmt.Sprintf("%.2f / %.2f", most(large, perPoll), most(small, perPoll)), fmt.Sprint("the pages of the list: ", pages), most(large, perPoll) <= pages)
+	b.row("reads for each poll", fmt.Sprintf("%.2f / %.2f", most(large, perPoll), most(small, perPoll)),
+		fmt.Sprint("the pages of the list: ", pages), most(large, perPoll) <= pages)
 	b.atMost("requests in flight", most(slices.Concat(large, small), func(u usage) int { return u.inFlight }), openstack.MaxInFlight, "")
 	return nil
 }

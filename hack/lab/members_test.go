@@ -46,7 +46,8 @@ func (c *cluster) restart(api *client.Client, on handmade.Server, call func() er
 	before := must.Get(c.bootID(api, on))(c.t)
 	must.Succeed(c.t, call())
 	eventually(c.t, "the reboot", func() (err error) {
-		if bootID, err = c.bootID(api, on); err == nil && bootID == before {
+		bootID, err = c.bootID(api, on)
+		if err == nil && bootID == before {
 			return errors.New("it has not begun")
 		}
 		return err
@@ -222,11 +223,16 @@ func TestOwnMembersWithTheRealPrograms(t *testing.T) {
 	ca, old, encode := c.newConfigs("other").bundle.Certs.K8s, c.bundle.Certs.K8s, base64.StdEncoding.EncodeToString
 	patch := fmt.Sprintf(`{"cluster":{"ca":{"crt":%q,"key":%q},"acceptedCAs":[{"crt":%q}],`+
 		`"apiServer":{"certSANs":["new.example.com"],"image":"registry.k8s.io/kube-apiserver:v1.36.0"}}}`, encode(ca.Crt), encode(ca.Key), encode(old.Crt))
-	must.Get(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{Data: c.config(machine.TypeControlPlane, patch), Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT}))(t)
+	must.Get(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{
+		Data: c.config(machine.TypeControlPlane, patch), Mode: machineapi.ApplyConfigurationRequest_NO_REBOOT,
+	}))(t)
 	kube = connect()
 	eventually(t, "the mirror pod", func() error {
 		pod, err := kube.CoreV1().Pods("kube-system").Get(ctx, "kube-apiserver-cp9", metav1.GetOptions{})
-		return errors.Join(err, holds(pod.String(), "talos.dev/config-version: 2"), holds(pod.Status.String(), "Ready:true"), holds(pod.Status.String(), "v1.36.0"))
+		if version := pod.Annotations["talos.dev/config-version"]; err != nil || version != "2" {
+			return errors.Join(err, fmt.Errorf("its config has the version %q", version))
+		}
+		return errors.Join(holds(pod.Status.String(), "Ready:true"), holds(pod.Status.String(), "v1.36.0"))
 	})
 	conn := must.Get(tls.Dial("tcp", c.Endpoint.String()+":6443", &tls.Config{InsecureSkipVerify: true}))(t) //nolint:gosec // it only reads the certificate
 	must.Succeed(t, errors.Join(conn.ConnectionState().PeerCertificates[0].VerifyHostname("new.example.com"), conn.Close()))

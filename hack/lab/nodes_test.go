@@ -261,7 +261,9 @@ func TestApplyModesAndRoles(t *testing.T) {
 	cp := c.controlPlane("cp")
 	api := c.talos(c.Endpoint)
 	apply := func(mode machineapi.ApplyConfigurationRequest_Mode, dry bool, patch string) error {
-		return second(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{Data: c.config(machine.TypeControlPlane, patch), Mode: mode, DryRun: dry}))
+		return second(api.ApplyConfiguration(c.on(cp), &machineapi.ApplyConfigurationRequest{
+			Data: c.config(machine.TypeControlPlane, patch), Mode: mode, DryRun: dry,
+		}))
 	}
 	label := func(value string) string { return `{"machine":{"nodeLabels":{"step":"` + value + `"}}}` }
 	live := func(want string) error {

@@ -91,7 +91,8 @@ func (r rig) create(service *gophercloud.ServiceClient, path, kind string, field
 func (r rig) admit(group string, rules ...string) {
 	r.t.Helper()
 	path := "security-group-rules"
-	for _, old := range must.Get(cloudview.List[cloudview.Ref](r.t.Context(), r.cloud.Network, path+"?direction=ingress&security_group_id="+group, "security_group_rules"))(r.t) {
+	for _, old := range must.Get(cloudview.List[cloudview.Ref](r.t.Context(), r.cloud.Network,
+		path+"?direction=ingress&security_group_id="+group, "security_group_rules"))(r.t) {
 		r.send(r.cloud.Network, "DELETE", path+"/"+old.ID, nil)
 	}
 	for _, text := range rules {
@@ -100,8 +101,11 @@ func (r rig) admit(group string, rules ...string) {
 		if !isRange {
 			high = low
 		}
-		rule := object{"security_group_id": group, "direction": "ingress", "protocol": words[0], "port_range_min": json.Number(low), "port_range_max": json.Number(high)}
-		if rule["remote_ip_prefix"] = words[2]; words[2] == "group" {
+		rule := object{
+			"security_group_id": group, "direction": "ingress", "protocol": words[0], "port_range_min": json.Number(low), "port_range_max": json.Number(high),
+		}
+		rule["remote_ip_prefix"] = words[2]
+		if words[2] == "group" {
 			delete(rule, "remote_ip_prefix")
 			rule["remote_group_id"] = group
 		}
@@ -150,7 +154,8 @@ func (r rig) newConfigs(name string) *cluster {
 
 func (c *cluster) config(role machine.Type, patches ...string) []byte {
 	c.t.Helper()
-	patched := must.Get(configpatcher.Apply(configpatcher.WithConfig(must.Get(c.input().Config(role))(c.t)), must.Get(configpatcher.LoadPatches(patches))(c.t)))(c.t)
+	patched := must.Get(configpatcher.Apply(configpatcher.WithConfig(must.Get(c.input().Config(role))(c.t)),
+		must.Get(configpatcher.LoadPatches(patches))(c.t)))(c.t)
 	return must.Get(must.Get(patched.Config())(c.t).EncodeBytes(encoder.WithComments(encoder.CommentsDisabled)))(c.t)
 }
 

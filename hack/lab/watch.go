@@ -46,7 +46,10 @@ func (l *Lab) watch(admin *cloudview.Client) *watcher {
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	var running sync.WaitGroup
-	w.close = func() { stop(); running.Wait() }
+	w.close = func() {
+		stop()
+		running.Wait()
+	}
 	running.Go(func() { w.poll(ctx, written) })
 	running.Go(func() { // for what the cloud does not show, such as a new NodePort
 		for wait(ctx, 250*time.Millisecond, nil) {

@@ -45,7 +45,8 @@ func play(recording string) ([][]cell, error) {
 	rows := [][]cell{nil}
 	var row, column, style int
 	down := func() {
-		if row++; row == len(rows) {
+		row++
+		if row == len(rows) {
 			rows = append(rows, nil)
 		}
 	}

@@ -179,7 +179,8 @@ func TestAnExternalNetworkNeedsIPv4(t *testing.T) {
 	s.refused("network.external: the network ext-v6 has only IPv6 subnets", "Choose from: public.")
 
 	body := map[string]any{"floatingip": map[string]string{"floating_network_id": v6}}
-	if _, err := s.user.Network.Post(s.RunContext(), s.user.Network.ServiceURL("floatingips"), body, nil, nil); err == nil || !strings.Contains(err.Error(), "any IPv4 subnet") {
+	if _, err := s.user.Network.Post(s.RunContext(), s.user.Network.ServiceURL("floatingips"),
+		body, nil, nil); err == nil || !strings.Contains(err.Error(), "any IPv4 subnet") {
 		t.Errorf("a floating IP on that network gave %v", err)
 	}
 }

@@ -203,7 +203,9 @@ func edits() map[string]edit {
 		"addons[0].dependsOn":   {value: "[nothing]", with: shop, says: ": addons[0].dependsOn"},
 
 		"ingress.reserveAddress": {value: "true", applied: func(s *site) {
-			if changes := s.plan().Changes; !slices.ContainsFunc(changes, func(c cluster.Change) bool { return c.Action == "create" && strings.Contains(c.Kind+c.Name, "ingress") }) {
+			if changes := s.plan().Changes; !slices.ContainsFunc(changes, func(c cluster.Change) bool {
+				return c.Action == "create" && strings.Contains(c.Kind+c.Name, "ingress")
+			}) {
 				s.Errorf("the plan is %+v", changes)
 			}
 		}},
@@ -233,7 +235,8 @@ func (s *site) tryEdits(on int) {
 	for _, field := range slices.Sorted(maps.Keys(all)) {
 		if edit := all[field]; edit.on == on {
 			s.run(field, func(s *site) {
-				switch s.set(edit.with.with(fields{field: values.Replace(edit.value)})); {
+				s.set(edit.with.with(fields{field: values.Replace(edit.value)}))
+				switch {
 				case edit.applied != nil:
 					edit.applied(s)
 				case edit.says != "":

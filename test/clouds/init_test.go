@@ -53,7 +53,8 @@ func TestTheFormOfInitLeadsToAFileThatPlans(t *testing.T) {
 		if err != nil {
 			break // The program has ended.
 		}
-		if screen.Write(chunk[:n]); !typing && strings.Contains(screen.String(), "Cluster name") {
+		screen.Write(chunk[:n])
+		if !typing && strings.Contains(screen.String(), "Cluster name") {
 			typing = true
 			go func() {
 				for _, err := keyboard.WriteString("2"); err == nil; _, err = keyboard.WriteString("\r") {

@@ -162,7 +162,10 @@ func (s *site) admits(source, target string) bool {
 		NetDialer: &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(source)}, Timeout: 30 * time.Second},
 		Config: &tls.Config{
 			InsecureSkipVerify: true, NextProtos: []string{"h2"}, //nolint:gosec // Only the way there is in question.
-			VerifyConnection: func(tls.ConnectionState) error { seen = true; return nil },
+			VerifyConnection: func(tls.ConnectionState) error {
+				seen = true
+				return nil
+			},
 		},
 	}
 	if conn, err := dialer.DialContext(ctx, "tcp", target); err == nil {

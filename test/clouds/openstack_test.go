@@ -88,7 +88,8 @@ func TestRealOpenStackShapes(t *testing.T) {
 			s.send(s.admin.LoadBalancer, "DELETE lbaas/quotas/%s", s.user.ProjectID)
 		})
 		code, _, stderr := s.Try(testenv.KubectlPlugin, "up")
-		if s.says(stderr, "cores is short by 1", "floating IPs is short by 1", "load balancers is short by 1", "Nothing was changed."); code != 1 {
+		s.says(stderr, "cores is short by 1", "floating IPs is short by 1", "load balancers is short by 1", "Nothing was changed.")
+		if code != 1 {
 			s.Errorf("up exited with %d", code)
 		}
 		s.unchangedSince(before)
@@ -106,7 +107,8 @@ func TestRealOpenStackShapes(t *testing.T) {
 		// The policy makes it external for this project alone, so that other tests keep their single one.
 		external := s.create(s.admin, "networks", "{network: {name: public2}}")
 		s.send(s.admin.Network, "POST subnets {subnet: {network_id: %s, ip_version: 4, cidr: 127.78.0.0/24, enable_dhcp: false}}", external)
-		s.send(s.admin.Network, "POST rbac-policies {rbac_policy: {object_type: network, object_id: %s, action: access_as_external, target_tenant: '%s'}}", external, s.user.ProjectID)
+		s.send(s.admin.Network, "POST rbac-policies {rbac_policy: {object_type: network, object_id: %s, action: access_as_external, target_tenant: '%s'}}",
+			external, s.user.ProjectID)
 		_, err := s.tryPlan()
 		s.says(fmt.Sprint(err), "this cloud has 2 external networks", "public, public2")
 

@@ -59,7 +59,8 @@ func TestAPlanWritesNothing(t *testing.T) {
 	s.says(strings.Join(s.plan().Warnings, "\n"), "anyone may reach", "set network.nameservers")
 	s.set(fields{"endpoint.allow": "[192.0.2.0/24]", "network.nameservers": "[192.0.2.53]"})
 	s.says(strings.Join(s.plan().Warnings, "\n"), "no:anyone may reach", "no:nameservers")
-	if s.onlyTheFileExists(); slices.ContainsFunc(s.calls(""), isWrite) || s.Factory.Downloads() > 0 {
+	s.onlyTheFileExists()
+	if slices.ContainsFunc(s.calls(""), isWrite) || s.Factory.Downloads() > 0 {
 		t.Errorf("the plans downloaded an image or wrote: %v", s.calls(""))
 	}
 }
@@ -128,7 +129,8 @@ func TestOctaviaThatIsBusyOrFails(t *testing.T) {
 	for _, fault := range []simulator.Fault{simulator.Busy, simulator.Throttled} {
 		s.set(fields{"endpoint.allowTalos": map[bool]string{true: "[198.51.100.0/24]"}[fault == simulator.Busy]})
 		stop := s.Simulator.RandomFaults(simulator.Faults{Seed: 1, Rate: 0.4, UserAgent: buildinfo.UserAgent(), Kinds: []simulator.Fault{fault}})
-		if s.up(); stop()[fault] == 0 {
+		s.up()
+		if stop()[fault] == 0 {
 			t.Errorf("no call was %s", fault)
 		}
 	}

@@ -26,14 +26,16 @@ func (s *site) limit(quotas []cluster.Quota, to func(cluster.Quota) int) {
 		"security groups": "security_group", "security group rules": "security_group_rule",
 	}
 	octavia := map[string]string{
-		"load balancers": "load_balancer", "listeners": "listener", "load balancer pools": "pool", "load balancer members": "member", "health monitors": "health_monitor",
+		"load balancers": "load_balancer", "listeners": "listener", "load balancer pools": "pool",
+		"load balancer members": "member", "health monitors": "health_monitor",
 	}
 	for _, quota := range quotas {
 		switch name, volumeType, _ := strings.Cut(quota.Resource, " of type "); {
 		case nova[name] != "":
 			s.send(s.admin.Compute, "PUT os-quota-sets/%s {quota_set: {%s: %d}}", s.user.ProjectID, nova[name], to(quota))
 		case cinder[name] != "":
-			if name = cinder[name]; volumeType != "" {
+			name = cinder[name]
+			if volumeType != "" {
 				name += "_" + volumeType
 			}
 			s.send(s.admin.Volume, "PUT os-quota-sets/%s {quota_set: {%s: %d}}", s.user.ProjectID, name, to(quota))
@@ -85,7 +87,8 @@ func TestEveryQuotaIsSummed(t *testing.T) {
 		"servers": 8, "cores": 3*2 + 5, "RAM (MiB)": 3*4096 + 5*2048, "server groups": 1 + 2,
 		"networks": 1, "subnets": 1, "routers": 1, "ports": 8 + 4, "floating IPs": 2, "security groups": 2 + 1, "security group rules": 3*2 + 6 + 5,
 		"volumes": 8 + 1, "volume space (GiB)": 3*30 + 5*20 + 1, "size of one volume (GiB)": 30,
-		"volumes of type fast": 5, "volume space (GiB) of type fast": 5 * 20, "volumes of type __DEFAULT__": 3 + 1, "volume space (GiB) of type __DEFAULT__": 3*30 + 1,
+		"volumes of type fast": 5, "volume space (GiB) of type fast": 5 * 20,
+		"volumes of type __DEFAULT__": 3 + 1, "volume space (GiB) of type __DEFAULT__": 3*30 + 1,
 		"load balancers": 2, "listeners": 3, "load balancer pools": 3, "load balancer members": 2*3 + 5, "health monitors": 3,
 	}
 	if got := needsOf(s.leaveFree(-1)); !maps.Equal(got, want) {
@@ -99,7 +102,8 @@ func TestEveryQuotaIsSummed(t *testing.T) {
 	s.onlyTheFileExists()
 
 	code, stdout, _ := s.Try(testenv.KubectlPlugin, "plan")
-	if s.says(strings.Join(strings.Fields(stdout), " "), "QUOTA NEED FREE SHORT servers 8 7 1 cores 11 10 1"); code != 1 {
+	s.says(strings.Join(strings.Fields(stdout), " "), "QUOTA NEED FREE SHORT servers 8 7 1 cores 11 10 1")
+	if code != 1 {
 		t.Errorf("plan exited with %d", code)
 	}
 	s.until = cluster.Installed

@@ -33,7 +33,8 @@ func onARunningCluster() map[string]string {
 		}
 	}
 	for want, names := range map[string]string{
-		"POOL:create POOL:replace": "flavor disk volumeType zones antiAffinity networks securityGroups", "POOL:upgrade": "extensions", "POOL:live": "labels taints patches",
+		"POOL:create POOL:replace": "flavor disk volumeType zones antiAffinity networks securityGroups",
+		"POOL:upgrade":             "extensions", "POOL:live": "labels taints patches",
 	} {
 		for field := range strings.FieldsSeq(names) {
 			all["controlPlane."+field], all["workers[0]."+field] = strings.ReplaceAll(want, "POOL", "cp"), strings.ReplaceAll(want, "POOL", "w")
@@ -56,7 +57,8 @@ func TestWhatAnEditDoesToARunningCluster(t *testing.T) {
 	rows["controlPlane.extensions"], rows["workers[0].extensions"] = edit{value: "[siderolabs/fuse3]"}, edit{value: "[siderolabs/fuse3]"}
 	for _, field := range slices.Sorted(maps.Keys(wanted)) {
 		s.run(field, func(s *site) {
-			if s.set(rows[field].with.with(fields{field: rows[field].value})); wanted[field] == "" {
+			s.set(rows[field].with.with(fields{field: rows[field].value}))
+			if wanted[field] == "" {
 				s.refused(": " + field + ": ")
 				return
 			}
@@ -66,7 +68,8 @@ func TestWhatAnEditDoesToARunningCluster(t *testing.T) {
 					got = append(got, fmt.Sprint(strings.Split(node.Node, "-")[1], ":", node.Action))
 				}
 			}
-			if slices.Sort(got); strings.Join(got, " ") != wanted[field] {
+			slices.Sort(got)
+			if strings.Join(got, " ") != wanted[field] {
 				s.Errorf("the plan has %q, want %q", got, wanted[field])
 			}
 		})

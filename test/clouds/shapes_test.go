@@ -106,7 +106,8 @@ func shapes() map[string]shape {
 			}
 		}, nil},
 		"small-pages": {nil, func(s *site) {
-			if s.plan(); len(s.calls("GET", "/flavors", "marker=")) == 0 || len(s.calls("GET", "/security-groups", "marker=")) == 0 {
+			s.plan()
+			if len(s.calls("GET", "/flavors", "marker=")) == 0 || len(s.calls("GET", "/security-groups", "marker=")) == 0 {
 				s.Error("no second page was read")
 			}
 		}, nil},
@@ -153,7 +154,8 @@ func (s *site) liveOn(names string, also ...func(*site)) {
 		s.limit(needs, func(cluster.Quota) int { return plenty })
 		s.checkNodes()
 		for _, shape := range all {
-			if shape.cloud(s); shape.running != nil && s.until == cluster.Verified {
+			shape.cloud(s)
+			if shape.running != nil && s.until == cluster.Verified {
 				shape.running(s)
 			}
 		}

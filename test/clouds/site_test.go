@@ -92,7 +92,8 @@ func (s *site) save() string {
 		for _, key := range keys[:len(keys)-1] {
 			key, isList := strings.CutSuffix(key, "[0]")
 			if table[key] == nil {
-				if table[key] = map[string]any{}; isList {
+				table[key] = map[string]any{}
+				if isList {
 					table[key] = []any{table[key]}
 				}
 			}

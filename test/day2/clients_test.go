@@ -43,11 +43,13 @@ func (s *site) leader() (name string) {
 	status := must.Get(node.EtcdStatus(s.Context()))(s.T)
 	var members []string
 	for _, member := range must.Get(node.EtcdMembers(s.Context()))(s.T) {
-		if members = append(members, member.GetHostname()); member.GetId() == status.GetLeader() {
+		members = append(members, member.GetHostname())
+		if member.GetId() == status.GetLeader() {
 			name = member.GetHostname()
 		}
 	}
-	if slices.Sort(members); !slices.Equal(members, planes) || s.EtcdClusters("day2") != 1 {
+	slices.Sort(members)
+	if !slices.Equal(members, planes) || s.EtcdClusters("day2") != 1 {
 		s.Errorf("etcd has the members %v, and the control planes are %v; %d clusters were started", members, planes, s.EtcdClusters("day2"))
 	}
 	return name
@@ -100,7 +102,8 @@ func (s *site) lostNothing(w *writer) {
 		stored[found.Name] = found.Data["own"]
 	}
 	lost := slices.DeleteFunc(acknowledged, func(name string) bool { return stored[name] == name })
-	if s.Logf("%d more writes were acknowledged, %d were not, and %d are lost", fresh, refused, len(lost)); len(lost) > 0 || fresh <= refused {
+	s.Logf("%d more writes were acknowledged, %d were not, and %d are lost", fresh, refused, len(lost))
+	if len(lost) > 0 || fresh <= refused {
 		s.Errorf("lost: %v; most writes should have been acknowledged", lost)
 	}
 }
@@ -120,7 +123,9 @@ func (s *site) deploy(replicas, least int32) {
 	client, ctx, name := s.kube(), s.Context(), metav1.ObjectMeta{Name: "shop"}
 	selector := &metav1.LabelSelector{MatchLabels: shopPod().Labels}
 	deployments, budgets := client.AppsV1().Deployments("default"), client.PolicyV1().PodDisruptionBudgets("default")
-	must.Get(deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: name, Spec: appsv1.DeploymentSpec{Replicas: &replicas, Selector: selector, Template: shopPod()}}, metav1.CreateOptions{}))(s.T)
+	must.Get(deployments.Create(ctx, &appsv1.Deployment{ObjectMeta: name, Spec: appsv1.DeploymentSpec{
+		Replicas: &replicas, Selector: selector, Template: shopPod(),
+	}}, metav1.CreateOptions{}))(s.T)
 	must.Get(budgets.Create(ctx, &policyv1.PodDisruptionBudget{
 		ObjectMeta: name, Spec: policyv1.PodDisruptionBudgetSpec{MinAvailable: new(intstr.FromInt32(least)), Selector: selector},
 	}, metav1.CreateOptions{}))(s.T)
@@ -203,7 +208,8 @@ func (s *site) fewestServing(work func()) int {
 		if !ok {
 			break
 		}
-		if note(pod, event.Type != watch.Deleted); pod.Annotations["last"] != "" {
+		note(pod, event.Type != watch.Deleted)
+		if pod.Annotations["last"] != "" {
 			return fewest
 		}
 		fewest = min(fewest, len(serving))

@@ -40,7 +40,8 @@ func TestASickClusterIsNotCalledWell(t *testing.T) {
 	s.step("nodes of an earlier release get the metadata block unasked", func(s *site) {
 		s.giveEarlierConfigs(s.pool("")...)
 		s.run("up --no-verify", "no:talosctl")
-		s.happened("ApplyConfiguration:cp ApplyConfiguration:web ApplyConfiguration:web ApplyConfiguration:web", "ApplyConfiguration", "TryConfiguration", "Reboot", "create")
+		s.happened("ApplyConfiguration:cp ApplyConfiguration:web ApplyConfiguration:web ApplyConfiguration:web",
+			"ApplyConfiguration", "TryConfiguration", "Reboot", "create")
 		s.settled()
 	})
 

@@ -93,7 +93,8 @@ func newJournal(l *lab.Lab) *journal {
 func balanced(held simulator.Inventory, serverID string) bool {
 	for _, port := range held.Only("port") {
 		address := regexp.MustCompile(`"ip_address":("[^"]+")`).FindStringSubmatch(port.Detail)
-		if strings.Contains(port.Detail, serverID) && slices.ContainsFunc(held.Only("member"), func(member simulator.Item) bool { return strings.Contains(member.Detail, address[1]) }) {
+		if strings.Contains(port.Detail, serverID) && slices.ContainsFunc(held.Only("member"),
+			func(member simulator.Item) bool { return strings.Contains(member.Detail, address[1]) }) {
 			return true
 		}
 	}

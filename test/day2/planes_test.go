@@ -209,7 +209,8 @@ func TestControlPlanesBehindASharedAddress(t *testing.T) {
 			for _, name := range names[:2] {
 				s.Must(s.Simulator.SetServerStatus(name, status, ""))
 			}
-			if s.Must(s.Sync(s.Context())); status == "SHUTOFF" {
+			s.Must(s.Sync(s.Context()))
+			if status == "SHUTOFF" {
 				s.trying(fields{"network": "{nameservers: [192.0.2.53]}"}, func() { s.refuses(1, up, "no control plane is touched while etcd has no quorum") })
 			}
 		}

@@ -151,7 +151,8 @@ func (s *site) interruptAt(text, line string) {
 	s.Must(cmd.Start())
 	var heard bytes.Buffer
 	for pressed := false; events.Scan(); {
-		if fmt.Fprintln(&heard, events.Text()); !pressed && strings.Contains(events.Text(), text) {
+		fmt.Fprintln(&heard, events.Text())
+		if !pressed && strings.Contains(events.Text(), text) {
 			pressed = cmd.Process.Signal(os.Interrupt) == nil
 		}
 	}
@@ -173,7 +174,8 @@ func (s *site) settled() {
 		}
 		return ""
 	})
-	if s.says(string(out), `^No changes\.$`, "no:cannot be read"); err != nil {
+	s.says(string(out), `^No changes\.$`, "no:cannot be read")
+	if err != nil {
 		s.Fatalf("plan --exit-code: %v\n%s", err, out)
 	}
 	nodes := s.nodes()

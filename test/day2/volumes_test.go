@@ -68,7 +68,8 @@ func (s *site) keepsADatabase(otherPools string) {
 			s.Errorf("the server %s is gone, and its VolumeAttachment stays", successor.Name)
 		}
 	}
-	if pods := must.Get(s.kube().CoreV1().Pods("").List(s.Context(), metav1.ListOptions{FieldSelector: "spec.nodeName=" + successor.Name}))(s.T); len(pods.Items) > 0 {
+	if pods := must.Get(s.kube().CoreV1().Pods("").List(s.Context(),
+		metav1.ListOptions{FieldSelector: "spec.nodeName=" + successor.Name}))(s.T); len(pods.Items) > 0 {
 		s.Errorf("the server %s is gone, and its pod %s stays", successor.Name, pods.Items[0].Name)
 	}
 	s.awaitDatabase(s.has("db", 1)[0])
@@ -86,7 +87,9 @@ func (s *site) runDatabase() (end func()) {
 		Resources:   corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: resource.MustParse("1Gi")}},
 	}}, metav1.CreateOptions{}))(s.T)
 	pod.Spec.NodeSelector, pod.Spec.Tolerations = map[string]string{databaseRole: ""}, []corev1.Toleration{{Key: "db"}}
-	pod.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name.Name}}}}
+	pod.Spec.Volumes = []corev1.Volume{
+		{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name.Name}}},
+	}
 	pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}
 	must.Get(deployments.Create(s.Context(), &appsv1.Deployment{
 		ObjectMeta: name, Spec: appsv1.DeploymentSpec{Selector: &metav1.LabelSelector{MatchLabels: pod.Labels}, Template: pod},

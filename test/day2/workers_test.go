@@ -72,7 +72,10 @@ func (s *site) keepingData(node string, replace func()) {
 	replace()
 	s.volumeIs(data, "available")
 	now := s.holds("volume")
-	if len(now) != len(boot)+1 || slices.ContainsFunc(slices.Collect(maps.Keys(now)), func(id string) bool { _, old := boot[id]; return old }) {
+	if len(now) != len(boot)+1 || slices.ContainsFunc(slices.Collect(maps.Keys(now)), func(id string) bool {
+		_, old := boot[id]
+		return old
+	}) {
 		s.Errorf("the boot volumes were %v, and now there are %v", boot, now)
 	}
 	s.send(s.cloud.Volume, "DELETE", "volumes/"+data, "")
@@ -140,7 +143,9 @@ func TestWorkersComeAndGo(t *testing.T) {
 		for i, name := range []string{"ledger", "elsewhere"} {
 			must.Get(attachments.Create(s.Context(), &storagev1.VolumeAttachment{
 				ObjectMeta: metav1.ObjectMeta{Name: name},
-				Spec:       storagev1.VolumeAttachmentSpec{Attacher: "example.com", NodeName: nodes[i], Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name}},
+				Spec: storagev1.VolumeAttachmentSpec{
+					Attacher: "example.com", NodeName: nodes[i], Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: &name},
+				},
 			}, metav1.CreateOptions{}))(s.T)
 		}
 		s.run("node reboot --yes --drain-timeout 10s "+nodes[0], "the volume ledger is still attached to "+nodes[0])
@@ -189,7 +194,8 @@ func TestWorkersComeAndGo(t *testing.T) {
 	s.step("a pod without a controller stops a drain", func(s *site) {
 		node, template := s.pool("batch")[0], shopPod()
 		template.Name, template.Spec.NodeName = "loose", node
-		must.Get(s.kube().CoreV1().Pods("default").Create(s.Context(), &corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{}))(s.T)
+		must.Get(s.kube().CoreV1().Pods("default").Create(s.Context(),
+			&corev1.Pod{ObjectMeta: template.ObjectMeta, Spec: template.Spec}, metav1.CreateOptions{}))(s.T)
 		// A server that moves to another host is not ACTIVE, and its pods run all the same.
 		s.Must(s.Simulator.SetServerStatus(node, "MIGRATING", ""))
 		s.run("plan --exit-code", "no:MIGRATING")
@@ -234,7 +240,8 @@ func TestWorkersComeAndGo(t *testing.T) {
 }
 
 func (s *site) cordon(name string, cordoned bool) {
-	must.Get(s.kube().CoreV1().Nodes().Patch(s.Context(), name, "application/merge-patch+json", fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, cordoned), metav1.PatchOptions{}))(s.T)
+	must.Get(s.kube().CoreV1().Nodes().Patch(s.Context(), name, "application/merge-patch+json",
+		fmt.Appendf(nil, `{"spec": {"unschedulable": %t}}`, cordoned), metav1.PatchOptions{}))(s.T)
 }
 
 func (s *site) localVolume(name, node string) {

@@ -38,14 +38,20 @@ func TestFaultsOfANewCluster(t *testing.T) {
 		{name: "blocked NTP", fault: fault.NTPBlocked, code: api.NoTimeSync, text: "console: [talos] time query error"},
 		{name: "blocked NTP on Talos 1.14", file: "talos: {version: v1.14.1}", fault: fault.NTPBlocked, code: api.NoTimeSync, text: "TCP port 4460"},
 		{name: "no DNS", fault: fault.NoDNS, code: api.NoDNS, text: "lookup time.cloudflare.com"},
-		{name: "outside an amphora's allow-list", file: elsewhere + "loadBalancer}", code: api.CallerNotAllowed, text: "203.0.113.0/24 in the load balancer's listener"},
-		{name: "outside OVN's allow-list", shape: "ovn", file: elsewhere + "loadBalancer}", code: api.CallerNotAllowed, text: "203.0.113.0/24 in the security groups"},
+		{
+			name: "outside an amphora's allow-list", file: elsewhere + "loadBalancer}",
+			code: api.CallerNotAllowed, text: "203.0.113.0/24 in the load balancer's listener",
+		},
+		{
+			name: "outside OVN's allow-list", shape: "ovn", file: elsewhere + "loadBalancer}", code: api.CallerNotAllowed, text: "203.0.113.0/24 in the security groups",
+		},
 		{name: "outside a shared address's allow-list", file: elsewhere + "vip}", code: api.CallerNotAllowed, text: "127.0.0.1, is outside"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, lab.Options{NoKubernetes: true, Shape: c.shape})
-			if r.describe(3, c.file); c.fault != "" {
+			r.describe(3, c.file)
+			if c.fault != "" {
 				must.Succeed(t, r.Fault(c.fault))
 			}
 			must.Succeed(t, r.up(t.Context(), api.Active, nil))

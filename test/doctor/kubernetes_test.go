@@ -71,13 +71,15 @@ func TestClustersWithKubernetes(t *testing.T) {
 		install(0, "--set", "logVerbosityLevel=5,cloudConfig.loadBalancer.max-shared-lb=5")
 		install(0, "--new-credential", "--os-cloud", "lab-password")
 		for _, said := range []string{install(2), install(0, "--yes")} {
-			if !strings.Contains(said, "drops settings of the installed CCM: cloudConfig.loadBalancer.max-shared-lb, logVerbosityLevel") || !strings.Contains(said, "update cloud.conf: max-shared-lb") {
+			if !strings.Contains(said, "drops settings of the installed CCM: cloudConfig.loadBalancer.max-shared-lb, logVerbosityLevel") ||
+				!strings.Contains(said, "update cloud.conf: max-shared-lb") {
 				t.Errorf("a bare install says: %s", said)
 			}
 		}
 		expect(t, everything, nil, all)
 		hand.Environ["OS_CLOUD"] = "none"
-		expect(t, hand.byCommand("--kubeconfig", "kubeconfig"), nil, "No fault found in: Nodes, cloud controller manager, CSI driver, CNI and add-ons, Services.", "? Talos services, etcd")
+		expect(t, hand.byCommand("--kubeconfig", "kubeconfig"), nil,
+			"No fault found in: Nodes, cloud controller manager, CSI driver, CNI and add-ons, Services.", "? Talos services, etcd")
 	})
 	t.Run("healthy", func(t *testing.T) { expect(t, r.byCommand(), nil, all) })
 	t.Run("a monitor in ERROR", func(t *testing.T) {

@@ -130,7 +130,8 @@ func expect(t *testing.T, examine examination, codes []api.Code, texts ...string
 		report, limit = examine(t, limit), min(limit+time.Second/2, doctor.DefaultTimeout)
 		var got []api.Code
 		for _, f := range report.Findings {
-			if got = append(got, f.Code); f.Subject == "" || f.Cause == "" || f.Next == "" {
+			got = append(got, f.Code)
+			if f.Subject == "" || f.Cause == "" || f.Next == "" {
 				return "", fmt.Errorf("an incomplete finding: %+v", f)
 			}
 		}

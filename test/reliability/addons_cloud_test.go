@@ -46,19 +46,23 @@ addons:
 	}
 	values, err := json.Marshal([]any{releases[0].Values, releases[2].Values})
 	w.Must(err)
-	w.mustSay(string(values), `"masterNodes":["10.0.0.5"]`, `"pods":{"cidr":{"v4":"10.32.0.0/16"},"gateways":{"v4":"10.32.0.1"},"mtu":1300}`, `"loadBalancerIP":"203.0.113.7"`)
+	w.mustSay(string(values), `"masterNodes":["10.0.0.5"]`,
+		`"pods":{"cidr":{"v4":"10.32.0.0/16"},"gateways":{"v4":"10.32.0.1"},"mtu":1300}`, `"loadBalancerIP":"203.0.113.7"`)
 
 	w.MustFail(addons.Check(file), "addons[3].chart", "issuers")
 	w.MustFail(addons.Check(load("cni: {name: kube-ovn}\ntalos: {tailscale: {}}")), "overlaps Tailscale's range")
 	w.Must(addons.Check(load("cni: {name: kube-ovn, values: {networking: {join: {cidr: {v4: 172.31.0.0/16}}}}}\ntalos: {tailscale: {}}")))
 	w.MustFail(addons.Check(load("addons: [{preset: metrics-server, podSecurity: restricted}]")), "exempts kube-system")
-	w.MustFail(addons.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")), "flux makes namespace flux-system restricted")
+	w.MustFail(addons.Check(load("addons: [{preset: flux, podSecurity: restricted}, {preset: flux, name: two, podSecurity: baseline}]")),
+		"flux makes namespace flux-system restricted")
 }
 
 func TestBadAddonsStopANewClusterBeforeItsFirstWrite(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
-	server := charts.Serve(t, charts.Files{"Chart.yaml": "{apiVersion: v2, name: strict, version: 1.0.0}", "templates/a.yaml": `{{ required "name a word" .Values.word }}`})
+	server := charts.Serve(t, charts.Files{
+		"Chart.yaml": "{apiVersion: v2, name: strict, version: 1.0.0}", "templates/a.yaml": `{{ required "name a word" .Values.word }}`,
+	})
 	for file, want := range map[string]string{
 		"cni: {name: calico, repository: 'http://127.0.0.1:1'}":                                               "cni: chart http://127.0.0.1:1/tigera-operator@",
 		"addons: [{name: a, chart: strict, version: 2.0.0, repository: 'http://" + server.Host + "/stable'}]": "not found",

@@ -218,7 +218,8 @@ func (s *shop) failAndGoOn() {
 	last := s.last("shop", "shop")
 	last.Info.Status = helm.StatusPendingUpgrade
 	s.Must(s.records("shop").Update(last))
-	_, err := s.Kube().Clientset.CoreV1().ConfigMaps("shop").Create(s.Context(), &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "hook"}}, metav1.CreateOptions{})
+	_, err := s.Kube().Clientset.CoreV1().ConfigMaps("shop").Create(s.Context(),
+		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "hook"}}, metav1.CreateOptions{})
 	s.Must(err)
 
 	s.change("word: broken, broken: true", "word: welcome, image: absent")
@@ -365,7 +366,8 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	s := &shop{world: inLab(t, l, "demo", "")}
-	s.file = "controlPlane: {count: 3, flavor: m1.medium}\ncsi: {enabled: false}\ncni: {name: kube-ovn, chart: '" + charts.Folder(t, cniStandIn("kube-ovn", "1.0.0")) + "'}"
+	s.file = "controlPlane: {count: 3, flavor: m1.medium}\ncsi: {enabled: false}\ncni: {name: kube-ovn, chart: '" + charts.Folder(t,
+		cniStandIn("kube-ovn", "1.0.0")) + "'}"
 	s.edit(s.file)
 	mustKnow := func(result *cluster.UpResult, err error) *cluster.UpResult {
 		s.Must(err)

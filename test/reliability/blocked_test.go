@@ -37,7 +37,8 @@ func (w *world) mustLeave(built simulator.Inventory, want ...string) {
 		}
 	}
 	slices.Sort(left)
-	if want = slices.Sorted(slices.Values(want)); !slices.Equal(left, want) {
+	want = slices.Sorted(slices.Values(want))
+	if !slices.Equal(left, want) {
 		w.Errorf("left are %q, want %q", left, want)
 	}
 }

@@ -32,13 +32,15 @@ func (h hand) flavorID(name string) string {
 
 func (h hand) network(name, description string) (networkID, subnetID string) {
 	networkID = h.do("POST", "networks", `{"network": {"name": %q, "description": %q}}`, name, description).id()
-	return networkID, h.do("POST", "subnets", `{"subnet": {"name": %q, "description": %q, "network_id": %q, "ip_version": 4, "cidr": "192.168.77.0/24"}}`, name, description, networkID).id()
+	return networkID, h.do("POST", "subnets",
+		`{"subnet": {"name": %q, "description": %q, "network_id": %q, "ip_version": 4, "cidr": "192.168.77.0/24"}}`, name, description, networkID).id()
 }
 
 // serviceLoadBalancer makes what the CCM of that cluster would for the Service default/NAME.
 func (h hand) serviceLoadBalancer(cloudName, name, subnetID string, tags ...string) resource {
 	own := "kube_service_" + cloudName + "_default_" + name
-	return h.do("POST", "lbaas/loadbalancers", `{"loadbalancer": {"name": %q, "description": "Kubernetes external service default/%s from cluster %s", "vip_subnet_id": %q, "tags": ["%s"]}}`,
+	return h.do("POST", "lbaas/loadbalancers",
+		`{"loadbalancer": {"name": %q, "description": "Kubernetes external service default/%s from cluster %s", "vip_subnet_id": %q, "tags": ["%s"]}}`,
 		own, name, cloudName, subnetID, strings.Join(append(tags, own), `", "`))
 }
 
@@ -55,7 +57,8 @@ func serviceAddress(cloudName, name string) string {
 }
 
 func (h hand) serviceGroup(cloudName string) resource {
-	return h.do("POST", "security-groups", `{"security_group": {"name": "lb-sg-uid-default-web", "description": "Security Group for default/web Service LoadBalancer in cluster %s"}}`, cloudName)
+	return h.do("POST", "security-groups",
+		`{"security_group": {"name": "lb-sg-uid-default-web", "description": "Security Group for default/web Service LoadBalancer in cluster %s"}}`, cloudName)
 }
 
 func (h hand) volume(name, cloudName string) resource {
@@ -159,10 +162,15 @@ func TestDownOfADeadClusterKeepsAndListsWhatIsNotItsToTake(t *testing.T) {
 	w.mustRefuse(down, "deletionProtection")
 	w.edit(onePlane)
 	var preview, removal cluster.Removal
-	w.mustRefuse(downWith(cluster.DownOptions{Approve: func(shown *cluster.Removal) error { preview = *shown; return errors.New("declined") }}, nil), "declined")
+	w.mustRefuse(downWith(cluster.DownOptions{Approve: func(shown *cluster.Removal) error {
+		preview = *shown
+		return errors.New("declined")
+	}}, nil), "declined")
 
 	w.run(downWith(cluster.DownOptions{}, &removal))
-	reasons := map[string]string{address.id(): "--release-floating-ips", brought.id(): "you brought it", data.id(): "--delete-volumes", own.id(): "you attached it"}
+	reasons := map[string]string{
+		address.id(): "--release-floating-ips", brought.id(): "you brought it", data.id(): "--delete-volumes", own.id(): "you attached it",
+	}
 	w.mustKeep(preview, reasons)
 	w.mustKeep(removal, reasons)
 	for _, want := range []string{"server demo-cp", "boot volumes (1)", "_default_web", "_default_shop", "lb-sg-", "router demo", "network demo", "demo-node"} {
@@ -209,7 +217,8 @@ func TestDownLeavesSharedLoadBalancers(t *testing.T) {
 	var removal cluster.Removal
 	w.run(downWith(cluster.DownOptions{ReleaseFloatingIPs: true}, &removal))
 	w.mustKeep(removal, map[string]string{
-		shared.id(): "shared", address.id(): "shared", network: "shared", w.find("router", "demo").id(): "network stays", w.find("security_group", "demo-node").id(): "--cluster-id",
+		shared.id(): "shared", address.id(): "shared", network: "shared",
+		w.find("router", "demo").id(): "network stays", w.find("security_group", "demo-node").id(): "--cluster-id",
 	})
 	h.do("DELETE", "lbaas/loadbalancers/"+shared.id()+"?cascade=true", "")
 	w.run(downWith(cluster.DownOptions{ClusterID: removal.ID, ReleaseFloatingIPs: true}, nil))
@@ -242,7 +251,8 @@ func (w *world) attachDoomed(server string) (volume string) {
 	h := w.as("lab")
 	h.Compute.Microversion = "2.79"
 	volume = h.volume("scratch", "").id()
-	h.do("POST", "servers/"+w.find("server", server).id()+"/os-volume_attachments", `{"volumeAttachment": {"volumeId": %q, "delete_on_termination": true}}`, volume)
+	h.do("POST", "servers/"+w.find("server", server).id()+"/os-volume_attachments",
+		`{"volumeAttachment": {"volumeId": %q, "delete_on_termination": true}}`, volume)
 	return volume
 }
 
@@ -277,7 +287,10 @@ func TestADiskThatGoesWithItsServerIsShownAndCanBeSaved(t *testing.T) {
 	volume := w.attachDoomed("demo")
 	var preview string
 	w.killAt(stop{write{"DELETE nova /v2.1/servers/ID", 1}, false},
-		downWith(cluster.DownOptions{DeleteVolumes: true, Approve: func(removal *cluster.Removal) error { preview = describe(removal.Changes); return nil }}, nil))
+		downWith(cluster.DownOptions{DeleteVolumes: true, Approve: func(removal *cluster.Removal) error {
+			preview = describe(removal.Changes)
+			return nil
+		}}, nil))
 	if !strings.Contains(preview, "volume scratch 1 GiB of data") {
 		t.Errorf("the preview:\n%s", preview)
 	}
@@ -333,7 +346,8 @@ func TestDownFindsWhatAppearsMeanwhile(t *testing.T) {
 	})
 	var previews []string
 	w.run(downWith(cluster.DownOptions{DeleteVolumes: true, Approve: func(removal *cluster.Removal) error {
-		if previews = append(previews, describe(removal.Changes)); len(previews) == 1 {
+		previews = append(previews, describe(removal.Changes))
+		if len(previews) == 1 {
 			h.volume("unasked", cloudName)
 		}
 		return nil

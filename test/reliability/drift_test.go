@@ -69,7 +69,10 @@ func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
 			h.detachRouter()
 			h.set("routers", "router", "demo", `"external_gateway_info": {}`)
 		}},
-		{"router deleted", all, "create router demo", func(h hand) { h.detachRouter(); h.delete("routers", "router", "demo") }},
+		{"router deleted", all, "create router demo", func(h hand) {
+			h.detachRouter()
+			h.delete("routers", "router", "demo")
+		}},
 		{"listener deleted", octavia, "listener of port 6443", func(h hand) { h.delete("lbaas/listeners", "listener", "demo-kubernetes") }},
 		{"listener disabled", octavia, "listener settings", func(h hand) { h.set("lbaas/listeners", "listener", "demo-talos", off) }},
 		{"timeout shortened", "amphora", "listener settings", func(h hand) { h.set("lbaas/listeners", "listener", "demo-talos", `"timeout_client_data": 50000`) }},
@@ -84,7 +87,10 @@ func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
 		{"load balancer in ERROR", octavia, "old load balancer", func(h hand) {
 			h.Must(h.Simulator.SetLoadBalancerStatus(h.find("loadbalancer", "demo-api").id(), "ERROR"))
 		}},
-		{"load balancer and its port deleted", "amphora", "create port demo-api", func(h hand) { h.deleteLoadBalancer(); h.delete("ports", "port", "role=api") }},
+		{"load balancer and its port deleted", "amphora", "create port demo-api", func(h hand) {
+			h.deleteLoadBalancer()
+			h.delete("ports", "port", "role=api")
+		}},
 		{"shared address deleted", "no-octavia", "create port demo-api", func(h hand) { h.delete("ports", "port", "role=api") }},
 		{"worker deleted", all, "create server demo-general", func(h hand) { h.delete("servers", "server", "demo-general") }},
 		{"worker, port and server group deleted", "amphora", "create server group", func(h hand) {
@@ -112,7 +118,8 @@ func TestChangesByHandShowInThePlanAndAreMended(t *testing.T) {
 				}
 				w.run(up)
 				w.settle()
-				if w.mustBeUp(whole, 1); t.Failed() {
+				w.mustBeUp(whole, 1)
+				if t.Failed() {
 					return
 				}
 			}
@@ -168,7 +175,8 @@ func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
 	restore()
 	w.Must(w.Simulator.SetServerStatus(worker, "ACTIVE", ""))
 
-	h.do("POST", "security-group-rules", `{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22}}`,
+	h.do("POST", "security-group-rules",
+		`{"security_group_rule": {"security_group_id": %q, "direction": "ingress", "protocol": "tcp", "port_range_min": 22, "port_range_max": 22}}`,
 		w.find("security_group", "demo-node").id())
 	w.mustWarn("tcp 22")
 	h.delete("os-server-groups", "server_group", "pool=general")
@@ -178,7 +186,8 @@ func TestWhatMayHoldDataOrIsNotOursIsOnlyReported(t *testing.T) {
 	ccm := h.do("POST", "security-groups", `{"security_group": {"name": "lb-sg-web"}}`).id()
 	h.set("ports", "port", "demo-general", fmt.Sprintf(`"security_groups": [%q]`, ccm))
 	w.run(up)
-	if groups := w.find("port", "demo-general").text("security_groups"); !strings.Contains(groups, ccm) || !strings.Contains(groups, w.find("security_group", "demo-node").id()) {
+	if groups := w.find("port", "demo-general").text("security_groups"); !strings.Contains(groups, ccm) ||
+		!strings.Contains(groups, w.find("security_group", "demo-node").id()) {
 		t.Errorf("the port is in the groups %s", groups)
 	}
 }

@@ -25,7 +25,8 @@ func (h hand) monitorNextDoor() {
 	cidr := h.do("GET", fmt.Sprint("subnets/", ours["subnet_id"]), "").text("cidr")
 	before := h.inventory()
 	network := h.do("POST", "networks", `{"network": {"name": "next door"}}`).id()
-	subnet := h.do("POST", "subnets", `{"subnet": {"network_id": %q, "ip_version": 4, "cidr": %q, "allocation_pools": [{"start": %q, "end": %[3]q}]}}`, network, cidr, ours["ip_address"]).id()
+	subnet := h.do("POST", "subnets", `{"subnet": {"network_id": %q, "ip_version": 4, "cidr": %q, "allocation_pools": [{"start": %q, "end": %[3]q}]}}`,
+		network, cidr, ours["ip_address"]).id()
 	lb := h.do("POST", "lbaas/loadbalancers", `{"loadbalancer": {"vip_subnet_id": %q, "vip_address": %q}}`, subnet, strings.Replace(cidr, ".0/24", ".200", 1))
 	h.do("POST", "lbaas/healthmonitors", `{"healthmonitor": {"pool_id": %q, "type": "TCP", "delay": 5, "timeout": 3, "max_retries": 2}}`, h.member(lb, subnet))
 	h.before = append(h.before, h.since(before)...)
@@ -90,7 +91,9 @@ func TestDownListsWhatStaysOnAnExistingNetwork(t *testing.T) {
 	h.monitorNextDoor()
 	var removal cluster.Removal
 	w.run(downWith(cluster.DownOptions{}, &removal))
-	w.mustKeep(removal, map[string]string{w.find("network", "team").id(): "not the cluster's own", w.find("router", "").id(): "10.244.0.0/24", monitors: "health monitors"})
+	w.mustKeep(removal, map[string]string{
+		w.find("network", "team").id(): "not the cluster's own", w.find("router", "").id(): "10.244.0.0/24", monitors: "health monitors",
+	})
 }
 
 func TestABootVolumeThatNovaGaveUpOnIsDeleted(t *testing.T) {

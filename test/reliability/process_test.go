@@ -112,14 +112,16 @@ func TestTheBuiltPlugin(t *testing.T) {
 			defer w.Simulator.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 				reply := proceed()
 				if call.Method == method && strings.HasPrefix(call.Path, "/v2.1/servers") {
-					if due.Store(true); method == "DELETE" {
+					due.Store(true)
+					if method == "DELETE" {
 						call.Wait(runLimit) // So that the run cannot finish first.
 					}
 				}
 				return reply
 			})()
 			out, err := p.signalWhen(w, args, os.Interrupt, due.Load)
-			if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 130 || !strings.Contains(out, goOn) || strings.Contains(out, "context canceled") {
+			if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != 130 ||
+				!strings.Contains(out, goOn) || strings.Contains(out, "context canceled") {
 				t.Errorf("%s: want exit code 130 and %q, got %v:\n%s", args, goOn, err, out)
 			}
 			if held := w.inventory().Only("security_group").String(); strings.Contains(held, "lease") {
@@ -145,7 +147,8 @@ func TestTheBuiltPlugin(t *testing.T) {
 		address := h.floatingIP(serviceAddress(w.cloudName(), "web"), nil).text("floating_ip_address")
 		out, err := p.command(t.Context(), w, "down --yes --release-floating-ips").CombinedOutput()
 		t.Logf("%s", out)
-		if err != nil || !regexp.MustCompile(`- floating IP `+regexp.QuoteMeta(address)+` +of the Service default/web`).Match(out) || bytes.Contains(out, []byte("deleting")) {
+		if err != nil || !regexp.MustCompile(`- floating IP `+regexp.QuoteMeta(address)+` +of the Service default/web`).Match(out) ||
+			bytes.Contains(out, []byte("deleting")) {
 			t.Errorf("down: %v", err)
 		}
 		w.mustHold(w.before)

@@ -66,7 +66,8 @@ func TestDownGivesAStepThatWorksWhereUpCannotLiftTheProtection(t *testing.T) {
 	w.mustRefuse(down, "run `up`", command)
 	mustSpareUp := func(err error) {
 		t.Helper()
-		if w.MustFail(err, command); strings.Contains(err.Error(), "`up`") {
+		w.MustFail(err, command)
+		if strings.Contains(err.Error(), "`up`") {
 			t.Errorf("it asks for an up: %v", err)
 		}
 	}

@@ -42,8 +42,12 @@ func (w *world) claim(name string) {
 func (w *world) mount(claim string) (volumeID, node string) {
 	core := w.Kube().Clientset.CoreV1()
 	pod, err := core.Pods("default").Create(w.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: claim}, Spec: corev1.PodSpec{
-		Containers: []corev1.Container{{Name: "db", Image: verify.BackendImage, Args: []string{"porter"}, VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}}},
-		Volumes:    []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}}},
+		Containers: []corev1.Container{
+			{Name: "db", Image: verify.BackendImage, Args: []string{"porter"}, VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}},
+		},
+		Volumes: []corev1.Volume{
+			{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claim}}},
+		},
 	}}, metav1.CreateOptions{})
 	w.Must(err)
 	w.until("the pod "+claim, func() bool {
@@ -80,7 +84,8 @@ func TestARestoreKeepsOnlyALoginToItsOwnProject(t *testing.T) {
 	} {
 		conf := fmt.Sprintf("[Global]\nauth-url=%s\ndomain-name=Default\nusername=%s\ntenant-name=%[2]s\npassword=%s\n%s\n", keystone, c.project, c.password, c.more)
 		secret, err := json.Marshal(corev1.Secret{
-			TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"}, ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system"}, Data: map[string][]byte{"config": []byte(conf)},
+			TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
+			ObjectMeta: metav1.ObjectMeta{Namespace: "kube-system"}, Data: map[string][]byte{"config": []byte(conf)},
 		})
 		w.Must(err)
 		w.keepSnapshot(withHash(w.database(w.authority(), func(tx *bolt.Tx) error {
@@ -178,7 +183,8 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 		}
 	}
 	after, err := os.ReadFile(w.Path("kubeconfig"))
-	if w.Must(err); !bytes.Equal(after, bytes.Replace(contexts, []byte("current-context: admin@demo"), []byte(`current-context: ""`), 1)) {
+	w.Must(err)
+	if !bytes.Equal(after, bytes.Replace(contexts, []byte("current-context: admin@demo"), []byte(`current-context: ""`), 1)) {
 		t.Error("the original's context was changed")
 	}
 }
@@ -194,9 +200,10 @@ func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
 	volume, home := w.mount("db")
 	w.addressOf("web")
 	attachments := w.Kube().Clientset.StorageV1().VolumeAttachments()
-	_, err := attachments.Create(w.Context(), &storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "on-the-plane"}, Spec: storagev1.VolumeAttachmentSpec{
-		Attacher: "other.example", NodeName: w.planes()[0].Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("other")},
-	}}, metav1.CreateOptions{})
+	_, err := attachments.Create(w.Context(),
+		&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "on-the-plane"}, Spec: storagev1.VolumeAttachmentSpec{
+			Attacher: "other.example", NodeName: w.planes()[0].Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("other")},
+		}}, metav1.CreateOptions{})
 	w.Must(err)
 	w.saveSnapshot()
 

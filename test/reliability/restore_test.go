@@ -65,7 +65,10 @@ func (w *world) database(authority []byte, edits ...func(*bolt.Tx) error) []byte
 			w.Must(edit(tx))
 		}
 		return put(tx, 7, "/registry/configmaps/kube-system/extension-apiserver-authentication", authority)
-	}), db.View(func(tx *bolt.Tx) error { _, err := tx.WriteTo(&file); return err }), db.Close()))
+	}), db.View(func(tx *bolt.Tx) error {
+		_, err := tx.WriteTo(&file)
+		return err
+	}), db.Close()))
 	return file.Bytes()
 }
 
@@ -133,7 +136,8 @@ func restoreWith(opts ops.RestoreOptions, until string) flow {
 		file, err := os.ReadFile(w.Path(snapshotFile))
 		w.Must(err)
 		opts := opts
-		if opts.Snapshot, opts.Name = bytes.NewReader(file), snapshotFile; opts.Approve == nil {
+		opts.Snapshot, opts.Name = bytes.NewReader(file), snapshotFile
+		if opts.Approve == nil {
 			opts.Approve = func(*cluster.Plan) error { return nil }
 		}
 		_, err = w.flows(func(event cluster.Event) {
@@ -177,7 +181,9 @@ func TestSweepOfRestore(t *testing.T) {
 		w.run(restore)
 		w.mustBeRestored(whole, 2)
 	}}
-	t.Run("one control plane runs", sweep{shape: "amphora", file: threePlanes, prepare: []flow{up, disaster(1, 1)}, flow: restore, ways: ways, sample: 4}.test(heavy))
+	t.Run("one control plane runs", sweep{
+		shape: "amphora", file: threePlanes, prepare: []flow{up, disaster(1, 1)}, flow: restore, ways: ways, sample: 4,
+	}.test(heavy))
 	t.Run("none is left", sweep{shape: "no-octavia", file: threePlanes, prepare: []flow{up, disaster(3, 0)}, flow: restore, ways: ways, sample: 2}.test(heavy))
 	t.Run("a control plane is the endpoint", sweep{
 		shape: "provider-network,no-octavia,zero-disk", file: threePlanes + "network: {existing: provider}\n",
@@ -309,9 +315,11 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	early, last := w.saveSnapshot(), w.planes()[2].Name
-	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "last"}}, metav1.CreateOptions{})
+	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(),
+		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "last"}}, metav1.CreateOptions{})
 	w.Must(err)
-	w.Must(w.Kube().Clientset.CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type", "application/json").Body(localVolume(last)).Do(w.Context()).Error())
+	w.Must(w.Kube().Clientset.CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type",
+		"application/json").Body(localVolume(last)).Do(w.Context()).Error())
 	time.Sleep(time.Second) // A member moves writes from its log to its database every tenth of that.
 	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: w.rebootOne(), Path: w.Path(snapshotFile)})
 	w.Must(err)
@@ -386,7 +394,8 @@ func TestATalosconfigStandsInForTheStateFolderOfARestore(t *testing.T) {
 	w.run(withIt)
 	w.mustBeRestored(whole, 2)
 	rebuilt, err := secrets.LoadBundle(w.Path(".openstack-talos/demo/secrets.yaml"))
-	if w.Must(err); !bytes.Equal(rebuilt.Certs.K8sAggregator.Crt, w.authority()) {
+	w.Must(err)
+	if !bytes.Equal(rebuilt.Certs.K8sAggregator.Crt, w.authority()) {
 		t.Error("the rebuilt folder holds other secrets")
 	}
 }
@@ -446,7 +455,8 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 	w.keepSnapshot(withHash(sound))
 	w.mustRefuse(restoreWith(ops.RestoreOptions{Node: "10.9.9.9"}, etcdIsWhole), "--nodes")
 	w.mustRefuse(restoreWith(ops.RestoreOptions{DeleteLocalData: true, Approve: func(plan *cluster.Plan) error {
-		if goes := slices.DeleteFunc(plan.Changes, func(c cluster.Change) bool { return c.Kind != "control plane" }); len(goes) != 3 || !strings.Contains(goes[2].Detail, "newer data") {
+		if goes := slices.DeleteFunc(plan.Changes, func(c cluster.Change) bool { return c.Kind != "control plane" }); len(goes) != 3 ||
+			!strings.Contains(goes[2].Detail, "newer data") {
 			t.Errorf("the question names these: %+v", goes)
 		}
 		return errors.New("not confirmed")
@@ -466,7 +476,8 @@ func TestRestoreRefusesBeforeAnyChange(t *testing.T) {
 		w.as("lab").act(planes[0].Name, "os-start")
 		return w.Sync(w.Context())
 	}}, etcdIsWhole)(w.Context(), w)
-	if w.MustFail(err, "etcd has a quorum"); len(w.planes()) != 3 {
+	w.MustFail(err, "etcd has a quorum")
+	if len(w.planes()) != 3 {
 		t.Errorf("these are left:\n%s", w.planes())
 	}
 	w.plan() // No record of a restore stands in the way.
@@ -491,7 +502,8 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 		w.mustBeUp(whole, etcdClusters)
 		w.run(upTo(cluster.Active)) // which selects the context
 		secret, err := w.Kube().Clientset.CoreV1().Secrets("default").Get(w.Context(), "early", metav1.GetOptions{})
-		if w.Must(err); string(secret.Data["word"]) != "remembered" {
+		w.Must(err)
+		if string(secret.Data["word"]) != "remembered" {
 			t.Errorf("the Secret holds %q", secret.Data)
 		}
 	}
@@ -529,13 +541,15 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	file, err := os.ReadFile(w.Path(snapshotFile))
 	w.Must(err)
 	restored, err := w.flows(nil).Restore(w.Context(), ops.RestoreOptions{Snapshot: bytes.NewReader(file), Approve: func(*cluster.Plan) error { return nil }})
-	if w.Must(err); len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
+	w.Must(err)
+	if len(restored.Orphans) != 1 || restored.Orphans[0].ID != later.id() {
 		t.Errorf("the orphans are %+v, want the volume %s", restored.Orphans, later.id())
 	}
 	w.find("volume", "claimed-later")
 	w.mustBeUp(w.census(), 2)
 	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
-	if w.Must(err); len(nodes.Items) != 1 || nodes.Items[0].Name != w.planes()[0].Name || nodes.Items[0].Spec.ProviderID != "" {
+	w.Must(err)
+	if len(nodes.Items) != 1 || nodes.Items[0].Name != w.planes()[0].Name || nodes.Items[0].Spec.ProviderID != "" {
 		t.Errorf("the Nodes are %v", nodes.Items)
 	}
 }

@@ -31,7 +31,8 @@ func (w *world) killEverywhere(f flow) (writes []string) {
 	for {
 		g := &gate{tried: tried}
 		dead, err := w.kill(g, f)
-		if w.Must(err); !dead {
+		w.Must(err)
+		if !dead {
 			break
 		}
 		w.Log("killed", g.at)
@@ -49,7 +50,8 @@ func (w *world) killEverywhere(f flow) (writes []string) {
 func (w *world) mustBeWhole(servers int, versions string) {
 	w.Helper()
 	plan, err := w.Open(nil).Plan(w.Context(), w.upOptions(cluster.Installed))
-	if w.Must(err); len(plan.Changes) > 0 || w.EtcdClusters(w.name) != 1 {
+	w.Must(err)
+	if len(plan.Changes) > 0 || w.EtcdClusters(w.name) != 1 {
 		w.Errorf("%d etcd clusters, and the plan is:\n%s", w.EtcdClusters(w.name), describe(plan.Changes))
 	}
 	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
@@ -98,7 +100,9 @@ func TestSweepOfRolls(t *testing.T) {
 		{"workers reboot", func() { now.worker += ", patches: [{machine: {env: {A: b}}}]" }, []string{"talos ApplyConfiguration", "talos Reboot"}},
 		{"Talos is upgraded", func() { now.talos = "v1.13.9" }, []string{"talos Upgrade on demo-cp", "talos Upgrade on demo-general"}},
 		{"the cluster shrinks", func() { now.planes, now.workers = 1, 1 }, []string{"talos Reset", remove}},
-		{"Kubernetes is upgraded", func() { now.kubernetes = "1.35.2" }, []string{"talos ImagePull", "talos ApplyConfiguration", "PUT neutron /v2.0/security-groups/ID/tags"}},
+		{"Kubernetes is upgraded", func() { now.kubernetes = "1.35.2" }, []string{
+			"talos ImagePull", "talos ApplyConfiguration", "PUT neutron /v2.0/security-groups/ID/tags",
+		}},
 	} {
 		if i > 0 && !heavy {
 			t.Log("make test-heavy adds the other rolls")
@@ -114,7 +118,8 @@ func TestSweepOfRolls(t *testing.T) {
 			}
 		}
 		w.settle()
-		if w.mustBeWhole(now.planes+now.workers, "Talos ("+now.talos+") v"+now.kubernetes); t.Failed() {
+		w.mustBeWhole(now.planes+now.workers, "Talos ("+now.talos+") v"+now.kubernetes)
+		if t.Failed() {
 			return
 		}
 	}

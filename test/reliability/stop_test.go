@@ -74,7 +74,8 @@ func (g *gate) pass(call, subject string, isWrite bool, proceed func() (tookEffe
 	g.mu.Lock()
 	if !isWrite {
 		alive := !g.dead
-		if g.mu.Unlock(); alive {
+		g.mu.Unlock()
+		if alive {
 			proceed()
 		}
 		return alive
@@ -87,7 +88,8 @@ func (g *gate) pass(call, subject string, isWrite bool, proceed func() (tookEffe
 	call = anyID.ReplaceAllString(call, "ID")
 	this := write{call, g.counts[call] + 1}
 	novel := stop{write{call + subject, 0}, false}
-	if novel.after = g.tried[novel]; g.tried != nil && !g.tried[novel] {
+	novel.after = g.tried[novel]
+	if g.tried != nil && !g.tried[novel] {
 		g.at = stop{this, novel.after}
 	}
 	if this != g.at.write || g.at.after {
@@ -96,8 +98,10 @@ func (g *gate) pass(call, subject string, isWrite bool, proceed func() (tookEffe
 		}
 		g.counts[call], g.writes = this.nth, append(g.writes, this)
 	}
-	if g.dead = this == g.at.write; g.dead {
-		if g.kill(); g.tried != nil {
+	g.dead = this == g.at.write
+	if g.dead {
+		g.kill()
+		if g.tried != nil {
 			g.tried[novel] = true
 		}
 	}
@@ -110,7 +114,10 @@ func (g *gate) run(ctx context.Context, w *world, f flow) error {
 		if isNotOurs(*call) {
 			return proceed()
 		}
-		if !g.pass(call.String(), "", call.IsWrite() && !heartbeat.Match(call.Body), func() bool { reply = proceed(); return reply.Status < 400 }) {
+		if !g.pass(call.String(), "", call.IsWrite() && !heartbeat.Match(call.Body), func() bool {
+			reply = proceed()
+			return reply.Status < 400
+		}) {
 			if reply.Status == 201 && bytes.Contains(call.Body, []byte("openstack-talos lease")) {
 				// Told that it has no lease, the dead run would remove the file that proves its death, as no kill does.
 				return call.Fail(502, "The caller was killed.")
@@ -125,7 +132,10 @@ func (g *gate) run(ctx context.Context, w *world, f flow) error {
 		if apply, ok := call.Request.(*machine.ApplyConfigurationRequest); ok {
 			subject += fmt.Sprintf(" of %08x", crc32.ChecksumIEEE(apply.GetData()))
 		}
-		if !g.pass("talos "+call.Method, subject, call.Write, func() bool { err = next(); return err == nil }) {
+		if !g.pass("talos "+call.Method, subject, call.Write, func() bool {
+			err = next()
+			return err == nil
+		}) {
 			return status.Error(codes.Unavailable, "the caller was killed")
 		}
 		return err

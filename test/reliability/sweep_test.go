@@ -32,7 +32,8 @@ func thenUpAgain(w *world, whole census) {
 	etcdClusters := 1
 	if !w.bootstrapped() {
 		etcdClusters++ // The record goes last, so this is a new cluster.
-		if left := w.inventory().Only("server", "port", "network", "volume", "floatingip"); !slices.Equal(left, w.before.Only("server", "port", "network", "volume", "floatingip")) {
+		if left := w.inventory().Only("server", "port", "network", "volume", "floatingip"); !slices.Equal(left,
+			w.before.Only("server", "port", "network", "volume", "floatingip")) {
 			w.Fatalf("the record of the bootstrap went before:\n%s", left)
 		}
 	}

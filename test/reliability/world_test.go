@@ -240,7 +240,8 @@ func (w *world) list(path string) { w.as("lab").do("GET", path, "") }
 func (h hand) serviceOf(path string) *gophercloud.ServiceClient {
 	first, _, _ := strings.Cut(path, "/")
 	return cmp.Or(map[string]*gophercloud.ServiceClient{
-		"servers": h.Compute, "os-server-groups": h.Compute, "volumes": h.Volume, "lbaas": h.LoadBalancer, "projects": h.Identity, "users": h.Identity, "images": h.Image,
+		"servers": h.Compute, "os-server-groups": h.Compute, "volumes": h.Volume,
+		"lbaas": h.LoadBalancer, "projects": h.Identity, "users": h.Identity, "images": h.Image,
 	}[first], h.Network)
 }
 
@@ -274,7 +275,9 @@ func (w *world) settle() {
 	w.Helper()
 	w.until("the cloud to settle", func() bool {
 		return !slices.ContainsFunc(w.inventory(), func(item simulator.Item) bool {
-			return slices.ContainsFunc([]string{`"PENDING_`, `"BUILD"`, `task_state":"`, `"creating"`, `"deleting"`}, func(busy string) bool { return strings.Contains(item.Detail, busy) })
+			return slices.ContainsFunc([]string{
+				`"PENDING_`, `"BUILD"`, `task_state":"`, `"creating"`, `"deleting"`,
+			}, func(busy string) bool { return strings.Contains(item.Detail, busy) })
 		})
 	})
 }

@@ -162,7 +162,8 @@ func TestUpRenewsClientCertificates(t *testing.T) {
 		t.Fatal(err)
 	}
 	to := userconfig.Cluster{
-		Name: "demo", ID: built.ID, ProjectID: place.ProjectID, Region: place.Region, Secrets: bundle, KubernetesHost: strings.TrimPrefix(built.Endpoint.URL, "https://"),
+		Name: "demo", ID: built.ID, ProjectID: place.ProjectID, Region: place.Region,
+		Secrets: bundle, KubernetesHost: strings.TrimPrefix(built.Endpoint.URL, "https://"),
 	}
 	const day = 24 * time.Hour
 	// From a certificate's age to the days it has left after up.

@@ -49,7 +49,8 @@ func topology(s cluster.Status) string {
 	for _, node := range s.Nodes {
 		addresses[node.Pool] = node.Address
 	}
-	return fmt.Sprintf(" --control-plane-nodes %s --worker-nodes %s --k8s-endpoint %s", addresses["cp"], addresses["w"], strings.TrimPrefix(s.Endpoint.URL, "https://"))
+	return fmt.Sprintf(" --control-plane-nodes %s --worker-nodes %s --k8s-endpoint %s",
+		addresses["cp"], addresses["w"], strings.TrimPrefix(s.Endpoint.URL, "https://"))
 }
 
 // refuses runs a command that must change neither the nodes, the cloud nor the files.

@@ -62,7 +62,8 @@ func (m team) killRotation(method string, takesEffect bool) {
 		if call.Method != method || !strings.Contains(call.Path, "application_credentials") {
 			return proceed()
 		}
-		if <-started; takesEffect {
+		<-started
+		if takesEffect {
 			proceed()
 		}
 		_ = cmd.Process.Kill() // Wait tells.
@@ -95,7 +96,8 @@ func (m team) testRotation() {
 		return proceed()
 	})
 	m.record(1, kubectlPlugin, "credential rotate --yes", "the new credential cannot list lbaas/loadbalancers")
-	if remove(); !slices.Equal(m.credentialIDs(), before) {
+	remove()
+	if !slices.Equal(m.credentialIDs(), before) {
 		m.Errorf("the project has the credentials %v, and had %v", m.credentialIDs(), before)
 	}
 
@@ -131,7 +133,8 @@ func (m team) testSuppliedCredential() {
 	ctx, made := m.Context(), m.status().Credential.ID
 	login := must.Value(clouds.Load(clouds.Options{Getenv: m.Getenv}))
 	session, end := must.Value(openstack.Connect(ctx, login, openstack.Options{})), time.Now().Add(72*time.Hour).UTC().Truncate(time.Second)
-	given := must.Value(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: "given", ExpiresAt: &end}).Extract())
+	given := must.Value(applicationcredentials.Create(ctx, session.Identity, session.UserID,
+		applicationcredentials.CreateOpts{Name: "given", ExpiresAt: &end}).Extract())
 	m.WriteFile("clouds.yaml", m.ReadFile("clouds.yaml")+fmt.Sprintf("  given:\n    auth_type: v3applicationcredential\n"+
 		"    auth: {auth_url: %q, application_credential_id: %q, application_credential_secret: %q}\n", login.AuthURL, given.ID, given.Secret))
 

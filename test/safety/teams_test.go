@@ -116,7 +116,9 @@ func (m team) testStatus() {
 	for _, certificate := range s.Certificates {
 		left[certificate.Name] = time.Until(certificate.Expires).Round(day) / day
 	}
-	for name, want := range map[string]time.Duration{"talosCA": 3650, "kubernetesCA": 3650, "etcdCA": 3650, "aggregatorCA": 3650, "kubeconfig": 365, "talosconfig": 365} {
+	for name, want := range map[string]time.Duration{
+		"talosCA": 3650, "kubernetesCA": 3650, "etcdCA": 3650, "aggregatorCA": 3650, "kubeconfig": 365, "talosconfig": 365,
+	} {
 		if left[name] != want {
 			m.Errorf("%s has %d days left, want %d", name, left[name], want)
 		}

@@ -39,7 +39,8 @@ func (d *desk) holds(servers int) {
 func meanwhile(do func()) (approve func(*cluster.Plan) error, plans *[]*cluster.Plan) {
 	plans = new([]*cluster.Plan)
 	return func(plan *cluster.Plan) error {
-		if *plans = append(*plans, plan); len(*plans) == 1 {
+		*plans = append(*plans, plan)
+		if len(*plans) == 1 {
 			do()
 		}
 		return nil
@@ -52,7 +53,8 @@ func TestTwoFirstRunsBuildOneCluster(t *testing.T) {
 	var id string
 	approve, _ := meanwhile(func() { id = quick.build(testsecrets.New()).ID })
 	_, err := slow.up(cluster.UpOptions{Approve: approve})
-	if must.Fail(t, err, id, "no state folder"); !cluster.NothingChanged(err) || slow.Exists(".openstack-talos") {
+	must.Fail(t, err, id, "no state folder")
+	if !cluster.NothingChanged(err) || slow.Exists(".openstack-talos") {
 		t.Errorf("the second run changed something: %v", err)
 	}
 	slow.holds(1)
@@ -99,7 +101,8 @@ func TestARunInProgressKeepsOthersOut(t *testing.T) {
 		t.Errorf("the node's zone is %q, not the one that Nova chose", zone)
 	}
 	for _, err := range []error{up, down} {
-		if must.Fail(t, err, "running `provision` since", "--break-lease"); !cluster.LeaseHeld(err) || !cluster.NothingChanged(err) {
+		must.Fail(t, err, "running `provision` since", "--break-lease")
+		if !cluster.LeaseHeld(err) || !cluster.NothingChanged(err) {
 			t.Errorf("not a plain refusal: %v", err)
 		}
 	}
@@ -154,7 +157,9 @@ func TestARunKeepsALog(t *testing.T) {
 		t.Fatalf("the logs are %v", logs)
 	}
 	must.Fail(t, err, "No valid host", logs[0])
-	for _, want := range []string{`/v3/auth/tokens.*"requestID":"req-`, `"POST".*/servers".*"requestID":"req-`, `"done","task":"network demo"`, `"failed","error":.*No valid host`} {
+	for _, want := range []string{
+		`/v3/auth/tokens.*"requestID":"req-`, `"POST".*/servers".*"requestID":"req-`, `"done","task":"network demo"`, `"failed","error":.*No valid host`,
+	} {
 		if !regexp.MustCompile(want).Match(must.Value(os.ReadFile(logs[0]))) {
 			t.Errorf("the log lacks %s", want)
 		}

@@ -165,7 +165,10 @@ func handshake(ts *testscript.TestScript, negated bool, args []string) {
 	dialer := &net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(args[0])}, Timeout: patience}
 	conn, err := tls.DialWithDialer(dialer, "tcp", args[1], &tls.Config{
 		InsecureSkipVerify: true, NextProtos: []string{"h2"},
-		VerifyConnection: func(tls.ConnectionState) error { answered = true; return nil },
+		VerifyConnection: func(tls.ConnectionState) error {
+			answered = true
+			return nil
+		},
 	})
 	if err == nil {
 		_ = conn.Close()

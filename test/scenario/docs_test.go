@@ -187,7 +187,9 @@ func TestDemo(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	play(t, "hack/demo.sh", true, []block{{text: fmt.Sprintf("%q\n", demo), output: "nodes passed 6 nodes …\nload-balancer passed …\nvolume passed …\nCluster demo is gone.\n"}})
+	play(t, "hack/demo.sh", true, []block{
+		{text: fmt.Sprintf("%q\n", demo), output: "nodes passed 6 nodes …\nload-balancer passed …\nvolume passed …\nCluster demo is gone.\n"},
+	})
 }
 
 func follow(t *testing.T, page string, leavesNothing bool) {
@@ -242,7 +244,8 @@ func notPrinted(shown, output string) string {
 	squeeze := func(line string) string { return strings.Join(strings.Fields(line), " ") }
 	rest := strings.Split(output, "\n")
 	for line := range strings.Lines(shown) {
-		if line = squeeze(line); line == "" || line == "…" {
+		line = squeeze(line)
+		if line == "" || line == "…" {
 			continue
 		}
 		pattern := regexp.MustCompile("^" + strings.ReplaceAll(regexp.QuoteMeta(line), "…", ".*") + "$")

@@ -180,4 +180,7 @@ func (r reply) says(texts ...string) reply {
 	return r
 }
 
-func (r reply) fault(kind string) { r.t.Helper(); r.is("NeutronError.type", kind) }
+func (r reply) fault(kind string) {
+	r.t.Helper()
+	r.is("NeutronError.type", kind)
+}

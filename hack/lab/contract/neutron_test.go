@@ -12,7 +12,8 @@ func neutronLists(s scene) {
 	page := s.call(200, "GET neutron /networks?name=twin&limit=1&fields=id&fields=name").is("networks.0.status", absent, "networks_links.1.rel", "previous")
 	page = s.call(200, "GET neutron %s", page.at("networks_links.0.href")).is("networks.0.name", "twin", "networks_links.0.rel", "next")
 	s.call(200, "GET neutron %s", page.at("networks_links.0.href")).is("networks.#", "0")
-	s.with("If-Match", "revision_number=99").call(412, "PUT neutron /networks/%s {network: {name: x}}", page.at("networks.0.id")).fault("RevisionNumberConstraintFailed")
+	s.with("If-Match", "revision_number=99").call(412, "PUT neutron /networks/%s {network: {name: x}}",
+		page.at("networks.0.id")).fault("RevisionNumberConstraintFailed")
 }
 
 func neutronTags(s scene) {
@@ -86,7 +87,8 @@ func securityGroups(s scene) {
 	tcp := s.call(201, bulk, rule(a, "protocol: tcp"), rule(a, "remote_group_id: "+b)).at("security_group_rules.0.id")
 	one(409, `protocol: "6", remote_ip_prefix: 0.0.0.0/0, description: other`).says("SecurityGroupRuleExists", tcp)
 	one(201, "protocol: udp, port_range_min: 1, port_range_max: 65535, remote_ip_prefix: 127.1.2.3/24").
-		is("security_group_rule.port_range_min", "null", "security_group_rule.remote_ip_prefix", "127.1.2.3/24", "security_group_rule.normalized_cidr", "127.1.2.0/24")
+		is("security_group_rule.port_range_min", "null", "security_group_rule.remote_ip_prefix",
+			"127.1.2.3/24", "security_group_rule.normalized_cidr", "127.1.2.0/24")
 	one(201, "protocol: icmp, remote_ip_prefix: 127.1.2.3").is("security_group_rule.remote_ip_prefix", "127.1.2.3/32")
 	one(400, `remote_ip_prefix: "::/0"`).fault("SecurityGroupRuleParameterConflict")
 	one(400, "port_range_min: 1, port_range_max: 2").fault("SecurityGroupProtocolRequiredWithPorts")
@@ -108,7 +110,8 @@ func routers(s scene) {
 	s.call(404, float, s.public, port).fault("ExternalGatewayForFloatingIPNotFound")
 	s.call(403, float, s.public, "null, floating_ip_address: 127.77.0.9")
 	s.call(403, create, s.public+", enable_snat: false")
-	router := s.call(201, create, s.public).is("router.external_gateway_info.enable_snat", "true", "router.external_gateway_info.external_fixed_ips.#", "1").at("router.id")
+	router := s.call(201, create, s.public).is("router.external_gateway_info.enable_snat",
+		"true", "router.external_gateway_info.external_fixed_ips.#", "1").at("router.id")
 	inner := s.call(200, plug, router, "add", subnet).at("port_id")
 	s.call(400, plug, router, "add", subnet).says("Router already has a port on subnet")
 	s.call(200, "GET neutron /ports?device_id=%s", router).

@@ -25,7 +25,8 @@ func oneCallLoadBalancer(s scene) {
 	s.settle(id).is("loadbalancer.listeners.0", `{"id":"`+listener+`"}`, "loadbalancer.operating_status", "OFFLINE")
 
 	group := s.call(200, "GET neutron /ports/%s", vip).
-		is("port.name", "octavia-lb-"+id, "port.device_owner", "Octavia", "port.device_id", "lb-"+id, "port.status", "DOWN", "port.description", "").at("port.security_groups.0")
+		is("port.name", "octavia-lb-"+id, "port.device_owner", "Octavia", "port.device_id",
+			"lb-"+id, "port.status", "DOWN", "port.description", "").at("port.security_groups.0")
 	s.call(404, "GET neutron /security-groups/%s", group)
 	amphora := s.admin.call(200, "GET octavia %sv2/octavia/amphorae?loadbalancer_id=%s", s.root("octavia"), id)
 	s.call(200, "GET neutron /ports/%s", amphora.at("amphorae.0.vrrp_port_id")).is(
@@ -35,24 +36,30 @@ func oneCallLoadBalancer(s scene) {
 		"listeners.0.timeout_client_data", "50000", "listeners.0.timeout_member_connect", "5000", "listeners.0.allowed_cidrs", "null", "listeners.0.tags.0", "a")
 	monitor := s.call(200, "GET octavia /pools?loadbalancer_id=%s", id).is("pools.#", "1", "pools.0.listeners.0.id", listener).at("pools.0.healthmonitor_id")
 	s.call(200, "GET octavia /healthmonitors/%s", monitor).is("healthmonitor.max_retries_down", "3", "healthmonitor.pools.0.id", pool)
-	for query, count := range map[string]string{"name=whol": "0", "description=mark": "1", "tags=a,b/c": "1", "tags=a,x": "0", "tags-any=a,x": "1", "vip_port_id=" + vip: "1"} {
+	for query, count := range map[string]string{
+		"name=whol": "0", "description=mark": "1", "tags=a,b/c": "1", "tags=a,x": "0", "tags-any=a,x": "1", "vip_port_id=" + vip: "1",
+	} {
 		s.call(200, "GET octavia /loadbalancers?%s", query).is("loadbalancers.#", count)
 	}
-	if next := s.call(200, "GET octavia /loadbalancers?name=whole&limit=1").at("loadbalancers_links.0.href"); !strings.Contains(next, id) || strings.Contains(next, "name=") {
+	if next := s.call(200, "GET octavia /loadbalancers?name=whole&limit=1").at("loadbalancers_links.0.href"); !strings.Contains(next, id) ||
+		strings.Contains(next, "name=") {
 		s.t.Errorf("the next page is %s, want a marker and no filter", next)
 	}
 
 	s.call(409, "POST octavia /listeners {listener: {loadbalancer_id: %s, protocol: TCP, protocol_port: 6443}}", id).says("Another Listener")
 	s.call(409, "POST octavia /pools/%s/members {member: {address: 10.0.0.5, protocol_port: 6443}}", pool).says("Another member")
-	s.call(409, "POST octavia /healthmonitors {healthmonitor: {pool_id: %s, type: TCP, delay: 5, timeout: 3, max_retries: 1}}", pool).says("already has a health monitor")
+	s.call(409, "POST octavia /healthmonitors {healthmonitor: {pool_id: %s, type: TCP, delay: 5, timeout: 3, max_retries: 1}}",
+		pool).says("already has a health monitor")
 	s.call(400, `PUT octavia /listeners/%s {listener: {allowed_cidrs: ["::/0"]}}`, listener)
-	s.call(200, "PUT octavia /listeners/%s {listener: {allowed_cidrs: [127.0.0.0/8], timeout_client_data: 3600000}}", listener).is("listener.provisioning_status", "PENDING_UPDATE")
+	s.call(200, "PUT octavia /listeners/%s {listener: {allowed_cidrs: [127.0.0.0/8], timeout_client_data: 3600000}}",
+		listener).is("listener.provisioning_status", "PENDING_UPDATE")
 	s.settle(id)
 	s.call(200, "GET octavia /listeners/%s", listener).is("listener.allowed_cidrs.0", "127.0.0.0/8", "listener.timeout_client_data", "3600000")
 	s.call(202, "PUT octavia /pools/%s/members {members: [{address: 10.0.0.6, protocol_port: 1}, {address: 10.0.0.7, protocol_port: 1}]}", pool)
 	s.settle(id)
 	members := s.call(200, "GET octavia /pools/%s/members", pool).all("members", "address")
-	if slices.Sort(members); !slices.Equal(members, []string{"10.0.0.6", "10.0.0.7"}) {
+	slices.Sort(members)
+	if !slices.Equal(members, []string{"10.0.0.6", "10.0.0.7"}) {
 		s.t.Errorf("the members are %v", members)
 	}
 
@@ -79,7 +86,8 @@ func stepwiseLoadBalancer(s scene) {
 	pool := s.call(201, "POST octavia /pools {pool: {listener_id: %s, protocol: TCP, lb_algorithm: ROUND_ROBIN}}", listener).at("pool.id")
 	s.settle(id)
 	s.call(400, "POST octavia /healthmonitors {healthmonitor: {pool_id: %s, type: TCP, delay: 5, timeout: 3, max_retries: 1, url_path: /}}", pool)
-	s.call(201, "POST octavia /pools/%s/members {member: {address: 10.6.0.5, protocol_port: 80, subnet_id: %s}}", pool, subnet).is("member.operating_status", "NO_MONITOR")
+	s.call(201, "POST octavia /pools/%s/members {member: {address: 10.6.0.5, protocol_port: 80, subnet_id: %s}}",
+		pool, subnet).is("member.operating_status", "NO_MONITOR")
 	s.settle(id)
 	s.call(200, "GET neutron /ports?network_id=%s", network).is("ports.#", "1")
 	s.call(409, "DELETE neutron /subnets/%s", subnet).fault("SubnetInUse")

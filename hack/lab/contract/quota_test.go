@@ -29,7 +29,8 @@ func quotas(s scene) {
 	s.call(413, "POST cinder /volumes {volume: {size: 2}}").says("overLimit", "VolumeSizeExceedsAvailableQuota")
 	id := s.boot(202, "2.60", "m1.medium", "name: a, networks: none, %s", s.bootVolume(2)).at("server.id")
 	s.await("server.status", "ERROR", "GET nova /servers/%s", id).says("Build of instance " + id + " aborted: VolumeSizeExceedsAvailableQuota")
-	s.boot(403, "2.60", "m1.small", "name: b, networks: none, imageRef: %s", s.image).says("Quota exceeded for instances: Requested 1, but already used 1 of 1 instances")
+	s.boot(403, "2.60", "m1.small", "name: b, networks: none, imageRef: %s",
+		s.image).says("Quota exceeded for instances: Requested 1, but already used 1 of 1 instances")
 	s.call(200, "GET nova /os-quota-sets/%s/detail", s.project).is("quota_set.cores", `{"in_use":2,"limit":20,"reserved":0}`)
 	s.call(200, "GET cinder /os-quota-sets/%s?usage=true", s.project).is("quota_set.gigabytes", `{"in_use":0,"limit":1,"reserved":0}`)
 }

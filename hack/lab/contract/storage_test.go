@@ -17,7 +17,8 @@ func images(s scene) {
 	s.call(400, create, "count: 1")
 	s.call(204, "PUT glance /images/%s/file disk", id)
 	s.call(409, "PUT glance /images/%s/file disk", id)
-	s.call(200, "GET glance /images/%s", id).is("status", "active", "size", "4", "os_hash_algo", "sha512", "os_hash_value", fmt.Sprintf("%x", sha512.Sum512([]byte("disk"))))
+	s.call(200, "GET glance /images/%s", id).is("status", "active", "size", "4", "os_hash_algo",
+		"sha512", "os_hash_value", fmt.Sprintf("%x", sha512.Sum512([]byte("disk"))))
 	s.call(201, create, "")
 	next := s.call(200, "GET glance /images?tag=t&mark=m&limit=1").is("images.#", "1").at("next")
 	s.call(200, "GET glance %s%s", s.root("glance"), next[1:]).is("images.#", "1", "images.0.name", "twin")

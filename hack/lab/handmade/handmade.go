@@ -217,7 +217,8 @@ func (s *Site) image(c *calls, version string) string {
 	if version != "" {
 		fields["os_version"] = version
 	}
-	if c.send(glance, "POST", "images", fields, &image); c.err == nil {
+	c.send(glance, "POST", "images", fields, &image)
+	if c.err == nil {
 		_, c.err = glance.Put(c.ctx, glance.ServiceURL("images", image.ID, "file"), strings.NewReader("not a disk"), nil, &gophercloud.RequestOpts{
 			MoreHeaders: map[string]string{"Content-Type": "application/octet-stream"}, OkCodes: []int{204},
 		})

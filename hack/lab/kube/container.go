@@ -139,7 +139,10 @@ func (c *container) runOnce(ctx context.Context) waiting {
 	case ccmProgram:
 		run, err = c.startCCM(ctx, root, env, log)
 	case proxyName: // its work is done for every node, pod or no pod
-		run, err = &instance{wait: func() int { <-ctx.Done(); return 0 }}, os.WriteFile(log, nil, 0o600)
+		run, err = &instance{wait: func() int {
+			<-ctx.Done()
+			return 0
+		}}, os.WriteFile(log, nil, 0o600)
 	case csiProgram, csiHealth, csiRegistrar, storage.Provisioner, storage.Attacher, storage.Resizer:
 		run, err = c.startCSI(ctx, image, root, env, log)
 	default:
@@ -245,7 +248,10 @@ func (c *container) startPorter(ctx context.Context, env map[string]string, log 
 	if args := c.arguments(env); len(args) == 0 || args[0] != "porter" {
 		return exit("the lab's agnhost has only the command porter")
 	}
-	run := &instance{ports: map[int]packets.Opener{}, wait: func() int { <-ctx.Done(); return 0 }}
+	run := &instance{ports: map[int]packets.Opener{}, wait: func() int {
+		<-ctx.Done()
+		return 0
+	}}
 	for name, value := range env {
 		if text, ok := strings.CutPrefix(name, "SERVE_PORT_"); ok {
 			port, err := strconv.Atoi(text)

@@ -94,7 +94,8 @@ func Start(opts Options) (_ *ControlPlane, err error) {
 		return nil, err
 	}
 	c.api = addrs[0]
-	if err := errors.Join(folder(opts.Dir).writePair("self-signed", nil, pki.Subject{Name: "localhost", Names: []string{"localhost"}}), c.serveFront(), c.serveEgress()); err != nil {
+	if err := errors.Join(folder(opts.Dir).writePair("self-signed", nil, pki.Subject{Name: "localhost", Names: []string{"localhost"}}),
+		c.serveFront(), c.serveEgress()); err != nil {
 		return nil, err
 	}
 	if c.admin, err = c.client("lab", "system:masters", c.open); err != nil {

@@ -91,7 +91,9 @@ func (k *Kubelet) Drain(ctx context.Context) (err error) {
 			if owner := metav1.GetControllerOf(pod); owner == nil || owner.Kind == "DaemonSet" || owner.Kind == "Node" {
 				continue
 			}
-			refusal := c.admin.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace}})
+			refusal := c.admin.PolicyV1().Evictions(pod.Namespace).Evict(ctx, &policyv1.Eviction{
+				ObjectMeta: metav1.ObjectMeta{Name: pod.Name, Namespace: pod.Namespace},
+			})
 			err = fmt.Errorf("pod %s/%s is still there (eviction: %v)", pod.Namespace, pod.Name, refusal) //nolint:errorlint // it may be nil
 		}
 		return err

@@ -30,12 +30,14 @@ func (c *container) read(ctx context.Context, from source) (map[string][]byte, e
 	var err error
 	if from.secret {
 		var secret *corev1.Secret
-		if secret, err = c.client.CoreV1().Secrets(c.pod.Namespace).Get(ctx, from.name, metav1.GetOptions{}); err == nil {
+		secret, err = c.client.CoreV1().Secrets(c.pod.Namespace).Get(ctx, from.name, metav1.GetOptions{})
+		if err == nil {
 			data = secret.Data
 		}
 	} else {
 		var configMap *corev1.ConfigMap
-		if configMap, err = c.client.CoreV1().ConfigMaps(c.pod.Namespace).Get(ctx, from.name, metav1.GetOptions{}); err == nil {
+		configMap, err = c.client.CoreV1().ConfigMaps(c.pod.Namespace).Get(ctx, from.name, metav1.GetOptions{})
+		if err == nil {
 			for key, text := range configMap.Data {
 				data[key] = []byte(text)
 			}

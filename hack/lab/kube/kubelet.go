@@ -48,7 +48,8 @@ type Machine struct {
 // settings sums up what the kubelet reads only when it starts.
 func (m *Machine) settings() string {
 	kubelet := m.Config.Machine().Kubelet()
-	return fmt.Sprint(m.Name, m.IP, m.external(), kubelet.Image(), kubelet.ExtraArgs(), kubelet.ExtraConfig(), kubelet.SkipNodeRegistration(), m.Config.Cluster().Token())
+	return fmt.Sprint(m.Name, m.IP, m.external(), kubelet.Image(), kubelet.ExtraArgs(),
+		kubelet.ExtraConfig(), kubelet.SkipNodeRegistration(), m.Config.Cluster().Token())
 }
 
 func (m *Machine) arg(name string) string {

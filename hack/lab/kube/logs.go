@@ -59,7 +59,8 @@ func (c *container) serveLog(w http.ResponseWriter, r *http.Request) {
 		c.mu.Lock()
 		following = c.current == run
 		c.mu.Unlock()
-		if text, err = os.ReadFile(logs[len(logs)-1]); err == nil {
+		text, err = os.ReadFile(logs[len(logs)-1])
+		if err == nil {
 			_, err = w.Write(text[sent:])
 			sent = len(text)
 		}

@@ -53,7 +53,8 @@ func (k *Kubelet) register(ctx context.Context, m *Machine) error {
 		node.Spec.ProviderID = cmp.Or(args[1], "openstack:///"+uuid.NewString())
 	}
 	m.describe(node, k.hasCNI(m))
-	if _, err = k.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{}); apierrors.IsAlreadyExists(err) {
+	_, err = k.client.CoreV1().Nodes().Create(ctx, node, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
 		return nil
 	} else if err == nil {
 		k.plane.opts.Logf("%s: registered with taints %v", m.Name, taints)
@@ -149,7 +150,8 @@ func splitImage(image string) (name, tag string) {
 func (k *Kubelet) report(ctx context.Context, m *Machine, cached *corev1.Node) error {
 	node := cached.DeepCopy()
 	node.Status.VolumesInUse = k.volumesInUse()
-	if m.describe(node, k.hasCNI(m)); equality.Semantic.DeepEqual(node, cached) {
+	m.describe(node, k.hasCNI(m))
+	if equality.Semantic.DeepEqual(node, cached) {
 		return nil
 	}
 	_, err := k.client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})

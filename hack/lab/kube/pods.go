@@ -67,7 +67,8 @@ func (k *Kubelet) syncPods(ctx context.Context, m *Machine, podCIDR netip.Prefix
 func (k *Kubelet) startPod(m *Machine, spec *corev1.Pod, podCIDR netip.Prefix) {
 	p := &pod{Pod: spec, ip: m.IP, started: now()}
 	if !spec.Spec.HostNetwork {
-		if k.lastPodIP = k.lastPodIP.Next(); !podCIDR.Contains(k.lastPodIP) {
+		k.lastPodIP = k.lastPodIP.Next()
+		if !podCIDR.Contains(k.lastPodIP) {
 			k.lastPodIP = podCIDR.Addr().Next().Next()
 		}
 		p.ip = k.lastPodIP

@@ -79,7 +79,8 @@ func (k *Kubelet) routeService(service *corev1.Service, port *corev1.ServicePort
 	case len(backends) == 0:
 		return nil, fmt.Errorf("%w: Service %s/%s has no ready endpoints", packets.ErrRefused, service.Namespace, service.Name)
 	case service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
-		if backends = local; len(local) == 0 {
+		backends = local
+		if len(local) == 0 {
 			return nil, fmt.Errorf("%w: Service %s/%s keeps traffic local and has no endpoint on %s", packets.ErrDropped, service.Namespace, service.Name, m.Name)
 		}
 	}

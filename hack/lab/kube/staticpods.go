@@ -83,8 +83,9 @@ func (s *StaticPods) For(cfg config.Config) []*corev1.Pod {
 		}
 		container := containerOf(cfg, name)
 		annotations := map[string]string{
-			constants.AnnotationStaticPodConfigVersion:  s.number(name, fmt.Sprint(container.Image, container.Command)),
-			constants.AnnotationStaticPodSecretsVersion: s.number("secrets", fmt.Sprint(string(TrustedCAs(cfg)), cfg.Cluster().CertSANs(), cfg.Cluster().SecretboxEncryptionSecret())),
+			constants.AnnotationStaticPodConfigVersion: s.number(name, fmt.Sprint(container.Image, container.Command)),
+			constants.AnnotationStaticPodSecretsVersion: s.number("secrets",
+				fmt.Sprint(string(TrustedCAs(cfg)), cfg.Cluster().CertSANs(), cfg.Cluster().SecretboxEncryptionSecret())),
 		}
 		if name == APIServerName {
 			annotations[constants.AnnotationStaticPodConfigFileVersion] = s.number("files", fmt.Sprint(admission(cfg), cfg.Cluster().APIServer().AuditPolicy()))
@@ -124,7 +125,8 @@ func (k *Kubelet) syncMirrors(ctx context.Context, m *Machine, node *corev1.Node
 		case missing != nil && want == nil:
 		case missing != nil:
 			_, failure = pods.Create(ctx, want, metav1.CreateOptions{})
-		case want != nil && have.DeletionTimestamp == nil && maps.Equal(have.Annotations, want.Annotations) && have.Spec.Containers[0].Image == want.Spec.Containers[0].Image:
+		case want != nil && have.DeletionTimestamp == nil && maps.Equal(have.Annotations,
+			want.Annotations) && have.Spec.Containers[0].Image == want.Spec.Containers[0].Image:
 			delete(k.outdated, name)
 			failure = k.reportMirror(ctx, m, have, name != APIServerName || m.APIServerReady)
 		case k.outdated[name].IsZero():

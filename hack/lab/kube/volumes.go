@@ -67,7 +67,8 @@ func (c *container) startAgnhost(ctx context.Context, root string, env map[strin
 
 // open returns where a file of the container lies on this machine.
 func (c *container) open(root, file string, write bool) (string, error) {
-	if file = filepath.Join("/", file); file == c.TerminationMessagePath {
+	file = filepath.Join("/", file)
+	if file == c.TerminationMessagePath {
 		return filepath.Join(root, "termination-log"), nil
 	}
 	user, _ := c.user()

@@ -67,7 +67,8 @@ func (w world) balance(lb *cloudview.LoadBalancer, client netip.Addr, port uint1
 func (f flow) anyAdmits() error {
 	err := fmt.Errorf("%w: load balancer %s has no members", ErrRefused, f.lb.Name)
 	for _, member := range f.listener.Members {
-		if _, err = f.toMember(member, member.Port, f.client); err == nil {
+		_, err = f.toMember(member, member.Port, f.client)
+		if err == nil {
 			break
 		}
 	}
@@ -93,7 +94,8 @@ func (f flow) open() (net.Conn, error) {
 	for i := range healthy {
 		member := healthy[(turn+i)%len(healthy)]
 		var conn net.Conn
-		if conn, err = f.connect(member); err == nil {
+		conn, err = f.connect(member)
+		if err == nil {
 			return conn, nil
 		}
 		if f.ovn || errors.Is(err, ErrDropped) { // only HAProxy tries another member, and at once only after a reset

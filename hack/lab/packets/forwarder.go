@@ -179,7 +179,8 @@ func (n *Network) forward(client *net.TCPConn, to netip.AddrPort) {
 	open, err := n.view().route(origin{addr: source}, to)
 	if err == nil {
 		var backend net.Conn
-		if backend, err = open(); err == nil {
+		backend, err = open()
+		if err == nil {
 			Splice(client, backend)
 			return
 		}

@@ -56,7 +56,8 @@ func (m *machine) run(ctx context.Context, snapshot *cloudview.Snapshot, segment
 	if err := writeConfigDrive(ctx, m.dir, m.server, snapshot); err != nil {
 		return err
 	}
-	if err := run(exec.CommandContext(ctx, m.images.qemu("qemu-img"), "create", "-f", "qcow2", "-F", "raw", "-b", image.file, filepath.Join(m.dir, "disk.qcow2"), diskSize)); err != nil {
+	if err := run(exec.CommandContext(ctx, m.images.qemu("qemu-img"), "create", "-f", "qcow2",
+		"-F", "raw", "-b", image.file, filepath.Join(m.dir, "disk.qcow2"), diskSize)); err != nil {
 		return err
 	}
 	if image.shortcut != nil {

@@ -160,7 +160,10 @@ func (r *request) postVolume() (int, any) {
 		"snapshot_id": optional, "source_volid": optional, "consistencygroup_id": optional, "backup_id": optional,
 	}
 	if r.version < 53 {
-		in = in.public(keep(in.keys(), func(key string) bool { _, known := fields[key]; return !known })...)
+		in = in.public(keep(in.keys(), func(key string) bool {
+			_, known := fields[key]
+			return !known
+		})...)
 	}
 	r.checkBody(fields, "volume", in)
 	d := r.newVolume(r.token.project, in)

@@ -43,7 +43,8 @@ func TestMostInFlight(t *testing.T) {
 	for range 3 {
 		done.Go(func() { u.send(u.nova, "GET servers") })
 	}
-	if done.Wait(); u.MostInFlight() != 3 {
+	done.Wait()
+	if u.MostInFlight() != 3 {
 		t.Errorf("%d in flight, want 3", u.MostInFlight())
 	}
 }

@@ -89,7 +89,8 @@ func (r *request) newCredential(maker *token, in doc) doc {
 func (r *request) presented(given doc) doc {
 	d := r.find(appCredential, given.id())
 	if !given.has("id") {
-		if d = first(r.where(appCredential, "name", given.str("name"), "user_id", r.named("user", given.sub("user")).id())); d == nil {
+		d = first(r.where(appCredential, "name", given.str("name"), "user_id", r.named("user", given.sub("user")).id()))
+		if d == nil {
 			refuse(401, unauthorized)
 		}
 	}

@@ -69,7 +69,8 @@ func (r *request) page(rows []doc, pass func(doc) bool) (page []doc, next url.Va
 	if r.traits.smallPages {
 		limit = min(limit, 2)
 	}
-	if rows = keep(rows, pass); len(rows) < limit {
+	rows = keep(rows, pass)
+	if len(rows) < limit {
 		return rows, nil
 	}
 	next = maps.Clone(r.query)

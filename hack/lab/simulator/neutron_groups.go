@@ -163,7 +163,8 @@ func (r *request) createRule(d, _ doc) {
 	if low == 1 && high == 65535 {
 		d["port_range_min"], d["port_range_max"] = nil, nil
 	}
-	if d["normalized_cidr"] = nil; prefix.IsValid() {
+	d["normalized_cidr"] = nil
+	if prefix.IsValid() {
 		d["remote_ip_prefix"], d["normalized_cidr"] = prefix.String(), prefix.Masked().String()
 	}
 	for _, other := range r.where(groupRule, "security_group_id", group.id()) {

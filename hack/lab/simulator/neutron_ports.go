@@ -76,7 +76,8 @@ func (r *request) checkPort(d, in doc) {
 	case !secured && len(in.strs("security_groups")) > 0:
 		refuseAs(400, "PortSecurityAndIPRequiredForSecurityGroups", "Port security must be enabled and port must have an IP address in order to use security groups.")
 	case !secured && len(d.strs("security_groups")) > 0:
-		refuseAs(409, "PortSecurityPortHasSecurityGroup", "Port has security group associated. Cannot disable port security or IP address until security group is removed.")
+		refuseAs(409, "PortSecurityPortHasSecurityGroup",
+			"Port has security group associated. Cannot disable port security or IP address until security group is removed.")
 	}
 }
 
@@ -146,7 +147,8 @@ func (c *Cloud) removePorts(ports ...doc) {
 }
 
 func (r *request) matchesPort(d doc) bool {
-	if groups := r.query["security_groups"]; groups != nil && !slices.ContainsFunc(d.strs("security_groups"), func(id string) bool { return includes(groups, id) }) {
+	if groups := r.query["security_groups"]; groups != nil &&
+		!slices.ContainsFunc(d.strs("security_groups"), func(id string) bool { return includes(groups, id) }) {
 		return false
 	}
 	wanted := map[string][]string{}

@@ -59,10 +59,12 @@ func (r *request) setGateway(router, old doc) {
 	}
 	if len(r.where("floatingip", "router_id", router.id())) > 0 {
 		refuseAs(409, "RouterExternalGatewayInUseByFloatingIp",
-			"Gateway cannot be updated for router %s, since a gateway to external network %s is required by one or more floating IPs.", router.id(), old.str("network_id"))
+			"Gateway cannot be updated for router %s, since a gateway to external network %s is required by one or more floating IPs.",
+			router.id(), old.str("network_id"))
 	}
 	previous := r.where("port", "device_id", router.id(), "device_owner", routerGateway)
-	if router["external_gateway_info"] = nil; network != "" {
+	router["external_gateway_info"] = nil
+	if network != "" {
 		r.externalNetwork(network)
 		r.elevated(func() {
 			port := r.create("port", doc{"network_id": network, "device_id": router.id(), "device_owner": routerGateway, "_unowned": true})
@@ -92,7 +94,8 @@ func (c *Cloud) routeInterfaces() {
 func (r *request) addInterface(router, in doc) (port doc) {
 	subnetID := in.str("subnet_id")
 	if in.has("port_id") {
-		if port = r.see("port", in.str("port_id")); port.str("device_id") != "" {
+		port = r.see("port", in.str("port_id"))
+		if port.str("device_id") != "" {
 			refuseAs(409, "PortInUse", "Unable to complete operation on port %s. Port already has an attached device %s.", port.id(), port.str("device_id"))
 		}
 		subnetID = first(port.docs("fixed_ips")).str("subnet_id")
@@ -104,7 +107,8 @@ func (r *request) addInterface(router, in doc) (port doc) {
 			refuseAs(400, "BadRequest", "Bad router request: Router already has a port on subnet %s.", subnetID)
 		}
 		if prefixOf(theirs.str("cidr")).Overlaps(prefixOf(subnet.str("cidr"))) {
-			refuseAs(400, "BadRequest", "Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s.", subnet["cidr"], subnetID, theirs["cidr"], theirs.id())
+			refuseAs(400, "BadRequest", "Bad router request: Cidr %s of subnet %s overlaps with cidr %s of subnet %s.",
+				subnet["cidr"], subnetID, theirs["cidr"], theirs.id())
 		}
 	}
 	device := doc{"device_id": router.id(), "device_owner": routerInterface}
@@ -130,7 +134,9 @@ func (r *request) removeInterface(router, in doc) doc {
 		refuseAs(404, "RouterInterfaceNotFoundForSubnet", "Router %s has no interface on subnet %s", router.id(), r.see("subnet", in.str("subnet_id")).id())
 	}
 	subnet := first(port.docs("fixed_ips")).str("subnet_id")
-	if slices.ContainsFunc(r.where("floatingip", "router_id", router.id()), func(ip doc) bool { return addressOn(r.find("port", ip.str("port_id")), subnet) != "" }) {
+	if slices.ContainsFunc(r.where("floatingip", "router_id", router.id()), func(ip doc) bool {
+		return addressOn(r.find("port", ip.str("port_id")), subnet) != ""
+	}) {
 		refuseAs(409, "RouterInterfaceInUseByFloatingIP",
 			"Router interface for subnet %s on router %s cannot be deleted, as it is required by one or more floating IPs.", subnet, router.id())
 	}

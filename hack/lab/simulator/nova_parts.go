@@ -46,7 +46,8 @@ func (c *Cloud) routeServerParts() {
 			refuse(400, "Invalid volume: volume %s is %s, and must be available", volume.id(), volume["status"])
 		}
 		if here, there := d.str("OS-EXT-AZ:availability_zone"), volume.str("availability_zone"); r.traits.zonesMatch && here != there {
-			refuse(400, "Invalid volume: Instance %s and volume %s are not in the same availability_zone. Instance is in %s. Volume is in %s", d.id(), volume.id(), here, there)
+			refuse(400, "Invalid volume: Instance %s and volume %s are not in the same availability_zone. Instance is in %s. Volume is in %s",
+				d.id(), volume.id(), here, there)
 		}
 		r.attach(volume, d, in.is("delete_on_termination"))
 		return 200, doc{"volumeAttachment": showAttachment(volume)}

@@ -122,7 +122,8 @@ func (r *request) showServer(d doc) doc {
 		}
 		groups = append(groups, each(port.strs("security_groups"), func(id string) doc { return r.find("security_group", id).only("name") })...)
 	}
-	if out["addresses"] = addresses; len(groups) > 0 {
+	out["addresses"] = addresses
+	if len(groups) > 0 {
 		out["security_groups"] = groups
 	}
 	out["os-extended-volumes:volumes_attached"] = each(r.where("volume", "_server", d.id()), func(volume doc) doc {

@@ -35,7 +35,9 @@ func (c *Cloud) routeOctavia() {
 		versions[len(versions)-1]["status"] = "CURRENT"
 		return 200, doc{"versions": versions}
 	})
-	c.route(Octavia, "GET /v2/lbaas/providers", answer(doc{"providers": each(c.providers(), func(name string) doc { return doc{"name": name, "description": name} })}))
+	c.route(Octavia, "GET /v2/lbaas/providers", answer(doc{
+		"providers": each(c.providers(), func(name string) doc { return doc{"name": name, "description": name} }),
+	}))
 	c.route(Octavia, "GET /v2/lbaas/l7policies", answer(doc{"l7policies": []doc{}, "l7policies_links": []doc{}}))
 	c.route(Octavia, "GET /v2/lbaas/flavors", func(r *request) (int, any) {
 		return r.collection("flavors", r.where("octavia_flavor"), func(doc) bool { return true }, func(d doc) doc { return d.public() })

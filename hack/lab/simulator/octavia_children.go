@@ -86,7 +86,8 @@ func (k octaviaKind) postChild(r *request) (int, any) {
 			lb = r.mutable(listener)
 			checkProtocols(listener, in)
 		}
-		if d = k.add(r, lb, in, nil); listener != nil {
+		d = k.add(r, lb, in, nil)
+		if listener != nil {
 			listener["default_pool_id"] = d.id()
 		}
 	case "member":

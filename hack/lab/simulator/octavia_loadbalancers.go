@@ -95,7 +95,8 @@ func (r *request) vipSubnet(in doc) (subnet, port doc) {
 			refuse(400, "Subnet %s not found.", subnet.id())
 		}
 	case in["vip_network_id"] != nil:
-		if subnet = first(r.where("subnet", "network_id", r.lookUp("network", in.str("vip_network_id")).id())); subnet == nil {
+		subnet = first(r.where("subnet", "network_id", r.lookUp("network", in.str("vip_network_id")).id()))
+		if subnet == nil {
 			refuse(400, "Validation failure: Supplied network does not contain a subnet.")
 		}
 	default:

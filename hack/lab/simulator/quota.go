@@ -126,7 +126,8 @@ func absoluteLimits(most, used map[string]string) handler {
 	return func(r *request) (int, any) {
 		limits, absolute := r.limits(r.service, r.token.project), doc{}
 		for key, quota := range most {
-			if absolute[key] = limits[quota]; r.isUnregistered(r.service, quota) {
+			absolute[key] = limits[quota]
+			if r.isUnregistered(r.service, quota) {
 				absolute[key] = 0
 			}
 		}

@@ -148,7 +148,8 @@ func (r *request) run(h handler, input []byte) (status int, output []byte) {
 			refuse(400, "Malformed request body")
 		}
 		value = decoded(value)
-		if r.body, _ = value.(doc); r.body == nil {
+		r.body, _ = value.(doc)
+		if r.body == nil {
 			r.body = doc{"_list": value}
 		}
 		status, body = h(r)

@@ -20,15 +20,36 @@ type field struct {
 	since                                int // the first microversion that has it
 }
 
-func (f field) or(value any) field     { f.fallback = value; return f }
-func (f field) needed() field          { f.required = true; return f }
-func (f field) once() field            { f.fixed = true; return f }
-func (f field) null() field            { f.nullable = true; return f }
-func (f field) forAdmin() field        { f.adminOnly = true; return f }
-func (f field) from(version int) field { f.since = version; return f }
+func (f field) or(value any) field {
+	f.fallback = value
+	return f
+}
+func (f field) needed() field {
+	f.required = true
+	return f
+}
+func (f field) once() field {
+	f.fixed = true
+	return f
+}
+func (f field) null() field {
+	f.nullable = true
+	return f
+}
+func (f field) forAdmin() field {
+	f.adminOnly = true
+	return f
+}
+func (f field) from(version int) field {
+	f.since = version
+	return f
+}
 
 func typed[T any](valid func(T) bool) field {
-	return field{valid: func(value any) bool { v, ok := value.(T); return ok && valid(v) }}
+	return field{valid: func(value any) bool {
+		v, ok := value.(T)
+		return ok && valid(v)
+	}}
 }
 
 func anything() field { return field{valid: func(any) bool { return true }} }
@@ -38,7 +59,10 @@ func anID() field     { return typed(func(s string) bool { return uuid.Validate(
 func label() field    { return text(0, 255).or("") }
 
 func text(least, most int) field {
-	return typed(func(s string) bool { n := utf8.RuneCountInString(s); return least <= n && n <= most })
+	return typed(func(s string) bool {
+		n := utf8.RuneCountInString(s)
+		return least <= n && n <= most
+	})
 }
 
 func number(least, most int) field { return typed(func(n int) bool { return least <= n && n <= most }) }
@@ -48,7 +72,10 @@ func choice(choices ...string) field {
 }
 
 func anAddress() field {
-	return typed(func(s string) bool { _, err := netip.ParseAddr(s); return err == nil })
+	return typed(func(s string) bool {
+		_, err := netip.ParseAddr(s)
+		return err == nil
+	})
 }
 
 func aCIDR() field { return typed(func(s string) bool { return prefixOf(s).IsValid() }) }
@@ -58,7 +85,10 @@ func listOf(item field) field {
 }
 
 func (s schema) nested() field {
-	return typed(func(d doc) bool { problem, _ := s.check(d, true, 0); return problem == fine })
+	return typed(func(d doc) bool {
+		problem, _ := s.check(d, true, 0)
+		return problem == fine
+	})
 }
 
 func (s schema) with(more schema) schema {

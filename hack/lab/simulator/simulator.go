@@ -169,7 +169,8 @@ func (c *Cloud) SetDelays(d Delays) {
 func (c *Cloud) claimRange() (err error) {
 	for _, i := range rand.Perm(100) {
 		var claim net.Listener
-		if claim, err = net.Listen("unix", fmt.Sprintf("@openstack-talos-simulator-127.%d", 100+i)); err == nil {
+		claim, err = net.Listen("unix", fmt.Sprintf("@openstack-talos-simulator-127.%d", 100+i))
+		if err == nil {
 			c.octet, c.closers = 100+i, append(c.closers, claim)
 			return nil
 		}

@@ -23,7 +23,10 @@ func elements[T any](value any) []T {
 		return slices.Clone(typed)
 	}
 	list, _ := value.([]any)
-	return each(list, func(v any) T { typed, _ := v.(T); return typed })
+	return each(list, func(v any) T {
+		typed, _ := v.(T)
+		return typed
+	})
 }
 
 func (d doc) id() string               { return d.str("id") }
@@ -34,8 +37,11 @@ func (d doc) is(key string) bool       { return get[bool](d, key) }
 func (d doc) sub(key string) doc       { return get[doc](d, key) }
 func (d doc) strs(key string) []string { return elements[string](d[key]) }
 func (d doc) docs(key string) []doc    { return elements[doc](d[key]) }
-func (d doc) has(key string) bool      { _, ok := d[key]; return ok }
-func (d doc) set(changes doc)          { maps.Copy(d, changes) }
+func (d doc) has(key string) bool {
+	_, ok := d[key]
+	return ok
+}
+func (d doc) set(changes doc) { maps.Copy(d, changes) }
 
 // with returns a copy with the changes made.
 func (d doc) with(changes doc) doc {

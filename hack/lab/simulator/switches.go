@@ -29,7 +29,8 @@ func (c *Cloud) FailVolumes(fail bool) {
 // SetServerStatus gives a server any Nova status. The fault is the message that goes with ERROR.
 func (c *Cloud) SetServerStatus(nameOrID, status, fault string) error {
 	return c.change("server", nameOrID, func(d doc) {
-		if setStatus(d, status); status == "ERROR" {
+		setStatus(d, status)
+		if status == "ERROR" {
 			setFault(d, fault)
 		}
 	})

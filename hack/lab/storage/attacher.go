@@ -37,7 +37,9 @@ func (s *Sidecar) attach(ctx context.Context, attachment *storagev1.VolumeAttach
 	}
 	source := volume.Spec.CSI
 	if leaving {
-		if _, err := s.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: source.VolumeHandle, NodeId: attachment.Annotations[nodeIDKey]}); err != nil {
+		if _, err := s.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{
+			VolumeId: source.VolumeHandle, NodeId: attachment.Annotations[nodeIDKey],
+		}); err != nil {
 			return failed("detachError", err)
 		}
 		return unlessGone(patch(object{"metadata": object{"finalizers": nil}}))
@@ -49,7 +51,9 @@ func (s *Sidecar) attach(ctx context.Context, attachment *storagev1.VolumeAttach
 	if err := patch(object{"metadata": object{"finalizers": []string{"external-attacher/lab"}, "annotations": object{nodeIDKey: node.NodeID}}}); err != nil {
 		return err
 	}
-	reply, err := s.controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{VolumeId: source.VolumeHandle, NodeId: node.NodeID, VolumeCapability: mountedAs(source.FSType)})
+	reply, err := s.controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
+		VolumeId: source.VolumeHandle, NodeId: node.NodeID, VolumeCapability: mountedAs(source.FSType),
+	})
 	if err != nil {
 		return failed("attachError", err)
 	}

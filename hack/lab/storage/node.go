@@ -83,7 +83,8 @@ func (n Node) Disk(ctx context.Context, namespace, claimName string) (*corev1.CS
 	if err != nil || !attachment.Status.Attached || attachment.DeletionTimestamp != nil {
 		return source, ErrNotAttached
 	}
-	if _, err = n.Client.StorageV1().CSINodes().Get(ctx, n.Name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+	_, err = n.Client.StorageV1().CSINodes().Get(ctx, n.Name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
 		err = fmt.Errorf("driver name %s not found in the list of registered CSI drivers", Cinder)
 	}
 	return source, err

@@ -151,15 +151,19 @@ func (s *Sidecar) resize(ctx context.Context, claim *corev1.PersistentVolumeClai
 	if err != nil || volume.Spec.CSI == nil || volume.Spec.CSI.Driver != s.name {
 		return err
 	}
-	reply, err := s.controller.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{VolumeId: volume.Spec.CSI.VolumeHandle, CapacityRange: &csi.CapacityRange{RequiredBytes: wanted.Value()}})
+	reply, err := s.controller.ControllerExpandVolume(ctx, &csi.ControllerExpandVolumeRequest{
+		VolumeId: volume.Spec.CSI.VolumeHandle, CapacityRange: &csi.CapacityRange{RequiredBytes: wanted.Value()},
+	})
 	if err != nil {
 		return s.complain(ctx, claimReference(claim), "VolumeResizeFailed", err)
 	}
 	capacity := func(part string) []byte {
 		return fmt.Appendf(nil, `{%q:{"capacity":{"storage":%q}}}`, part, resource.NewQuantity(reply.CapacityBytes, resource.BinarySI))
 	}
-	if _, err = s.Client.CoreV1().PersistentVolumes().Patch(ctx, volume.Name, types.MergePatchType, capacity("spec"), metav1.PatchOptions{}); err == nil {
-		_, err = s.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx, claim.Name, types.MergePatchType, capacity("status"), metav1.PatchOptions{}, "status")
+	_, err = s.Client.CoreV1().PersistentVolumes().Patch(ctx, volume.Name, types.MergePatchType, capacity("spec"), metav1.PatchOptions{})
+	if err == nil {
+		_, err = s.Client.CoreV1().PersistentVolumeClaims(claim.Namespace).Patch(ctx,
+			claim.Name, types.MergePatchType, capacity("status"), metav1.PatchOptions{}, "status")
 	}
 	return err
 }

@@ -118,7 +118,8 @@ func (s *Sidecar) Run(ctx context.Context) error {
 		if !leading {
 			err = s.lead(ctx)
 		}
-		if leading = err == nil; leading {
+		leading = err == nil
+		if leading {
 			err = work(ctx)
 		}
 		next, again := woken, (<-chan time.Time)(nil)

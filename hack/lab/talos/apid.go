@@ -137,7 +137,8 @@ func (n *node) resolve(target string) (*node, error) {
 		}
 		failure := n.reach(f.opts.Network, other, addr, constants.ApidPort)
 		if failure == nil {
-			if err = n.handshake(other, target); err == nil {
+			err = n.handshake(other, target)
+			if err == nil {
 				return other, nil
 			}
 			break
@@ -146,7 +147,8 @@ func (n *node) resolve(target string) (*node, error) {
 		}
 	}
 	f.opts.Logf("%s: apid cannot forward to %s: %v", n.server.Name, target, err)
-	return nil, status.Errorf(codes.Unavailable, "connection error: desc = \"transport: Error while dialing: dial tcp %s:%d: %v\"", target, constants.ApidPort, err)
+	return nil, status.Errorf(codes.Unavailable,
+		"connection error: desc = \"transport: Error while dialing: dial tcp %s:%d: %v\"", target, constants.ApidPort, err)
 }
 
 func (n *node) handshake(other *node, target string) error {

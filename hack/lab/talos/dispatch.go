@@ -141,7 +141,8 @@ func (c *call) fanOut(targets []string, resolve func(string) (*node, error)) err
 				mu.Lock()
 				defer mu.Unlock()
 				reply := message.(proto.Message)
-				if stamp(reply.ProtoReflect(), mark); c.method.IsStreamingServer() {
+				stamp(reply.ProtoReflect(), mark)
+				if c.method.IsStreamingServer() {
 					return c.stream.SendMsg(reply)
 				}
 				proto.Merge(merged.Interface(), reply)

@@ -74,7 +74,10 @@ func (m machined) EtcdRecover(stream grpc.ClientStreamingServer[common.Data, mac
 		}
 		file = append(file, piece.Bytes...)
 	}
-	if _, err := read(m, func() (any, error) { m.uploaded = file; return nil, nil }); err != nil {
+	if _, err := read(m, func() (any, error) {
+		m.uploaded = file
+		return nil, nil
+	}); err != nil {
 		return err
 	}
 	return stream.SendAndClose(&machine.EtcdRecoverResponse{Messages: []*machine.EtcdRecover{{}}})

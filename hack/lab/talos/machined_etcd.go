@@ -103,7 +103,8 @@ func (m machined) members(ctx context.Context, via contact) ([]*machine.EtcdMemb
 	return read(m, func() (list []*machine.EtcdMember, _ error) {
 		addresses := map[uint64]netip.Addr{}
 		for _, known := range via.cluster.members {
-			if addresses[known.id] = known.address; via.member == nil {
+			addresses[known.id] = known.address
+			if via.member == nil {
 				entries = append(entries, etcd.Entry{ID: known.id, Name: known.name})
 			}
 		}
@@ -138,7 +139,8 @@ func (m machined) EtcdMemberList(ctx context.Context, in *machine.EtcdMemberList
 func (m machined) EtcdStatus(ctx context.Context, _ *emptypb.Empty) (*machine.EtcdStatusResponse, error) {
 	own := &machine.EtcdMemberStatus{ProtocolVersion: "3.6.0", StorageVersion: "3.6.0", RaftTerm: 2}
 	via, err := read(m, func() (contact, error) {
-		if own.MemberId = m.memberID; m.etcdHealthy() && m.stack == nil {
+		own.MemberId = m.memberID
+		if m.etcdHealthy() && m.stack == nil {
 			own.Leader = m.etcd.leader.memberID
 		} else {
 			own.Errors = []string{"etcdserver: no leader"}
@@ -178,7 +180,8 @@ func (m machined) removeMember(ctx context.Context, what string, id uint64) erro
 			via = via.cluster.healthy[i].contact()
 		}
 		if via.member == nil {
-			if err = via.cluster.mayRemove(id); err == nil {
+			err = via.cluster.mayRemove(id)
+			if err == nil {
 				via.cluster.forget(id)
 			}
 		}
@@ -186,7 +189,8 @@ func (m machined) removeMember(ctx context.Context, what string, id uint64) erro
 	})
 	if err == nil && via.member != nil {
 		// etcd goes through with it even if the caller hangs up.
-		if err = via.member.Remove(context.WithoutCancel(ctx), id); err == nil || memberNotFound(err) {
+		err = via.member.Remove(context.WithoutCancel(ctx), id)
+		if err == nil || memberNotFound(err) {
 			m.fleet.mu.Lock()
 			defer m.fleet.mu.Unlock()
 			via.cluster.forget(id)
@@ -217,7 +221,8 @@ func (m machined) EtcdLeaveCluster(ctx context.Context, _ *machine.EtcdLeaveClus
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
 	for {
-		if err = m.removeMember(ctx, "etcd leave", id); err == nil || memberNotFound(err) {
+		err = m.removeMember(ctx, "etcd leave", id)
+		if err == nil || memberNotFound(err) {
 			break
 		}
 		if err.Error() != errUnhealthy().Error() || !pause(ctx, 250*time.Millisecond) {

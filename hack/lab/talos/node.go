@@ -194,7 +194,8 @@ func (n *node) timeSyncDisabled() bool {
 }
 
 func (n *node) syncTime() {
-	if n.boot.synced = n.boot.synced || n.timeSyncDisabled(); n.boot.synced {
+	n.boot.synced = n.boot.synced || n.timeSyncDisabled()
+	if n.boot.synced {
 		return
 	}
 	servers, nts := []string{constants.DefaultNTPServer}, minor(n.version) >= 14
@@ -204,7 +205,8 @@ func (n *node) syncTime() {
 	spared, blocked := n.fleet.opts.Faults.Get(fault.NTPBlocked)
 	var err error
 	for _, server := range servers {
-		if err = n.fleet.outbound(n.server.ID, server, "udp", 123); err == nil && blocked && server != spared[0] {
+		err = n.fleet.outbound(n.server.ID, server, "udp", 123)
+		if err == nil && blocked && server != spared[0] {
 			err = errors.New("read udp: i/o timeout")
 		}
 		if err == nil && nts {
@@ -233,7 +235,8 @@ func (n *node) puller() func() error {
 // servicesCanStart reports whether etcd and the kubelet have their time and their images.
 func (n *node) servicesCanStart() bool {
 	if n.boot.synced && !n.boot.pulled {
-		if n.boot.pulled = n.report("failed to pull image", n.puller()()); n.boot.pulled {
+		n.boot.pulled = n.report("failed to pull image", n.puller()())
+		if n.boot.pulled {
 			n.say("service[kubelet](Running): Started task kubelet")
 		}
 	}
@@ -260,7 +263,8 @@ func (n *node) endpoint() packets.Opener {
 	return func() (conn net.Conn, err error) {
 		err = errors.New("no control plane runs")
 		for _, target := range targets {
-			if conn, err = network.Dial(id, target); err == nil {
+			conn, err = network.Dial(id, target)
+			if err == nil {
 				return conn, nil
 			}
 		}
@@ -328,7 +332,8 @@ func (n *node) findTrustd() (*node, error) {
 	for _, peer := range n.controlPlanes() {
 		known := mayAsk && peer.apiServer() != nil || slices.Contains(peer.ownNames(), n.config.Cluster().Endpoint().Hostname())
 		if known && peer.boot.synced && bytes.Contains(n.trusted(), peer.config.Machine().Security().IssuingCA().Crt) {
-			if err = n.reach(n.fleet.opts.Network, peer, peer.address(), constants.TrustdPort); err == nil {
+			err = n.reach(n.fleet.opts.Network, peer, peer.address(), constants.TrustdPort)
+			if err == nil {
 				return peer, nil
 			}
 		}
@@ -349,7 +354,8 @@ func (n *node) runKubelet() {
 		TalosVersion: n.version, Config: n.config, Network: n.fleet.opts.Network, API: n.apiServer(), Pull: n.puller(),
 		BootID: n.boot.id, Cordoned: n.boot.cordoned, StaticPods: n.staticPods(), Certificate: &n.kubeletCertificate,
 	}
-	if machine.APIServerReady = machine.API != nil; machine.API == nil {
+	machine.APIServerReady = machine.API != nil
+	if machine.API == nil {
 		machine.API = n.endpoint()
 	}
 	if n.boot.kubelet != nil && n.boot.joined != cluster { // the old one is gone, or this node began its own

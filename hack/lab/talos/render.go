@@ -72,11 +72,13 @@ func (n *node) refusal(args map[string][]string, settings map[string]any, reserv
 
 func (n *node) renderKubelet() {
 	r, ours := &n.boot.rendering, n.config.Machine().Kubelet()
-	if cause := n.refusal(ours.ExtraArgs(), ours.ExtraConfig(), "bootstrap-kubeconfig", "cert-dir", "config", "container-runtime-endpoint", "kubeconfig"); cause != "" {
+	if cause := n.refusal(ours.ExtraArgs(), ours.ExtraConfig(), "bootstrap-kubeconfig",
+		"cert-dir", "config", "container-runtime-endpoint", "kubeconfig"); cause != "" {
 		r.failures["k8s.KubeletSpecController"] = cause
 		return
 	}
-	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(asObject(ours.ExtraConfig()), &kubelet.KubeletConfiguration{}, true); err != nil {
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructuredWithValidation(asObject(ours.ExtraConfig()),
+		&kubelet.KubeletConfiguration{}, true); err != nil {
 		r.failures["k8s.KubeletSpecController"] = "error unmarshalling extra kubelet configuration: " + err.Error()
 		return
 	}
