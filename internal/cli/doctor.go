@@ -90,7 +90,7 @@ func runDoctor(ctx context.Context, a *app, c *ops.Cluster, opts doctorOptions) 
 		a.progress().Notice("Wrote %s. It holds names and addresses, so look through it before you share it.", opts.bundle)
 	}
 	if n := len(report.Findings); n > 0 {
-		return fmt.Errorf("%s has %s", report.Cluster, counted(n, "finding"))
+		return fmt.Errorf("%s has %s", report.Cluster, problem.Count(n, "finding"))
 	}
 	if len(report.Examined) == 0 {
 		return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")

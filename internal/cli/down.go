@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
@@ -114,7 +115,7 @@ func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
 		if wide || run <= longestRun {
 			run = 1
 		} else {
-			line.Kind, line.Name = counted(run, line.Kind), ""
+			line.Kind, line.Name = problem.Count(run, line.Kind), ""
 			line.Detail = fmt.Sprintf("%s, %s and %d more", changes[0].Name, changes[1].Name, run-named)
 			folded = true
 		}

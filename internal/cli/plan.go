@@ -153,7 +153,7 @@ func printPlan(a *app, w io.Writer, plan *cluster.Plan, wide bool) {
 		fmt.Fprintln(w)
 		printQuotas(w, plan.Quotas)
 	}
-	fmt.Fprintf(w, "\n%s. Apply with: %s\n", counted(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
+	fmt.Fprintf(w, "\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
 }
 
 // printLosses leaves the local volumes to the rows of their nodes.

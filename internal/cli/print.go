@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
 	"strings"
 	"text/tabwriter"
 
@@ -131,11 +130,4 @@ func describeEndpoint(endpoint cluster.Endpoint) string {
 		text += "; " + endpoint.DNS.Advice()
 	}
 	return text
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(n) + " " + noun
 }

@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -145,7 +146,7 @@ func (s *State) join(objects Probed[map[string]corev1.Node], invited map[string]
 	}
 	for _, name := range slices.Sorted(maps.Keys(others)) {
 		object := others[name]
-		node := Node{Name: name, Address: internalIP(object)}
+		node := Node{Name: name, Address: cmp.Or(kube.InternalIPs(object)...)}
 		node.ControlPlane = isControlPlane(&object)
 		node.Server.Err = s.Cloud.Err
 		node.Talos.Err = ErrNotAsked
@@ -155,17 +156,8 @@ func (s *State) join(objects Probed[map[string]corev1.Node], invited map[string]
 }
 
 func isControlPlane(object *corev1.Node) bool {
-	_, labelled := object.Labels["node-role.kubernetes.io/control-plane"]
+	_, labelled := object.Labels[kube.ControlPlaneLabel]
 	return labelled
-}
-
-func internalIP(object corev1.Node) string {
-	for _, address := range object.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			return address.Address
-		}
-	}
-	return ""
 }
 
 // readTalos reads the control planes first, as calls to the workers go through them.
@@ -212,27 +204,21 @@ func allSilent(controlPlanes []*Node) error {
 
 // readMachines asks the nodes whose servers run.
 func readMachines(ctx context.Context, connection Probed[*talos.Client], nodes []*Node, atOnce int, read func(context.Context, talos.Node) (Machine, error)) {
-	var group errgroup.Group
-	group.SetLimit(atOnce)
-	for _, node := range nodes {
-		group.Go(func() error {
-			switch {
-			case node.Server.Value != nil && !openstack.ServerRuns(node.Status()):
-				node.Talos.Err = errors.New("its server is " + node.Status())
-			case node.Address == "":
-				node.Talos.Err = errors.New("it has no address")
-			case connection.Err != nil:
-				node.Talos.Err = connection.Err
-			default:
-				node.Talos = Probe(read(ctx, connection.Value.Node(node.Address)))
-				if err := node.Talos.Err; err != nil {
-					node.Talos = Probe(Machine{}, talosError{err})
-				}
+	parallel.Each(nodes, atOnce, func(_ int, node *Node) {
+		switch {
+		case node.Server.Value != nil && !openstack.ServerRuns(node.Status()):
+			node.Talos.Err = errors.New("its server is " + node.Status())
+		case node.Address == "":
+			node.Talos.Err = errors.New("it has no address")
+		case connection.Err != nil:
+			node.Talos.Err = connection.Err
+		default:
+			node.Talos = Probe(read(ctx, connection.Value.Node(node.Address)))
+			if err := node.Talos.Err; err != nil {
+				node.Talos = Probe(Machine{}, talosError{err})
 			}
-			return nil
-		})
-	}
-	_ = group.Wait() // Each node keeps its own error.
+		}
+	})
 }
 
 // talosError words an error of Talos without gRPC's wrapping, and keeps its status.

@@ -83,13 +83,8 @@ func hostLabel(name string) string {
 // OwnAddresses returns the addresses of a Node, and whether the kubelet itself
 // stated them. Those in the status may be the CCM's copy from the wrong server.
 func OwnAddresses(node *corev1.Node) (addresses []string, stated bool) {
-	if provided := node.Annotations["alpha.kubernetes.io/provided-node-ip"]; provided != "" {
+	if provided := node.Annotations[kube.ProvidedIPAnnotation]; provided != "" {
 		return strings.Split(provided, ","), true
 	}
-	for _, address := range node.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			addresses = append(addresses, address.Address)
-		}
-	}
-	return addresses, node.Spec.ProviderID == ""
+	return kube.InternalIPs(*node), node.Spec.ProviderID == ""
 }

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
@@ -44,7 +45,7 @@ func LocalAmong(volumes []corev1.PersistentVolume, podsIn func(namespace string)
 		if err != nil {
 			return nil, err
 		}
-		for _, node := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
+		for _, node := range pick.Distinct(nodes) {
 			byNode[node] = append(byNode[node], kube.VolumeName(volume))
 		}
 	}

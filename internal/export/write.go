@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -63,7 +64,7 @@ func (t *Tree) Write(dir string) (Written, error) {
 	result, next := Written{Files: sortedKeys(t.Files)}, record{1, t.Target, t.Cluster, map[string][]string{}}
 	var writes []string
 	var errs []error
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(sortedKeys(old.Files), result.Files...)))) {
+	for _, name := range pick.Distinct(append(sortedKeys(old.Files), result.Files...)) {
 		data, wanted := t.Files[name]
 		found, err := sumOf(dir, name)
 		sums, recorded := old.Files[name]

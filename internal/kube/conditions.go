@@ -1,37 +1,54 @@
 package kube
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 )
 
+const (
+	// ControlPlaneLabel marks the Node of a control plane.
+	ControlPlaneLabel = "node-role.kubernetes.io/control-plane"
+	// ProvidedIPAnnotation holds the addresses that the kubelet itself stated, with commas between them.
+	ProvidedIPAnnotation = "alpha.kubernetes.io/provided-node-ip"
+)
+
+// InternalIPs returns the internal addresses in a Node's status.
+func InternalIPs(node corev1.Node) (addresses []string) {
+	for _, address := range node.Status.Addresses {
+		if address.Type == corev1.NodeInternalIP {
+			addresses = append(addresses, address.Address)
+		}
+	}
+	return addresses
+}
+
+// ReadyCondition returns a Node's condition Ready, or the zero one if it has none.
+func ReadyCondition(node corev1.Node) corev1.NodeCondition {
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady {
+			return condition
+		}
+	}
+	return corev1.NodeCondition{}
+}
+
 // NodeReady reports whether the kubelet calls the Node ready. A zero Node is not.
-func NodeReady(node corev1.Node) bool { return readyIs(node, corev1.ConditionTrue) }
+func NodeReady(node corev1.Node) bool { return ReadyCondition(node).Status == corev1.ConditionTrue }
 
 // NotReadyReason returns why a Node is not Ready, or "" if it is.
 func NotReadyReason(node corev1.Node) string {
 	if NodeReady(node) {
 		return ""
 	}
-	for _, condition := range node.Status.Conditions {
-		if condition.Type == corev1.NodeReady && condition.Message != "" {
-			return condition.Message
-		}
-	}
-	return "its kubelet gives no reason"
+	return cmp.Or(ReadyCondition(node).Message, "its kubelet gives no reason")
 }
 
 // NodeLost reports whether the named node has stopped answering. Its pods can neither start nor end.
 func NodeLost(nodes []corev1.Node, name string) bool {
 	return slices.ContainsFunc(nodes, func(node corev1.Node) bool {
-		return node.Name == name && readyIs(node, corev1.ConditionUnknown)
-	})
-}
-
-func readyIs(node corev1.Node, status corev1.ConditionStatus) bool {
-	return slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
-		return c.Type == corev1.NodeReady && c.Status == status
+		return node.Name == name && ReadyCondition(node).Status == corev1.ConditionUnknown
 	})
 }
 

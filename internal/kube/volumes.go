@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -10,15 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/selection"
 )
-
-// Volumes lists the PersistentVolumes.
-func (c *Client) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error) {
-	list, err := c.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
-	}
-	return list.Items, nil
-}
 
 // VolumeName names a PersistentVolume for people, who know it by its claim.
 func VolumeName(volume corev1.PersistentVolume) string {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -176,7 +177,7 @@ func (s *Session) notInCatalog(service Service) error {
 		}
 	}
 	list := func(names []string) string {
-		return cmp.Or(problem.List(slices.Compact(slices.Sorted(slices.Values(names)))), "nothing")
+		return cmp.Or(problem.List(pick.Distinct(names)), "nothing")
 	}
 	switch {
 	case len(interfaces) > 0:

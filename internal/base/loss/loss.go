@@ -4,8 +4,8 @@ package loss
 import (
 	"cmp"
 	"errors"
-	"slices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -21,7 +21,7 @@ func Of(cause string, effect api.Effect, kind string, names []string) []api.Loss
 	if len(names) == 0 {
 		return nil
 	}
-	return []api.Loss{{Cause: cause, Effect: effect, Kind: kind, Names: slices.Compact(slices.Sorted(slices.Values(names)))}}
+	return []api.Loss{{Cause: cause, Effect: effect, Kind: kind, Names: pick.Distinct(names)}}
 }
 
 // Refuse is the error of a run that was not allowed these losses, or nil if there are none.

@@ -1,7 +1,10 @@
-// Package pick finds an item in a slice. Filtering and mapping are left to xslices.
+// Package pick picks items out of a slice. Filtering and mapping are left to xslices.
 package pick
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // First returns the first item that passes the test, or nil. The pointer is into the slice.
 func First[T any](items []T, test func(T) bool) *T {
@@ -10,4 +13,9 @@ func First[T any](items []T, test func(T) bool) *T {
 		return nil
 	}
 	return &items[i]
+}
+
+// Distinct returns each item once, sorted, in a new slice. It is nil if there is none.
+func Distinct[T cmp.Ordered](items []T) []T {
+	return slices.Compact(slices.Sorted(slices.Values(items)))
 }

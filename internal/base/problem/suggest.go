@@ -2,10 +2,11 @@ package problem
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 )
 
 // Closest returns the candidate that given is most likely a typo of, or "".
@@ -28,7 +29,7 @@ func Suggest(given string, candidates []string) string {
 	if len(candidates) == 0 {
 		return "There is none to choose from."
 	}
-	return "Choose from: " + List(slices.Compact(slices.Sorted(slices.Values(candidates)))) + "."
+	return "Choose from: " + List(pick.Distinct(candidates)) + "."
 }
 
 // List joins names for a message, and cuts a long list short.
@@ -38,4 +39,12 @@ func List(names []string) string {
 		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
 	}
 	return strings.Join(names, ", ")
+}
+
+// Count returns a number with its noun, as in "1 node" and "3 nodes".
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
 }

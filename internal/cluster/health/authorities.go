@@ -1,9 +1,9 @@
 package health
 
 import (
-	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 )
@@ -30,7 +30,7 @@ func CheckAuthorities(s *cluster.State, replacing bool) error {
 		changed = append(changed, names...)
 		others = append(others, node.Name)
 	}
-	changed = slices.Compact(slices.Sorted(slices.Values(changed)))
+	changed = pick.Distinct(changed)
 	switch {
 	case len(others) == 0:
 		return nil

@@ -213,7 +213,7 @@ func (a *analysis) allowList(p *apiPath) (ranges []string, where string) {
 	if slices.Contains(ranges, "0.0.0.0/0") {
 		return nil, ""
 	}
-	return slices.Compact(slices.Sorted(slices.Values(ranges))), where
+	return pick.Distinct(ranges), where
 }
 
 func (p *apiPath) backendPort() int {

@@ -6,10 +6,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -57,14 +57,10 @@ func (e *collector) probeConsoles(ctx context.Context) {
 		return !wanted || node.Server.Value == nil || !runs(node)
 	})
 	logs := make([]cluster.Probed[string], len(nodes))
-	var reads sync.WaitGroup
-	for i, node := range nodes {
-		reads.Go(func() {
-			options := servers.ShowConsoleOutputOpts{Length: 2000}
-			logs[i] = cluster.Probe(servers.ShowConsoleOutput(ctx, e.session.Compute, node.Server.Value.ID, options).Extract())
-		})
-	}
-	reads.Wait()
+	parallel.Each(nodes, parallel.All, func(i int, node *cluster.Node) {
+		options := servers.ShowConsoleOutputOpts{Length: 2000}
+		logs[i] = cluster.Probe(servers.ShowConsoleOutput(ctx, e.session.Compute, node.Server.Value.ID, options).Extract())
+	})
 
 	e.consoles = map[string]string{}
 	unread := map[string]error{}

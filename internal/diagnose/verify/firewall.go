@@ -175,7 +175,7 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 	if sure == 0 {
 		verb = "is sure to admit"
 	}
-	where := fmt.Sprintf("on %d of %s", barred, count(len(members), "member"))
+	where := fmt.Sprintf("on %d of %s", barred, problem.Count(len(members), "member"))
 	if len(names) == 0 {
 		return pendingFor(gracePeriod, subject, api.NodePortClosed, "%s the port has no security group, so nothing reaches NodePort %d", where, f.port).
 			next("Give the nodes' ports a security group that admits TCP 30000-32767 from %s.", source)

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -160,7 +159,7 @@ func (t *loadBalancerCheck) attempt(ctx context.Context, result *Result) {
 		result.LoadBalancer = &t.evidence
 	}
 	if result.Outcome == Passed {
-		result.Summary = fmt.Sprintf("%s answered through %s", count(t.evidence.Requests, "request"), t.evidence.Address)
+		result.Summary = fmt.Sprintf("%s answered through %s", problem.Count(t.evidence.Requests, "request"), t.evidence.Address)
 	}
 }
 
@@ -184,12 +183,12 @@ func (t *loadBalancerCheck) exercise(ctx context.Context) ([]api.Finding, error)
 
 // findMembers applies the service controller's rule for choosing nodes.
 func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, error) {
-	list, err := t.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := t.kube.Nodes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing the nodes: %w", err)
+		return nil, err
 	}
-	total := len(list.Items)
-	t.members = slices.DeleteFunc(list.Items, func(node corev1.Node) bool {
+	total := len(nodes)
+	t.members = slices.DeleteFunc(nodes, func(node corev1.Node) bool {
 		value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
 		return labelled && value != "false" || node.DeletionTimestamp != nil
 	})

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -77,7 +78,7 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 			return
 		}
 		result.Outcome = Passed
-		result.Summary = count(len(result.Nodes), "node") + " Ready, with ProviderIDs that match Nova"
+		result.Summary = problem.Count(len(result.Nodes), "node") + " Ready, with ProviderIDs that match Nova"
 	})
 }
 

@@ -40,9 +40,7 @@ func (inv *inventory) read(ctx context.Context, nodes []cluster.Node, expect map
 			ids = append(ids, id.ServerID)
 		}
 	}
-	slices.Sort(names)
-	slices.Sort(ids)
-	names, ids = slices.Compact(names), slices.Compact(ids)
+	names, ids = pick.Distinct(names), pick.Distinct(ids)
 	isNew := func(id string) bool { return !slices.Contains(inv.ids, id) && serverByID(inv.servers, id) == nil }
 	if time.Since(inv.at) < 15*time.Second && slices.Equal(names, inv.names) && !slices.ContainsFunc(ids, isNew) {
 		return inv.servers, nil

@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -81,11 +83,7 @@ func Errs(results ...Result) error {
 			all = append(all, problem.Split(err)...)
 		}
 	}
-	told := map[string]bool{}
-	return errors.Join(slices.DeleteFunc(all, func(err error) bool {
-		defer func() { told[err.Error()] = true }()
-		return told[err.Error()]
-	})...)
+	return errors.Join(xslices.Deduplicate(all, error.Error)...)
 }
 
 // Stopped is the result of a check that err kept from running, such as a
@@ -116,13 +114,6 @@ func (r *Result) conclude(findings []api.Finding, err error) {
 		r.Outcome = Failed
 	}
 	r.Summary = r.Findings[0].Code.Meaning()
-}
-
-func count(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
 }
 
 // inconclusive reports whether a finding leaves open that the cluster is sound.

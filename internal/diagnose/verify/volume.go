@@ -167,11 +167,11 @@ func (t *volumeCheck) testNamespace() *testNamespace {
 }
 
 func (t *volumeCheck) chooseClass(ctx context.Context) (*pendingFinding, error) {
-	list, err := t.kube.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	all, err := t.kube.StorageClasses(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing StorageClasses: %w", err)
+		return nil, err
 	}
-	classes := slices.DeleteFunc(list.Items, func(class storagev1.StorageClass) bool {
+	classes := slices.DeleteFunc(all, func(class storagev1.StorageClass) bool {
 		return class.Provisioner != csi.Driver || class.Labels[keys.Check] != ""
 	})
 	names := xslices.Map(classes, func(class storagev1.StorageClass) string { return class.Name })
@@ -192,12 +192,12 @@ func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 	if err != nil {
 		return nil, err
 	}
-	list, err := t.kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := t.kube.Nodes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing the nodes: %w", err)
+		return nil, err
 	}
-	total := len(list.Items)
-	t.hosts = slices.DeleteFunc(list.Items, func(node corev1.Node) bool { return !registered[node.Name] })
+	total := len(nodes)
+	t.hosts = slices.DeleteFunc(nodes, func(node corev1.Node) bool { return !registered[node.Name] })
 	t.everywhere = len(t.hosts) == total
 	if len(t.hosts) > 0 {
 		return nil, nil
@@ -261,11 +261,11 @@ func (t *volumeCheck) exercise(ctx context.Context) ([]api.Finding, error) {
 
 // findPersistentVolume returns the one that the driver made for a run's claim, or nil.
 func (t *volumeCheck) findPersistentVolume(ctx context.Context, namespace string) (*corev1.PersistentVolume, error) {
-	list, err := t.kube.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	all, err := t.kube.Volumes(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
+		return nil, err
 	}
-	for _, volume := range list.Items {
+	for _, volume := range all {
 		if claim := volume.Spec.ClaimRef; claim != nil && claim.Namespace == namespace && claim.Name == claimName && volume.Spec.CSI != nil {
 			t.handles[namespace] = volume.Spec.CSI.VolumeHandle
 			return &volume, nil

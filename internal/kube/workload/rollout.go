@@ -52,11 +52,11 @@ func (w *Workload) Rollout(ctx context.Context, client *kube.Client) (Progress, 
 		return Progress{}, err
 	}
 	if w.Kind == DaemonSet {
-		nodes, err := client.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		nodes, err := client.Nodes(ctx)
 		if err != nil {
 			return Progress{}, err
 		}
-		if lost := lostNodes(pods, nodes.Items); lost > 0 && w.done >= w.Desired-lost {
+		if lost := lostNodes(pods, nodes); lost > 0 && w.done >= w.Desired-lost {
 			return Progress{}, nil
 		}
 	}

@@ -10,9 +10,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -41,7 +41,7 @@ func (s Source) format() string       { return cmp.Or(s.Format, formatRaw) }
 
 // The order of extensions would change the schematic's ID, though not what a node runs.
 func (s Source) extensions() []string {
-	return slices.Compact(slices.Sorted(slices.Values(s.Extensions)))
+	return pick.Distinct(s.Extensions)
 }
 
 var unsafeInName = regexp.MustCompile(`[^\w.-]+`)

@@ -8,6 +8,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 )
 
@@ -80,7 +81,7 @@ func (l *Layout) outsiders(ranges []string) (others []string) {
 			others = append(others, text)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(others)))
+	return pick.Distinct(others)
 }
 
 // AfterAllowLists are the steps after which the allow-lists are the file's.

@@ -189,7 +189,7 @@ func (l *Layout) allowedCIDRs(api exposedAPI) []string {
 	}
 	// Octavia refuses ranges of another IP version than its address.
 	ranges := xslices.Filter(api.allow, func(text string) bool { return netip.MustParsePrefix(text).Addr().Is4() })
-	return slices.Compact(slices.Sorted(slices.Values(append(ranges, l.addresses.Subnet.String()))))
+	return pick.Distinct(append(ranges, l.addresses.Subnet.String()))
 }
 
 func (l *Layout) listenerOpts(api exposedAPI) listeners.CreateOpts {

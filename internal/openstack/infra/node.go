@@ -10,6 +10,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
@@ -160,7 +161,7 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 				fields = append(fields, field)
 			}
 		}
-		for _, field := range slices.Compact(slices.Sorted(slices.Values(fields))) {
+		for _, field := range pick.Distinct(fields) {
 			was, is := node.Setting(field), pool.Settings[field]
 			if was == is {
 				continue

@@ -11,9 +11,9 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
@@ -104,21 +104,13 @@ func (p *Planner) Plan(ctx context.Context, env Environment) (work []*Work, warn
 		return nil, nil, err
 	}
 	planned, notes, errs := make([]*Work, len(releases)), make([]string, len(releases)), make([]error, len(releases))
-	var group errgroup.Group
-	group.SetLimit(plannedAtOnce)
-	for i, r := range releases {
-		group.Go(func() error {
-			planned[i], notes[i], errs[i] = p.plan(ctx, env, r)
-			return nil
-		})
-	}
-	_ = group.Wait() // The errors are in errs.
+	parallel.Each(releases, plannedAtOnce, func(i int, r Release) { planned[i], notes[i], errs[i] = p.plan(ctx, env, r) })
 	needs := map[string][]string{}
 	for i, r := range releases {
 		for _, name := range r.DependsOn {
 			needs[r.Name] = slices.Concat(needs[r.Name], needs[name], []string{name})
 		}
-		needs[r.Name] = slices.Compact(slices.Sorted(slices.Values(needs[r.Name])))
+		needs[r.Name] = pick.Distinct(needs[r.Name])
 		if errs[i] != nil {
 			errs[i] = fmt.Errorf("%s: %w", p.File.Locate(r.Field), errs[i])
 		} else if planned[i] != nil {

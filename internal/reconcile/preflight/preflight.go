@@ -11,7 +11,9 @@ import (
 	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/siderolabs/gen/xslices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
@@ -85,10 +87,9 @@ func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Mem
 	if placed {
 		c.Desired = c.desired
 	}
-	slices.Sort(c.Warnings)
-	c.Warnings = slices.Compact(c.Warnings)
+	c.Warnings = pick.Distinct(c.Warnings)
 	slices.SortFunc(c.findings, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	return &c.Result, errors.Join(slices.CompactFunc(c.findings, func(a, b error) bool { return a.Error() == b.Error() })...)
+	return &c.Result, errors.Join(xslices.Deduplicate(c.findings, error.Error)...)
 }
 
 func (c *check) checkRoles() {

@@ -9,7 +9,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/gophercloud/gophercloud/v2"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/limits"
@@ -17,6 +16,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -78,11 +78,7 @@ func Quotas(ctx context.Context, session *openstack.Session, needs map[string]in
 		{[]string{infra.QuotaLoadBalancers, infra.QuotaListeners, infra.QuotaPools, infra.QuotaMembers, infra.QuotaMonitors}, octaviaQuotas},
 	}
 	rows, errs := make([][]api.Quota, len(readers)), make([]error, len(readers))
-	var reads sync.WaitGroup
-	for i, reader := range readers {
-		reads.Go(func() { rows[i], errs[i] = reader.check(ctx, session, needs) })
-	}
-	reads.Wait()
+	parallel.Each(readers, parallel.All, func(i int, reader quotaReader) { rows[i], errs[i] = reader.check(ctx, session, needs) })
 	quotas := slices.Concat(rows...)
 	for _, quota := range quotas {
 		if quota.Short > 0 {

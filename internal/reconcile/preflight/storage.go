@@ -10,6 +10,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/availabilityzones"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -82,7 +83,7 @@ func (c *check) nodeZones(ctx context.Context) (zones []string, err error) {
 			zones = append(zones, server.Zone)
 		}
 	}
-	return slices.Compact(slices.Sorted(slices.Values(zones))), err
+	return pick.Distinct(zones), err
 }
 
 // compareZones takes zones that it cannot read to differ, since Cinder refuses a zone that it lacks.

@@ -81,12 +81,11 @@ func awaitNodesReady(ctx context.Context, task *progress.Task, client *kube.Clie
 	err := wait.For(ctx, "the nodes to be Ready", podNetworkTimeout, func(ctx context.Context) (string, error) {
 		nodes, err := cluster.ListNodes(ctx, client)
 		for name, node := range nodes {
-			for _, condition := range node.Status.Conditions {
-				// Unknown is a node that is gone, which no CNI can help.
-				if condition.Type == corev1.NodeReady && condition.Status == corev1.ConditionFalse {
-					task.Status("%s is not Ready", name)
-					return name + ": " + condition.Message, nil
-				}
+			// Unknown is a node that is gone, which no CNI can help.
+			condition := kube.ReadyCondition(node)
+			if condition.Status == corev1.ConditionFalse {
+				task.Status("%s is not Ready", name)
+				return name + ": " + condition.Message, nil
 			}
 		}
 		return kube.Pending(err, kube.TimedOut)

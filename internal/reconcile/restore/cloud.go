@@ -28,12 +28,12 @@ const unmountTimeout = 3 * time.Minute
 
 // forgetBalancers has the CCM build a new load balancer for each Service whose own is gone. It would look for that one for ever.
 func (r *runner) forgetBalancers(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-	services, err := kubeClient.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	services, err := kubeClient.Services(ctx)
 	if err != nil {
 		return err
 	}
 	patch, count := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:null}}}`, ccm.BalancerAnnotation), 0
-	for _, service := range services.Items {
+	for _, service := range services {
 		if gone, err := r.observed.BalancerGone(ctx, service.Annotations[ccm.BalancerAnnotation]); err != nil {
 			return err
 		} else if !gone {
@@ -163,22 +163,22 @@ func (r *runner) detachStray(ctx context.Context, task *progress.Task, kubeClien
 
 // findOrphans only lists: a volume that the snapshot does not know holds data all the same.
 func (r *runner) findOrphans(ctx context.Context, task *progress.Task, kubeClient *kube.Client) error {
-	services, err := kubeClient.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	services, err := kubeClient.Services(ctx)
 	if err != nil {
 		return err
 	}
-	volumes, err := kubeClient.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	volumes, err := kubeClient.Volumes(ctx)
 	if err != nil {
 		return err
 	}
 	balanced, ids := map[string]bool{}, map[string]bool{}
-	for _, service := range services.Items {
+	for _, service := range services {
 		if service.Spec.Type == corev1.ServiceTypeLoadBalancer {
 			balanced[service.Namespace+"/"+service.Name] = true
 			ids[service.Annotations[ccm.BalancerAnnotation]] = true
 		}
 	}
-	for _, volume := range volumes.Items {
+	for _, volume := range volumes {
 		if csi := volume.Spec.CSI; csi != nil {
 			ids[csi.VolumeHandle] = true
 		}

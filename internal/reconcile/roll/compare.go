@@ -7,9 +7,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
-	"golang.org/x/sync/errgroup"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -51,21 +52,15 @@ func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, confi
 		return nil
 	}
 	errs := make([]error, len(d.existing))
-	var group errgroup.Group
-	group.SetLimit(nodesAtOnce)
-	for i, m := range d.existing {
+	parallel.Each(d.existing, nodesAtOnce, func(i int, m *existingNode) {
 		if m.comparable() {
-			group.Go(func() error {
-				errs[i] = d.compare(ctx, talosClient, configure, m)
-				return nil
-			})
+			errs[i] = d.compare(ctx, talosClient, configure, m)
 		}
-	}
-	_ = group.Wait() // The errors are in errs.
+	})
 	// Most faults are the same on every node.
 	errs = slices.DeleteFunc(errs, func(err error) bool { return err == nil })
 	slices.SortFunc(errs, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })
-	errs = slices.CompactFunc(errs, func(a, b error) bool { return a.Error() == b.Error() })
+	errs = xslices.Deduplicate(errs, error.Error)
 	d.Unfit = map[string]string{}
 	for _, m := range d.existing {
 		if m.unfit != "" {

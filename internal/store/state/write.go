@@ -15,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -257,7 +258,7 @@ func (s *Store) writeRecord(name string, recipients []string) error {
 }
 
 func (s *Store) recipients() []string {
-	return slices.Compact(slices.Sorted(slices.Values(s.options.Recipients)))
+	return pick.Distinct(s.options.Recipients)
 }
 
 // setSecrets takes a bundle as Open would read it back. It writes no file.

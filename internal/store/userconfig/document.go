@@ -17,6 +17,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/atomicfile"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
@@ -59,7 +60,7 @@ func (f files) edit(change func([]*document)) (changed bool, err error) {
 		dirs = append(dirs, filepath.Dir(real))
 	}
 	// The same order in every run rules out a deadlock.
-	for _, dir := range slices.Compact(slices.Sorted(slices.Values(dirs))) {
+	for _, dir := range pick.Distinct(dirs) {
 		unlock, err := atomicfile.Lock(dir)
 		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) {
 			continue // Nothing can be written there either.

@@ -13,6 +13,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/role"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
 
@@ -67,7 +68,7 @@ func GrantKubeconfig(c Cluster, p Person, now time.Time) (Grant, error) {
 	if err := p.Check(); err != nil {
 		return Grant{}, err
 	}
-	groups := slices.Compact(slices.Sorted(slices.Values(p.Groups)))
+	groups := pick.Distinct(p.Groups)
 	login, err := issue(c.Secrets.Certs.K8s, now, p.TTL, x509.CommonName(p.User), x509.Organization(groups...))
 	if err != nil {
 		return Grant{}, fmt.Errorf("make a kubeconfig: %w", err)
@@ -107,7 +108,7 @@ func GrantTalosconfig(c Cluster, r Roles, now time.Time) (Grant, error) {
 	if err := r.Check(); err != nil {
 		return Grant{}, err
 	}
-	names := slices.Compact(slices.Sorted(slices.Values(r.Names)))
+	names := pick.Distinct(r.Names)
 	login, err := c.issueTalos(now, r.TTL, names...)
 	if err != nil {
 		return Grant{}, fmt.Errorf("make a talosconfig: %w", err)

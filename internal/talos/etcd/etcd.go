@@ -9,12 +9,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -43,14 +43,10 @@ type reply struct {
 // Read asks every control plane. It fails if none can give the member list.
 func Read(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) (Members, error) {
 	replies := make([]reply, len(controlPlanes))
-	var asking sync.WaitGroup
-	for i, node := range controlPlanes {
-		asking.Go(func() {
-			status, err := within(ctx, talosClient.Node(node.Address).EtcdStatus)
-			replies[i] = reply{node, status, err}
-		})
-	}
-	asking.Wait()
+	parallel.Each(controlPlanes, parallel.All, func(i int, node talos.NodeRef) {
+		status, err := within(ctx, talosClient.Node(node.Address).EtcdStatus)
+		replies[i] = reply{node, status, err}
+	})
 
 	last := errors.New("there is no control plane")
 	for _, r := range replies {
@@ -80,18 +76,15 @@ func (r reply) memberList(ctx context.Context, talosClient *talos.Client) ([]*ma
 func askAgain(ctx context.Context, talosClient *talos.Client, listed []*machine.EtcdMember, replies []reply) {
 	ctx, cancel := context.WithTimeout(ctx, againTimeout)
 	defer cancel()
-	var asking sync.WaitGroup
-	for i, r := range replies {
+	parallel.Each(replies, parallel.All, func(i int, r reply) {
 		if r.err == nil || !slices.ContainsFunc(listed, func(entry *machine.EtcdMember) bool { return entry.GetHostname() == r.Name }) {
-			continue
+			return
 		}
-		asking.Go(func() {
-			if status, err := talosClient.Node(r.Address).EtcdStatus(ctx); err == nil {
-				replies[i] = reply{r.NodeRef, status, nil}
-			}
-		})
-	}
-	asking.Wait()
+		status, err := talosClient.Node(r.Address).EtcdStatus(ctx)
+		if err == nil {
+			replies[i] = reply{r.NodeRef, status, nil}
+		}
+	})
 }
 
 func membersOf(listed []*machine.EtcdMember, replies []reply) Members {

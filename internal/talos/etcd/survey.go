@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"net/url"
-	"sync"
 
 	"github.com/siderolabs/talos/pkg/machinery/client"
 	"google.golang.org/grpc/codes"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 )
 
@@ -26,16 +26,12 @@ type Answer struct {
 // Survey asks every control plane.
 func Survey(ctx context.Context, talosClient *talos.Client, controlPlanes []talos.NodeRef) []Answer {
 	answers := make([]Answer, len(controlPlanes))
-	var asking sync.WaitGroup
-	for i, node := range controlPlanes {
-		asking.Go(func() {
-			answers[i].NodeRef = node
-			if err := answers[i].ask(ctx, talosClient.Node(node.Address)); err != nil {
-				answers[i].Silent = errors.New(talos.Reason(err))
-			}
-		})
-	}
-	asking.Wait()
+	parallel.Each(controlPlanes, parallel.All, func(i int, node talos.NodeRef) {
+		answers[i].NodeRef = node
+		if err := answers[i].ask(ctx, talosClient.Node(node.Address)); err != nil {
+			answers[i].Silent = errors.New(talos.Reason(err))
+		}
+	})
 	return answers
 }
 

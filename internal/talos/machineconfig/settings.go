@@ -2,11 +2,11 @@ package machineconfig
 
 import (
 	"encoding/json"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -29,7 +29,7 @@ func Settings(c *spec.Cluster, pool spec.NodePool) map[string]string {
 	}
 	text := func(field, value, byDefault string) { add(field, value != "" && value != byDefault, value) }
 	list := func(field string, values []string) { add(field, len(values) > 0, values) }
-	set := func(field string, values []string) { list(field, slices.Compact(slices.Sorted(slices.Values(values)))) }
+	set := func(field string, values []string) { list(field, pick.Distinct(values)) }
 
 	t := c.Talos
 	add("talos.patches", len(t.Patches) > 0, canonicalPatches(t.Patches))

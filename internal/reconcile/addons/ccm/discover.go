@@ -36,11 +36,11 @@ func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.S
 	if err != nil {
 		return Options{}, err
 	}
-	nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
-		return Options{}, fmt.Errorf("listing Nodes: %w", err)
+		return Options{}, err
 	}
-	attachments, err := locate(ctx, session, nodes.Items)
+	attachments, err := locate(ctx, session, nodes)
 	if err != nil {
 		return Options{}, err
 	}
@@ -198,12 +198,8 @@ func locate(ctx context.Context, session *openstack.Session, nodes []corev1.Node
 // attach finds the port of a server that has the node's address, IPv4 first.
 func attach(node corev1.Node, serverID string, all []ports.Port) (attachment, bool) {
 	// Until the CCM has run, the kubelet may give its address in this annotation alone.
-	addresses := strings.Split(node.Annotations["alpha.kubernetes.io/provided-node-ip"], ",")
-	for _, address := range node.Status.Addresses {
-		if address.Type == corev1.NodeInternalIP {
-			addresses = append(addresses, address.Address)
-		}
-	}
+	addresses := strings.Split(node.Annotations[kube.ProvidedIPAnnotation], ",")
+	addresses = append(addresses, kube.InternalIPs(node)...)
 	for _, wantIPv4 := range []bool{true, false} {
 		for _, address := range addresses {
 			if parsed, err := netip.ParseAddr(address); err != nil || parsed.Is4() != wantIPv4 {

@@ -2,7 +2,6 @@ package ccm
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -190,11 +189,11 @@ const BalancerAnnotation = "loadbalancer.openstack.org/load-balancer-id"
 
 // balanced lists the Services that a CCM has taken charge of.
 func balanced(ctx context.Context, kubeClient *kube.Client) ([]corev1.Service, error) {
-	services, err := kubeClient.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	services, err := kubeClient.Services(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing Services: %w", err)
+		return nil, err
 	}
-	return slices.DeleteFunc(services.Items, func(service corev1.Service) bool {
+	return slices.DeleteFunc(services, func(service corev1.Service) bool {
 		return service.Spec.LoadBalancerClass != nil || !slices.Contains(service.Finalizers, "service.kubernetes.io/load-balancer-cleanup")
 	}), nil
 }

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -56,13 +55,13 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 			Next("Check the chart and the overlay or, with gitops.managed, the engine that is to install them.")
 	}
 	w := instances[i]
-	nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
 		return p, err
 	}
-	p, err = w.Running(ctx, kubeClient, nodes.Items, workload.Check{Explain: explain, RestartCrashed: restartCrashed})
+	p, err = w.Running(ctx, kubeClient, nodes, workload.Check{Explain: explain, RestartCrashed: restartCrashed})
 	if p.NoPods && p.Fault == nil && w.Desired == 0 {
-		p = w.withoutNodes(nodes.Items)
+		p = w.withoutNodes(nodes)
 	}
 	if p.Pending != "" || err != nil {
 		return p, err
@@ -79,9 +78,8 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 
 // withoutNodes tells nodes that have yet to register from a workload that can never have a pod.
 func (w instance) withoutNodes(nodes []corev1.Node) workload.Progress {
-	const controlPlane = "node-role.kubernetes.io/control-plane"
-	if !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return labels.Set(node.Labels).Has(controlPlane) }) {
-		return workload.Progress{Pending: "waiting for a node with the label " + controlPlane}
+	if !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return labels.Set(node.Labels).Has(kube.ControlPlaneLabel) }) {
+		return workload.Progress{Pending: "waiting for a node with the label " + kube.ControlPlaneLabel}
 	}
 	reason := fmt.Sprintf("no node fits %s, which selects %s", w, labels.Set(w.Template.Spec.NodeSelector))
 	fault := &workload.Fault{Cause: workload.NoPods, Message: reason, Next: "Check the values nodeSelector and tolerations."}
@@ -91,7 +89,7 @@ func (w instance) withoutNodes(nodes []corev1.Node) workload.Progress {
 // awaitGone waits for the pods of our release to end.
 func awaitGone(ctx context.Context, kubeClient *kube.Client, workloads []instance) error {
 	return wait.For(ctx, "the CCM's pods to end", 3*time.Minute, func(ctx context.Context) (string, error) {
-		nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		nodes, err := kubeClient.Nodes(ctx)
 		if err != nil {
 			return "", err
 		}
@@ -101,7 +99,7 @@ func awaitGone(ctx context.Context, kubeClient *kube.Client, workloads []instanc
 				return "", err
 			}
 			for _, pod := range pods {
-				if w.inOurRelease() && (pod.DeletionTimestamp == nil || !kube.NodeLost(nodes.Items, pod.Spec.NodeName)) {
+				if w.inOurRelease() && (pod.DeletionTimestamp == nil || !kube.NodeLost(nodes, pod.Spec.NodeName)) {
 					return "pod " + pod.Name + " is still there", nil
 				}
 			}

@@ -165,7 +165,7 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 	if err != nil {
 		return "", nil, err
 	}
-	nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
 		return "", nil, err
 	}
@@ -174,7 +174,7 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 			// It is new, or was put back as it was.
 			return c.String() + " is restarting", nil, restart(ctx, kubeClient, c.Workload, keys.CredentialHandover, h.ID)
 		}
-		ready, wanted, old := c.progress(h.ID, nodes.Items)
+		ready, wanted, old := c.progress(h.ID, nodes)
 		switch {
 		case slices.Contains(h.Down, c.String()):
 		case c.Manual && len(old) > 0:
@@ -184,7 +184,7 @@ func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending s
 		}
 	}
 	for _, pod := range loose {
-		if slices.Contains(h.Loose, pod.UID) && !kube.NodeLost(nodes.Items, pod.Spec.NodeName) {
+		if slices.Contains(h.Loose, pod.UID) && !kube.NodeLost(nodes, pod.Spec.NodeName) {
 			stuck = append(stuck, pod.Name)
 		}
 	}

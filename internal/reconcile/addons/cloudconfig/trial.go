@@ -6,11 +6,11 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -43,11 +43,7 @@ func (s *Config) uses(trial *openstack.Session) []use {
 // listEach returns the answer of each service.
 func listEach(ctx context.Context, trial *openstack.Session, uses []use) []error {
 	answers := make([]error, len(uses))
-	var calls sync.WaitGroup
-	for i, use := range uses {
-		calls.Go(func() { answers[i] = use.list(ctx, trial) })
-	}
-	calls.Wait()
+	parallel.Each(uses, parallel.All, func(i int, use use) { answers[i] = use.list(ctx, trial) })
 	return answers
 }
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -66,7 +67,7 @@ func render(ctx context.Context, chart *helm.Release, o Options) (*rendering, er
 			}
 		}
 	}
-	result.images = slices.Compact(slices.Sorted(slices.Values(result.images)))
+	result.images = pick.Distinct(result.images)
 	return &result, nil
 }
 
@@ -115,14 +116,14 @@ func readDriver(ctx context.Context, kubeClient *kube.Client) (*storagev1.CSIDri
 
 // yieldDefault leaves another default class its place. It returns the cluster's classes.
 func (o *Options) yieldDefault(ctx context.Context, kubeClient *kube.Client) ([]storagev1.StorageClass, error) {
-	live, err := kubeClient.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	live, err := kubeClient.StorageClasses(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("listing StorageClasses: %w", err)
+		return nil, err
 	}
-	o.NotDefault = slices.ContainsFunc(live.Items, func(class storagev1.StorageClass) bool {
+	o.NotDefault = slices.ContainsFunc(live, func(class storagev1.StorageClass) bool {
 		return IsDefault(class) && !madeFromOurChart(class.ObjectMeta)
 	})
-	return live.Items, nil
+	return live, nil
 }
 
 // Fit returns the options with which another engine takes over the cluster's driver, or nil if that is another tool's.

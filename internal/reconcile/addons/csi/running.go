@@ -93,7 +93,7 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	if err != nil {
 		return all, err
 	}
-	nodes, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
 		return all, err
 	}
@@ -110,7 +110,7 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 		}
 		version = workload.Tag(containers[i].Image)
 		serves := func(pod *corev1.Pod) bool { return isController(containers[i]) || registered[pod.Spec.NodeName] }
-		p, err := set.Running(ctx, kubeClient, nodes.Items, workload.Check{Explain: explain, Serves: serves, RestartCrashed: restartCrashed})
+		p, err := set.Running(ctx, kubeClient, nodes, workload.Check{Explain: explain, Serves: serves, RestartCrashed: restartCrashed})
 		if err != nil {
 			return all, err
 		}
@@ -127,6 +127,6 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	if version == "" {
 		return all, problem.New("Helm release %s holds no DaemonSet in %s that runs %s", ReleaseName, Namespace, program).Next("Check csi.kustomize.")
 	}
-	task.Result("%s, on %d of %d nodes", version, len(registered), len(nodes.Items))
+	task.Result("%s, on %d of %d nodes", version, len(registered), len(nodes))
 	return all, nil
 }
