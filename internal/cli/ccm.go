@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func newCCMCommand(a *app) *cobra.Command {
@@ -164,7 +165,7 @@ func (a *app) runCCMStatus(ctx context.Context, c *ops.Cluster) error {
 	return nil
 }
 
-func printCCM(w io.Writer, state *ccm.State, wide bool) {
+func printCCM(w io.Writer, state *api.CCM, wide bool) {
 	fmt.Fprintf(w, "Workload:\t%s\n", state.Workload)
 	if r := state.Release; r != nil {
 		fmt.Fprintf(w, "Helm release:\t%s, revision %d, %s (chart %s)\n", r.Name, r.Revision, r.Status, r.Chart)

@@ -14,7 +14,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
@@ -137,7 +136,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 		text += ", made for the cluster"
 	}
 	switch {
-	case c.State == cloudconfig.CredentialRefused:
+	case c.State == api.CredentialRefused:
 		return fmt.Sprintf("%s, REFUSED by Keystone; run %q", text, rotate)
 	case c.Problem != "":
 		text += ", " + c.State + ": " + strings.ReplaceAll(c.Problem, "\n", "\n\t")
@@ -151,7 +150,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 		text += ", has the role ADMIN; \"up\" replaces it"
 	case c.AccessRules:
 		text += ", has access rules"
-	case c.State == cloudconfig.CredentialValid:
+	case c.State == api.CredentialValid:
 		text += ", has no access rules"
 	}
 	if c.Changing {

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/preflight"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const ccmTask = "cloud controller manager"
@@ -58,7 +59,7 @@ func (c *Cluster) RenderCCM(ctx context.Context, opts CCMOptions) (string, error
 }
 
 // InstallCCM installs or updates the CCM of a running cluster, and waits until it runs.
-func (c *Cluster) InstallCCM(ctx context.Context, opts CCMOptions) (*ccm.State, error) {
+func (c *Cluster) InstallCCM(ctx context.Context, opts CCMOptions) (*api.CCM, error) {
 	session, options, err := c.resolveCCM(ctx, opts)
 	if err != nil {
 		return nil, err
@@ -103,7 +104,7 @@ func (c *Cluster) applyCCM(ctx context.Context, session *openstack.Session, opti
 }
 
 // CCMStatus describes the CCM of a running cluster, whoever installed it.
-func (c *Cluster) CCMStatus(ctx context.Context) (*ccm.State, error) {
+func (c *Cluster) CCMStatus(ctx context.Context) (*api.CCM, error) {
 	return ccm.Status(ctx, c.Route.Kube)
 }
 

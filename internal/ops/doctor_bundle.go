@@ -20,7 +20,7 @@ import (
 
 // attachStatus adds the status of what doctor has read, or the reason why there is none.
 func (c *Cluster) attachStatus(ctx context.Context, report *doctor.Report, e *examination, found *cluster.State) {
-	var status *Status
+	var status *api.Status
 	err := e.CloudErr
 	if c.Spec == nil {
 		status, err = c.statusElsewhere(ctx, found)
@@ -28,7 +28,7 @@ func (c *Cluster) attachStatus(ctx context.Context, report *doctor.Report, e *ex
 		status, err = c.statusOf(ctx, e.folder, e.Observed, found)
 	}
 	if status == nil {
-		status = &Status{Cluster: report.Cluster, State: api.StateUnreachable, Reason: err.Error()}
+		status = &api.Status{Cluster: report.Cluster, State: api.StateUnreachable, Reason: err.Error()}
 	}
 	text, _ := json.MarshalIndent(status, "", "  ") // It holds only text and numbers.
 	report.Attach("status.json", text)

@@ -30,7 +30,7 @@ import (
 const leaseTakeover = 30 * time.Second
 
 // Status reads the cloud and the cluster. Of a cluster without a file, it reads only Kubernetes.
-func (c *Cluster) Status(ctx context.Context) (*Status, error) {
+func (c *Cluster) Status(ctx context.Context) (*api.Status, error) {
 	if c.Spec == nil {
 		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Scope{Kube: true, Workloads: true}))
 	}
@@ -50,8 +50,8 @@ func (c *Cluster) Status(ctx context.Context) (*Status, error) {
 }
 
 // statusOf describes a file's cluster. It reads the cluster's State, unless it is given one.
-func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *infra.Observed, found *cluster.State) (_ *Status, err error) {
-	status := &Status{Cluster: c.Spec.Name, State: api.StateAbsent, Project: observed.ProjectName, Region: observed.Region, Nodes: []api.Node{}}
+func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *infra.Observed, found *cluster.State) (_ *api.Status, err error) {
+	status := &api.Status{Cluster: c.Spec.Name, State: api.StateAbsent, Project: observed.ProjectName, Region: observed.Region, Nodes: []api.Node{}}
 	if observed.Empty() {
 		if len(observed.OtherIDs) > 0 {
 			return nil, c.NameTaken(folder, observed.OtherIDs)
@@ -74,22 +74,22 @@ func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *i
 	if !runs {
 		return status, nil
 	}
-	status.readCCM(ctx, target, found)
-	status.describeMachines(found)
+	readCCM(ctx, status, target, found)
+	describeMachines(status, found)
 	var planned []api.Finding
 	status.Drift, planned = c.drift(ctx, folder, found)
-	status.sumUp(found, planned)
+	sumUp(status, found, planned)
 	return status, ctx.Err()
 }
 
-func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*Status, error) {
+func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*api.Status, error) {
 	kubeClient, err := c.Kube(ctx)
 	if err != nil {
 		return nil, err
 	}
-	status := &Status{Cluster: kubeClient.Context, Nodes: describeNodes(found), Certificates: certificatesOf(kubeClient)}
-	status.readCCM(ctx, c.Target, found)
-	status.sumUp(found, nil)
+	status := &api.Status{Cluster: kubeClient.Context, Nodes: describeNodes(found), Certificates: certificatesOf(kubeClient)}
+	readCCM(ctx, status, c.Target, found)
+	sumUp(status, found, nil)
 	return status, ctx.Err()
 }
 
@@ -108,7 +108,7 @@ func stateInCloud(observed *infra.Observed) (state, reason string) {
 
 // readCCM completes the observation with the CCM and its credential, which package cluster cannot read.
 // A cluster whose CCM cannot be looked for counts as one that does not answer.
-func (s *Status) readCCM(ctx context.Context, target *cluster.Target, found *cluster.State) {
+func readCCM(ctx context.Context, s *api.Status, target *cluster.Target, found *cluster.State) {
 	if found.KubeErr != nil {
 		return
 	}
@@ -129,9 +129,9 @@ func (s *Status) readCCM(ctx context.Context, target *cluster.Target, found *clu
 		return
 	}
 	if s.Credential, err = cloudconfig.Inspect(ctx, kubeClient, found.Cloud.Value.Session); err != nil {
-		s.Credential = &cloudconfig.InUse{State: cloudconfig.CredentialUnknown, Problem: err.Error()}
+		s.Credential = &api.Credential{State: api.CredentialUnknown, Problem: err.Error()}
 	}
-	found.CredentialRefused = s.Credential != nil && s.Credential.State == cloudconfig.CredentialRefused
+	found.CredentialRefused = s.Credential != nil && s.Credential.State == api.CredentialRefused
 }
 
 // drift compares the cluster with its file. The findings are those that only a plan makes.
@@ -161,7 +161,7 @@ func (c *Cluster) drift(ctx context.Context, folder *state.Store, found *cluster
 }
 
 // sumUp sets the state, its reason and the faults.
-func (s *Status) sumUp(found *cluster.State, planned []api.Finding) {
+func sumUp(s *api.Status, found *cluster.State, planned []api.Finding) {
 	s.State = api.StateRunning
 	if found.KubeErr != nil {
 		s.State, s.Reason = api.StateUnreachable, found.KubeErr.Error()
@@ -180,7 +180,7 @@ func (s *Status) sumUp(found *cluster.State, planned []api.Finding) {
 	}
 }
 
-func (c *Cluster) describeCloud(ctx context.Context, s *Status, observed *infra.Observed) {
+func (c *Cluster) describeCloud(ctx context.Context, s *api.Status, observed *infra.Observed) {
 	s.TalosVersion = observed.Versions().Talos
 	s.KubernetesVersion = observed.Versions().Kubernetes
 	if endpoint, ok := observed.Endpoint(); ok {
@@ -193,7 +193,7 @@ func (c *Cluster) describeCloud(ctx context.Context, s *Status, observed *infra.
 }
 
 // describeMachines adds etcd, and the lowest versions that run, as an upgrade may be half done.
-func (s *Status) describeMachines(found *cluster.State) {
+func describeMachines(s *api.Status, found *cluster.State) {
 	var talos, kubernetes []string
 	for _, node := range found.Nodes {
 		if node.Talos.Err == nil {

@@ -70,3 +70,33 @@ type EtcdMember struct {
 	// Problem says why it is not healthy.
 	Problem string `json:"problem,omitempty"`
 }
+
+// Status is what there is of a cluster. It checks nothing by trying it.
+type Status struct {
+	Cluster string `json:"cluster"`
+	ID      string `json:"id,omitempty"`
+	State   string `json:"state"`
+	// Reason says why the state is not running.
+	Reason            string    `json:"reason,omitempty"`
+	Project           string    `json:"project,omitempty"`
+	Region            string    `json:"region,omitempty"`
+	TalosVersion      string    `json:"talosVersion,omitempty"`
+	KubernetesVersion string    `json:"kubernetesVersion,omitempty"`
+	Endpoint          *Endpoint `json:"endpoint,omitempty"`
+	// LoadBalancer is Octavia's provisioning status of the endpoint.
+	LoadBalancer string `json:"loadBalancer,omitempty"`
+	Nodes        []Node `json:"nodes"`
+	CCM          *CCM   `json:"ccm,omitempty"`
+	// These three are nil if they were not looked at, as for a cluster without a file.
+	Drift      *Drift      `json:"drift,omitempty"`
+	Etcd       *Etcd       `json:"etcd,omitempty"`
+	Credential *Credential `json:"credential,omitempty"`
+
+	// IngressAddress is the reserved floating IP.
+	IngressAddress string `json:"ingressAddress,omitempty"`
+
+	Certificates []Certificate `json:"certificates,omitempty"`
+
+	// Faults are those of the nodes, the CSI driver, the CNI and the add-ons.
+	Faults []Finding `json:"faults,omitempty"`
+}

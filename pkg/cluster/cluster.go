@@ -15,7 +15,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -69,7 +68,7 @@ type (
 	// Node is a server and the Kubernetes Node on it.
 	Node = api.Node
 	// Status is what there is of a cluster.
-	Status = ops.Status
+	Status = api.Status
 	// Fault is something wrong with a cluster that Up does not fix.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.
@@ -77,7 +76,7 @@ type (
 	// Etcd is etcd's health by its own member list.
 	Etcd = api.Etcd
 	// Credential describes the cloud credential in a cluster.
-	Credential = cloudconfig.InUse
+	Credential = api.Credential
 	// Certificate says when one that does not renew itself expires.
 	Certificate = api.Certificate
 	// Proof is the outcome of one check, with its evidence.

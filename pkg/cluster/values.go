@@ -2,7 +2,6 @@ package cluster
 
 import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
-	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -17,9 +16,9 @@ const (
 
 // The values of Credential.State.
 const (
-	CredentialValid   = cloudconfig.CredentialValid
-	CredentialRefused = cloudconfig.CredentialRefused
-	CredentialUnknown = cloudconfig.CredentialUnknown
+	CredentialValid   = api.CredentialValid
+	CredentialRefused = api.CredentialRefused
+	CredentialUnknown = api.CredentialUnknown
 )
 
 // The values of Proof.Name.

@@ -18,7 +18,19 @@ import (
 )
 
 // acceptedBreaks maps a line of a release's API that is gone to the reason.
-var acceptedBreaks = map[string]string{}
+var acceptedBreaks = map[string]string{
+	`((cluster.Status.CCM).Release).ChartName field string json:"-"`:                                         leakedFromHelm,
+	`((cluster.Status.CCM).Release).ChartVersion field string json:"-"`:                                      leakedFromHelm,
+	`((cluster.Status.CCM).Release).HasValues pointer method func(map[string]interface of 0 methods) (bool)`: leakedFromHelm,
+	`((cluster.Status.CCM).Release).HasVersion pointer method func(string) (bool)`:                           leakedFromHelm,
+	`((cluster.Status.CCM).Release).Namespace field string json:"-"`:                                         leakedFromHelm,
+	`((cluster.Status.CCM).Release).Ours field bool json:"-"`:                                                leakedFromHelm,
+	`((cluster.Status.CCM).Release).Ready field bool json:"-"`:                                               leakedFromHelm,
+	`((cluster.Status.CCM).Release).Removal pointer method func() ([]string)`:                                leakedFromHelm,
+	`((cluster.Status.CCM).Release).Role field string json:"-"`:                                              leakedFromHelm,
+}
+
+const leakedFromHelm = "Status.CCM.Release was an internal Helm record. It is now plain data, with the fields that its JSON has."
 
 // TestAPI compares pkg/ by structure, so a type may move behind its alias.
 func TestAPI(t *testing.T) {

@@ -172,9 +172,9 @@ func TestNamePrefixes(t *testing.T) {
 }
 
 func TestJudgeCCM(t *testing.T) {
-	crashing := ccm.Pod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
-	checkPending(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&ccm.State{})))
-	checkPending(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "DaemonSet x"})))
-	checkPending(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Pods: []ccm.Pod{{}, crashing}})))
-	checkPending(t, "", "", analyzeCCM(ccm.Facts(&ccm.State{Installed: true, Workload: "x", Ready: 1, Pods: []ccm.Pod{{Ready: true}, crashing}})))
+	crashing := api.CCMPod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
+	checkPending(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&api.CCM{})))
+	checkPending(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "DaemonSet x"})))
+	checkPending(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "x", Pods: []api.CCMPod{{}, crashing}})))
+	checkPending(t, "", "", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "x", Ready: 1, Pods: []api.CCMPod{{Ready: true}, crashing}})))
 }

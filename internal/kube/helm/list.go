@@ -19,19 +19,15 @@ import (
 
 // Info describes the newest revision of a release.
 type Info struct {
-	Name     string `json:"name"`
-	Chart    string `json:"chart"`
-	Revision int    `json:"revision"`
-	Status   string `json:"status"`
+	Name, Namespace         string
+	ChartName, ChartVersion string
+	Revision                int
+	Status                  string
 	// Ours is false for a release that another tool installed.
-	Ours bool `json:"-"`
-
-	Namespace    string `json:"-"`
-	Role         string `json:"-"`
-	ChartName    string `json:"-"`
-	ChartVersion string `json:"-"`
+	Ours bool
+	Role string
 	// Ready says that Await has seen this revision rolled out.
-	Ready bool `json:"-"`
+	Ready bool
 
 	last *helmrelease.Release
 }
@@ -49,7 +45,6 @@ func Find(kubeClient *kube.Client, namespace, name string) (*Info, error) {
 	}
 	if last.Chart != nil && last.Chart.Metadata != nil {
 		info.ChartName, info.ChartVersion = last.Chart.Name(), last.Chart.Metadata.Version
-		info.Chart = info.ChartName + "-" + info.ChartVersion
 	}
 	return info, nil
 }
@@ -85,7 +80,7 @@ func List(ctx context.Context, kubeClient *kube.Client, role string) ([]*Info, e
 	return found, nil
 }
 
-// Removal lists what Uninstall would do to each object.
+// Removal lists what Release.Remove would do to each object.
 func (i *Info) Removal() []string { return summarize(edits(i.last.Manifest, "")) }
 
 // HasVersion reports whether the chart is of that version, with or without a leading v.

@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -67,7 +68,7 @@ func (r *runner) retrying(work func(context.Context, *progress.Task, *kube.Clien
 
 // renewCCM leaves a CCM that another tool manages alone, as the restore could otherwise never end.
 func (r *runner) renewCCM(ctx context.Context, task *progress.Task) error {
-	var found *ccm.State
+	var found *api.CCM
 	err := r.retrying(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) (err error) {
 		found, err = ccm.Status(ctx, kubeClient)
 		return err

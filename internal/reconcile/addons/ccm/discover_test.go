@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -82,7 +83,7 @@ func TestDiscover(t *testing.T) {
 		Data:       map[string]string{"kubeconfig": "clusters:\n- cluster:\n    server: https://127.0.0.1:7445\n"},
 	}
 	o := must.Get(Discover(ctx, clusterOf(a, prism), session))(t)
-	if got, want := *must.Get(o.Balancing(session))(t), (cloudconfig.LoadBalancing{true, "ovn", subnetA, external["public"], false, true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
+	if got, want := *must.Get(o.Balancing(session))(t), (api.LoadBalancing{Enabled: true, Provider: "ovn", SubnetID: subnetA, FloatingNetworkID: external["public"], ManageSecurityGroups: true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
 		t.Errorf("got %+v and %+v, want %+v", o, got, want)
 	}
 
@@ -112,7 +113,7 @@ func TestDiscoverOnAProviderNetwork(t *testing.T) {
 	sim := simulate(t, "provider-network")
 	node, subnet := boot(t, sim.restricted, "a", "provider")
 	o := must.Get(Discover(t.Context(), clusterOf(node), sim.restricted))(t)
-	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (cloudconfig.LoadBalancing{true, "amphora", subnet, "", true, true}); got != want {
+	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (api.LoadBalancing{Enabled: true, Provider: "amphora", SubnetID: subnet, InternalOnly: true, ManageSecurityGroups: true}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -154,7 +155,7 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 
 	state := must.Get(Status(ctx, kubeClient))(t)
 	if !state.Installed || state.Ours || state.ClusterName != "old_name" || state.Image != "mirror/occm:v1" || state.Ready != 0 ||
-		*state.LoadBalancing != (cloudconfig.LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
+		*state.LoadBalancing != (api.LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
 		t.Errorf("got %+v", state)
 	}
 	o := must.Get(Discover(ctx, kubeClient, sim.password))(t)

@@ -114,9 +114,9 @@ func (r *rig) converge(t *testing.T, session *openstack.Session, o Options, want
 	return warnings
 }
 
-func (r *rig) state(t *testing.T) *State { return must.Get(Status(t.Context(), r.kubeClient))(t) }
+func (r *rig) state(t *testing.T) *api.CCM { return must.Get(Status(t.Context(), r.kubeClient))(t) }
 
-func (r *rig) made(t *testing.T) []cloudconfig.Credential {
+func (r *rig) made(t *testing.T) []api.ApplicationCredential {
 	return must.Get(cloudconfig.Credentials(t.Context(), r.password, r.options.ClusterName))(t)
 }
 

@@ -16,14 +16,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
-// Credential is an application credential that we made for a cluster.
-type Credential struct {
-	ID   string `json:"id"`
-	Name string `json:"name,omitempty"`
-	// Owner is the ID of the one user, admins aside, who can delete it.
-	Owner string `json:"owner,omitempty"`
-}
-
 type origin int
 
 const (

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // handover is a change of credential that is not over. It is stored in the
@@ -30,7 +31,7 @@ import (
 type handover struct {
 	ID string `json:"id"`
 	// Old are the application credentials that pods may still hold. Those that we did not make have no owner.
-	Old []Credential `json:"old,omitempty"`
+	Old []api.ApplicationCredential `json:"old,omitempty"`
 	// Down are the workloads that had no ready pod before, and so are not waited for.
 	Down []string `json:"down,omitempty"`
 	// Loose are the pods that read the Secret and that nothing restarts.
@@ -71,8 +72,8 @@ func heldIn(secret *corev1.Secret) ([]string, error) {
 }
 
 // credentialIn has no ID for a password, and no owner unless we made it.
-func credentialIn(secret *corev1.Secret) Credential {
-	c := Credential{ID: cmp.Or(SettingsIn(secret), &Settings{}).Global.CredentialID}
+func credentialIn(secret *corev1.Secret) api.ApplicationCredential {
+	c := api.ApplicationCredential{ID: cmp.Or(SettingsIn(secret), &Settings{}).Global.CredentialID}
 	if made := MadeIn(secret); made != nil && made.ID == c.ID {
 		return *made
 	}
@@ -102,7 +103,7 @@ func beginHandover(ctx context.Context, kubeClient *kube.Client, live, next *cor
 		return err
 	}
 	h := handover{ID: strings.ToLower(rand.Text()[:10]), Old: append(earlier.Old, credentialIn(live))}
-	h.Old = slices.DeleteFunc(h.Old, func(old Credential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
+	h.Old = slices.DeleteFunc(h.Old, func(old api.ApplicationCredential) bool { return old.ID == "" || old.ID == credentialIn(next).ID })
 	for _, c := range readers {
 		up := slices.ContainsFunc(c.pods, func(pod corev1.Pod) bool { return kube.PodReady(&pod) })
 		// The CCM is waited for in any case.
@@ -211,7 +212,7 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 		return nil, err
 	}
 	h, conf := stored, secret.Data[ConfKey]
-	done := &Rotation{Credential: credentialIn(secret), Deleted: []Credential{}, Left: []Left{}}
+	done := &Rotation{Credential: credentialIn(secret), Deleted: []api.ApplicationCredential{}, Left: []Left{}}
 	if h.ID == "" {
 		if err := in.CCM.Await(ctx, task, kubeClient, restartCrashed); err != nil {
 			return nil, err
@@ -258,9 +259,9 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 }
 
 // retire deletes an old credential if Keystone, and not only the Secret, says that it is this cluster's.
-func (s *Config) retire(ctx context.Context, old Credential, uid string, done *Rotation) error {
+func (s *Config) retire(ctx context.Context, old api.ApplicationCredential, uid string, done *Rotation) error {
 	leave := func(reason string) error {
-		done.Left = append(done.Left, Left{Credential: old, Reason: reason})
+		done.Left = append(done.Left, Left{ApplicationCredential: old, Reason: reason})
 		return nil
 	}
 	const notOurs = "it was not made for this cluster. Revoke it yourself, once nothing else uses it"

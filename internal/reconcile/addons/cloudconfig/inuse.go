@@ -3,47 +3,18 @@ package cloudconfig
 import (
 	"context"
 	"net/http"
-	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// The states of the cluster's credential.
-const (
-	CredentialValid = "valid"
-	// CredentialRefused is one that has expired, was deleted, or is for another project.
-	CredentialRefused = "refused"
-	CredentialUnknown = "unknown"
-)
-
-// InUse describes the credential in the cluster.
-type InUse struct {
-	// Kind is applicationCredential or password.
-	Kind string `json:"kind"`
-	ID   string `json:"id,omitempty"`
-	// User is the ID of the user whose it is.
-	User string `json:"user,omitempty"`
-	// Ours says that this plugin made it for the cluster.
-	Ours  bool   `json:"ours"`
-	State string `json:"state"`
-	// Expires is zero for one that never does, or if Problem says why it is not known.
-	Expires time.Time `json:"expires,omitzero"`
-	Problem string    `json:"problem,omitempty"`
-	// Admin says that it has that role, as one that an earlier release stored may.
-	Admin bool `json:"admin"`
-	// AccessRules says that Keystone's access rules limit its calls.
-	AccessRules bool `json:"accessRules"`
-	// Changing says that a rotation has begun and not ended.
-	Changing bool `json:"changing"`
-}
 
 // Inspect logs in with the cluster's credential, as only its own user may read
 // when it expires. It returns nil if the cluster has no Secret of ours.
-func Inspect(ctx context.Context, kubeClient *kube.Client, session *openstack.Session) (*InUse, error) {
+func Inspect(ctx context.Context, kubeClient *kube.Client, session *openstack.Session) (*api.Credential, error) {
 	secret, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
 	if !IsOurs(secret) {
 		return nil, err
@@ -51,22 +22,22 @@ func Inspect(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	return inspect(ctx, secret, session), ctx.Err()
 }
 
-func inspect(ctx context.Context, secret *corev1.Secret, session *openstack.Session) *InUse {
+func inspect(ctx context.Context, secret *corev1.Secret, session *openstack.Session) *api.Credential {
 	c := credentialIn(secret)
-	found := &InUse{Kind: "applicationCredential", ID: c.ID, User: c.Owner, Ours: c.Owner != "", Changing: changing(secret)}
+	found := &api.Credential{Kind: "applicationCredential", ID: c.ID, User: c.Owner, Ours: c.Owner != "", Changing: changing(secret)}
 	if c.ID == "" {
 		found.Kind = "password"
 	}
 	_, own, err := logInAs(ctx, secret, session)
 	switch {
 	case err != nil:
-		found.State, found.Problem = CredentialUnknown, err.Error()
+		found.State, found.Problem = api.CredentialUnknown, err.Error()
 		return found
 	case own == nil:
-		found.State = CredentialRefused
+		found.State = api.CredentialRefused
 		return found
 	}
-	found.State, found.User = CredentialValid, own.UserID
+	found.State, found.User = api.CredentialValid, own.UserID
 	found.Admin, found.AccessRules = isAdmin(own), len(rulesOf(own)) > 0
 	if c.ID == "" {
 		found.Problem = "a password's expiry is not read"

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const markStart = "openstack-talos ccm cluster="
@@ -34,17 +35,17 @@ func listCredentials(ctx context.Context, session *openstack.Session) ([]applica
 }
 
 // Credentials lists what the session's user has made for the cluster. It needs no cluster.
-func Credentials(ctx context.Context, session *openstack.Session, clusterName string) ([]Credential, error) {
+func Credentials(ctx context.Context, session *openstack.Session, clusterName string) ([]api.ApplicationCredential, error) {
 	all, err := listCredentials(ctx, session)
 	if err != nil && !refused(err) {
 		return nil, fmt.Errorf("listing application credentials: %w", err)
 	}
-	var ours []Credential
+	var ours []api.ApplicationCredential
 	for _, c := range all {
 		isLogin := session.ApplicationCredential != nil && session.ApplicationCredential.ID == c.ID
 		if c.Description == markOf(session, clusterName) && c.ProjectID == session.ProjectID && !isLogin &&
 			strings.HasPrefix(c.Name, "openstack-talos-"+clusterName+"-") {
-			ours = append(ours, Credential{ID: c.ID, Name: c.Name, Owner: session.UserID})
+			ours = append(ours, api.ApplicationCredential{ID: c.ID, Name: c.Name, Owner: session.UserID})
 		}
 	}
 	return ours, nil
@@ -61,26 +62,26 @@ func DeleteCredential(ctx context.Context, session *openstack.Session, id string
 }
 
 // InstalledCredential returns the credential in the cluster if we made it, and else nil.
-func InstalledCredential(ctx context.Context, kubeClient *kube.Client) (*Credential, error) {
+func InstalledCredential(ctx context.Context, kubeClient *kube.Client) (*api.ApplicationCredential, error) {
 	secret, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
 	return MadeIn(secret), err
 }
 
 // MadeIn returns the credential in a Secret if we made it, and else nil.
-func MadeIn(secret *corev1.Secret) *Credential {
+func MadeIn(secret *corev1.Secret) *api.ApplicationCredential {
 	if !IsOurs(secret) || secret.Annotations[keys.CredentialID] == "" {
 		return nil
 	}
-	return &Credential{ID: secret.Annotations[keys.CredentialID], Owner: secret.Annotations[keys.CredentialOwner]}
+	return &api.ApplicationCredential{ID: secret.Annotations[keys.CredentialID], Owner: secret.Annotations[keys.CredentialOwner]}
 }
 
 // unused lists this very cluster's credentials, other than inUse, that the session can delete.
-func unused(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) ([]Credential, error) {
+func unused(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) ([]api.ApplicationCredential, error) {
 	if !mayManage(session) {
 		return nil, nil
 	}
 	all, err := Credentials(ctx, session, clusterName)
-	return slices.DeleteFunc(all, func(c Credential) bool {
+	return slices.DeleteFunc(all, func(c api.ApplicationCredential) bool {
 		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(clusterName, uid))
 	}), err
 }
@@ -95,7 +96,7 @@ func sweep(ctx context.Context, session *openstack.Session, clusterName, uid str
 
 // deleteAll deletes the credentials of the cluster with that UID, whatever name it went by.
 // Of another project than the session's, it takes only the one that the cluster holds.
-func deleteAll(ctx context.Context, session *openstack.Session, uid string, installed *Credential) error {
+func deleteAll(ctx context.Context, session *openstack.Session, uid string, installed *api.ApplicationCredential) error {
 	all, err := listCredentials(ctx, session)
 	if refused(err) {
 		return nil
@@ -112,12 +113,12 @@ func deleteAll(ctx context.Context, session *openstack.Session, uid string, inst
 }
 
 // warnLeft tells of a credential that is no longer used and that the session could not delete.
-func warnLeft(report progress.Reporter, session *openstack.Session, c *Credential) {
+func warnLeft(report progress.Reporter, session *openstack.Session, c *api.ApplicationCredential) {
 	if c != nil && (session == nil || !mayManage(session) || c.Owner != session.UserID) {
 		report.Warn("application credential %s is no longer used, but %s", c.ID, cannotDelete(*c))
 	}
 }
 
-func cannotDelete(c Credential) string {
+func cannotDelete(c api.ApplicationCredential) string {
 	return fmt.Sprintf("this login cannot delete it. User %s can, with: openstack application credential delete %s", c.Owner, c.ID)
 }

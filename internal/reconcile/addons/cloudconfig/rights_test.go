@@ -103,7 +103,7 @@ func testRights(t *testing.T, admin *openstack.Session) {
 	expect(false, own.Network, "DELETE floatingips/ID")
 	groups, routes := []string{"DELETE security-groups/ID", "PUT ports/ID"}, []string{"PUT routers/ID/add_extraroutes"}
 	expect(true, own.Network, slices.Concat(groups, routes, []string{"DELETE networks/ID", "DELETE ports/ID"})...)
-	if got := inspect(t.Context(), secret, login); got.State != CredentialValid || got.Admin || !got.AccessRules || got.Problem != "" {
+	if got := inspect(t.Context(), secret, login); got.State != api.CredentialValid || got.Admin || !got.AccessRules || got.Problem != "" {
 		t.Errorf("status shows %+v", got)
 	}
 
@@ -280,7 +280,7 @@ func TestANamedCredentialWithRulesOfItsOwn(t *testing.T) {
 		}
 		return proceed()
 	})
-	if got := inspect(t.Context(), secret, sim.password); got.State != CredentialValid || !strings.Contains(got.Problem, "access rules do not let it") {
+	if got := inspect(t.Context(), secret, sim.password); got.State != api.CredentialValid || !strings.Contains(got.Problem, "access rules do not let it") {
 		t.Errorf("status shows %+v", got)
 	}
 }

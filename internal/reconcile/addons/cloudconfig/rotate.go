@@ -14,23 +14,24 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Rotation is what Rotate did.
 type Rotation struct {
 	// Credential is the one in use now. It has no ID if it is a password, and no owner unless we made it.
-	Credential Credential `json:"credential"`
+	Credential api.ApplicationCredential `json:"credential"`
 	// Resumed says that an earlier run had stored it, and this one only finished.
 	Resumed bool `json:"resumed"`
 	// Restarted are the workloads in kube-system that read the Secret.
-	Restarted []string     `json:"restarted"`
-	Deleted   []Credential `json:"deleted"`
-	Left      []Left       `json:"left"`
+	Restarted []string                    `json:"restarted"`
+	Deleted   []api.ApplicationCredential `json:"deleted"`
+	Left      []Left                      `json:"left"`
 }
 
 // Left is an old credential that was not deleted.
 type Left struct {
-	Credential
+	api.ApplicationCredential
 	Reason string `json:"reason"`
 }
 

@@ -117,16 +117,16 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 	old := credentialIn(secret)
 	for _, c := range []struct {
 		by     *Config
-		old    Credential
+		old    api.ApplicationCredential
 		uid    string
 		reason string
 	}{
 		{colleague, old, "uid", "openstack application credential delete " + old.ID},
 		{restricted, old, "uid", "this login cannot delete it"},
 		{owner, old, "namesake", "not made for this cluster"},
-		{owner, Credential{ID: given.ID}, "uid", "not made for this cluster"},
+		{owner, api.ApplicationCredential{ID: given.ID}, "uid", "not made for this cluster"},
 		// The Secret's word alone proves nothing.
-		{owner, Credential{ID: given.ID, Owner: old.Owner}, "uid", "not made for this cluster"},
+		{owner, api.ApplicationCredential{ID: given.ID, Owner: old.Owner}, "uid", "not made for this cluster"},
 	} {
 		var done Rotation
 		if must.Get(0, c.by.retire(ctx, c.old, c.uid, &done))(t); len(done.Deleted) > 0 || len(done.Left) != 1 || !strings.Contains(done.Left[0].Reason, c.reason) {
@@ -134,7 +134,7 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 		}
 	}
 	must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t)
-	if got := inspect(ctx, secret, colleague.session); got.State != CredentialValid || !got.Ours || !got.Expires.IsZero() || got.Problem != "" {
+	if got := inspect(ctx, secret, colleague.session); got.State != api.CredentialValid || !got.Ours || !got.Expires.IsZero() || got.Problem != "" {
 		t.Errorf("before its deletion: %+v", got)
 	}
 	for range 2 {
@@ -143,7 +143,7 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 			t.Errorf("its owner got %+v", done)
 		}
 	}
-	if got := inspect(ctx, secret, colleague.session); got.State != CredentialRefused {
+	if got := inspect(ctx, secret, colleague.session); got.State != api.CredentialRefused {
 		t.Errorf("after its deletion: %+v", got)
 	}
 }

@@ -3,13 +3,14 @@ package cloudconfig
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
 	"gopkg.in/gcfg.v1"
 	corev1 "k8s.io/api/core/v1"
+
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // Settings is what we read back from a cloud.conf.
@@ -57,43 +58,16 @@ func SettingsIn(secret *corev1.Secret) *Settings {
 // Secrets returns the texts that no output may show.
 func (s *Settings) Secrets() []string { return []string{s.Global.Password, s.Global.CredentialSecret} }
 
-// LoadBalancing is what cloud.conf says of load balancers.
-type LoadBalancing struct {
-	Enabled              bool   `json:"enabled"`
-	Provider             string `json:"provider,omitempty"`
-	SubnetID             string `json:"subnetID,omitempty"`
-	FloatingNetworkID    string `json:"floatingNetworkID,omitempty"`
-	InternalOnly         bool   `json:"internalOnly"`
-	ManageSecurityGroups bool   `json:"manageSecurityGroups"`
-}
-
 // LoadBalancing returns the part that concerns load balancers.
-func (s *Settings) LoadBalancing() *LoadBalancing {
+func (s *Settings) LoadBalancing() *api.LoadBalancing {
 	lb := s.LoadBalancer
 	if !lb.Enabled {
-		return &LoadBalancing{}
+		return &api.LoadBalancing{}
 	}
-	return &LoadBalancing{true, lb.Provider, lb.SubnetID, lb.FloatingNetworkID, lb.Internal, lb.ManageSecurityGroups}
-}
-
-// Describe gives the settings in one line. b may be nil.
-func (b *LoadBalancing) Describe() string {
-	switch {
-	case b == nil:
-		return "unknown, as cloud.conf cannot be read"
-	case !b.Enabled:
-		return "off"
+	return &api.LoadBalancing{
+		Enabled: true, Provider: lb.Provider, SubnetID: lb.SubnetID, FloatingNetworkID: lb.FloatingNetworkID,
+		InternalOnly: lb.Internal, ManageSecurityGroups: lb.ManageSecurityGroups,
 	}
-	text := fmt.Sprintf("provider %s, subnet %s, ", b.Provider, cmp.Or(b.SubnetID, "left to the CCM"))
-	if b.InternalOnly {
-		text += "no floating IPs"
-	} else {
-		text += "floating network " + cmp.Or(b.FloatingNetworkID, "left to the CCM")
-	}
-	if b.ManageSecurityGroups {
-		text += ", a security group for each Service"
-	}
-	return text
 }
 
 // ChangedKeys returns the keys of cloud.conf that differ, other than the login's. There are none if before is nil.

@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // read returns the settings of cloud.conf in the values.
@@ -86,7 +87,7 @@ func (o Desired) balance(s section, hasOctavia bool) error {
 }
 
 // Balancing returns what cloud.conf will say of load balancers, the values taken into account.
-func (o Desired) Balancing(session *openstack.Session) (*LoadBalancing, error) {
+func (o Desired) Balancing(session *openstack.Session) (*api.LoadBalancing, error) {
 	config, err := New(session, o)
 	if err != nil {
 		return nil, err
