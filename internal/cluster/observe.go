@@ -10,14 +10,14 @@ import (
 	"sync"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -35,21 +35,34 @@ type Scope struct {
 
 	// Talos reads each launched node, and etcd.
 	Talos bool
-	// Kube reads the Nodes. The fields below need it.
+	// Kube reads the Nodes. The two fields below need it.
 	Kube bool
-	// Changes reads what a change to nodes must know: the open joins and the volumes. A failure sets KubeErr.
+	// Changes reads what a change to nodes must know: the open joins and the volumes.
 	Changes bool
 	// Workloads reads those of the cluster's own parts.
 	Workloads bool
 
-	// Search reads Talos and etcd in place of the field Talos, and finds machines that are not in Cloud.
+	// Search, if set, also finds machines that are not in Cloud, and reads more of each.
 	Search *Search
+}
+
+// Everything is the scope of status and doctor, so that a health rule may read any part of the State. The cloud may be nil.
+func Everything(cloud *infra.Observed) Scope {
+	return Scope{Cloud: cloud, Talos: true, Kube: true, Changes: true, Workloads: true}
+}
+
+// observer fills in a State.
+type observer struct {
+	*State
+	scope  Scope
+	target *Target
+	talos  Probed[*talos.Client]
 }
 
 // Observe reads a cluster, and writes nothing. It asks Talos and Kubernetes side by side,
 // as either may keep silent. What does not answer is recorded in the State.
 func Observe(ctx context.Context, t *Target, scope Scope) *State {
-	s := &State{Spec: t.Spec, Nodes: scope.nodes(), TalosErr: ErrNotAsked, KubeErr: ErrNotAsked}
+	s := &State{Spec: t.Spec, Nodes: scope.nodes(), TalosErr: ErrNotAsked, KubeErr: ErrNotAsked, JoinsErr: ErrNotAsked}
 	s.Cloud.Value = scope.Cloud
 	if scope.Cloud == nil {
 		s.Cloud.Err = ErrNotAsked
@@ -62,84 +75,93 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	s.Workloads.Err = ErrNotAsked
 	s.CCM.Err = ErrNotAsked
 
-	objects := Probed[map[string]corev1.Node]{Err: ErrNotAsked}
-	var kubeClient *kube.Client
-	var invited map[string]bool
+	o := &observer{State: s, scope: scope, target: t}
 	var reads sync.WaitGroup
-	if scope.Talos {
-		reads.Go(func() { s.readTalos(ctx, t) })
+	switch {
+	case scope.Search != nil:
+		o.talos = Probe(t.Talos(ctx))
+		reads.Go(func() { o.readMachines(ctx, s.Launched()) })
+	case scope.Talos:
+		reads.Go(func() { o.readTalos(ctx) })
 	}
-	search, timeout := scope.Search, wait.CallTimeout
-	if search != nil {
-		timeout = search.Timeout
-		s.Nodes = append(s.Nodes, search.Nodes...)
-		reads.Go(func() { search.ask(ctx, t, s) })
-	}
-	if scope.Kube {
-		kubeClient, objects.Err = t.Kube(ctx)
-	}
-	if objects.Err == nil {
-		objects = Probe(listNodes(ctx, kubeClient, timeout))
-	}
-	s.KubeErr = objects.Err
-	if scope.Changes && s.KubeErr == nil {
-		invited, s.KubeErr = listInvited(ctx, kubeClient)
-	}
-	if scope.Changes && s.KubeErr == nil {
-		s.Volumes = Probe(ReadVolumes(ctx, kubeClient))
-		s.KubeErr = s.Volumes.Err
-	}
-	if scope.Workloads && s.KubeErr == nil {
-		s.Workloads = Probe(ReadWorkloads(ctx, kubeClient, s.Spec))
-	}
+	objects, invited := o.readKube(ctx)
 	reads.Wait()
-	if search != nil {
-		search.rename(s.Nodes, objects.Value)
+	if scope.Search == nil {
+		s.join(objects, invited)
+		return s
 	}
-	s.join(objects, invited)
-	if search != nil {
-		// Only an API that has answered adds machines, so a dead cluster is not waited for twice.
-		search.adopt(s)
-		search.ask(ctx, t, s)
-		search.readEtcd(ctx, t, s)
-	}
+	scope.Search.join(s, objects, invited)
+	// Only an API that has answered adds machines, so a dead cluster is not waited for twice.
+	o.readMachines(ctx, s.Launched())
+	o.readHealthyEtcd(ctx)
 	return s
+}
+
+// readKube returns the Nodes, and the names of the workers whose join is open.
+func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node, invited map[string]bool) {
+	if !o.scope.Kube {
+		return nil, nil
+	}
+	timeout := wait.CallTimeout
+	if o.scope.Search != nil {
+		timeout = o.scope.Search.Timeout
+	}
+	client, err := o.target.Kube(ctx)
+	if err == nil {
+		objects, err = listNodes(ctx, client, timeout)
+	}
+	o.KubeErr = err
+	if err != nil {
+		return nil, nil
+	}
+	if o.scope.Workloads {
+		o.Workloads = Probe(ReadWorkloads(ctx, client, o.Spec))
+	}
+	if o.scope.Changes {
+		o.Volumes = Probe(ReadVolumes(ctx, client))
+	}
+	// Only a cluster of ours has joins.
+	if o.scope.Changes && o.scope.Cloud != nil {
+		invited, o.JoinsErr = listInvited(ctx, client)
+	}
+	return objects, invited
 }
 
 // nodes returns a node for each server that the scope knows.
 func (scope Scope) nodes() []Node {
 	var nodes []Node
 	add := func(name, pool, address string, server *infra.Server, launched bool) {
-		node := Node{Name: name, Pool: pool, ControlPlane: pool == spec.ControlPlanePool, Address: address, Launched: launched}
-		node.Server.Value = server
-		node.Talos.Err = ErrNotAsked
+		node := Found(name, address, server)
+		node.Pool = pool
+		node.ControlPlane = pool == spec.ControlPlanePool
+		node.Launched = launched
 		nodes = append(nodes, node)
 	}
 	for _, planned := range scope.Planned {
 		server := &infra.Server{ID: planned.ServerID, Name: planned.Name, Status: planned.Status}
 		add(planned.Name, planned.Pool.Name, planned.Address, server, true)
 	}
-	if scope.Cloud == nil {
-		return nodes
+	if cloud := scope.Cloud; cloud != nil {
+		launched := xslices.ToSetFunc(cloud.Launched(), func(server infra.Server) string { return server.ID })
+		for _, server := range cloud.Servers {
+			_, isLaunched := launched[server.ID]
+			add(server.NodeName(), server.Pool(), cloud.Address(server), &server, isLaunched)
+		}
 	}
-	launched := map[string]bool{}
-	for _, server := range scope.Cloud.Launched() {
-		launched[server.ID] = true
-	}
-	for _, server := range scope.Cloud.Servers {
-		add(server.NodeName(), server.Pool(), scope.Cloud.Address(server), &server, launched[server.ID])
+	if scope.Search != nil {
+		nodes = append(nodes, scope.Search.Nodes...)
 	}
 	return nodes
 }
 
 // join gives each node its Node, and adds a node for each Node that has no server of ours.
-func (s *State) join(objects Probed[map[string]corev1.Node], invited map[string]bool) {
-	others := maps.Clone(objects.Value)
+func (s *State) join(objects map[string]corev1.Node, invited map[string]bool) {
+	others := maps.Clone(objects)
 	for i := range s.Nodes {
 		node := &s.Nodes[i]
 		node.Invited = invited[node.Name]
-		node.Kube.Err = objects.Err
-		if object, registered := objects.Value[node.Name]; registered {
+		node.Kube.Err = s.KubeErr
+		if object, registered := objects[node.Name]; registered {
 			node.Kube.Value = &object
 		}
 		delete(others, node.Name)
@@ -161,34 +183,31 @@ func isControlPlane(object *corev1.Node) bool {
 }
 
 // readTalos reads the control planes first, as calls to the workers go through them.
-func (s *State) readTalos(ctx context.Context, t *Target) {
-	connection := Probe(t.DialTalos(ctx))
-	if connection.Err == nil {
-		defer connection.Value.Close()
+func (o *observer) readTalos(ctx context.Context) {
+	o.talos = Probe(o.target.DialTalos(ctx))
+	if o.talos.Err == nil {
+		defer o.talos.Value.Close()
 	}
-	var controlPlanes, workers []*Node
-	var members []talos.NodeRef
-	for _, node := range s.Launched() {
-		if node.ControlPlane {
-			controlPlanes = append(controlPlanes, node)
-			members = append(members, talos.NodeRef{Name: node.Name, Address: node.Address})
-		} else {
-			workers = append(workers, node)
-		}
-	}
-	readMachines(ctx, connection, controlPlanes, nodesAtOnce, readMachine)
-	s.TalosErr = allSilent(controlPlanes)
-	if s.TalosErr != nil {
-		s.Etcd.Err = s.TalosErr
+	controlPlanes := xslices.Filter(o.Launched(), func(node *Node) bool { return node.ControlPlane })
+	workers := xslices.Filter(o.Launched(), func(node *Node) bool { return !node.ControlPlane })
+	o.readMachines(ctx, controlPlanes)
+	o.TalosErr = allSilent(controlPlanes)
+	if o.TalosErr != nil {
+		o.Etcd.Err = o.TalosErr
 		for _, node := range workers {
 			node.Talos.Err = errors.New("no control plane forwards to it")
 		}
 		return
 	}
 	var reads sync.WaitGroup
-	reads.Go(func() { s.Etcd = Probe(etcd.Read(ctx, connection.Value, members)) })
-	readMachines(ctx, connection, workers, nodesAtOnce, readMachine)
+	reads.Go(func() { o.readEtcd(ctx, controlPlanes) })
+	o.readMachines(ctx, workers)
 	reads.Wait()
+}
+
+func (o *observer) readEtcd(ctx context.Context, members []*Node) {
+	refs := xslices.Map(members, func(node *Node) talos.NodeRef { return talos.NodeRef{Name: node.Name, Address: node.Address} })
+	o.Etcd = Probe(etcd.Read(ctx, o.talos.Value, refs))
 }
 
 // allSilent returns an error unless a control plane has answered.
@@ -202,23 +221,35 @@ func allSilent(controlPlanes []*Node) error {
 	return fmt.Errorf("%s: %w", controlPlanes[0].Name, controlPlanes[0].Talos.Err)
 }
 
-// readMachines asks the nodes whose servers run.
-func readMachines(ctx context.Context, connection Probed[*talos.Client], nodes []*Node, atOnce int, read func(context.Context, talos.Node) (Machine, error)) {
-	parallel.Each(nodes, atOnce, func(_ int, node *Node) {
+// readMachines asks the nodes that have not been asked yet.
+func (o *observer) readMachines(ctx context.Context, nodes []*Node) {
+	var group errgroup.Group
+	if o.scope.Search == nil {
+		group.SetLimit(nodesAtOnce)
+	}
+	for _, node := range nodes {
 		switch {
-		case node.Server.Value != nil && !openstack.ServerRuns(node.Status()):
+		case !errors.Is(node.Talos.Err, ErrNotAsked):
+		case !node.Runs():
 			node.Talos.Err = errors.New("its server is " + node.Status())
 		case node.Address == "":
 			node.Talos.Err = errors.New("it has no address")
-		case connection.Err != nil:
-			node.Talos.Err = connection.Err
+		case o.talos.Err != nil:
+			node.Talos.Err = o.talos.Err
 		default:
-			node.Talos = Probe(read(ctx, connection.Value.Node(node.Address)))
-			if err := node.Talos.Err; err != nil {
-				node.Talos = Probe(Machine{}, talosError{err})
-			}
+			group.Go(func() error {
+				node.Talos = Probe(o.readMachine(ctx, o.talos.Value.Node(node.Address)))
+				if err := node.Talos.Err; err != nil {
+					node.Talos = Probe(Machine{}, talosError{err})
+				}
+				if _, hasEtcd := node.Talos.Value.Services["etcd"]; hasEtcd {
+					node.ControlPlane = true
+				}
+				return nil
+			})
 		}
-	})
+	}
+	_ = group.Wait() // Each node keeps its own error.
 }
 
 // talosError words an error of Talos without gRPC's wrapping, and keeps its status.
@@ -227,7 +258,23 @@ type talosError struct{ err error }
 func (e talosError) Error() string { return talos.Reason(e.err) }
 func (e talosError) Unwrap() error { return e.err }
 
-func readMachine(ctx context.Context, node talos.Node) (m Machine, err error) {
+func (o *observer) readMachine(ctx context.Context, node talos.Node) (m Machine, err error) {
+	if search := o.scope.Search; search != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, search.Timeout)
+		defer cancel()
+		if m.Services, err = node.Services(ctx); err != nil {
+			return m, err
+		}
+		if m.TimeSynced, err = node.TimeSynced(ctx); err != nil {
+			return m, err
+		}
+		// A talosconfig that is not ours may lack the role for more.
+		if o.Spec == nil {
+			m.Boot, err = node.Boot(ctx)
+			return m, err
+		}
+	}
 	// A node that has answered once gets the usual time for each further call.
 	first, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
@@ -256,11 +303,7 @@ func listNodes(ctx context.Context, kubeClient *kube.Client, timeout time.Durati
 	if err != nil {
 		return nil, err
 	}
-	nodes := make(map[string]corev1.Node, len(list.Items))
-	for _, node := range list.Items {
-		nodes[node.Name] = node
-	}
-	return nodes, nil
+	return xslices.ToMap(list.Items, func(node corev1.Node) (string, corev1.Node) { return node.Name, node }), nil
 }
 
 // listInvited returns the names of the workers whose token has a Secret, which says that their join is not over.
@@ -271,9 +314,5 @@ func listInvited(ctx context.Context, kubeClient *kube.Client) (map[string]bool,
 	if err != nil {
 		return nil, err
 	}
-	names := map[string]bool{}
-	for _, secret := range list.Items {
-		names[secret.Labels[keys.Joining]] = true
-	}
-	return names, nil
+	return xslices.ToMap(list.Items, func(secret corev1.Secret) (string, bool) { return secret.Labels[keys.Joining], true }), nil
 }

@@ -3,14 +3,25 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"path"
+	"reflect"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 func TestNodesJoinTheirServers(t *testing.T) {
@@ -24,7 +35,7 @@ func TestNodesJoinTheirServers(t *testing.T) {
 		objects[name] = corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: name}}
 	}
 	s := &State{Nodes: Scope{Cloud: observed}.nodes()}
-	s.join(Probe(objects, nil), map[string]bool{"late": true})
+	s.join(objects, map[string]bool{"late": true})
 
 	var got []string
 	for _, node := range s.Nodes {
@@ -48,11 +59,76 @@ func TestWhatIsOutsideTheScopeIsNotTakenForAnAnswer(t *testing.T) {
 	}
 	s := Observe(t.Context(), target, Scope{Planned: []*infra.Node{{Name: "a", Pool: &infra.Pool{}}}, Changes: true, Workloads: true})
 	for part, err := range map[string]error{
-		"cloud": s.Cloud.Err, "Talos": s.TalosErr, "Kubernetes": s.KubeErr, "etcd": s.Etcd.Err, "volumes": s.Volumes.Err,
+		"cloud": s.Cloud.Err, "Talos": s.TalosErr, "Kubernetes": s.KubeErr, "etcd": s.Etcd.Err, "volumes": s.Volumes.Err, "joins": s.JoinsErr,
 		"workloads": s.Workloads.Err, "CCM": s.CCM.Err, "machine": s.Nodes[0].Talos.Err, "Node": s.Nodes[0].Kube.Err,
 	} {
 		if !errors.Is(err, ErrNotAsked) {
 			t.Errorf("%s: got %v", part, err)
+		}
+	}
+}
+
+// readOnlyCluster has one Node, and refuses to list the resources named.
+func readOnlyCluster(t *testing.T, refused ...string) *Target {
+	t.Helper()
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Content-Type", "application/json")
+		switch resource := path.Base(r.URL.Path); {
+		case slices.Contains(refused, resource):
+			w.WriteHeader(http.StatusForbidden)
+		case resource == "nodes":
+			fmt.Fprint(w, `{"items":[{"metadata":{"name":"a"}}]}`)
+		case strings.HasPrefix(r.URL.Path, "/apis/apps/"):
+			fmt.Fprint(w, `{"kind":"PartialObjectMetadataList","apiVersion":"meta.k8s.io/v1","items":[]}`)
+		default:
+			fmt.Fprint(w, `{"items":[]}`)
+		}
+	}))
+	t.Cleanup(server.Close)
+	config := &rest.Config{Host: server.URL}
+	client := &kube.Client{Config: config, Clientset: kubernetes.NewForConfigOrDie(config)}
+	return must.Value(NewTarget(nil, api.Options{})).Via(Route{Kube: client})
+}
+
+func TestUnlistedVolumesAndJoinsStopOnlyChanges(t *testing.T) {
+	for _, resource := range []string{"persistentvolumes", "secrets"} {
+		s := Observe(t.Context(), readOnlyCluster(t, resource), Everything(&infra.Observed{}))
+		if s.KubeErr != nil || s.Workloads.Err != nil || len(s.Nodes) != 1 {
+			t.Errorf("without %s, the cluster is not read: %+v", resource, s)
+		}
+		if err := s.ForChanges().KubeErr; !apierrors.IsForbidden(err) {
+			t.Errorf("without %s, a change gets %v", resource, err)
+		}
+	}
+}
+
+// A part that is added to State must be read for status and doctor, or no rule on it would ever fire there.
+func TestEverythingLeavesNoPartUnasked(t *testing.T) {
+	for name, test := range map[string]struct {
+		cloud   *infra.Observed
+		search  *Search
+		unasked string
+	}{
+		"status of a file":    {&infra.Observed{}, nil, "CCM"},
+		"doctor of a file":    {&infra.Observed{}, &Search{Timeout: time.Minute}, "CCM"},
+		"status of a context": {nil, nil, "Cloud JoinsErr CCM"},
+		"doctor of a context": {nil, &Search{Timeout: time.Minute}, "Cloud JoinsErr CCM"},
+	} {
+		scope := Everything(test.cloud)
+		scope.Search = test.search
+		state := reflect.ValueOf(*Observe(t.Context(), readOnlyCluster(t), scope))
+		var unasked []string
+		for i := range state.NumField() {
+			part := state.Field(i)
+			if part.Kind() == reflect.Struct {
+				part = part.FieldByName("Err")
+			}
+			if err, _ := part.Interface().(error); errors.Is(err, ErrNotAsked) {
+				unasked = append(unasked, state.Type().Field(i).Name)
+			}
+		}
+		if got := strings.Join(unasked, " "); got != test.unasked {
+			t.Errorf("%s leaves out %q, want %q", name, got, test.unasked)
 		}
 	}
 }

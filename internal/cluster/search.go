@@ -8,11 +8,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
-	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
 
 // Search widens a Scope for a diagnosis, which must get what it can from a broken cluster, and from one built elsewhere.
@@ -28,7 +27,7 @@ type Search struct {
 	Fallback []string
 }
 
-// Found returns a node for Search.Nodes. The server may be nil.
+// Found returns a launched node that has not been asked yet. The server may be nil.
 func Found(name, address string, server *infra.Server) Node {
 	node := Node{Name: name, Address: address, Launched: true}
 	node.Server.Value = server
@@ -36,14 +35,13 @@ func Found(name, address string, server *infra.Server) Node {
 	return node
 }
 
-// rename gives each machine the name of the Node that runs on it, so that the two are joined.
-func (search *Search) rename(nodes []Node, objects map[string]corev1.Node) {
+// join gives each machine the name of the Node that runs on it, joins the two, and completes the nodes with what their Nodes show.
+func (search *Search) join(s *State, objects map[string]corev1.Node, invited map[string]bool) {
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		object := objects[name]
 		server := FindServer(&object, search.Servers)
 		addresses, _ := OwnAddresses(&object)
-		for i := range nodes {
-			node := &nodes[i]
+		for _, node := range s.All() {
 			_, hasNode := objects[node.Name]
 			onServer := server != nil && node.Server.Value != nil && node.Server.Value.ID == server.ID
 			atAddress := node.Server.Value == nil && slices.Contains(addresses, node.Address)
@@ -53,12 +51,8 @@ func (search *Search) rename(nodes []Node, objects map[string]corev1.Node) {
 			}
 		}
 	}
-}
-
-// adopt completes the nodes with what their Nodes show.
-func (search *Search) adopt(s *State) {
-	for i := range s.Nodes {
-		node := &s.Nodes[i]
+	s.join(objects, invited)
+	for _, node := range s.All() {
 		object := node.Kube.Value
 		if object == nil || node.Pool != "" {
 			continue
@@ -79,66 +73,32 @@ func (search *Search) adopt(s *State) {
 	}
 }
 
-// ask reads the nodes that have not been asked yet.
-func (search *Search) ask(ctx context.Context, t *Target, s *State) {
-	nodes := slices.DeleteFunc(s.Launched(), func(node *Node) bool { return !errors.Is(node.Talos.Err, ErrNotAsked) })
-	readMachines(ctx, Probe(t.Talos(ctx)), nodes, len(nodes), func(ctx context.Context, node talos.Node) (Machine, error) {
-		ctx, cancel := context.WithTimeout(ctx, search.Timeout)
-		defer cancel()
-		return readServices(ctx, node, t.Spec != nil)
-	})
-	for _, node := range nodes {
-		_, hasEtcd := node.Talos.Value.Services["etcd"]
-		node.ControlPlane = node.ControlPlane || hasEtcd
-	}
-}
-
-// readServices reads the whole Machine only with our own talosconfig. Another may lack the role for that.
-func readServices(ctx context.Context, node talos.Node, whole bool) (m Machine, err error) {
-	services, err := node.Services(ctx)
-	if err != nil {
-		return m, err
-	}
-	if whole {
-		m, err = readMachine(ctx, node)
-	} else {
-		m.Boot, err = node.Boot(ctx)
-	}
-	if err != nil {
-		return m, err
-	}
-	m.Services = services
-	m.TimeSynced, err = node.TimeSynced(ctx)
-	return m, err
-}
-
-// readEtcd asks only the members that Talos calls healthy, so that no dead one is waited for a second time.
-func (search *Search) readEtcd(ctx context.Context, t *Target, s *State) {
-	controlPlanes := slices.DeleteFunc(s.Launched(), func(node *Node) bool { return !node.ControlPlane })
-	s.TalosErr = allSilent(controlPlanes)
-	var healthy []talos.NodeRef
+// readHealthyEtcd asks only the members that Talos calls healthy, so that no dead one is waited for a second time.
+func (o *observer) readHealthyEtcd(ctx context.Context) {
+	controlPlanes := xslices.Filter(o.Launched(), func(node *Node) bool { return node.ControlPlane })
+	o.TalosErr = allSilent(controlPlanes)
+	var healthy []*Node
 	problems := map[string]string{}
 	for _, node := range controlPlanes {
-		switch service := node.Talos.Value.Services["etcd"]; {
+		service := node.Talos.Value.Services["etcd"]
+		switch {
 		case service.Healthy:
-			healthy = append(healthy, talos.NodeRef{Name: node.Name, Address: node.Address})
+			healthy = append(healthy, node)
 		case node.Talos.Err != nil:
 			problems[node.Name] = node.Talos.Err.Error()
 		default:
 			problems[node.Name] = "its service is not healthy: " + service.LastEvent
 		}
 	}
-	client, err := t.Talos(ctx)
-	if len(healthy) == 0 || err != nil {
-		s.Etcd.Err = cmp.Or(s.TalosErr, err, errors.New("no member of etcd is healthy"))
+	if len(healthy) == 0 {
+		o.Etcd.Err = cmp.Or(o.TalosErr, errors.New("no member of etcd is healthy"))
 		return
 	}
-	ctx, cancel := context.WithTimeout(ctx, search.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, o.scope.Search.Timeout)
 	defer cancel()
-	s.Etcd = Probe(etcd.Read(ctx, client, healthy))
-	for i := range s.Etcd.Value {
-		member := &s.Etcd.Value[i]
-		member.Problem = cmp.Or(problems[member.Name], member.Problem)
+	o.readEtcd(ctx, healthy)
+	for i, member := range o.Etcd.Value {
+		o.Etcd.Value[i].Problem = cmp.Or(problems[member.Name], member.Problem)
 	}
 }
 
@@ -146,11 +106,11 @@ func (search *Search) readEtcd(ctx context.Context, t *Target, s *State) {
 func (s *State) WithoutSearch() *State {
 	plain := s.Clone()
 	plain.Nodes = slices.DeleteFunc(plain.Nodes, func(node Node) bool { return node.Pool == "" && node.Kube.Value == nil })
-	for i, node := range plain.Nodes {
+	for _, node := range plain.All() {
 		if node.Pool == "" {
-			plain.Nodes[i].Launched = false
-			plain.Nodes[i].Server = Probed[*infra.Server]{Err: s.Cloud.Err}
-			plain.Nodes[i].Talos = Probed[Machine]{Err: ErrNotAsked}
+			node.Launched = false
+			node.Server = Probed[*infra.Server]{Err: s.Cloud.Err}
+			node.Talos = Probed[Machine]{Err: ErrNotAsked}
 		}
 	}
 	return plain

@@ -43,9 +43,7 @@ func TestSearchJoinsMachinesWithTheirNodes(t *testing.T) {
 			for _, node := range test.objects {
 				objects[node.Name] = node
 			}
-			search.rename(s.Nodes, objects)
-			s.join(Probe(objects, nil), nil)
-			search.adopt(s)
+			search.join(s, objects, nil)
 
 			var got []string
 			for _, node := range s.Launched() {

@@ -1,15 +1,18 @@
 package cluster
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -40,6 +43,8 @@ type State struct {
 	Nodes []Node
 	// TalosErr is set if no control plane could be read, and KubeErr if Kubernetes could not.
 	TalosErr, KubeErr error
+	// JoinsErr is set if it is not known which nodes are Invited.
+	JoinsErr error
 
 	Etcd      Probed[etcd.Members]
 	Volumes   Probed[Volumes]
@@ -91,15 +96,26 @@ func (n *Node) Status() string {
 // Ready reports whether the node has a Node that is Ready.
 func (n *Node) Ready() bool { return n.Kube.Value != nil && kube.NodeReady(*n.Kube.Value) }
 
-// Launched returns the nodes that are expected to work.
-func (s *State) Launched() []*Node {
-	var nodes []*Node
-	for i := range s.Nodes {
-		if s.Nodes[i].Launched {
-			nodes = append(nodes, &s.Nodes[i])
-		}
+// Runs reports whether the node should be able to answer: its server runs, or it has none.
+func (n *Node) Runs() bool { return n.Server.Value == nil || openstack.ServerRuns(n.Status()) }
+
+// All returns every node, whatever its server does and whoever built it.
+func (s *State) All() []*Node {
+	nodes := make([]*Node, len(s.Nodes))
+	for i := range nodes {
+		nodes[i] = &s.Nodes[i]
 	}
 	return nodes
+}
+
+// Launched returns the nodes that are expected to work.
+func (s *State) Launched() []*Node {
+	return slices.DeleteFunc(s.All(), func(node *Node) bool { return !node.Launched })
+}
+
+// ByName returns the nodes sorted by name.
+func ByName(nodes []*Node) []*Node {
+	return slices.SortedStableFunc(slices.Values(nodes), func(a, b *Node) int { return cmp.Compare(a.Name, b.Name) })
 }
 
 // Node returns the launched node of that name, or nil.
@@ -130,9 +146,29 @@ func (s *State) OutsideEtcd() []string {
 	return names
 }
 
+// ForChanges returns a copy in which Kubernetes counts as unreadable unless the joins and
+// the volumes are known too, as no node may be changed without them.
+func (s *State) ForChanges() *State {
+	strict := s.Clone()
+	strict.KubeErr = cmp.Or(s.KubeErr, s.JoinsErr, s.Volumes.Err)
+	return strict
+}
+
 // Clone returns a copy whose fields and nodes may be replaced. What those point to stays shared.
 func (s *State) Clone() *State {
 	clone := *s
 	clone.Nodes = slices.Clone(s.Nodes)
 	return &clone
+}
+
+// RefOf names a control plane for the Talos API.
+func RefOf(observed *infra.Observed, server infra.Server) talos.NodeRef {
+	return talos.NodeRef{Name: server.NodeName(), Address: observed.Address(server)}
+}
+
+// RefsOf names planned nodes for Talos, once their servers exist.
+func RefsOf(nodes []*infra.Node) []talos.NodeRef {
+	return xslices.Map(nodes, func(node *infra.Node) talos.NodeRef {
+		return talos.NodeRef{Name: node.Name, Address: node.Address, ServerID: node.ServerID}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
@@ -188,3 +189,33 @@ var (
 	ErrNoKubeconfig  = errors.New("there is no kubeconfig")
 	ErrNoTalosconfig = errors.New("there is no talosconfig")
 )
+
+// lazy keeps the first value that was made without an error.
+type lazy[T comparable] struct {
+	mu    sync.Mutex
+	value T
+}
+
+func (l *lazy[T]) get(create func() (T, error)) (T, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var none T
+	if l.value != none {
+		return l.value, nil
+	}
+	value, err := create()
+	if err != nil {
+		return none, err
+	}
+	l.value = value
+	return value, nil
+}
+
+// take returns the value, and forgets it.
+func (l *lazy[T]) take() T {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	var value T
+	value, l.value = l.value, value
+	return value
+}

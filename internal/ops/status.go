@@ -32,7 +32,7 @@ const leaseTakeover = 30 * time.Second
 // Status reads the cloud and the cluster. Of a cluster without a file, it reads only Kubernetes.
 func (c *Cluster) Status(ctx context.Context) (*api.Status, error) {
 	if c.Spec == nil {
-		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Scope{Kube: true, Workloads: true}))
+		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Everything(nil)))
 	}
 	folder, err := c.Store()
 	if err != nil {
@@ -68,7 +68,11 @@ func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *i
 	runs := status.State == api.StateRunning
 	target := c.Via(cluster.RouteOf(folder.Secrets, observed))
 	if found == nil {
-		found = cluster.Observe(ctx, target, cluster.Scope{Cloud: observed, Talos: runs, Kube: runs, Changes: true, Workloads: true})
+		scope := cluster.Scope{Cloud: observed}
+		if runs {
+			scope = cluster.Everything(observed)
+		}
+		found = cluster.Observe(ctx, target, scope)
 	}
 	status.Nodes = describeNodes(found)
 	if !runs {

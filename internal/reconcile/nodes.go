@@ -50,6 +50,7 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 			return nil, err
 		}
 	}
+	in.Live = in.Live.ForChanges()
 	if err := health.CheckAuthorities(in.Live, in.Request.Action == api.NodeReplace); err != nil {
 		return nil, err
 	}

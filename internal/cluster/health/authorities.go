@@ -18,7 +18,7 @@ func CheckAuthorities(s *cluster.State, replacing bool) error {
 		return Rotated([]string{"Talos CA"})
 	}
 	var changed, same, others []string
-	for _, node := range launchedByName(s) {
+	for _, node := range cluster.ByName(s.Launched()) {
 		if node.Talos.Err != nil || replacing && !node.ControlPlane {
 			continue
 		}

@@ -1,60 +1,37 @@
 package health
 
 import (
-	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // nodeRule returns what is wrong with one node in one respect, or nil.
 type nodeRule func(*cluster.State, *cluster.Node) *api.Finding
 
-// firstOfLaunchedNode gives each launched node its first finding, as the later ones follow from it.
-// A server that is still being built has none.
-func firstOfLaunchedNode(rules ...nodeRule) Rule {
+// firstOf gives each node its first finding, as the later ones follow from it.
+func firstOf(nodes func(*cluster.State) []*cluster.Node, rules ...nodeRule) Rule {
 	return func(s *cluster.State) []api.Finding {
 		var findings []api.Finding
-		for _, node := range launchedByName(s) {
-			if finding := first(s, node, rules); finding != nil && node.Status() != "BUILD" {
-				findings = append(findings, *finding)
+		for _, node := range nodes(s) {
+			for _, rule := range rules {
+				if finding := rule(s, node); finding != nil {
+					findings = append(findings, *finding)
+					break
+				}
 			}
 		}
 		return findings
 	}
 }
 
-// firstOfAnyNode gives each node its first finding, whatever its server does and whoever built it.
-func firstOfAnyNode(rules ...nodeRule) Rule {
-	return func(s *cluster.State) []api.Finding {
-		var findings []api.Finding
-		for i := range s.Nodes {
-			if finding := first(s, &s.Nodes[i], rules); finding != nil {
-				findings = append(findings, *finding)
-			}
-		}
-		return findings
-	}
-}
-
-func first(s *cluster.State, node *cluster.Node, rules []nodeRule) *api.Finding {
-	for _, rule := range rules {
-		if finding := rule(s, node); finding != nil {
-			return finding
-		}
-	}
-	return nil
-}
-
-func launchedByName(s *cluster.State) []*cluster.Node {
-	nodes := s.Launched()
-	slices.SortStableFunc(nodes, func(a, b *cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
-	return nodes
+// builtNodes returns the launched nodes, without those whose server is still being built.
+func builtNodes(s *cluster.State) []*cluster.Node {
+	return slices.DeleteFunc(cluster.ByName(s.Launched()), func(node *cluster.Node) bool { return node.Status() == "BUILD" })
 }
 
 func replaceCommand(name string) string {
@@ -77,7 +54,7 @@ func noNodes(s *cluster.State) []api.Finding {
 // serverDown goes by Nova, as Kubernetes takes most of a minute to miss a node.
 func serverDown(_ *cluster.State, node *cluster.Node) *api.Finding {
 	status := node.Status()
-	if node.Server.Value == nil || status == "BUILD" || openstack.ServerRuns(status) {
+	if node.Runs() || status == "BUILD" {
 		return nil
 	}
 	return &api.Finding{
@@ -94,7 +71,7 @@ func talosSilent(s *cluster.State, node *cluster.Node) *api.Finding {
 	return replaceIfLasting(api.NodeSilent, node.Name, "Talos does not answer: "+node.Talos.Err.Error())
 }
 
-// bootUnfinished finds a node that may look well, and that Talos will reboot as its boot has not ended.
+// bootUnfinished finds a node that may look healthy, and that Talos will reboot as its boot has not ended.
 func bootUnfinished(_ *cluster.State, node *cluster.Node) *api.Finding {
 	boot := node.Talos.Value.Boot
 	if node.Talos.Err != nil || boot.Done() {

@@ -24,7 +24,7 @@ func unlikePool(s *cluster.State) []api.Finding {
 		pools[pool.Name] = pool
 	}
 	var findings []api.Finding
-	for _, node := range launchedByName(s) {
+	for _, node := range cluster.ByName(s.Launched()) {
 		if node.Kube.Value == nil {
 			continue
 		}

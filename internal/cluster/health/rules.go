@@ -16,28 +16,29 @@ import (
 // Rule returns what is wrong with a cluster in one respect.
 type Rule func(*cluster.State) []api.Finding
 
-// Check returns the faults of a cluster: what is wrong with it, and what applying its file would not mend.
-// A rule that is listed here shows in `status`, `plan` and `doctor`, and keeps `up` from ending well.
+// Check returns the faults of a cluster: what is wrong with it, and what applying its file would not fix.
+// A rule that is listed here shows in `status`, `plan` and `doctor`, and keeps `up` from succeeding.
 // Its code may be any new name, which needs no entry elsewhere.
 func Check(s *cluster.State) []api.Finding {
 	return apply(s,
-		firstOfLaunchedNode(serverDown, talosSilent, etcdMemberDown, bootUnfinished, nodeNotReady),
+		firstOf(builtNodes, serverDown, talosSilent, etcdMemberDown, bootUnfinished, nodeNotReady),
 		unlikePool,
 		workloadsNotReady,
 	)
 }
 
-// Causes explains a cluster that is not well, causes before their effects. Among its faults it puts what
-// `up` mends, and what is wrong with machines that it does not own. `status` gives the first as its reason.
+// Causes explains a cluster that is not healthy, causes before their effects. Among its faults it puts what
+// `up` fixes, and what is wrong with machines that it does not own. `status` gives the first as its reason.
 func Causes(s *cluster.State, faults []api.Finding) []api.Finding {
+	anyNode := (*cluster.State).All
 	return slices.Concat(
 		apply(s,
 			noNodes,
-			firstOfAnyNode(serverDown),
+			firstOf(anyNode, serverDown),
 			ccmDown,
-			firstOfAnyNode(nodeNotReady, noProviderID),
+			firstOf(anyNode, nodeNotReady, noProviderID),
 			etcdIncomplete,
-			firstOfAnyNode(bootUnfinished),
+			firstOf(anyNode, bootUnfinished),
 			credentialRefused,
 		),
 		faults,
@@ -46,11 +47,7 @@ func Causes(s *cluster.State, faults []api.Finding) []api.Finding {
 }
 
 func apply(s *cluster.State, rules ...Rule) []api.Finding {
-	var findings []api.Finding
-	for _, rule := range rules {
-		findings = append(findings, rule(s)...)
-	}
-	return findings
+	return xslices.FlatMap(rules, func(rule Rule) []api.Finding { return rule(s) })
 }
 
 // MayBeStarting reports whether a finding is also how a node or a pod looks while it starts.

@@ -147,14 +147,7 @@ func (a *analysis) either(own, foreign string) string {
 }
 
 // byName returns all nodes, also those whose servers have failed.
-func (f *facts) byName() []*cluster.Node {
-	var nodes []*cluster.Node
-	for i := range f.Nodes {
-		nodes = append(nodes, &f.Nodes[i])
-	}
-	slices.SortStableFunc(nodes, func(a, b *cluster.Node) int { return cmp.Compare(a.Name, b.Name) })
-	return nodes
-}
+func (f *facts) byName() []*cluster.Node { return cluster.ByName(f.All()) }
 
 func (f *facts) controlPlanes() []*cluster.Node {
 	return slices.DeleteFunc(f.byName(), func(node *cluster.Node) bool { return !node.ControlPlane })

@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // DefaultTimeout is how long a node or an API gets to answer.
@@ -103,6 +104,7 @@ func Examine(ctx context.Context, target *cluster.Target, input Input, options O
 	ccm := e.probeKubernetes(ctx)
 	probes.Wait()
 	e.CCM = ccm
+	e.CredentialRefused = e.ccm != nil && e.ccm.Code == api.CredentialRevoked
 	e.noteServers()
 	e.noteTalos(ctx)
 
@@ -142,12 +144,11 @@ func (e *collector) connect(ctx context.Context) (nodes []string) {
 	return nodes
 }
 
-// observe reads the State that the health rules judge. For a bundle, it also reads what the status needs.
+// observe reads the State that the health rules judge.
 func (e *collector) observe(ctx context.Context, known []cluster.Node, fallback []string) {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout()+e.kubeTimeout())
 	defer cancel()
-	search := &cluster.Search{Timeout: e.timeout(), Nodes: known, Servers: e.inventory.servers, Fallback: fallback}
-	e.State = cluster.Observe(ctx, e.target, cluster.Scope{
-		Cloud: e.input.Observed, Search: search, Kube: true, Workloads: true, Changes: e.Collect && e.input.Observed != nil,
-	})
+	scope := cluster.Everything(e.input.Observed)
+	scope.Search = &cluster.Search{Timeout: e.timeout(), Nodes: known, Servers: e.inventory.servers, Fallback: fallback}
+	e.State = cluster.Observe(ctx, e.target, scope)
 }

@@ -1,6 +1,12 @@
 package health
 
 import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -55,4 +61,47 @@ func credentialRefused(s *cluster.State) []api.Finding {
 		return nil
 	}
 	return []api.Finding{{Code: api.CredentialRevoked, Cause: "Keystone refuses the cluster's credential", Next: "Run `up` with a login that works."}}
+}
+
+// workloadsNotReady finds the workloads of the cluster's own parts that lack pods.
+func workloadsNotReady(s *cluster.State) []api.Finding {
+	var findings []api.Finding
+	for _, workload := range s.Workloads.Value {
+		if workload.Pending != "" {
+			findings = append(findings, api.Finding{
+				Code: api.WorkloadNotReady, Subject: workload.Part, Cause: workload.Pending,
+				Next: "Look at `kubectl get pods,events -n " + workload.Namespace + "`.",
+			})
+		}
+	}
+	slices.SortFunc(findings, func(a, b api.Finding) int { return cmp.Compare(a.String(), b.String()) })
+	return findings
+}
+
+// workloadsUnread keeps a cluster from being called healthy while its workloads are unknown.
+func workloadsUnread(s *cluster.State) []api.Finding {
+	err := s.Workloads.Err
+	if err == nil || errors.Is(err, cluster.ErrNotAsked) {
+		return nil
+	}
+	return []api.Finding{{Code: api.CouldNotRun, Cause: "its workloads cannot be read: " + err.Error(), Next: "Run it again."}}
+}
+
+// endpointInError finds the endpoint's load balancer, or a part of it, in ERROR.
+func endpointInError(s *cluster.State) []api.Finding {
+	if s.Cloud.Err != nil {
+		return nil
+	}
+	var causes []string
+	for _, balancer := range s.Cloud.Value.LoadBalancers {
+		if balancer.ProvisioningStatus == "ERROR" {
+			causes = append(causes, "the endpoint's load balancer is in ERROR")
+		}
+	}
+	for _, part := range s.Cloud.Value.FailedParts() {
+		causes = append(causes, "the "+part+" of the endpoint's load balancer is in ERROR; `up` makes it anew")
+	}
+	return xslices.Map(causes, func(cause string) api.Finding {
+		return api.Finding{Code: api.LoadBalancerError, Cause: cause, Next: "Run `up`."}
+	})
 }
