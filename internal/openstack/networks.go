@@ -6,8 +6,10 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/rules"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/gophercloud/gophercloud/v2/pagination"
 )
 
 // IPv6Subnets holds the IDs of the IPv6 subnets that a login can see.
@@ -70,4 +72,24 @@ func RuleOpensTCP(rule rules.SecGroupRule, port int) bool {
 	coversTCP := slices.Contains([]string{"", "any", "0", "tcp", "6"}, rule.Protocol)
 	coversPort := rule.PortRangeMax == 0 || rule.PortRangeMin <= port && port <= rule.PortRangeMax
 	return rule.Direction == "ingress" && coversTCP && coversPort
+}
+
+// NetworkInfo is a network with the fields of Neutron's extensions that matter for choosing one.
+type NetworkInfo struct {
+	ID           string   `json:"id"`
+	Name         string   `json:"name"`
+	ProjectID    string   `json:"project_id"`
+	External     bool     `json:"router:external"`
+	Shared       bool     `json:"shared"`
+	Subnets      []string `json:"subnets"`
+	MTU          int      `json:"mtu"`
+	PortSecurity *bool    `json:"port_security_enabled"`
+}
+
+// ListNetworks returns every network that the project can see.
+func (s *Session) ListNetworks(ctx context.Context) ([]NetworkInfo, error) {
+	return List(ctx, networks.List(s.Network, nil), func(page pagination.Page) (found []NetworkInfo, err error) {
+		err = networks.ExtractNetworksInto(page, &found)
+		return found, err
+	})
 }

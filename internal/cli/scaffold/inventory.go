@@ -10,9 +10,6 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/availabilityzones"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/external"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
-	"github.com/gophercloud/gophercloud/v2/pagination"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -115,14 +112,7 @@ func (o *Inventory) readFlavors(ctx context.Context, session *openstack.Session)
 }
 
 func (o *Inventory) readNetworks(ctx context.Context, session *openstack.Session) error {
-	type network struct {
-		networks.Network
-		external.NetworkExternalExt
-	}
-	listed, err := openstack.List(ctx, networks.List(session.Network, nil), func(page pagination.Page) (found []network, err error) {
-		err = networks.ExtractNetworksInto(page, &found)
-		return found, err
-	})
+	listed, err := session.ListNetworks(ctx)
 	if err != nil {
 		return err
 	}
@@ -130,8 +120,10 @@ func (o *Inventory) readNetworks(ctx context.Context, session *openstack.Session
 	if err != nil && !openstack.IsForbidden(err) {
 		return err
 	}
-	slices.SortFunc(listed, func(a, b network) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
-	name := namer(listed, func(n network) string { return n.Name })
+	slices.SortFunc(listed, func(a, b openstack.NetworkInfo) int {
+		return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID))
+	})
+	name := namer(listed, func(n openstack.NetworkInfo) string { return n.Name })
 	for _, n := range listed {
 		if v6.All(n.Subnets) {
 			continue // Nodes and floating IPs need IPv4.

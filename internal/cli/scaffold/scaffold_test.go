@@ -15,9 +15,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
+	"github.com/openstack-talos/openstack-talos/test/testcloud"
 )
 
 func survey(t *testing.T, shape string, intercept simulator.Interceptor) *scaffold.Inventory {
@@ -30,18 +29,7 @@ func survey(t *testing.T, shape string, intercept simulator.Interceptor) *scaffo
 	if intercept != nil {
 		lab.Intercept(intercept)
 	}
-	env := map[string]string{"OS_CLIENT_CONFIG_FILE": filepath.Join(t.TempDir(), "clouds.yaml")}
-	if err := os.WriteFile(env["OS_CLIENT_CONFIG_FILE"], lab.CloudsYAML(), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	login, err := clouds.Load(clouds.Options{Cloud: "lab", Getenv: func(name string) string { return env[name] }})
-	if err != nil {
-		t.Fatal(err)
-	}
-	session, err := openstack.Connect(t.Context(), login, openstack.Options{})
-	if err != nil {
-		t.Fatal(err)
-	}
+	session := testcloud.LogIn(t, testcloud.CloudsFile(t, lab), "lab")
 	inventory, err := scaffold.Survey(t.Context(), session)
 	if err != nil || len(lab.Writes()) > 0 {
 		t.Fatalf("%v, with the writes %v", err, lab.Writes())

@@ -2,8 +2,6 @@ package verify
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -29,15 +27,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testcloud"
 )
 
 func simulate(t *testing.T, shape string) (*simulator.Cloud, *cluster.Target) {
 	sim := must.Value(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(sim.Close)
-	env := map[string]string{"OS_CLIENT_CONFIG_FILE": filepath.Join(t.TempDir(), "clouds.yaml")}
-	if err := os.WriteFile(env["OS_CLIENT_CONFIG_FILE"], sim.CloudsYAML(), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	env := map[string]string{"OS_CLIENT_CONFIG_FILE": testcloud.CloudsFile(t, sim)}
 	return sim, must.Value(cluster.NewTarget(nil, api.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
 }
 

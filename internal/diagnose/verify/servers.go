@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
@@ -91,15 +90,14 @@ func (inv *inventory) get(ctx context.Context, id string, found []infra.Server) 
 	if uuid.Validate(id) != nil {
 		return found, nil
 	}
-	var server infra.Server
-	err := servers.Get(ctx, inv.session.Compute, id).ExtractInto(&server)
-	switch {
-	case openstack.IsNotFound(err), server.Status == "DELETED":
-		return found, nil
-	case err != nil:
+	server, err := infra.GetServer(ctx, inv.session, id)
+	if err != nil {
 		return nil, fmt.Errorf("reading server %s: %w", id, err)
 	}
-	return append(found, server), nil
+	if server == nil {
+		return found, nil
+	}
+	return append(found, *server), nil
 }
 
 func serverByID(all []infra.Server, id string) *infra.Server {

@@ -14,8 +14,8 @@ import (
 	labfactory "github.com/openstack-talos/openstack-talos/hack/lab/factory"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testcloud"
 )
 
 func file(t testing.TB, name string, content []byte) string {
@@ -23,12 +23,6 @@ func file(t testing.TB, name string, content []byte) string {
 	path := filepath.Join(t.TempDir(), name)
 	must.Succeed(t, os.WriteFile(path, content, 0o600))
 	return path
-}
-
-func connect(t testing.TB, cloudsFile, name string) *openstack.Session {
-	t.Helper()
-	getenv := func(key string) string { return map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile}[key] }
-	return must.Value(openstack.Connect(t.Context(), must.Value(clouds.Load(clouds.Options{Cloud: name, Getenv: getenv})), openstack.Options{}))
 }
 
 // lab is a project and a factory. sim is nil on the real OpenStack.
@@ -51,7 +45,7 @@ func simulated(t testing.TB) *lab {
 	sim := must.Value(simulator.Start(simulator.Options{}))
 	t.Cleanup(sim.Close)
 	clouds := file(t, "clouds.yaml", sim.CloudsYAML())
-	l := newLab(t, connect(t, clouds, "lab"), connect(t, clouds, "lab-admin"))
+	l := newLab(t, testcloud.LogIn(t, clouds, "lab"), testcloud.LogIn(t, clouds, "lab-admin"))
 	l.sim = sim
 	return l
 }

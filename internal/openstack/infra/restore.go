@@ -82,7 +82,7 @@ func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 
 // ServerExists asks Nova about any server of the project.
 func (p Project) ServerExists(ctx context.Context, id string) (bool, error) {
-	server, err := p.getServer(ctx, id)
+	server, err := GetServer(ctx, p.Session, id)
 	return server != nil && server.ProjectID == p.ProjectID, err
 }
 

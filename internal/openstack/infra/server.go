@@ -61,10 +61,10 @@ func (p Project) isOwnServer(server Server) bool {
 	return p.owns(server.metadata(metaOwner), server.ProjectID) && server.Status != "DELETED"
 }
 
-// getServer returns nil if the server is gone.
-func (p Project) getServer(ctx context.Context, id string) (*Server, error) {
+// GetServer returns a server, whoever made it, or nil if it is gone.
+func GetServer(ctx context.Context, session *openstack.Session, id string) (*Server, error) {
 	var server Server
-	if err := servers.Get(ctx, p.Compute, id).ExtractInto(&server); err != nil || server.Status == "DELETED" {
+	if err := servers.Get(ctx, session.Compute, id).ExtractInto(&server); err != nil || server.Status == "DELETED" {
 		return nil, gone(err)
 	}
 	return &server, nil
@@ -81,7 +81,7 @@ func (s *Observed) observeUnlistedServers(ctx context.Context) error {
 		if port.DeviceID == "" || !strings.HasPrefix(port.DeviceOwner, "compute:") || s.ownsServer(port.DeviceID) {
 			continue
 		}
-		server, err := s.getServer(ctx, port.DeviceID)
+		server, err := GetServer(ctx, s.Session, port.DeviceID)
 		switch {
 		case err != nil:
 			return err

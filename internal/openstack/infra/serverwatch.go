@@ -31,7 +31,7 @@ func (w *serverWatch) until(ctx context.Context, id, what string, timeout time.D
 		}
 		if server == nil {
 			// Lists lag, and hide soft-deleted servers. Only the server's own 404 says that it is gone.
-			if server, err = w.project.getServer(ctx, id); err != nil {
+			if server, err = GetServer(ctx, w.project.Session, id); err != nil {
 				return "", err
 			}
 		}

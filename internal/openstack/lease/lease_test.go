@@ -22,17 +22,11 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testcloud"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
-
-func login(t *testing.T, cloudsFile, name string) *openstack.Session {
-	env := map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile}
-	found := must.Value(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))
-	return must.Value(openstack.Connect(t.Context(), found, openstack.Options{}))
-}
 
 type site struct {
 	*simulator.Cloud
@@ -54,7 +48,7 @@ func simulate(t *testing.T, shape string) site {
 			t.Errorf("the project held\n%s\nand now holds\n%s", before, after)
 		}
 	})
-	return site{sim, login(t, file, "lab"), login(t, file, "lab-admin")}
+	return site{sim, testcloud.LogIn(t, file, "lab"), testcloud.LogIn(t, file, "lab-admin")}
 }
 
 func nothing(context.Context) error { return nil }
@@ -292,7 +286,7 @@ func TestALookalikeIsLeftAlone(t *testing.T) {
 // ownProject keeps ten claims from filling the quota that other tests use.
 func ownProject(t *testing.T, cloudsFile string) *openstack.Session {
 	ctx := context.WithoutCancel(t.Context())
-	admin, user := login(t, cloudsFile, "lab-admin"), login(t, cloudsFile, "lab-password")
+	admin, user := testcloud.LogIn(t, cloudsFile, "lab-admin"), testcloud.LogIn(t, cloudsFile, "lab-password")
 	project := must.Value(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: fmt.Sprint("lease-", os.Getpid())}).Extract())
 	t.Cleanup(func() {
 		for _, group := range must.Value(openstack.List(ctx, groups.List(admin.Network, groups.ListOpts{ProjectID: project.ID}), groups.ExtractGroups)) {

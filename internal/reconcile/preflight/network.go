@@ -10,44 +10,27 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
-	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
-	"github.com/gophercloud/gophercloud/v2/pagination"
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 )
 
-type network struct {
-	ID           string   `json:"id"`
-	Name         string   `json:"name"`
-	ProjectID    string   `json:"project_id"`
-	External     bool     `json:"router:external"`
-	Shared       bool     `json:"shared"`
-	Subnets      []string `json:"subnets"`
-	MTU          int      `json:"mtu"`
-	PortSecurity *bool    `json:"port_security_enabled"`
-}
+func identifyNetwork(n openstack.NetworkInfo) (id, name string) { return n.ID, n.Name }
 
-func (n network) identify() (id, name string) { return n.ID, n.Name }
-
-func (n network) usable() infra.ExistingNetwork {
+func asExisting(n openstack.NetworkInfo) infra.ExistingNetwork {
 	return infra.ExistingNetwork{Named: infra.Named{ID: n.ID, Name: n.Name}, Unfiltered: n.PortSecurity != nil && !*n.PortSecurity}
 }
 
-func (c *check) listNetworks(ctx context.Context) ([]network, error) {
-	return openstack.List(ctx, networks.List(c.observed.Network, nil), func(page pagination.Page) (found []network, err error) {
-		err = networks.ExtractNetworksInto(page, &found)
-		return found, err
-	})
-}
-
 // attachable returns the networks on which the project may make ports.
-func (c *check) attachable(all []network) []network {
-	return slices.DeleteFunc(slices.Clone(all), func(n network) bool { return n.External && !n.Shared && n.ProjectID != c.observed.ProjectID })
+func (c *check) attachable(all []openstack.NetworkInfo) []openstack.NetworkInfo {
+	return slices.DeleteFunc(slices.Clone(all), func(n openstack.NetworkInfo) bool {
+		return n.External && !n.Shared && n.ProjectID != c.observed.ProjectID
+	})
 }
 
 // networkTraits are what the nodes' network allows.
@@ -65,7 +48,7 @@ type networkTraits struct {
 // resolveNetwork reports false if the nodes' network could not be settled.
 func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 	wanted := c.file.Network
-	all, err := c.listNetworks(ctx)
+	all, err := c.observed.ListNetworks(ctx)
 	if c.add(err) {
 		return networkTraits{}, false
 	}
@@ -100,11 +83,14 @@ func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 		if len(c.observed.Subnets) == 0 && len(wanted.Nameservers) == 0 {
 			c.warn("the subnet will have no nameservers; if the cloud supplies none, set network.nameservers")
 		}
-		if i := slices.IndexFunc(all, func(n network) bool { return len(c.observed.Networks) > 0 && n.ID == c.observed.Networks[0].ID }); i >= 0 {
-			c.MTU = all[i].MTU
+		isOurs := func(n openstack.NetworkInfo) bool {
+			return len(c.observed.Networks) > 0 && n.ID == c.observed.Networks[0].ID
+		}
+		if ours := pick.First(all, isOurs); ours != nil {
+			c.MTU = ours.MTU
 		}
 	} else {
-		existing := choose(c, "network.existing", "network", wanted.Existing, c.attachable(all), network.identify)
+		existing := choose(c, "network.existing", "network", wanted.Existing, c.attachable(all), identifyNetwork)
 		if existing == nil || !c.resolveSubnet(ctx, *existing) {
 			return traits, false
 		}
@@ -114,7 +100,7 @@ func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 			routing, err = c.observed.RoutingOf(ctx, existing.ID, c.desired.Existing.SubnetID)
 			c.add(err)
 		}
-		isGateway := func(n network) bool { return n.ID == routing.ExternalID }
+		isGateway := func(n openstack.NetworkInfo) bool { return n.ID == routing.ExternalID }
 		if slices.ContainsFunc(all, isGateway) && !slices.ContainsFunc(externals, isGateway) {
 			routing.ExternalID = "" // That network has no IPv4.
 		}
@@ -141,8 +127,8 @@ func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 }
 
 // externalNetworks returns those that can give floating IPs. It reports false if the file names another.
-func (c *check) externalNetworks(ctx context.Context, all []network) ([]network, bool) {
-	externals := xslices.Filter(all, func(n network) bool { return n.External })
+func (c *check) externalNetworks(ctx context.Context, all []openstack.NetworkInfo) ([]openstack.NetworkInfo, bool) {
+	externals := xslices.Filter(all, func(n openstack.NetworkInfo) bool { return n.External })
 	if len(externals) == 0 || c.observed.ExternalNetworkID() != "" && c.observed.PublicAddress() != "" {
 		return externals, true // The choice is made.
 	}
@@ -150,9 +136,9 @@ func (c *check) externalNetworks(ctx context.Context, all []network) ([]network,
 	if c.unreadable("whether the external networks have IPv4", err) {
 		return externals, true
 	}
-	usable := slices.DeleteFunc(slices.Clone(externals), func(n network) bool { return v6.All(n.Subnets) })
+	usable := slices.DeleteFunc(slices.Clone(externals), func(n openstack.NetworkInfo) bool { return v6.All(n.Subnets) })
 	given := c.file.Network.External
-	isGiven := func(n network) bool { return given != "" && (n.ID == given || n.Name == given) }
+	isGiven := func(n openstack.NetworkInfo) bool { return given != "" && (n.ID == given || n.Name == given) }
 	if slices.ContainsFunc(externals, isGiven) && !slices.ContainsFunc(usable, isGiven) {
 		c.wrong("network.external", "the network "+given+" has only IPv6 subnets, and floating IPs need IPv4", problem.Suggest("", namesOf(usable)))
 		return nil, false
@@ -160,11 +146,11 @@ func (c *check) externalNetworks(ctx context.Context, all []network) ([]network,
 	return usable, true
 }
 
-func namesOf(networks []network) []string {
-	return xslices.Map(networks, func(n network) string { return cmp.Or(n.Name, n.ID) })
+func namesOf(networks []openstack.NetworkInfo) []string {
+	return xslices.Map(networks, func(n openstack.NetworkInfo) string { return cmp.Or(n.Name, n.ID) })
 }
 
-func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
+func (c *check) resolveSubnet(ctx context.Context, existing openstack.NetworkInfo) bool {
 	found, err := openstack.List(ctx, subnets.List(c.observed.Network, subnets.ListOpts{NetworkID: existing.ID, IPVersion: 4}), subnets.ExtractSubnets)
 	if c.add(err) {
 		return false
@@ -190,7 +176,7 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 		c.add(infra.Refusal(c.file, "network.subnet", "the nodes are on the subnet %s", cmp.Or(found[inUse].Name, found[inUse].ID)))
 		return false
 	}
-	usable := existing.usable()
+	usable := asExisting(existing)
 	usable.CIDR, err = netip.ParsePrefix(subnet.CIDR)
 	if c.add(err) {
 		return false
@@ -215,7 +201,7 @@ func (c *check) resolveSubnet(ctx context.Context, existing network) bool {
 	return true
 }
 
-func (c *check) resolveExternal(externals []network, implied string) bool {
+func (c *check) resolveExternal(externals []openstack.NetworkInfo, implied string) bool {
 	routed := implied
 	if address := c.file.Endpoint.FloatingIP; address != "" {
 		c.desired.FloatingIP = c.resolveFloatingIP(address)
@@ -223,10 +209,10 @@ func (c *check) resolveExternal(externals []network, implied string) bool {
 			implied = cmp.Or(implied, c.desired.FloatingIP.FloatingNetworkID)
 		}
 	}
-	var external *network
+	var external *openstack.NetworkInfo
 	switch given := cmp.Or(c.file.Network.External, implied); {
 	case given != "":
-		external = choose(c, "network.external", "external network", given, externals, network.identify)
+		external = choose(c, "network.external", "external network", given, externals, identifyNetwork)
 	case len(externals) == 1:
 		external = &externals[0]
 	default:
@@ -236,7 +222,7 @@ func (c *check) resolveExternal(externals []network, implied string) bool {
 	if external == nil {
 		return false
 	}
-	c.desired.External = external.usable().Named
+	c.desired.External = asExisting(*external).Named
 	if c.desired.Existing != nil && routed != "" && routed != external.ID {
 		c.wrong("network.external", fmt.Sprintf("the network %s is not routed to %s", c.desired.Existing.Name, external.Name),
 			"Leave the field out, and the router's own external network is used.")
@@ -259,19 +245,19 @@ func (c *check) resolveFloatingIP(address string) *floatingips.FloatingIP {
 
 // resolveAttachments finds the user's own networks and security groups that pools name.
 func (c *check) resolveAttachments(ctx context.Context) {
-	var all []network
+	var all []openstack.NetworkInfo
 	var groupsOnOffer []groups.SecGroup
 	var err error
 	for _, pool := range c.desired.Pools {
 		if len(pool.NodePool.Networks) > 0 && all == nil {
-			all, err = c.listNetworks(ctx)
+			all, err = c.observed.ListNetworks(ctx)
 			if c.add(err) {
 				return
 			}
 		}
 		for i, name := range pool.NodePool.Networks {
-			if found := choose(c, element(pool.Field+".networks", i), "network", name, c.attachable(all), network.identify); found != nil {
-				pool.Networks = append(pool.Networks, found.usable())
+			if found := choose(c, element(pool.Field+".networks", i), "network", name, c.attachable(all), identifyNetwork); found != nil {
+				pool.Networks = append(pool.Networks, asExisting(*found))
 				c.checkFurtherSubnets(ctx, element(pool.Field+".networks", i), name, found.ID)
 			}
 		}

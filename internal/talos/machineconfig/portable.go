@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"go.yaml.in/yaml/v3"
@@ -91,12 +92,7 @@ func mappingsOf(cfg config.Provider) ([]map[string]any, error) {
 }
 
 // mappings decodes the documents of a valid config or patch.
-func mappings(text []byte) (documents []map[string]any) {
-	for _, document := range documentsOf(text) {
-		documents = append(documents, Mapping(document))
-	}
-	return documents
-}
+func mappings(text []byte) []map[string]any { return xslices.Map(documentsOf(text), Mapping) }
 
 // Mapping decodes a document of a valid config or patch.
 func Mapping(document *yaml.Node) map[string]any {
