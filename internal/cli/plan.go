@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -70,13 +71,13 @@ func runPlan(ctx context.Context, a *app, c *ops.Cluster, opts upOptions, exitCo
 // nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
 // A new node has no row, as it is among the changes with its server.
 func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.Change) {
-	rows = xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeCreate })
-	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != cluster.NodeNone }) {
+	rows = xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Action != api.NodeCreate })
+	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != api.NodeNone }) {
 		return nil, plan.Changes
 	}
 	for _, change := range plan.Changes {
 		told := slices.ContainsFunc(rows, func(node cluster.NodeChange) bool {
-			return change.Kind == "node" && node.Node == change.Name && node.Action != cluster.NodeNone && node.Action != cluster.NodeUnknown
+			return change.Kind == "node" && node.Node == change.Name && node.Action != api.NodeNone && node.Action != api.NodeUnknown
 		})
 		if !told {
 			others = append(others, change)

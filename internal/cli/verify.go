@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 type verifyOptions struct {
@@ -44,7 +45,7 @@ is 0 only if each check passed or does not apply to this cloud.`,
 }
 
 func newVerifyNodesCommand(a *app) *cobra.Command {
-	return newCheckCommand(a, []string{verify.NodesCheck}, commandSpec{
+	return newCheckCommand(a, []string{api.NodesCheck}, commandSpec{
 		Use:   "verify-nodes",
 		Short: "Compare each node's ProviderID with Nova",
 		Long: `Check that every node is Ready, was initialised by the cloud controller manager,
@@ -60,7 +61,7 @@ the cloud controller manager initialise them, one at a time.`,
 }
 
 func newVerifyLBCommand(a *app) *cobra.Command {
-	return newCheckCommand(a, []string{verify.LoadBalancerCheck}, commandSpec{
+	return newCheckCommand(a, []string{api.LoadBalancerCheck}, commandSpec{
 		Use:   "verify-lb",
 		Short: "Send requests through a new Octavia load balancer",
 		Long: `Make a namespace with a small backend and a Service of type LoadBalancer, send
@@ -77,7 +78,7 @@ controller manager, the outcome is "not applicable" and the exit code 0.`,
 }
 
 func newVerifyVolumeCommand(a *app) *cobra.Command {
-	return newCheckCommand(a, []string{verify.VolumeCheck}, commandSpec{
+	return newCheckCommand(a, []string{api.VolumeCheck}, commandSpec{
 		Use:   "verify-volume",
 		Short: "Carry data from one pod to another on a new Cinder volume",
 		Long: `Claim a volume, write a nonce to it in one pod, and read it back in a second, on
@@ -103,20 +104,20 @@ func newCheckCommand(a *app, checks []string, spec commandSpec) *cobra.Command {
 	// Not the shared flag: a check that runs out of time must still name the cause and clean up.
 	flags.DurationVar(&o.timeout, "timeout", verify.DefaultTimeout, "how long each check waits for what may still recover; 0 means no timeout")
 	flags.StringVar(&o.junit, "junit", "", "also write the results to this file, as JUnit XML")
-	if slices.Equal(checks, []string{verify.NodesCheck}) {
+	if slices.Equal(checks, []string{api.NodesCheck}) {
 		a.addFlags(cmd, yesFlag)
 		o.addRepairFlags(cmd)
 		return cmd
 	}
 	flags.StringVar(&o.LoadBalancer.Image, "image", verify.BackendImage, "the test pods' image, for a mirror")
 	flags.BoolVar(&o.LoadBalancer.Keep, "keep", false, "leave the test namespace in place, with what it holds in the cloud")
-	if slices.Contains(checks, verify.LoadBalancerCheck) {
+	if slices.Contains(checks, api.LoadBalancerCheck) {
 		flags.StringArrayVar(&o.annotations, "annotation", nil, "an annotation for the test Service, as KEY=VALUE; may be repeated")
 		flags.BoolVar(&o.LoadBalancer.Internal, "internal", false, "ask for a load balancer without a floating IP")
 		flags.StringVar(&o.LoadBalancer.ExternalTrafficPolicy, "external-traffic-policy", "Cluster", "the test Service's policy: Cluster or Local")
 		completeFlag(cmd, "external-traffic-policy", "Cluster", "Local")
 	}
-	if slices.Contains(checks, verify.VolumeCheck) {
+	if slices.Contains(checks, api.VolumeCheck) {
 		flags.StringVar(&o.Volume.StorageClass, "storage-class", "", "the test volume's class; by default the cluster's default, or else another of Cinder's")
 		flags.IntVar(&o.Volume.GiB, "volume-size", 0, "the test volume's size in GiB; by default 1, or the least that its type takes")
 	}
@@ -164,7 +165,7 @@ func runVerify(ctx context.Context, a *app, opts *verifyOptions) error {
 		}
 	}
 	report := struct {
-		Proofs []verify.Result `json:"proofs"`
+		Proofs []api.CheckResult `json:"proofs"`
 	}{results}
 	return errors.Join(err,
 		a.print(report, func(w io.Writer, wide bool) { printChecks(w, results, wide) }),
@@ -172,7 +173,7 @@ func runVerify(ctx context.Context, a *app, opts *verifyOptions) error {
 }
 
 // verifyCluster returns no results if an error kept it from starting any check.
-func verifyCluster(ctx context.Context, a *app, opts *verifyOptions) ([]verify.Result, error) {
+func verifyCluster(ctx context.Context, a *app, opts *verifyOptions) ([]api.CheckResult, error) {
 	c, err := a.selector(ctx).Running(ctx)
 	if err != nil {
 		return nil, err
@@ -184,11 +185,11 @@ func verifyCluster(ctx context.Context, a *app, opts *verifyOptions) ([]verify.R
 	return c.Verify(ctx, opts.VerifyOptions)
 }
 
-func (o *verifyOptions) notRun(err error) []verify.Result {
-	return xslices.Map(o.Checks, func(name string) verify.Result { return verify.Stopped(name, err) })
+func (o *verifyOptions) notRun(err error) []api.CheckResult {
+	return xslices.Map(o.Checks, func(name string) api.CheckResult { return verify.Stopped(name, err) })
 }
 
-func writeJUnit(path string, results []verify.Result) error {
+func writeJUnit(path string, results []api.CheckResult) error {
 	if path == "" {
 		return nil
 	}
@@ -245,7 +246,7 @@ func printRepair(w io.Writer, steps []repair.Step) {
 
 // printChecks writes the evidence and the outcomes as tables for a.print. It
 // leaves causes and next steps to Result.Err, so that each is told once.
-func printChecks(w io.Writer, results []verify.Result, wide bool) {
+func printChecks(w io.Writer, results []api.CheckResult, wide bool) {
 	for _, result := range results {
 		if len(result.Nodes) > 0 {
 			row := table{"NODE\tREADY\tPROVIDER-ID\tRESULT", "SERVER\tSERVER-ID\tSERVER-STATUS\tADDRESS\tZONE", "<none>"}.start(w, wide)
@@ -266,7 +267,7 @@ func printChecks(w io.Writer, results []verify.Result, wide bool) {
 			fmt.Fprintln(w)
 		}
 	}
-	words := map[verify.Outcome]string{verify.NotApplicable: "not applicable", verify.NotRun: "not run"}
+	words := map[api.Outcome]string{api.CheckNotApplicable: "not applicable", api.CheckNotRun: "not run"}
 	row := table{"CHECK\tOUTCOME\tSUMMARY", "TIME", "<none>"}.start(w, wide)
 	for _, result := range results {
 		row(result.Name, cmp.Or(words[result.Outcome], string(result.Outcome)), result.Summary, fmt.Sprintf("%.1fs", result.Seconds))

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestVerifyCommands(t *testing.T) {
@@ -22,7 +22,7 @@ func TestVerifyCommands(t *testing.T) {
 	}
 	defer sim.Close()
 	// A cluster whose one node is of some other project.
-	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	apiServer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.Contains(r.URL.Path, "/csidrivers/") {
 			http.NotFound(w, r)
 			return
@@ -31,11 +31,11 @@ func TestVerifyCommands(t *testing.T) {
 		fmt.Fprint(w, `{"kind":"NodeList","apiVersion":"v1","items":[{"metadata":{"name":"far"},"spec":{"providerID":"openstack:///x"},
 			"status":{"conditions":[{"type":"Ready","status":"True"}]}}]}`)
 	}))
-	defer api.Close()
+	defer apiServer.Close()
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
 		"clouds.yaml": string(sim.CloudsYAML()),
-		"kubeconfig":  `{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],"clusters":[{"name":"c","cluster":{"server":"` + api.URL + `"}}]}`,
+		"kubeconfig":  `{"current-context":"c","contexts":[{"name":"c","context":{"cluster":"c"}}],"clusters":[{"name":"c","cluster":{"server":"` + apiServer.URL + `"}}]}`,
 	} {
 		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
 			t.Fatal(err)
@@ -79,7 +79,7 @@ func TestVerifyCommands(t *testing.T) {
 		{"--os-cloud absent", "notRun notRun", `failures="0" errors="3" skipped="0"`, exitUsage},
 	} {
 		line := "verify -o json --junit report.xml " + test.flags
-		var report struct{ Proofs []verify.Result }
+		var report struct{ Proofs []api.CheckResult }
 		if err := json.Unmarshal([]byte(run(line, test.code)), &report); err != nil || len(report.Proofs) != 3 {
 			t.Fatalf("%s: %v, %+v", line, err, report)
 		}

@@ -13,16 +13,16 @@ import (
 
 // ReplaceNode builds a successor for one node, dead or alive, and removes it.
 // Other edits of the file wait for Up.
-func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts api.UpOptions) (*UpResult, error) {
+func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts api.UpOptions) (*api.UpResult, error) {
 	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReplace}, opts)
 }
 
 // RebootNode drains one node, reboots it and lets pods back.
-func (c *Cluster) RebootNode(ctx context.Context, name string, opts api.UpOptions) (*UpResult, error) {
+func (c *Cluster) RebootNode(ctx context.Context, name string, opts api.UpOptions) (*api.UpResult, error) {
 	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReboot}, opts)
 }
 
-func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts api.UpOptions) (*UpResult, error) {
+func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts api.UpOptions) (*api.UpResult, error) {
 	opts.Until, opts.KeepContext = api.Provisioned, true
 	u := c.newUpdate(opts)
 	u.intent.Request = request

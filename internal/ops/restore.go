@@ -27,7 +27,7 @@ type RestoreOptions struct {
 
 // Restored is a cluster as Restore left it.
 type Restored struct {
-	*UpResult
+	*api.UpResult
 	restore.Result
 }
 

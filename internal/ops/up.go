@@ -29,7 +29,7 @@ func (c *Cluster) Plan(ctx context.Context, opts api.UpOptions) (*api.Plan, erro
 
 // Up brings the cluster to what its file says. It can be stopped at any instant and run again.
 // If only a check fails, or the cluster is not healthy, the result comes with the error.
-func (c *Cluster) Up(ctx context.Context, opts api.UpOptions) (*UpResult, error) {
+func (c *Cluster) Up(ctx context.Context, opts api.UpOptions) (*api.UpResult, error) {
 	command := "up"
 	if opts.Until >= api.Provisioned {
 		command = "provision"
@@ -62,14 +62,14 @@ func (c *Cluster) newUpdate(opts api.UpOptions) *update {
 	}
 }
 
-func (u *update) run(ctx context.Context, command string) (_ *UpResult, err error) {
+func (u *update) run(ctx context.Context, command string) (_ *api.UpResult, err error) {
 	defer u.logRun(command)(&err)
 	defer u.explainStall(ctx, &err)
 	return u.execute(ctx, command)
 }
 
 // execute plans and asks, and then does the work under the lease.
-func (u *update) execute(ctx context.Context, command string) (result *UpResult, err error) {
+func (u *update) execute(ctx context.Context, command string) (result *api.UpResult, err error) {
 	if err := u.prepare(ctx); err != nil {
 		return nil, Unchanged{Err: err}
 	}
@@ -239,9 +239,9 @@ func (u *update) pointToKubeconfig() {
 }
 
 // finish gives the user the cluster's contexts, and sees that it works.
-func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*UpResult, error) {
+func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*api.UpResult, error) {
 	store, dns := u.found.Store, applied.Configs.DNS
-	result := &UpResult{
+	result := &api.UpResult{
 		Cluster:     u.Spec.Name,
 		ID:          store.ClusterID,
 		Endpoint:    cluster.EndpointAt(u.plan.Summary.Endpoint, applied.Layout.Addresses().Public.String(), dns),
@@ -275,7 +275,7 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*UpRes
 
 // mergeConfigs comes only once the cluster answers, so that a failed run leaves the
 // user's current context alone. A file that cannot be merged into fails nothing.
-func (u *update) mergeConfigs(configs cluster.Configs, result *UpResult) {
+func (u *update) mergeConfigs(configs cluster.Configs, result *api.UpResult) {
 	use := !u.opts.KeepContext
 	if merged, err := configs.MergeKubeconfig(u.Options.Kubeconfig, use); err != nil {
 		u.Report.Warn("your kubeconfig is as it was; use %s: %v", result.Kubeconfig, err)
@@ -287,20 +287,4 @@ func (u *update) mergeConfigs(configs cluster.Configs, result *UpResult) {
 	} else {
 		result.TalosContext = merged.Context
 	}
-}
-
-// UpResult is a cluster as Up left it.
-type UpResult struct {
-	Cluster  string       `json:"cluster"`
-	ID       string       `json:"id"`
-	Endpoint api.Endpoint `json:"endpoint"`
-	// Kubeconfig and Talosconfig are the files in the state folder.
-	Kubeconfig  string `json:"kubeconfig"`
-	Talosconfig string `json:"talosconfig"`
-	// Context and TalosContext are the names in the user's own files.
-	Context      string          `json:"context,omitempty"`
-	TalosContext string          `json:"talosContext,omitempty"`
-	Changes      []api.Change    `json:"changes"`
-	Nodes        []api.Node      `json:"nodes"`
-	Proofs       []verify.Result `json:"proofs,omitempty"`
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // VerifyOptions choose the checks, and adjust each.
@@ -32,7 +33,7 @@ type VerifyOptions struct {
 
 // AllChecks names the checks in the order of their results.
 func AllChecks() []string {
-	return []string{verify.NodesCheck, verify.LoadBalancerCheck, verify.VolumeCheck}
+	return []string{api.NodesCheck, api.LoadBalancerCheck, api.VolumeCheck}
 }
 
 // ChecksOfUp returns the options with which Up checks a cluster.
@@ -45,9 +46,9 @@ func (o VerifyOptions) has(check string) bool { return slices.Contains(o.Checks,
 
 // Verify checks the cloud integration of any running cluster. The error holds the findings
 // of the checks that did not pass. There are no results if no check could be started.
-func (c *Cluster) Verify(ctx context.Context, opts VerifyOptions) ([]verify.Result, error) {
+func (c *Cluster) Verify(ctx context.Context, opts VerifyOptions) ([]api.CheckResult, error) {
 	target := c.Target
-	if c.Spec != nil && (c.Route.Kube == nil || opts.has(verify.NodesCheck)) {
+	if c.Spec != nil && (c.Route.Kube == nil || opts.has(api.NodesCheck)) {
 		connected, observed, err := c.Connect(ctx)
 		if err != nil {
 			return nil, err
@@ -79,10 +80,10 @@ func (c *Cluster) Verify(ctx context.Context, opts VerifyOptions) ([]verify.Resu
 }
 
 // runChecks checks the nodes first. The other two checks run side by side, as each mostly waits for the cloud.
-func runChecks(ctx context.Context, target *cluster.Target, opts VerifyOptions) ([]verify.Result, error) {
-	results := make([]verify.Result, len(opts.Checks))
+func runChecks(ctx context.Context, target *cluster.Target, opts VerifyOptions) ([]api.CheckResult, error) {
+	results := make([]api.CheckResult, len(opts.Checks))
 	var nodesErr error
-	if i := slices.Index(opts.Checks, verify.NodesCheck); i >= 0 {
+	if i := slices.Index(opts.Checks, api.NodesCheck); i >= 0 {
 		results[i] = verify.Nodes(ctx, target, opts.Nodes)
 		nodesErr = results[i].Err()
 	}
@@ -91,12 +92,12 @@ func runChecks(ctx context.Context, target *cluster.Target, opts VerifyOptions) 
 	var running sync.WaitGroup
 	for i, name := range opts.Checks {
 		switch {
-		case name == verify.NodesCheck:
+		case name == api.NodesCheck:
 		case stop:
 			results[i] = verify.Stopped(name, errors.New("the check of the nodes did not pass"))
-		case name == verify.LoadBalancerCheck:
+		case name == api.LoadBalancerCheck:
 			running.Go(func() { results[i] = verify.LoadBalancer(ctx, target, opts.LoadBalancer) })
-		case name == verify.VolumeCheck:
+		case name == api.VolumeCheck:
 			running.Go(func() { results[i] = verify.Volume(ctx, target, opts.Volume) })
 		}
 	}

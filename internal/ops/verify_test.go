@@ -14,7 +14,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -61,13 +60,13 @@ func foreignNode(t *testing.T) *Cluster {
 
 func TestOnlyFailFastStopsAtFailedNodes(t *testing.T) {
 	c := foreignNode(t)
-	for failFast, rest := range map[bool]verify.Outcome{true: verify.NotRun, false: verify.NotApplicable} {
+	for failFast, rest := range map[bool]api.Outcome{true: api.CheckNotRun, false: api.CheckNotApplicable} {
 		results, err := c.Verify(t.Context(), VerifyOptions{Checks: AllChecks(), FailFast: failFast})
-		var outcomes []verify.Outcome
+		var outcomes []api.Outcome
 		for _, result := range results {
 			outcomes = append(outcomes, result.Outcome)
 		}
-		if want := []verify.Outcome{verify.Failed, rest, rest}; !slices.Equal(outcomes, want) {
+		if want := []api.Outcome{api.CheckFailed, rest, rest}; !slices.Equal(outcomes, want) {
 			t.Errorf("FailFast %v: got %v, want %v", failFast, outcomes, want)
 		}
 		if err == nil || !strings.Contains(err.Error(), "ServerNotFound") || strings.Contains(err.Error(), "could not run") {

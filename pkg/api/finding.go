@@ -1,5 +1,11 @@
 package api
 
+import (
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+)
+
 // Code names a kind of finding. Scripts may rely on it, unlike on the wording.
 type Code string
 
@@ -31,4 +37,32 @@ func (f Finding) String() string {
 		return f.Cause
 	}
 	return f.Subject + ": " + f.Cause
+}
+
+// Alike reports whether two findings differ in nothing but their subjects.
+func Alike(a, b Finding) bool {
+	a.Subject = b.Subject
+	return a == b
+}
+
+// MergeFindings makes one finding of those that are alike, so that
+// a fault of a hundred nodes is told once. It keeps the order, and never returns nil.
+func MergeFindings(findings []Finding) []Finding {
+	merged := []Finding{}
+	var subjects [][]string
+	for _, f := range findings {
+		i := slices.IndexFunc(merged, func(m Finding) bool { return Alike(m, f) })
+		if i < 0 {
+			merged = append(merged, f)
+			subjects = append(subjects, []string{f.Subject})
+			continue
+		}
+		if !slices.Contains(subjects[i], f.Subject) {
+			subjects[i] = append(subjects[i], f.Subject)
+		}
+	}
+	for i := range merged {
+		merged[i].Subject = problem.List(subjects[i])
+	}
+	return merged
 }

@@ -100,3 +100,19 @@ type Status struct {
 	// Faults are those of the nodes, the CSI driver, the CNI and the add-ons.
 	Faults []Finding `json:"faults,omitempty"`
 }
+
+// UpResult is a cluster as Up left it.
+type UpResult struct {
+	Cluster  string   `json:"cluster"`
+	ID       string   `json:"id"`
+	Endpoint Endpoint `json:"endpoint"`
+	// Kubeconfig and Talosconfig are the files in the state folder.
+	Kubeconfig  string `json:"kubeconfig"`
+	Talosconfig string `json:"talosconfig"`
+	// Context and TalosContext are the names in the user's own files.
+	Context      string        `json:"context,omitempty"`
+	TalosContext string        `json:"talosContext,omitempty"`
+	Changes      []Change      `json:"changes"`
+	Nodes        []Node        `json:"nodes"`
+	Proofs       []CheckResult `json:"proofs,omitempty"`
+}

@@ -5,14 +5,14 @@
 //	c, err := cluster.New(file, cluster.Options{})
 //	result, err := c.Up(ctx, cluster.UpOptions{})
 //
-// The results marshal to the JSON that the commands print with -o json.
+// The results marshal to the JSON that the commands print with -o json. Package api defines them,
+// and has the constants for their fields, such as api.StateRunning and api.CheckPassed.
 package cluster
 
 import (
 	"context"
 	"errors"
 
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -64,7 +64,7 @@ type (
 	// DNSRecord is the record that endpoint.dnsName needs.
 	DNSRecord = api.DNSRecord
 	// UpResult is a cluster as Up left it.
-	UpResult = ops.UpResult
+	UpResult = api.UpResult
 	// Node is a server and the Kubernetes Node on it.
 	Node = api.Node
 	// Status is what there is of a cluster.
@@ -80,7 +80,7 @@ type (
 	// Certificate says when one that does not renew itself expires.
 	Certificate = api.Certificate
 	// Proof is the outcome of one check, with its evidence.
-	Proof = verify.Result
+	Proof = api.CheckResult
 	// Removal is what Down is about to do, or did.
 	Removal = api.Removal
 	// Kept is a resource that Down leaves on purpose.

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
@@ -27,11 +28,11 @@ func TestVerify(t *testing.T) {
 	e.Must(err)
 	var passed []string
 	for _, result := range results {
-		if result.Outcome == cluster.CheckPassed {
+		if result.Outcome == api.CheckPassed {
 			passed = append(passed, result.Name)
 		}
 	}
-	if !slices.Equal(passed, []string{cluster.NodesCheck, cluster.LoadBalancerCheck, cluster.VolumeCheck}) {
+	if !slices.Equal(passed, []string{api.NodesCheck, api.LoadBalancerCheck, api.VolumeCheck}) {
 		t.Errorf("only %q passed: %+v", passed, results)
 	}
 }

@@ -11,7 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -180,15 +180,15 @@ func (s *site) checkNodes() {
 		s.says(s.kubectl("get", "node", node.Name, "-o", "jsonpath={.spec}"), "openstack:///"+node.ServerID, "no:uninitialized")
 	}
 	s.says(s.kubectl("-n", "kube-system", "get", "daemonsets", "-o", "json"), `"dnsPolicy": "Default"`, "demo-"+s.result.ID)
-	want := verify.Passed
+	want := api.CheckPassed
 	if s.user.LoadBalancer == nil || s.file["network.existing"] == "provider" {
-		want = verify.NotApplicable
+		want = api.CheckNotApplicable
 	}
-	volume := verify.Passed
+	volume := api.CheckPassed
 	if s.user.Volume == nil {
-		volume = verify.NotApplicable
+		volume = api.CheckNotApplicable
 	}
-	if proofs := s.result.Proofs; len(proofs) != 3 || proofs[0].Outcome != verify.Passed || proofs[1].Outcome != want || proofs[2].Outcome != volume {
+	if proofs := s.result.Proofs; len(proofs) != 3 || proofs[0].Outcome != api.CheckPassed || proofs[1].Outcome != want || proofs[2].Outcome != volume {
 		s.Errorf("want the nodes proved, the load balancer %s and the volume %s, got %s", want, volume, must.Get(json.Marshal(proofs))(s.T))
 	}
 }

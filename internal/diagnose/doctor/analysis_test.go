@@ -103,7 +103,7 @@ func balancer(status string) change {
 
 func checked(code api.Code, name string) change {
 	return func(f *facts) {
-		f.nodesCheck = &verify.Result{Findings: []api.Finding{{Code: code, Subject: verify.NodeSubject(name)}}}
+		f.nodesCheck = &api.CheckResult{Findings: []api.Finding{{Code: code, Subject: verify.NodeSubject(name)}}}
 	}
 }
 

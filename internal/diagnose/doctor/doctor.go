@@ -12,7 +12,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -72,7 +71,7 @@ type facts struct {
 	ccm      *Finding
 	services []Finding
 	// nodesCheck is verify's comparison of the Nodes with Nova, or nil if that could not run.
-	nodesCheck *verify.Result
+	nodesCheck *api.CheckResult
 }
 
 // collector reads the facts. Its probes run side by side, and each fills in fields of its own.

@@ -52,7 +52,7 @@ func (e *collector) checkNodes(ctx context.Context) error {
 	quiet := *e.target
 	quiet.Report = nil
 	result := verify.Nodes(ctx, &quiet, options)
-	if result.Outcome == verify.NotRun {
+	if result.Outcome == api.CheckNotRun {
 		return result.Err()
 	}
 	e.nodesCheck = &result

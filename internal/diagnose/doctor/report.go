@@ -9,7 +9,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -57,7 +56,7 @@ func arrange(findings []Finding) []Finding {
 	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
 	plain := xslices.Map(findings, func(f Finding) api.Finding { return f.Finding })
 	arranged := []Finding{}
-	for _, merged := range health.Merge(plain) {
+	for _, merged := range api.MergeFindings(plain) {
 		arranged = append(arranged, withEvidence(merged, findings))
 	}
 	return arranged
@@ -66,7 +65,7 @@ func arrange(findings []Finding) []Finding {
 // withEvidence gives a merged finding all the evidence of the first that went into it, and some of the others'.
 func withEvidence(merged api.Finding, findings []Finding) Finding {
 	const mostEvidence = 5
-	alike := xslices.Filter(findings, func(f Finding) bool { return health.Alike(f.Finding, merged) })
+	alike := xslices.Filter(findings, func(f Finding) bool { return api.Alike(f.Finding, merged) })
 	whole := Finding{Finding: merged, Evidence: slices.Clone(alike[0].Evidence), Console: alike[0].Console}
 	for _, f := range alike[1:] {
 		for _, line := range f.Evidence {

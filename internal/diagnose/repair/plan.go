@@ -66,7 +66,7 @@ func NewPlan(ctx context.Context, target *cluster.Target, options Options) (*Pla
 	quiet := *target
 	quiet.Report = nil
 	result := verify.Nodes(ctx, &quiet, verify.NodesOptions{Expect: options.Expect})
-	if result.Outcome == verify.NotRun {
+	if result.Outcome == api.CheckNotRun {
 		return nil, result.Err()
 	}
 	steps, err := stepsFor(result.Nodes, options.Nodes)
@@ -110,7 +110,7 @@ func NewPlan(ctx context.Context, target *cluster.Target, options Options) (*Pla
 }
 
 // stepsFor returns a step for each node that needs the repair. If any are wanted, by name or address, it keeps to those.
-func stepsFor(nodes []verify.NodeEvidence, wanted []string) ([]Step, error) {
+func stepsFor(nodes []api.NodeEvidence, wanted []string) ([]Step, error) {
 	var steps []Step
 	var names, addresses []string
 	for _, node := range nodes {

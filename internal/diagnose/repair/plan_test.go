@@ -6,12 +6,11 @@ import (
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestStepsFor(t *testing.T) {
-	nodes := []verify.NodeEvidence{
+	nodes := []api.NodeEvidence{
 		{Name: "plane", Address: "10.0.0.1", ServerID: "a", Ready: true, Code: api.NotPatched},
 		{Name: "worker", Address: "10.0.0.2", ServerID: "b", Code: api.NotPatched},
 		{Name: "sound", Address: "10.0.0.3", ServerID: "c", Ready: true},

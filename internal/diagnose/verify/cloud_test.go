@@ -59,7 +59,7 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 
 	sim.ResetCalls()
 	result := Nodes(ctx, target, NodesOptions{})
-	if calls := sim.Calls(); result.Outcome != Passed || len(result.Nodes) != 16 || len(calls) != 1 || calls[0].Query != "name=%5Edemo-prod-" {
+	if calls := sim.Calls(); result.Outcome != api.CheckPassed || len(result.Nodes) != 16 || len(calls) != 1 || calls[0].Query != "name=%5Edemo-prod-" {
 		t.Errorf("%s with %d nodes (%v), after the calls %v", result.Outcome, len(result.Nodes), result.Err(), calls)
 	}
 
@@ -67,7 +67,7 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 		return call.Fail(403, "Policy forbids it")
 	})
 	result = Nodes(ctx, target, NodesOptions{})
-	if result.Outcome != NotRun || !openstack.IsForbidden(result.Err()) || !strings.Contains(result.Findings[0].Cause, "Policy forbids it") {
+	if result.Outcome != api.CheckNotRun || !openstack.IsForbidden(result.Err()) || !strings.Contains(result.Findings[0].Cause, "Policy forbids it") {
 		t.Errorf("without the right to read Nova: %+v", result)
 	}
 }
@@ -76,10 +76,10 @@ func TestNothingToCheckIsNoPass(t *testing.T) {
 	_, target := simulate(t, "no-octavia")
 	client := fake.NewClientset()
 	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
-	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != NotApplicable || result.Err() != nil || len(client.Actions()) > 0 {
+	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != api.CheckNotApplicable || result.Err() != nil || len(client.Actions()) > 0 {
 		t.Errorf("without Octavia: %+v, after %v", result, client.Actions())
 	}
-	if result := Nodes(t.Context(), target, NodesOptions{}); result.Outcome != Failed || result.Findings[0].Code != api.NoNodes {
+	if result := Nodes(t.Context(), target, NodesOptions{}); result.Outcome != api.CheckFailed || result.Findings[0].Code != api.NoNodes {
 		t.Errorf("without nodes: %+v", result)
 	}
 
@@ -98,7 +98,7 @@ func TestTheCloudHasTheLastWord(t *testing.T) {
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{}}},
 		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "203.0.113.9"}}}},
 	})
-	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, evidence: LoadBalancerEvidence{Namespace: "run"}}
+	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, evidence: api.LoadBalancerEvidence{Namespace: "run"}}
 	subnet := must.Value(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
 	balancer := func(namespace string) string {
 		opts := loadbalancers.CreateOpts{Name: "kube_service_c_" + namespace + "_backend", VipSubnetID: subnet.ID}
@@ -127,10 +127,10 @@ func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		client := fake.NewClientset(
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespacePrefix + "unlabelled"}},
-			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{keys.Check: LoadBalancerCheck}}})
+			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{keys.Check: api.LoadBalancerCheck}}})
 		start := func(name string, keep bool) (*testNamespace, func()) {
 			run := &testNamespace{run: &run{kube: &kube.Client{Clientset: client}, task: progress.Reporter(nil).Task("", "")}}
-			run.check, run.namespace, run.keep = LoadBalancerCheck, namespacePrefix+name, keep
+			run.check, run.namespace, run.keep = api.LoadBalancerCheck, namespacePrefix+name, keep
 			if err := run.createNamespace(t.Context()); err != nil {
 				t.Fatal(err)
 			}

@@ -6,7 +6,6 @@ import (
 	"io"
 	"strings"
 
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -39,7 +38,7 @@ type junitMessage struct {
 
 // WriteJUnit writes one test case for each check. A check that did not run is
 // an error rather than skipped, since CI systems show a skip as green.
-func WriteJUnit(w io.Writer, results []Result) error {
+func WriteJUnit(w io.Writer, results []api.CheckResult) error {
 	suite := junitSuite{Name: "openstack-talos", Tests: len(results)}
 	var seconds float64
 	for _, result := range results {
@@ -47,7 +46,7 @@ func WriteJUnit(w io.Writer, results []Result) error {
 		test := junitCase{Name: result.Name, Class: "verify", Time: fmt.Sprintf("%.3f", result.Seconds)}
 		message := &junitMessage{Message: result.Summary}
 		var text strings.Builder
-		for i, finding := range health.Merge(result.Findings) {
+		for i, finding := range api.MergeFindings(result.Findings) {
 			if i == 0 {
 				message.Type = finding.Code
 			}
@@ -55,12 +54,12 @@ func WriteJUnit(w io.Writer, results []Result) error {
 		}
 		message.Text = text.String()
 		switch result.Outcome {
-		case Passed:
+		case api.CheckPassed:
 			test.Output = result.Summary
-		case Failed:
+		case api.CheckFailed:
 			test.Failure = message
 			suite.Failures++
-		case NotApplicable:
+		case api.CheckNotApplicable:
 			test.Skipped = message
 			suite.Skipped++
 		default:

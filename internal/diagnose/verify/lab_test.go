@@ -176,13 +176,13 @@ func (c *shop) loadBalancers(t *testing.T) {
 	var runs sync.WaitGroup
 	runs.Go(func() {
 		result := c.balance(ctx, verify.LoadBalancerOptions{ExternalTrafficPolicy: "local"})
-		if lb := result.LoadBalancer; result.Outcome != verify.Passed || lb.ID == "" || lb.Requests < 10 || !lb.Removed {
+		if lb := result.LoadBalancer; result.Outcome != api.CheckPassed || lb.ID == "" || lb.Requests < 10 || !lb.Removed {
 			t.Errorf("%s: %v, with %+v", result.Outcome, result.Err(), lb)
 		}
 	})
 	runs.Go(func() {
 		result := c.balance(ctx, verify.LoadBalancerOptions{Internal: true})
-		if result.Outcome != verify.NotRun || result.Findings[0].Code != api.NotRoutable {
+		if result.Outcome != api.CheckNotRun || result.Findings[0].Code != api.NotRoutable {
 			t.Errorf("an internal load balancer gives %s: %v", result.Outcome, result.Err())
 		}
 	})
@@ -195,7 +195,7 @@ func (c *shop) loadBalancers(t *testing.T) {
 			return nil, context.Canceled
 		}
 		result := verify.LoadBalancer(interrupted, target, verify.LoadBalancerOptions{Timeout: limit})
-		if !errors.Is(result.Err(), context.Canceled) || result.Outcome != verify.NotRun || !result.LoadBalancer.Removed {
+		if !errors.Is(result.Err(), context.Canceled) || result.Outcome != api.CheckNotRun || !result.LoadBalancer.Removed {
 			t.Errorf("an interrupted run gives %s: %v", result.Outcome, result.Err())
 		}
 	})
@@ -270,14 +270,14 @@ func (c *shop) loadBalancingOff(t *testing.T) {
 	secret := must.Value(secrets.Get(t.Context(), cloudconfig.SecretName, metav1.GetOptions{}))
 	secret.Data["cloud.conf"] = append(secret.Data["cloud.conf"], "\n[LoadBalancer]\nenabled=false\n"...)
 	must.Value(secrets.Update(t.Context(), secret, metav1.UpdateOptions{}))
-	if result := c.balance(t.Context(), verify.LoadBalancerOptions{}); result.Outcome != verify.NotApplicable {
+	if result := c.balance(t.Context(), verify.LoadBalancerOptions{}); result.Outcome != api.CheckNotApplicable {
 		t.Errorf("%s: %v", result.Outcome, result.Err())
 	}
 }
 
-func fails(t *testing.T, result verify.Result, code api.Code, says string) {
+func fails(t *testing.T, result api.CheckResult, code api.Code, says string) {
 	t.Helper()
-	if result.Outcome != verify.Failed || !slices.ContainsFunc(result.Findings, func(f api.Finding) bool {
+	if result.Outcome != api.CheckFailed || !slices.ContainsFunc(result.Findings, func(f api.Finding) bool {
 		return f.Code == code && strings.Contains(f.Cause+" "+f.Next, says)
 	}) {
 		t.Errorf("want a failure %s that says %q, got %s: %v", code, says, result.Outcome, result.Err())
@@ -368,7 +368,7 @@ func (c *shop) node(ctx context.Context, name string) *corev1.Node {
 	return must.Value(c.Kube.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
-func (c *shop) balance(ctx context.Context, options verify.LoadBalancerOptions) verify.Result {
+func (c *shop) balance(ctx context.Context, options verify.LoadBalancerOptions) api.CheckResult {
 	options.Timeout = limit
 	return verify.LoadBalancer(ctx, c.Target, options)
 }

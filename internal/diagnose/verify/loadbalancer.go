@@ -47,21 +47,6 @@ type LoadBalancerOptions struct {
 	Timeout time.Duration
 }
 
-// LoadBalancerEvidence is what the check made and saw.
-type LoadBalancerEvidence struct {
-	Namespace string `json:"namespace"`
-	Address   string `json:"address,omitempty"`
-	// ID and Provider are Octavia's.
-	ID       string `json:"id,omitempty"`
-	Provider string `json:"provider,omitempty"`
-	NodePort int    `json:"nodePort,omitempty"`
-	// Requests counts the right answers in a row, each of AnswerBytes and on a connection of its own.
-	Requests    int `json:"requests"`
-	AnswerBytes int `json:"answerBytes"`
-	// Removed is set once the load balancer and its floating IP were seen to be gone.
-	Removed bool `json:"removed"`
-}
-
 func (o LoadBalancerOptions) local() bool { return strings.EqualFold(o.ExternalTrafficPolicy, "Local") }
 
 // Validate refuses options with which the check could not be made or undone.
@@ -100,7 +85,7 @@ type loadBalancerCheck struct {
 	options LoadBalancerOptions
 	// answer is what the backend serves: this run's nonce, over and over.
 	answer   string
-	evidence LoadBalancerEvidence
+	evidence api.LoadBalancerEvidence
 	// members are the nodes that a load balancer may use.
 	members []corev1.Node
 	// floating tells whether the address is a floating IP rather than the VIP.
@@ -110,13 +95,13 @@ type loadBalancerCheck struct {
 // LoadBalancer checks that a Service of type LoadBalancer gets an Octavia load
 // balancer which carries requests to the right pods, and that deleting the
 // Service removes it again.
-func LoadBalancer(ctx context.Context, target *cluster.Target, options LoadBalancerOptions) Result {
+func LoadBalancer(ctx context.Context, target *cluster.Target, options LoadBalancerOptions) api.CheckResult {
 	if err := options.Validate(); err != nil {
-		return Stopped(LoadBalancerCheck, err)
+		return Stopped(api.LoadBalancerCheck, err)
 	}
-	return runCheck(ctx, target, LoadBalancerCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *Result) {
+	return runCheck(ctx, target, api.LoadBalancerCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *api.CheckResult) {
 		if r.cloud.LoadBalancer == nil {
-			result.Outcome, result.Summary = NotApplicable, "this cloud has no Octavia, so nothing was tested"
+			result.Outcome, result.Summary = api.CheckNotApplicable, "this cloud has no Octavia, so nothing was tested"
 			return
 		}
 		t := &loadBalancerCheck{run: r, options: options, answer: newAnswer()}
@@ -133,32 +118,32 @@ func LoadBalancer(ctx context.Context, target *cluster.Target, options LoadBalan
 			return t.findMembers(ctx)
 		})
 		if err != nil || len(findings) > 0 {
-			result.conclude(findings, err)
+			conclude(result, findings, err)
 			return
 		}
 		if manager.loadBalancingOff {
-			result.Outcome, result.Summary = NotApplicable, "load balancing is turned off in the cloud controller manager, so nothing was tested"
+			result.Outcome, result.Summary = api.CheckNotApplicable, "load balancing is turned off in the cloud controller manager, so nothing was tested"
 			return
 		}
 		t.attempt(ctx, result)
 	})
 }
 
-func (t *loadBalancerCheck) attempt(ctx context.Context, result *Result) {
+func (t *loadBalancerCheck) attempt(ctx context.Context, result *api.CheckResult) {
 	// Without the right to read Octavia the check could not be finished, so find out before making anything.
 	_, err := t.findInOctavia(ctx, t.evidence.Namespace)
 	if err == nil {
 		err = t.cloud.Require(openstack.Network)
 	}
 	if err != nil {
-		result.conclude(nil, err)
+		conclude(result, nil, err)
 		return
 	}
 	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
 		t.evidence.Removed = removed
 		result.LoadBalancer = &t.evidence
 	}
-	if result.Outcome == Passed {
+	if result.Outcome == api.CheckPassed {
 		result.Summary = fmt.Sprintf("%s answered through %s", problem.Count(t.evidence.Requests, "request"), t.evidence.Address)
 	}
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func TestRequests(t *testing.T) {
@@ -81,7 +82,7 @@ func TestRequests(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			backend := httptest.NewServer(test.backend)
 			defer backend.Close()
-			run := &loadBalancerCheck{run: &run{}, answer: answer, evidence: LoadBalancerEvidence{Address: "203.0.113.9"}}
+			run := &loadBalancerCheck{run: &run{}, answer: answer, evidence: api.LoadBalancerEvidence{Address: "203.0.113.9"}}
 			if test.address != "" {
 				run.evidence.Address = test.address
 			}
@@ -234,7 +235,7 @@ func TestBadOptionsAreRefusedBeforeAnyCall(t *testing.T) {
 		"contradicts --internal": {Internal: true, Annotations: map[string]string{internalAnnotation: "false"}},
 	} {
 		result := LoadBalancer(t.Context(), &cluster.Target{}, options)
-		if err := result.Err(); result.Outcome != NotRun || !problem.IsUsage(err) || !strings.Contains(err.Error(), says) {
+		if err := result.Err(); result.Outcome != api.CheckNotRun || !problem.IsUsage(err) || !strings.Contains(err.Error(), says) {
 			t.Errorf("want a usage error saying %q, got %s: %v", says, result.Outcome, err)
 		}
 	}

@@ -51,9 +51,9 @@ func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text(
 
 // use clears up after killed runs, makes the namespace, lets exercise work in it, and
 // removes it again. It reports whether anything was made, and whether that was seen to go.
-func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(context.Context) ([]api.Finding, error)) (made, removed bool) {
+func (t *testNamespace) use(ctx context.Context, result *api.CheckResult, exercise func(context.Context) ([]api.Finding, error)) (made, removed bool) {
 	if err := t.sweep(ctx); err != nil {
-		result.conclude(nil, err)
+		conclude(result, nil, err)
 		return false, false
 	}
 	var findings []api.Finding
@@ -61,7 +61,7 @@ func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(c
 	switch {
 	// Only after a plain refusal is there sure to be nothing to remove.
 	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		result.conclude(nil, err)
+		conclude(result, nil, err)
 		return false, false
 	case err == nil:
 		stop := t.startHeartbeat(ctx)
@@ -78,9 +78,9 @@ func (t *testNamespace) use(ctx context.Context, result *Result, exercise func(c
 			err = ctx.Err()
 		}
 	}
-	result.conclude(findings, err)
+	conclude(result, findings, err)
 	if len(result.Findings) == 0 {
-		result.Outcome = Passed
+		result.Outcome = api.CheckPassed
 	}
 	return true, removed
 }

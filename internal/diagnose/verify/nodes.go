@@ -22,27 +22,12 @@ type NodesOptions struct {
 	Wait time.Duration
 }
 
-// NodeEvidence is a Node beside the server that it runs on.
-type NodeEvidence struct {
-	Name       string `json:"name"`
-	ProviderID string `json:"providerID"`
-	// ServerID is the server found to be this Node, whatever ProviderID claims.
-	ServerID     string `json:"serverID,omitempty"`
-	ServerName   string `json:"serverName,omitempty"`
-	ServerStatus string `json:"serverStatus,omitempty"`
-	Address      string `json:"address,omitempty"`
-	Zone         string `json:"zone,omitempty"`
-	Ready        bool   `json:"ready"`
-	// Code is what is wrong with this Node, if anything is.
-	Code api.Code `json:"code,omitempty"`
-}
-
 // Nodes checks that every Node is Ready, has been initialised by the cloud
 // controller manager, and has the ProviderID of the server that it runs on.
-func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Result {
-	return runCheck(ctx, target, NodesCheck, options.Wait, func(r *run, result *Result) {
+func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) api.CheckResult {
+	return runCheck(ctx, target, api.NodesCheck, options.Wait, func(r *run, result *api.CheckResult) {
 		if err := r.cloud.Require(openstack.Compute); err != nil {
-			result.conclude(nil, err)
+			conclude(result, nil, err)
 			return
 		}
 		nova := &inventory{session: r.cloud}
@@ -74,10 +59,10 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) Re
 		}
 		findings, err := pollFindings(ctx, r.task, r.deadline, look)
 		if err != nil || len(findings) > 0 {
-			result.conclude(findings, err)
+			conclude(result, findings, err)
 			return
 		}
-		result.Outcome = Passed
+		result.Outcome = api.CheckPassed
 		result.Summary = problem.Count(len(result.Nodes), "node") + " Ready, with ProviderIDs that match Nova"
 	})
 }

@@ -31,12 +31,12 @@ type nodeSurvey struct {
 }
 
 // diagnose returns the evidence for each node, and the first thing that is wrong with each.
-func (s nodeSurvey) diagnose() ([]NodeEvidence, []*pendingFinding) {
+func (s nodeSurvey) diagnose() ([]api.NodeEvidence, []*pendingFinding) {
 	if len(s.nodes) == 0 && len(s.expect) == 0 {
 		return nil, []*pendingFinding{pendingFor(time.Minute, "cluster", api.NoNodes, "no Node has registered").
 			next("Check the context. On a new cluster, `talosctl health` and `talosctl logs kubelet` show what the nodes wait for.")}
 	}
-	var evidence []NodeEvidence
+	var evidence []api.NodeEvidence
 	var pending []*pendingFinding
 	add := func(node cluster.Node, fault *pendingFinding) {
 		evidence = append(evidence, evidenceOf(node, fault))
@@ -68,12 +68,12 @@ func (s nodeSurvey) diagnose() ([]NodeEvidence, []*pendingFinding) {
 	if s.ccm != nil {
 		pending = slices.Insert(pending, 0, s.ccm)
 	}
-	slices.SortFunc(evidence, func(a, b NodeEvidence) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortFunc(evidence, func(a, b api.NodeEvidence) int { return cmp.Compare(a.Name, b.Name) })
 	return evidence, pending
 }
 
-func evidenceOf(node cluster.Node, fault *pendingFinding) NodeEvidence {
-	row := NodeEvidence{Name: node.Name, Ready: node.Ready()}
+func evidenceOf(node cluster.Node, fault *pendingFinding) api.NodeEvidence {
+	row := api.NodeEvidence{Name: node.Name, Ready: node.Ready()}
 	if object := node.Kube.Value; object != nil {
 		row.ProviderID, row.Zone = object.Spec.ProviderID, object.Labels[corev1.LabelTopologyZone]
 		if addresses, _ := cluster.OwnAddresses(object); len(addresses) > 0 {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
-	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -102,7 +101,7 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 			if over {
 				return findings, nil
 			}
-			first := health.Merge(findings)[0]
+			first := api.MergeFindings(findings)[0]
 			task.Status("%s: %s", first.Subject, first.Cause)
 		}
 		if wait.Sleep(ctx, min(wait.Pause(now.Sub(start)), deadline.Sub(now))) != nil {

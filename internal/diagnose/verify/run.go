@@ -25,13 +25,13 @@ type run struct {
 }
 
 // runCheck connects, and runs a check as a task. A check that sets no outcome has not run.
-func runCheck(ctx context.Context, target *cluster.Target, name string, timeout time.Duration, check func(*run, *Result)) Result {
+func runCheck(ctx context.Context, target *cluster.Target, name string, timeout time.Duration, check func(*run, *api.CheckResult)) api.CheckResult {
 	start := time.Now()
-	result := Result{Name: name, Outcome: NotRun}
+	result := api.CheckResult{Name: name, Outcome: api.CheckNotRun}
 	r := &run{dial: target.Dial, report: target.Report, task: target.Report.Task("", "verify "+name), deadline: start.Add(timeout)}
 	_ = r.task.Run(func() error { // The error is in the result.
 		if err := r.connect(ctx, target); err != nil {
-			result.conclude(nil, err)
+			conclude(&result, nil, err)
 		} else {
 			check(r, &result)
 		}

@@ -163,7 +163,7 @@ func analyzePending(balancer *loadbalancers.LoadBalancer, events []corev1.Event)
 
 func (t *loadBalancerCheck) testNamespace() *testNamespace {
 	return &testNamespace{
-		run: t.run, check: LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
+		run: t.run, check: api.LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "load balancer", notRemoved: api.NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {

@@ -68,20 +68,20 @@ func TestPollFindings(t *testing.T) {
 	}
 }
 
-func concluded(findings ...api.Finding) Result {
-	result := Result{Name: NodesCheck}
-	result.conclude(findings, nil)
+func concluded(findings ...api.Finding) api.CheckResult {
+	result := api.CheckResult{Name: api.NodesCheck}
+	conclude(&result, findings, nil)
 	return result
 }
 
 func TestOutcomes(t *testing.T) {
-	if (Result{}).Err() == nil {
+	if (api.CheckResult{}).Err() == nil {
 		t.Error("a result without an outcome counts as passed")
 	}
-	if result := concluded(api.Finding{Code: api.NotRoutable}); result.Outcome != NotRun || result.Err() == nil {
+	if result := concluded(api.Finding{Code: api.NotRoutable}); result.Outcome != api.CheckNotRun || result.Err() == nil {
 		t.Errorf("an unroutable address gives %s", result.Outcome)
 	}
-	if result := concluded(api.Finding{Code: api.NotRoutable}, api.Finding{Code: api.NotRemoved}); result.Outcome != Failed {
+	if result := concluded(api.Finding{Code: api.NotRoutable}, api.Finding{Code: api.NotRemoved}); result.Outcome != api.CheckFailed {
 		t.Errorf("a load balancer that stays gives %s", result.Outcome)
 	}
 	if result := Stopped("p", context.Canceled); result.Findings[0].Code != api.Interrupted || !errors.Is(result.Err(), context.Canceled) {
@@ -97,10 +97,10 @@ func TestOutcomes(t *testing.T) {
 }
 
 func TestJSONKeepsItsNames(t *testing.T) {
-	got, err := json.Marshal(Result{
-		Name: "n", Outcome: NotApplicable, Summary: "s", Seconds: 1.5, Findings: []api.Finding{{Subject: "a", Code: api.NoCCM, Cause: "b", Next: "c"}},
-		Nodes:        []NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, api.NoCCM}},
-		LoadBalancer: &LoadBalancerEvidence{"a", "b", "c", "d", 1, 2, 3, true},
+	got, err := json.Marshal(api.CheckResult{
+		Name: "n", Outcome: api.CheckNotApplicable, Summary: "s", Seconds: 1.5, Findings: []api.Finding{{Subject: "a", Code: api.NoCCM, Cause: "b", Next: "c"}},
+		Nodes:        []api.NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, api.NoCCM}},
+		LoadBalancer: &api.LoadBalancerEvidence{"a", "b", "c", "d", 1, 2, 3, true},
 	})
 	const want = `{"name":"n","outcome":"notApplicable","summary":"s","findings":[{"code":"NoCCM","subject":"a","cause":"b","next":"c"}],` +
 		`"nodes":[{"name":"a","providerID":"b","serverID":"c","serverName":"d","serverStatus":"e","address":"f","zone":"g","ready":true,"code":"NoCCM"}],` +
@@ -112,10 +112,10 @@ func TestJSONKeepsItsNames(t *testing.T) {
 
 func TestJUnit(t *testing.T) {
 	var text strings.Builder
-	if err := WriteJUnit(&text, []Result{
-		{Name: "a", Outcome: Passed, Seconds: 1},
+	if err := WriteJUnit(&text, []api.CheckResult{
+		{Name: "a", Outcome: api.CheckPassed, Seconds: 1},
 		concluded(api.Finding{Subject: "lb", Code: api.WrongBackend, Cause: "<h1>]]>&\x00", Next: "Look."}),
-		{Name: "c", Outcome: NotApplicable, Summary: "no Octavia", Seconds: 0.5},
+		{Name: "c", Outcome: api.CheckNotApplicable, Summary: "no Octavia", Seconds: 0.5},
 		Stopped("d", errors.New("no login")),
 	}); err != nil {
 		t.Fatal(err)

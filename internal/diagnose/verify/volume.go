@@ -58,29 +58,12 @@ func (o VolumeOptions) Validate() error {
 	return LoadBalancerOptions{Image: o.Image}.Validate()
 }
 
-// VolumeEvidence is what the check made and saw.
-type VolumeEvidence struct {
-	Namespace    string `json:"namespace"`
-	StorageClass string `json:"storageClass"`
-	// ID, Type and Zone are Cinder's.
-	ID   string `json:"id,omitempty"`
-	Type string `json:"type,omitempty"`
-	Zone string `json:"zone,omitempty"`
-	// WrittenOn and ReadOn are the nodes of the two pods.
-	WrittenOn string `json:"writtenOn,omitempty"`
-	ReadOn    string `json:"readOn,omitempty"`
-	// ReadBack is set once the second pod has returned this run's nonce.
-	ReadBack bool `json:"readBack"`
-	// Removed is set once the volume was seen to be gone from Cinder.
-	Removed bool `json:"removed"`
-}
-
 // volumeCheck is one run of the volume check.
 type volumeCheck struct {
 	*run
 	options  VolumeOptions
 	nonce    string
-	evidence VolumeEvidence
+	evidence api.VolumeEvidence
 	class    storagev1.StorageClass
 	// hosts are the nodes that know the driver, and everywhere says that all do.
 	hosts      []corev1.Node
@@ -93,11 +76,11 @@ type volumeCheck struct {
 
 // Volume checks that a claim gets a Cinder volume which carries data from one
 // pod to the next, and that deleting the claim removes it again.
-func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) Result {
+func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) api.CheckResult {
 	if err := options.Validate(); err != nil {
-		return Stopped(VolumeCheck, err)
+		return Stopped(api.VolumeCheck, err)
 	}
-	return runCheck(ctx, target, VolumeCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *Result) {
+	return runCheck(ctx, target, api.VolumeCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *api.CheckResult) {
 		t := &volumeCheck{run: r, options: options, nonce: rand.Text(), handles: map[string]string{}}
 		t.evidence.Namespace = newNamespace()
 		var absent bool
@@ -115,7 +98,7 @@ func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) 
 			return t.findHosts(ctx)
 		})
 		if absent {
-			result.Outcome, result.Summary = NotApplicable, "this cluster has no Cinder CSI driver, so nothing was tested"
+			result.Outcome, result.Summary = api.CheckNotApplicable, "this cluster has no Cinder CSI driver, so nothing was tested"
 			return
 		}
 		if err == nil && len(findings) == 0 {
@@ -126,24 +109,24 @@ func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) 
 			_, err = t.findInCinder(ctx, t.evidence.Namespace)
 		}
 		if err != nil || len(findings) > 0 {
-			result.conclude(findings, err)
+			conclude(result, findings, err)
 			return
 		}
 		t.attempt(ctx, result)
 		// Only an administrator can read a type's least size beforehand, and a claim that is pending cannot grow.
 		if options.GiB == 0 && t.leastGiB > VolumeGiB && len(result.Findings) == 1 && ctx.Err() == nil {
-			t.options.GiB, *result = t.leastGiB, Result{Name: VolumeCheck, Outcome: NotRun}
-			t.evidence = VolumeEvidence{Namespace: newNamespace(), StorageClass: t.evidence.StorageClass}
+			t.options.GiB, *result = t.leastGiB, api.CheckResult{Name: api.VolumeCheck, Outcome: api.CheckNotRun}
+			t.evidence = api.VolumeEvidence{Namespace: newNamespace(), StorageClass: t.evidence.StorageClass}
 			t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
 			t.attempt(ctx, result)
 		}
-		if result.Outcome == Passed {
+		if result.Outcome == api.CheckPassed {
 			result.Summary = fmt.Sprintf("a second pod read back what the first wrote, on class %s", t.evidence.StorageClass)
 		}
 	})
 }
 
-func (t *volumeCheck) attempt(ctx context.Context, result *Result) {
+func (t *volumeCheck) attempt(ctx context.Context, result *api.CheckResult) {
 	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
 		t.evidence.Removed = removed
 		result.Volume = &t.evidence
@@ -152,7 +135,7 @@ func (t *volumeCheck) attempt(ctx context.Context, result *Result) {
 
 func (t *volumeCheck) testNamespace() *testNamespace {
 	return &testNamespace{
-		run: t.run, check: VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
+		run: t.run, check: api.VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "volume", notRemoved: api.VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
 		remains: t.probeRemains,
 		release: func(ctx context.Context, namespace string) {
@@ -230,7 +213,7 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 	class := t.class.DeepCopy()
 	class.ReclaimPolicy = new(corev1.PersistentVolumeReclaimDelete)
 	class.ObjectMeta = metav1.ObjectMeta{
-		Name: namespace.Name, Labels: map[string]string{keys.Check: VolumeCheck},
+		Name: namespace.Name, Labels: map[string]string{keys.Check: api.VolumeCheck},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
 	}
 	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)

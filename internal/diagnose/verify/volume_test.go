@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -93,7 +94,7 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			ClaimRef:               &corev1.ObjectReference{Namespace: "run", Name: claimName},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
-	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: VolumeEvidence{Namespace: "run"}}
+	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: api.VolumeEvidence{Namespace: "run"}}
 	checkPending(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
 	checkPending(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))
 	must.Value(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{

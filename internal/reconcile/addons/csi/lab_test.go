@@ -73,7 +73,7 @@ func TestRealOpenStackVolumes(t *testing.T) {
 	play(t,
 		stage{"up", func(t *testing.T) {
 			proofs := r.up(t, "", cluster.Verified).Proofs
-			if v := proofs[2].Volume; proofs[2].Outcome != verify.Passed || v.Zone != "nova" || v.WrittenOn == v.ReadOn || len(r.volumes(t)) > 0 {
+			if v := proofs[2].Volume; proofs[2].Outcome != api.CheckPassed || v.Zone != "nova" || v.WrittenOn == v.ReadOn || len(r.volumes(t)) > 0 {
 				t.Errorf("got %+v with %+v", proofs[2], v)
 			}
 			r.plans(t, "", "", "")
@@ -138,7 +138,7 @@ func (r *rig) proofs(t *testing.T) {
 	r.addClass(t, "coarse", "parameters: {type: coarse}")
 	together(append(r.refusals(t),
 		func() {
-			if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "coarse"}); result.Outcome != verify.Passed || result.Volume.Type != "coarse" {
+			if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "coarse"}); result.Outcome != api.CheckPassed || result.Volume.Type != "coarse" {
 				t.Errorf("with a least size: %s with %+v: %v", result.Outcome, result.Volume, result.Err())
 			}
 		},
@@ -147,7 +147,7 @@ func (r *rig) proofs(t *testing.T) {
 		},
 		func() {
 			result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "keeper"})
-			if v := result.Volume; result.Outcome != verify.Passed || !v.ReadBack || !v.Removed || !strings.HasPrefix(v.Zone, "az") {
+			if v := result.Volume; result.Outcome != api.CheckPassed || !v.ReadBack || !v.Removed || !strings.HasPrefix(v.Zone, "az") {
 				t.Errorf("%s with %+v: %v", result.Outcome, v, result.Err())
 			}
 		},
@@ -258,7 +258,7 @@ func (r *rig) offAndOn(t *testing.T) {
 	agreed.DeleteLocalData = true
 	must.Value(r.with(t, off).Up(ctx, agreed))
 	r.plans(t, off, "", "")
-	if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{}); result.Outcome != verify.NotApplicable {
+	if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{}); result.Outcome != api.CheckNotApplicable {
 		t.Errorf("without a driver: %+v", result)
 	}
 

@@ -142,7 +142,7 @@ func (r *rig) runPod(t *testing.T, name, line string) (message string) {
 func (r *rig) fails(t *testing.T, options verify.VolumeOptions, code api.Code, says ...string) {
 	t.Helper()
 	result := verify.Volume(t.Context(), r.Target, options)
-	if result.Outcome != verify.Failed || len(result.Findings) != 1 || result.Findings[0].Code != code || result.Volume != nil && !result.Volume.Removed {
+	if result.Outcome != api.CheckFailed || len(result.Findings) != 1 || result.Findings[0].Code != code || result.Volume != nil && !result.Volume.Removed {
 		t.Errorf("want %s, got %s with %+v: %v", code, result.Outcome, result.Volume, result.Err())
 		return
 	}
