@@ -18,6 +18,15 @@ func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
 	return list.Items, nil
 }
 
+// Pods lists the pods of a namespace.
+func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
+	list, err := c.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("listing pods: %w", err)
+	}
+	return list.Items, nil
+}
+
 // Services lists the Services of all namespaces.
 func (c *Client) Services(ctx context.Context) ([]corev1.Service, error) {
 	list, err := c.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})

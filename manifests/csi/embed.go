@@ -14,5 +14,5 @@ var files embed.FS
 //go:embed kustomization.yaml
 var Kustomization []byte
 
-// Chart returns the chart's folder.
-func Chart() (fs.FS, error) { return fs.Sub(files, "chart") }
+// Chart is the chart's folder. Sub fails only for a name that is no valid path.
+var Chart, _ = fs.Sub(files, "chart")

@@ -25,24 +25,24 @@ const (
 // Apply installs or upgrades the release, and returns a summary of what changed. If nothing did, it returns "" and
 // makes no new revision. It waits for hooks but not for pods.
 func (r *Release) Apply(ctx context.Context, kubeClient *kube.Client) (string, error) {
-	config := connect(kubeClient, r.Namespace)
-	p, err := r.plan(ctx, kubeClient, config)
+	conn := connect(kubeClient, r.Namespace)
+	p, err := r.plan(ctx, conn)
 	if err != nil || p.change == "" {
 		return "", r.redactError(err, nil)
 	}
-	result, err := r.apply(ctx, kubeClient, config, p)
+	result, err := r.apply(ctx, conn, p)
 	if err == nil {
 		return p.change, nil
 	}
 	return "", r.redactError(fmt.Errorf("installing Helm release %s: %w", r.Name, err), p.secrets(r.Values, result))
 }
 
-func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) (*helmrelease.Release, error) {
+func (r *Release) apply(ctx context.Context, conn *connection, p *plan) (*helmrelease.Release, error) {
 	parsed, values, err := r.chartAndValues()
 	if err != nil {
 		return nil, err
 	}
-	if err := r.refuseLosses(ctx, kubeClient, config, p.history, p.manifest); err != nil {
+	if err := r.refuseLosses(ctx, conn, p.history, p.manifest); err != nil {
 		return nil, err
 	}
 	for _, work := range p.preApply {
@@ -50,10 +50,10 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 			return nil, fmt.Errorf("%s: %w", work.change, err)
 		}
 	}
-	if err := r.adoptRetained(ctx, kubeClient, config, p); err != nil {
+	if err := r.adoptRetained(ctx, conn, p); err != nil {
 		return nil, err
 	}
-	if err := recoverFailedRevision(ctx, kubeClient, config, p.history, p.manifest); err != nil {
+	if err := recoverFailedRevision(ctx, conn, p.history, p.manifest); err != nil {
 		return nil, err
 	}
 	labels, renderer := map[string]string{keys.Managed: "true"}, kustomizer{r, io.Discard}
@@ -62,13 +62,13 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 		labels[keys.Overlay] = p.overlay
 	}
 	if upgradable(p.history) {
-		upgrade := action.NewUpgrade(config)
+		upgrade := action.NewUpgrade(conn.Configuration)
 		upgrade.Namespace, upgrade.Labels, upgrade.Description = r.Namespace, labels, p.description()
 		upgrade.PostRenderer, upgrade.Timeout = renderer, hookTimeout
 		upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
 		return upgrade.RunWithContext(ctx, r.Name, parsed, values)
 	}
-	install := action.NewInstall(config)
+	install := action.NewInstall(conn.Configuration)
 	install.ReleaseName, install.Namespace, install.Labels, install.Description = r.Name, r.Namespace, labels, p.description()
 	install.PostRenderer, install.Timeout = renderer, hookTimeout
 	install.Replace, install.SkipCRDs = true, true
@@ -77,23 +77,23 @@ func (r *Release) apply(ctx context.Context, kubeClient *kube.Client, config *ac
 
 // Remove uninstalls a release of ours, with its history. It needs no chart, and one that is gone is no error.
 func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
-	config := connect(kubeClient, r.Namespace)
-	all, err := r.ownHistory(config)
+	conn := connect(kubeClient, r.Namespace)
+	all, err := r.ownHistory(conn)
 	if len(all) == 0 {
 		return err
 	}
-	if err := r.refuseLosses(ctx, kubeClient, config, all, ""); err != nil {
+	if err := r.refuseLosses(ctx, conn, all, ""); err != nil {
 		return err
 	}
-	if err = recoverFailedRevision(ctx, kubeClient, config, all, all[len(all)-1].Manifest); err == nil {
-		uninstall := action.NewUninstall(config)
+	if err = recoverFailedRevision(ctx, conn, all, all[len(all)-1].Manifest); err == nil {
+		uninstall := action.NewUninstall(conn.Configuration)
 		uninstall.Timeout, uninstall.DeletionPropagation = hookTimeout, "background"
 		// An object's finalizer may need the release that goes next, and a successor may need its name.
 		uninstall.Wait = r.Role != ""
 		_, err = interruptibly(ctx, func() (*helmrelease.UninstallReleaseResponse, error) { return uninstall.Run(r.Name) })
 	}
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, finalizerErrors(config, all[len(all)-1].Manifest))
+		err = errors.Join(err, finalizerErrors(conn, all[len(all)-1].Manifest))
 	}
 	if err != nil {
 		return r.redactError(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(all...))
@@ -102,9 +102,9 @@ func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 }
 
 // finalizerErrors returns an error for each object that waits for a finalizer. Helm's own error does not name them.
-func finalizerErrors(config *action.Configuration, manifest string) (held error) {
+func finalizerErrors(conn *connection, manifest string) (held error) {
 	for _, o := range split(manifest) {
-		_, live, err := readLive(config, o)
+		_, live, err := readLive(conn, o)
 		if err != nil {
 			break
 		}
@@ -132,8 +132,8 @@ func interruptibly[T any](ctx context.Context, call func() (*T, error)) (*T, err
 	}
 }
 
-func history(config *action.Configuration, name string) ([]*helmrelease.Release, error) {
-	all, err := config.Releases.History(name)
+func history(conn *connection, name string) ([]*helmrelease.Release, error) {
+	all, err := conn.Releases.History(name)
 	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
 		return nil, fmt.Errorf("reading Helm release %s: %w", name, err)
 	}
@@ -141,8 +141,8 @@ func history(config *action.Configuration, name string) ([]*helmrelease.Release,
 	return all, nil
 }
 
-func (r *Release) ownHistory(config *action.Configuration) ([]*helmrelease.Release, error) {
-	all, err := history(config, r.Name)
+func (r *Release) ownHistory(conn *connection) ([]*helmrelease.Release, error) {
+	all, err := history(conn, r.Name)
 	if len(all) > 0 {
 		last := all[len(all)-1]
 		err = r.Owns(&Info{Ours: ours(last), Role: last.Labels[keys.Role]})

@@ -19,7 +19,6 @@ import (
 	"helm.sh/helm/v3/pkg/getter"
 	"helm.sh/helm/v3/pkg/registry"
 	"helm.sh/helm/v3/pkg/repo"
-	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
@@ -27,42 +26,36 @@ import (
 
 // Chart is a Helm chart held in memory.
 type Chart struct {
+	Name, Version string
+	// Defaults are the chart's own values.
+	Defaults map[string]any
 	// The files are kept instead of the parsed chart, which Helm changes as it renders.
 	files []*loader.BufferedFile
 }
 
-// Embedded reads the chart whose Chart.yaml lies at the root of files.
-func Embedded(files fs.FS) (*Chart, error) {
-	var c Chart
-	err := fs.WalkDir(files, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		data, err := fs.ReadFile(files, name)
-		c.files = append(c.files, &loader.BufferedFile{Name: name, Data: data})
-		return err
-	})
-	return &c, err
-}
-
-// Defaults returns the chart's own values.
-func (c *Chart) Defaults() (map[string]any, error) {
-	parsed, err := c.parse()
+func newChart(files ...*loader.BufferedFile) (*Chart, error) {
+	parsed, err := (&Chart{files: files}).parse()
 	if err != nil {
 		return nil, err
 	}
-	return parsed.Values, nil
+	return &Chart{Name: parsed.Name(), Version: parsed.Metadata.Version, Defaults: parsed.Values, files: files}, nil
 }
 
-// Identity returns the name and the version in Chart.yaml.
-func (c *Chart) Identity() (name, version string) {
-	var metadata chart.Metadata
-	for _, file := range c.files {
-		if file.Name == "Chart.yaml" {
-			_ = yaml.Unmarshal(file.Data, &metadata) // Rendering reports a file that cannot be read.
+// Embedded reads the chart whose Chart.yaml lies at the root of folder.
+func Embedded(folder fs.FS) (*Chart, error) {
+	var files []*loader.BufferedFile
+	err := fs.WalkDir(folder, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
 		}
+		data, err := fs.ReadFile(folder, name)
+		files = append(files, &loader.BufferedFile{Name: name, Data: data})
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	return metadata.Name, metadata.Version
+	return newChart(files...)
 }
 
 func (c *Chart) parse() (*chart.Chart, error) {
@@ -88,7 +81,7 @@ func Fetch(ctx context.Context, repository, name, version string) (*Chart, error
 	const next = "Check the name and the version, and that this machine reaches that host. `helm repo add` and `helm registry login` store a login."
 	switch {
 	case name == "":
-		return &Chart{files: []*loader.BufferedFile{{Name: "Chart.yaml", Data: []byte("{apiVersion: v2, name: kustomization, version: 0.0.0}")}}}, nil
+		return newChart(&loader.BufferedFile{Name: "Chart.yaml", Data: []byte("{apiVersion: v2, name: kustomization, version: 0.0.0}")})
 	case repository != "":
 		reference, err := url.JoinPath(repository, name+"@"+version)
 		if err != nil {
@@ -121,7 +114,7 @@ func load(ctx context.Context, reference, next string) (*Chart, error) {
 		return nil, secrets.Error(problem.New("chart %s lacks a dependency: %w", reference, err).
 			Next("Run `helm dependency build` in its folder, or use the packaged chart."))
 	}
-	var c Chart
+	c := Chart{Name: loaded.Name(), Version: loaded.Metadata.Version, Defaults: loaded.Values}
 	for _, file := range loaded.Raw {
 		c.files = append(c.files, &loader.BufferedFile{Name: file.Name, Data: file.Data})
 	}

@@ -17,16 +17,22 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-func connect(kubeClient *kube.Client, namespace string) *action.Configuration {
+// connection is Helm, set up for one namespace of a cluster.
+type connection struct {
+	*action.Configuration
+	kube *kube.Client
+}
+
+func connect(kubeClient *kube.Client, namespace string) *connection {
 	helm := helmkube.New(kubeClient.Getter)
 	helm.Namespace, helm.Log = namespace, discardLog
-	return &action.Configuration{
+	return &connection{kube: kubeClient, Configuration: &action.Configuration{
 		RESTClientGetter: kubeClient.Getter,
 		KubeClient:       client{helm},
 		Releases:         storage.Init(driver.NewSecrets(kubeClient.Clientset.CoreV1().Secrets(namespace))),
 		Log:              discardLog,
 		HookOutputFunc:   func(_, _, _ string) io.Writer { return io.Discard },
-	}
+	}}
 }
 
 // client is Helm's Kubernetes client, with two overrides without which a release might never converge.
@@ -66,8 +72,8 @@ func isUnservedKind(err error) bool {
 
 // readLive returns where an object lives, and its state in the cluster. The state is nil if the object does not
 // exist, and both are nil if its kind is not served.
-func readLive(config *action.Configuration, o object) (*resource.Info, *unstructured.Unstructured, error) {
-	found, err := config.KubeClient.Build(strings.NewReader(o.text), false)
+func readLive(conn *connection, o object) (*resource.Info, *unstructured.Unstructured, error) {
+	found, err := conn.KubeClient.Build(strings.NewReader(o.text), false)
 	if len(found) == 0 {
 		return nil, nil, err
 	}

@@ -1,6 +1,7 @@
 package helm
 
 import (
+	"encoding/json"
 	"regexp"
 	"slices"
 	"strings"
@@ -121,4 +122,23 @@ func ReadPatch(path string, data []byte) ([]byte, error) {
 		return nil, yamlfile.SecondDocument(documents).In(path)
 	}
 	return yamlfile.Encode(documents...)
+}
+
+// CopyValues returns a copy in the types that Helm gives a values file. It is never nil.
+func CopyValues(values map[string]any) (map[string]any, error) {
+	copied := map[string]any{}
+	text, err := json.Marshal(values)
+	if err == nil && values != nil {
+		err = json.Unmarshal(text, &copied)
+	}
+	return copied, err
+}
+
+// Table returns the map that a value is, and nil for null. path names the value in the error.
+func Table(path string, value any) (map[string]any, error) {
+	entries, ok := value.(map[string]any)
+	if !ok && value != nil {
+		return nil, problem.Usage("%s must be a map of keys and values", path)
+	}
+	return entries, nil
 }

@@ -1,17 +1,14 @@
 package helm
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 
-	"helm.sh/helm/v3/pkg/action"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	appsv1 "k8s.io/api/apps/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -26,21 +23,21 @@ import (
 
 // RemovalLosses returns the data that removing the release would destroy or strand.
 func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]api.Loss, error) {
-	config := connect(kubeClient, r.Namespace)
-	all, err := r.ownHistory(config)
+	conn := connect(kubeClient, r.Namespace)
+	all, err := r.ownHistory(conn)
 	if err != nil {
 		return nil, err
 	}
-	return r.losses(ctx, kubeClient, config, all, "")
+	return r.losses(ctx, conn, all, "")
 }
 
 // refuseLosses returns an error if the change would lose data, unless DeleteData is set. It checks again at the time
 // of the write, as a claim may be newer than the plan.
-func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
+func (r *Release) refuseLosses(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) error {
 	if r.DeleteData {
 		return nil
 	}
-	losses, err := r.losses(ctx, kubeClient, config, history, manifest)
+	losses, err := r.losses(ctx, conn, history, manifest)
 	if err != nil {
 		return err
 	}
@@ -50,7 +47,7 @@ func (r *Release) refuseLosses(ctx context.Context, kubeClient *kube.Client, con
 // losses returns the data that a change to the manifest would destroy or strand. An empty manifest stands for removal.
 // Helm keeps the retained objects, but Kubernetes still deletes those whose owners Helm removes. Releases without a
 // role are our own, and hold no data.
-func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) ([]api.Loss, error) {
+func (r *Release) losses(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) ([]api.Loss, error) {
 	if r.Role == "" {
 		return nil, nil
 	}
@@ -62,14 +59,14 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	removed := map[types.UID]bool{}
 	stays := map[string]bool{}
 	for _, o := range split(manifest) {
-		stays[r.qualifiedID(o)] = true
+		stays[o.idIn(r.Namespace)] = true
 	}
 	for _, e := range edits(liveManifests(history), manifest) {
-		deleted := e.after.text == "" && !e.before.kept() && !stays[r.qualifiedID(e.before)]
+		deleted := e.after.text == "" && !e.before.kept() && !stays[e.before.idIn(r.Namespace)]
 		if !deleted && (e.before.text == "" || e.after.Kind != "StatefulSet") {
 			continue
 		}
-		info, live, err := readLive(config, e.before)
+		info, live, err := readLive(conn, e.before)
 		if err != nil {
 			return nil, err
 		}
@@ -77,7 +74,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 			continue
 		}
 		if !deleted {
-			claims, err := claimsScaledAway(ctx, kubeClient, info.Namespace, e.after)
+			claims, err := claimsScaledAway(ctx, conn.kube, info.Namespace, e.after)
 			if err != nil {
 				return nil, err
 			}
@@ -86,7 +83,7 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 		}
 		removed[live.GetUID()] = true
 		if e.before.Kind == "CSIDriver" {
-			volumes, err := kubeClient.VolumesOf(ctx, live.GetName())
+			volumes, err := conn.kube.VolumesOf(ctx, live.GetName())
 			if err != nil {
 				return nil, err
 			}
@@ -96,10 +93,15 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 	if len(removed) == 0 {
 		return losses, nil
 	}
-	collector, err := newCollector(kubeClient, removed)
+	client, err := metadata.NewForConfig(conn.kube.Config)
 	if err != nil {
 		return nil, err
 	}
+	mapper, err := conn.kube.Getter.ToRESTMapper()
+	if err != nil {
+		return nil, err
+	}
+	collector := &collector{client: client, mapper: mapper, deleted: removed}
 	for _, kind := range RetainedKinds() {
 		names, err := collector.collected(ctx, retainedResources[kind])
 		if err != nil {
@@ -108,12 +110,6 @@ func (r *Release) losses(ctx context.Context, kubeClient *kube.Client, config *a
 		losses = append(losses, loss.Of(cause, api.Destroys, kind, names)...)
 	}
 	return losses, nil
-}
-
-// qualifiedID is the object's id, with the release's namespace filled in if it names none.
-func (r *Release) qualifiedID(o object) string {
-	o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, r.Namespace)
-	return o.id()
 }
 
 // liveManifests joins the manifests whose objects may be in the cluster: the last deployed one, and the failed ones since.
@@ -167,15 +163,6 @@ type collector struct {
 	mapper meta.RESTMapper
 	// deleted says, for each object that is known so far, whether it will be deleted.
 	deleted map[types.UID]bool
-}
-
-func newCollector(kubeClient *kube.Client, removed map[types.UID]bool) (*collector, error) {
-	client, err := metadata.NewForConfig(kubeClient.Config)
-	if err != nil {
-		return nil, err
-	}
-	mapper, err := kubeClient.Getter.ToRESTMapper()
-	return &collector{client: client, mapper: mapper, deleted: removed}, err
 }
 
 // collected returns the names of a resource's objects that would be deleted with the removed ones.
@@ -232,10 +219,8 @@ func (c *collector) owner(ctx context.Context, namespace string, owner metav1.Ow
 		namespace = ""
 	}
 	found, err := c.client.Resource(mapping.Resource).Namespace(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return none, nil
-	} else if err != nil {
-		return none, err
+	if err != nil {
+		return none, kube.IgnoreNotFound(err)
 	}
 	return found.ObjectMeta, nil
 }

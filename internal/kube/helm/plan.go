@@ -48,10 +48,10 @@ type Comparison struct {
 
 // Compare returns what Apply would do. It writes nothing.
 func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found Comparison, err error) {
-	config := connect(kubeClient, r.Namespace)
-	p, err := r.plan(ctx, kubeClient, config)
+	conn := connect(kubeClient, r.Namespace)
+	p, err := r.plan(ctx, conn)
 	if err == nil && p.change != "" {
-		found.Losses, err = r.losses(ctx, kubeClient, config, p.history, p.manifest)
+		found.Losses, err = r.losses(ctx, conn, p.history, p.manifest)
 	}
 	if err != nil {
 		return found, r.redactError(err, nil)
@@ -71,8 +71,8 @@ func (r *Release) Objects(ctx context.Context, kubernetesVersion string) ([]stri
 	return summarize(edits("", manifest)), err
 }
 
-func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *action.Configuration) (*plan, error) {
-	discovery, err := kubeClient.Getter.ToDiscoveryClient()
+func (r *Release) plan(ctx context.Context, conn *connection) (*plan, error) {
+	discovery, err := conn.kube.Getter.ToDiscoveryClient()
 	if err != nil {
 		return nil, err
 	}
@@ -85,16 +85,16 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 		return nil, err
 	}
 	var p plan
-	if p.history, err = r.ownHistory(config); err != nil {
+	if p.history, err = r.ownHistory(conn); err != nil {
 		return nil, err
 	}
-	if p.rendering, err = r.render(ctx, version.GitVersion, target{kubeClient.Getter, apis, upgradable(p.history)}); err != nil {
+	if p.rendering, err = r.render(ctx, version.GitVersion, target{conn.kube.Getter, apis, upgradable(p.history)}); err != nil {
 		return nil, err
 	}
-	if p.preApply, err = r.planNamespace(ctx, kubeClient); err != nil {
+	if p.preApply, err = r.planNamespace(ctx, conn.kube); err != nil {
 		return nil, err
 	}
-	crds, err := r.planCRDs(kubeClient, config, p.crds)
+	crds, err := r.planCRDs(conn, p.crds)
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +115,7 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 		return &p, nil
 	}
 	if len(changes) == 0 {
-		if changes, err = drift(config, last.Manifest); err != nil {
+		if changes, err = drift(conn, last.Manifest); err != nil {
 			return nil, r.redactError(err, secretsOf(last))
 		}
 	}
@@ -123,7 +123,7 @@ func (r *Release) plan(ctx context.Context, kubeClient *kube.Client, config *act
 		changes = append(changes, work.change)
 	}
 	// The record is what says, later, which version runs and whether the file was edited.
-	if r.Role != "" && len(changes) == 0 && (last.Chart.Metadata.Version != p.version || !sameValues(last.Config, r.Values)) {
+	if r.Role != "" && len(changes) == 0 && (last.Chart.Metadata.Version != r.Chart.Version || !sameValues(last.Config, r.Values)) {
 		changes = append(changes, "record the chart and values, which change no object")
 	}
 	if was := givenIn(last); was != nil && len(changes) == 0 && !slices.Equal(was, r.Given) {
@@ -146,8 +146,8 @@ func hooksOf(release *helmrelease.Release) string {
 }
 
 // drift lists the objects that were deleted or edited outside Helm.
-func drift(config *action.Configuration, manifest string) ([]string, error) {
-	objects, err := config.KubeClient.Build(strings.NewReader(manifest), false)
+func drift(conn *connection, manifest string) ([]string, error) {
+	objects, err := conn.KubeClient.Build(strings.NewReader(manifest), false)
 	if err != nil {
 		return nil, err
 	}

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -39,13 +38,13 @@ func Await(ctx context.Context, kubeClient *kube.Client, namespace, name string,
 		}
 		return workload.Progress{}, nil
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next("Look at `kubectl get pods,events -n %s`. Run `up` again to go on waiting, or with other values. "+
+	if err != nil {
+		return wait.Advise(err, "Look at `kubectl get pods,events -n %s`. Run `up` again to go on waiting, or with other values. "+
 			"A StatefulSet takes new values only once you delete its stuck pod.", namespace)
 	}
 	revision := strconv.Itoa(last.Version)
-	if err != nil || last.Labels[keys.Ready] == revision {
-		return err
+	if last.Labels[keys.Ready] == revision {
+		return nil
 	}
 	patch := metadataPatch(keys.Ready, revision, map[string]any{})
 	_, err = kubeClient.Clientset.CoreV1().Secrets(namespace).Patch(ctx, recordName(last), types.MergePatchType, patch, metav1.PatchOptions{})

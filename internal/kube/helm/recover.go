@@ -1,19 +1,15 @@
 package helm
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 
-	"helm.sh/helm/v3/pkg/action"
 	helmkube "helm.sh/helm/v3/pkg/kube"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 func succeeded(revision *helmrelease.Release) bool {
@@ -31,7 +27,7 @@ func upgradable(history []*helmrelease.Release) bool {
 
 // recoverFailedRevision cleans up after a revision that failed or was interrupted, so that Helm can make the next. It
 // keeps the objects of manifest.
-func recoverFailedRevision(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, history []*helmrelease.Release, manifest string) error {
+func recoverFailedRevision(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) error {
 	if len(history) == 0 {
 		return nil
 	}
@@ -42,26 +38,26 @@ func recoverFailedRevision(ctx context.Context, kubeClient *kube.Client, config 
 	if last.Info.Status != helmrelease.StatusFailed {
 		// Helm would wait for it for ever.
 		last.SetStatus(helmrelease.StatusFailed, "Interrupted while "+last.Info.Status.String())
-		if err := config.Releases.Update(last); err != nil {
+		if err := conn.Releases.Update(last); err != nil {
 			return err
 		}
 	}
-	return errors.Join(removeHooks(ctx, kubeClient, config, last), removeOrphans(config, history, manifest))
+	return errors.Join(removeHooks(ctx, conn, last), removeOrphans(conn, history, manifest))
 }
 
 // removeHooks deletes the hooks that Helm would refuse to create again.
-func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, last *helmrelease.Release) error {
+func removeHooks(ctx context.Context, conn *connection, last *helmrelease.Release) error {
 	for _, hook := range last.Hooks {
 		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helmrelease.HookBeforeHookCreation) {
 			continue
 		}
-		record, err := kubeClient.Clientset.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
+		record, err := conn.kube.Clientset.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		for _, o := range split(hook.Manifest) {
 			// A hook has no owner annotation. An object older than the revision is not ours, but what it failed on.
-			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
+			if err := removeIf(conn, o, func(live *unstructured.Unstructured) bool {
 				return !live.GetCreationTimestamp().Time.Before(record.CreationTimestamp.Time)
 			}); err != nil {
 				return err
@@ -73,12 +69,12 @@ func removeHooks(ctx context.Context, kubeClient *kube.Client, config *action.Co
 
 // removeOrphans deletes the objects of failed revisions that manifest lacks. Helm would lose track of them, as it
 // compares only two revisions.
-func removeOrphans(config *action.Configuration, history []*helmrelease.Release, manifest string) error {
+func removeOrphans(conn *connection, history []*helmrelease.Release, manifest string) error {
 	seen := map[string]bool{}
 	first := func(o object) bool {
-		o.Metadata.Namespace = cmp.Or(o.Metadata.Namespace, history[0].Namespace)
-		before := seen[o.id()]
-		seen[o.id()] = true
+		id := o.idIn(history[0].Namespace)
+		before := seen[id]
+		seen[id] = true
 		return !before
 	}
 	for _, o := range split(manifest) {
@@ -89,9 +85,8 @@ func removeOrphans(config *action.Configuration, history []*helmrelease.Release,
 			if !first(o) {
 				continue
 			}
-			if err := removeIf(config, o, func(live *unstructured.Unstructured) bool {
-				marks := live.GetAnnotations()
-				return marks[releaseNameAnnotation] == revision.Name && marks[releaseNamespaceAnnotation] == revision.Namespace
+			if err := removeIf(conn, o, func(live *unstructured.Unstructured) bool {
+				return InRelease(live.GetAnnotations(), revision.Namespace, revision.Name)
 			}); err != nil {
 				return err
 			}
@@ -103,15 +98,15 @@ func removeOrphans(config *action.Configuration, history []*helmrelease.Release,
 	return nil
 }
 
-func removeIf(config *action.Configuration, o object, ours func(*unstructured.Unstructured) bool) error {
+func removeIf(conn *connection, o object, ours func(*unstructured.Unstructured) bool) error {
 	if o.retained() || o.kept() {
 		return nil
 	}
-	info, live, err := readLive(config, o)
+	info, live, err := readLive(conn, o)
 	if live == nil || !ours(live) || live.GetAnnotations()[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy {
 		return err
 	}
-	if _, errs := config.KubeClient.Delete(helmkube.ResourceList{info}); len(errs) > 0 {
+	if _, errs := conn.KubeClient.Delete(helmkube.ResourceList{info}); len(errs) > 0 {
 		return fmt.Errorf("removing %s, which a failed revision left: %w", o, errors.Join(errs...))
 	}
 	return nil

@@ -165,7 +165,7 @@ func TestFetchUsesHelmsLogin(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if name, version := c.Identity(); name != "demo" || version != "0.0.0+latest" {
+	if name, version := c.Name, c.Version; name != "demo" || version != "0.0.0+latest" {
 		t.Errorf("got %s %s", name, version)
 	}
 }

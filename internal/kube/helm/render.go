@@ -9,16 +9,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
-	"sort"
 	"strings"
 
 	"helm.sh/helm/v3/pkg/action"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chartutil"
-	"helm.sh/helm/v3/pkg/releaseutil"
-	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 )
@@ -49,8 +44,6 @@ type rendering struct {
 	manifest, hooks string
 	// crds holds the crds folders of the chart and its enabled parts.
 	crds string
-	// version is the chart's.
-	version string
 	// inputs is a digest of all that went in.
 	inputs string
 	// overlay is a digest of the overlay's files alone, or "" without one.
@@ -112,7 +105,7 @@ func (r *Release) render(ctx context.Context, kubernetesVersion string, in targe
 	}
 	return &rendering{
 		manifest: result.Manifest, hooks: hooksOf(result), crds: crds.String(),
-		version: parsed.Metadata.Version, inputs: fmt.Sprintf("%x", inputs.Sum(nil)[:8]), overlay: r.overlayDigest(overlay),
+		inputs: fmt.Sprintf("%x", inputs.Sum(nil)[:8]), overlay: r.overlayDigest(overlay),
 	}, nil
 }
 
@@ -142,53 +135,3 @@ func sameValues(a, b map[string]any) bool {
 }
 
 func discardLog(string, ...any) {}
-
-// object is one document of a manifest.
-type object struct {
-	APIVersion string `json:"apiVersion"`
-	Kind       string `json:"kind"`
-	Metadata   struct {
-		Name        string         `json:"name"`
-		Namespace   string         `json:"namespace"`
-		Annotations map[string]any `json:"annotations"`
-	} `json:"metadata"`
-	Data       map[string]any `json:"data"`
-	StringData map[string]any `json:"stringData"`
-	text       string
-}
-
-func (o object) id() string { return o.Kind + "/" + o.Metadata.Namespace + "/" + o.Metadata.Name }
-
-func (o object) String() string { return o.Kind + " " + o.Metadata.Name }
-
-func split(manifest string) []object {
-	documents := releaseutil.SplitManifests(manifest)
-	order := slices.Collect(maps.Keys(documents))
-	sort.Sort(releaseutil.BySplitManifestsOrder(order))
-	var objects []object
-	for _, key := range order {
-		o := object{text: strings.TrimSpace(documents[key]) + "\n"}
-		// A custom resource may use "data" in another way, and its other fields are still read.
-		if _ = yaml.Unmarshal([]byte(o.text), &o); o.Kind != "" {
-			objects = append(objects, o.flatten()...)
-		}
-	}
-	return objects
-}
-
-// flatten returns the items of a List, or else the object itself. Helm would delete a List as a whole, retained
-// objects included.
-func (o object) flatten() (items []object) {
-	var list struct{ Items []map[string]any }
-	kind, isList := strings.CutSuffix(o.Kind, "List")
-	if !isList || yaml.Unmarshal([]byte(o.text), &list) != nil || len(list.Items) == 0 {
-		return []object{o}
-	}
-	for _, item := range list.Items {
-		fields := map[string]any{"apiVersion": o.APIVersion, "kind": kind}
-		maps.Copy(fields, item)
-		text, _ := yaml.Marshal(fields) // It was read from YAML.
-		items = append(items, split(string(text))...)
-	}
-	return items
-}

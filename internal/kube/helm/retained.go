@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"helm.sh/helm/v3/pkg/action"
 	helmkube "helm.sh/helm/v3/pkg/kube"
 	"helm.sh/helm/v3/pkg/releaseutil"
 	corev1 "k8s.io/api/core/v1"
@@ -133,9 +132,9 @@ func metadataPatch(label string, value any, annotations map[string]any) []byte {
 
 // planCRDs returns the writes for a chart's crds folder, which Helm installs once and never upgrades. A CRD that we
 // did not install is left as it is.
-func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration, crds string) (work []preApply, err error) {
+func (r *Release) planCRDs(conn *connection, crds string) (work []preApply, err error) {
 	for _, o := range split(crds) {
-		info, live, err := readLive(config, o)
+		info, live, err := readLive(conn, o)
 		if err != nil {
 			return nil, err
 		}
@@ -147,7 +146,7 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 			}
 			if owner != own {
 				namespace, name, _ := strings.Cut(owner, "/")
-				if other, err := Find(kubeClient, namespace, name); err != nil {
+				if other, err := Find(conn.kube, namespace, name); err != nil {
 					return nil, err
 				} else if other != nil {
 					continue
@@ -156,7 +155,7 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 		}
 		if info != nil {
 			work = append(work, preApply{verb + o.String(), func(ctx context.Context) error {
-				return applyCRD(ctx, kubeClient, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
+				return applyCRD(ctx, conn.kube, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
 			}})
 		}
 	}
@@ -165,13 +164,13 @@ func (r *Release) planCRDs(kubeClient *kube.Client, config *action.Configuration
 
 // adoptRetained adopts the retained objects that an earlier release left behind. It also applies the manifest's CRDs,
 // since Helm cannot read an object whose kind it does not know yet.
-func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, config *action.Configuration, p *plan) error {
+func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) error {
 	const managedBy = "app.kubernetes.io/managed-by"
 	for _, o := range split(p.manifest) {
 		if !o.retained() {
 			continue
 		}
-		info, live, err := readLive(config, o)
+		info, live, err := readLive(conn, o)
 		if err != nil {
 			return err
 		}
@@ -179,11 +178,11 @@ func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, co
 		if live != nil {
 			owner = live.GetAnnotations()
 		}
-		own := owner[releaseNameAnnotation] == r.Name && owner[releaseNamespaceAnnotation] == r.Namespace
+		own := InRelease(owner, r.Namespace, r.Name)
 		if !own && owner[keys.Kept] != "" {
 			var other *Info
 			if owner[releaseNameAnnotation] != "" {
-				other, err = Find(kubeClient, owner[releaseNamespaceAnnotation], owner[releaseNameAnnotation])
+				other, err = Find(conn.kube, owner[releaseNamespaceAnnotation], owner[releaseNameAnnotation])
 			}
 			if own = err == nil && other == nil; own {
 				patch := metadataPatch(managedBy, "Helm", map[string]any{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
@@ -192,7 +191,7 @@ func (r *Release) adoptRetained(ctx context.Context, kubeClient *kube.Client, co
 		}
 		edited := slices.ContainsFunc(p.edits, func(e edit) bool { return e.after.id() == o.id() })
 		if err == nil && o.Kind == kindCRD && info != nil && (live == nil || own && edited) {
-			err = applyCRD(ctx, kubeClient, info, map[string]string{managedBy: "Helm"}, map[string]string{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
+			err = applyCRD(ctx, conn.kube, info, map[string]string{managedBy: "Helm"}, map[string]string{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", o, err)

@@ -11,7 +11,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -32,17 +31,13 @@ type Progress struct {
 }
 
 // Rollout says what a Deployment, DaemonSet or StatefulSet still lacks. Any other kind lacks nothing.
+// It goes by the controller's own status, and makes one call for a workload that is rolled out.
+// A DaemonSet is not waited for on a lost node, where a pod can neither start nor end.
 func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name string) (Progress, error) {
 	w, err := get(ctx, client, kind, namespace, name)
 	if w == nil {
 		return Progress{}, err
 	}
-	return w.Rollout(ctx, client)
-}
-
-// Rollout goes by the controller's own status, and makes no call for a workload that is rolled out.
-// A DaemonSet is not waited for on a lost node, where a pod can neither start nor end.
-func (w *Workload) Rollout(ctx context.Context, client *kube.Client) (Progress, error) {
 	pending, err := w.pending()
 	if pending == "" || !w.Observed {
 		return Progress{Pending: pending}, err
@@ -109,7 +104,7 @@ func lostNodes(pods []corev1.Pod, nodes []corev1.Node) int {
 	return len(lost)
 }
 
-// sparingOldImages keeps a wait going for an image that the template no longer has, as it may be the very thing that is being mended.
+// sparingOldImages keeps a wait going for an image that the template no longer has, as it may be the very thing that is being fixed.
 func (w *Workload) sparingOldImages(f *Fault) *Fault {
 	if f != nil && (f.Cause == BadImage || f.Cause == PullFailed) {
 		containers := slices.Concat(w.Template.Spec.InitContainers, w.Template.Spec.Containers)
@@ -163,7 +158,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 		switch {
 		case fault != nil && fault.Cause == Crashed && check.RestartCrashed:
 			err := client.Clientset.CoreV1().Pods(w.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{})
-			if err != nil && !apierrors.IsNotFound(err) {
+			if kube.IgnoreNotFound(err) != nil {
 				return Progress{}, err
 			}
 		case fault != nil:

@@ -201,12 +201,12 @@ func (p *Planner) plan(ctx context.Context, env Environment, r Release) (w *Work
 	case problem.IsUsage(err):
 		return nil, "", err
 	case err != nil:
-		// A webhook that is down must not keep the run from mending the nodes that it runs on.
+		// A webhook that is down must not keep the run from repairing the nodes that it runs on.
 		w.Detail, warning = "if need be", fmt.Sprintf("%s cannot be compared with the file: %s", r.Name, firstLine(err))
 	case installed != nil && w.Detail == "":
 		return w.ifUnready(), "", nil
 	}
-	name, version := w.chart.Identity()
+	name, version := w.chart.Name, w.chart.Version
 	switch {
 	case installed == nil && r.Chart == "":
 		w.Detail = "the kustomization " + r.Kustomize + " in " + r.Namespace

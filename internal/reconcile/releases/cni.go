@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -90,8 +89,5 @@ func awaitNodesReady(ctx context.Context, task *progress.Task, client *kube.Clie
 		}
 		return kube.Pending(err, kube.TimedOut)
 	})
-	if wait.IsTimeout(err) {
-		return problem.New("%w", err).Next("Look at the CNI's pods with `kubectl get pods -A`.")
-	}
-	return err
+	return wait.Advise(err, "Look at the CNI's pods with `kubectl get pods -A`.")
 }

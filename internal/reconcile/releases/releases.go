@@ -76,7 +76,7 @@ func (s *Set) Check(ctx context.Context, warn func(...string)) error {
 }
 
 // Compare reads the CCM and the CSI driver of a running cluster. It does not fail
-// for one that is unreachable, as the run may be about to mend the way to it.
+// for one that is unreachable, as the run may be about to repair the way to it.
 func (s *Set) Compare(ctx context.Context, warn func(...string)) (err error) {
 	if !s.in.Install || s.in.Decision == nil || s.unreachable {
 		return nil

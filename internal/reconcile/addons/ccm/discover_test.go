@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func clusterOf(objects ...runtime.Object) *kube.Client {
@@ -70,8 +71,8 @@ func boot(t *testing.T, session *openstack.Session, name, subnetName string) (*c
 }
 
 func TestDiscover(t *testing.T) {
-	sim := simulate(t, "existing-network,several-externals,ovn,small-pages")
-	session, ctx := sim.restricted, t.Context()
+	sim := simulated.Start(t, "existing-network,several-externals,ovn,small-pages")
+	session, ctx := sim.Restricted, t.Context()
 	a, subnetA := boot(t, session, "a", "team-a")
 	b, subnetB := boot(t, session, "b", "team-b")
 	external := map[string]string{}
@@ -98,7 +99,7 @@ func TestDiscover(t *testing.T) {
 	}
 	must.Fail(t, (&Options{Desired: cloudconfig.Desired{ClusterName: "demo-1"}}).Override(ctx, session, Overrides{ClusterName: "shop"}), `must be "demo-1"`)
 
-	_, err = Discover(ctx, clusterOf(a, b), sim.admin)
+	_, err = Discover(ctx, clusterOf(a, b), sim.Admin)
 	must.Fail(t, err, "holds no server", "delete the Nodes")
 	namesake := a.DeepCopy()
 	namesake.Status.Addresses = b.Status.Addresses
@@ -110,16 +111,16 @@ func TestDiscover(t *testing.T) {
 }
 
 func TestDiscoverOnAProviderNetwork(t *testing.T) {
-	sim := simulate(t, "provider-network")
-	node, subnet := boot(t, sim.restricted, "a", "provider")
-	o := must.Get(Discover(t.Context(), clusterOf(node), sim.restricted))(t)
-	if got, want := *must.Get(o.Balancing(sim.restricted))(t), (api.LoadBalancing{Enabled: true, Provider: "amphora", SubnetID: subnet, InternalOnly: true, ManageSecurityGroups: true}); got != want {
+	sim := simulated.Start(t, "provider-network")
+	node, subnet := boot(t, sim.Restricted, "a", "provider")
+	o := must.Get(Discover(t.Context(), clusterOf(node), sim.Restricted))(t)
+	if got, want := *must.Get(o.Balancing(sim.Restricted))(t), (api.LoadBalancing{Enabled: true, Provider: "amphora", SubnetID: subnet, InternalOnly: true, ManageSecurityGroups: true}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestDiscoverTakesNoOVNWithoutARouter(t *testing.T) {
-	session := simulate(t, "provider-network,ovn").restricted
+	session := simulated.Start(t, "provider-network,ovn").Restricted
 	node, _ := boot(t, session, "a", "provider")
 	o := must.Get(Discover(t.Context(), clusterOf(node), session))(t)
 	if got := must.Get(o.Balancing(session))(t); got.Enabled {
@@ -131,8 +132,8 @@ func TestDiscoverTakesNoOVNWithoutARouter(t *testing.T) {
 }
 
 func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
-	sim := simulate(t, "existing-network")
-	node, _ := boot(t, sim.password, "a", "team-a")
+	sim := simulated.Start(t, "existing-network")
+	node, _ := boot(t, sim.Password, "a", "team-a")
 	labels := map[string]string{"app": "theirs"}
 	theirs := &appsv1.Deployment{ObjectMeta: metav1.ObjectMeta{Namespace: "cloud", Name: "theirs"}, Spec: appsv1.DeploymentSpec{
 		Selector: &metav1.LabelSelector{MatchLabels: labels},
@@ -158,14 +159,14 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 		*state.LoadBalancing != (api.LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
 		t.Errorf("got %+v", state)
 	}
-	o := must.Get(Discover(ctx, kubeClient, sim.password))(t)
+	o := must.Get(Discover(ctx, kubeClient, sim.Password))(t)
 	if o.ClusterName != "old_name" {
 		t.Errorf("the name became %q", o.ClusterName)
 	}
-	must.Fail(t, Install(ctx, kubeClient, sim.password, o, task), "already has a CCM", "Deployment cloud/theirs")
-	must.Fail(t, Uninstall(ctx, kubeClient, sim.password, true, task), "installed another way")
+	must.Fail(t, Install(ctx, kubeClient, sim.Password, o, task), "already has a CCM", "Deployment cloud/theirs")
+	must.Fail(t, Uninstall(ctx, kubeClient, sim.Password, true, task), "installed another way")
 	secret.Namespace, secret.Name = Namespace, cloudconfig.SecretName
-	must.Fail(t, Install(ctx, clusterOf(node, secret), sim.password, o, task), "already a Secret cloud-config")
+	must.Fail(t, Install(ctx, clusterOf(node, secret), sim.Password, o, task), "already a Secret cloud-config")
 	for _, action := range kubeClient.Clientset.(*fake.Clientset).Actions() {
 		if verb := action.GetVerb(); verb != "get" && verb != "list" {
 			t.Errorf("%s %s", verb, action.GetResource().Resource)

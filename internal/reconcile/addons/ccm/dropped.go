@@ -22,20 +22,20 @@ type Dropped struct {
 
 // Drops returns nil if Install would drop no setting. It changes nothing itself.
 func Drops(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*Dropped, error) {
-	_, found, d, err := draftInstall(ctx, kubeClient, session, o)
-	if err != nil || o.SecretOnly || !found.installed() {
+	d, err := draftInstall(ctx, kubeClient, session, o)
+	if err != nil || o.SecretOnly || !d.found.installed() {
 		return nil, err
 	}
-	dropped := &Dropped{Settings: d.dropped(found), Unrecorded: found.release.Given() == nil}
+	dropped := &Dropped{Settings: d.dropped(), Unrecorded: d.found.release.Given() == nil}
 	if len(dropped.Settings) == 0 && !dropped.Unrecorded {
 		return nil, nil
 	}
-	release, err := d.chart.Compare(ctx, kubeClient)
+	release, err := d.helm.Compare(ctx, kubeClient)
 	if err != nil {
 		return nil, err
 	}
 	dropped.Diff = release.Diff
-	if keys := cloudconfig.ChangedKeys(found.secret, d.secret); len(keys) > 0 {
+	if keys := cloudconfig.ChangedKeys(d.found.secret, d.secret); len(keys) > 0 {
 		dropped.Diff = append(dropped.Diff, "update "+cloudconfig.ConfKey+": "+strings.Join(keys, ", "))
 	}
 	if len(dropped.Settings)+len(dropped.Diff) == 0 {
@@ -69,18 +69,18 @@ func pathsOf(prefix string, values map[string]any) []string {
 }
 
 // dropped returns the installed release's settings that this install neither gives nor keeps.
-func (d *draft) dropped(found *installation) []string {
-	if !found.installed() {
+func (d *draft) dropped() []string {
+	if !d.found.installed() {
 		return nil
 	}
-	changed := cloudconfig.ChangedKeys(found.secret, d.secret)
-	return slices.DeleteFunc(found.release.Given(), func(old string) bool {
-		replaced := slices.ContainsFunc(d.chart.Given, func(now string) bool {
+	changed := cloudconfig.ChangedKeys(d.found.secret, d.secret)
+	return slices.DeleteFunc(d.found.release.Given(), func(old string) bool {
+		replaced := slices.ContainsFunc(d.helm.Given, func(now string) bool {
 			return strings.HasPrefix(old+".", now+".") || strings.HasPrefix(now, old+".")
 		})
 		// The name, the login and some choices for load balancers are taken over from the cluster.
 		key := strings.ToLower(old[strings.LastIndex(old, ".")+1:])
-		same := strings.HasPrefix(old, "cloudConfig.") && found.secret != nil && !slices.Contains(changed, key)
+		same := strings.HasPrefix(old, "cloudConfig.") && d.found.secret != nil && !slices.Contains(changed, key)
 		return replaced || same || old == "cluster.name"
 	})
 }

@@ -7,7 +7,6 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -21,47 +20,45 @@ import (
 )
 
 // draftInstall returns what Install would apply, but for a credential that is yet to be made.
-func draftInstall(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*setup, *installation, *draft, error) {
+func draftInstall(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (*draft, error) {
 	s, err := prepare(ctx, session, o)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	found, err := admit(ctx, kubeClient, o)
-	if err != nil {
-		return nil, nil, nil, err
-	}
-	d, err := s.draft(ctx, found)
-	return s, found, d, err
-}
-
-// draft chooses the credential, and sees that all renders with it.
-func (s *setup) draft(ctx context.Context, found *installation) (*draft, error) {
-	c, err := s.config.Choose(ctx, found.secret)
 	if err != nil {
 		return nil, err
 	}
-	d, _, err := s.render(ctx, c, s.options.versionIn(found))
+	if err := s.admit(ctx, kubeClient); err != nil {
+		return nil, err
+	}
+	return s.draft(ctx)
+}
+
+// draft chooses the credential, and sees that all renders with it.
+func (s *setup) draft(ctx context.Context) (*draft, error) {
+	c, err := s.config.Choose(ctx, s.found.secret)
+	if err != nil {
+		return nil, err
+	}
+	d, _, err := s.render(ctx, c)
 	return d, err
 }
 
 // Plan says what Install would change. It changes nothing itself.
 func Plan(ctx context.Context, kubeClient *kube.Client, session *openstack.Session, o Options) (plan addons.Plan, err error) {
-	s, found, d, err := draftInstall(ctx, kubeClient, session, o)
+	d, err := draftInstall(ctx, kubeClient, session, o)
 	if err != nil {
 		return plan, err
 	}
 	var release helm.Comparison
 	if !o.SecretOnly {
-		if release, err = d.chart.Compare(ctx, kubeClient); err != nil {
+		if release, err = d.helm.Compare(ctx, kubeClient); err != nil {
 			return plan, err
 		}
 	}
-	changes, err := s.config.Changes(ctx, found.cluster(kubeClient), d.credential, d.secret)
+	changes, err := d.config.Changes(ctx, d.found.cluster(kubeClient), d.credential, d.secret)
 	if err != nil {
 		return plan, err
 	}
 	if release.Change != "" {
-		if dropped := d.dropped(found); len(dropped) > 0 {
+		if dropped := d.dropped(); len(dropped) > 0 {
 			changes = append(changes, "drop "+strings.Join(dropped, ", "))
 		}
 		changes = append(changes, release.Change)
@@ -79,28 +76,24 @@ func Install(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 	if err != nil {
 		return err
 	}
-	var found *installation
-	if err := addons.Retry(ctx, func(ctx context.Context) (err error) {
-		found, err = admit(ctx, kubeClient, o)
-		return err
-	}); err != nil {
+	if err := addons.Retry(ctx, func(ctx context.Context) error { return s.admit(ctx, kubeClient) }); err != nil {
 		return err
 	}
-	d, err := s.draft(ctx, found)
+	d, err := s.draft(ctx)
 	if err != nil {
 		return err
 	}
 	// The credential is made only now that all else is known to be in order.
-	in := found.cluster(kubeClient)
+	in := s.found.cluster(kubeClient)
 	c, err := s.config.Obtain(ctx, task, in, d.credential)
 	if err != nil {
 		return err
 	}
-	s.warnOfImage(task.Reporter, d.version)
-	if d, err = s.build(c, d.version); err != nil {
+	s.warnOfImage(task.Reporter)
+	if d, err = s.build(c); err != nil {
 		return err
 	}
-	in.CCM.Release = d.chart
+	in.CCM.Release = d.helm
 	if o.SecretOnly {
 		in.CCM.Chart = nil
 	}
@@ -177,7 +170,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 	if found.foreign() == nil {
 		// A recent lease would make the next install look for a CCM outside the cluster.
 		err := kubeClient.Clientset.CoordinationV1().Leases(Namespace).Delete(ctx, leaseName, metav1.DeleteOptions{})
-		if err != nil && !apierrors.IsNotFound(err) {
+		if kube.IgnoreNotFound(err) != nil {
 			return err
 		}
 	}

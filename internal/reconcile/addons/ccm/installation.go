@@ -122,7 +122,7 @@ func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*cloud
 	return nil, nil
 }
 
-func (w instance) inOurRelease() bool { return helm.InRelease(w.ObjectMeta, Namespace, ReleaseName) }
+func (w instance) inOurRelease() bool { return helm.InRelease(w.Annotations, Namespace, ReleaseName) }
 
 func (w instance) usesOurSecret() bool {
 	return w.Namespace == Namespace && cloudconfig.ReadsSecret(w.Template.Spec)
@@ -160,31 +160,27 @@ func (s *installation) cluster(kubeClient *kube.Client) cloudconfig.Cluster {
 	return cloudconfig.Cluster{Client: kubeClient, UID: s.uid, Secret: s.secret, CCM: addon()}
 }
 
-// admit surveys a cluster for an install.
-func admit(ctx context.Context, kubeClient *kube.Client, o Options) (*installation, error) {
+// admit surveys the cluster, and refuses an install that would harm a CCM that is there, or its load balancers.
+func (s *setup) admit(ctx context.Context, kubeClient *kube.Client) error {
 	found, err := survey(ctx, kubeClient)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return found, found.refuse(ctx, kubeClient, o)
-}
-
-// refuse returns an error for what would harm a CCM that is there, or its load balancers.
-func (s *installation) refuse(ctx context.Context, kubeClient *kube.Client, o Options) error {
-	s.handedOver = o.SecretOnly
+	s.found = found
+	found.handedOver = s.options.SecretOnly
 	const next = "Two would fight over the load balancers. Keep that one and check it with `verify`, or remove it first"
-	if other := s.foreign(); other != nil {
+	if other := found.foreign(); other != nil {
 		return problem.New("this cluster already has a CCM that was installed another way: %s, with cluster name %q", other, other.clusterName()).
 			Next(next+" and install with --cluster-name %s.", other.clusterName())
 	}
-	if s.taken {
+	if found.taken {
 		return cloudconfig.ForeignSecret()
 	}
-	if name := s.clusterName(); name != "" && name != o.ClusterName {
-		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, o.ClusterName).
+	if name := found.clusterName(); name != "" && name != s.options.ClusterName {
+		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, s.options.ClusterName).
 			Next("Its load balancers are known by that name. Leave the name as it is.")
 	}
-	if s.release != nil || s.secret != nil || s.handedOver {
+	if found.release != nil || found.secret != nil || found.handedOver {
 		return nil
 	}
 	// A CCM that runs outside the cluster shows only in the lease that it keeps renewing.
@@ -205,10 +201,8 @@ func (s *installation) refuse(ctx context.Context, kubeClient *kube.Client, o Op
 // leaseRenewal returns when a CCM last said that it leads, or the zero time.
 func leaseRenewal(ctx context.Context, kubeClient *kube.Client) (time.Time, error) {
 	lease, err := kubeClient.Clientset.CoordinationV1().Leases(Namespace).Get(ctx, leaseName, metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return time.Time{}, nil
-	} else if err != nil || lease.Spec.RenewTime == nil {
-		return time.Time{}, err
+	if err != nil || lease.Spec.RenewTime == nil {
+		return time.Time{}, kube.IgnoreNotFound(err)
 	}
 	return lease.Spec.RenewTime.Time, nil
 }

@@ -30,6 +30,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -64,7 +65,7 @@ func newRig(t *testing.T) *rig {
 	t.Helper()
 	ctx := t.Context()
 	r := &rig{Lab: labtest.Start(t, lab.Options{Shape: "odd-catalog"}), dir: t.TempDir(), servers: map[string]string{}}
-	r.password, r.restricted = logIn(t, r.CloudsFile, "lab-password"), logIn(t, r.CloudsFile, "lab")
+	r.password, r.restricted = simulated.LogIn(t, r.CloudsFile, "lab-password"), simulated.LogIn(t, r.CloudsFile, "lab")
 	client := must.Get(cloudview.Connect(ctx, r.CloudsFile, "lab"))(t)
 	t.Cleanup(client.Close)
 	r.site = must.Get(handmade.Create(ctx, client, "shop", "10.7.0.0/24"))(t)
@@ -282,7 +283,7 @@ func (r *rig) uninstall(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	logIn(t, r.CloudsFile, "lab")
+	simulated.LogIn(t, r.CloudsFile, "lab")
 	if balancers := r.Simulator.Inventory().Only("loadbalancer"); len(balancers) != 1 || r.state(t).Installed {
 		t.Errorf("left are %v and %+v", balancers, r.state(t))
 	}

@@ -12,7 +12,6 @@ import (
 	"strings"
 
 	"helm.sh/helm/v3/pkg/chartutil"
-	"helm.sh/helm/v3/pkg/releaseutil"
 	corev1 "k8s.io/api/core/v1"
 	"sigs.k8s.io/yaml"
 
@@ -36,6 +35,8 @@ type setup struct {
 	// config is nil without a cloud.
 	config *cloudconfig.Config
 	chart  *helm.Chart
+	// found is empty until a cluster has been surveyed.
+	found *installation
 	// values lack what depends on the Secret and the cluster's version.
 	values map[string]any
 	// secretEnv holds the variables that are keys of the Secret, as they carry a proxy's password.
@@ -71,22 +72,14 @@ func prepareOffline(o Options) (*setup, error) {
 	if err != nil {
 		return nil, err
 	}
-	files, err := manifests.Chart()
-	if err != nil {
+	if s.chart, err = helm.Embedded(manifests.Chart); err != nil {
 		return nil, err
 	}
-	if s.chart, err = helm.Embedded(files); err != nil {
-		return nil, err
-	}
-	defaults, err := s.chart.Defaults()
-	if err != nil {
-		return nil, err
-	}
-	if err := errors.Join(s.checkValues(defaults), s.addEnv()); err != nil {
+	if err := errors.Join(s.checkValues(), s.addEnv()); err != nil {
 		return nil, err
 	}
 	if o.Chart != "" {
-		s.suitTalos(defaults)
+		s.suitTalos()
 		s.chart = nil
 	}
 	return s, nil
@@ -98,7 +91,7 @@ func newSetup(o Options) (*setup, error) {
 		return nil, problem.Usage("the CCM's values: %w", err)
 	}
 	delete(values, "cloudConfig")
-	return &setup{options: o, values: values, secretEnv: map[string][]byte{}}, nil
+	return &setup{options: o, found: &installation{}, values: values, secretEnv: map[string][]byte{}}, nil
 }
 
 // Release returns the CCM's release for another engine to install. It asks neither the cloud nor a
@@ -108,12 +101,20 @@ func (o Options) Release() (*helm.Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.release(o.versionOffline()), nil
+	return s.release(), nil
 }
 
-func (s *setup) release(kubernetesVersion string) *helm.Release {
+// version is that of Kubernetes. Without a cluster or an option, it is the newest known.
+func (s *setup) version() string {
+	newest, _ := catalog.CloudProvider("")
+	return cmp.Or(s.options.KubernetesVersion, s.found.version, newest)
+}
+
+func (s *setup) release() *helm.Release {
 	values := maps.Clone(s.values)
-	values["image"] = s.imageFor(kubernetesVersion)
+	// The tag that fits, unless the user has chosen one.
+	tag, _ := catalog.CloudProvider(s.version())
+	values["image"] = chartutil.MergeTables(maps.Clone(s.table("image")), map[string]any{"tag": tag})
 	return &helm.Release{
 		Name: ReleaseName, Namespace: Namespace, Chart: s.chart, Values: values,
 		Kustomization: manifests.Kustomization, Overlay: s.options.Kustomize,
@@ -172,11 +173,11 @@ func (s *setup) addEnv() error {
 }
 
 // suitTalos gives another chart the settings that ours has by default.
-func (s *setup) suitTalos(defaults map[string]any) {
+func (s *setup) suitTalos() {
 	// The upstream chart mounts host folders that Talos lacks.
 	for _, key := range []string{"extraVolumes", "extraVolumeMounts", "tolerations", "dnsPolicy", "priorityClassName", "readinessProbe"} {
 		if _, set := s.values[key]; !set {
-			s.values[key] = defaults[key]
+			s.values[key] = s.chart.Defaults[key]
 		}
 	}
 	// It takes these as text only.
@@ -192,14 +193,13 @@ func (s *setup) suitTalos(defaults map[string]any) {
 
 // draft is all that goes to the cluster.
 type draft struct {
+	*setup
 	credential *cloudconfig.Choice
 	secret     *corev1.Secret
-	chart      *helm.Release
-	// version is that of Kubernetes.
-	version string
+	helm       *helm.Release
 }
 
-func (s *setup) build(c *cloudconfig.Choice, kubernetesVersion string) (*draft, error) {
+func (s *setup) build(c *cloudconfig.Choice) (*draft, error) {
 	secret, err := s.config.Secret(c, s.secretEnv)
 	if err != nil {
 		return nil, err
@@ -209,45 +209,38 @@ func (s *setup) build(c *cloudconfig.Choice, kubernetesVersion string) (*draft, 
 	if s.printed {
 		sum = cloudconfig.ChecksumOf(secret.Data)
 	}
-	chart := s.release(kubernetesVersion)
+	chart := s.release()
 	chart.Values["podAnnotations"] = chartutil.MergeTables(map[string]any{keys.ConfigChecksum: sum}, s.table("podAnnotations"))
 	chart.Given = s.options.settings()
 	chart.Secrets = slices.Concat(c.Secrets(), []string{string(secret.Data[cloudconfig.ConfKey])}, s.options.Secrets)
 	for _, value := range s.secretEnv {
 		chart.Secrets = append(chart.Secrets, string(value))
 	}
-	return &draft{credential: c, secret: secret, chart: chart, version: kubernetesVersion}, nil
+	return &draft{credential: c, secret: secret, helm: chart, setup: s}, nil
 }
 
 // render is build, which also returns the release's objects once they are found fit.
-func (s *setup) render(ctx context.Context, c *cloudconfig.Choice, kubernetesVersion string) (d *draft, objects string, err error) {
-	if d, err = s.build(c, kubernetesVersion); err != nil {
+func (s *setup) render(ctx context.Context, c *cloudconfig.Choice) (d *draft, objects string, err error) {
+	if d, err = s.build(c); err != nil {
 		return nil, "", err
 	}
-	if objects, err = d.chart.Render(ctx, kubernetesVersion); err != nil {
+	if objects, err = d.helm.Render(ctx, s.version()); err != nil {
 		return nil, "", err
 	}
-	return d, objects, redact.New(d.chart.Secrets...).Error(s.options.inspect(objects))
+	return d, objects, redact.New(d.helm.Secrets...).Error(s.options.inspect(objects))
 }
 
 // inspect refuses what the chart, the values or the overlay made of the CCM, if we could not manage it.
 func (o Options) inspect(manifest string) error {
 	const next = "Check the chart, the values and the overlay."
+	pods, err := helm.Pods(manifest)
+	if err != nil {
+		return problem.Usage("the CCM's %w", err).Next(next)
+	}
 	found := 0
-	for _, document := range releaseutil.SplitManifests(manifest) {
-		var object struct {
-			Kind     string
-			Metadata struct{ Namespace string }
-		}
-		if yaml.Unmarshal([]byte(document), &object) != nil || object.Kind != "DaemonSet" && object.Kind != "Deployment" {
-			continue
-		}
-		template, err := helm.PodTemplate(document)
-		if err != nil {
-			return problem.Usage("the CCM's %s is not valid: %w", object.Kind, err).Next(next)
-		}
-		for _, container := range template.Spec.Containers {
-			if !cloudconfig.IsCCM(container) || cmp.Or(object.Metadata.Namespace, Namespace) != Namespace {
+	for _, pod := range pods {
+		for _, container := range pod.Spec.Containers {
+			if !cloudconfig.IsCCM(container) || cmp.Or(pod.Namespace, Namespace) != Namespace {
 				continue
 			}
 			if name := (instance{container: container}).clusterName(); name != o.ClusterName {
@@ -262,9 +255,9 @@ func (o Options) inspect(manifest string) error {
 	return nil
 }
 
-func (s *setup) warnOfImage(report progress.Reporter, kubernetesVersion string) {
-	if tag, exact := catalog.CloudProvider(kubernetesVersion); !exact && s.table("image")["tag"] == nil {
-		report.Warn("no CCM release is known for Kubernetes %s, so %s is used. The value image.tag chooses another", kubernetesVersion, tag)
+func (s *setup) warnOfImage(report progress.Reporter) {
+	if tag, exact := catalog.CloudProvider(s.version()); !exact && s.table("image")["tag"] == nil {
+		report.Warn("no CCM release is known for Kubernetes %s, so %s is used. The value image.tag chooses another", s.version(), tag)
 	}
 }
 
@@ -277,8 +270,8 @@ func Check(ctx context.Context, session *openstack.Session, o Options) error {
 	}
 	c, noCredential := s.config.Choose(ctx, nil)
 	c.Warn(o.Report)
-	s.warnOfImage(o.Report, o.versionOffline())
-	_, _, err = s.render(ctx, c, o.versionOffline())
+	s.warnOfImage(o.Report)
+	_, _, err = s.render(ctx, c)
 	return errors.Join(noCredential, err)
 }
 
@@ -290,21 +283,20 @@ func Render(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 		return "", err
 	}
 	s.printed = true
-	found := &installation{version: o.versionOffline()}
 	if kubeClient != nil {
-		if found, err = survey(ctx, kubeClient); err != nil {
+		if s.found, err = survey(ctx, kubeClient); err != nil {
 			return "", err
 		}
 	}
-	c, err := s.config.Choose(ctx, found.secret)
+	c, err := s.config.Choose(ctx, s.found.secret)
 	if err != nil {
 		return "", err
 	}
 	if c, err = s.config.ToShow(c, showSecrets); err != nil {
 		return "", err
 	}
-	s.warnOfImage(o.Report, o.versionIn(found))
-	d, objects, err := s.render(ctx, c, o.versionIn(found))
+	s.warnOfImage(o.Report)
+	d, objects, err := s.render(ctx, c)
 	if err != nil {
 		return "", err
 	}
@@ -321,7 +313,7 @@ func Render(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 	if showSecrets {
 		return manifest, nil
 	}
-	byUser, err := d.chart.ByUser(ctx, d.version, o.Values)
+	byUser, err := d.helm.ByUser(ctx, s.version(), o.Values)
 	if err != nil {
 		return "", err
 	}

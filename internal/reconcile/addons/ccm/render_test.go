@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func object[T any](t *testing.T, manifest, kind string) (found T) {
@@ -44,8 +45,8 @@ func folder(t *testing.T, files map[string]string) string {
 }
 
 func TestRender(t *testing.T) {
-	sim := simulate(t, "odd-catalog")
-	login := sim.restricted.Credentials
+	sim := simulated.Start(t, "odd-catalog")
+	login := sim.Restricted.Credentials
 	o := Options{
 		Desired: cloudconfig.Desired{
 			ClusterName: "007",
@@ -55,7 +56,7 @@ func TestRender(t *testing.T) {
 		},
 		KubernetesVersion: "1.35.2", KubePrism: true, Kustomize: folder(t, map[string]string{"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]"}),
 	}
-	shown := must.Get(Render(t.Context(), nil, sim.restricted, o, true))(t)
+	shown := must.Get(Render(t.Context(), nil, sim.Restricted, o, true))(t)
 	data := object[corev1.Secret](t, shown, "Secret").StringData
 	settings := cloudconfig.ParseConf([]byte(data[cloudconfig.ConfKey]))
 	if settings.Global.CredentialSecret != login.ApplicationCredentialSecret.Reveal() || data["ca.crt"] == "" || data["ca.crt"] != string(login.CACert) ||
@@ -79,7 +80,7 @@ func TestRender(t *testing.T) {
 		t.Errorf("the environment is %q", env)
 	}
 
-	hidden := must.Get(Render(t.Context(), nil, sim.password, o, false))(t)
+	hidden := must.Get(Render(t.Context(), nil, sim.Password, o, false))(t)
 	if !strings.Contains(hidden, keys.ConfigChecksum) || strings.Contains(hidden, template.Annotations[keys.ConfigChecksum]) {
 		t.Error("another credential would not restart the pods")
 	}
@@ -88,13 +89,13 @@ func TestRender(t *testing.T) {
 			t.Errorf("want only the user's variable hidden, and %q in:\n%s", want, hidden)
 		}
 	}
-	hidden += must.Get(Render(t.Context(), nil, sim.restricted, o, false))(t)
-	for _, secret := range []string{"hunter2", login.ApplicationCredentialSecret.Reveal(), sim.password.Credentials.Password.Reveal(), "auth-url"} {
+	hidden += must.Get(Render(t.Context(), nil, sim.Restricted, o, false))(t)
+	for _, secret := range []string{"hunter2", login.ApplicationCredentialSecret.Reveal(), sim.Password.Credentials.Password.Reveal(), "auth-url"} {
 		if strings.Contains(hidden, secret) {
 			t.Errorf("%q shows", secret)
 		}
 	}
-	_, err := Render(t.Context(), nil, sim.password, o, true)
+	_, err := Render(t.Context(), nil, sim.Password, o, true)
 	must.Fail(t, err, "never makes one")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Errorf("rendering wrote: %v", writes)
@@ -102,8 +103,8 @@ func TestRender(t *testing.T) {
 }
 
 func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
-	sim := simulate(t, "")
-	login := sim.restricted.Credentials
+	sim := simulated.Start(t, "")
+	login := sim.Restricted.Credentials
 	chart := folder(t, map[string]string{
 		"Chart.yaml":       "{apiVersion: v2, name: other, version: 1.0.0}",
 		"values.yaml":      "{itsOwn: 0, controllerExtraArgs: '', extraVolumes: [host], dnsPolicy: ClusterFirst, secret: {create: true}, cluster: {name: kubernetes}}",
@@ -112,18 +113,18 @@ func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
 	})
 	values := parse(t, "{itsOwn: 1, controllerExtraArgs: [--a], cloudConfig: {global: {application-credential-id: '"+login.ApplicationCredentialID+
 		"', application-credential-secret: '"+login.ApplicationCredentialSecret.Reveal()+"'}}}")
-	manifest := must.Get(Render(t.Context(), nil, sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, Chart: chart}, false))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, Chart: chart}, false))(t)
 	got := object[corev1.ConfigMap](t, manifest, "ConfigMap").Data["values"]
 	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum} {
 		if !strings.Contains(got, want) || strings.Contains(got, "cloudConfig") {
 			t.Errorf("want %s and no cloudConfig in %s", want, got)
 		}
 	}
-	must.Fail(t, Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "itsOnw: 1")}, Chart: chart}), `Did you mean "itsOwn"?`)
+	must.Fail(t, Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "itsOnw: 1")}, Chart: chart}), `Did you mean "itsOwn"?`)
 }
 
 func TestCheckRefusesBadValues(t *testing.T) {
-	sim := simulate(t, "no-octavia")
+	sim := simulated.Start(t, "no-octavia")
 	for values, want := range map[string]string{
 		"nodeSelecter: {}":                        `Did you mean "nodeSelector"?`,
 		"controllerExtraArgs: [--cluster-name=x]": `cluster name "x" in place of "demo"`,
@@ -145,14 +146,14 @@ func TestCheckRefusesBadValues(t *testing.T) {
 		"cloudConfig: {loadBalancer: {enabled: true}}":         "no Octavia",
 		"cloudConfig: {global: {os-endpoint-type: publicURL}}": "public, internal or admin",
 	} {
-		err := Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}})
+		err := Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}})
 		if must.Fail(t, err, want); !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", values)
 		}
 	}
 	moved := folder(t, map[string]string{"kustomization.yaml": "namespace: elsewhere"})
-	must.Fail(t, Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}, Kustomize: moved}), "in kube-system, but runs 0")
-	if err := Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}}); err != nil {
+	must.Fail(t, Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}, Kustomize: moved}), "in kube-system, but runs 0")
+	if err := Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo"}}); err != nil {
 		t.Error(err)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
@@ -55,4 +56,17 @@ func Status(ctx context.Context, kubeClient *kube.Client) (*api.CCM, error) {
 		}
 	}
 	return state, nil
+}
+
+// Facts returns what the health rules know of a CCM. The lease is left to the caller.
+func Facts(state *api.CCM) cluster.CCM {
+	facts := cluster.CCM{Workload: state.Workload, Pods: len(state.Pods), Ready: state.Ready}
+	facts.Leading.Err = cluster.ErrNotAsked
+	for _, pod := range state.Pods {
+		if pod.Problem != "" {
+			facts.PodProblem = "pod " + pod.Name + " " + pod.Problem
+			break
+		}
+	}
+	return facts
 }

@@ -8,10 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"helm.sh/helm/v3/pkg/chartutil"
-
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
@@ -24,19 +21,19 @@ func Validate(ctx context.Context, o Options) error {
 		o.ClusterName = given
 	}
 	badConf := o.CheckSettings()
-	chart, err := o.Release()
-	if err = errors.Join(badConf, err); err != nil || chart.Chart == nil {
+	s, err := prepareOffline(o)
+	if err = errors.Join(badConf, err); err != nil || s.chart == nil {
 		return err
 	}
-	objects, err := chart.Render(ctx, o.versionOffline())
+	objects, err := s.release().Render(ctx, s.version())
 	if err != nil {
 		return err
 	}
 	return o.inspect(objects)
 }
 
-// checkValues refuses what would have no effect, and puts in what the plugin decides. defaults are the embedded chart's.
-func (s *setup) checkValues(defaults map[string]any) error {
+// checkValues refuses what would have no effect, and puts in what the plugin decides.
+func (s *setup) checkValues() error {
 	var faults []error
 	if _, set := s.values["cloudConfigContents"]; set {
 		faults = append(faults, problem.Usage("values: cloudConfigContents is not supported, as cloud.conf is written for you").
@@ -60,7 +57,7 @@ func (s *setup) checkValues(defaults map[string]any) error {
 	faults = append(faults, unknownKeys("secret.", s.table("secret"), "create", "enabled", "name"), s.checkImage(), s.checkHostFolders())
 	if s.options.Chart == "" {
 		faults = append(faults,
-			unknownKeys("", s.values, append(slices.Collect(maps.Keys(defaults)), "cloudConfig", "cloudConfigContents")...),
+			unknownKeys("", s.values, append(slices.Collect(maps.Keys(s.chart.Defaults)), "cloudConfig", "cloudConfigContents")...),
 			unknownKeys("cluster.", s.table("cluster"), "name"),
 			unknownKeys("image.", s.table("image"), "repository", "tag"))
 	}
@@ -99,12 +96,6 @@ func (s *setup) checkImage() error {
 	return nil
 }
 
-// imageFor returns the value image, with the tag that fits unless the user has chosen one.
-func (s *setup) imageFor(kubernetesVersion string) map[string]any {
-	tag, _ := catalog.CloudProvider(kubernetesVersion)
-	return chartutil.MergeTables(maps.Clone(s.table("image")), map[string]any{"tag": tag})
-}
-
 // checkHostFolders refuses the upstream chart's default mounts, which are those of kubeadm's nodes.
 func (s *setup) checkHostFolders() error {
 	volumes, _ := s.values["extraVolumes"].([]any)
@@ -121,11 +112,7 @@ func (s *setup) checkHostFolders() error {
 
 // checkKeysOf refuses a value that another chart names nowhere, not even in a comment.
 func (o Options) checkKeysOf(chart *helm.Chart) error {
-	defaults, err := chart.Defaults()
-	if err != nil {
-		return err
-	}
-	known := append(slices.Collect(maps.Keys(defaults)), "cloudConfig", "global")
+	known := append(slices.Collect(maps.Keys(chart.Defaults)), "cloudConfig", "global")
 	for _, text := range chart.Files() {
 		for key := range o.Values {
 			if bytes.Contains(text, []byte(key)) && !slices.Contains(known, key) {

@@ -6,21 +6,23 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 	appsv1 "k8s.io/api/apps/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
-	sim := simulate(t, "")
+	sim := simulated.Start(t, "")
 	values := parse(t, `{
 		image: {repository: mirror/ccm, tag: ""}, secret: {enabled: true, create: true, name: cloud-config}, serviceMonitor: {}, controllerExtraArgs: {},
 		commonAnnotations: {team: a}, extraInitContainers: [{name: wait, image: wait}], livenessProbe: {exec: {command: [live]}}, priorityClassName: null,
 		podSecurityContext: {runAsUser: 7}, securityContext: {readOnlyRootFilesystem: false}, serviceAccountName: account, clusterRoleName: "system:ccm",
 		cloudConfig: {global: null, route: null}}`)
-	manifest := must.Get(Render(t.Context(), nil, sim.restricted, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, KubernetesVersion: "1.35.2"}, true))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.Restricted, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, KubernetesVersion: "1.35.2"}, true))(t)
 	set, binding := object[appsv1.DaemonSet](t, manifest, "DaemonSet"), object[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")
 	pod := set.Spec.Template.Spec
 	container := pod.Containers[0]
@@ -41,7 +43,7 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 }
 
 func TestTheUpstreamClusterNameIsTakenOnlyOnPurpose(t *testing.T) {
-	session, values := simulate(t, "").password, parse(t, "cluster: {name: kubernetes}")
+	session, values := simulated.Start(t, "").Password, parse(t, "cluster: {name: kubernetes}")
 	o := must.Get(Defaults(t.Context(), session))(t)
 	must.Fail(t, o.Override(t.Context(), session, Overrides{Values: values}), "cluster.name", "--cluster-name kubernetes")
 	if err := o.Override(t.Context(), session, Overrides{Values: values, ClusterName: "kubernetes"}); err != nil || o.ClusterName != "kubernetes" {
@@ -50,10 +52,10 @@ func TestTheUpstreamClusterNameIsTakenOnlyOnPurpose(t *testing.T) {
 }
 
 func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
-	sim := simulate(t, "existing-network")
-	subnet := must.Get(openstack.List(t.Context(), subnets.List(sim.password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
+	sim := simulated.Start(t, "existing-network")
+	subnet := must.Get(openstack.List(t.Context(), subnets.List(sim.Password.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))(t)[0]
 	check := func(settings string) error {
-		return Check(t.Context(), sim.password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)}})
+		return Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "cloudConfig: "+settings)}})
 	}
 	for settings, want := range map[string]string{
 		"{loadBalancer: {subnet-id: <id>}}":                               `cloudConfig.loadBalancer.subnet-id: this project has no subnet with the ID "<id>"`,
@@ -70,4 +72,12 @@ func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
 		}
 	}
 	must.Get(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
+}
+
+func parse(t *testing.T, text string) (values map[string]any) {
+	t.Helper()
+	if err := yaml.Unmarshal([]byte(text), &values); err != nil {
+		t.Fatal(err)
+	}
+	return values
 }

@@ -42,13 +42,13 @@ func AccessIn(secret *corev1.Secret) (found []Access) {
 			continue
 		}
 		var access Access
-		_ = gcfg.ReadInto(&access, bytes.NewReader(text)) // What does not parse is not proved to lead anywhere.
+		_ = gcfg.ReadInto(&access, bytes.NewReader(text)) // What does not parse is not known to lead anywhere.
 		found = append(found, access)
 	}
 	return found
 }
 
-// LeadsTo reports whether the access is proved to be to the session's project and region.
+// LeadsTo reports whether a login shows that the access is to the session's project and region.
 // Its secret is sent only to a Keystone that it names.
 func (a Access) LeadsTo(ctx context.Context, session *openstack.Session) (bool, error) {
 	g := a.Global

@@ -129,7 +129,7 @@ func (s *Config) Changes(ctx context.Context, in Cluster, c *Choice, wanted *cor
 	if changing(in.Secret) {
 		changes = append(changes, "finish the change of credential")
 	}
-	stale, err := unused(ctx, s.session, s.desired.ClusterName, in.UID, c.login.ApplicationCredentialID)
+	stale, err := s.unused(ctx, in.UID, c.login.ApplicationCredentialID)
 	if err != nil {
 		return nil, err
 	}

@@ -157,7 +157,7 @@ func (s *Config) accept(ctx context.Context, login *clouds.Cloud, allowPassword 
 	if isAdmin(other) {
 		return nil, s.refuseAdmin(other, "", "Name that in its place.")
 	}
-	if err := s.prove(ctx, other); err != nil {
+	if err := s.checkAccess(ctx, other); err != nil {
 		return nil, fmt.Errorf("%s: %w", login.Source, err)
 	}
 	return &Choice{login: byID(other), origin: supplied, roles: other.Roles}, nil
@@ -190,7 +190,7 @@ func (s *Config) flawOf(ctx context.Context, c *Choice, own *openstack.Session) 
 		return lacksRules
 	case slices.ContainsFunc(s.rules(), func(rule openstack.AccessRule) bool { return !slices.Contains(rules, rule) }):
 		return needsRules
-	case errors.As(s.proveOwn(ctx, own), new(rulesRefused)):
+	case errors.As(s.checkRules(ctx, own), new(rulesRefused)):
 		return rulesTurnOff
 	}
 	return ""
@@ -314,6 +314,6 @@ func (c *Choice) Warn(report progress.Reporter) {
 	if c.origin == borrowed {
 		report.Warn("the cluster gets your own %s, as this login cannot make a credential for it. Revoking yours stops the CCM, "+
 			"and no access rules keep it from rebuilding a server. "+
-			"With a password or an unrestricted application credential, `credential rotate` mends both", c.login.Method)
+			"With a password or an unrestricted application credential, `credential rotate` fixes both", c.login.Method)
 	}
 }

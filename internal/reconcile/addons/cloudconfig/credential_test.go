@@ -2,8 +2,6 @@ package cloudconfig
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -17,33 +15,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
-
-func logIn(t *testing.T, cloudsFile, name string) *openstack.Session {
-	t.Helper()
-	env := map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile, "HOME": t.TempDir()}
-	login := must.Get(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))(t)
-	return must.Get(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
-}
-
-// simulated is a cloud with one user's two logins, and another user's in another project.
-type simulated struct {
-	*simulator.Cloud
-	restricted, password, admin *openstack.Session
-}
-
-func simulate(t *testing.T, shape string) simulated {
-	t.Helper()
-	sim := must.Get(simulator.Start(simulator.Options{Shape: shape}))(t)
-	t.Cleanup(sim.Close)
-	file := filepath.Join(t.TempDir(), "clouds.yaml")
-	if err := os.WriteFile(file, sim.CloudsYAML(), 0o600); err != nil {
-		t.Fatal(err)
-	}
-	return simulated{sim, logIn(t, file, "lab"), logIn(t, file, "lab-password"), logIn(t, file, "lab-admin")}
-}
 
 func setUp(t *testing.T, session *openstack.Session, o Desired) *Config {
 	t.Helper()
@@ -66,7 +40,7 @@ func forbidCredentials(c *simulator.Call, proceed func() simulator.Reply) simula
 }
 
 func TestWhichCredentialTheClusterGets(t *testing.T) {
-	sim := simulate(t, "")
+	sim := simulated.Start(t, "")
 	chosen := func(session *openstack.Session, o Desired, installed *corev1.Secret) (*Choice, error) {
 		return setUp(t, session, o).choose(t.Context(), installed)
 	}
@@ -76,56 +50,56 @@ func TestWhichCredentialTheClusterGets(t *testing.T) {
 			t.Errorf("%s: origin %d with credential %q, want %d with %q", what, c.origin, c.login.ApplicationCredentialID, want, id)
 		}
 	}
-	own := sim.restricted.Credentials
-	expect("password login", must.Get(chosen(sim.password, Desired{AllowPassword: true}, nil))(t), toMake, "")
-	expect("restricted login", must.Get(chosen(sim.restricted, Desired{}, nil))(t), borrowed, own.ApplicationCredentialID)
-	expect("named entry", must.Get(chosen(sim.password, Desired{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
+	own := sim.Restricted.Credentials
+	expect("password login", must.Get(chosen(sim.Password, Desired{AllowPassword: true}, nil))(t), toMake, "")
+	expect("restricted login", must.Get(chosen(sim.Restricted, Desired{}, nil))(t), borrowed, own.ApplicationCredentialID)
+	expect("named entry", must.Get(chosen(sim.Password, Desired{Credential: own}, nil))(t), supplied, own.ApplicationCredentialID)
 	inValues := map[string]any{"cloudConfig": map[string]any{"global": map[string]any{
 		"application-credential-id": own.ApplicationCredentialID, "application-credential-secret": own.ApplicationCredentialSecret.Reveal(),
 	}}}
-	expect("values", must.Get(chosen(sim.password, Desired{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
+	expect("values", must.Get(chosen(sim.Password, Desired{Values: inValues}, nil))(t), supplied, own.ApplicationCredentialID)
 
-	_, err := chosen(sim.restricted, Desired{Credential: sim.password.Credentials}, nil)
+	_, err := chosen(sim.Restricted, Desired{Credential: sim.Password.Credentials}, nil)
 	must.Fail(t, err, "password", "--allow-password")
-	_, err = chosen(sim.admin, Desired{Credential: own}, nil)
-	must.Fail(t, err, "is for project "+sim.restricted.ProjectName, "delete their Nodes")
+	_, err = chosen(sim.Admin, Desired{Credential: own}, nil)
+	must.Fail(t, err, "is for project "+sim.Restricted.ProjectName, "delete their Nodes")
 	elsewhere := *own
 	elsewhere.Region = "elsewhere"
-	_, err = chosen(sim.password, Desired{Credential: &elsewhere}, nil)
+	_, err = chosen(sim.Password, Desired{Credential: &elsewhere}, nil)
 	must.Fail(t, err, "region elsewhere")
 	if writes := sim.Writes(); len(writes) > 0 {
 		t.Fatalf("choosing wrote: %v", writes)
 	}
 
-	s := setUp(t, sim.password, Desired{})
+	s := setUp(t, sim.Password, Desired{})
 	made := must.Get(s.create(t.Context(), "uid", nil))(t)
 	secret, id := must.Get(s.Secret(made, nil))(t), made.login.ApplicationCredentialID
-	for _, session := range []*openstack.Session{sim.password, sim.restricted} {
+	for _, session := range []*openstack.Session{sim.Password, sim.Restricted} {
 		c := must.Get(chosen(session, Desired{}, secret))(t)
 		expect("installed", c, kept, id)
 		if updated(secret, must.Get(setUp(t, session, Desired{}).Secret(c, nil))(t)) != nil {
 			t.Error("keeping the credential changes the Secret")
 		}
 	}
-	expect("asked for a new one", must.Get(chosen(sim.password, Desired{NewCredential: true}, secret))(t), toMake, "")
-	if err := DeleteCredential(t.Context(), sim.password, id); err != nil {
+	expect("asked for a new one", must.Get(chosen(sim.Password, Desired{NewCredential: true}, secret))(t), toMake, "")
+	if err := DeleteCredential(t.Context(), sim.Password, id); err != nil {
 		t.Fatal(err)
 	}
-	expect("revoked", must.Get(chosen(sim.password, Desired{}, secret))(t), toMake, "")
+	expect("revoked", must.Get(chosen(sim.Password, Desired{}, secret))(t), toMake, "")
 
 	stop := sim.Intercept(forbidCredentials)
-	must.Fail(t, check(t, sim.password, Desired{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
-	withPassword := must.Get(chosen(sim.password, Desired{AllowPassword: true}, nil))(t)
+	must.Fail(t, check(t, sim.Password, Desired{ClusterName: "demo-1"}), "may not make", "--credential-cloud", "--allow-password")
+	withPassword := must.Get(chosen(sim.Password, Desired{AllowPassword: true}, nil))(t)
 	expect("forbidden by policy", withPassword, borrowed, "")
 	secret = must.Get(s.Secret(withPassword, nil))(t)
-	expect("installed password", must.Get(chosen(sim.password, Desired{}, secret))(t), kept, "")
+	expect("installed password", must.Get(chosen(sim.Password, Desired{}, secret))(t), kept, "")
 	stop()
-	expect("installed password, though there is better", must.Get(chosen(sim.password, Desired{}, secret))(t), toMake, "")
+	expect("installed password, though there is better", must.Get(chosen(sim.Password, Desired{}, secret))(t), toMake, "")
 }
 
 func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
-	sim := simulate(t, "")
-	session, ctx := sim.password, t.Context()
+	sim := simulated.Start(t, "")
+	session, ctx := sim.Password, t.Context()
 	mark := markOf(session, "demo-1")
 	for name, description := range map[string]string{
 		"openstack-talos-demo-1-uid-byhand": "",
@@ -159,7 +133,7 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	if len(ids) != 2 || !slices.Contains(ids, made.login.ApplicationCredentialID) || !slices.Contains(ids, namesake.login.ApplicationCredentialID) || !lost.Load() {
 		t.Fatalf("credentials are %v; a reply was lost: %v", ids, lost.Load())
 	}
-	if err := DeleteCredential(ctx, sim.restricted, ids[0]); !openstack.IsForbidden(err) {
+	if err := DeleteCredential(ctx, sim.Restricted, ids[0]); !openstack.IsForbidden(err) {
 		t.Errorf("a restricted login deleting: %v", err)
 	}
 	// Uninstalling finds a credential that never reached the cluster, and no other.

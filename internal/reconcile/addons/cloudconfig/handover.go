@@ -217,7 +217,7 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 		if err := in.CCM.Await(ctx, task, kubeClient, restartCrashed); err != nil {
 			return nil, err
 		}
-		return done, sweep(ctx, s.session, s.desired.ClusterName, uid, done.Credential.ID, secret.Annotations[keys.CredentialID])
+		return done, s.sweep(ctx, uid, done.Credential.ID, secret.Annotations[keys.CredentialID])
 	}
 	var err error
 	if done.Restarted, err = h.restart(ctx, kubeClient); err != nil {
@@ -241,7 +241,7 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 			return nil, err
 		}
 	}
-	if err := sweep(ctx, s.session, s.desired.ClusterName, uid, done.Credential.ID); err != nil {
+	if err := s.sweep(ctx, uid, done.Credential.ID); err != nil {
 		return nil, err
 	}
 	for _, left := range done.Left {

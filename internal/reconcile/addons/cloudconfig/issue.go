@@ -70,12 +70,12 @@ func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progr
 		}
 	}
 	if c.origin == borrowed {
-		return c, s.prove(ctx, s.session)
+		return c, s.checkAccess(ctx, s.session)
 	}
 	return c, nil
 }
 
-// create makes the cluster's credential, with access rules unless the cloud proves not to honour them. It leaves none that failed.
+// create makes the cluster's credential, with access rules unless a trial shows that the cloud does not honour them. It leaves none that failed.
 func (s *Config) create(ctx context.Context, uid string, report progress.Reporter, inUse ...string) (*Choice, error) {
 	const danger = "Whoever reads Secret " + SecretName + " can then rebuild a control plane, and read the CA keys from Nova's reply."
 	c, trial, err := s.issue(ctx, uid, s.rules(), inUse)
@@ -97,7 +97,7 @@ func (s *Config) create(ctx context.Context, uid string, report progress.Reporte
 		err = s.tryAuthURL(ctx, c.login)
 	}
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, sweep(ctx, s.session, s.desired.ClusterName, uid, inUse...))
+		err = errors.Join(err, s.sweep(ctx, uid, inUse...))
 	}
 	return c, err
 }
@@ -131,12 +131,12 @@ func (s *Config) issue(ctx context.Context, uid string, rules []openstack.Access
 		return nil, nil, problem.New("one of the roles %s implies admin, which must not enter the cluster", problem.List(rolesFor(s.session.Roles))).
 			Next("Run `openstack application credential create %s --unrestricted --role member`, and log in with that.", s.desired.ClusterName)
 	case rules == nil:
-		err = s.prove(ctx, trial)
+		err = s.checkAccess(ctx, trial)
 	case len(rulesOf(trial)) == 0:
 		// Before Train, Keystone drops the field.
 		err = rulesRefused{openstack.Identity.String()}
 	default:
-		err = s.proveOwn(ctx, trial)
+		err = s.checkRules(ctx, trial)
 	}
 	return &Choice{login: login, origin: toMake, owner: s.session.UserID, roles: trial.Roles}, trial, err
 }
@@ -167,7 +167,7 @@ func (s *Config) request(ctx context.Context, uid string, rules []openstack.Acce
 	}
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
-		if err := sweep(ctx, s.session, s.desired.ClusterName, uid, inUse...); err != nil {
+		if err := s.sweep(ctx, uid, inUse...); err != nil {
 			return nil, err
 		}
 		opts.Name = prefix(s.desired.ClusterName, uid) + strings.ToLower(rand.Text()[:6])
@@ -211,5 +211,5 @@ func Rehearse(ctx context.Context, kubeClient *kube.Client, session *openstack.S
 	if _, err := s.obtain(ctx, c, uid, nil, nil); err != nil {
 		return err
 	}
-	return sweep(ctx, session, o.ClusterName, uid)
+	return s.sweep(ctx, uid)
 }

@@ -65,11 +65,11 @@ func findReaders(ctx context.Context, kubeClient *kube.Client) (all []reader, lo
 			all = append(all, reader{Workload: w})
 		}
 	}
-	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
+	pods, err := kubeClient.Pods(ctx, Namespace)
 	if err != nil {
-		return nil, nil, fmt.Errorf("listing pods: %w", err)
+		return nil, nil, err
 	}
-	for _, pod := range pods.Items {
+	for _, pod := range pods {
 		if !ReadsSecret(pod.Spec) || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			continue
 		}

@@ -76,20 +76,20 @@ func MadeIn(secret *corev1.Secret) *api.ApplicationCredential {
 }
 
 // unused lists this very cluster's credentials, other than inUse, that the session can delete.
-func unused(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) ([]api.ApplicationCredential, error) {
-	if !mayManage(session) {
+func (s *Config) unused(ctx context.Context, uid string, inUse ...string) ([]api.ApplicationCredential, error) {
+	if !mayManage(s.session) {
 		return nil, nil
 	}
-	all, err := Credentials(ctx, session, clusterName)
+	all, err := Credentials(ctx, s.session, s.desired.ClusterName)
 	return slices.DeleteFunc(all, func(c api.ApplicationCredential) bool {
-		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(clusterName, uid))
+		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(s.desired.ClusterName, uid))
 	}), err
 }
 
-func sweep(ctx context.Context, session *openstack.Session, clusterName, uid string, inUse ...string) error {
-	stale, err := unused(ctx, session, clusterName, uid, inUse...)
+func (s *Config) sweep(ctx context.Context, uid string, inUse ...string) error {
+	stale, err := s.unused(ctx, uid, inUse...)
 	for _, c := range stale {
-		err = errors.Join(err, DeleteCredential(ctx, session, c.ID))
+		err = errors.Join(err, DeleteCredential(ctx, s.session, c.ID))
 	}
 	return err
 }

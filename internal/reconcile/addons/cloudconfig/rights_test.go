@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -73,11 +74,11 @@ func isRefused(t *testing.T, client *gophercloud.ServiceClient, call string) boo
 	return openstack.Status(err) == http.StatusUnauthorized
 }
 
-func TestRights(t *testing.T) { testRights(t, simulate(t, "odd-catalog").admin) }
+func TestRights(t *testing.T) { testRights(t, simulated.Start(t, "odd-catalog").Admin) }
 
 func TestRealOpenStackRights(t *testing.T) {
 	file := tier.OpenStack(t)
-	testRights(t, logIn(t, file, "lab-admin"))
+	testRights(t, simulated.LogIn(t, file, "lab-admin"))
 }
 
 func testRights(t *testing.T, admin *openstack.Session) {
@@ -122,10 +123,10 @@ func testRights(t *testing.T, admin *openstack.Session) {
 }
 
 func TestALoginThatCannotShedAdminIsRefusedWithoutAWrite(t *testing.T) {
-	sim := simulate(t, "")
-	admin := newTeam(t, sim.admin)("admin", "load-balancer_member")
+	sim := simulated.Start(t, "")
+	admin := newTeam(t, sim.Admin)("admin", "load-balancer_member")
 	restricted := fromDashboard(t, admin, applicationcredentials.CreateOpts{Name: "mine"})
-	only := newTeam(t, sim.admin)("admin")
+	only := newTeam(t, sim.Admin)("admin")
 	only.Roles = []string{"Admin"}
 	inValues := map[string]any{"cloudConfig": map[string]any{"global": map[string]any{
 		"user-id": admin.UserID, "password": admin.Credentials.Password.Reveal(), "tenant-id": admin.ProjectID,
@@ -151,7 +152,7 @@ func TestALoginThatCannotShedAdminIsRefusedWithoutAWrite(t *testing.T) {
 }
 
 func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
-	sim := simulate(t, "")
+	sim := simulated.Start(t, "")
 	rehearse := func(session *openstack.Session, o Desired) error {
 		t.Helper()
 		o.ClusterName = "demo-1"
@@ -161,18 +162,18 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 		}
 		return err
 	}
-	if err := rehearse(sim.password, Desired{}); err != nil || len(sim.Writes()) > 0 {
+	if err := rehearse(sim.Password, Desired{}); err != nil || len(sim.Writes()) > 0 {
 		t.Errorf("a plain login: %v, and the writes %v", err, sim.Writes())
 	}
-	must.Fail(t, rehearse(sim.admin, Desired{}), "cannot list lbaas/loadbalancers", grantCommand(sim.admin, balancerRole))
-	must.Get(0, rehearse(sim.admin, Desired{NoLoadBalancers: true}))(t)
+	must.Fail(t, rehearse(sim.Admin, Desired{}), "cannot list lbaas/loadbalancers", grantCommand(sim.Admin, balancerRole))
+	must.Get(0, rehearse(sim.Admin, Desired{NoLoadBalancers: true}))(t)
 	sim.LetMembersBalance()
-	must.Get(0, rehearse(sim.admin, Desired{}))(t)
-	if _, own, _ := equip(t, sim.admin, Desired{}, nil); isAdmin(own) {
+	must.Get(0, rehearse(sim.Admin, Desired{}))(t)
+	if _, own, _ := equip(t, sim.Admin, Desired{}, nil); isAdmin(own) {
 		t.Errorf("the credential has the roles %v", own.Roles)
 	}
 
-	join := newTeam(t, sim.admin)
+	join := newTeam(t, sim.Admin)
 	guarded := *join("member").Credentials
 	guarded.Passcode = "123456"
 	must.Get(0, sim.RequireSecondFactor(guarded.UserID, "123456"))(t)
@@ -183,40 +184,40 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	must.Get(0, sim.MapRolesFromGroups(federated.UserID))(t)
 	must.Fail(t, rehearse(federated, Desired{}), "single sign-on", grantCommand(federated, "member"))
 
-	stranger := simulate(t, "").password.Credentials.AuthURL
-	must.Fail(t, rehearse(sim.password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
-	must.Get(0, rehearse(sim.password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.password.Credentials.AuthURL+"/'}}")}))(t)
+	stranger := simulated.Start(t, "").Password.Credentials.AuthURL
+	must.Fail(t, rehearse(sim.Password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+stranger+"'}}")}), "cloudConfig.global.auth-url", stranger)
+	must.Get(0, rehearse(sim.Password, Desired{Values: parse(t, "cloudConfig: {global: {auth-url: '"+sim.Password.Credentials.AuthURL+"/'}}")}))(t)
 }
 
 func TestACloudThatDoesNotHonourRules(t *testing.T) {
-	dropRules := func(sim simulated) {
+	dropRules := func(sim simulated.Cloud) {
 		sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 			c.Body = []byte(strings.Replace(string(c.Body), `"access_rules"`, `"unknown"`, 1))
 			return proceed()
 		})
 	}
-	withBarbican := func(sim simulated) {
+	withBarbican := func(sim simulated.Cloud) {
 		barbican := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusUnauthorized) }))
 		t.Cleanup(barbican.Close)
-		login := *sim.password.Credentials
+		login := *sim.Password.Credentials
 		login.Services = map[string]clouds.Service{"key-manager": {Endpoint: barbican.URL}}
-		*sim.password.Credentials = login
+		*sim.Password.Credentials = login
 	}
-	for name, arrange := range map[string]func(simulated){
-		"Nova, Neutron": func(sim simulated) { sim.RefuseAccessRules(simulator.Nova, simulator.Neutron) },
-		"Cinder":        func(sim simulated) { sim.RefuseAccessRules(simulator.Cinder) },
+	for name, arrange := range map[string]func(simulated.Cloud){
+		"Nova, Neutron": func(sim simulated.Cloud) { sim.RefuseAccessRules(simulator.Nova, simulator.Neutron) },
+		"Cinder":        func(sim simulated.Cloud) { sim.RefuseAccessRules(simulator.Cinder) },
 		"Keystone":      dropRules,
 		"Barbican":      withBarbican,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			sim := simulate(t, "")
+			sim := simulated.Start(t, "")
 			arrange(sim)
-			secret, own, warnings := equip(t, sim.password, Desired{}, nil)
-			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must.Get(Credentials(t.Context(), sim.password, "demo-1"))(t)) != 1 {
+			secret, own, warnings := equip(t, sim.Password, Desired{}, nil)
+			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must.Get(Credentials(t.Context(), sim.Password, "demo-1"))(t)) != 1 {
 				t.Errorf("it has the rules %v, with the warnings %q", rulesOf(own), warnings)
 			}
-			if got := replacedFor(t, sim.password, Desired{}, secret); got != "" {
+			if got := replacedFor(t, sim.Password, Desired{}, secret); got != "" {
 				t.Errorf("every run would replace it, as it %s", got)
 			}
 		})
@@ -224,12 +225,12 @@ func TestACloudThatDoesNotHonourRules(t *testing.T) {
 }
 
 func TestExistingClustersGetANewCredential(t *testing.T) {
-	sim := simulate(t, "")
-	former := formerSecret(t, sim.password)
-	if got := replacedFor(t, sim.password, Desired{}, former); got != lacksRules {
+	sim := simulated.Start(t, "")
+	former := formerSecret(t, sim.Password)
+	if got := replacedFor(t, sim.Password, Desired{}, former); got != lacksRules {
 		t.Errorf("replaced as it %q", got)
 	}
-	if got := replacedFor(t, sim.restricted, Desired{}, former); got != "" {
+	if got := replacedFor(t, sim.Restricted, Desired{}, former); got != "" {
 		t.Errorf("a login that can make none would replace it, as it %s", got)
 	}
 	stop := sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -238,20 +239,20 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 		}
 		return proceed()
 	})
-	if same, _, warnings := equip(t, sim.password, Desired{AllowPassword: true}, former); !sameLogin(same, former) || !strings.Contains(warnings, "keeps its credential") {
+	if same, _, warnings := equip(t, sim.Password, Desired{AllowPassword: true}, former); !sameLogin(same, former) || !strings.Contains(warnings, "keeps its credential") {
 		t.Errorf("where none can be made, the warnings are %q", warnings)
 	}
 	stop()
 
-	ruled, _, _ := equip(t, sim.password, Desired{}, former)
-	_, err := setUp(t, sim.restricted, Desired{ManageSecurityGroups: true}).choose(t.Context(), ruled)
+	ruled, _, _ := equip(t, sim.Password, Desired{}, former)
+	_, err := setUp(t, sim.Restricted, Desired{ManageSecurityGroups: true}).choose(t.Context(), ruled)
 	must.Fail(t, err, "lacks access rules that these settings need", "Log in with a password")
 	sim.RefuseAccessRules(simulator.Octavia)
-	if got := replacedFor(t, sim.password, Desired{}, ruled); got != rulesTurnOff {
+	if got := replacedFor(t, sim.Password, Desired{}, ruled); got != rulesTurnOff {
 		t.Errorf("replaced as it %q", got)
 	}
 
-	join := newTeam(t, sim.admin)
+	join := newTeam(t, sim.Admin)
 	admin, colleague := join("admin", "load-balancer_member"), join("member", "load-balancer_member")
 	powerful := formerSecret(t, admin)
 	if !inspect(t.Context(), powerful, colleague).Admin {
@@ -267,20 +268,20 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 }
 
 func TestANamedCredentialWithRulesOfItsOwn(t *testing.T) {
-	sim := simulate(t, "")
+	sim := simulated.Start(t, "")
 	var opts applicationcredentials.CreateOpts
 	must.Get(0, json.Unmarshal([]byte(`{"name": "narrow", "access_rules": [
 		{"service": "compute", "method": "GET", "path": "/**"}, {"service": "network", "method": "GET", "path": "/**"}]}`), &opts))(t)
-	named := fromDashboard(t, sim.password, opts).Credentials
-	must.Fail(t, check(t, sim.password, Desired{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
-	secret, _, _ := equip(t, sim.password, Desired{Credential: named, NoLoadBalancers: true}, nil)
+	named := fromDashboard(t, sim.Password, opts).Credentials
+	must.Fail(t, check(t, sim.Password, Desired{ClusterName: "demo", Credential: named}), "cannot list lbaas/loadbalancers", "Its access rules leave that out")
+	secret, _, _ := equip(t, sim.Password, Desired{Credential: named, NoLoadBalancers: true}, nil)
 	sim.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 		if strings.Contains(c.Path, "application_credentials") {
 			return c.Fail(http.StatusUnauthorized, "The request you have made requires authentication.")
 		}
 		return proceed()
 	})
-	if got := inspect(t.Context(), secret, sim.password); got.State != api.CredentialValid || !strings.Contains(got.Problem, "access rules do not let it") {
+	if got := inspect(t.Context(), secret, sim.Password); got.State != api.CredentialValid || !strings.Contains(got.Problem, "access rules do not let it") {
 		t.Errorf("status shows %+v", got)
 	}
 }

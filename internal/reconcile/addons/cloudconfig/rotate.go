@@ -53,11 +53,10 @@ func Rotate(ctx context.Context, task *progress.Task, session *openstack.Session
 		return nil, err
 	}
 	delete(s.conf[global], "auth-url")
-	resumed, secrets, err := s.swap(ctx, task, in)
+	resumed, err := s.swap(ctx, task, in)
 	if err != nil {
 		return nil, err
 	}
-	in.CCM.Secrets = secrets
 	done, err := s.Settle(ctx, task, in, resumed)
 	if err != nil {
 		return nil, err
@@ -66,45 +65,45 @@ func Rotate(ctx context.Context, task *progress.Task, session *openstack.Session
 	return done, nil
 }
 
-// swap proves a new credential and stores it, unless an earlier run has. It returns the secrets to keep out of errors.
-func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (resumed bool, secrets []string, err error) {
-	secrets = s.settings.Secrets()
+// swap tries a new credential and stores it, unless an earlier run has. It gives the CCM the secrets to keep out of errors.
+func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (resumed bool, err error) {
+	in.CCM.Secrets = s.settings.Secrets()
 	current, err := s.working(ctx, in.Secret)
 	if err != nil {
-		return false, nil, err
+		return false, err
 	}
 	unfinished := current != nil && changing(in.Secret)
 	s.desired.NewCredential = !unfinished
 	c, err := s.choose(ctx, in.Secret)
 	if err != nil {
-		return false, nil, err
+		return false, err
 	}
 	if c.origin == toMake {
 		task.Status("making an application credential")
 	}
 	if c, err = s.obtain(ctx, c, in.UID, task.Reporter, in.Secret); err != nil {
-		return false, nil, err
+		return false, err
 	}
 	next, err := withCredential(in.Secret, c)
 	switch {
 	case err != nil:
-		return false, nil, err
+		return false, err
 	case sameLogin(in.Secret, next) && unfinished:
 		task.Notice("an earlier run stored the new credential, and this one finishes the change")
-		return true, secrets, nil
+		return true, nil
 	case sameLogin(in.Secret, next) && c.origin == borrowed:
-		return false, nil, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", errSameCredential).
+		return false, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", errSameCredential).
 			Next("Make one in the dashboard, add it to clouds.yaml, and name it with --credential-cloud. Or log in with a password or an unrestricted credential.")
 	case sameLogin(in.Secret, next):
-		return false, nil, problem.New("%s: %w", c.login.Source, errSameCredential).
+		return false, problem.New("%s: %w", c.login.Source, errSameCredential).
 			Next("Make a new one in the dashboard, put it there in place of this one, and run the command again.")
 	}
 	if current != nil {
 		c.warnOfLostRoles(current, task.Reporter)
 	}
 	c.Warn(task.Reporter)
-	secrets = append(secrets, c.Secrets()...)
-	return false, secrets, addons.Retry(ctx, func(ctx context.Context) error { return write(ctx, in.Client, next, true) })
+	in.CCM.Secrets = append(in.CCM.Secrets, c.Secrets()...)
+	return false, addons.Retry(ctx, func(ctx context.Context) error { return write(ctx, in.Client, next, true) })
 }
 
 // warnOfLostRoles is there because a list does not show that a credential may write.

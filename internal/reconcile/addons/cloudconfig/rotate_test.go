@@ -19,16 +19,17 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestANewLoginChangesNothingElse(t *testing.T) {
-	sim := simulate(t, "")
-	s := setUp(t, sim.password, Desired{Values: parse(t, `cloudConfig: {loadBalancerClass: {"password = x": {subnet-id: "a\n[Global]"}}}`)})
-	password := &Choice{login: byID(sim.password)}
+	sim := simulated.Start(t, "")
+	s := setUp(t, sim.Password, Desired{Values: parse(t, `cloudConfig: {loadBalancerClass: {"password = x": {subnet-id: "a\n[Global]"}}}`)})
+	password := &Choice{login: byID(sim.Password)}
 	password.login.Password = "a \"b\" \\ ; # = \n[LoadBalancer]"
 	made := must.Get(s.create(t.Context(), "uid", nil))(t)
-	for _, pair := range [][2]*Choice{{password, made}, {made, password}, {made, {login: byID(sim.restricted)}}} {
+	for _, pair := range [][2]*Choice{{password, made}, {made, password}, {made, {login: byID(sim.Restricted)}}} {
 		before, want := must.Get(s.Secret(pair[0], nil))(t), must.Get(s.Secret(pair[1], nil))(t)
 		got := updated(before, must.Get(withCredential(before, pair[1]))(t))
 		if updated(got, want) != nil {
@@ -44,9 +45,9 @@ func TestANewLoginChangesNothingElse(t *testing.T) {
 }
 
 func TestAHandoverThatCannotBeReadStopsARunBeforeAnyWrite(t *testing.T) {
-	sim := simulate(t, "")
-	s := setUp(t, sim.password, Desired{})
-	secret := must.Get(s.Secret(&Choice{login: byID(sim.restricted)}, nil))(t)
+	sim := simulated.Start(t, "")
+	s := setUp(t, sim.Password, Desired{})
+	secret := must.Get(s.Secret(&Choice{login: byID(sim.Restricted)}, nil))(t)
 	for _, annotation := range []string{"{", "{}", `{"id": "a", "old": "b"}`} {
 		secret.Annotations[keys.CredentialHandover] = annotation
 		_, err := s.Choose(t.Context(), secret)
@@ -54,7 +55,7 @@ func TestAHandoverThatCannotBeReadStopsARunBeforeAnyWrite(t *testing.T) {
 		_, err = s.obtain(t.Context(), &Choice{origin: toMake}, "uid", nil, secret)
 		must.Fail(t, err, "cannot be read")
 	}
-	if writes := sim.Writes(); len(writes) > 0 || !inspect(t.Context(), secret, sim.password).Changing {
+	if writes := sim.Writes(); len(writes) > 0 || !inspect(t.Context(), secret, sim.Password).Changing {
 		t.Errorf("it wrote %v, or status shows no change under way", writes)
 	}
 	secret.Annotations[keys.CredentialHandover] = `{"id": "a", "old": [{"id": "b"}]}`
@@ -63,11 +64,11 @@ func TestAHandoverThatCannotBeReadStopsARunBeforeAnyWrite(t *testing.T) {
 	}
 }
 
-func TestColleaguesCredentials(t *testing.T) { testColleagues(t, simulate(t, "").admin) }
+func TestColleaguesCredentials(t *testing.T) { testColleagues(t, simulated.Start(t, "").Admin) }
 
 func TestRealOpenStackColleaguesCredentials(t *testing.T) {
 	file := tier.OpenStack(t)
-	testColleagues(t, logIn(t, file, "lab-admin"))
+	testColleagues(t, simulated.LogIn(t, file, "lab-admin"))
 }
 
 // newTeam makes a project, and returns a function that adds a user with those roles.

@@ -222,11 +222,11 @@ func ForeignSecret() error {
 
 // Remove deletes the credentials that we made, and the Secret last, as it is the only record of the credential.
 func Remove(ctx context.Context, task *progress.Task, session *openstack.Session, in Cluster) error {
-	pods, err := in.Client.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
+	pods, err := in.Client.Pods(ctx, Namespace)
 	if err != nil {
 		return err
 	}
-	for _, pod := range pods.Items {
+	for _, pod := range pods {
 		if pod.DeletionTimestamp == nil && ReadsSecret(pod.Spec) {
 			task.Warn("Secret %s and its credential stay, as pod %s uses them. Uninstall again once it is gone", SecretName, pod.Name)
 			return nil
@@ -242,7 +242,7 @@ func Remove(ctx context.Context, task *progress.Task, session *openstack.Session
 	}
 	warnLeft(task.Reporter, session, MadeIn(in.Secret))
 	err = in.Client.Clientset.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(in.Secret.UID)))
-	if err != nil && !apierrors.IsNotFound(err) {
+	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting Secret %s: %w", SecretName, err)
 	}
 	return nil

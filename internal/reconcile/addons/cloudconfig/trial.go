@@ -68,8 +68,8 @@ func (r rulesRefused) Error() string {
 	return "this cloud does not honour them in " + problem.List(r)
 }
 
-// proveOwn is prove for a credential with our access rules, which every service must take.
-func (s *Config) proveOwn(ctx context.Context, trial *openstack.Session) error {
+// checkRules is checkAccess for a credential with our access rules, which every service must take.
+func (s *Config) checkRules(ctx context.Context, trial *openstack.Session) error {
 	uses := s.uses(trial)
 	answers := listEach(ctx, trial, uses)
 	var refusers rulesRefused
@@ -84,8 +84,8 @@ func (s *Config) proveOwn(ctx context.Context, trial *openstack.Session) error {
 	return judge(trial, uses, answers)
 }
 
-// prove makes, with a new credential, a call to each service that the pods need.
-func (s *Config) prove(ctx context.Context, trial *openstack.Session) error {
+// checkAccess makes, with a new credential, a call to each service that the pods need.
+func (s *Config) checkAccess(ctx context.Context, trial *openstack.Session) error {
 	uses := slices.DeleteFunc(s.uses(trial), func(u use) bool { return !u.needed })
 	return judge(trial, uses, listEach(ctx, trial, uses))
 }

@@ -67,15 +67,7 @@ func imageTag(kubernetesVersion string) string {
 // Release returns the driver's Helm release: its name, namespace, chart, values and overlay.
 // It asks neither the cloud nor a cluster, and the values hold no secret of ours.
 func Release(o Options) (*helm.Release, error) {
-	files, err := manifests.Chart()
-	if err != nil {
-		return nil, err
-	}
-	chart, err := helm.Embedded(files)
-	if err != nil {
-		return nil, err
-	}
-	defaults, err := chart.Defaults()
+	chart, err := helm.Embedded(manifests.Chart)
 	if err != nil {
 		return nil, err
 	}
@@ -86,10 +78,10 @@ func Release(o Options) (*helm.Release, error) {
 	// An empty image means the default, as in the upstream chart.
 	for _, key := range []string{"image", "sidecars"} {
 		maps.DeleteFunc(table(theirs, key), func(name string, value any) bool {
-			return table(defaults, key)[name] != nil && (value == nil || value == "")
+			return table(chart.Defaults, key)[name] != nil && (value == nil || value == "")
 		})
 	}
-	if err := checkValues(theirs, defaults); err != nil {
+	if err := checkValues(theirs, chart.Defaults); err != nil {
 		return nil, err
 	}
 	ours, err := o.values()
@@ -180,15 +172,8 @@ func extend(list, more []any) []any {
 		text, _ := fields["name"].(string)
 		return text
 	}
-	taken := map[string]bool{}
-	for _, entry := range more {
-		taken[name(entry)] = name(entry) != ""
-	}
-	result := []any{}
-	for _, entry := range list {
-		if !taken[name(entry)] {
-			result = append(result, entry)
-		}
-	}
-	return append(result, more...)
+	kept := slices.DeleteFunc(append([]any{}, list...), func(entry any) bool {
+		return name(entry) != "" && slices.ContainsFunc(more, func(added any) bool { return name(added) == name(entry) })
+	})
+	return append(kept, more...)
 }

@@ -26,17 +26,13 @@ func options(t *testing.T, section string) Options {
 }
 
 // rendered returns the manifest, what is read from it, and its DaemonSets as YAML, by name.
-func rendered(t *testing.T, o Options) (string, *rendering, map[string]string) {
+func rendered(t *testing.T, o Options) (string, rendering, map[string]string) {
 	t.Helper()
-	chart, err := Release(o)
+	result, err := render(t.Context(), o)
 	if err != nil {
 		t.Fatal(err)
 	}
-	result, err := render(t.Context(), chart, o)
-	if err != nil {
-		t.Fatal(err)
-	}
-	manifest, _ := chart.Render(t.Context(), o.CCM.KubernetesVersion)
+	manifest, _ := result.release.Render(t.Context(), o.CCM.KubernetesVersion)
 	sets := map[string]string{}
 	for _, document := range releaseutil.SplitManifests(manifest) {
 		if set := new(appsv1.DaemonSet); strings.Contains(document, "kind: DaemonSet") {

@@ -9,16 +9,13 @@ import (
 	"slices"
 	"strings"
 
-	"helm.sh/helm/v3/pkg/releaseutil"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -33,42 +30,37 @@ var ErrTaken = errors.New("the Cinder CSI driver cannot be installed")
 
 // rendering is what the chart, the values and the overlay come to.
 type rendering struct {
+	release *helm.Release
 	classes []storagev1.StorageClass
 	images  []string
 }
 
-func render(ctx context.Context, chart *helm.Release, o Options) (*rendering, error) {
-	manifest, err := chart.Render(ctx, o.CCM.KubernetesVersion)
+func render(ctx context.Context, o Options) (r rendering, err error) {
+	if r.release, err = Release(o); err != nil {
+		return r, err
+	}
+	manifest, err := r.release.Render(ctx, o.CCM.KubernetesVersion)
 	if err != nil {
-		return nil, err
+		return r, err
 	}
 	const next = "Check csi.values and csi.kustomize."
-	var result rendering
-	for _, document := range releaseutil.SplitManifests(manifest) {
-		var kind metav1.TypeMeta
-		var class storagev1.StorageClass
-		var template corev1.PodTemplateSpec
-		err := yaml.Unmarshal([]byte(document), &kind)
-		switch kind.Kind {
-		case "StorageClass":
-			err = yaml.Unmarshal([]byte(document), &class)
-			result.classes = append(result.classes, class)
-		case "DaemonSet", "Deployment":
-			template, err = helm.PodTemplate(document)
-		}
-		if err != nil {
-			return nil, problem.Usage("the CSI driver's %s is not valid: %w", kind.Kind, err).Next(next)
-		}
-		pod := template.Spec
-		for _, container := range slices.Concat(pod.InitContainers, pod.Containers) {
-			result.images = append(result.images, container.Image)
+	pods, err := helm.Pods(manifest)
+	if err == nil {
+		r.classes, err = helm.Decode[storagev1.StorageClass](manifest, "StorageClass")
+	}
+	if err != nil {
+		return r, problem.Usage("the CSI driver's %w", err).Next(next)
+	}
+	for _, pod := range pods {
+		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+			r.images = append(r.images, container.Image)
 			if name := workload.Flag(container, "cluster"); isController(container) && name != o.CCM.ClusterName {
-				return nil, problem.Usage("the CSI driver would mark its volumes as those of cluster %q, where `down` looks for %q", name, o.CCM.ClusterName).Next(next)
+				return rendering{}, problem.Usage("the CSI driver would mark its volumes as those of cluster %q, where `down` looks for %q", name, o.CCM.ClusterName).
+					Next(next)
 			}
 		}
 	}
-	result.images = pick.Distinct(result.images)
-	return &result, nil
+	return r, nil
 }
 
 func isController(container corev1.Container) bool {
@@ -77,15 +69,8 @@ func isController(container corev1.Container) bool {
 
 // Images returns the images that the driver's pods run. It fails if the values or the overlay do not render.
 func Images(ctx context.Context, o Options) ([]string, error) {
-	chart, err := Release(o)
-	if err != nil {
-		return nil, err
-	}
-	rendered, err := render(ctx, chart, o)
-	if err != nil {
-		return nil, err
-	}
-	return rendered.images, nil
+	rendered, err := render(ctx, o)
+	return slices.Compact(slices.Sorted(slices.Values(rendered.images))), err
 }
 
 // IsDefault reports whether a class serves the claims that name none.
@@ -95,7 +80,7 @@ func IsDefault(class storagev1.StorageClass) bool {
 }
 
 func inOurRelease(object metav1.ObjectMeta) bool {
-	return helm.InRelease(object, Namespace, ReleaseName)
+	return helm.InRelease(object.Annotations, Namespace, ReleaseName)
 }
 
 // madeFromOurChart also holds once Argo CD has taken over, which leaves no mark of Helm's.
@@ -155,10 +140,7 @@ func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *he
 	if err != nil {
 		return nil, nil, err
 	}
-	if chart, err = Release(o); err != nil {
-		return nil, nil, err
-	}
-	rendered, err := render(ctx, chart, o)
+	rendered, err := render(ctx, o)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -177,7 +159,7 @@ func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *he
 			outdated = append(outdated, have)
 		}
 	}
-	return chart, outdated, nil
+	return rendered.release, outdated, nil
 }
 
 func makesTheSame(have, want storagev1.StorageClass) bool {
@@ -228,7 +210,7 @@ func deleteClasses(ctx context.Context, kubeClient *kube.Client, classes []stora
 	for _, class := range classes {
 		err := kubeClient.Clientset.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
 		// With a conflict, the name is another object's by now.
-		if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
+		if kube.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)
 		}
 	}

@@ -58,16 +58,13 @@ func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *wor
 
 // Diagnose returns why a pod of the driver in kube-system does not run, whoever installed it, or nil.
 func Diagnose(ctx context.Context, kubeClient *kube.Client) (*workload.Fault, error) {
-	pods, err := kubeClient.Clientset.CoreV1().Pods(Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil {
-		return nil, fmt.Errorf("listing the CSI driver's pods: %w", err)
-	}
-	for _, pod := range pods.Items {
+	pods, err := kubeClient.Pods(ctx, Namespace)
+	for _, pod := range pods {
 		if fault := explain(ctx, kubeClient, &pod); fault != nil {
 			return fault, nil
 		}
 	}
-	return nil, nil
+	return nil, err
 }
 
 // Registered returns the names of the nodes whose kubelet knows the driver.

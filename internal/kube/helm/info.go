@@ -2,12 +2,14 @@ package helm
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"helm.sh/helm/v3/pkg/chart"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -90,3 +92,24 @@ func (i *Info) HasVersion(version string) bool {
 
 // HasValues reports whether the revision was given exactly these values.
 func (i *Info) HasValues(values map[string]any) bool { return sameValues(i.last.Config, values) }
+
+func (r *Release) recordGiven(parsed *chart.Chart) {
+	if r.Given == nil {
+		return
+	}
+	if parsed.Metadata.Annotations == nil {
+		parsed.Metadata.Annotations = map[string]string{}
+	}
+	text, _ := json.Marshal(r.Given) // Strings always encode.
+	parsed.Metadata.Annotations[keys.Given] = string(text)
+}
+
+// Given returns the revision's Release.Given, or nil if it has no such record.
+func (i *Info) Given() []string { return givenIn(i.last) }
+
+func givenIn(revision *helmrelease.Release) (given []string) {
+	if revision.Chart == nil || revision.Chart.Metadata == nil || json.Unmarshal([]byte(revision.Chart.Metadata.Annotations[keys.Given]), &given) != nil {
+		return nil
+	}
+	return given
+}

@@ -1,11 +1,10 @@
-package ccm
+// Package simulated gives a test a simulated OpenStack, with a session for each of its logins.
+package simulated
 
 import (
 	"os"
 	"path/filepath"
 	"testing"
-
-	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -13,20 +12,22 @@ import (
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-func logIn(t *testing.T, cloudsFile, name string) *openstack.Session {
+// LogIn connects as an entry of a clouds.yaml.
+func LogIn(t *testing.T, cloudsFile, name string) *openstack.Session {
 	t.Helper()
 	env := map[string]string{"OS_CLIENT_CONFIG_FILE": cloudsFile, "HOME": t.TempDir()}
 	login := must.Get(clouds.Load(clouds.Options{Cloud: name, Getenv: func(key string) string { return env[key] }}))(t)
 	return must.Get(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
 }
 
-// simulated is a cloud with one user's two logins, and another user's in another project.
-type simulated struct {
+// Cloud is a cloud with one user's two logins, and another user's in another project.
+type Cloud struct {
 	*simulator.Cloud
-	restricted, password, admin *openstack.Session
+	Restricted, Password, Admin *openstack.Session
 }
 
-func simulate(t *testing.T, shape string) simulated {
+// Start starts a cloud of that shape, which ends with the test.
+func Start(t *testing.T, shape string) Cloud {
 	t.Helper()
 	sim := must.Get(simulator.Start(simulator.Options{Shape: shape}))(t)
 	t.Cleanup(sim.Close)
@@ -34,13 +35,5 @@ func simulate(t *testing.T, shape string) simulated {
 	if err := os.WriteFile(file, sim.CloudsYAML(), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	return simulated{sim, logIn(t, file, "lab"), logIn(t, file, "lab-password"), logIn(t, file, "lab-admin")}
-}
-
-func parse(t *testing.T, text string) (values map[string]any) {
-	t.Helper()
-	if err := yaml.Unmarshal([]byte(text), &values); err != nil {
-		t.Fatal(err)
-	}
-	return values
+	return Cloud{sim, LogIn(t, file, "lab"), LogIn(t, file, "lab-password"), LogIn(t, file, "lab-admin")}
 }
