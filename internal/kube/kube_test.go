@@ -15,7 +15,8 @@ import (
 
 func reach(t *testing.T, settings string) *Client {
 	t.Helper()
-	kubeClient, err := FromKubeconfig(fmt.Appendf(nil, "{current-context: demo, contexts: [{name: demo, context: {cluster: c}}], clusters: [{name: c, cluster: {%s}}]}", settings))
+	kubeClient, err := FromKubeconfig(fmt.Appendf(nil,
+		"{current-context: demo, contexts: [{name: demo, context: {cluster: c}}], clusters: [{name: c, cluster: {%s}}]}", settings))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -51,7 +52,9 @@ func TestTransient(t *testing.T) {
 	}
 	closed := httptest.NewServer(nil)
 	closed.Close()
-	for _, err := range []error{answering(503), answering(500), answering(429), call(closed), fmt.Errorf("read: %w", io.EOF), errors.New("query: dial tcp: connection refused")} {
+	for _, err := range []error{
+		answering(503), answering(500), answering(429), call(closed), fmt.Errorf("read: %w", io.EOF), errors.New("query: dial tcp: connection refused"),
+	} {
 		if !Transient(err) {
 			t.Errorf("not transient: %v", err)
 		}

@@ -68,7 +68,8 @@ func Uninitialized(node *corev1.Node) bool {
 	return slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == UninitializedTaint })
 }
 
-var passingTaint = regexp.MustCompile(`not-ready|uninitialized|startup-taint|ignore-taint|^node\.kubernetes\.io/(unschedulable|unreachable|network-unavailable|\w+-pressure):`)
+var passingTaint = regexp.MustCompile(`not-ready|uninitialized|startup-taint|ignore-taint|` +
+	`^node\.kubernetes\.io/(unschedulable|unreachable|network-unavailable|\w+-pressure):`)
 
 // PassingTaint reports whether a controller lifts a taint, written as key=value:effect, once the node is fit. Cilium's is one.
 func PassingTaint(taint string) bool { return passingTaint.MatchString(taint) }

@@ -85,7 +85,8 @@ func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 	if err := r.refuseLosses(ctx, conn, all, ""); err != nil {
 		return err
 	}
-	if err = recoverFailedRevision(ctx, conn, all, all[len(all)-1].Manifest); err == nil {
+	err = recoverFailedRevision(ctx, conn, all, all[len(all)-1].Manifest)
+	if err == nil {
 		uninstall := action.NewUninstall(conn.Configuration)
 		uninstall.Timeout, uninstall.DeletionPropagation = hookTimeout, "background"
 		// An object's finalizer may need the release that goes next, and a successor may need its name.

@@ -60,7 +60,8 @@ func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found C
 	found.First = len(p.history) == 0
 	found.Removes = slices.ContainsFunc(p.edits, edit.removes)
 	if len(p.edits) > 0 {
-		found.Diff = describe(p.edits, r.secrets().With(slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(p.history[max(len(p.history)-1, 0):]...))...))
+		found.Diff = describe(p.edits,
+			r.secrets().With(slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(p.history[max(len(p.history)-1, 0):]...))...))
 	}
 	return found, nil
 }

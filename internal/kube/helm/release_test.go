@@ -79,7 +79,9 @@ func TestBadOverlayIsAUsageError(t *testing.T) {
 		"not a valid directory": filepath.Join(t.TempDir(), "absent"),
 		"unable to find one of": t.TempDir(),
 		"unknown field":         charts.Folder(t, map[string]string{"kustomization.yaml": "patchs: []"}),
-		"no resource matches":   charts.Folder(t, map[string]string{"kustomization.yaml": "patches: [{patch: '{apiVersion: v1, kind: ConfigMap, metadata: {name: typo}}'}]"}),
+		"no resource matches": charts.Folder(t, map[string]string{
+			"kustomization.yaml": "patches: [{patch: '{apiVersion: v1, kind: ConfigMap, metadata: {name: typo}}'}]",
+		}),
 	} {
 		r := newRelease(t)
 		r.Overlay = overlay
@@ -96,7 +98,8 @@ func TestSecretsStayHidden(t *testing.T) {
 		t.Fatal(err)
 	}
 	hidden, err := Hide(manifest, nil, func(string) bool { return false })
-	if err != nil || strings.Contains(hidden, "hunter2") || strings.Contains(hidden, "aHVudGVy") || !strings.Contains(hidden, "  a: [hidden]\n") || !strings.Contains(hidden, "  b: [hidden]\n") || !strings.Contains(hidden, "hello") {
+	if err != nil || strings.Contains(hidden, "hunter2") || strings.Contains(hidden, "aHVudGVy") ||
+		!strings.Contains(hidden, "  a: [hidden]\n") || !strings.Contains(hidden, "  b: [hidden]\n") || !strings.Contains(hidden, "hello") {
 		t.Errorf("%v:\n%s", err, hidden)
 	}
 	cause := fmt.Errorf("%w: hunter2-a %s", io.EOF, base64.StdEncoding.EncodeToString([]byte("hunter2-b")))
@@ -154,7 +157,8 @@ func withoutHelm(t *testing.T) {
 func TestFetchUsesHelmsLogin(t *testing.T) {
 	withoutHelm(t)
 	private := "http://" + charts.Serve(t, demo("0.0.0+latest"), demo("2.0.0")).Host + "/private"
-	if _, err := Fetch(t.Context(), private, "demo", "2.0.0"); err == nil || !strings.Contains(err.Error(), "401") || !strings.Contains(err.Error(), "helm repo add") {
+	if _, err := Fetch(t.Context(), private, "demo", "2.0.0"); err == nil ||
+		!strings.Contains(err.Error(), "401") || !strings.Contains(err.Error(), "helm repo add") {
 		t.Errorf("without a login: %v", err)
 	}
 	// The other repository has no cached index.
@@ -184,10 +188,14 @@ func TestPlainKustomizationIsOrderedAndKeepsWhatHoldsData(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got, want := summarize(edits("", manifest)), []string{"add Namespace shop", "add PersistentVolume disk", "add PersistentVolumeClaim data", "add Widget w"}; !slices.Equal(got, want) {
+	if got, want := summarize(edits("", manifest)), []string{
+		"add Namespace shop", "add PersistentVolume disk", "add PersistentVolumeClaim data", "add Widget w",
+	}; !slices.Equal(got, want) {
 		t.Errorf("an install is %q, want %q", got, want)
 	}
-	if got, want := summarize(edits(manifest, "")), []string{"leave behind Namespace shop", "leave behind PersistentVolume disk", "leave behind PersistentVolumeClaim data", "remove Widget w"}; !slices.Equal(got, want) {
+	if got, want := summarize(edits(manifest, "")), []string{
+		"leave behind Namespace shop", "leave behind PersistentVolume disk", "leave behind PersistentVolumeClaim data", "remove Widget w",
+	}; !slices.Equal(got, want) {
 		t.Errorf("a removal is %q, want %q", got, want)
 	}
 }
@@ -214,7 +222,8 @@ spec:
 	}
 	secrets := redact.New(slices.Concat(secretsIn(manifest(1), values(1)), secretsIn(manifest(2), values(2)))...)
 	diff := strings.Join(describe(edits(manifest(1), manifest(2)), secrets), "\n")
-	for _, want := range []string{"update Secret s\n  - stringData.file: [hidden]", "+ data.motto: [hidden]", "+ data.size: 2", "+ spec.args[4]: --tenant=[hidden]",
+	for _, want := range []string{"update Secret s\n  - stringData.file: [hidden]",
+		"+ data.motto: [hidden]", "+ data.size: 2", "+ spec.args[4]: --tenant=[hidden]",
 		"+ stringData.pin: [hidden]", "- spec.replicas: 1\n  + spec.replicas: 2", "+ spec.args[3]: --level=2", "postgres://[hidden]@db"} {
 		if !strings.Contains(diff, want) || strings.Contains(diff, "hunter") {
 			t.Fatalf("want %q and no secret in:\n%s", want, diff)

@@ -70,10 +70,7 @@ func markAndSort(manifest string) (string, error) {
 		if o.retained() {
 			node, err := kyaml.Parse(o.text)
 			if err == nil {
-				err = node.PipeE(kyaml.SetAnnotation(helmkube.ResourcePolicyAnno, helmkube.KeepPolicy))
-			}
-			if err == nil {
-				err = node.PipeE(kyaml.SetAnnotation(keys.Kept, "true"))
+				err = node.PipeE(kyaml.Tee(kyaml.SetAnnotation(helmkube.ResourcePolicyAnno, helmkube.KeepPolicy)), kyaml.SetAnnotation(keys.Kept, "true"))
 			}
 			if err == nil {
 				o.text, err = node.String()
@@ -119,7 +116,8 @@ func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([
 		return work, nil
 	}
 	return append(work, preApply{change, func(ctx context.Context) error {
-		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType, metadataPatch(podSecurityLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
+		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType,
+			metadataPatch(podSecurityLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
 		return err
 	}}), nil
 }
@@ -141,7 +139,8 @@ func (r *Release) planCRDs(conn *connection, crds string) (work []preApply, err 
 		own, checksum, verb := r.Namespace+"/"+r.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(o.text)))[:16], "add "
 		if live != nil {
 			owner := live.GetAnnotations()[keys.CRDOf]
-			if verb = "update "; owner == "" || live.GetAnnotations()[keys.CRDChecksum] == checksum {
+			verb = "update "
+			if owner == "" || live.GetAnnotations()[keys.CRDChecksum] == checksum {
 				continue
 			}
 			if owner != own {
@@ -184,14 +183,17 @@ func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) 
 			if owner[releaseNameAnnotation] != "" {
 				other, err = Find(conn.kube, owner[releaseNamespaceAnnotation], owner[releaseNameAnnotation])
 			}
-			if own = err == nil && other == nil; own {
+			own = err == nil && other == nil
+			if own {
 				patch := metadataPatch(managedBy, "Helm", map[string]any{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
 				_, err = resource.NewHelper(info.Client, info.Mapping).Patch(info.Namespace, info.Name, types.MergePatchType, patch, nil)
 			}
 		}
 		edited := slices.ContainsFunc(p.edits, func(e edit) bool { return e.after.id() == o.id() })
 		if err == nil && o.Kind == kindCRD && info != nil && (live == nil || own && edited) {
-			err = applyCRD(ctx, conn.kube, info, map[string]string{managedBy: "Helm"}, map[string]string{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
+			err = applyCRD(ctx, conn.kube, info, map[string]string{managedBy: "Helm"}, map[string]string{
+				releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace,
+			})
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", o, err)
@@ -218,7 +220,8 @@ func applyCRD(ctx context.Context, kubeClient *kube.Client, info *resource.Info,
 		return err
 	}
 	helper := resource.NewHelper(info.Client, info.Mapping).WithFieldManager(fieldManager)
-	if _, err := helper.Patch(info.Namespace, info.Name, types.ApplyPatchType, text, &metav1.PatchOptions{Force: new(true)}); err != nil || crd.GetKind() != kindCRD {
+	if _, err := helper.Patch(info.Namespace, info.Name, types.ApplyPatchType, text,
+		&metav1.PatchOptions{Force: new(true)}); err != nil || crd.GetKind() != kindCRD {
 		return err
 	}
 	group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")

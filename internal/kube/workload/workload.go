@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/utils/ptr"
 
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
@@ -79,7 +80,8 @@ func ofDeployment(d *appsv1.Deployment) *Workload {
 	return &Workload{
 		Kind: Deployment, ObjectMeta: d.ObjectMeta, Selector: d.Spec.Selector, Template: d.Spec.Template, object: d,
 		Observed: d.Status.ObservedGeneration >= d.Generation, Manual: d.Spec.Paused,
-		Desired: replicas(d.Spec.Replicas), Updated: int(d.Status.UpdatedReplicas), done: max(int(d.Status.AvailableReplicas)-outdated, 0), outdated: outdated,
+		Desired: int(ptr.Deref(d.Spec.Replicas, 1)), Updated: int(d.Status.UpdatedReplicas),
+		done: max(int(d.Status.AvailableReplicas)-outdated, 0), outdated: outdated,
 	}
 }
 
@@ -88,20 +90,13 @@ func ofStatefulSet(s *appsv1.StatefulSet) *Workload {
 	w := &Workload{
 		Kind: StatefulSet, ObjectMeta: s.ObjectMeta, Selector: s.Spec.Selector, Template: s.Spec.Template, object: s,
 		Observed: s.Status.ObservedGeneration >= s.Generation, Manual: strategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
-		Desired: replicas(s.Spec.Replicas), Updated: int(s.Status.UpdatedReplicas), done: int(s.Status.AvailableReplicas),
+		Desired: int(ptr.Deref(s.Spec.Replicas, 1)), Updated: int(s.Status.UpdatedReplicas), done: int(s.Status.AvailableReplicas),
 	}
 	partitioned := strategy.RollingUpdate != nil && strategy.RollingUpdate.Partition != nil && *strategy.RollingUpdate.Partition > 0
 	if !w.Manual && !partitioned {
 		w.done = min(w.done, w.Updated)
 	}
 	return w
-}
-
-func replicas(count *int32) int {
-	if count == nil {
-		return 1
-	}
-	return int(*count)
 }
 
 // Resource returns the name of a kind in the API's paths, such as "daemonsets".

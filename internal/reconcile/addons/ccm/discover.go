@@ -16,7 +16,6 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/routers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
@@ -288,10 +287,8 @@ func earlierName(ctx context.Context, kubeClient *kube.Client, session *openstac
 // usesKubePrism looks where Talos has pointed its own kube-proxy.
 func usesKubePrism(ctx context.Context, kubeClient *kube.Client) (bool, error) {
 	config, err := kubeClient.Clientset.CoreV1().ConfigMaps(Namespace).Get(ctx, "kubeconfig-in-cluster", metav1.GetOptions{})
-	if apierrors.IsNotFound(err) {
-		return false, nil
-	} else if err != nil {
+	if kube.IgnoreNotFound(err) != nil {
 		return false, fmt.Errorf("looking for KubePrism: %w", err)
 	}
-	return slices.Contains(strings.Fields(config.Data["kubeconfig"]), "https://127.0.0.1:"+kubePrismPort), nil
+	return err == nil && slices.Contains(strings.Fields(config.Data["kubeconfig"]), "https://127.0.0.1:"+kubePrismPort), nil
 }

@@ -84,7 +84,9 @@ func TestDiscover(t *testing.T) {
 		Data:       map[string]string{"kubeconfig": "clusters:\n- cluster:\n    server: https://127.0.0.1:7445\n"},
 	}
 	o := must.Get(Discover(ctx, clusterOf(a, prism), session))(t)
-	if got, want := *must.Get(o.Balancing(session))(t), (api.LoadBalancing{Enabled: true, Provider: "ovn", SubnetID: subnetA, FloatingNetworkID: external["public"], ManageSecurityGroups: true}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
+	if got, want := *must.Get(o.Balancing(session))(t), (api.LoadBalancing{
+		Enabled: true, Provider: "ovn", SubnetID: subnetA, FloatingNetworkID: external["public"], ManageSecurityGroups: true,
+	}); got != want || o.ClusterName != "talos-0a1b2c3d4e5f" || !o.KubePrism {
 		t.Errorf("got %+v and %+v, want %+v", o, got, want)
 	}
 
@@ -92,7 +94,9 @@ func TestDiscover(t *testing.T) {
 	_, err := o.Balancing(session)
 	must.Fail(t, err, subnetA, subnetB, "--subnet")
 	must.Fail(t, o.Override(ctx, session, Overrides{ClusterName: "a_b"}), "underscore")
-	must.Fail(t, o.Override(ctx, session, Overrides{Subnet: "team-bb", FloatingNetwork: "team", Provider: "amphora"}), `mean "team-b"`, `no external network "team"`, `no provider "amphora"`)
+	must.Fail(t, o.Override(ctx, session, Overrides{
+		Subnet: "team-bb", FloatingNetwork: "team", Provider: "amphora",
+	}), `mean "team-b"`, `no external network "team"`, `no provider "amphora"`)
 	if err := o.Override(ctx, session, Overrides{ClusterName: "shop", Subnet: "team-b", FloatingNetwork: "public2", Provider: "ovn"}); err != nil ||
 		o.ClusterName != "shop" || o.SubnetID != subnetB || o.FloatingNetworkID != external["public2"] || o.KubePrism {
 		t.Errorf("%v: %+v", err, o)
@@ -114,7 +118,9 @@ func TestDiscoverOnAProviderNetwork(t *testing.T) {
 	sim := simulated.Start(t, "provider-network")
 	node, subnet := boot(t, sim.Restricted, "a", "provider")
 	o := must.Get(Discover(t.Context(), clusterOf(node), sim.Restricted))(t)
-	if got, want := *must.Get(o.Balancing(sim.Restricted))(t), (api.LoadBalancing{Enabled: true, Provider: "amphora", SubnetID: subnet, InternalOnly: true, ManageSecurityGroups: true}); got != want {
+	if got, want := *must.Get(o.Balancing(sim.Restricted))(t), (api.LoadBalancing{
+		Enabled: true, Provider: "amphora", SubnetID: subnet, InternalOnly: true, ManageSecurityGroups: true,
+	}); got != want {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -150,13 +156,16 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 			ExitCode: 255, Message: "I0102 03:04:05.6 1 a.go:1] starting\nF0102 03:04:05.6 1 main.go:9] bad secret hunter2\ngoroutine 1 [running]:\n",
 		}}}},
 	}}
-	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "cloud", Name: "conf"}, Data: map[string][]byte{cloudconfig.ConfKey: []byte("[Global]\npassword=hunter2\nusername=me\n[LoadBalancer]\nlb-provider=ovn")}}
+	secret := &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: "cloud", Name: "conf"}, Data: map[string][]byte{
+		cloudconfig.ConfKey: []byte("[Global]\npassword=hunter2\nusername=me\n[LoadBalancer]\nlb-provider=ovn"),
+	}}
 	kubeClient, ctx, task := clusterOf(node, theirs, crashed, secret), t.Context(), progress.Reporter(nil).Task("", "ccm")
 	sim.ResetCalls()
 
 	state := must.Get(Status(ctx, kubeClient))(t)
 	if !state.Installed || state.Ours || state.ClusterName != "old_name" || state.Image != "mirror/occm:v1" || state.Ready != 0 ||
-		*state.LoadBalancing != (api.LoadBalancing{Enabled: true, Provider: "ovn"}) || state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
+		*state.LoadBalancing != (api.LoadBalancing{Enabled: true, Provider: "ovn"}) ||
+		state.Pods[0].Problem != "keeps crashing (exit code 255): bad secret [hidden]" {
 		t.Errorf("got %+v", state)
 	}
 	o := must.Get(Discover(ctx, kubeClient, sim.Password))(t)

@@ -139,7 +139,9 @@ func TestInTheLab(t *testing.T) {
 
 func (r *rig) firstInstall(t *testing.T) {
 	// As in `up`, the API server may not be listening yet.
-	r.options = Options{Desired: cloudconfig.Desired{ClusterName: "shop-1", SubnetID: r.site.SubnetID, FloatingNetworkID: r.site.ExternalID, Provider: "amphora"}, KubePrism: true}
+	r.options = Options{Desired: cloudconfig.Desired{
+		ClusterName: "shop-1", SubnetID: r.site.SubnetID, FloatingNetworkID: r.site.ExternalID, Provider: "amphora",
+	}, KubePrism: true}
 	must.Get(r.install(t, r.password, r.options))(t)
 	for name, id := range r.servers {
 		must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
@@ -165,7 +167,8 @@ func (r *rig) firstInstall(t *testing.T) {
 	if list := strings.Fields(r.run(t, "helm", "list", "-n", Namespace, "--no-headers")); list[0] != ReleaseName || !slices.Contains(list, "deployed") {
 		t.Errorf("helm lists %q", list)
 	}
-	secret := cloudconfig.ParseConf(must.Get(cloudconfig.ReadSecret(t.Context(), r.kubeClient, Namespace, cloudconfig.SecretName))(t).Data[cloudconfig.ConfKey]).Global.CredentialSecret
+	secret := cloudconfig.ParseConf(must.Get(cloudconfig.ReadSecret(t.Context(), r.kubeClient,
+		Namespace, cloudconfig.SecretName))(t).Data[cloudconfig.ConfKey]).Global.CredentialSecret
 	if strings.Contains(r.run(t, "helm", "get", "all", "-n", Namespace, ReleaseName), secret) {
 		t.Error("Helm's history holds the credential")
 	}
@@ -212,7 +215,8 @@ func (r *rig) droppedSettings(t *testing.T) {
 	}
 	r.converge(t, r.password, chosen, "update DaemonSet")
 	// The provider is the same without the value.
-	if dropped := drops(r.options); dropped == nil || !slices.Equal(dropped.Settings, []string{"--kustomize"}) || !strings.Contains(fmt.Sprint(dropped.Diff), "team: blue") {
+	if dropped := drops(r.options); dropped == nil || !slices.Equal(dropped.Settings, []string{"--kustomize"}) ||
+		!strings.Contains(fmt.Sprint(dropped.Diff), "team: blue") {
 		t.Errorf("a bare install drops %+v", dropped)
 	}
 
@@ -233,7 +237,8 @@ func (r *rig) crash(t *testing.T) {
 	broken := r.options
 	broken.Values = parse(t, "cloudConfig: {global: {auth-url: 'http://127.0.0.1:1/v3'}}")
 	_, err := r.install(t, r.password, broken)
-	if must.Fail(t, err, "cloudConfig.global.auth-url", "connection refused"); r.state(t).Ready != 1 {
+	must.Fail(t, err, "cloudConfig.global.auth-url", "connection refused")
+	if r.state(t).Ready != 1 {
 		t.Error("a wrong auth-url has replaced a CCM that worked")
 	}
 	// Where the pods may have a way of their own, only they can tell.
@@ -265,13 +270,15 @@ func (r *rig) uninstall(t *testing.T) {
 	if err := Uninstall(ctx, r.kubeClient, r.password, true, task); err != nil {
 		t.Fatal(err)
 	}
-	if left := r.run(t, "kubectl", "get", "daemonsets,pods,secrets,serviceaccounts,roles,clusterroles", "-A", "-o", "name"); strings.Contains(left, "openstack") || strings.Contains(left, cloudconfig.SecretName) || len(r.made(t)) > 0 {
+	if left := r.run(t, "kubectl", "get", "daemonsets,pods,secrets,serviceaccounts,roles,clusterroles", "-A", "-o",
+		"name"); strings.Contains(left, "openstack") || strings.Contains(left, cloudconfig.SecretName) || len(r.made(t)) > 0 {
 		t.Errorf("left are %v and:\n%s", r.made(t), left)
 	}
 
 	// The load balancer that was left gives the name back, and the next CCM deletes it.
 	o := must.Get(Discover(ctx, r.kubeClient, r.restricted))(t)
-	if o.KubePrism = true; o.ClusterName != "shop-1" || o.SubnetID != r.site.SubnetID || o.FloatingNetworkID != r.site.ExternalID {
+	o.KubePrism = true
+	if o.ClusterName != "shop-1" || o.SubnetID != r.site.SubnetID || o.FloatingNetworkID != r.site.ExternalID {
 		t.Fatalf("discovered %+v", o)
 	}
 	if warnings := r.converge(t, r.restricted, o, "add Secret", "install"); !strings.Contains(warnings, "your own application credential") {
@@ -299,7 +306,9 @@ func (r *rig) engine(t *testing.T) {
 ---
 {apiVersion: v1, kind: ResourceQuota, metadata: {name: a}, spec: {hard: {cpu: "0.5"}}}`,
 	})
-	addon := &release.Release{Name: "addon", Namespace: "addons", Chart: must.Get(release.Locate(ctx, dir))(t), Values: map[string]any{"type": corev1.SecretTypeTLS}}
+	addon := &release.Release{
+		Name: "addon", Namespace: "addons", Chart: must.Get(release.Locate(ctx, dir))(t), Values: map[string]any{"type": corev1.SecretTypeTLS},
+	}
 	_, err := addon.Apply(ctx, r.kubeClient)
 	must.Fail(t, err, "tls.crt")
 	expect := func(want string) {
@@ -323,7 +332,8 @@ func (r *rig) engine(t *testing.T) {
 		expect(fmt.Sprintf("repeat revision %d, which is %s", last.Version, status))
 	}
 	addon.Values["type"] = "other"
-	if _, err = addon.Apply(ctx, r.kubeClient); err == nil || !strings.Contains(err.Error(), "immutable") || strings.Contains(err.Error(), "hunter2") {
+	_, err = addon.Apply(ctx, r.kubeClient)
+	if err == nil || !strings.Contains(err.Error(), "immutable") || strings.Contains(err.Error(), "hunter2") {
 		t.Errorf("got %v", err)
 	}
 

@@ -54,7 +54,9 @@ func TestRender(t *testing.T) {
 			Env:         map[string]string{"HTTPS_PROXY": "http://me:hunter2@proxy", "NO_PROXY": "$(a)", "HTTP_PROXY": "ours"},
 			Values:      parse(t, "{controllerExtraArgs: '- --concurrent-service-syncs=3', extraEnv: [{name: HTTP_PROXY, value: theirs}]}"),
 		},
-		KubernetesVersion: "1.35.2", KubePrism: true, Kustomize: folder(t, map[string]string{"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]"}),
+		KubernetesVersion: "1.35.2", KubePrism: true, Kustomize: folder(t, map[string]string{
+			"kustomization.yaml": "images: [{name: " + imageRepository + ", newName: mirror/ccm}]",
+		}),
 	}
 	shown := must.Get(Render(t.Context(), nil, sim.Restricted, o, true))(t)
 	data := object[corev1.Secret](t, shown, "Secret").StringData
@@ -65,7 +67,8 @@ func TestRender(t *testing.T) {
 	}
 	template := object[appsv1.DaemonSet](t, shown, "DaemonSet").Spec.Template
 	pod, container := template.Spec, template.Spec.Containers[0]
-	if container.Image != "mirror/ccm:v1.35.0" || !slices.Contains(container.Args, "--cluster-name=007") || !slices.Contains(container.Args, "--concurrent-service-syncs=3") {
+	if container.Image != "mirror/ccm:v1.35.0" || !slices.Contains(container.Args, "--cluster-name=007") ||
+		!slices.Contains(container.Args, "--concurrent-service-syncs=3") {
 		t.Errorf("runs %s %q", container.Image, container.Args)
 	}
 	if !pod.HostNetwork || pod.DNSPolicy != corev1.DNSDefault || len(pod.Volumes) != 1 || pod.Volumes[0].Secret.SecretName != cloudconfig.SecretName ||
@@ -109,18 +112,25 @@ func TestAnotherChartGetsValuesForTalosAndNoSecret(t *testing.T) {
 		"Chart.yaml":       "{apiVersion: v2, name: other, version: 1.0.0}",
 		"values.yaml":      "{itsOwn: 0, controllerExtraArgs: '', extraVolumes: [host], dnsPolicy: ClusterFirst, secret: {create: true}, cluster: {name: kubernetes}}",
 		"templates/a.yaml": "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\ndata: {values: {{ toJson .Values | quote }}}",
-		"templates/b.yaml": "{apiVersion: apps/v1, kind: Deployment, metadata: {name: b}, spec: {template: {spec: {containers: [{args: [" + program + ", --cluster-name=demo]}]}}}}",
+		"templates/b.yaml": "{apiVersion: apps/v1, kind: Deployment, metadata: {name: b}, spec: {template: {spec: {containers: [{args: [" +
+			program + ", --cluster-name=demo]}]}}}}",
 	})
 	values := parse(t, "{itsOwn: 1, controllerExtraArgs: [--a], cloudConfig: {global: {application-credential-id: '"+login.ApplicationCredentialID+
 		"', application-credential-secret: '"+login.ApplicationCredentialSecret.Reveal()+"'}}}")
-	manifest := must.Get(Render(t.Context(), nil, sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, Chart: chart}, false))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.Password, Options{
+		Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, Chart: chart,
+	}, false))(t)
 	got := object[corev1.ConfigMap](t, manifest, "ConfigMap").Data["values"]
-	for _, want := range []string{`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum} {
+	for _, want := range []string{
+		`"extraVolumes":[]`, `"dnsPolicy":"Default"`, `"create":false`, `"cluster":{"name":"demo"}`, `"itsOwn":1`, `"- \"--a\"\n"`, keys.ConfigChecksum,
+	} {
 		if !strings.Contains(got, want) || strings.Contains(got, "cloudConfig") {
 			t.Errorf("want %s and no cloudConfig in %s", want, got)
 		}
 	}
-	must.Fail(t, Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "itsOnw: 1")}, Chart: chart}), `Did you mean "itsOwn"?`)
+	must.Fail(t, Check(t.Context(), sim.Password, Options{
+		Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, "itsOnw: 1")}, Chart: chart,
+	}), `Did you mean "itsOwn"?`)
 }
 
 func TestCheckRefusesBadValues(t *testing.T) {
@@ -147,7 +157,8 @@ func TestCheckRefusesBadValues(t *testing.T) {
 		"cloudConfig: {global: {os-endpoint-type: publicURL}}": "public, internal or admin",
 	} {
 		err := Check(t.Context(), sim.Password, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}})
-		if must.Fail(t, err, want); !problem.IsUsage(err) {
+		must.Fail(t, err, want)
+		if !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", values)
 		}
 	}

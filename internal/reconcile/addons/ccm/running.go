@@ -1,6 +1,7 @@
 package ccm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -46,15 +48,12 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	if err != nil {
 		return p, err
 	}
-	i := slices.IndexFunc(instances, instance.inOurRelease)
-	if i < 0 {
-		i = slices.IndexFunc(instances, instance.usesOurSecret) // Argo CD installs without Helm.
-	}
-	if i < 0 {
+	// Argo CD installs without Helm.
+	w := cmp.Or(pick.First(instances, instance.inOurRelease), pick.First(instances, instance.usesOurSecret))
+	if w == nil {
 		return p, problem.New("Helm release %s holds no DaemonSet or Deployment in %s that runs %s", ReleaseName, Namespace, program).
 			Next("Check the chart and the overlay or, with gitops.managed, the engine that is to install them.")
 	}
-	w := instances[i]
 	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
 		return p, err

@@ -22,7 +22,9 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 		commonAnnotations: {team: a}, extraInitContainers: [{name: wait, image: wait}], livenessProbe: {exec: {command: [live]}}, priorityClassName: null,
 		podSecurityContext: {runAsUser: 7}, securityContext: {readOnlyRootFilesystem: false}, serviceAccountName: account, clusterRoleName: "system:ccm",
 		cloudConfig: {global: null, route: null}}`)
-	manifest := must.Get(Render(t.Context(), nil, sim.Restricted, Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, KubernetesVersion: "1.35.2"}, true))(t)
+	manifest := must.Get(Render(t.Context(), nil, sim.Restricted, Options{
+		Desired: cloudconfig.Desired{ClusterName: "demo", Values: values}, KubernetesVersion: "1.35.2",
+	}, true))(t)
 	set, binding := object[appsv1.DaemonSet](t, manifest, "DaemonSet"), object[rbacv1.ClusterRoleBinding](t, manifest, "ClusterRoleBinding")
 	pod := set.Spec.Template.Spec
 	container := pod.Containers[0]
@@ -67,11 +69,13 @@ func TestWhatTheValuesNameIsLookedUp(t *testing.T) {
 		"{global: {os-endpoint-type: admin}}":                             "Nova has no admin interface",
 	} {
 		err := check(settings)
-		if must.Fail(t, err, want); !problem.IsUsage(err) {
+		must.Fail(t, err, want)
+		if !problem.IsUsage(err) {
 			t.Errorf("%s: not a usage error", settings)
 		}
 	}
-	must.Get(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
+	must.Get(0, check("{global: {os-endpoint-type: internal}, loadBalancer: {lb-provider: amphora, subnet-id: "+
+		subnet.ID+", network-id: "+subnet.NetworkID+"}}"))(t)
 }
 
 func parse(t *testing.T, text string) (values map[string]any) {

@@ -108,7 +108,8 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 		"openstack-talos-demo-1-uid-case":   strings.ToUpper(mark),
 		"copied":                            mark,
 	} {
-		must.Get(applicationcredentials.Create(ctx, session.Identity, session.UserID, applicationcredentials.CreateOpts{Name: name, Description: description}).Extract())(t)
+		must.Get(applicationcredentials.Create(ctx, session.Identity, session.UserID,
+			applicationcredentials.CreateOpts{Name: name, Description: description}).Extract())(t)
 	}
 	before, s := sim.Inventory(), setUp(t, session, Desired{})
 	namesake := must.Get(s.create(ctx, "another", nil))(t)
@@ -122,7 +123,8 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 		return simulator.Drop()
 	})
 	made := must.Get(s.create(ctx, "uid", nil))(t)
-	if other := must.Get(openstack.Connect(ctx, made.login, openstack.Options{}))(t); !other.ApplicationCredential.Restricted || !slices.Contains(other.Roles, "load-balancer_member") {
+	if other := must.Get(openstack.Connect(ctx, made.login, openstack.Options{}))(t); !other.ApplicationCredential.Restricted ||
+		!slices.Contains(other.Roles, "load-balancer_member") {
 		t.Errorf("the credential is %+v with roles %v", other.ApplicationCredential, other.Roles)
 	}
 
@@ -130,7 +132,8 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	for _, c := range must.Get(Credentials(ctx, session, "demo-1"))(t) {
 		ids = append(ids, c.ID)
 	}
-	if len(ids) != 2 || !slices.Contains(ids, made.login.ApplicationCredentialID) || !slices.Contains(ids, namesake.login.ApplicationCredentialID) || !lost.Load() {
+	if len(ids) != 2 || !slices.Contains(ids, made.login.ApplicationCredentialID) ||
+		!slices.Contains(ids, namesake.login.ApplicationCredentialID) || !lost.Load() {
 		t.Fatalf("credentials are %v; a reply was lost: %v", ids, lost.Load())
 	}
 	if err := DeleteCredential(ctx, sim.Restricted, ids[0]); !openstack.IsForbidden(err) {
@@ -138,7 +141,9 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	}
 	// Uninstalling finds a credential that never reached the cluster, and no other.
 	must.Get(s.create(ctx, "0a1b2c3d", nil))(t)
-	if err := Remove(ctx, progress.Reporter(nil).Task("", "ccm"), session, Cluster{Client: &kube.Client{Clientset: fake.NewClientset()}, UID: "0a1b2c3d-4e5f"}); err != nil {
+	if err := Remove(ctx, progress.Reporter(nil).Task("", "ccm"), session, Cluster{
+		Client: &kube.Client{Clientset: fake.NewClientset()}, UID: "0a1b2c3d-4e5f",
+	}); err != nil {
 		t.Error(err)
 	}
 	if left := must.Get(Credentials(ctx, session, "demo-1"))(t); len(left) != 2 {

@@ -96,7 +96,8 @@ func testRights(t *testing.T, admin *openstack.Session) {
 		}
 	}
 	expect(false, login.Compute, "POST servers/ID/action")
-	expect(true, own.Compute, "POST servers/ID/action", "POST servers", "DELETE servers/ID", "PUT servers/ID", "POST servers/ID/metadata", "POST servers/ID/remote-consoles")
+	expect(true, own.Compute, "POST servers/ID/action", "POST servers", "DELETE servers/ID",
+		"PUT servers/ID", "POST servers/ID/metadata", "POST servers/ID/remote-consoles")
 	expect(true, own.Image, "GET images", "GET images/ID/file")
 	expect(false, own.Compute, "GET servers/ID", "POST servers/ID/os-volume_attachments", "DELETE servers/ID/os-volume_attachments/ID")
 	expect(false, own.Volume, "POST volumes", "POST volumes/ID/action", "DELETE volumes/ID", "DELETE snapshots/ID")
@@ -177,7 +178,8 @@ func TestRehearsalFindsWhatOnlyATrialShows(t *testing.T) {
 	guarded := *join("member").Credentials
 	guarded.Passcode = "123456"
 	must.Get(0, sim.RequireSecondFactor(guarded.UserID, "123456"))(t)
-	must.Fail(t, rehearse(must.Get(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Desired{}), "does not let it log in", "--multi-factor-auth-rule application_credential")
+	must.Fail(t, rehearse(must.Get(openstack.Connect(t.Context(), &guarded, openstack.Options{}))(t), Desired{}),
+		"does not let it log in", "--multi-factor-auth-rule application_credential")
 
 	federated := join("member")
 	federated.Credentials.Method = clouds.MethodToken
@@ -214,7 +216,8 @@ func TestACloudThatDoesNotHonourRules(t *testing.T) {
 			sim := simulated.Start(t, "")
 			arrange(sim)
 			secret, own, warnings := equip(t, sim.Password, Desired{}, nil)
-			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) || len(must.Get(Credentials(t.Context(), sim.Password, "demo-1"))(t)) != 1 {
+			if len(rulesOf(own)) > 0 || !strings.Contains(warnings, "does not honour them in "+name) ||
+				len(must.Get(Credentials(t.Context(), sim.Password, "demo-1"))(t)) != 1 {
 				t.Errorf("it has the rules %v, with the warnings %q", rulesOf(own), warnings)
 			}
 			if got := replacedFor(t, sim.Password, Desired{}, secret); got != "" {
@@ -239,7 +242,8 @@ func TestExistingClustersGetANewCredential(t *testing.T) {
 		}
 		return proceed()
 	})
-	if same, _, warnings := equip(t, sim.Password, Desired{AllowPassword: true}, former); !sameLogin(same, former) || !strings.Contains(warnings, "keeps its credential") {
+	if same, _, warnings := equip(t, sim.Password, Desired{AllowPassword: true}, former); !sameLogin(same, former) ||
+		!strings.Contains(warnings, "keeps its credential") {
 		t.Errorf("where none can be made, the warnings are %q", warnings)
 	}
 	stop()

@@ -38,7 +38,8 @@ func TestANewLoginChangesNothingElse(t *testing.T) {
 		if Checksum(before) != Checksum(want) || sameLogin(before, want) {
 			t.Error("a new login would change the Helm release, or start no handover")
 		}
-		if want.Data[ConfKey] = bytes.Replace(want.Data[ConfKey], []byte("RegionOne"), []byte("RegionTwo"), 1); Checksum(before) == Checksum(want) {
+		want.Data[ConfKey] = bytes.Replace(want.Data[ConfKey], []byte("RegionOne"), []byte("RegionTwo"), 1)
+		if Checksum(before) == Checksum(want) {
 			t.Error("another setting would not restart the pods")
 		}
 	}
@@ -80,7 +81,9 @@ func newTeam(t *testing.T, admin *openstack.Session) func(roles ...string) *open
 	return func(names ...string) *openstack.Session {
 		login := reachedAs(admin.Credentials, "a colleague's login")
 		login.Method, login.Password, login.ProjectID = clouds.MethodPassword, clouds.Secret(rand.Text()), project.ID
-		login.UserID = must.Get(users.Create(ctx, admin.Identity, users.CreateOpts{Name: rand.Text(), Password: login.Password.Reveal(), DomainID: "default"}).Extract())(t).ID
+		login.UserID = must.Get(users.Create(ctx, admin.Identity, users.CreateOpts{
+			Name: rand.Text(), Password: login.Password.Reveal(), DomainID: "default",
+		}).Extract())(t).ID
 		t.Cleanup(func() { succeed(users.Delete(ctx, admin.Identity, login.UserID).ExtractErr()) })
 		for _, name := range names {
 			role := must.Get(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: name}), roles.ExtractRoles))(t)[0]
@@ -107,11 +110,13 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 
 	// One from the dashboard: restricted, and with an end.
 	end := time.Now().Add(48 * time.Hour).UTC().Truncate(time.Second)
-	given := must.Get(applicationcredentials.Create(ctx, owner.session.Identity, owner.session.UserID, applicationcredentials.CreateOpts{Name: "mine", ExpiresAt: &end}).Extract())(t)
+	given := must.Get(applicationcredentials.Create(ctx, owner.session.Identity, owner.session.UserID,
+		applicationcredentials.CreateOpts{Name: "mine", ExpiresAt: &end}).Extract())(t)
 	login := *first.login
 	login.ApplicationCredentialID, login.ApplicationCredentialSecret = given.ID, clouds.Secret(given.Secret)
 	restricted := setUp(t, must.Get(openstack.Connect(ctx, &login, openstack.Options{}))(t), Desired{})
-	if got := inspect(ctx, must.Get(owner.Secret(&Choice{login: &login}, nil))(t), colleague.session); !got.Expires.Equal(end) || got.Ours || got.User != owner.session.UserID {
+	if got := inspect(ctx, must.Get(owner.Secret(&Choice{login: &login}, nil))(t), colleague.session); !got.Expires.Equal(end) ||
+		got.Ours || got.User != owner.session.UserID {
 		t.Errorf("a colleague sees %+v, want an end at %s", got, end)
 	}
 
@@ -130,7 +135,8 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 		{owner, api.ApplicationCredential{ID: given.ID, Owner: old.Owner}, "uid", "not made for this cluster"},
 	} {
 		var done Rotation
-		if must.Get(0, c.by.retire(ctx, c.old, c.uid, &done))(t); len(done.Deleted) > 0 || len(done.Left) != 1 || !strings.Contains(done.Left[0].Reason, c.reason) {
+		must.Get(0, c.by.retire(ctx, c.old, c.uid, &done))(t)
+		if len(done.Deleted) > 0 || len(done.Left) != 1 || !strings.Contains(done.Left[0].Reason, c.reason) {
 			t.Errorf("got %+v, want it left as %q", done, c.reason)
 		}
 	}
@@ -140,7 +146,8 @@ func testColleagues(t *testing.T, admin *openstack.Session) {
 	}
 	for range 2 {
 		var done Rotation
-		if must.Get(0, owner.retire(ctx, old, "uid", &done))(t); len(done.Deleted) != 1 || len(done.Left) > 0 {
+		must.Get(0, owner.retire(ctx, old, "uid", &done))(t)
+		if len(done.Deleted) != 1 || len(done.Left) > 0 {
 			t.Errorf("its owner got %+v", done)
 		}
 	}

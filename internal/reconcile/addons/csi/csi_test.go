@@ -84,7 +84,8 @@ func TestZones(t *testing.T) {
 		o := options(t, test.section)
 		o.Zones = test.zones
 		_, _, sets := rendered(t, o)
-		if !strings.Contains(sets["cinder-csi-controller"], "--with-topology="+test.controller) || !strings.Contains(sets["cinder-csi-node"], "--with-topology="+test.node) {
+		if !strings.Contains(sets["cinder-csi-controller"], "--with-topology="+test.controller) ||
+			!strings.Contains(sets["cinder-csi-node"], "--with-topology="+test.node) {
 			t.Errorf("%+v gives\n%v", test, sets)
 		}
 	}
@@ -99,7 +100,9 @@ cloudConfig: {blockStorage: {node-volume-attach-limit: 25, rescan-on-resize: tru
 		t.Fatal(err)
 	}
 	manifest, _, sets := rendered(t, o)
-	for _, part := range []string{"key: HTTPS_PROXY", "value: mine", "KUBERNETES_SERVICE_PORT", "keystone.internal", "secretName: cloud-config", "--cluster=shop-1", "csi-snapshotter"} {
+	for _, part := range []string{
+		"key: HTTPS_PROXY", "value: mine", "KUBERNETES_SERVICE_PORT", "keystone.internal", "secretName: cloud-config", "--cluster=shop-1", "csi-snapshotter",
+	} {
 		if !strings.Contains(sets["cinder-csi-controller"], part) || strings.Contains(sets["cinder-csi-node"], part) {
 			t.Errorf("%q is not in the controller alone", part)
 		}

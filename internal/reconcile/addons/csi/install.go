@@ -16,6 +16,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -70,7 +71,7 @@ func isController(container corev1.Container) bool {
 // Images returns the images that the driver's pods run. It fails if the values or the overlay do not render.
 func Images(ctx context.Context, o Options) ([]string, error) {
 	rendered, err := render(ctx, o)
-	return slices.Compact(slices.Sorted(slices.Values(rendered.images))), err
+	return pick.Distinct(rendered.images), err
 }
 
 // IsDefault reports whether a class serves the claims that name none.

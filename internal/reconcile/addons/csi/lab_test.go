@@ -103,7 +103,8 @@ func (r *rig) storeData(t *testing.T) {
 			must.Value(volumes.Get(ctx, r.Cloud.Volume, r.volumes(t)[0]).Extract()).Size == 2
 	})
 	// A running pod keeps it attached when down comes.
-	must.Value(r.Kube.Clientset.CoreV1().Pods("default").Create(t.Context(), decode[corev1.Pod](t, `{metadata: {name: holder}, spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
+	must.Value(r.Kube.Clientset.CoreV1().Pods("default").Create(t.Context(),
+		decode[corev1.Pod](t, `{metadata: {name: holder}, spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
   containers: [{name: c, image: "`+verify.BackendImage+`", args: [porter], volumeMounts: [{name: d, mountPath: /data}]}]}}`), metav1.CreateOptions{}))
 	eventually(t, "the holder to run", func(ctx context.Context) bool {
 		return kube.PodReady(must.Value(r.Kube.Clientset.CoreV1().Pods("default").Get(ctx, "holder", metav1.GetOptions{})))
@@ -138,7 +139,8 @@ func (r *rig) proofs(t *testing.T) {
 	r.addClass(t, "coarse", "parameters: {type: coarse}")
 	together(append(r.refusals(t),
 		func() {
-			if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "coarse"}); result.Outcome != api.CheckPassed || result.Volume.Type != "coarse" {
+			if result := verify.Volume(ctx, r.Target, verify.VolumeOptions{StorageClass: "coarse"}); result.Outcome != api.CheckPassed ||
+				result.Volume.Type != "coarse" {
 				t.Errorf("with a least size: %s with %+v: %v", result.Outcome, result.Volume, result.Err())
 			}
 		},
@@ -172,7 +174,8 @@ func (r *rig) proofs(t *testing.T) {
 	}
 	must.Succeed(t, client.CoreV1().PersistentVolumes().Delete(ctx, "free", metav1.DeleteOptions{}))
 	left := metav1.ListOptions{LabelSelector: "openstack-talos/proof"}
-	if classes, spaces := must.Value(client.StorageV1().StorageClasses().List(ctx, left)), must.Value(client.CoreV1().Namespaces().List(ctx, left)); len(classes.Items)+len(spaces.Items) > 0 {
+	if classes, spaces := must.Value(client.StorageV1().StorageClasses().List(ctx,
+		left)), must.Value(client.CoreV1().Namespaces().List(ctx, left)); len(classes.Items)+len(spaces.Items) > 0 {
 		t.Errorf("left: %v, %v", classes.Items, spaces.Items)
 	}
 }
@@ -213,7 +216,8 @@ func (r *rig) newCredential(t *testing.T) {
 		tier.HeavyPart(t, r.heavy)
 		before := r.controller(t)
 		r.base = strings.Replace(r.base, "credentialCloud: lab", "credentialCloud: lab, values: {cloudConfig: {blockStorage: {ignore-volume-az: false}}}", 1)
-		if r.up(t, "", cluster.Installed); r.controller(t) == before {
+		r.up(t, "", cluster.Installed)
+		if r.controller(t) == before {
 			t.Error("the controller still holds the old cloud.conf")
 		}
 		r.plans(t, "", "", "")
@@ -288,7 +292,8 @@ func (r *rig) down(t *testing.T) {
 		t.Fatalf("the volumes were %v and are %v; kept: %+v", before, r.volumes(t), removal.Kept)
 	}
 	_, err = r.with(t, "").Down(t.Context(), cluster.DownOptions{ClusterID: r.id, DeleteVolumes: true})
-	if must.Succeed(t, err); len(r.volumes(t)) > 0 {
+	must.Succeed(t, err)
+	if len(r.volumes(t)) > 0 {
 		t.Errorf("--delete-volumes leaves %v", r.volumes(t))
 	}
 }

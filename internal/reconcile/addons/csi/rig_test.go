@@ -118,7 +118,9 @@ func (r *rig) addClass(t *testing.T, name, fields string) {
 func (r *rig) addTypeWithLeastSize(t *testing.T, name, gib string) {
 	login := must.Value(clouds.Load(clouds.Options{Cloud: "lab-admin", Getenv: r.options.Getenv}))
 	admin := must.Value(openstack.Connect(t.Context(), login, openstack.Options{}))
-	must.Succeed(t, volumetypes.Create(t.Context(), admin.Volume, volumetypes.CreateOpts{Name: name, ExtraSpecs: map[string]string{"provisioning:min_vol_size": gib}}).Err)
+	must.Succeed(t, volumetypes.Create(t.Context(), admin.Volume, volumetypes.CreateOpts{
+		Name: name, ExtraSpecs: map[string]string{"provisioning:min_vol_size": gib},
+	}).Err)
 }
 
 // runPod runs a line of the shell with the claim "mine" at /data, and returns its last words.
