@@ -68,7 +68,8 @@ func (t *Target) Existing(ctx context.Context) (*state.Store, *infra.Observed, e
 		return nil, nil, err
 	}
 	if folder == nil {
-		return nil, nil, problem.New("the cluster %s has no state folder at %s", t.Spec.Name, t.StateDir).Next("Build it with `up`, or point --state-dir at its folder.")
+		return nil, nil, problem.New("the cluster %s has no state folder at %s", t.Spec.Name, t.StateDir).
+			Next("Build it with `up`, or point --state-dir at its folder.")
 	}
 	project, err := t.Project(ctx, folder)
 	if err != nil {

@@ -13,7 +13,7 @@ import (
 )
 
 // explainStall adds the doctor's diagnosis to the error of a wait that ran out
-// of time, by its own limit or by that of ctx. It is meant to be deferred. With
+// of time, by its own timeout or by that of ctx. It is meant to be deferred. With
 // codes, it tells only those findings.
 func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Code) {
 	stalled := wait.IsTimeout(*err) || errors.Is(ctx.Err(), context.DeadlineExceeded)

@@ -16,7 +16,7 @@ import (
 func CCM(ccm cluster.CCM) *api.Finding {
 	finding := &api.Finding{
 		Code: api.CCMFailing, Subject: cluster.PartCCM,
-		Next: "Run `kubectl openstack-talos ccm status`, mend the cause, and run `ccm install` again.",
+		Next: "Run `kubectl openstack-talos ccm status`, fix the cause, and run `ccm install` again.",
 	}
 	switch {
 	case ccm.Workload == "" && ccm.Leading.Value:

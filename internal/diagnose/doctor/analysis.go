@@ -91,7 +91,7 @@ func (a *analysis) about(node *cluster.Node, f *Finding) {
 	if f == nil || a.explained[node.Name] {
 		return
 	}
-	if node.Talos.Err != nil && !looksWell(node) {
+	if node.Talos.Err != nil && !looksHealthy(node) {
 		f.Console = tail(a.consoles[node.Name])
 	}
 	a.explained[node.Name] = true
@@ -111,12 +111,12 @@ func (a *analysis) take(node *cluster.Node, code api.Code) *api.Finding {
 }
 
 // addOtherFaults tells the faults that no layer has taken, such as those of a rule that doctor has never heard of.
-// Pods and labels fail with the nodes and the CCM, so those faults are told only while these are well.
+// Pods and labels fail with the nodes and the CCM, so those faults are told only while these are healthy.
 func (a *analysis) addOtherFaults() {
-	unwell := len(a.explained) > 0 || a.pathCut || a.noEgress || a.halted || a.ccm != nil
+	unhealthy := len(a.explained) > 0 || a.pathCut || a.noEgress || a.halted || a.ccm != nil
 	for _, fault := range a.faults {
 		follows := fault.Code == api.WorkloadNotReady || fault.Code == api.NodeUnlikePool
-		if follows && (unwell || fault.Subject == cluster.PartCCM) {
+		if follows && (unhealthy || fault.Subject == cluster.PartCCM) {
 			continue
 		}
 		fault.Subject = cmp.Or(fault.Subject, "cluster "+a.name)

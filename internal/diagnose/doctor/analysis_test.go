@@ -161,7 +161,9 @@ func TestAnalyze(t *testing.T) {
 		{"a detached address", changes{plans(infra.ResourceAssociation, nil), noAPI}, "FloatingIPDetached floating IP of x", ""},
 		{"a failed load balancer explains it", changes{balancer("ERROR"), plans(infra.ResourceAssociation, nil)}, "LoadBalancerError load balancer ", ""},
 		{"stale members", changes{plans(infra.ResourceLoadBalancer, infra.StaleMembers{})}, "LoadBalancerBroken load balancer x", ""},
-		{"follow a missing server", changes{plans(infra.ResourceLoadBalancer, infra.StaleMembers{}), plans(infra.ResourceServer, nil)}, "ServerMissing cluster demo", ""},
+		{"follow a missing server", changes{
+			plans(infra.ResourceLoadBalancer, infra.StaleMembers{}), plans(infra.ResourceServer, nil),
+		}, "ServerMissing cluster demo", ""},
 		{"drift", changes{plans(infra.ResourceVolume, nil)}, "Drift cluster demo", "`up` would create x x"},
 		{"is told only alone", changes{plans(infra.ResourceVolume, nil), hung("w")}, "NodeSilent w", ""},
 		{"an unfinished up explains the API", changes{notBootstrapped, plans(infra.ResourceServer, nil), noAPI}, "Unfinished cluster demo", ""},

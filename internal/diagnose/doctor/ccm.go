@@ -70,12 +70,12 @@ func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
 		refusal = "log: " + line
 	}
 	if refusal != "" {
-		mend := "ccm install --new-credential"
+		command := "ccm install --new-credential"
 		if e.Spec != nil {
-			mend = "up"
+			command = "up"
 		}
 		e.ccm = new(finding(api.CredentialRevoked, cluster.PartCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
-			"With a login that works, run `kubectl openstack-talos "+mend+"`. "+
+			"With a login that works, run `kubectl openstack-talos "+command+"`. "+
 				"If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal))
 	} else if line := last(log, errorLine); e.ccm != nil && line != "" {
 		e.ccm.Evidence = []string{"log: " + line}

@@ -47,14 +47,14 @@ var (
 )
 
 // probeConsoles reads the console logs. Each is a call to a hypervisor, so in a
-// large cluster those of workers that look well are read only for a bundle.
+// large cluster those of workers that look healthy are read only for a bundle.
 func (e *collector) probeConsoles(ctx context.Context) {
 	const small = 16
 	ctx, cancel := context.WithTimeout(ctx, e.timeout())
 	defer cancel()
 	nodes := slices.DeleteFunc(e.byName(), func(node *cluster.Node) bool {
-		wanted := e.Collect || node.ControlPlane || len(e.Nodes) <= small || !looksWell(node)
-		return !wanted || node.Server.Value == nil || !runs(node)
+		wanted := e.Collect || node.ControlPlane || len(e.Nodes) <= small || !looksHealthy(node)
+		return !wanted || node.Server.Value == nil || !node.Runs()
 	})
 	logs := make([]cluster.Probed[string], len(nodes))
 	parallel.Each(nodes, parallel.All, func(i int, node *cluster.Node) {

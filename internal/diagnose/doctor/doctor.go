@@ -25,13 +25,13 @@ const DefaultTimeout = 8 * time.Second
 type Options struct {
 	// Timeout replaces DefaultTimeout.
 	Timeout time.Duration
-	// Collect also reads what only a bundle needs, such as the consoles of sound nodes.
+	// Collect also reads what only a bundle needs, such as the consoles of healthy nodes.
 	Collect bool
 }
 
 func (o Options) timeout() time.Duration { return cmp.Or(o.Timeout, DefaultTimeout) }
 
-// CloudTimeout bounds a group of calls to OpenStack, which is slow even when it is well.
+// CloudTimeout bounds a group of calls to OpenStack, which is slow even when it is healthy.
 func (o Options) CloudTimeout() time.Duration { return 3 * o.timeout() }
 
 // kubeTimeout bounds a group of calls to Kubernetes. Telling whether a CCM leads takes some seconds of watching its lease.

@@ -5,9 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync"
+	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -39,24 +44,18 @@ func (e *collector) probeKubernetes(ctx context.Context) (ccm cluster.Probed[clu
 	return ccm
 }
 
-func (e *collector) checkNodes(ctx context.Context) error {
+func (e *collector) checkNodes(ctx context.Context) (err error) {
 	if e.cloudErr != nil {
 		return e.cloudErr
 	}
-	options := verify.NodesOptions{Expect: map[string]string{}}
+	expect := map[string]string{}
 	for _, node := range e.Launched() {
 		if node.Pool != "" {
-			options.Expect[node.Name] = node.Server.Value.ID
+			expect[node.Name] = node.Server.Value.ID
 		}
 	}
-	quiet := *e.target
-	quiet.Report = nil
-	result := verify.Nodes(ctx, &quiet, options)
-	if result.Outcome == api.CheckNotRun {
-		return result.Err()
-	}
-	e.nodesCheck = &result
-	return nil
+	e.nodesCheck, err = verify.NodesOnce(ctx, e.target, expect)
+	return err
 }
 
 // analyzeAPI blames an API that does not answer only if nothing else explains that, not even an unfinished `up`.
@@ -86,7 +85,7 @@ func (a *analysis) analyzeAPI(unfinished bool) {
 	}
 }
 
-// analyzeCCM tells of Services without an address only while the CCM is well.
+// analyzeCCM tells of Services without an address only while the CCM is healthy.
 func (a *analysis) analyzeCCM() {
 	switch {
 	case a.ccm == nil:
@@ -128,4 +127,38 @@ func (a *analysis) analyzeNodes() {
 			a.add(Finding{Finding: f})
 		}
 	}
+}
+
+// probeServices finds the Services that wait for an address, with the CCM's reason.
+func (e *collector) probeServices(ctx context.Context) error {
+	core := e.kube.Clientset.CoreV1()
+	warnings := metav1.ListOptions{FieldSelector: "type=Warning", Limit: 2000}
+	events, err := core.Events(metav1.NamespaceAll).List(ctx, warnings)
+	if err != nil {
+		return err
+	}
+	slices.SortStableFunc(events.Items, func(a, b corev1.Event) int { return b.LastTimestamp.Compare(a.LastTimestamp.Time) })
+	var text strings.Builder
+	for _, event := range events.Items {
+		on := event.InvolvedObject
+		fmt.Fprintf(&text, "%s %s %s/%s %s: %s\n",
+			event.LastTimestamp.UTC().Format(time.RFC3339), on.Kind, on.Namespace, on.Name, event.Reason, event.Message)
+	}
+	e.keep("events.txt", text.String())
+	services, err := core.Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return err
+	}
+	for _, service := range services.Items {
+		failure := pick.First(events.Items, func(event corev1.Event) bool {
+			return event.InvolvedObject.UID == service.UID && event.Reason == "SyncLoadBalancerFailed"
+		})
+		if failure != nil && service.Spec.Type == corev1.ServiceTypeLoadBalancer && len(service.Status.LoadBalancer.Ingress) == 0 {
+			e.services = append(e.services, finding(api.ServiceNotBalanced, "Service "+service.Namespace+"/"+service.Name,
+				"the CCM cannot make its load balancer",
+				"Fix what the event names, and the CCM tries again. `kubectl openstack-talos verify-lb` tests a plain Service.",
+				"event: "+failure.Message))
+		}
+	}
+	return nil
 }

@@ -27,8 +27,8 @@ func silent(node *cluster.Node) bool {
 	return talos.Transient(node.Talos.Err) || refusesCertificate(node.Talos.Err)
 }
 
-// looksWell reports whether a node is Ready, and not silent.
-func looksWell(node *cluster.Node) bool { return node.Ready() && !silent(node) }
+// looksHealthy reports whether a node is Ready, and not silent.
+func looksHealthy(node *cluster.Node) bool { return node.Ready() && !silent(node) }
 
 func serviceOf(node *cluster.Node, name string) talos.Service { return node.Talos.Value.Services[name] }
 
@@ -99,7 +99,7 @@ func (a *analysis) analyzeBoot(node *cluster.Node) *Finding {
 	machine, answered := node.Talos.Value, node.Talos.Err == nil
 	// What a node says now outweighs what its console said earlier.
 	member, hasEtcd := machine.Services["etcd"]
-	if looksWell(node) || serviceOf(node, "kubelet").Running() && (!hasEtcd || member.Running()) {
+	if looksHealthy(node) || serviceOf(node, "kubelet").Running() && (!hasEtcd || member.Running()) {
 		return nil
 	}
 	if code, line := readConsole(a.consoles[node.Name], machine.TimeSynced); code != "" && (code != api.BootFailed || !answered) {

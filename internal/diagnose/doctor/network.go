@@ -68,7 +68,7 @@ func (a *analysis) analyzeInventory() {
 	}
 	for _, node := range a.byName() {
 		// A node may be reached past its groups, as through KubeSpan or a VPN.
-		if port := a.inventory.portAt(node.Address, ""); port != nil && !looksWell(node) {
+		if port := a.inventory.portAt(node.Address, ""); port != nil && !looksHealthy(node) {
 			a.analyzePorts(node, port)
 		}
 	}

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	runUp    = "Run `kubectl openstack-talos up`, which mends it."
+	runUp    = "Run `kubectl openstack-talos up`, which fixes it."
 	finishUp = "Run `kubectl openstack-talos up`, which goes on from here."
 )
 

@@ -7,14 +7,8 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
-	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// runs reports whether a node should be able to answer.
-func runs(node *cluster.Node) bool {
-	return node.Server.Value == nil || openstack.ServerRuns(node.Status())
-}
 
 // noteServers records whether the servers of a cluster built elsewhere are all known.
 func (e *collector) noteServers() {
@@ -42,7 +36,7 @@ func (a *analysis) analyzeServer(node *cluster.Node) *Finding {
 				a.either(" Then run `up` again.", ""), status))
 	case server.Status == "ERROR" && server.NeverRan():
 		return new(finding(api.ServerError, node.Name, "Nova could not build the server",
-			"Mend what Nova names, then "+a.either("run `up` again.", "make the server anew."), status))
+			"Fix what Nova names, then "+a.either("run `up` again.", "make the server anew."), status))
 	case server.Status == "ERROR":
 		return new(finding(api.ServerError, node.Name, "the server has run, and is now in ERROR",
 			"Try `openstack server reboot --hard ID`, or ask the cloud's operator. Its disk may hold data.", status))

@@ -1,4 +1,4 @@
-// Package repair owns mending nodes that joined their cluster without the
+// Package repair owns repairing nodes that joined their cluster without the
 // external cloud provider, so that they need not be rebuilt.
 package repair
 
@@ -14,8 +14,10 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -63,11 +65,9 @@ type Plan struct {
 // NewPlan finds the nodes that lack both ProviderID and taint, and for which
 // the cloud controller manager would find the right server.
 func NewPlan(ctx context.Context, target *cluster.Target, options Options) (*Plan, error) {
-	quiet := *target
-	quiet.Report = nil
-	result := verify.Nodes(ctx, &quiet, verify.NodesOptions{Expect: options.Expect})
-	if result.Outcome == api.CheckNotRun {
-		return nil, result.Err()
+	result, err := verify.NodesOnce(ctx, target, options.Expect)
+	if err != nil {
+		return nil, err
 	}
 	steps, err := stepsFor(result.Nodes, options.Nodes)
 	if err != nil {
@@ -131,9 +131,15 @@ func stepsFor(nodes []api.NodeEvidence, wanted []string) ([]Step, error) {
 
 // requireCCM guards the taint, which keeps new pods off a node until a CCM removes it.
 func (p *Plan) requireCCM(ctx context.Context) error {
-	fault, err := verify.CheckCCM(ctx, p.kube)
-	if err != nil || fault == nil {
+	state, err := ccm.Status(ctx, p.kube)
+	if err != nil {
 		return err
+	}
+	facts := ccm.Facts(state)
+	facts.Leading = cluster.Probe(cluster.CCMLeads(ctx, p.kube, 0))
+	fault := health.CCM(facts)
+	if facts.Leading.Err != nil || fault == nil {
+		return facts.Leading.Err
 	}
 	return problem.New("a repair needs a working %s: %s [%s]", fault.Subject, fault.Cause, fault.Code).
 		Next("%s Then repair again.", fault.Next)

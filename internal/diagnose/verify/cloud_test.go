@@ -50,7 +50,9 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 	client := fake.NewClientset()
 	for i := range 24 {
 		name := fmt.Sprintf("demo-%s-%d", []string{"prod-cp", "prod-gpu", "other"}[i%3], i)
-		id := must.Value(servers.Create(ctx, session.Compute, servers.CreateOpts{Name: name, ImageRef: image.ID, FlavorRef: flavor.ID, Networks: "none"}, nil).Extract()).ID
+		id := must.Value(servers.Create(ctx, session.Compute, servers.CreateOpts{
+			Name: name, ImageRef: image.ID, FlavorRef: flavor.ID, Networks: "none",
+		}, nil).Extract()).ID
 		if !strings.Contains(name, "other") {
 			must.Value(client.CoreV1().Nodes().Create(ctx, new(testNode(name, "openstack://"+session.Region+"/"+id, "10.0.0.1")), metav1.CreateOptions{}))
 		}
@@ -76,7 +78,8 @@ func TestNothingToCheckIsNoPass(t *testing.T) {
 	_, target := simulate(t, "no-octavia")
 	client := fake.NewClientset()
 	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
-	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != api.CheckNotApplicable || result.Err() != nil || len(client.Actions()) > 0 {
+	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != api.CheckNotApplicable ||
+		result.Err() != nil || len(client.Actions()) > 0 {
 		t.Errorf("without Octavia: %+v, after %v", result, client.Actions())
 	}
 	if result := Nodes(t.Context(), target, NodesOptions{}); result.Outcome != api.CheckFailed || result.Findings[0].Code != api.NoNodes {

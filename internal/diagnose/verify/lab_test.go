@@ -111,7 +111,8 @@ func (c *shop) repair(t *testing.T) {
 		_, err := c.ApplyConfiguration(ctx, &machine.ApplyConfigurationRequest{Data: must.Value(patch.Apply(live)), Mode: machine.ApplyConfigurationRequest_STAGED})
 		return err
 	}))
-	if plan := planned("shop-cp patch=true", repair.Options{}); plan.Refused == nil || !strings.Contains(plan.Refused.Error(), "shop-w1 cannot be repaired: it has a config change that is staged") {
+	if plan := planned("shop-cp patch=true", repair.Options{}); plan.Refused == nil ||
+		!strings.Contains(plan.Refused.Error(), "shop-w1 cannot be repaired: it has a config change that is staged") {
 		t.Errorf("refused: %v", plan.Refused)
 	}
 	must.Succeed(t, worker.ApplyConfig(ctx, live))
@@ -170,7 +171,8 @@ func (c *shop) repair(t *testing.T) {
 func (c *shop) loadBalancers(t *testing.T) {
 	ctx := t.Context()
 	for _, name := range []string{"shop-w1", "shop-w2"} {
-		must.Value(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
+		must.Value(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType,
+			[]byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
 	}
 	c.before = c.inventory()
 	var runs sync.WaitGroup
@@ -233,7 +235,9 @@ func (c *shop) loadBalancerFaults(t *testing.T) {
 	expect(api.AnswerCutShort, "MTU")
 
 	// The usual mistake: the group admits its own members, of which an amphora is none.
-	must.Value(rules.Create(ctx, c.Cloud.Network, rules.CreateOpts{SecGroupID: c.site.GroupID, RemoteGroupID: c.site.GroupID, Direction: rules.DirIngress, EtherType: rules.EtherType4}).Extract())
+	must.Value(rules.Create(ctx, c.Cloud.Network, rules.CreateOpts{
+		SecGroupID: c.site.GroupID, RemoteGroupID: c.site.GroupID, Direction: rules.DirIngress, EtherType: rules.EtherType4,
+	}).Extract())
 	for _, rule := range must.Value(groups.Get(ctx, c.Cloud.Network, c.site.GroupID).Extract()).Rules {
 		if rule.RemoteIPPrefix == subnet {
 			must.Succeed(t, rules.Delete(ctx, c.Cloud.Network, rule.ID).ExtractErr())

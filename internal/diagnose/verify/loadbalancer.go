@@ -43,7 +43,7 @@ type LoadBalancerOptions struct {
 	// ExternalTrafficPolicy is Cluster, the default, or Local, in any letter case.
 	ExternalTrafficPolicy string
 	// Timeout limits the wait for the answers, and defaults to DefaultTimeout.
-	// Removal has a limit of its own.
+	// Removal has a timeout of its own.
 	Timeout time.Duration
 }
 
@@ -99,71 +99,59 @@ func LoadBalancer(ctx context.Context, target *cluster.Target, options LoadBalan
 	if err := options.Validate(); err != nil {
 		return Stopped(api.LoadBalancerCheck, err)
 	}
-	return runCheck(ctx, target, api.LoadBalancerCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *api.CheckResult) {
-		if r.cloud.LoadBalancer == nil {
-			result.Outcome, result.Summary = api.CheckNotApplicable, "this cloud has no Octavia, so nothing was tested"
-			return
-		}
+	return runCheck(ctx, target, api.LoadBalancerCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run) (string, error) {
 		t := &loadBalancerCheck{run: r, options: options, answer: newAnswer()}
 		t.evidence.Namespace = newNamespace()
-
-		var manager ccmState
-		findings, err := t.await(ctx, func(ctx context.Context) (fault *pendingFinding, err error) {
-			if manager, err = readCCM(ctx, t.kube); err != nil || manager.loadBalancingOff {
-				return nil, err
-			}
-			if manager.fault != nil {
-				return manager.fault, nil
-			}
-			return t.findMembers(ctx)
-		})
-		if err != nil || len(findings) > 0 {
-			conclude(result, findings, err)
-			return
+		if err := t.prepare(ctx); err != nil {
+			return "", err
 		}
-		if manager.loadBalancingOff {
-			result.Outcome, result.Summary = api.CheckNotApplicable, "load balancing is turned off in the cloud controller manager, so nothing was tested"
-			return
-		}
-		t.attempt(ctx, result)
+		err := t.testNamespace().use(ctx, t.exercise)
+		return fmt.Sprintf("%s answered through %s", problem.Count(t.evidence.Requests, "request"), t.evidence.Address), err
 	})
 }
 
-func (t *loadBalancerCheck) attempt(ctx context.Context, result *api.CheckResult) {
-	// Without the right to read Octavia the check could not be finished, so find out before making anything.
+// prepare finds out, before anything is made, whether the check could be finished.
+func (t *loadBalancerCheck) prepare(ctx context.Context) error {
+	if t.cloud.LoadBalancer == nil {
+		return notApplicable("this cloud has no Octavia")
+	}
+	if err := t.await(ctx, single(t.probeCCM)); err != nil {
+		return err
+	}
+	// The login may lack the right to read Octavia.
 	_, err := t.findInOctavia(ctx, t.evidence.Namespace)
-	if err == nil {
-		err = t.cloud.Require(openstack.Network)
+	return cmp.Or(err, t.cloud.Require(openstack.Network))
+}
+
+func (t *loadBalancerCheck) probeCCM(ctx context.Context) (*pendingFinding, error) {
+	fault, state, err := t.readCCM(ctx)
+	switch {
+	case err != nil:
+		return nil, err
+	case state.LoadBalancing != nil && !state.LoadBalancing.Enabled:
+		return nil, notApplicable("load balancing is turned off in the cloud controller manager")
+	case fault != nil:
+		return fault, nil
 	}
-	if err != nil {
-		conclude(result, nil, err)
-		return
-	}
-	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
-		t.evidence.Removed = removed
-		result.LoadBalancer = &t.evidence
-	}
-	if result.Outcome == api.CheckPassed {
-		result.Summary = fmt.Sprintf("%s answered through %s", problem.Count(t.evidence.Requests, "request"), t.evidence.Address)
-	}
+	return t.findMembers(ctx)
 }
 
 // exercise starts the backend before it asks for a load balancer, so that a
 // backend which cannot start costs no cloud resources.
-func (t *loadBalancerCheck) exercise(ctx context.Context) ([]api.Finding, error) {
+func (t *loadBalancerCheck) exercise(ctx context.Context) error {
 	if err := t.createBackend(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if findings, err := t.await(ctx, t.probeBackend); err != nil || len(findings) > 0 {
-		return findings, err
+	if err := t.await(ctx, single(t.probeBackend)); err != nil {
+		return err
 	}
 	if err := t.createService(ctx); err != nil {
-		return nil, err
+		return err
 	}
-	if findings, err := t.await(ctx, t.probeService); err != nil || len(findings) > 0 {
-		return findings, err
+	if err := t.await(ctx, single(t.probeService)); err != nil {
+		return err
 	}
-	return t.await(ctx, t.probeTraffic)
+	return t.await(ctx, single(t.probeTraffic))
 }
 
 // findMembers applies the service controller's rule for choosing nodes.

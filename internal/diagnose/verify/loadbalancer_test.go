@@ -160,7 +160,8 @@ func TestSecurityGroups(t *testing.T) {
 	}
 	members := []memberPort{port(true, "id-1", "id-2"), port(false)}
 	checkPending(t, "", "", amphora.analyze("lb", members, byID))
-	checkPending(t, "NodePortClosed…", "on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.analyze("lb", members, byID))
+	checkPending(t, "NodePortClosed…",
+		"on 1 of 2 members, no rule of security group nodeports, workers admits TCP port 31000 from this client", ovn.analyze("lb", members, byID))
 	checkPending(t, "NodePortClosed…", "--remote-ip 10.0.0.0/24 id-1", amphora.analyze("lb", append(members, port(true, "id-1")), byID))
 	checkPending(t, "NodePortClosed…", "has no security group", amphora.analyze("lb", []memberPort{port(true)}, byID))
 }
@@ -175,10 +176,21 @@ func TestServiceWithoutAddress(t *testing.T) {
 		{"PENDING_CREATE", refusal(503, ""), "NoAddress…", "is PENDING_CREATE"},
 		{"ERROR", "", "OctaviaError", "load balancer lb-1"},
 		{"", "loadbalancer lb-0 has gone into ERROR state, please check Octavia for details.", "OctaviaError", "lb-0"},
-		{"", refusal(403, `{"faultcode": "Client", "faultstring": "Quota has been met for resources: Load Balancer"}`), "QuotaExceeded", "balancer: Quota has been met for resources: Load Balancer\n"},
-		{"ACTIVE", refusal(409, `{"NeutronError": {"type": "OverQuota", "message": "Quota exceeded for resources: ['floatingip']."}}`), "QuotaExceeded", "['floatingip']"},
-		{"ACTIVE", refusal(404, `{"NeutronError": {"type": "ExternalGatewayForFloatingIPNotFound", "message": "not reachable"}}`), "NoAddress", "floating-network-id"},
-		{"", refusal(400, `{"faultstring": "Provider \"amphora\" is not enabled."}`), "NoAddress…", `reports: Provider "amphora" is not enabled.` + "\nCheck the annotations"},
+		{
+			"", refusal(403, `{"faultcode": "Client", "faultstring": "Quota has been met for resources: Load Balancer"}`),
+			"QuotaExceeded", "balancer: Quota has been met for resources: Load Balancer\n",
+		},
+		{
+			"ACTIVE", refusal(409, `{"NeutronError": {"type": "OverQuota", "message": "Quota exceeded for resources: ['floatingip']."}}`),
+			"QuotaExceeded", "['floatingip']",
+		},
+		{
+			"ACTIVE", refusal(404, `{"NeutronError": {"type": "ExternalGatewayForFloatingIPNotFound", "message": "not reachable"}}`), "NoAddress", "floating-network-id",
+		},
+		{
+			"", refusal(400, `{"faultstring": "Provider \"amphora\" is not enabled."}`),
+			"NoAddress…", `reports: Provider "amphora" is not enabled.` + "\nCheck the annotations",
+		},
 		{"", strings.Repeat("wrapped: ", 500) + "no route to host", "NoAddress…", "no route to host"},
 	} {
 		var balancer *loadbalancers.LoadBalancer

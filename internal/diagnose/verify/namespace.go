@@ -45,44 +45,40 @@ type testNamespace struct {
 	// release deletes what holds the cloud's side, and remains looks for what is left of it.
 	release func(ctx context.Context, namespace string)
 	remains func(ctx context.Context, subject, namespace string) (*pendingFinding, error)
+	// record puts the evidence into the result, once something was made, and whether that was seen to go.
+	record func(removed bool)
 }
 
 func newNamespace() string { return namespacePrefix + strings.ToLower(rand.Text()[:8]) }
 
-// use clears up after killed runs, makes the namespace, lets exercise work in it, and
-// removes it again. It reports whether anything was made, and whether that was seen to go.
-func (t *testNamespace) use(ctx context.Context, result *api.CheckResult, exercise func(context.Context) ([]api.Finding, error)) (made, removed bool) {
+// use clears up after killed runs, makes the namespace, lets exercise work in it, and removes it again.
+func (t *testNamespace) use(ctx context.Context, exercise func(context.Context) error) error {
 	if err := t.sweep(ctx); err != nil {
-		conclude(result, nil, err)
-		return false, false
+		return err
 	}
-	var findings []api.Finding
 	err := t.createNamespace(ctx)
 	switch {
 	// Only after a plain refusal is there sure to be nothing to remove.
 	case apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err):
-		conclude(result, nil, err)
-		return false, false
+		return err
 	case err == nil:
 		stop := t.startHeartbeat(ctx)
-		findings, err = exercise(ctx)
+		err = exercise(ctx)
 		stop()
 	}
 	if t.keep {
 		t.report.Notice("Kept namespace %[1]s and its %[2]s. Remove both with: kubectl delete namespace %[1]s", t.namespace, t.holds)
-	} else {
-		left := t.remove(ctx, t.namespace)
-		findings, removed = append(findings, left...), len(left) == 0
-		// An interruption during removal still ends the command as interrupted.
-		if err == nil && !removed && errors.Is(ctx.Err(), context.Canceled) {
-			err = ctx.Err()
-		}
+		t.record(false)
+		return err
 	}
-	conclude(result, findings, err)
-	if len(result.Findings) == 0 {
-		result.Outcome = api.CheckPassed
+	left := t.remove(ctx, t.namespace)
+	t.result.Findings = append(t.result.Findings, left...)
+	t.record(len(left) == 0)
+	// An interruption during removal still ends the command as interrupted.
+	if (err == nil || errors.Is(err, errFound)) && len(left) > 0 && errors.Is(ctx.Err(), context.Canceled) {
+		return ctx.Err()
 	}
-	return true, removed
+	return err
 }
 
 // create makes an object of the run's namespace. The names are this run's

@@ -8,8 +8,10 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -18,53 +20,55 @@ type NodesOptions struct {
 	// Expect maps the name of each Node that must exist to its server's ID.
 	// Nodes that it lacks are checked too.
 	Expect map[string]string
-	// Wait is how long to wait for what may still mend itself. Zero looks once.
+	// Wait is how long to wait for what may still clear. Zero looks once.
 	Wait time.Duration
 }
 
 // Nodes checks that every Node is Ready, has been initialised by the cloud
 // controller manager, and has the ProviderID of the server that it runs on.
 func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) api.CheckResult {
-	return runCheck(ctx, target, api.NodesCheck, options.Wait, func(r *run, result *api.CheckResult) {
+	return runCheck(ctx, target, api.NodesCheck, options.Wait, func(r *run) (string, error) {
 		if err := r.cloud.Require(openstack.Compute); err != nil {
-			conclude(result, nil, err)
-			return
+			return "", err
 		}
 		nova := &inventory{session: r.cloud}
-		var manager ccmState
-		var managerRead time.Time
-		look := func(ctx context.Context) ([]*pendingFinding, error) {
+		var ccmFault *pendingFinding
+		var ccmRead time.Time
+		err := r.await(ctx, func(ctx context.Context) (pending []*pendingFinding, err error) {
 			observed := cluster.Observe(ctx, target, cluster.Scope{Kube: true})
-			err := observed.KubeErr
-			if err != nil {
-				return nil, fmt.Errorf("listing the nodes: %w", err)
+			if observed.KubeErr != nil {
+				return nil, fmt.Errorf("listing the nodes: %w", observed.KubeErr)
 			}
 			survey := nodeSurvey{nodes: observed.Nodes, expect: options.Expect, region: r.cloud.Region}
 			if survey.servers, err = nova.read(ctx, survey.nodes, survey.expect); err != nil {
 				return nil, err
 			}
-			// Sound nodes need no word on the CCM, nor the right to read kube-system.
+			// Initialised nodes need no word on the CCM, nor the right to read kube-system.
 			if slices.ContainsFunc(survey.nodes, awaitsCCM) {
-				if time.Since(managerRead) > 5*time.Second {
-					if manager, err = readCCM(ctx, r.kube); err != nil {
+				if time.Since(ccmRead) > 5*time.Second {
+					if ccmFault, _, err = r.readCCM(ctx); err != nil {
 						return nil, err
 					}
-					managerRead = time.Now()
+					ccmRead = time.Now()
 				}
-				survey.ccm = manager.fault
+				survey.ccm = ccmFault
 			}
-			var pending []*pendingFinding
-			result.Nodes, pending = survey.diagnose()
+			r.result.Nodes, pending = survey.diagnose()
 			return pending, nil
-		}
-		findings, err := pollFindings(ctx, r.task, r.deadline, look)
-		if err != nil || len(findings) > 0 {
-			conclude(result, findings, err)
-			return
-		}
-		result.Outcome = api.CheckPassed
-		result.Summary = problem.Count(len(result.Nodes), "node") + " Ready, with ProviderIDs that match Nova"
+		})
+		return problem.Count(len(r.result.Nodes), "node") + " Ready, with ProviderIDs that match Nova", err
 	})
+}
+
+// NodesOnce is Nodes without a wait or a report of progress. The error says why the check could not run.
+func NodesOnce(ctx context.Context, target *cluster.Target, expect map[string]string) (*api.CheckResult, error) {
+	quiet := *target
+	quiet.Report = nil
+	result := Nodes(ctx, &quiet, NodesOptions{Expect: expect})
+	if result.Outcome == api.CheckNotRun {
+		return nil, result.Err()
+	}
+	return &result, nil
 }
 
 // awaitsCCM reports whether the CCM has yet to do its work on a registered node.
@@ -74,3 +78,34 @@ func awaitsCCM(node cluster.Node) bool {
 
 // NodeSubject returns the subject of the findings about a node.
 func NodeSubject(name string) string { return "node " + name }
+
+// readCCM returns what is wrong with the cloud controller manager, if anything is, and its state.
+func (r *run) readCCM(ctx context.Context) (*pendingFinding, *api.CCM, error) {
+	state, err := ccm.Status(ctx, r.kube)
+	if err != nil {
+		return nil, nil, err
+	}
+	facts := ccm.Facts(state)
+	if !state.Installed {
+		facts.Leading = cluster.Probe(cluster.CCMLeads(ctx, r.kube, 0))
+		err = facts.Leading.Err
+	}
+	return analyzeCCM(facts), state, err
+}
+
+// analyzeCCM gives the health rule's finding the time in which it may clear.
+func analyzeCCM(facts cluster.CCM) *pendingFinding {
+	finding := health.CCM(facts)
+	switch {
+	case finding == nil:
+		return nil
+	case finding.Code == api.NoCCM:
+		return &pendingFinding{*finding, noGrace}
+	case facts.Pods == 0:
+		return &pendingFinding{*finding, time.Minute}
+	case facts.PodProblem != "":
+		// On a young cluster a CCM may crash once or twice, until the API server and DNS answer.
+		return &pendingFinding{*finding, 30 * time.Second}
+	}
+	return &pendingFinding{*finding, untilTimeout}
+}

@@ -49,7 +49,9 @@ func TestDiagnose(t *testing.T) {
 		s.nodes[0].Kube.Value.Spec = corev1.NodeSpec{Taints: []corev1.Taint{{Key: kube.UninitializedTaint}}}
 	}
 	notReady := func(s *nodeSurvey) {
-		s.nodes[0].Kube.Value.Status.Conditions[0] = corev1.NodeCondition{Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized"}
+		s.nodes[0].Kube.Value.Status.Conditions[0] = corev1.NodeCondition{
+			Type: corev1.NodeReady, Status: corev1.ConditionFalse, Message: "cni plugin not initialized",
+		}
 	}
 	noCCM := func(s *nodeSurvey) {
 		s.ccm = pendingFor(noGrace, cluster.PartCCM, api.NoCCM, "none").next("Install one.")
@@ -70,7 +72,9 @@ func TestDiagnose(t *testing.T) {
 		{"form without a scheme", changes{providerID("/a")}, "", ""},
 		{"server renamed after initialisation", changes{rename("other")}, "", ""},
 		{"a foreign namesake does no harm once initialised", changes{foreign("one", "10.9.9.9")}, "", ""},
-		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *nodeSurvey) { s.nodes[0].Kube.Value.Status.NodeInfo.SystemUUID = "A" }}, "", ""},
+		{"the system UUID outweighs a foreign namesake", changes{rename("prod-one"), foreign("one", "10.0.0.1"), func(s *nodeSurvey) {
+			s.nodes[0].Kube.Value.Status.NodeInfo.SystemUUID = "A"
+		}}, "", ""},
 
 		{"no nodes", changes{func(s *nodeSurvey) { s.nodes = nil }}, "NoNodes…", "no Node"},
 		{"no CCM", changes{tainted, noCCM}, "NoCCM", "Install one"},
@@ -90,10 +94,17 @@ func TestDiagnose(t *testing.T) {
 			s.nodes[0].Kube.Value.Annotations = map[string]string{"alpha.kubernetes.io/provided-node-ip": "100.64.0.7"}
 		}}, "NodeIPMismatch…", "100.64.0.7"},
 
-		{"another node's ProviderID", changes{providerID("openstack:///b")}, "WrongProviderID", `names server "two", which is not this node; the node runs on server "one" (a)`},
-		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *nodeSurvey) { s.nodes[0].Kube.Value.Status.Addresses[0].Address = "10.0.0.2" }}, "WrongProviderID", "kubectl delete node one"},
+		{
+			"another node's ProviderID", changes{providerID("openstack:///b")}, "WrongProviderID",
+			`names server "two", which is not this node; the node runs on server "one" (a)`,
+		},
+		{"… whose address the CCM has copied", changes{providerID("openstack:///b"), func(s *nodeSurvey) {
+			s.nodes[0].Kube.Value.Status.Addresses[0].Address = "10.0.0.2"
+		}}, "WrongProviderID", "kubectl delete node one"},
 		{"the same address on another network", changes{providerID("openstack:///x"), foreign("theirs", "10.0.0.1")}, "WrongProviderID", `"theirs"`},
-		{"a stranger's ProviderID, own server unseen", changes{providerID("openstack:///x"), foreign("theirs", "10.9.9.9"), serverGone}, "WrongProviderID", `"theirs"`},
+		{"a stranger's ProviderID, own server unseen", changes{
+			providerID("openstack:///x"), foreign("theirs", "10.9.9.9"), serverGone,
+		}, "WrongProviderID", `"theirs"`},
 		{"ProviderID of no server", changes{providerID("openstack:///gone")}, "WrongProviderID", "names no server"},
 		{"another provider", changes{providerID("talos://openstack/a")}, "WrongProviderID", "neither"},
 		{"another region", changes{providerID("openstack://south/a")}, "WrongRegion", `"south"`},
@@ -107,7 +118,9 @@ func TestDiagnose(t *testing.T) {
 		{"still booting", changes{expected, unjoined}, "NodeMissing…", "openstack console log show a"},
 		{"never to boot", changes{expected, unjoined, status("ERROR")}, "ServerDown", "is ERROR"},
 		{"deleted", changes{expected, unjoined, serverGone}, "NodeMissing", "is gone"},
-		{"joined under another name", changes{expected, func(s *nodeSurvey) { s.nodes[0] = registered(testNode("host-10-0-0-1", "openstack:///a", "10.0.0.1")) }}, "NameMismatch", `"host-10-0-0-1"`},
+		{"joined under another name", changes{
+			expected, func(s *nodeSurvey) { s.nodes[0] = registered(testNode("host-10-0-0-1", "openstack:///a", "10.0.0.1")) },
+		}, "NameMismatch", `"host-10-0-0-1"`},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := nodeSurvey{
@@ -175,6 +188,8 @@ func TestJudgeCCM(t *testing.T) {
 	crashing := api.CCMPod{Name: "ccm-1", Problem: "keeps crashing: Authentication failed"}
 	checkPending(t, "NoCCM", "ccm install", analyzeCCM(ccm.Facts(&api.CCM{})))
 	checkPending(t, "CCMFailing…", "DaemonSet x has no pods", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "DaemonSet x"})))
-	checkPending(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "x", Pods: []api.CCMPod{{}, crashing}})))
+	checkPending(t, "CCMFailing…", "ccm-1 keeps crashing: Authentication failed", analyzeCCM(ccm.Facts(&api.CCM{
+		Installed: true, Workload: "x", Pods: []api.CCMPod{{}, crashing},
+	})))
 	checkPending(t, "", "", analyzeCCM(ccm.Facts(&api.CCM{Installed: true, Workload: "x", Ready: 1, Pods: []api.CCMPod{{Ready: true}, crashing}})))
 }

@@ -22,7 +22,7 @@ const (
 	outage = time.Minute
 )
 
-// pendingFinding is a finding that may yet mend itself. It is certain once it has
+// pendingFinding is a finding that may yet clear. It is certain once it has
 // lasted for its grace period.
 type pendingFinding struct {
 	api.Finding

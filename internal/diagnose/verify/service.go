@@ -166,6 +166,10 @@ func (t *loadBalancerCheck) testNamespace() *testNamespace {
 		run: t.run, check: api.LoadBalancerCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "load balancer", notRemoved: api.NotRemoved, later: "The CCM goes on by itself. Check later with `openstack loadbalancer list`.",
 		remains: t.probeRemains,
+		record: func(removed bool) {
+			t.evidence.Removed = removed
+			t.result.LoadBalancer = &t.evidence
+		},
 		release: func(ctx context.Context, namespace string) {
 			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
 		},

@@ -6,11 +6,18 @@ package verify
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -29,24 +36,29 @@ func Errs(results ...api.CheckResult) error {
 // failed login.
 func Stopped(name string, err error) api.CheckResult {
 	result := api.CheckResult{Name: name}
-	conclude(&result, nil, err)
+	conclude(&result, err)
 	return result
 }
 
-// conclude sets the outcome of a check that has findings or was stopped.
-func conclude(r *api.CheckResult, findings []api.Finding, err error) {
+// conclude sets the outcome of a check from its findings and the error that it ended with.
+func conclude(r *api.CheckResult, err error) {
 	switch {
-	case errors.Is(err, context.Canceled):
-		findings = slices.Insert(findings, 0, api.Finding{Code: api.Interrupted, Subject: r.Name, Cause: "the run was interrupted", Next: "Run it again."})
-	case err != nil:
-		if problem.NextStep(err) == "" {
-			err = problem.New("%w", err).Next("Check the kubeconfig context and the cloud credentials, then run it again.")
+	case errors.As(err, new(notApplicable)):
+		r.Outcome = api.CheckNotApplicable
+		r.Summary = err.Error()
+		return
+	case err != nil && !errors.Is(err, errFound):
+		stop := api.Finding{Code: api.Interrupted, Subject: r.Name, Cause: "the run was interrupted", Next: "Run it again."}
+		if !errors.Is(err, context.Canceled) {
+			if problem.NextStep(err) == "" {
+				err = problem.New("%w", err).Next("Check the kubeconfig context and the cloud credentials, then run it again.")
+			}
+			stop = api.Finding{Code: api.CouldNotRun, Subject: r.Name, Cause: problem.Cause(err), Next: problem.NextStep(err)}
 		}
-		findings = slices.Insert(findings, 0, api.Finding{Code: api.CouldNotRun, Subject: r.Name, Cause: problem.Cause(err), Next: problem.NextStep(err)})
-	}
-	r.Findings = findings
-	r.Stopped = err
-	if len(r.Findings) == 0 {
+		r.Findings = slices.Insert(r.Findings, 0, stop)
+		r.Stopped = err
+	case len(r.Findings) == 0:
+		r.Outcome = api.CheckPassed
 		return
 	}
 	r.Outcome = api.CheckNotRun
@@ -56,7 +68,62 @@ func conclude(r *api.CheckResult, findings []api.Finding, err error) {
 	r.Summary = r.Findings[0].Code.Meaning()
 }
 
-// inconclusive reports whether a finding leaves open that the cluster is sound.
+// inconclusive reports whether a finding leaves open that the cluster is healthy.
 func inconclusive(code api.Code) bool {
 	return code == api.CouldNotRun || code == api.Interrupted || code == api.NotRoutable
+}
+
+// run is one run of a check, with the target's connections made.
+type run struct {
+	kube   *kube.Client
+	cloud  *openstack.Session
+	dial   dial.Func
+	report progress.Reporter
+	task   *progress.Task
+	// deadline ends the wait for findings that may still clear.
+	deadline time.Time
+	result   api.CheckResult
+}
+
+// errFound ends a check whose result has findings.
+var errFound = errors.New("the check has findings")
+
+// notApplicable ends a check that the cloud or the cluster is not meant to pass. It says what they lack.
+type notApplicable string
+
+func (e notApplicable) Error() string { return string(e) + ", so nothing was tested" }
+
+// runCheck connects, and runs a check as a task. The check returns its summary, which counts only without errors and findings.
+func runCheck(ctx context.Context, target *cluster.Target, name string, timeout time.Duration, check func(*run) (string, error)) api.CheckResult {
+	start := time.Now()
+	r := &run{dial: target.Dial, report: target.Report, task: target.Report.Task("", "verify "+name), deadline: start.Add(timeout)}
+	r.result.Name = name
+	_ = r.task.Run(func() error { // The error is in the result.
+		err := r.connect(ctx, target)
+		if err == nil {
+			r.result.Summary, err = check(r)
+		}
+		conclude(&r.result, err)
+		r.task.Result("%s", r.result.Summary)
+		return r.result.Err()
+	})
+	r.result.Seconds = math.Round(time.Since(start).Seconds()*1000) / 1000
+	return r.result
+}
+
+func (r *run) connect(ctx context.Context, target *cluster.Target) (err error) {
+	if r.kube, err = target.Kube(ctx); err != nil {
+		return err
+	}
+	r.cloud, err = target.Cloud(ctx)
+	return err
+}
+
+// await polls a probe until the run's deadline. What it still finds then goes into the result, and the error is errFound.
+func (r *run) await(ctx context.Context, probe probeFunc) (err error) {
+	r.result.Findings, err = pollFindings(ctx, r.task, r.deadline, probe)
+	if len(r.result.Findings) > 0 {
+		return errFound
+	}
+	return err
 }

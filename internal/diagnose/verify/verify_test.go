@@ -69,8 +69,8 @@ func TestPollFindings(t *testing.T) {
 }
 
 func concluded(findings ...api.Finding) api.CheckResult {
-	result := api.CheckResult{Name: api.NodesCheck}
-	conclude(&result, findings, nil)
+	result := api.CheckResult{Name: api.NodesCheck, Findings: findings}
+	conclude(&result, errFound)
 	return result
 }
 
@@ -87,10 +87,14 @@ func TestOutcomes(t *testing.T) {
 	if result := Stopped("p", context.Canceled); result.Findings[0].Code != api.Interrupted || !errors.Is(result.Err(), context.Canceled) {
 		t.Errorf("an interruption gives %+v", result)
 	}
-	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; got != (api.Finding{Subject: "p", Code: api.CouldNotRun, Cause: "no login", Next: "Log in."}) {
+	if got := Stopped("p", problem.New("no login").Next("Log in.")).Findings[0]; got != (api.Finding{
+		Subject: "p", Code: api.CouldNotRun, Cause: "no login", Next: "Log in.",
+	}) {
 		t.Errorf("a failed login gives %+v", got)
 	}
-	got := concluded(api.Finding{Subject: "node a", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}, api.Finding{Subject: "node b", Code: api.ServerDown, Cause: "off", Next: "Start."}, api.Finding{Subject: "node c", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}).Err().Error()
+	got := concluded(api.Finding{Subject: "node a", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}, api.Finding{
+		Subject: "node b", Code: api.ServerDown, Cause: "off", Next: "Start.",
+	}, api.Finding{Subject: "node c", Code: api.NotPatched, Cause: "100% so", Next: "Repair."}).Err().Error()
 	if want := "node a, node c: 100% so [NotPatched]\n  Repair.\nnode b: off [ServerDown]\n  Start."; got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}

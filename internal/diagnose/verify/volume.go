@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -46,7 +47,7 @@ type VolumeOptions struct {
 	Image string
 	// Keep leaves everything in place.
 	Keep bool
-	// Timeout limits the wait for the data, and defaults to DefaultTimeout. Removal has a limit of its own.
+	// Timeout limits the wait for the data, and defaults to DefaultTimeout. Removal has a timeout of its own.
 	Timeout time.Duration
 }
 
@@ -80,57 +81,50 @@ func Volume(ctx context.Context, target *cluster.Target, options VolumeOptions) 
 	if err := options.Validate(); err != nil {
 		return Stopped(api.VolumeCheck, err)
 	}
-	return runCheck(ctx, target, api.VolumeCheck, cmp.Or(options.Timeout, DefaultTimeout), func(r *run, result *api.CheckResult) {
+	timeout := cmp.Or(options.Timeout, DefaultTimeout)
+	return runCheck(ctx, target, api.VolumeCheck, timeout, func(r *run) (string, error) {
 		t := &volumeCheck{run: r, options: options, nonce: rand.Text(), handles: map[string]string{}}
 		t.evidence.Namespace = newNamespace()
-		var absent bool
-		findings, err := t.await(ctx, func(ctx context.Context) (*pendingFinding, error) {
-			_, err := t.kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
-			absent = apierrors.IsNotFound(err)
-			if absent {
-				return nil, nil
-			} else if err != nil {
-				return nil, fmt.Errorf("looking for the CSI driver: %w", err)
-			}
-			if fault, err := t.chooseClass(ctx); fault != nil || err != nil {
-				return fault, err
-			}
-			return t.findHosts(ctx)
-		})
-		if absent {
-			result.Outcome, result.Summary = api.CheckNotApplicable, "this cluster has no Cinder CSI driver, so nothing was tested"
-			return
+		if err := t.prepare(ctx); err != nil {
+			return "", err
 		}
-		if err == nil && len(findings) == 0 {
-			err = t.cloud.Require(openstack.Volume)
-		}
-		if err == nil && len(findings) == 0 {
-			// Without the right to read Cinder the check could not be finished, so find out before making anything.
-			_, err = t.findInCinder(ctx, t.evidence.Namespace)
-		}
-		if err != nil || len(findings) > 0 {
-			conclude(result, findings, err)
-			return
-		}
-		t.attempt(ctx, result)
+		err := t.testNamespace().use(ctx, t.exercise)
 		// Only an administrator can read a type's least size beforehand, and a claim that is pending cannot grow.
-		if options.GiB == 0 && t.leastGiB > VolumeGiB && len(result.Findings) == 1 && ctx.Err() == nil {
-			t.options.GiB, *result = t.leastGiB, api.CheckResult{Name: api.VolumeCheck, Outcome: api.CheckNotRun}
+		if options.GiB == 0 && t.leastGiB > VolumeGiB && errors.Is(err, errFound) && len(t.result.Findings) == 1 && ctx.Err() == nil {
+			t.options.GiB = t.leastGiB
+			t.result = api.CheckResult{Name: api.VolumeCheck}
 			t.evidence = api.VolumeEvidence{Namespace: newNamespace(), StorageClass: t.evidence.StorageClass}
-			t.deadline = time.Now().Add(cmp.Or(options.Timeout, DefaultTimeout))
-			t.attempt(ctx, result)
+			t.deadline = time.Now().Add(timeout)
+			err = t.testNamespace().use(ctx, t.exercise)
 		}
-		if result.Outcome == api.CheckPassed {
-			result.Summary = fmt.Sprintf("a second pod read back what the first wrote, on class %s", t.evidence.StorageClass)
-		}
+		return "a second pod read back what the first wrote, on class " + t.evidence.StorageClass, err
 	})
 }
 
-func (t *volumeCheck) attempt(ctx context.Context, result *api.CheckResult) {
-	if made, removed := t.testNamespace().use(ctx, result, t.exercise); made {
-		t.evidence.Removed = removed
-		result.Volume = &t.evidence
+// prepare finds out, before anything is made, whether the check could be finished.
+func (t *volumeCheck) prepare(ctx context.Context) error {
+	if err := t.await(ctx, single(t.probeDriver)); err != nil {
+		return err
 	}
+	if err := t.cloud.Require(openstack.Volume); err != nil {
+		return err
+	}
+	// The login may lack the right to read Cinder.
+	_, err := t.findInCinder(ctx, t.evidence.Namespace)
+	return err
+}
+
+func (t *volumeCheck) probeDriver(ctx context.Context) (*pendingFinding, error) {
+	_, err := t.kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) {
+		return nil, notApplicable("this cluster has no Cinder CSI driver")
+	} else if err != nil {
+		return nil, fmt.Errorf("looking for the CSI driver: %w", err)
+	}
+	if fault, err := t.chooseClass(ctx); fault != nil || err != nil {
+		return fault, err
+	}
+	return t.findHosts(ctx)
 }
 
 func (t *volumeCheck) testNamespace() *testNamespace {
@@ -138,6 +132,10 @@ func (t *volumeCheck) testNamespace() *testNamespace {
 		run: t.run, check: api.VolumeCheck, namespace: t.evidence.Namespace, keep: t.options.Keep,
 		holds: "volume", notRemoved: api.VolumeNotRemoved, later: "The CSI driver goes on by itself. Check later with `openstack volume list`.",
 		remains: t.probeRemains,
+		record: func(removed bool) {
+			t.evidence.Removed = removed
+			t.result.Volume = &t.evidence
+		},
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
 			_, _ = t.findPersistentVolume(ctx, namespace)
@@ -219,9 +217,9 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)
 }
 
-func (t *volumeCheck) exercise(ctx context.Context) ([]api.Finding, error) {
+func (t *volumeCheck) exercise(ctx context.Context) error {
 	if err := t.copyClass(ctx); err != nil {
-		return nil, err
+		return err
 	}
 	size := resource.NewQuantity(int64(cmp.Or(t.options.GiB, VolumeGiB))<<30, resource.BinarySI)
 	if err := create(ctx, "the test claim", t.kube.Clientset.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
@@ -232,14 +230,16 @@ func (t *volumeCheck) exercise(ctx context.Context) ([]api.Finding, error) {
 			Resources:        corev1.VolumeResourceRequirements{Requests: corev1.ResourceList{corev1.ResourceStorage: *size}},
 		},
 	}); err != nil {
-		return nil, err
+		return err
 	}
-	for _, step := range []volumePod{t.writer(), t.reader()} {
-		if findings, err := t.await(ctx, func(ctx context.Context) (*pendingFinding, error) { return t.advance(ctx, step) }); err != nil || len(findings) > 0 {
-			return findings, err
-		}
+	if err := t.await(ctx, t.probePod(t.writer())); err != nil {
+		return err
 	}
-	return nil, nil
+	return t.await(ctx, t.probePod(t.reader()))
+}
+
+func (t *volumeCheck) probePod(step volumePod) probeFunc {
+	return single(func(ctx context.Context) (*pendingFinding, error) { return t.advance(ctx, step) })
 }
 
 // findPersistentVolume returns the one that the driver made for a run's claim, or nil.

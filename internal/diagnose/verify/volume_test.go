@@ -21,7 +21,9 @@ import (
 
 func TestJudgeVolume(t *testing.T) {
 	const attached = "SuccessfulAttachVolume=ok"
-	unschedulable := corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "volume node affinity conflict"}}}
+	unschedulable := corev1.PodStatus{
+		Conditions: []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "volume node affinity conflict"}},
+	}
 	for _, test := range []struct {
 		status     string
 		pod        corev1.PodStatus
@@ -66,7 +68,8 @@ func TestThePodsLinesInARealShell(t *testing.T) {
 	run := &volumeCheck{nonce: "NONCE234"}
 	play := func(step volumePod, volume string) *pendingFinding {
 		message := filepath.Join(t.TempDir(), "message")
-		cmd := exec.Command(shell, "-c", strings.NewReplacer("/data", `"$1"`, corev1.TerminationMessagePathDefault, `"$2"`).Replace(step.script), "sh", volume, message)
+		cmd := exec.Command(shell, "-c",
+			strings.NewReplacer("/data", `"$1"`, corev1.TerminationMessagePathDefault, `"$2"`).Replace(step.script), "sh", volume, message)
 		complaint, _ := cmd.CombinedOutput()
 		text, _ := os.ReadFile(message)
 		return step.ended(&corev1.ContainerStateTerminated{ExitCode: int32(cmd.ProcessState.ExitCode()), Message: string(text) + string(complaint)})
@@ -94,7 +97,9 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			ClaimRef:               &corev1.ObjectReference{Namespace: "run", Name: claimName},
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
-	run := &volumeCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: api.VolumeEvidence{Namespace: "run"}}
+	run := &volumeCheck{
+		run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: api.VolumeEvidence{Namespace: "run"},
+	}
 	checkPending(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
 	checkPending(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))
 	must.Value(client.CoreV1().Pods(csi.Namespace).Create(ctx, &corev1.Pod{
