@@ -11,6 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func TestCCMRenderWithoutACluster(t *testing.T) {
@@ -19,10 +20,7 @@ func TestCCMRenderWithoutACluster(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer sim.Close()
-	clouds := filepath.Join(t.TempDir(), "clouds.yaml")
-	if err := os.WriteFile(clouds, sim.CloudsYAML(), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	clouds := simulated.CloudsFile(t, sim)
 	t.Setenv("OS_CLIENT_CONFIG_FILE", clouds)
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{

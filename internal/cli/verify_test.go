@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -13,6 +11,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func TestVerifyCommands(t *testing.T) {
@@ -21,17 +20,7 @@ func TestVerifyCommands(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer sim.Close()
-	// A cluster whose one node is of some other project.
-	apiServer := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.Contains(r.URL.Path, "/csidrivers/") {
-			http.NotFound(w, r)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, `{"kind":"NodeList","apiVersion":"v1","items":[{"metadata":{"name":"far"},"spec":{"providerID":"openstack:///x"},
-			"status":{"conditions":[{"type":"Ready","status":"True"}]}}]}`)
-	}))
-	defer apiServer.Close()
+	apiServer := simulated.ForeignNode(t)
 	t.Chdir(t.TempDir())
 	for name, text := range map[string]string{
 		"clouds.yaml": string(sim.CloudsYAML()),

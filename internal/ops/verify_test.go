@@ -1,9 +1,6 @@
 package ops
 
 import (
-	"fmt"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 // foreignNode returns a cluster built elsewhere, whose one node is of another project.
@@ -26,16 +24,7 @@ func foreignNode(t *testing.T) *Cluster {
 		t.Fatal(err)
 	}
 	t.Cleanup(sim.Close)
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if strings.Contains(r.URL.Path, "/csidrivers/") {
-			http.NotFound(w, r)
-			return
-		}
-		w.Header().Set("Content-Type", "application/json")
-		fmt.Fprint(w, `{"kind":"NodeList","apiVersion":"v1","items":[{"metadata":{"name":"far"},"spec":{"providerID":"openstack:///x"},
-			"status":{"conditions":[{"type":"Ready","status":"True"}]}}]}`)
-	}))
-	t.Cleanup(server.Close)
+	server := simulated.ForeignNode(t)
 
 	dir := t.TempDir()
 	cloudsPath, kubeconfigPath := filepath.Join(dir, "clouds.yaml"), filepath.Join(dir, "kubeconfig")

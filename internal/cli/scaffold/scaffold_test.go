@@ -16,7 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/cli/scaffold"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
-	"github.com/openstack-talos/openstack-talos/test/testcloud"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func survey(t *testing.T, shape string, intercept simulator.Interceptor) *scaffold.Inventory {
@@ -29,7 +29,7 @@ func survey(t *testing.T, shape string, intercept simulator.Interceptor) *scaffo
 	if intercept != nil {
 		lab.Intercept(intercept)
 	}
-	session := testcloud.LogIn(t, testcloud.CloudsFile(t, lab), "lab")
+	session := simulated.LogIn(t, simulated.CloudsFile(t, lab), "lab")
 	inventory, err := scaffold.Survey(t.Context(), session)
 	if err != nil || len(lab.Writes()) > 0 {
 		t.Fatalf("%v, with the writes %v", err, lab.Writes())

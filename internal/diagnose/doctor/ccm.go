@@ -148,13 +148,10 @@ func (e *collector) tryLogin(ctx context.Context, of *ccmLogin) (refusal string,
 	case hostOf(of.Global.AuthURL) != hostOf(e.session.Credentials.AuthURL):
 		return "", fmt.Errorf("it is for the Keystone at %s, and is sent to no other", hostOf(of.Global.AuthURL))
 	}
-	via := e.session.Credentials
-	_, err := openstack.Connect(ctx, &clouds.Cloud{
-		Source: "the CCM's cloud.conf", Method: clouds.MethodApplicationCredential,
-		ApplicationCredentialID: of.Global.ID, ApplicationCredentialSecret: clouds.Secret(of.Global.Secret),
-		AuthURL: via.AuthURL, Region: via.Region, Interface: via.Interface, Services: via.Services,
-		CACert: via.CACert, ClientCert: via.ClientCert, ClientKey: via.ClientKey, Insecure: via.Insecure,
-	}, openstack.Options{})
+	login := e.session.Credentials.WithoutIdentity("the CCM's cloud.conf")
+	login.Method = clouds.MethodApplicationCredential
+	login.ApplicationCredentialID, login.ApplicationCredentialSecret = of.Global.ID, clouds.Secret(of.Global.Secret)
+	_, err := openstack.Connect(ctx, login, openstack.Options{})
 	if isRevoked(err) {
 		return "Keystone turns down a login with the application credential " + of.Global.ID, nil
 	}

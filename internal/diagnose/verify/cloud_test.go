@@ -27,13 +27,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
-	"github.com/openstack-talos/openstack-talos/test/testcloud"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func simulate(t *testing.T, shape string) (*simulator.Cloud, *cluster.Target) {
 	sim := must.Value(simulator.Start(simulator.Options{Shape: shape}))
 	t.Cleanup(sim.Close)
-	env := map[string]string{"OS_CLIENT_CONFIG_FILE": testcloud.CloudsFile(t, sim)}
+	env := map[string]string{"OS_CLIENT_CONFIG_FILE": simulated.CloudsFile(t, sim)}
 	return sim, must.Value(cluster.NewTarget(nil, api.Options{Cloud: "lab", Getenv: func(key string) string { return env[key] }}))
 }
 

@@ -4,6 +4,8 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamldiff"
 )
@@ -43,12 +45,7 @@ func (e edit) String() string {
 
 func (e edit) removes() bool { return e.after.text == "" && !e.before.kept() }
 
-func summarize(edits []edit) (changes []string) {
-	for _, e := range edits {
-		changes = append(changes, e.String())
-	}
-	return changes
-}
+func summarize(edits []edit) []string { return xslices.Map(edits, edit.String) }
 
 // describe lists each object and, indented below an updated one, the values that differ.
 func describe(edits []edit, secrets *redact.Redactor) (lines []string) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	"sigs.k8s.io/yaml"
 
@@ -77,12 +78,7 @@ func (o object) decoded() any {
 	return nil
 }
 
-func documentsOf(manifest string) (documents []any) {
-	for _, o := range split(manifest) {
-		documents = append(documents, o.decoded())
-	}
-	return documents
-}
+func documentsOf(manifest string) []any { return xslices.Map(split(manifest), object.decoded) }
 
 // ByUser returns a predicate for the texts in the release's objects that are the user's, and not the chart's or ours:
 // those that come from the overlay, or that contain one of the free-form written values.

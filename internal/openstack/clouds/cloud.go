@@ -115,3 +115,11 @@ func (s Secret) Format(state fmt.State, _ rune) { _, _ = io.WriteString(state, s
 
 // MarshalText covers JSON, YAML and slog.
 func (s Secret) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// WithoutIdentity returns a login that reaches the cloud as c does, and is nobody's yet.
+func (c *Cloud) WithoutIdentity(source string) *Cloud {
+	return &Cloud{
+		Source: source, AuthURL: c.AuthURL, Region: c.Region, Interface: c.Interface, Services: c.Services, Timeout: c.Timeout,
+		CACert: c.CACert, ClientCert: c.ClientCert, ClientKey: c.ClientKey, Insecure: c.Insecure,
+	}
+}

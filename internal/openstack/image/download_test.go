@@ -52,7 +52,7 @@ func TestACutDownloadResumes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := simulated(t)
+			l := simulatedLab(t)
 			var requests, sent atomic.Int64
 			l.behind(func(w http.ResponseWriter, r *http.Request) bool {
 				if !strings.HasPrefix(r.URL.Path, "/image") {
@@ -82,7 +82,7 @@ func TestACutDownloadResumes(t *testing.T) {
 }
 
 func TestTheDownloadDoesNotWaitForGlance(t *testing.T) {
-	l := simulated(t)
+	l := simulatedLab(t)
 	temporary := t.TempDir()
 	t.Setenv("TMPDIR", temporary)
 	l.factory.SetImageSize(8 << 20)
@@ -110,7 +110,7 @@ func TestTheDownloadDoesNotWaitForGlance(t *testing.T) {
 		t.Errorf("left behind: %v", left)
 	}
 
-	l = simulated(t)
+	l = simulatedLab(t)
 	t.Setenv("TMPDIR", filepath.Join(temporary, "absent"))
 	_, err := Upload(t.Context(), l.session, l.source, nil)
 	must.Fail(t, err, "temporary file", "Set TMPDIR")
@@ -130,7 +130,7 @@ func TestTheFormatSuitsGlance(t *testing.T) {
 		"no other":                    {asked: "vmdk", failure: "Choose raw or qcow2"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			l := simulated(t)
+			l := simulatedLab(t)
 			l.sim.LimitGlance(c.limits)
 			source := l.source
 			source.Format = c.asked
@@ -149,7 +149,7 @@ func TestTheFormatSuitsGlance(t *testing.T) {
 }
 
 func TestAStoreThatTakesNoUploadsIsTriedOnce(t *testing.T) {
-	l := simulated(t)
+	l := simulatedLab(t)
 	l.factory.SetImageSize(4096)
 	l.sim.LimitGlance(simulator.GlanceLimits{ReadOnlyStore: true})
 	_, err := Upload(t.Context(), l.session, l.source, nil)

@@ -32,7 +32,7 @@ func TestEachWriteMayBeLost(t *testing.T) {
 	for _, method := range []string{http.MethodPost, http.MethodPut, http.MethodPatch} {
 		for _, tookEffect := range []bool{false, true} {
 			t.Run(fmt.Sprint(method, " ", tookEffect), func(t *testing.T) {
-				l := simulated(t)
+				l := simulatedLab(t)
 				var calls atomic.Int32
 				l.sim.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 					if call.Service != simulator.Glance || call.Method != method || calls.Add(1) > 1 {
@@ -54,7 +54,7 @@ func TestEachWriteMayBeLost(t *testing.T) {
 
 func TestRandomFaults(t *testing.T) {
 	for seed := range uint64(8) {
-		l := simulated(t)
+		l := simulatedLab(t)
 		stop := l.sim.RandomFaults(simulator.Faults{Seed: seed, Rate: 0.3, Hang: time.Millisecond})
 		image := l.upload(l.source)
 		stop()
@@ -75,7 +75,7 @@ func TestWhatGlanceStoredIsChecked(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			l := simulated(t)
+			l := simulatedLab(t)
 			l.sim.Intercept(func(_ *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
 				reply := proceed()
 				reply.Body = c.change(reply.Body)
@@ -102,7 +102,7 @@ func TestWhatGlanceStoredIsChecked(t *testing.T) {
 
 func TestARefusalIsFinalAndLeavesNothing(t *testing.T) {
 	for status, want := range map[int]string{http.StatusForbidden: "talos.image", http.StatusRequestEntityTooLarge: "image prune"} {
-		l := simulated(t)
+		l := simulatedLab(t)
 		l.factory.SetImageSize(4096)
 		l.source.Format = "raw" // Without a format, a lack of room leads on to qcow2.
 		l.sim.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -121,7 +121,7 @@ func TestARefusalIsFinalAndLeavesNothing(t *testing.T) {
 }
 
 func TestAQuickerColleaguesImageIsShared(t *testing.T) {
-	l := simulated(t)
+	l := simulatedLab(t)
 	var overtaken atomic.Bool
 	theirs := make(chan *Image, 1)
 	l.sim.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -140,7 +140,7 @@ func TestAQuickerColleaguesImageIsShared(t *testing.T) {
 }
 
 func TestServersKeepTheirImages(t *testing.T) {
-	l, ctx := simulated(t), t.Context()
+	l, ctx := simulatedLab(t), t.Context()
 	booted := l.upload(l.source)
 	l.source.Version = "v1.13.8"
 	named := l.upload(l.source)

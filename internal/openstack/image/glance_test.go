@@ -28,25 +28,25 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
-	"github.com/openstack-talos/openstack-talos/test/testcloud"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestSimulatedGlance(t *testing.T) {
-	scenarios(t, func(t *testing.T) *lab { return simulated(t) })
+	scenarios(t, func(t *testing.T) *lab { return simulatedLab(t) })
 }
 
 func TestRealOpenStackGlance(t *testing.T) {
 	clouds := tier.OpenStack(t)
 	// A project of its own, since pruning takes every unused image.
-	ctx, admin, name := context.WithoutCancel(t.Context()), testcloud.LogIn(t, clouds, "lab-admin"), "image-test-"+uuid.NewString()[:8]
+	ctx, admin, name := context.WithoutCancel(t.Context()), simulated.LogIn(t, clouds, "lab-admin"), "image-test-"+uuid.NewString()[:8]
 	project := must.Value(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: name, DomainID: "default"}).Extract())
 	t.Cleanup(func() { must.Succeed(t, projects.Delete(ctx, admin.Identity, project.ID).ExtractErr()) })
 	user := must.Value(users.Create(ctx, admin.Identity, users.CreateOpts{Name: name, Password: name, DomainID: "default"}).Extract())
 	t.Cleanup(func() { must.Succeed(t, users.Delete(ctx, admin.Identity, user.ID).ExtractErr()) })
 	member := must.Value(openstack.List(ctx, roles.List(admin.Identity, roles.ListOpts{Name: "member"}), roles.ExtractRoles))[0]
 	must.Succeed(t, roles.Assign(ctx, admin.Identity, member.ID, roles.AssignOpts{UserID: user.ID, ProjectID: project.ID}).ExtractErr())
-	session := testcloud.LogIn(t, file(t, "clouds.yaml", fmt.Appendf(nil,
+	session := simulated.LogIn(t, file(t, "clouds.yaml", fmt.Appendf(nil,
 		"clouds: {own: {auth: {auth_url: %q, user_id: %q, password: %q, project_id: %q}}}", admin.Identity.Endpoint, user.ID, name, project.ID)), "own")
 
 	scenarios(t, func(t *testing.T) *lab {

@@ -15,7 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/test/must"
-	"github.com/openstack-talos/openstack-talos/test/testcloud"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 )
 
 func file(t testing.TB, name string, content []byte) string {
@@ -41,11 +41,11 @@ func newLab(t testing.TB, session, admin *openstack.Session) *lab {
 	return &lab{TB: t, session: session, admin: admin, factory: factory, source: Source{FactoryURL: factory.URL, Version: "v1.13.9", Uploader: "us"}}
 }
 
-func simulated(t testing.TB) *lab {
+func simulatedLab(t testing.TB) *lab {
 	sim := must.Value(simulator.Start(simulator.Options{}))
 	t.Cleanup(sim.Close)
 	clouds := file(t, "clouds.yaml", sim.CloudsYAML())
-	l := newLab(t, testcloud.LogIn(t, clouds, "lab"), testcloud.LogIn(t, clouds, "lab-admin"))
+	l := newLab(t, simulated.LogIn(t, clouds, "lab"), simulated.LogIn(t, clouds, "lab-admin"))
 	l.sim = sim
 	return l
 }

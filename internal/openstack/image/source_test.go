@@ -72,7 +72,7 @@ func TestCheck(t *testing.T) {
 }
 
 func TestAPrivateOldFactory(t *testing.T) {
-	l := simulated(t)
+	l := simulatedLab(t)
 	front := l.behind(func(w http.ResponseWriter, r *http.Request) bool {
 		if _, password, _ := r.BasicAuth(); password != "hunter/2" {
 			http.Error(w, "wrong password "+password, http.StatusUnauthorized)
@@ -108,7 +108,7 @@ func TestAPrivateOldFactory(t *testing.T) {
 }
 
 func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
-	l := simulated(t)
+	l := simulatedLab(t)
 	var stalled atomic.Bool
 	l.behind(func(w http.ResponseWriter, r *http.Request) bool {
 		if !strings.HasPrefix(r.URL.Path, "/image") || stalled.Swap(true) {
@@ -137,7 +137,7 @@ func TestAStalledDownloadIsTakenUpAgain(t *testing.T) {
 func BenchmarkUpload(b *testing.B) {
 	for _, size := range []int64{64 << 20, 512 << 20, 4 << 30} {
 		b.Run(fmt.Sprintf("%dMiB", size>>20), func(b *testing.B) {
-			l := simulated(b)
+			l := simulatedLab(b)
 			l.factory.SetImageSize(size)
 			b.SetBytes(size)
 			var peak uint64

@@ -24,7 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/test/must"
-	"github.com/openstack-talos/openstack-talos/test/testcloud"
+	"github.com/openstack-talos/openstack-talos/test/simulated"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -48,7 +48,7 @@ func simulate(t *testing.T, shape string) site {
 			t.Errorf("the project held\n%s\nand now holds\n%s", before, after)
 		}
 	})
-	return site{sim, testcloud.LogIn(t, file, "lab"), testcloud.LogIn(t, file, "lab-admin")}
+	return site{sim, simulated.LogIn(t, file, "lab"), simulated.LogIn(t, file, "lab-admin")}
 }
 
 func nothing(context.Context) error { return nil }
@@ -286,7 +286,7 @@ func TestALookalikeIsLeftAlone(t *testing.T) {
 // ownProject keeps ten claims from filling the quota that other tests use.
 func ownProject(t *testing.T, cloudsFile string) *openstack.Session {
 	ctx := context.WithoutCancel(t.Context())
-	admin, user := testcloud.LogIn(t, cloudsFile, "lab-admin"), testcloud.LogIn(t, cloudsFile, "lab-password")
+	admin, user := simulated.LogIn(t, cloudsFile, "lab-admin"), simulated.LogIn(t, cloudsFile, "lab-password")
 	project := must.Value(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: fmt.Sprint("lease-", os.Getpid())}).Extract())
 	t.Cleanup(func() {
 		for _, group := range must.Value(openstack.List(ctx, groups.List(admin.Network, groups.ListOpts{ProjectID: project.ID}), groups.ExtractGroups)) {

@@ -105,7 +105,7 @@ func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice,
 func (s *Config) Choose(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
 	c, err := s.chooseForPods(ctx, installed)
 	if err != nil {
-		c = &Choice{login: reachedAs(s.session.Credentials, "")}
+		c = &Choice{login: s.session.Credentials.WithoutIdentity("")}
 	}
 	return c, errors.Join(err, s.lookUp(ctx))
 }
@@ -241,7 +241,7 @@ func (s *Config) fresh(mayMake bool) (*Choice, error) {
 	case isAdmin(s.session) && !isMember(s.session):
 		return nil, s.refuseAdmin(s.session, "", "")
 	}
-	return &Choice{login: reachedAs(s.session.Credentials, ""), origin: toMake}, nil
+	return &Choice{login: s.session.Credentials.WithoutIdentity(""), origin: toMake}, nil
 }
 
 // MayMakeCredential reports whether the login can give a cluster a credential of its own.
@@ -294,7 +294,7 @@ func usable(login *clouds.Cloud, allowPassword bool) error {
 // byID names a session's identity by IDs alone, since the CCM confuses the user's domain with the project's.
 func byID(session *openstack.Session) *clouds.Cloud {
 	from := session.Credentials
-	login := reachedAs(from, from.Source)
+	login := from.WithoutIdentity(from.Source)
 	login.Method = from.Method
 	if session.ApplicationCredential != nil {
 		login.ApplicationCredentialID, login.ApplicationCredentialSecret = session.ApplicationCredential.ID, from.ApplicationCredentialSecret

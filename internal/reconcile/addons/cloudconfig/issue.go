@@ -116,7 +116,7 @@ func (s *Config) issue(ctx context.Context, uid string, rules []openstack.Access
 	case err != nil:
 		return nil, nil, fmt.Errorf("making the cluster's application credential: %w", err)
 	}
-	login := reachedAs(s.session.Credentials, "the new credential")
+	login := s.session.Credentials.WithoutIdentity("the new credential")
 	login.Method = clouds.MethodApplicationCredential
 	login.ApplicationCredentialID, login.ApplicationCredentialSecret = made.ID, clouds.Secret(made.Secret)
 	trial, err := openstack.Connect(ctx, login, openstack.Options{})

@@ -47,7 +47,7 @@ func replacedFor(t *testing.T, session *openstack.Session, o Desired, installed 
 func fromDashboard(t *testing.T, session *openstack.Session, opts applicationcredentials.CreateOpts) *openstack.Session {
 	t.Helper()
 	made := must.Get(applicationcredentials.Create(t.Context(), session.Identity, session.UserID, opts).Extract())(t)
-	login := reachedAs(session.Credentials, "the entry "+opts.Name)
+	login := session.Credentials.WithoutIdentity("the entry " + opts.Name)
 	login.Method, login.ApplicationCredentialID, login.ApplicationCredentialSecret = clouds.MethodApplicationCredential, made.ID, clouds.Secret(made.Secret)
 	return must.Get(openstack.Connect(t.Context(), login, openstack.Options{}))(t)
 }

@@ -79,7 +79,7 @@ func newTeam(t *testing.T, admin *openstack.Session) func(roles ...string) *open
 	project := must.Get(projects.Create(ctx, admin.Identity, projects.CreateOpts{Name: "team-" + rand.Text(), DomainID: "default"}).Extract())(t)
 	t.Cleanup(func() { succeed(projects.Delete(ctx, admin.Identity, project.ID).ExtractErr()) })
 	return func(names ...string) *openstack.Session {
-		login := reachedAs(admin.Credentials, "a colleague's login")
+		login := admin.Credentials.WithoutIdentity("a colleague's login")
 		login.Method, login.Password, login.ProjectID = clouds.MethodPassword, clouds.Secret(rand.Text()), project.ID
 		login.UserID = must.Get(users.Create(ctx, admin.Identity, users.CreateOpts{
 			Name: rand.Text(), Password: login.Password.Reveal(), DomainID: "default",

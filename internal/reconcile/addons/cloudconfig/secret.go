@@ -50,18 +50,10 @@ func loginFields(c *clouds.Cloud) map[string]*string {
 	}
 }
 
-// reachedAs returns a login with no identity that reaches the cloud as via does.
-func reachedAs(via *clouds.Cloud, source string) *clouds.Cloud {
-	return &clouds.Cloud{
-		Source: source, AuthURL: via.AuthURL, Region: via.Region, Interface: via.Interface, Services: via.Services, Timeout: via.Timeout,
-		CACert: via.CACert, ClientCert: via.ClientCert, ClientKey: via.ClientKey, Insecure: via.Insecure,
-	}
-}
-
 // loginIn reads the identity in a [Global] section, or returns nil if it has no secret.
 // The secret is only ever sent to the Keystone of via.
 func loginIn(s section, via *clouds.Cloud, source string) *clouds.Cloud {
-	login := reachedAs(via, source)
+	login := via.WithoutIdentity(source)
 	for key, field := range loginFields(login) {
 		*field = s.get(key)
 	}
