@@ -76,11 +76,17 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	s.CCM.Err = ErrNotAsked
 
 	o := &observer{State: s, scope: scope, target: t}
+	var servers []infra.Server
 	var reads sync.WaitGroup
 	switch {
 	case scope.Search != nil:
 		o.talos = Probe(t.Talos(ctx))
-		reads.Go(func() { o.readMachines(ctx, s.Launched()) })
+		reads.Go(func() {
+			var known []Node
+			known, servers = scope.Search.Locate()
+			s.Nodes = append(s.Nodes, known...)
+			o.readMachines(ctx, s.Launched())
+		})
 	case scope.Talos:
 		reads.Go(func() { o.readTalos(ctx) })
 	}
@@ -90,7 +96,7 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 		s.join(objects, invited)
 		return s
 	}
-	scope.Search.join(s, objects, invited)
+	scope.Search.join(s, servers, objects, invited)
 	// Only an API that has answered adds machines, so a dead cluster is not waited for twice.
 	o.readMachines(ctx, s.Launched())
 	o.readHealthyEtcd(ctx)
@@ -103,8 +109,11 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 		return nil, nil
 	}
 	timeout := wait.CallTimeout
-	if o.scope.Search != nil {
-		timeout = o.scope.Search.Timeout
+	if search := o.scope.Search; search != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, search.KubeTimeout)
+		defer cancel()
+		timeout = search.Timeout
 	}
 	client, err := o.target.Kube(ctx)
 	if err == nil {
@@ -147,9 +156,6 @@ func (scope Scope) nodes() []Node {
 			_, isLaunched := launched[server.ID]
 			add(server.NodeName(), server.Pool(), cloud.Address(server), &server, isLaunched)
 		}
-	}
-	if scope.Search != nil {
-		nodes = append(nodes, scope.Search.Nodes...)
 	}
 	return nodes
 }

@@ -104,15 +104,16 @@ func TestUnlistedVolumesAndJoinsStopOnlyChanges(t *testing.T) {
 
 // A part that is added to State must be read for status and doctor, or no rule on it would ever fire there.
 func TestEverythingLeavesNoPartUnasked(t *testing.T) {
+	search := &Search{Timeout: time.Minute, KubeTimeout: time.Minute, Locate: func() ([]Node, []infra.Server) { return nil, nil }}
 	for name, test := range map[string]struct {
 		cloud   *infra.Observed
 		search  *Search
 		unasked string
 	}{
 		"status of a file":    {&infra.Observed{}, nil, "CCM"},
-		"doctor of a file":    {&infra.Observed{}, &Search{Timeout: time.Minute}, "CCM"},
+		"doctor of a file":    {&infra.Observed{}, search, "CCM"},
 		"status of a context": {nil, nil, "Cloud JoinsErr CCM"},
-		"doctor of a context": {nil, &Search{Timeout: time.Minute}, "Cloud JoinsErr CCM"},
+		"doctor of a context": {nil, search, "Cloud JoinsErr CCM"},
 	} {
 		scope := Everything(test.cloud)
 		scope.Search = test.search

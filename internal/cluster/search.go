@@ -17,12 +17,11 @@ import (
 // Search widens a Scope for a diagnosis, which must get what it can from a broken cluster, and from one built elsewhere.
 // Every machine that it finds is expected to work, as a launched one is. Each is asked once, and all at the same time.
 type Search struct {
-	// Timeout is how long Kubernetes, and each node, gets to answer.
-	Timeout time.Duration
-	// Nodes are machines that are known without Kubernetes, beside the servers of Scope.Cloud.
-	Nodes []Node
-	// Servers are those among which the server of a Node is looked for.
-	Servers []infra.Server
+	// Timeout is how long Kubernetes, and each node, gets to answer. KubeTimeout bounds all calls to Kubernetes together.
+	Timeout, KubeTimeout time.Duration
+	// Locate returns the machines that are known without Kubernetes, beside the servers of Scope.Cloud, and the servers
+	// among which that of a Node is looked for. It runs while Kubernetes is asked, as the cloud may keep silent too.
+	Locate func() ([]Node, []infra.Server)
 	// Fallback holds addresses to ask if no machine is found in any other way.
 	Fallback []string
 }
@@ -36,10 +35,10 @@ func Found(name, address string, server *infra.Server) Node {
 }
 
 // join gives each machine the name of the Node that runs on it, joins the two, and completes the nodes with what their Nodes show.
-func (search *Search) join(s *State, objects map[string]corev1.Node, invited map[string]bool) {
+func (search *Search) join(s *State, servers []infra.Server, objects map[string]corev1.Node, invited map[string]bool) {
 	for _, name := range slices.Sorted(maps.Keys(objects)) {
 		object := objects[name]
-		server := FindServer(&object, search.Servers)
+		server := FindServer(&object, servers)
 		addresses, _ := OwnAddresses(&object)
 		for _, node := range s.All() {
 			_, hasNode := objects[node.Name]
@@ -60,7 +59,7 @@ func (search *Search) join(s *State, objects map[string]corev1.Node, invited map
 		node.Launched = true
 		node.ControlPlane = node.ControlPlane || isControlPlane(object)
 		if node.Server.Value == nil {
-			node.Server = Probe(FindServer(object, search.Servers), nil)
+			node.Server = Probe(FindServer(object, servers), nil)
 		}
 		if addresses, _ := OwnAddresses(object); len(addresses) > 0 && (node.Address == "" || errors.Is(node.Talos.Err, ErrNotAsked)) {
 			node.Address = addresses[0]

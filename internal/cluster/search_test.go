@@ -37,13 +37,13 @@ func TestSearchJoinsMachinesWithTheirNodes(t *testing.T) {
 		{"so does an address", []Node{Found("10.0.0.2", "10.0.0.2", nil)}, []corev1.Node{object("w1", "", "10.0.0.2")}, []string{"w1 10.0.0.2 b true"}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			search := &Search{Servers: all, Fallback: []string{"10.9.9.9"}}
+			search := &Search{Fallback: []string{"10.9.9.9"}}
 			s := &State{Nodes: test.known}
 			objects := map[string]corev1.Node{}
 			for _, node := range test.objects {
 				objects[node.Name] = node
 			}
-			search.join(s, objects, nil)
+			search.join(s, all, objects, nil)
 
 			var got []string
 			for _, node := range s.Launched() {

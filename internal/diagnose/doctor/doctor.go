@@ -98,7 +98,13 @@ func Examine(ctx context.Context, target *cluster.Target, input Input, options O
 	for _, p := range e.paths {
 		probes.Go(func() { e.probeTCP(ctx, p) })
 	}
-	e.observe(ctx, e.probeCloud(ctx), fallback)
+	scope := cluster.Everything(input.Observed)
+	scope.Search = &cluster.Search{Timeout: e.timeout(), KubeTimeout: e.kubeTimeout(), Fallback: fallback}
+	scope.Search.Locate = func() ([]cluster.Node, []infra.Server) {
+		e.probeCloud(ctx)
+		return e.knownMachines(), e.inventory.servers
+	}
+	e.State = cluster.Observe(ctx, target, scope)
 	probes.Go(func() { e.probeConsoles(ctx) })
 	ccm := e.probeKubernetes(ctx)
 	probes.Wait()
@@ -141,13 +147,4 @@ func (e *collector) connect(ctx context.Context) (nodes []string) {
 	}
 	e.paths = apiPaths(e.kubeHost, endpoints)
 	return nodes
-}
-
-// observe reads the State that the health rules judge.
-func (e *collector) observe(ctx context.Context, known []cluster.Node, fallback []string) {
-	ctx, cancel := context.WithTimeout(ctx, e.timeout()+e.kubeTimeout())
-	defer cancel()
-	scope := cluster.Everything(e.input.Observed)
-	scope.Search = &cluster.Search{Timeout: e.timeout(), Nodes: known, Servers: e.inventory.servers, Fallback: fallback}
-	e.State = cluster.Observe(ctx, e.target, scope)
 }

@@ -29,12 +29,11 @@ type inventory struct {
 	balancers   []loadbalancers.LoadBalancer
 }
 
-// probeCloud reads the way from the cluster's addresses to its servers. It returns the
-// machines of a cluster built elsewhere that are known without Kubernetes.
-func (e *collector) probeCloud(ctx context.Context) []cluster.Node {
+// probeCloud reads the way from the cluster's addresses to its servers.
+func (e *collector) probeCloud(ctx context.Context) {
 	if e.cloudErr != nil {
 		e.note(e.cloudErr, areaServers, areaNetwork, areaConsoles)
-		return e.knownMachines()
+		return
 	}
 	ctx, cancel := context.WithTimeout(ctx, e.CloudTimeout())
 	defer cancel()
@@ -55,7 +54,6 @@ func (e *collector) probeCloud(ctx context.Context) []cluster.Node {
 		traces.Go(func() error { return e.trace(ctx, p) })
 	}
 	e.note(traces.Wait(), areaNetwork)
-	return e.knownMachines()
 }
 
 func (e *collector) readProject(ctx context.Context) error {
