@@ -43,7 +43,8 @@ func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (don
 func (c *Cluster) prepareRotation(ctx context.Context, opts RotateOptions) (func(context.Context) (*cloudconfig.Rotation, error), error) {
 	wanted := c.Spec.CCM
 	if wanted.CredentialCloud != "" && opts.CredentialCloud != "" && opts.CredentialCloud != wanted.CredentialCloud {
-		return nil, problem.Usage("%s: the file names %q, so the next `up` would undo --credential-cloud", c.Spec.Locate("ccm.credentialCloud"), wanted.CredentialCloud).
+		return nil, problem.Usage("%s: the file names %q, so the next `up` would undo --credential-cloud",
+			c.Spec.Locate("ccm.credentialCloud"), wanted.CredentialCloud).
 			Next("Name the new entry in the file, and leave the flag out.")
 	}
 	folder, observed, err := c.Existing(ctx)

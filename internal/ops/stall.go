@@ -40,7 +40,8 @@ func (c *Cluster) explainStall(ctx context.Context, err *error, codes ...api.Cod
 		return f.Code == api.Unfinished || f.Code == api.NoCCM || len(codes) > 0 && !slices.Contains(codes, f.Code)
 	})
 	if len(codes) > 0 {
-		if report.NotExamined = nil; len(report.Findings) == 0 {
+		report.NotExamined = nil
+		if len(report.Findings) == 0 {
 			return
 		}
 	}

@@ -50,6 +50,13 @@ func (s *stage) transfer(task string, bytes, total int64) {
 	s.view.Report(api.Event{Time: time.Now(), Kind: api.EventUpdated, Task: task, Bytes: bytes, Total: total})
 }
 
+// resize takes the view's lock, as the view draws from a timer.
+func (s *stage) resize(width, height int) {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
+	s.width, s.height = width, height
+}
+
 func (s *stage) wait(d time.Duration) {
 	time.Sleep(d)
 	synctest.Wait()
@@ -59,6 +66,8 @@ var spinners = regexp.MustCompile("[" + spinner + "]")
 
 // shown plays the recording as a terminal would.
 func (s *stage) shown() string {
+	s.view.mu.Lock()
+	defer s.view.mu.Unlock()
 	var rows []string
 	parts := strings.Split(s.written.String(), eraseBelow)
 	for i, part := range parts {
@@ -135,7 +144,7 @@ func TestOpenTasksFitEveryScreen(t *testing.T) {
 		}
 		s.transfer("网络 0", 9, 5)
 		for _, size := range [][2]int{{120, 40}, {80, 24}, {40, 10}, {20, 4}, {5, 2}} {
-			s.width, s.height = size[0], size[1]
+			s.resize(size[0], size[1])
 			s.wait(time.Second)
 			rows := strings.Split(s.shown(), "\n")
 			if len(rows) > s.height {
