@@ -30,7 +30,7 @@ type CCM struct {
 // outside the cluster. A CCM logs in to the cloud before it takes the lease, and renews it every
 // two seconds. A renewal within recent of this machine's clock counts without a wait for the next.
 func CCMLeads(ctx context.Context, kubeClient *kube.Client, recent time.Duration) (bool, error) {
-	leases := kubeClient.Clientset.CoordinationV1().Leases(metav1.NamespaceSystem)
+	leases := kubeClient.CoordinationV1().Leases(metav1.NamespaceSystem)
 	var first *metav1.MicroTime
 	err := wait.For(ctx, "the lease", leaseWatch, func(ctx context.Context) (string, error) {
 		lease, err := leases.Get(ctx, "cloud-controller-manager", metav1.GetOptions{})

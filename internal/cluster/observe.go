@@ -305,7 +305,7 @@ func ListNodes(ctx context.Context, kubeClient *kube.Client) (map[string]corev1.
 func listNodes(ctx context.Context, kubeClient *kube.Client, timeout time.Duration) (map[string]corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	list, err := kubeClient.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	list, err := kubeClient.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -316,7 +316,7 @@ func listNodes(ctx context.Context, kubeClient *kube.Client, timeout time.Durati
 func listInvited(ctx context.Context, kubeClient *kube.Client) (map[string]bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	list, err := kubeClient.Clientset.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: keys.Joining})
+	list, err := kubeClient.CoreV1().Secrets(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{LabelSelector: keys.Joining})
 	if err != nil {
 		return nil, err
 	}

@@ -86,7 +86,7 @@ func readOnlyCluster(t *testing.T, refused ...string) *Target {
 	}))
 	t.Cleanup(server.Close)
 	config := &rest.Config{Host: server.URL}
-	client := &kube.Client{Config: config, Clientset: kubernetes.NewForConfigOrDie(config)}
+	client := &kube.Client{Config: config, Interface: kubernetes.NewForConfigOrDie(config)}
 	return must.Value(NewTarget(nil, api.Options{})).Via(Route{Kube: client})
 }
 

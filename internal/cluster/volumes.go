@@ -28,7 +28,7 @@ func ReadVolumes(ctx context.Context, kubeClient *kube.Client) (Volumes, error) 
 		return Volumes{}, err
 	}
 	local, err := LocalAmong(all, func(namespace string) ([]corev1.Pod, error) {
-		pods, err := kubeClient.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+		pods, err := kubeClient.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return nil, err
 		}

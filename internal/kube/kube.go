@@ -34,8 +34,8 @@ type Client struct {
 	Getter genericclioptions.RESTClientGetter
 	// Config ends every request after 30 seconds, unless the user chose another limit.
 	// Copy it and clear Timeout for a long watch.
-	Config    *rest.Config
-	Clientset kubernetes.Interface
+	Config *rest.Config
+	kubernetes.Interface
 }
 
 // FromKubeconfig uses the current context of a kubeconfig, and touches no file.
@@ -91,7 +91,7 @@ func connect(config *rest.Config, loader clientcmd.ClientConfig, contextName str
 		Context:   contextName,
 		Getter:    &getter{config: config, loader: loader, discovery: cache, mapper: restmapper.NewDeferredDiscoveryRESTMapper(cache)},
 		Config:    config,
-		Clientset: client,
+		Interface: client,
 	}, nil
 }
 

@@ -44,7 +44,7 @@ func TestBrokenKubeconfigIsNotQuoted(t *testing.T) {
 func TestTransient(t *testing.T) {
 	call := func(server *httptest.Server) error {
 		defer server.Close()
-		_, err := reach(t, fmt.Sprintf("server: %q", server.URL)).Clientset.CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
+		_, err := reach(t, fmt.Sprintf("server: %q", server.URL)).CoreV1().Nodes().Get(t.Context(), "a", metav1.GetOptions{})
 		return err
 	}
 	answering := func(status int) error {

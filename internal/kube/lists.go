@@ -11,7 +11,7 @@ import (
 
 // Nodes lists the Nodes.
 func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
-	list, err := c.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+	list, err := c.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing Nodes: %w", err)
 	}
@@ -20,7 +20,7 @@ func (c *Client) Nodes(ctx context.Context) ([]corev1.Node, error) {
 
 // Pods lists the pods of a namespace.
 func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, error) {
-	list, err := c.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+	list, err := c.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing pods: %w", err)
 	}
@@ -29,7 +29,7 @@ func (c *Client) Pods(ctx context.Context, namespace string) ([]corev1.Pod, erro
 
 // Services lists the Services of all namespaces.
 func (c *Client) Services(ctx context.Context) ([]corev1.Service, error) {
-	list, err := c.Clientset.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
+	list, err := c.CoreV1().Services(metav1.NamespaceAll).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing Services: %w", err)
 	}
@@ -38,7 +38,7 @@ func (c *Client) Services(ctx context.Context) ([]corev1.Service, error) {
 
 // Volumes lists the PersistentVolumes.
 func (c *Client) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error) {
-	list, err := c.Clientset.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
+	list, err := c.CoreV1().PersistentVolumes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing PersistentVolumes: %w", err)
 	}
@@ -47,7 +47,7 @@ func (c *Client) Volumes(ctx context.Context) ([]corev1.PersistentVolume, error)
 
 // StorageClasses lists the StorageClasses.
 func (c *Client) StorageClasses(ctx context.Context) ([]storagev1.StorageClass, error) {
-	list, err := c.Clientset.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
+	list, err := c.StorageV1().StorageClasses().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing StorageClasses: %w", err)
 	}

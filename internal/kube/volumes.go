@@ -79,7 +79,7 @@ func (c *Client) VolumesOf(ctx context.Context, driver string) (names []string, 
 // Kubernetes would wait six minutes for their kubelets, and so would each pod that needs such a volume.
 // The finalizers stay: the driver lifts them once it has seen the volume detached.
 func (c *Client) DeleteAttachments(ctx context.Context, gone func(node string) bool) (deleted int, err error) {
-	attachments := c.Clientset.StorageV1().VolumeAttachments()
+	attachments := c.StorageV1().VolumeAttachments()
 	list, err := attachments.List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return 0, fmt.Errorf("listing VolumeAttachments: %w", err)

@@ -123,7 +123,7 @@ func listServices(ctx context.Context, kubeClient *kube.Client, into *corev1.Ser
 		if wait.Sleep(ctx, time.Duration(try)*50*time.Millisecond) != nil {
 			break
 		}
-		err = kubeClient.Clientset.CoreV1().RESTClient().Get().Resource("services").MaxRetries(0).Do(ctx).Into(into)
+		err = kubeClient.CoreV1().RESTClient().Get().Resource("services").MaxRetries(0).Do(ctx).Into(into)
 		if err == nil {
 			return nil
 		}

@@ -45,7 +45,7 @@ func awaitJoin(ctx context.Context, task *progress.Task, p *pass, node *infra.No
 	}
 	worker := &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
 	err := wait.For(ctx, worker.Name+" to join", join.Timeout, func(ctx context.Context) (string, error) {
-		pending, err := worker.Advance(ctx, kubeClient.Clientset, machine)
+		pending, err := worker.Advance(ctx, kubeClient, machine)
 		task.Status("%.160s", pending)
 		return pending, err
 	})

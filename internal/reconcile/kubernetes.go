@@ -40,7 +40,7 @@ func awaitAPI(ctx context.Context, task *progress.Task, kubeClient *kube.Client,
 	err := wait.For(ctx, "the Kubernetes API at "+kubeClient.Config.Host, timeout, func(ctx context.Context) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
-		if err := kubeClient.Clientset.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
+		if err := kubeClient.Discovery().RESTClient().Get().AbsPath("/readyz").Do(ctx).Error(); err != nil {
 			return fmt.Sprintf("%.200s", err), nil
 		}
 		return "", nil

@@ -82,7 +82,7 @@ func labelNode(ctx context.Context, kubeClient *kube.Client, node *infra.Node, p
 		return err
 	}
 	return kube.Retry(ctx, "the Node "+node.Name+" to take its labels", time.Minute, func(ctx context.Context) error {
-		_, err := kubeClient.Clientset.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		_, err := kubeClient.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		return err
 	})
 }

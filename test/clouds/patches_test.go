@@ -15,7 +15,7 @@ import (
 
 // patchesManifests expects a patch of kube-proxy, which Talos never updates, to come and go.
 func (s *site) patchesManifests() {
-	client := must.Get(kube.FromKubeconfig(must.Get(os.ReadFile(s.result.Kubeconfig))(s.T)))(s.T).Clientset
+	client := must.Get(kube.FromKubeconfig(must.Get(os.ReadFile(s.result.Kubeconfig))(s.T)))(s.T)
 	arguments := func() string {
 		proxy := must.Get(client.AppsV1().DaemonSets("kube-system").Get(s.Context(), "kube-proxy", metav1.GetOptions{}))(s.T)
 		return strings.Join(proxy.Spec.Template.Spec.Containers[0].Args, " ")

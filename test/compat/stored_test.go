@@ -235,7 +235,7 @@ func (r *rig) kubernetesLines(t *testing.T) (lines []string) {
 		addOurs(title+": pod annotation", o.Spec.Template.Metadata.Annotations)
 	}
 
-	client := r.In(t).Kube().Clientset
+	client := r.In(t).Kube()
 	releases, err := driver.NewSecrets(client.CoreV1().Secrets(metav1.NamespaceAll)).List(func(*release.Release) bool { return true })
 	must.Succeed(t, err)
 	for _, revision := range releases {

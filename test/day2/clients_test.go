@@ -22,7 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-func (s *site) kube() kubernetes.Interface { return s.Kube().Clientset }
+func (s *site) kube() kubernetes.Interface { return s.Kube() }
 
 func (s *site) nodes() map[string]corev1.Node {
 	s.Helper()

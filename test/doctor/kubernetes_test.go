@@ -113,7 +113,7 @@ func TestClustersWithKubernetes(t *testing.T) {
 // bundle has every source repeat every secret, and looks for them in the archive and the output.
 func bundle(t *testing.T, r *rig) {
 	ctx := t.Context()
-	core := r.connect(t).Clientset.CoreV1()
+	core := r.connect(t).CoreV1()
 	conf := must.Value(core.Secrets(ccm.Namespace).Get(ctx, cloudconfig.SecretName, metav1.GetOptions{})).Data["cloud.conf"]
 	talos := sharedSecrets()
 	planted := []string{

@@ -89,7 +89,7 @@ func unasked(ctx context.Context, w *world) error {
 // object returns the JSON at a path of the API, or "" if there is none.
 func (s *shop) object(path string) string {
 	s.Helper()
-	text, err := s.Kube().Clientset.Discovery().RESTClient().Get().AbsPath(path).DoRaw(s.Context())
+	text, err := s.Kube().Discovery().RESTClient().Get().AbsPath(path).DoRaw(s.Context())
 	if apierrors.IsNotFound(err) {
 		return ""
 	}
@@ -119,7 +119,7 @@ func (w *world) mustSay(text string, words ...string) {
 }
 
 func (s *shop) records(namespace string) *storage.Storage {
-	return storage.Init(driver.NewSecrets(s.Kube().Clientset.CoreV1().Secrets(namespace)))
+	return storage.Init(driver.NewSecrets(s.Kube().CoreV1().Secrets(namespace)))
 }
 
 func (s *shop) last(namespace, name string) *helm.Release {
@@ -207,7 +207,7 @@ func (s *shop) upgrade() {
 }
 
 func (s *shop) failAndGoOn() {
-	s.Must(s.Kube().Clientset.CoreV1().ConfigMaps("shop").Delete(s.Context(), "shop", metav1.DeleteOptions{}))
+	s.Must(s.Kube().CoreV1().ConfigMaps("shop").Delete(s.Context(), "shop", metav1.DeleteOptions{}))
 	s.mustSay(fmt.Sprint(s.plan().Changes), "restore deleted ConfigMap shop")
 	s.change("word: welcome", "word: broken, broken: true")
 	s.MustFail(unasked(s.Context(), s.world), "add-on shop", "Not_A_Name")
@@ -218,7 +218,7 @@ func (s *shop) failAndGoOn() {
 	last := s.last("shop", "shop")
 	last.Info.Status = helm.StatusPendingUpgrade
 	s.Must(s.records("shop").Update(last))
-	_, err := s.Kube().Clientset.CoreV1().ConfigMaps("shop").Create(s.Context(),
+	_, err := s.Kube().CoreV1().ConfigMaps("shop").Create(s.Context(),
 		&corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: "hook"}}, metav1.CreateOptions{})
 	s.Must(err)
 
@@ -255,7 +255,7 @@ func (s *shop) handOver() {
 	file, _, _ := strings.Cut(strings.Replace(s.file, "name: cilium", "name: cilium, values: {debug: true}", 1), "addons:")
 	s.edit(file + "gitops: {managed: true}\nccm: {values: {cloudConfig: {loadBalancer: {monitor-delay: 7s}}}}")
 	s.run(unasked)
-	secret, err := s.Kube().Clientset.CoreV1().Secrets("kube-system").Get(s.Context(), "cloud-config", metav1.GetOptions{})
+	secret, err := s.Kube().CoreV1().Secrets("kube-system").Get(s.Context(), "cloud-config", metav1.GetOptions{})
 	s.Must(err)
 	if !strings.Contains(string(secret.Data["cloud.conf"]), "7s") || !strings.Contains(pods(), "openstack-talos/credential-handover") {
 		s.Error("the setting has not reached the Secret and the CCM's pods")
@@ -292,7 +292,7 @@ func (s *shop) remove() {
 
 // refuseToTakeAClaim gives the shop a claim as an operator would, by way of an object in between, and then lets the shop go.
 func (s *shop) refuseToTakeAClaim() {
-	core := s.Kube().Clientset.CoreV1()
+	core := s.Kube().CoreV1()
 	ownedBy := func(name string, owner *corev1.ConfigMap, err error) metav1.ObjectMeta {
 		s.Must(err)
 		return metav1.ObjectMeta{Name: name, OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "ConfigMap", Name: owner.Name, UID: owner.UID}}}

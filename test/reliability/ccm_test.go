@@ -18,7 +18,7 @@ import (
 )
 
 func (w *world) expose(name string, annotations map[string]string) {
-	_, err := w.Kube().Clientset.CoreV1().Services("default").Create(w.Context(), &corev1.Service{
+	_, err := w.Kube().CoreV1().Services("default").Create(w.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: name, Annotations: annotations},
 		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeLoadBalancer, Ports: []corev1.ServicePort{{Port: 8080}}},
 	}, metav1.CreateOptions{})
@@ -28,7 +28,7 @@ func (w *world) expose(name string, annotations map[string]string) {
 // addressOf waits for the CCM, and returns the Service's floating IP.
 func (w *world) addressOf(name string) resource {
 	var ingress []corev1.LoadBalancerIngress
-	services := w.Kube().Clientset.CoreV1().Services("default")
+	services := w.Kube().CoreV1().Services("default")
 	w.until("the Service "+name, func() bool {
 		service, err := services.Get(w.Context(), name, metav1.GetOptions{})
 		w.Must(err)

@@ -28,7 +28,7 @@ import (
 )
 
 func (w *world) claim(name string) {
-	_, err := w.Kube().Clientset.CoreV1().PersistentVolumeClaims("default").Create(w.Context(), &corev1.PersistentVolumeClaim{
+	_, err := w.Kube().CoreV1().PersistentVolumeClaims("default").Create(w.Context(), &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			AccessModes: []corev1.PersistentVolumeAccessMode{corev1.ReadWriteOnce},
@@ -40,7 +40,7 @@ func (w *world) claim(name string) {
 
 // mount runs a pod on the claim, and returns its volume's ID and its node.
 func (w *world) mount(claim string) (volumeID, node string) {
-	core := w.Kube().Clientset.CoreV1()
+	core := w.Kube().CoreV1()
 	pod, err := core.Pods("default").Create(w.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: claim}, Spec: corev1.PodSpec{
 		Containers: []corev1.Container{
 			{Name: "db", Image: verify.BackendImage, Args: []string{"porter"}, VolumeMounts: []corev1.VolumeMount{{Name: "data", MountPath: "/data"}}},
@@ -164,7 +164,7 @@ func TestADrillLeavesTheOriginalAlone(t *testing.T) {
 	}
 
 	// What is deleted in the copy is the copy's own.
-	core, now := drill.Kube().Clientset.CoreV1(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
+	core, now := drill.Kube().CoreV1(), metav1.DeleteOptions{GracePeriodSeconds: new(int64(0))}
 	w.Must(errors.Join(core.Services("default").Delete(w.Context(), "web", now), core.Pods("default").DeleteCollection(w.Context(), now, metav1.ListOptions{}),
 		core.PersistentVolumeClaims("default").DeleteCollection(w.Context(), now, metav1.ListOptions{})))
 	w.until("the copy's Service and volumes to go", func() bool {
@@ -199,7 +199,7 @@ func TestARestoreCatchesUpWithTheCloud(t *testing.T) {
 	w.claim("db")
 	volume, home := w.mount("db")
 	w.addressOf("web")
-	attachments := w.Kube().Clientset.StorageV1().VolumeAttachments()
+	attachments := w.Kube().StorageV1().VolumeAttachments()
 	_, err := attachments.Create(w.Context(),
 		&storagev1.VolumeAttachment{ObjectMeta: metav1.ObjectMeta{Name: "on-the-plane"}, Spec: storagev1.VolumeAttachmentSpec{
 			Attacher: "other.example", NodeName: w.planes()[0].Name, Source: storagev1.VolumeAttachmentSource{PersistentVolumeName: new("other")},

@@ -315,10 +315,10 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 	t.Parallel()
 	w.run(upTo(cluster.Provisioned))
 	early, last := w.saveSnapshot(), w.planes()[2].Name
-	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(),
+	_, err := w.Kube().CoreV1().Secrets("default").Create(w.Context(),
 		&corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: "last"}}, metav1.CreateOptions{})
 	w.Must(err)
-	w.Must(w.Kube().Clientset.CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type",
+	w.Must(w.Kube().CoreV1().RESTClient().Post().Resource("persistentvolumes").SetHeader("Content-Type",
 		"application/json").Body(localVolume(last)).Do(w.Context()).Error())
 	time.Sleep(time.Second) // A member moves writes from its log to its database every tenth of that.
 	_, err = w.flows(nil).Snapshot(w.Context(), ops.SnapshotOptions{Node: w.rebootOne(), Path: w.Path(snapshotFile)})
@@ -340,7 +340,7 @@ func TestARestoreFromTheDiskOfARealMember(t *testing.T) {
 
 	w.keepSnapshot(file)
 	w.run(restoreWith(ops.RestoreOptions{DeleteLocalData: true}, ""))
-	_, err = w.Kube().Clientset.CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
+	_, err = w.Kube().CoreV1().Secrets("default").Get(w.Context(), "last", metav1.GetOptions{})
 	w.Must(err)
 }
 
@@ -490,7 +490,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 	t.Parallel()
 	w.Environ["OS_CLOUD"] = "lab-password"
 	w.run(upTo(cluster.Installed))
-	_, err := w.Kube().Clientset.CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{
+	_, err := w.Kube().CoreV1().Secrets("default").Create(w.Context(), &corev1.Secret{
 		ObjectMeta: metav1.ObjectMeta{Name: "early"}, StringData: map[string]string{"word": "remembered"},
 	}, metav1.CreateOptions{})
 	w.Must(err)
@@ -501,7 +501,7 @@ func TestAKilledRestoreWithKubernetes(t *testing.T) {
 		t.Helper()
 		w.mustBeUp(whole, etcdClusters)
 		w.run(upTo(cluster.Active)) // which selects the context
-		secret, err := w.Kube().Clientset.CoreV1().Secrets("default").Get(w.Context(), "early", metav1.GetOptions{})
+		secret, err := w.Kube().CoreV1().Secrets("default").Get(w.Context(), "early", metav1.GetOptions{})
 		w.Must(err)
 		if string(secret.Data["word"]) != "remembered" {
 			t.Errorf("the Secret holds %q", secret.Data)
@@ -547,7 +547,7 @@ func TestARestoreOfAClusterThatWasOnlyProvisioned(t *testing.T) {
 	}
 	w.find("volume", "claimed-later")
 	w.mustBeUp(w.census(), 2)
-	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
+	nodes, err := w.Kube().CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
 	w.Must(err)
 	if len(nodes.Items) != 1 || nodes.Items[0].Name != w.planes()[0].Name || nodes.Items[0].Spec.ProviderID != "" {
 		t.Errorf("the Nodes are %v", nodes.Items)

@@ -54,7 +54,7 @@ func (w *world) mustBeWhole(servers int, versions string) {
 	if len(plan.Changes) > 0 || w.EtcdClusters(w.name) != 1 {
 		w.Errorf("%d etcd clusters, and the plan is:\n%s", w.EtcdClusters(w.name), describe(plan.Changes))
 	}
-	nodes, err := w.Kube().Clientset.CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
+	nodes, err := w.Kube().CoreV1().Nodes().List(w.Context(), metav1.ListOptions{})
 	w.Must(err)
 	for _, node := range nodes.Items {
 		w.find("server", node.Name)

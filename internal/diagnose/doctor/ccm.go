@@ -99,7 +99,7 @@ func last(lines []string, pattern *regexp.Regexp) string {
 
 // readLogin returns the login in the Secrets that a pod mounts, or nil. It notes their secrets, which a log may repeat.
 func (e *collector) readLogin(ctx context.Context, of api.CCMPod) (login *ccmLogin) {
-	core := e.kube.Clientset.CoreV1()
+	core := e.kube.CoreV1()
 	pod, err := core.Pods(of.Namespace).Get(ctx, of.Name, metav1.GetOptions{})
 	if err != nil {
 		return nil
@@ -127,7 +127,7 @@ func (e *collector) readLogin(ctx context.Context, of api.CCMPod) (login *ccmLog
 func (e *collector) readLog(ctx context.Context, pod api.CCMPod) []string {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout()/2)
 	defer cancel()
-	text, err := e.kube.Clientset.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
+	text, err := e.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
 	if err != nil {
 		text = fmt.Appendf(nil, "The log could not be read: %s\n", reason(err))
 	}

@@ -131,7 +131,7 @@ func (a *analysis) analyzeNodes() {
 
 // probeServices finds the Services that wait for an address, with the CCM's reason.
 func (e *collector) probeServices(ctx context.Context) error {
-	core := e.kube.Clientset.CoreV1()
+	core := e.kube.CoreV1()
 	warnings := metav1.ListOptions{FieldSelector: "type=Warning", Limit: 2000}
 	events, err := core.Events(metav1.NamespaceAll).List(ctx, warnings)
 	if err != nil {

@@ -137,7 +137,7 @@ func (p *Plan) untaint(ctx context.Context, step Step, cause error) error {
 
 // await reads a Node until look is satisfied, and saves it whenever look has changed it.
 func (p *Plan) await(ctx context.Context, step Step, what string, timeout time.Duration, look func(*corev1.Node) (pending string, changed bool)) error {
-	nodes := p.kube.Clientset.CoreV1().Nodes()
+	nodes := p.kube.CoreV1().Nodes()
 	return wait.For(ctx, what, timeout, func(ctx context.Context) (pending string, err error) {
 		node, err := nodes.Get(ctx, step.Node, metav1.GetOptions{})
 		if err == nil {

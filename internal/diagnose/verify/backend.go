@@ -38,7 +38,7 @@ func backendLabels() map[string]string {
 }
 
 func (t *loadBalancerCheck) createBackend(ctx context.Context) error {
-	return create(ctx, "the test Deployment", t.kube.Clientset.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
+	return create(ctx, "the test Deployment", t.kube.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels()},
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: backendLabels()},
@@ -124,7 +124,7 @@ func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 }
 
 func (t *loadBalancerCheck) probeBackend(ctx context.Context) (*pendingFinding, error) {
-	pods, err := t.kube.Clientset.CoreV1().Pods(t.evidence.Namespace).List(ctx, metav1.ListOptions{})
+	pods, err := t.kube.CoreV1().Pods(t.evidence.Namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the test pods: %w", err)
 	}
@@ -134,7 +134,7 @@ func (t *loadBalancerCheck) probeBackend(ctx context.Context) (*pendingFinding, 
 	if len(pods.Items) > 0 {
 		return analyzePod(&pods.Items[0]), nil
 	}
-	deployment, err := t.kube.Clientset.AppsV1().Deployments(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
+	deployment, err := t.kube.AppsV1().Deployments(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reading the test Deployment: %w", err)
 	}

@@ -57,7 +57,7 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 			must.Value(client.CoreV1().Nodes().Create(ctx, new(testNode(name, "openstack://"+session.Region+"/"+id, "10.0.0.1")), metav1.CreateOptions{}))
 		}
 	}
-	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
+	target = target.Via(cluster.Route{Kube: &kube.Client{Interface: client}})
 
 	sim.ResetCalls()
 	result := Nodes(ctx, target, NodesOptions{})
@@ -77,7 +77,7 @@ func TestNovaIsReadOnceAndWithoutForeignServers(t *testing.T) {
 func TestNothingToCheckIsNoPass(t *testing.T) {
 	_, target := simulate(t, "no-octavia")
 	client := fake.NewClientset()
-	target = target.Via(cluster.Route{Kube: &kube.Client{Clientset: client}})
+	target = target.Via(cluster.Route{Kube: &kube.Client{Interface: client}})
 	if result := LoadBalancer(t.Context(), target, LoadBalancerOptions{}); result.Outcome != api.CheckNotApplicable ||
 		result.Err() != nil || len(client.Actions()) > 0 {
 		t.Errorf("without Octavia: %+v, after %v", result, client.Actions())
@@ -101,7 +101,7 @@ func TestTheCloudHasTheLastWord(t *testing.T) {
 		Spec:       corev1.ServiceSpec{Ports: []corev1.ServicePort{{}}},
 		Status:     corev1.ServiceStatus{LoadBalancer: corev1.LoadBalancerStatus{Ingress: []corev1.LoadBalancerIngress{{IP: "203.0.113.9"}}}},
 	})
-	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, evidence: api.LoadBalancerEvidence{Namespace: "run"}}
+	run := &loadBalancerCheck{run: &run{kube: &kube.Client{Interface: client}, cloud: session}, evidence: api.LoadBalancerEvidence{Namespace: "run"}}
 	subnet := must.Value(openstack.List(ctx, subnets.List(session.Network, subnets.ListOpts{Name: "team-a"}), subnets.ExtractSubnets))[0]
 	balancer := func(namespace string) string {
 		opts := loadbalancers.CreateOpts{Name: "kube_service_c_" + namespace + "_backend", VipSubnetID: subnet.ID}
@@ -132,7 +132,7 @@ func TestOnlyAKilledRunCountsAsAbandoned(t *testing.T) {
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: namespacePrefix + "unlabelled"}},
 			&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: "copied", Labels: map[string]string{keys.Check: api.LoadBalancerCheck}}})
 		start := func(name string, keep bool) (*testNamespace, func()) {
-			run := &testNamespace{run: &run{kube: &kube.Client{Clientset: client}, task: progress.Reporter(nil).Task("", "")}}
+			run := &testNamespace{run: &run{kube: &kube.Client{Interface: client}, task: progress.Reporter(nil).Task("", "")}}
 			run.check, run.namespace, run.keep = api.LoadBalancerCheck, namespacePrefix+name, keep
 			if err := run.createNamespace(t.Context()); err != nil {
 				t.Fatal(err)

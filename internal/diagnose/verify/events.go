@@ -15,7 +15,7 @@ import (
 
 // listEvents returns the events of a test namespace that match a field selector, oldest first.
 func listEvents(ctx context.Context, client *kube.Client, namespace, selector string) ([]corev1.Event, error) {
-	list, err := client.Clientset.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
+	list, err := client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("listing the events of the test namespace: %w", err)
 	}

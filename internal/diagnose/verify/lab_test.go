@@ -171,7 +171,7 @@ func (c *shop) repair(t *testing.T) {
 func (c *shop) loadBalancers(t *testing.T) {
 	ctx := t.Context()
 	for _, name := range []string{"shop-w1", "shop-w2"} {
-		must.Value(c.Kube.Clientset.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType,
+		must.Value(c.Kube.CoreV1().Nodes().Patch(ctx, name, types.MergePatchType,
 			[]byte(`{"spec":{"taints":[{"key":"gpu","effect":"NoSchedule"}]}}`), metav1.PatchOptions{}))
 	}
 	c.before = c.inventory()
@@ -209,7 +209,7 @@ func (c *shop) loadBalancers(t *testing.T) {
 		t.Errorf("only the kept load balancer should be left:\n%s", added)
 	}
 	// Without its label, the kept namespace is just what a killed run leaves. The next run clears it.
-	must.Value(c.Kube.Clientset.CoreV1().Namespaces().Patch(ctx, kept.LoadBalancer.Namespace, types.MergePatchType,
+	must.Value(c.Kube.CoreV1().Namespaces().Patch(ctx, kept.LoadBalancer.Namespace, types.MergePatchType,
 		[]byte(`{"metadata":{"labels":{"openstack-talos/keep":null}}}`), metav1.PatchOptions{}))
 }
 
@@ -246,7 +246,7 @@ func (c *shop) loadBalancerFaults(t *testing.T) {
 	must.Succeed(t, c.lab.Sync(ctx))
 	expect(api.NodePortClosed, "security group shop admits")
 
-	left := must.Value(c.Kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: "openstack-talos/proof"}))
+	left := must.Value(c.Kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: "openstack-talos/proof"}))
 	if len(left.Items) > 0 {
 		t.Errorf("namespace %s is left", left.Items[0].Name)
 	}
@@ -270,7 +270,7 @@ func (c *shop) wrongProviderID(t *testing.T) {
 }
 
 func (c *shop) loadBalancingOff(t *testing.T) {
-	secrets := c.Kube.Clientset.CoreV1().Secrets(ccm.Namespace)
+	secrets := c.Kube.CoreV1().Secrets(ccm.Namespace)
 	secret := must.Value(secrets.Get(t.Context(), cloudconfig.SecretName, metav1.GetOptions{}))
 	secret.Data["cloud.conf"] = append(secret.Data["cloud.conf"], "\n[LoadBalancer]\nenabled=false\n"...)
 	must.Value(secrets.Update(t.Context(), secret, metav1.UpdateOptions{}))
@@ -347,7 +347,7 @@ func newCluster(t *testing.T) *shop {
 	}))
 	c.Target.Route.Kube = c.Kube
 	eventually("the nodes", func(ctx context.Context) error {
-		list, err := c.Kube.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
+		list, err := c.Kube.CoreV1().Nodes().List(ctx, metav1.ListOptions{})
 		if err == nil && len(list.Items) < len(c.servers) {
 			err = errors.New("some are missing")
 		}
@@ -369,7 +369,7 @@ func (c *shop) add(ctx context.Context, node, server string, kind role.Type) {
 }
 
 func (c *shop) node(ctx context.Context, name string) *corev1.Node {
-	return must.Value(c.Kube.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
+	return must.Value(c.Kube.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
 func (c *shop) balance(ctx context.Context, options verify.LoadBalancerOptions) api.CheckResult {

@@ -110,7 +110,7 @@ func (t *testNamespace) createNamespace(ctx context.Context) error {
 	if t.keep {
 		labels[keys.Keep] = "true"
 	}
-	return create(ctx, "the test namespace", t.kube.Clientset.CoreV1().Namespaces().Create,
+	return create(ctx, "the test namespace", t.kube.CoreV1().Namespaces().Create,
 		&corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: t.namespace, Labels: labels}})
 }
 
@@ -123,7 +123,7 @@ func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, keys.Heartbeat, time.Now().UTC().Format(time.RFC3339))
 			beat, end := context.WithTimeout(ctx, 2*heartbeatPeriod)
 			// The next beat makes up for one that is lost.
-			_, _ = t.kube.Clientset.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
+			_, _ = t.kube.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
 			end()
 		}
 	}()
@@ -156,7 +156,7 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 	for {
 		var list *corev1.NamespaceList
 		if err := retryKube(ctx, "listing namespaces", func(ctx context.Context) (err error) {
-			list, err = t.kube.Clientset.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: keys.Check + "=" + t.check})
+			list, err = t.kube.CoreV1().Namespaces().List(ctx, metav1.ListOptions{LabelSelector: keys.Check + "=" + t.check})
 			return err
 		}); err != nil {
 			return nil, err
@@ -196,7 +196,7 @@ func (t *testNamespace) remove(parent context.Context, name string) []api.Findin
 		cancel()
 	})()
 
-	subject, core := "namespace "+name, t.kube.Clientset.CoreV1()
+	subject, core := "namespace "+name, t.kube.CoreV1()
 	t.task.Status("removing %s", subject)
 	// The namespace controller would get to it only after some seconds.
 	err := retryKube(ctx, "deleting it", func(ctx context.Context) error {
@@ -232,7 +232,7 @@ func (t *testNamespace) remove(parent context.Context, name string) []api.Findin
 func (t *testNamespace) awaitNamespace(ctx context.Context, name string) {
 	t.task.Status("removing namespace %s", name)
 	err := wait.For(ctx, "namespace "+name+" to go", time.Minute, func(ctx context.Context) (string, error) {
-		if _, err := t.kube.Clientset.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
+		if _, err := t.kube.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
 			return "", nil
 		}
 		return "Terminating", nil

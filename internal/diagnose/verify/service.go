@@ -36,7 +36,7 @@ func (t *loadBalancerCheck) createService(ctx context.Context) error {
 	if t.options.local() {
 		policy = corev1.ServiceExternalTrafficPolicyLocal
 	}
-	return create(ctx, "the test Service", t.kube.Clientset.CoreV1().Services(t.evidence.Namespace).Create, &corev1.Service{
+	return create(ctx, "the test Service", t.kube.CoreV1().Services(t.evidence.Namespace).Create, &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels(), Annotations: annotations},
 		Spec: corev1.ServiceSpec{
 			Type:                  corev1.ServiceTypeLoadBalancer,
@@ -49,7 +49,7 @@ func (t *loadBalancerCheck) createService(ctx context.Context) error {
 
 // probeService is satisfied once the Service has the address of its own Octavia load balancer.
 func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, error) {
-	service, err := t.kube.Clientset.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
+	service, err := t.kube.CoreV1().Services(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reading the test Service: %w", err)
 	}
@@ -171,14 +171,14 @@ func (t *loadBalancerCheck) testNamespace() *testNamespace {
 			t.result.LoadBalancer = &t.evidence
 		},
 		release: func(ctx context.Context, namespace string) {
-			_ = t.kube.Clientset.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
+			_ = t.kube.CoreV1().Services(namespace).Delete(ctx, backendName, metav1.DeleteOptions{})
 		},
 	}
 }
 
 func (t *loadBalancerCheck) probeRemains(ctx context.Context, subject, name string) (*pendingFinding, error) {
 	// The Service is read first: while it exists, the CCM may still make a load balancer.
-	_, err := t.kube.Clientset.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
+	_, err := t.kube.CoreV1().Services(name).Get(ctx, backendName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
 	if err != nil && !released {
 		return nil, fmt.Errorf("reading the test Service: %w", err)

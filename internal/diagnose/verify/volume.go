@@ -115,7 +115,7 @@ func (t *volumeCheck) prepare(ctx context.Context) error {
 }
 
 func (t *volumeCheck) probeDriver(ctx context.Context) (*pendingFinding, error) {
-	_, err := t.kube.Clientset.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
+	_, err := t.kube.StorageV1().CSIDrivers().Get(ctx, csi.Driver, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, notApplicable("this cluster has no Cinder CSI driver")
 	} else if err != nil {
@@ -139,10 +139,10 @@ func (t *volumeCheck) testNamespace() *testNamespace {
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
 			_, _ = t.findPersistentVolume(ctx, namespace)
-			core := t.kube.Clientset.CoreV1()
+			core := t.kube.CoreV1()
 			_ = core.Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
 			_ = core.PersistentVolumeClaims(namespace).Delete(ctx, claimName, metav1.DeleteOptions{})
-			_ = t.kube.Clientset.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
+			_ = t.kube.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
 		},
 	}
 }
@@ -203,7 +203,7 @@ func (t *volumeCheck) blameDriver(ctx context.Context, otherwise *pendingFinding
 func (t *volumeCheck) copyClass(ctx context.Context) error {
 	var namespace *corev1.Namespace
 	if err := retryKube(ctx, "reading the test namespace", func(ctx context.Context) (err error) {
-		namespace, err = t.kube.Clientset.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
+		namespace, err = t.kube.CoreV1().Namespaces().Get(ctx, t.evidence.Namespace, metav1.GetOptions{})
 		return err
 	}); err != nil {
 		return err
@@ -214,7 +214,7 @@ func (t *volumeCheck) copyClass(ctx context.Context) error {
 		Name: namespace.Name, Labels: map[string]string{keys.Check: api.VolumeCheck},
 		OwnerReferences: []metav1.OwnerReference{{APIVersion: "v1", Kind: "Namespace", Name: namespace.Name, UID: namespace.UID}},
 	}
-	return create(ctx, "the test StorageClass", t.kube.Clientset.StorageV1().StorageClasses().Create, class)
+	return create(ctx, "the test StorageClass", t.kube.StorageV1().StorageClasses().Create, class)
 }
 
 func (t *volumeCheck) exercise(ctx context.Context) error {
@@ -222,7 +222,7 @@ func (t *volumeCheck) exercise(ctx context.Context) error {
 		return err
 	}
 	size := resource.NewQuantity(int64(cmp.Or(t.options.GiB, VolumeGiB))<<30, resource.BinarySI)
-	if err := create(ctx, "the test claim", t.kube.Clientset.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
+	if err := create(ctx, "the test claim", t.kube.CoreV1().PersistentVolumeClaims(t.evidence.Namespace).Create, &corev1.PersistentVolumeClaim{
 		ObjectMeta: metav1.ObjectMeta{Name: claimName},
 		Spec: corev1.PersistentVolumeClaimSpec{
 			StorageClassName: &t.evidence.Namespace,
@@ -277,7 +277,7 @@ func (t *volumeCheck) findInCinder(ctx context.Context, namespace string) (*volu
 
 func (t *volumeCheck) probeRemains(ctx context.Context, subject, namespace string) (*pendingFinding, error) {
 	// The claim is read first: while it exists, the driver may still make a volume.
-	_, err := t.kube.Clientset.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
+	_, err := t.kube.CoreV1().PersistentVolumeClaims(namespace).Get(ctx, claimName, metav1.GetOptions{})
 	released := apierrors.IsNotFound(err)
 	if err != nil && !released {
 		return nil, fmt.Errorf("reading the test claim: %w", err)

@@ -86,7 +86,7 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 
 // advance makes the pod if it is not there, and is satisfied once it has done its work on a volume that Cinder has.
 func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFinding, error) {
-	core, namespace := t.kube.Clientset.CoreV1(), t.evidence.Namespace
+	core, namespace := t.kube.CoreV1(), t.evidence.Namespace
 	pod, err := core.Pods(namespace).Get(ctx, step.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		pod, err = core.Pods(namespace).Create(ctx, t.pod(step), metav1.CreateOptions{})

@@ -98,7 +98,7 @@ func TestCinderHasTheLastWord(t *testing.T) {
 			PersistentVolumeSource: corev1.PersistentVolumeSource{CSI: &corev1.CSIPersistentVolumeSource{Driver: csi.Driver, VolumeHandle: "elsewhere"}},
 		}})
 	run := &volumeCheck{
-		run: &run{kube: &kube.Client{Clientset: client}, cloud: session}, handles: map[string]string{}, evidence: api.VolumeEvidence{Namespace: "run"},
+		run: &run{kube: &kube.Client{Interface: client}, cloud: session}, handles: map[string]string{}, evidence: api.VolumeEvidence{Namespace: "run"},
 	}
 	checkPending(t, "NoStorageClass", "add a class", must.Value(run.chooseClass(ctx)))
 	checkPending(t, "DriverNotReady…", "no node has registered", must.Value(run.findHosts(ctx)))

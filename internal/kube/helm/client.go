@@ -29,7 +29,7 @@ func connect(kubeClient *kube.Client, namespace string) *connection {
 	return &connection{kube: kubeClient, Configuration: &action.Configuration{
 		RESTClientGetter: kubeClient.Getter,
 		KubeClient:       client{helm},
-		Releases:         storage.Init(driver.NewSecrets(kubeClient.Clientset.CoreV1().Secrets(namespace))),
+		Releases:         storage.Init(driver.NewSecrets(kubeClient.CoreV1().Secrets(namespace))),
 		Log:              discardLog,
 		HookOutputFunc:   func(_, _, _ string) io.Writer { return io.Discard },
 	}}

@@ -137,7 +137,7 @@ func claimsScaledAway(ctx context.Context, kubeClient *kube.Client, namespace st
 	}
 	first := int(ptr.Deref(set.Spec.Ordinals, appsv1.StatefulSetOrdinals{}).Start)
 	replicas := int(ptr.Deref(set.Spec.Replicas, 1))
-	claims, err := kubeClient.Clientset.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
+	claims, err := kubeClient.CoreV1().PersistentVolumeClaims(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing the claims of %s: %w", o, err)
 	}

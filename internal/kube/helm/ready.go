@@ -47,6 +47,6 @@ func Await(ctx context.Context, kubeClient *kube.Client, namespace, name string,
 		return nil
 	}
 	patch := metadataPatch(keys.Ready, revision, map[string]any{})
-	_, err = kubeClient.Clientset.CoreV1().Secrets(namespace).Patch(ctx, recordName(last), types.MergePatchType, patch, metav1.PatchOptions{})
+	_, err = kubeClient.CoreV1().Secrets(namespace).Patch(ctx, recordName(last), types.MergePatchType, patch, metav1.PatchOptions{})
 	return redact.New(pods.Secrets...).Error(err)
 }

@@ -51,7 +51,7 @@ func removeHooks(ctx context.Context, conn *connection, last *helmrelease.Releas
 		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helmrelease.HookBeforeHookCreation) {
 			continue
 		}
-		record, err := conn.kube.Clientset.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
+		record, err := conn.kube.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}

@@ -93,7 +93,7 @@ type preApply struct {
 // planNamespace returns the writes that create the namespace and set its Pod Security level. A level that we set is
 // removed when the file no longer names one.
 func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]preApply, error) {
-	namespaces := kubeClient.Clientset.CoreV1().Namespaces()
+	namespaces := kubeClient.CoreV1().Namespaces()
 	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
 	var work []preApply
 	if apierrors.IsNotFound(err) {

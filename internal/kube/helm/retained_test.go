@@ -35,7 +35,7 @@ func TestClaimsThatAStatefulSetScalesAway(t *testing.T) {
 	for _, name := range []string{"data-db-0", "data-db-1", "data-db-2", "data-db-other-3", "logs-db-2"} {
 		claims = append(claims, &corev1.PersistentVolumeClaim{ObjectMeta: metav1.ObjectMeta{Namespace: "shop", Name: name}})
 	}
-	kubeClient := &kube.Client{Clientset: fake.NewClientset(claims...)}
+	kubeClient := &kube.Client{Interface: fake.NewClientset(claims...)}
 	const deletes = "persistentVolumeClaimRetentionPolicy: {whenScaled: Delete}"
 	for spec, want := range map[string][]string{
 		"replicas: 1":             nil,

@@ -108,7 +108,7 @@ func (f *Fault) logTail(ctx context.Context, client *kube.Client) string {
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
 	options := &corev1.PodLogOptions{Container: f.container.Name, Previous: f.container.State.Terminated == nil, TailLines: new(int64(50))}
-	text, err := client.Clientset.CoreV1().Pods(f.Pod.Namespace).GetLogs(f.Pod.Name, options).DoRaw(ctx)
+	text, err := client.CoreV1().Pods(f.Pod.Namespace).GetLogs(f.Pod.Name, options).DoRaw(ctx)
 	if err != nil {
 		return f.ended.Reason + ", and its log cannot be read: " + strings.Join(strings.Fields(err.Error()), " ")
 	}

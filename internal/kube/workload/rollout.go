@@ -115,7 +115,7 @@ func (w *Workload) sparingOldImages(f *Fault) *Fault {
 
 // refusal returns the API server's reason for not admitting the workload's pods, or nil.
 func (w *Workload) refusal(ctx context.Context, client *kube.Client) (*Fault, error) {
-	events, err := client.Clientset.CoreV1().Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
+	events, err := client.CoreV1().Events(w.Namespace).List(ctx, metav1.ListOptions{FieldSelector: "reason=FailedCreate"})
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 		fault := w.sparingOldImages(check.Explain(ctx, client, &pod))
 		switch {
 		case fault != nil && fault.Cause == Crashed && check.RestartCrashed:
-			err := client.Clientset.CoreV1().Pods(w.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{})
+			err := client.CoreV1().Pods(w.Namespace).Delete(ctx, pod.Name, metav1.DeleteOptions{})
 			if kube.IgnoreNotFound(err) != nil {
 				return Progress{}, err
 			}

@@ -104,7 +104,7 @@ func Resource(kind string) string { return strings.ToLower(kind) + "s" }
 
 // get reads a DaemonSet, Deployment or StatefulSet. It returns nil for any other kind.
 func get(ctx context.Context, client *kube.Client, kind, namespace, name string) (*Workload, error) {
-	apps := client.Clientset.AppsV1()
+	apps := client.AppsV1()
 	var object runtime.Object
 	var err error
 	switch kind {
@@ -123,7 +123,7 @@ func get(ctx context.Context, client *kube.Client, kind, namespace, name string)
 
 // List returns the workloads of those kinds in a namespace, or in all for "". It leaves out those that are being deleted.
 func List(ctx context.Context, client *kube.Client, namespace string, kinds ...string) ([]*Workload, error) {
-	apps := client.Clientset.AppsV1()
+	apps := client.AppsV1()
 	var all []*Workload
 	for _, kind := range kinds {
 		var list runtime.Object
@@ -136,7 +136,7 @@ func List(ctx context.Context, client *kube.Client, namespace string, kinds ...s
 		case StatefulSet:
 			list, err = apps.StatefulSets(namespace).List(ctx, metav1.ListOptions{})
 		case Pod:
-			list, err = client.Clientset.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
+			list, err = client.CoreV1().Pods(namespace).List(ctx, metav1.ListOptions{})
 		}
 		var items []runtime.Object
 		if err == nil {
@@ -162,7 +162,7 @@ func (w *Workload) Pods(ctx context.Context, client *kube.Client) ([]corev1.Pod,
 		}
 		options = metav1.ListOptions{LabelSelector: selector.String()}
 	}
-	list, err := client.Clientset.CoreV1().Pods(w.Namespace).List(ctx, options)
+	list, err := client.CoreV1().Pods(w.Namespace).List(ctx, options)
 	if err != nil {
 		return nil, err
 	}

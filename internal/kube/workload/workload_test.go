@@ -124,7 +124,7 @@ func TestRollout(t *testing.T) {
 		},
 		"OnDelete, and down": {[]runtime.Object{stateful("spec: {updateStrategy: {type: OnDelete}}")}, "StatefulSet w has 0 of 1 pods ready", false},
 	} {
-		client := &kube.Client{Clientset: fake.NewSimpleClientset(test.objects...)}
+		client := &kube.Client{Interface: fake.NewSimpleClientset(test.objects...)}
 		got, err := Rollout(t.Context(), client, viewOf(test.objects[0]).Kind, "", "w")
 		if err != nil || got.Pending != test.want || (got.Err() != nil) != test.terminal {
 			t.Errorf("%s: got %q, terminal: %v, error: %v", name, got.Pending, got.Err(), err)
@@ -150,7 +150,7 @@ func TestRunning(t *testing.T) {
 		"crashed":        {podOn(t, "b", 2, crashed), Check{}, "pod b keeps crashing (exit code 1): no login", 2},
 		"restarted":      {podOn(t, "b", 2, crashed), Check{RestartCrashed: true}, half, 1},
 	} {
-		client := &kube.Client{Clientset: fake.NewSimpleClientset(first, test.second)}
+		client := &kube.Client{Interface: fake.NewSimpleClientset(first, test.second)}
 		test.check.Explain = Explain
 		got, err := w.Running(t.Context(), client, []corev1.Node{*lostNode(t)}, test.check)
 		left, _ := w.Pods(t.Context(), client)

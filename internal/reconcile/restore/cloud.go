@@ -39,7 +39,7 @@ func (r *runner) forgetBalancers(ctx context.Context, task *progress.Task, kubeC
 		} else if !gone {
 			continue
 		}
-		_, err := kubeClient.Clientset.CoreV1().Services(service.Namespace).Patch(ctx, service.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+		_, err := kubeClient.CoreV1().Services(service.Namespace).Patch(ctx, service.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 		if err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
@@ -82,7 +82,7 @@ func (r *runner) fixAttachments(ctx context.Context, task *progress.Task, kubeCl
 			case attachment != nil && !held && r.staleAttachment(attachment):
 				// Kubernetes makes it anew if a pod there needs the volume.
 				same := metav1.Preconditions{ResourceVersion: &attachment.ResourceVersion}
-				err = kubeClient.Clientset.StorageV1().VolumeAttachments().Delete(ctx, attachment.Name, metav1.DeleteOptions{Preconditions: &same})
+				err = kubeClient.StorageV1().VolumeAttachments().Delete(ctx, attachment.Name, metav1.DeleteOptions{Preconditions: &same})
 			}
 			if err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
 				return err
@@ -100,7 +100,7 @@ func (r *runner) staleAttachment(attachment *storagev1.VolumeAttachment) bool {
 
 // attachmentsOn returns a node's VolumeAttachments by the ID of their volume. ids holds those by PersistentVolume.
 func attachmentsOn(ctx context.Context, kubeClient *kube.Client, server infra.Server, ids map[string]string) (map[string]*storagev1.VolumeAttachment, error) {
-	list, err := kubeClient.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+	list, err := kubeClient.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -116,7 +116,7 @@ func attachmentsOn(ctx context.Context, kubeClient *kube.Client, server infra.Se
 // detachStray detaches a volume of which the snapshot does not know that it is on this server, so that nothing else would.
 // The Node's list of volumes in use is the snapshot's too. So the volume is put on it, and only the kubelet takes it off.
 func (r *runner) detachStray(ctx context.Context, task *progress.Task, kubeClient *kube.Client, server infra.Server, id string, ids map[string]string) error {
-	nodes, name := kubeClient.Clientset.CoreV1().Nodes(), corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+id)
+	nodes, name := kubeClient.CoreV1().Nodes(), corev1.UniqueVolumeName("kubernetes.io/csi/"+csi.Driver+"^"+id)
 	leave := func(reason string) error {
 		task.Warn("the volume %s stays attached to %s, as %s. No other node can use it before `openstack server remove volume %s %s`",
 			id, server.NodeName(), reason, server.ID, id)

@@ -96,7 +96,7 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 	if err != nil {
 		return err
 	}
-	core := kubeClient.Clientset.CoreV1()
+	core := kubeClient.CoreV1()
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if gone, err := r.departed(ctx, nodes[name]); err != nil {
 			return err
@@ -166,7 +166,7 @@ func (r *runner) awaitWorkers(ctx context.Context, task *progress.Task, kubeClie
 		if err != nil {
 			return err.Error(), nil
 		}
-		leases, err := kubeClient.Clientset.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.ListOptions{})
+		leases, err := kubeClient.CoordinationV1().Leases(corev1.NamespaceNodeLease).List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return err.Error(), nil
 		}

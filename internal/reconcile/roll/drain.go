@@ -38,7 +38,7 @@ const detachTimeout, unbalanceTimeout = 3 * time.Minute, 3 * time.Minute
 func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) bool) (found bool, _ error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	nodes := p.kubernetes.Clientset.CoreV1().Nodes()
+	nodes := p.kubernetes.CoreV1().Nodes()
 	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		object, err := nodes.Get(ctx, name, metav1.GetOptions{})
 		if err == nil && change(object) {
@@ -79,7 +79,7 @@ func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
 		return err
 	}
 	helper := &drain.Helper{
-		Client: kubeClient.Clientset, Out: io.Discard, ErrOut: io.Discard,
+		Client: kubeClient, Out: io.Discard, ErrOut: io.Discard,
 		Force: r.DeleteLocalData, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
 		// Short rounds keep the list of pods that are left current.
 		Timeout: 10 * time.Second, EvictErrorRetryDelay: time.Second,
@@ -136,7 +136,7 @@ func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) st
 	if pod.DeletionTimestamp != nil {
 		return "is still terminating"
 	}
-	if budgets, err := kubeClient.Clientset.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
+	if budgets, err := kubeClient.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{}); err == nil {
 		for _, budget := range budgets.Items {
 			if selector, err := metav1.LabelSelectorAsSelector(budget.Spec.Selector); err == nil && selector.Matches(labels.Set(pod.Labels)) {
 				return "is held by the PodDisruptionBudget " + budget.Name
@@ -158,7 +158,7 @@ func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) 
 		if object, err := p.object(ctx, n.Name); err == nil && !kube.NodeReady(object) {
 			return "", nil
 		}
-		list, err := p.kubernetes.Clientset.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
+		list, err := p.kubernetes.StorageV1().VolumeAttachments().List(ctx, metav1.ListOptions{})
 		if err != nil {
 			return pendingOr(err)
 		}

@@ -96,7 +96,7 @@ func (p poll) notReadyReason(ctx context.Context, n *node, object corev1.Node) s
 		}
 		name := want.Name + "-" + n.Name
 		asking, cancel := context.WithTimeout(ctx, wait.CallTimeout)
-		pod, err := p.kubernetes.Clientset.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
+		pod, err := p.kubernetes.CoreV1().Pods(want.Namespace).Get(asking, name, metav1.GetOptions{})
 		cancel()
 		if err != nil {
 			return err.Error()
@@ -186,7 +186,7 @@ func initialised(ctx context.Context, p poll, object corev1.Node) string {
 func (p poll) podNetwork(ctx context.Context, node string) string {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	pods, err := p.kubernetes.Clientset.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
+	pods, err := p.kubernetes.CoreV1().Pods(metav1.NamespaceSystem).List(ctx, metav1.ListOptions{
 		LabelSelector: "k8s-app=flannel", FieldSelector: "spec.nodeName=" + node,
 	})
 	if err != nil {

@@ -123,7 +123,7 @@ func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) err
 		return r.Configure(subject)
 	}}
 	err := r.await(ctx, task, n.Name+" to join", join.Timeout, func(ctx context.Context, p poll) (string, error) {
-		return worker.Advance(ctx, p.kubernetes.Clientset, p.machine(n))
+		return worker.Advance(ctx, p.kubernetes, p.machine(n))
 	})
 	return result(task, "joined", worker.Explain(err))
 }

@@ -162,7 +162,7 @@ func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) err
 	return r.retry(ctx, task, "its pods to be deleted", func(ctx context.Context, p poll) error {
 		ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 		defer cancel()
-		core := p.kubernetes.Clientset.CoreV1()
+		core := p.kubernetes.CoreV1()
 		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name})
 		if err != nil {
 			return err
@@ -217,7 +217,7 @@ func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) e
 	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
-		nodes := p.kubernetes.Clientset.CoreV1().Nodes()
+		nodes := p.kubernetes.CoreV1().Nodes()
 		// Kubernetes goes by a deleted Node's last word, and would wait six minutes for it to unmount its volumes.
 		_, err := nodes.Patch(ctx, n.Name, types.MergePatchType, []byte(`{"status": {"volumesInUse": null}}`), metav1.PatchOptions{}, "status")
 		if err == nil {

@@ -24,7 +24,7 @@ func TestANewNodeWaitsForFlannel(t *testing.T) {
 			w.Header().Set("Content-Type", "application/json")
 			fmt.Fprintf(w, `{"apiVersion": "v1", "kind": "PodList", "items": [%s]}`, pods)
 		}))
-		p := poll{kubernetes: &kube.Client{Clientset: kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL})}}
+		p := poll{kubernetes: &kube.Client{Interface: kubernetes.NewForConfigOrDie(&rest.Config{Host: api.URL})}}
 		if got := initialised(t.Context(), p, corev1.Node{}); got != want {
 			t.Errorf("with the pods [%s]: got %q, want %q", pods, got, want)
 		}

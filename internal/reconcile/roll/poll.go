@@ -43,7 +43,7 @@ func (p poll) machine(n *node) talos.Node { return p.talosClient.Node(n.Address)
 func (p poll) object(ctx context.Context, name string) (corev1.Node, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	object, err := p.kubernetes.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+	object, err := p.kubernetes.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if err != nil {
 		return corev1.Node{}, ignoreNotFound(err)
 	}

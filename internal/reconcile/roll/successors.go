@@ -106,7 +106,7 @@ func succeeds(n, old *node) bool {
 func (p poll) drivers(ctx context.Context) (map[string][]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
-	list, err := p.kubernetes.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+	list, err := p.kubernetes.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}

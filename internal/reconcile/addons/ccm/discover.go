@@ -286,7 +286,7 @@ func earlierName(ctx context.Context, kubeClient *kube.Client, session *openstac
 
 // usesKubePrism looks where Talos has pointed its own kube-proxy.
 func usesKubePrism(ctx context.Context, kubeClient *kube.Client) (bool, error) {
-	config, err := kubeClient.Clientset.CoreV1().ConfigMaps(Namespace).Get(ctx, "kubeconfig-in-cluster", metav1.GetOptions{})
+	config, err := kubeClient.CoreV1().ConfigMaps(Namespace).Get(ctx, "kubeconfig-in-cluster", metav1.GetOptions{})
 	if kube.IgnoreNotFound(err) != nil {
 		return false, fmt.Errorf("looking for KubePrism: %w", err)
 	}

@@ -31,7 +31,7 @@ import (
 
 func clusterOf(objects ...runtime.Object) *kube.Client {
 	system := &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: Namespace, UID: "0a1b2c3d-4e5f-6789-abcd-ef0123456789"}}
-	return &kube.Client{Clientset: fake.NewClientset(append(objects, system)...)}
+	return &kube.Client{Interface: fake.NewClientset(append(objects, system)...)}
 }
 
 // boot makes a server on the first subnet whose name starts so, and returns its Node.
@@ -176,7 +176,7 @@ func TestAnotherCCMIsDescribedAndLeftAlone(t *testing.T) {
 	must.Fail(t, Uninstall(ctx, kubeClient, sim.Password, true, task), "installed another way")
 	secret.Namespace, secret.Name = Namespace, cloudconfig.SecretName
 	must.Fail(t, Install(ctx, clusterOf(node, secret), sim.Password, o, task), "already a Secret cloud-config")
-	for _, action := range kubeClient.Clientset.(*fake.Clientset).Actions() {
+	for _, action := range kubeClient.Interface.(*fake.Clientset).Actions() {
 		if verb := action.GetVerb(); verb != "get" && verb != "list" {
 			t.Errorf("%s %s", verb, action.GetResource().Resource)
 		}

@@ -169,7 +169,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 	}
 	if found.foreign() == nil {
 		// A recent lease would make the next install look for a CCM outside the cluster.
-		err := kubeClient.Clientset.CoordinationV1().Leases(Namespace).Delete(ctx, leaseName, metav1.DeleteOptions{})
+		err := kubeClient.CoordinationV1().Leases(Namespace).Delete(ctx, leaseName, metav1.DeleteOptions{})
 		if kube.IgnoreNotFound(err) != nil {
 			return err
 		}

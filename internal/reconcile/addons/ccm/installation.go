@@ -43,11 +43,11 @@ type instance struct {
 }
 
 func survey(ctx context.Context, kubeClient *kube.Client) (*installation, error) {
-	system, err := kubeClient.Clientset.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
+	system, err := kubeClient.CoreV1().Namespaces().Get(ctx, Namespace, metav1.GetOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("reaching the cluster: %w", err)
 	}
-	version, err := kubeClient.Clientset.Discovery().ServerVersion()
+	version, err := kubeClient.Discovery().ServerVersion()
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's version: %w", err)
 	}
@@ -200,7 +200,7 @@ func (s *setup) admit(ctx context.Context, kubeClient *kube.Client) error {
 
 // leaseRenewal returns when a CCM last said that it leads, or the zero time.
 func leaseRenewal(ctx context.Context, kubeClient *kube.Client) (time.Time, error) {
-	lease, err := kubeClient.Clientset.CoordinationV1().Leases(Namespace).Get(ctx, leaseName, metav1.GetOptions{})
+	lease, err := kubeClient.CoordinationV1().Leases(Namespace).Get(ctx, leaseName, metav1.GetOptions{})
 	if err != nil || lease.Spec.RenewTime == nil {
 		return time.Time{}, kube.IgnoreNotFound(err)
 	}

@@ -145,7 +145,7 @@ func (r *rig) firstInstall(t *testing.T) {
 	must.Get(r.install(t, r.password, r.options))(t)
 	for name, id := range r.servers {
 		must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
-			node, err := r.kubeClient.Clientset.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
+			node, err := r.kubeClient.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 			if err == nil && node.Spec.ProviderID != "openstack:///"+id {
 				err = fmt.Errorf("%s has ProviderID %q", name, node.Spec.ProviderID)
 			}
@@ -154,7 +154,7 @@ func (r *rig) firstInstall(t *testing.T) {
 	}
 	r.run(t, "kubectl", "create", "service", "loadbalancer", "web", "--tcp=80")
 	must.Eventually(t, "the lab", 3*time.Minute, func(ctx context.Context) error {
-		service, err := r.kubeClient.Clientset.CoreV1().Services("default").Get(ctx, "web", metav1.GetOptions{})
+		service, err := r.kubeClient.CoreV1().Services("default").Get(ctx, "web", metav1.GetOptions{})
 		if err == nil && len(service.Status.LoadBalancer.Ingress) == 0 {
 			err = fmt.Errorf("no address: %s", r.run(t, "kubectl", "events"))
 		}
@@ -221,7 +221,7 @@ func (r *rig) droppedSettings(t *testing.T) {
 	}
 
 	// Earlier releases kept no record.
-	records := storage.Init(driver.NewSecrets(r.kubeClient.Clientset.CoreV1().Secrets(Namespace)))
+	records := storage.Init(driver.NewSecrets(r.kubeClient.CoreV1().Secrets(Namespace)))
 	last := must.Get(records.Last(ReleaseName))(t)
 	delete(last.Chart.Metadata.Annotations, "openstack-talos/given")
 	if err := records.Update(last); err != nil {
@@ -322,7 +322,7 @@ func (r *rig) engine(t *testing.T) {
 	// Neither the random value nor the quantity that the API server rewrites is a change.
 	expect("")
 
-	records := storage.Init(driver.NewSecrets(r.kubeClient.Clientset.CoreV1().Secrets("addons")))
+	records := storage.Init(driver.NewSecrets(r.kubeClient.CoreV1().Secrets("addons")))
 	for _, status := range []helm.Status{helm.StatusPendingUpgrade, helm.StatusPendingInstall, helm.StatusUninstalling} {
 		last := must.Get(records.Last("addon"))(t)
 		last.SetStatus(status, "killed")

@@ -142,7 +142,7 @@ func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	// Uninstalling finds a credential that never reached the cluster, and no other.
 	must.Get(s.create(ctx, "0a1b2c3d", nil))(t)
 	if err := Remove(ctx, progress.Reporter(nil).Task("", "ccm"), session, Cluster{
-		Client: &kube.Client{Clientset: fake.NewClientset()}, UID: "0a1b2c3d-4e5f",
+		Client: &kube.Client{Interface: fake.NewClientset()}, UID: "0a1b2c3d-4e5f",
 	}); err != nil {
 		t.Error(err)
 	}

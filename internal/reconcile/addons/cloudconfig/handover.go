@@ -253,7 +253,7 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 			return err
 		}
 		delete(secret.Annotations, keys.CredentialHandover)
-		_, err := kubeClient.Clientset.CoreV1().Secrets(Namespace).Update(ctx, secret, metav1.UpdateOptions{})
+		_, err := kubeClient.CoreV1().Secrets(Namespace).Update(ctx, secret, metav1.UpdateOptions{})
 		return err
 	})
 }

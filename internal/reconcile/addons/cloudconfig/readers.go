@@ -107,7 +107,7 @@ func restart(ctx context.Context, kubeClient *kube.Client, w *workload.Workload,
 }
 
 func patch(ctx context.Context, kubeClient *kube.Client, w *workload.Workload, body string) error {
-	request := kubeClient.Clientset.AppsV1().RESTClient().Patch(types.MergePatchType)
+	request := kubeClient.AppsV1().RESTClient().Patch(types.MergePatchType)
 	if err := request.Namespace(Namespace).Resource(workload.Resource(w.Kind)).Name(w.Name).Body([]byte(body)).Do(ctx).Error(); err != nil {
 		return fmt.Errorf("restarting %s: %w", w, err)
 	}

@@ -139,7 +139,7 @@ func IsOurs(secret *corev1.Secret) bool {
 
 // ReadSecret returns nil if there is none.
 func ReadSecret(ctx context.Context, kubeClient *kube.Client, namespace, name string) (*corev1.Secret, error) {
-	secret, err := kubeClient.Clientset.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
+	secret, err := kubeClient.CoreV1().Secrets(namespace).Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
@@ -175,7 +175,7 @@ func Write(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, 
 // write records the restarts that a change calls for no later than the change, so that any later run can finish them.
 func write(ctx context.Context, kubeClient *kube.Client, wanted *corev1.Secret, alone bool) error {
 	live, err := ReadSecret(ctx, kubeClient, Namespace, SecretName)
-	secrets := kubeClient.Clientset.CoreV1().Secrets(Namespace)
+	secrets := kubeClient.CoreV1().Secrets(Namespace)
 	switch {
 	case err != nil:
 		return err
@@ -233,7 +233,7 @@ func Remove(ctx context.Context, task *progress.Task, session *openstack.Session
 		return nil
 	}
 	warnLeft(task.Reporter, session, MadeIn(in.Secret))
-	err = in.Client.Clientset.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(in.Secret.UID)))
+	err = in.Client.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(in.Secret.UID)))
 	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting Secret %s: %w", SecretName, err)
 	}

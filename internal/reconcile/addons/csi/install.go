@@ -91,7 +91,7 @@ func madeFromOurChart(object metav1.ObjectMeta) bool {
 
 // readDriver returns nil if the cluster has no Cinder CSI driver.
 func readDriver(ctx context.Context, kubeClient *kube.Client) (*storagev1.CSIDriver, error) {
-	driver, err := kubeClient.Clientset.StorageV1().CSIDrivers().Get(ctx, Driver, metav1.GetOptions{})
+	driver, err := kubeClient.StorageV1().CSIDrivers().Get(ctx, Driver, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil, nil
 	} else if err != nil {
@@ -209,7 +209,7 @@ func Install(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 // deleteClasses costs the volumes that exist nothing, as a class is read only when one is made or grown.
 func deleteClasses(ctx context.Context, kubeClient *kube.Client, classes []storagev1.StorageClass) error {
 	for _, class := range classes {
-		err := kubeClient.Clientset.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
+		err := kubeClient.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
 		// With a conflict, the name is another object's by now.
 		if kube.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
 			return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)

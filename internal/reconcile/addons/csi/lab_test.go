@@ -93,7 +93,7 @@ func together(runs ...func()) {
 
 // storeData makes the one volume that all later stages must leave, through the default class, and grows it.
 func (r *rig) storeData(t *testing.T) {
-	claims := r.Kube.Clientset.CoreV1().PersistentVolumeClaims("default")
+	claims := r.Kube.CoreV1().PersistentVolumeClaims("default")
 	must.Value(claims.Create(t.Context(), decode[corev1.PersistentVolumeClaim](t,
 		"{metadata: {name: mine}, spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}"), metav1.CreateOptions{}))
 	r.runPod(t, "first", "echo precious > /data/file")
@@ -103,11 +103,11 @@ func (r *rig) storeData(t *testing.T) {
 			must.Value(volumes.Get(ctx, r.Cloud.Volume, r.volumes(t)[0]).Extract()).Size == 2
 	})
 	// A running pod keeps it attached when down comes.
-	must.Value(r.Kube.Clientset.CoreV1().Pods("default").Create(t.Context(),
+	must.Value(r.Kube.CoreV1().Pods("default").Create(t.Context(),
 		decode[corev1.Pod](t, `{metadata: {name: holder}, spec: {volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
   containers: [{name: c, image: "`+verify.BackendImage+`", args: [porter], volumeMounts: [{name: d, mountPath: /data}]}]}}`), metav1.CreateOptions{}))
 	eventually(t, "the holder to run", func(ctx context.Context) bool {
-		return kube.PodReady(must.Value(r.Kube.Clientset.CoreV1().Pods("default").Get(ctx, "holder", metav1.GetOptions{})))
+		return kube.PodReady(must.Value(r.Kube.CoreV1().Pods("default").Get(ctx, "holder", metav1.GetOptions{})))
 	})
 }
 
@@ -130,7 +130,7 @@ func (r *rig) refusals(t *testing.T) []func() {
 }
 
 func (r *rig) proofs(t *testing.T) {
-	ctx, client, before := t.Context(), r.Kube.Clientset, r.volumes(t)
+	ctx, client, before := t.Context(), r.Kube, r.volumes(t)
 	// A class that keeps its volumes, and has a free one that holds someone's data.
 	r.addClass(t, "keeper", "reclaimPolicy: Retain, volumeBindingMode: WaitForFirstConsumer")
 	must.Value(client.CoreV1().PersistentVolumes().Create(ctx, decode[corev1.PersistentVolume](t, `{metadata: {name: free}, spec: {storageClassName: keeper,
@@ -196,7 +196,7 @@ func (r *rig) faults(t *testing.T) {
 }
 
 func (r *rig) controller(t *testing.T) types.UID {
-	pods := must.Value(r.Kube.Clientset.CoreV1().Pods(csi.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=cinder-csi,component=controller"}))
+	pods := must.Value(r.Kube.CoreV1().Pods(csi.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: "app=cinder-csi,component=controller"}))
 	if len(pods.Items) != 1 || !kube.PodReady(&pods.Items[0]) {
 		t.Fatalf("the controller's pods are %+v", pods.Items)
 	}
@@ -226,7 +226,7 @@ func (r *rig) newCredential(t *testing.T) {
 
 func (r *rig) edits(t *testing.T) {
 	// Kubernetes refuses to change a class's zone, and another default class is left the only one.
-	classes := r.Kube.Clientset.StorageV1().StorageClasses()
+	classes := r.Kube.StorageV1().StorageClasses()
 	must.Value(classes.Create(t.Context(), decode[storagev1.StorageClass](t,
 		`{metadata: {name: theirs, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}, provisioner: example.com/disks}`), metav1.CreateOptions{}))
 	const edited = "csi: {zone: az2, volumeTypes: [__DEFAULT__]}"
@@ -267,7 +267,7 @@ func (r *rig) offAndOn(t *testing.T) {
 	}
 
 	// Someone else's driver is left in charge, unless the file asks for ours.
-	drivers := r.Kube.Clientset.StorageV1().CSIDrivers()
+	drivers := r.Kube.StorageV1().CSIDrivers()
 	must.Value(drivers.Create(ctx, decode[storagev1.CSIDriver](t, "metadata: {name: "+csi.Driver+"}"), metav1.CreateOptions{}))
 	if plan := r.plans(t, "", "", ""); !strings.Contains(strings.Join(plan.Warnings, "\n"), "installed another way") {
 		t.Errorf("the warnings are %q", plan.Warnings)

@@ -112,7 +112,7 @@ func (r *rig) volumes(t *testing.T) (ids []string) {
 func (r *rig) addClass(t *testing.T, name, fields string) {
 	class := decode[storagev1.StorageClass](t, "{provisioner: "+csi.Driver+", "+fields+"}")
 	class.Name = name
-	must.Value(r.Kube.Clientset.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
+	must.Value(r.Kube.StorageV1().StorageClasses().Create(t.Context(), class, metav1.CreateOptions{}))
 }
 
 func (r *rig) addTypeWithLeastSize(t *testing.T, name, gib string) {
@@ -125,7 +125,7 @@ func (r *rig) addTypeWithLeastSize(t *testing.T, name, gib string) {
 
 // runPod runs a line of the shell with the claim "mine" at /data, and returns its last words.
 func (r *rig) runPod(t *testing.T, name, line string) (message string) {
-	pods := r.Kube.Clientset.CoreV1().Pods("default")
+	pods := r.Kube.CoreV1().Pods("default")
 	pod := decode[corev1.Pod](t, `spec: {restartPolicy: Never, volumes: [{name: d, persistentVolumeClaim: {claimName: mine}}],
   containers: [{name: c, image: "`+verify.BackendImage+`", command: [/bin/sh, -c, "`+line+`"], volumeMounts: [{name: d, mountPath: /data}]}]}`)
 	pod.Name = name

@@ -69,7 +69,7 @@ func Diagnose(ctx context.Context, kubeClient *kube.Client) (*workload.Fault, er
 
 // Registered returns the names of the nodes whose kubelet knows the driver.
 func Registered(ctx context.Context, kubeClient *kube.Client) (map[string]bool, error) {
-	nodes, err := kubeClient.Clientset.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
+	nodes, err := kubeClient.StorageV1().CSINodes().List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, fmt.Errorf("listing CSINodes: %w", err)
 	}
