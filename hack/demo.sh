@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds a cluster, proves that it works, and removes it. Run it in the lab:
+# Builds a cluster, checks that it works, and removes it. Run it in the lab:
 #
 #   bin/lab run -- hack/demo.sh
 #   bin/lab run --nodes talos -- hack/demo.sh talos
@@ -26,7 +26,7 @@ show() {
 	"$@"
 }
 
-# up ends with the proofs. A real OpenStack lab outlives the demo, so a failed run cleans up too.
+# up ends with the checks. A real OpenStack lab outlives the demo, so a failed run cleans up too.
 status=0
 show kubectl openstack-talos up && show kubectl get nodes || status=$?
 if [[ $nodes == talos && $status == 0 ]]; then

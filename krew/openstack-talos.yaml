@@ -10,7 +10,7 @@ spec:
   description: |
     Takes an OpenStack project from a clouds.yaml to a Talos Kubernetes cluster
     with one command. Installs the OpenStack cloud controller manager, and
-    proves that nodes, Octavia load balancers and Cinder volumes work, also on
+    checks that nodes, Octavia load balancers and Cinder volumes work, also on
     Talos clusters that were built some other way.
   caveats: |
     It needs an OpenStack login: a clouds.yaml, or the OS_* variables.

@@ -19,7 +19,7 @@ const (
 	modelLoadBalancer = 90 * time.Second
 )
 
-// dictated is the least time in which anything could build and prove a cluster on such a cloud.
+// dictated is the least time in which anything could build and check a cluster on such a cloud.
 func dictated(d simulator.Delays) time.Duration {
 	const (
 		// The login, the network, the subnet, the ports, the creates, and the read that finds them ACTIVE.

@@ -190,7 +190,7 @@ func (t *teardown) identify(ctx context.Context, id string) (err error) {
 	if err != nil {
 		return err
 	}
-	if t.project, err = t.Cluster.Project(ctx, t.folder); err != nil || t.folder != nil {
+	if t.project, err = t.Project(ctx, t.folder); err != nil || t.folder != nil {
 		return err
 	}
 	ids, err := infra.ClusterIDs(ctx, t.project.Session, t.Spec.Name)

@@ -34,7 +34,7 @@ type Stage int
 
 // The stages, from the farthest to the nearest.
 const (
-	// Verified is a cluster whose proofs have passed.
+	// Verified is a cluster whose checks have passed.
 	Verified Stage = iota
 	// Installed is a cluster with a running CCM.
 	Installed
@@ -44,7 +44,7 @@ const (
 	Active
 )
 
-// UpOptions adjust Plan and Up. The zero value builds the cluster and proves it.
+// UpOptions adjust Plan and Up. The zero value builds the cluster and checks it.
 type UpOptions struct {
 	Until Stage
 	// Secrets is a file from `talosctl gen secrets`, to use in place of new secrets.

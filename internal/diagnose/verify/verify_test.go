@@ -103,8 +103,10 @@ func TestOutcomes(t *testing.T) {
 func TestJSONKeepsItsNames(t *testing.T) {
 	got, err := json.Marshal(api.CheckResult{
 		Name: "n", Outcome: api.CheckNotApplicable, Summary: "s", Seconds: 1.5, Findings: []api.Finding{{Subject: "a", Code: api.NoCCM, Cause: "b", Next: "c"}},
-		Nodes:        []api.NodeEvidence{{"a", "b", "c", "d", "e", "f", "g", true, api.NoCCM}},
-		LoadBalancer: &api.LoadBalancerEvidence{"a", "b", "c", "d", 1, 2, 3, true},
+		Nodes: []api.NodeEvidence{{
+			Name: "a", ProviderID: "b", ServerID: "c", ServerName: "d", ServerStatus: "e", Address: "f", Zone: "g", Ready: true, Code: api.NoCCM,
+		}},
+		LoadBalancer: &api.LoadBalancerEvidence{Namespace: "a", Address: "b", ID: "c", Provider: "d", NodePort: 1, Requests: 2, AnswerBytes: 3, Removed: true},
 	})
 	const want = `{"name":"n","outcome":"notApplicable","summary":"s","findings":[{"code":"NoCCM","subject":"a","cause":"b","next":"c"}],` +
 		`"nodes":[{"name":"a","providerID":"b","serverID":"c","serverName":"d","serverStatus":"e","address":"f","zone":"g","ready":true,"code":"NoCCM"}],` +

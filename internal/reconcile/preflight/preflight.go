@@ -157,6 +157,6 @@ func (r *Result) TrialInput(file *spec.Cluster) (machineconfig.Input, error) {
 
 // getJSON reads what gophercloud has no call for.
 func getJSON(ctx context.Context, client *gophercloud.ServiceClient, url string, reply any) error {
-	_, err := client.Get(ctx, url, reply, nil) //nolint:bodyclose // gophercloud closes it.
+	_, err := client.Get(ctx, url, reply, nil)
 	return err
 }
