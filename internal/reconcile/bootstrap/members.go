@@ -54,7 +54,7 @@ func AwaitMembers(ctx context.Context, task *progress.Task, talosClient *talos.C
 		task.Status("%d of %d healthy", len(controlPlanes)-len(lacking), len(controlPlanes))
 		return strings.Join(lacking, "; "), nil
 	})
-	return wait.Advise(err, "Control controlPlanes must reach the endpoint, and each other on TCP 2379 and 2380. "+
+	return wait.Advise(err, "Control planes must reach the endpoint, and each other on TCP 2379 and 2380. "+
 		"Delete the server of one that cannot join, and the next run builds another.")
 }
 
