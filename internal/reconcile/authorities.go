@@ -94,7 +94,7 @@ func (a *authorities) Steps(p *pass) error {
 		// The work is in the nodes' live changes, which by themselves would not be asked about.
 		p.graph.Add(graph.Step{
 			Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
-			After: []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil },
+			After: []graph.Key{roll.Step}, Run: noWork,
 		})
 	}
 	return nil

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
@@ -65,3 +66,6 @@ type pass struct {
 func (p *pass) connect() steps.Cluster {
 	return steps.Cluster{Target: p.Target, Secrets: p.Secrets, Layout: p.layout}
 }
+
+// noWork is the Run of a step that is only there to be shown and approved.
+func noWork(context.Context, *progress.Task) error { return nil }

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -13,10 +14,7 @@ type images struct{}
 
 func (images) Steps(p *pass) error {
 	for _, upload := range p.resolved.Uploads {
-		detail := "from the Image Factory"
-		if upload.Source.File != "" {
-			detail = "from " + upload.Source.File
-		}
+		detail := "from " + cmp.Or(upload.Source.File, "the Image Factory")
 		p.graph.Add(graph.Step{
 			ID: upload.Image.Step, Action: graph.Create, Kind: "image", Name: image.Name(upload.Source), Detail: detail,
 			Run: func(ctx context.Context, task *progress.Task) error {

@@ -28,29 +28,29 @@ func (joins) Steps(p *pass) error {
 		p.graph.Add(graph.Step{
 			ID: stepJoins, Action: graph.Wait, Kind: "worker", Name: node.Name, Group: "joining workers",
 			After: []graph.Key{infra.StepServer(node), steps.API},
-			Run: p.connect().WithBoth(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
-				return awaitJoin(ctx, task, p, node, kubeClient, talosClient.Node(node.Address))
-			}),
+			Run:   awaitJoin(p, node),
 		})
 	}
 	p.graph.Delay(steps.Nodes, stepJoins)
 	return nil
 }
 
-func awaitJoin(ctx context.Context, task *progress.Task, p *pass, node *infra.Node, kubeClient *kube.Client, machine talos.Node) error {
+func awaitJoin(p *pass, node *infra.Node) steps.Run {
 	configure := func(running config.Provider) ([]byte, error) {
 		subject := p.newSubject(node)
 		subject.Running = running
 		return p.configure(subject, p.layout.Addresses())
 	}
 	worker := &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
-	err := wait.For(ctx, worker.Name+" to join", join.Timeout, func(ctx context.Context) (string, error) {
-		pending, err := worker.Advance(ctx, kubeClient, machine)
-		task.Status("%.160s", pending)
-		return pending, err
+	return p.connect().WithBoth(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
+		err := wait.For(ctx, worker.Name+" to join", join.Timeout, func(ctx context.Context) (string, error) {
+			pending, err := worker.Advance(ctx, kubeClient, talosClient.Node(node.Address))
+			task.Status("%.160s", pending)
+			return pending, err
+		})
+		if err == nil {
+			task.Result("joined")
+		}
+		return worker.Explain(err)
 	})
-	if err == nil {
-		task.Result("joined")
-	}
-	return worker.Explain(err)
 }

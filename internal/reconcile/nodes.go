@@ -104,7 +104,7 @@ func (n nodes) Steps(p *pass) (refusals error) {
 	// This keeps the plan from looking empty. The work is that of the second pass.
 	p.graph.Add(graph.Step{
 		Action: graph.Update, Kind: "second look at the nodes", Detail: "once the cluster answers", After: infra.AfterEndpoint(),
-		Run: func(ctx context.Context, task *progress.Task) error { return awaitTalos(ctx, task, p) },
+		Run: p.awaitTalos,
 	})
 	return refusals
 }
@@ -133,7 +133,7 @@ func (n nodes) tools(p *pass) roll.Tools {
 }
 
 // awaitTalos gives a repaired route to the cluster the time to take effect.
-func awaitTalos(ctx context.Context, task *progress.Task, p *pass) error {
+func (p *pass) awaitTalos(ctx context.Context, task *progress.Task) error {
 	controlPlanes := slices.DeleteFunc(slices.Concat(p.layout.Nodes, p.layout.Leaving), func(node *infra.Node) bool {
 		return !node.Pool.ControlPlane || node.IsNew()
 	})

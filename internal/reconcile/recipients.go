@@ -1,11 +1,9 @@
 package reconcile
 
 import (
-	"context"
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
 // recipients shows a change of who can read the secrets, and has it approved.
@@ -18,7 +16,7 @@ func (recipients) Steps(p *pass) error {
 		p.graph.Add(graph.Step{
 			Action: graph.Update, Kind: "state.ageRecipients", Disruptive: true,
 			Detail: describeRecipients(added, removed, len(p.file.State.AgeRecipients) > 0),
-			Run:    func(context.Context, *progress.Task) error { return nil },
+			Run:    noWork,
 		})
 	}
 	return nil

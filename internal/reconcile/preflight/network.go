@@ -46,15 +46,15 @@ type networkTraits struct {
 }
 
 // resolveNetwork reports false if the nodes' network could not be settled.
-func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
+func (c *check) resolveNetwork(ctx context.Context) (traits networkTraits, _ bool) {
 	wanted := c.file.Network
 	all, err := c.observed.ListNetworks(ctx)
 	if c.add(err) {
-		return networkTraits{}, false
+		return traits, false
 	}
 	offered, err := openstack.List(ctx, extensions.List(c.observed.Network), extensions.ExtractExtensions)
 	if c.add(err) {
-		return networkTraits{}, false
+		return traits, false
 	}
 	offers := func(alias string) bool {
 		return slices.ContainsFunc(offered, func(e extensions.Extension) bool { return e.Alias == alias })
@@ -65,9 +65,9 @@ func (c *check) resolveNetwork(ctx context.Context) (networkTraits, bool) {
 	}
 	externals, ok := c.externalNetworks(ctx, all)
 	if !ok {
-		return networkTraits{}, false
+		return traits, false
 	}
-	traits := networkTraits{owned: true}
+	traits.owned = true
 	if !offers("router") {
 		traits.noRouterAPI, traits.noFloating = true, "this cloud has no routers or floating IPs"
 	} else if len(externals) == 0 {

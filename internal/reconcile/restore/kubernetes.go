@@ -96,7 +96,6 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 	if err != nil {
 		return err
 	}
-	core := kubeClient.CoreV1()
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		if gone, err := r.departed(ctx, nodes[name]); err != nil {
 			return err
@@ -104,17 +103,10 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 			continue
 		}
 		// The pods go first, as after that nothing would lead a later run to them.
-		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + name})
-		if err != nil {
+		if err := kubeClient.DeletePodsOn(ctx, name); err != nil {
 			return err
 		}
-		for _, pod := range pods.Items {
-			now := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-			if err := core.Pods(pod.Namespace).Delete(ctx, pod.Name, now); err != nil && !apierrors.IsNotFound(err) && !apierrors.IsConflict(err) {
-				return err
-			}
-		}
-		if err := core.Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		if err := kubeClient.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
 			return err
 		}
 		r.Result.DeletedNodes = append(r.Result.DeletedNodes, name)

@@ -38,22 +38,17 @@ type Configure func(Subject) ([]byte, error)
 
 func (m *existingNode) subject() Subject {
 	return Subject{
-		Name: m.Name, FloatingIP: m.Server.Value.FloatingIP(), Pool: m.pool, Talos: m.talos,
+		Name: m.Name, FloatingIP: m.server.FloatingIP(), Pool: m.pool, Talos: m.talos,
 		Components: machineconfig.ComponentsOf(m.Talos.Value.Config), Running: m.Talos.Value.Config,
 	}
 }
 
-func (m *existingNode) comparable() bool { return m.Talos.Err == nil && m.pool.Name != "" }
-
 // Compare holds each staying node's running config against the file's, and asks
 // the node, in a dry run, what the change would take.
 func (d *Decision) Compare(ctx context.Context, talosClient *talos.Client, configure Configure) error {
-	if d.Live.TalosErr != nil {
-		return nil
-	}
 	errs := make([]error, len(d.existing))
 	parallel.Each(d.existing, nodesAtOnce, func(i int, m *existingNode) {
-		if m.comparable() {
+		if m.Talos.Err == nil && m.pool.Name != "" {
 			errs[i] = d.compare(ctx, talosClient, configure, m)
 		}
 	})
@@ -96,28 +91,29 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 	if err := d.lookPastFirstConfig(m, text); err != nil {
 		return err
 	}
-	change, err := editOf(m.Talos.Value.Config, wanted)
+	running, version := m.Talos.Value.Config, m.Talos.Value.Version
+	change, err := editOf(running, wanted)
 	if err != nil {
 		return err
 	}
 	m.changesManifests = change.changesManifests()
 	// Also for a node that leaves or waits, as a new one is made from the same file.
-	if err := d.checkFixed(m.Talos.Value.Config, wanted); err != nil || m.leaving() || d.Request.Node != "" {
+	if err := d.checkFixed(running, wanted); err != nil || m.leaving() || d.Request.Node != "" {
 		return err
 	}
 	if err := d.checkNotPinned(configure, m); err != nil {
 		return err
 	}
-	if err := machineconfig.CheckUpgrade(m.Talos.Value.Config, m.Talos.Value.Version, m.talos); err != nil {
+	if err := machineconfig.CheckUpgrade(running, version, m.talos); err != nil {
 		return fmt.Errorf("%s: %w", d.File.Locate("talos.version"), err)
 	}
 	if err := d.checkStageable(configure, m); err != nil {
 		return err
 	}
-	if m.Diff, err = machineconfig.Changes(m.Talos.Value.Config, wanted, d.File.Secrets()...); err != nil {
+	if m.Diff, err = machineconfig.Changes(running, wanted, d.File.Secrets()...); err != nil {
 		return err
 	}
-	if m.origin, err = machineconfig.OriginOf(m.Talos.Value.Config, d.Secrets); err != nil {
+	if m.origin, err = machineconfig.OriginOf(running, d.Secrets); err != nil {
 		return err
 	}
 	switch upgrade := d.upgradeOf(m); {
@@ -131,7 +127,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 		// The config is for the new version, so the node is asked about it only then.
 		m.Action, m.Reason = api.NodeUpgrade, upgrade
 	case len(m.Diff) > 0:
-		reboot, err := change.needsReboot(ctx, talosClient.Node(m.Address), m.Talos.Value.Version, text)
+		reboot, err := change.needsReboot(ctx, talosClient.Node(m.Address), version, text)
 		if (talos.Transient(err) || talos.Busy(err)) && ctx.Err() == nil {
 			// It has begun to go down since it was read, as for the reboot that a killed run asked for.
 			m.Talos.Err = errors.New(talos.Reason(err))
@@ -145,7 +141,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 			m.Action, m.Reason = api.NodeReboot, "its config changes in a way that takes a reboot"
 		}
 	default:
-		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), m.Talos.Value.Config)
+		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), running)
 	}
 	return m.noteUndoing(wanted)
 }
@@ -167,13 +163,13 @@ func (m *existingNode) noteUndoing(wanted config.Provider) (err error) {
 // checkStageable refuses new extensions that would have to boot without their config,
 // since the node's present Talos cannot load the file's.
 func (d *Decision) checkStageable(configure Configure, m *existingNode) error {
-	if m.Talos.Value.Version == m.talos || len(d.edits(m, extensionFields...)) == 0 {
-		return nil
-	}
 	before := m.subject()
 	before.Talos = m.Talos.Value.Version
+	if before.Talos == m.talos || len(d.edits(m, extensionFields...)) == 0 {
+		return nil
+	}
 	if _, err := configure(before); err != nil {
-		return problem.New("%s: the extensions change along with a config that Talos %s cannot load", d.File.Locate("talos.version"), m.Talos.Value.Version).
+		return problem.New("%s: the extensions change along with a config that Talos %s cannot load", d.File.Locate("talos.version"), before.Talos).
 			Next("Upgrade Talos first, and change the extensions in a run of its own.")
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -15,56 +14,56 @@ import (
 )
 
 // configure brings a node to the config of its subject, and waits until it is healthy with it.
-func (r *roll) configure(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) configure(ctx context.Context, n *node) error {
 	upgraded := func(_ context.Context, _ poll, object corev1.Node) string {
-		if version := n.subject.Components[machineconfig.Kubelet]; version != "" && version == r.kubernetes && object.Status.NodeInfo.KubeletVersion != "v"+version {
+		if version := n.subject.Components[machineconfig.Kubelet]; version != "" && version == j.kubernetes && object.Status.NodeInfo.KubeletVersion != "v"+version {
 			return "its kubelet is still " + object.Status.NodeInfo.KubeletVersion
 		}
 		return ""
 	}
-	if err := r.readConfig(ctx, task, n); err != nil {
+	if err := j.readConfig(ctx, n); err != nil {
 		return err
 	}
-	text, change, err := r.newConfig(n.subject)
+	text, change, err := j.newConfig(n.subject)
 	if err != nil {
 		return err
 	}
 	if text == nil {
-		return r.awaitHealthy(ctx, task, n, &effect{}, upgraded)
+		return j.awaitHealthy(ctx, n, &effect{}, upgraded)
 	}
-	if err := r.checkUnedited(n); err != nil {
+	if err := j.checkUnedited(n); err != nil {
 		return err
 	}
 	// Until its boot is done, a node may fall back on the Talos that it had, and would then have no config at all.
-	if n.was != nil && change.outgrows(n.was.Server.Value.TalosVersion()) {
-		if err := r.await(ctx, task, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+	if n.was != nil && change.outgrows(n.was.server.TalosVersion()) {
+		if err := j.await(ctx, n.Name+" to finish its boot", returnTimeout, func(ctx context.Context, p poll) (string, error) {
 			return Booting(ctx, p.machine(n), n.Name)
 		}); err != nil {
 			return err
 		}
 	}
-	return r.tryOut(ctx, task, n, func() (undo func() error, err error) {
+	return j.tryOut(ctx, n, func() (undo func() error, err error) {
 		mode := onlyLive
 		if n.action() == api.NodeReboot || n.action() == api.NodeUpgrade {
 			mode = asNeeded
 		}
-		sent, err := r.prepare(ctx, task, n, text, mode)
+		sent, err := j.prepare(ctx, n, text, mode)
 		if err != nil {
 			return nil, err
 		}
-		undo = func() error { return r.revert(ctx, task, n, sent) }
+		undo = func() error { return j.revert(ctx, n, sent) }
 		if !sent.staged {
-			if err := r.rehearse(ctx, task, n, text); err != nil {
+			if err := j.rehearse(ctx, n, text); err != nil {
 				return undo, err
 			}
 		}
-		err = r.deliver(ctx, task, n, text, sent)
+		err = j.deliver(ctx, n, text, sent)
 		if wait.IsTimeout(err) {
 			return undo, err
 		} else if err != nil {
 			return nil, err
 		}
-		return undo, r.awaitEffect(ctx, task, n, sent, upgraded)
+		return undo, j.awaitEffect(ctx, n, sent, upgraded)
 	})
 }
 
@@ -80,8 +79,8 @@ func (r *roll) checkUnedited(n *node) error {
 	return err
 }
 
-func (r *roll) readConfig(ctx context.Context, task *progress.Task, n *node) error {
-	return r.retry(ctx, task, "the node's config", func(ctx context.Context, p poll) (err error) {
+func (j job) readConfig(ctx context.Context, n *node) error {
+	return j.retry(ctx, "the node's config", func(ctx context.Context, p poll) (err error) {
 		n.subject.Running, err = p.machine(n).Config(ctx)
 		return err
 	})
@@ -123,34 +122,34 @@ type delivery struct {
 }
 
 // send applies a config, or stages it. The delivery is nil if the node was given nothing.
-func (r *roll) send(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (*delivery, error) {
-	sent, err := r.prepare(ctx, task, n, text, mode)
+func (j job) send(ctx context.Context, n *node, text []byte, mode sendMode) (*delivery, error) {
+	sent, err := j.prepare(ctx, n, text, mode)
 	if err != nil {
 		return nil, err
 	}
-	return sent, r.deliver(ctx, task, n, text, sent)
+	return sent, j.deliver(ctx, n, text, sent)
 }
 
 // sendBack sends the config that a node had before a delivery.
-func (r *roll) sendBack(ctx context.Context, task *progress.Task, n *node, sent *delivery, mode sendMode) (*delivery, error) {
+func (j job) sendBack(ctx context.Context, n *node, sent *delivery, mode sendMode) (*delivery, error) {
 	text, err := sent.before.config.Bytes()
 	if err != nil {
 		return nil, err
 	}
-	return r.send(ctx, task, n, text, mode)
+	return j.send(ctx, n, text, mode)
 }
 
 // prepare is apart from deliver, as a call that got no answer may have taken effect.
-func (r *roll) prepare(ctx context.Context, task *progress.Task, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
-	err = r.offer(ctx, task, text, func(ctx context.Context, p poll) (err error) {
+func (j job) prepare(ctx context.Context, n *node, text []byte, mode sendMode) (sent *delivery, err error) {
+	err = j.offer(ctx, text, func(ctx context.Context, p poll) (err error) {
 		sent, err = p.deliveryOf(ctx, n, text, mode)
 		return err
 	})
 	return sent, err
 }
 
-func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text []byte, sent *delivery) error {
-	return r.offer(ctx, task, text, func(ctx context.Context, p poll) error {
+func (j job) deliver(ctx context.Context, n *node, text []byte, sent *delivery) error {
+	return j.offer(ctx, text, func(ctx context.Context, p poll) error {
 		if sent.staged {
 			return p.machine(n).StageConfig(ctx, text)
 		}
@@ -159,8 +158,8 @@ func (r *roll) deliver(ctx context.Context, task *progress.Task, n *node, text [
 }
 
 // offer repeats a call about a config while it gets no answer, and keeps the config's secrets out of a refusal.
-func (r *roll) offer(ctx context.Context, task *progress.Task, text []byte, call func(context.Context, poll) error) error {
-	return r.await(ctx, task, "the node to take its config", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) offer(ctx context.Context, text []byte, call func(context.Context, poll) error) error {
+	return j.await(ctx, "the node to take its config", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		pending, err := pendingOr(call(ctx, p))
 		if err != nil {
 			err = errors.New(machineconfig.Hide(talos.Reason(err), text))
@@ -203,9 +202,9 @@ func (p poll) deliveryOf(ctx context.Context, n *node, text []byte, mode sendMod
 }
 
 // awaitEffect reboots a node whose config was staged, and waits until it is healthy with it.
-func (r *roll) awaitEffect(ctx context.Context, task *progress.Task, n *node, sent *delivery, also condition) error {
+func (j job) awaitEffect(ctx context.Context, n *node, sent *delivery, also condition) error {
 	if sent.staged {
-		return r.reboot(ctx, task, n)
+		return j.reboot(ctx, n)
 	}
-	return r.awaitHealthy(ctx, task, n, &sent.effect, also)
+	return j.awaitHealthy(ctx, n, &sent.effect, also)
 }

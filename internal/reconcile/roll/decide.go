@@ -57,6 +57,7 @@ type Input struct {
 type existingNode struct {
 	api.NodeChange
 	*cluster.Node
+	server *infra.Server
 	// pool is the zero value if the file no longer has it.
 	pool spec.NodePool
 	// talos is the version that it is to run.
@@ -110,7 +111,7 @@ func Decide(in Input) (*Decision, error) {
 		pools[pool.Name] = pool
 	}
 	for _, node := range in.Live.Launched() {
-		m := &existingNode{NodeChange: api.NodeChange{Node: node.Name, Action: api.NodeNone}, Node: node, pool: pools[node.Pool]}
+		m := &existingNode{NodeChange: api.NodeChange{Node: node.Name, Action: api.NodeNone}, Node: node, server: node.Server.Value, pool: pools[node.Pool]}
 		if m.Talos.Err != nil {
 			m.Action, m.Reason = api.NodeUnknown, m.Talos.Err.Error()
 		}
@@ -136,8 +137,8 @@ func Decide(in Input) (*Decision, error) {
 	}
 	for _, m := range d.existing {
 		if m.leaving() {
-			d.Membership.ToRemove[m.Server.Value.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
-			d.Membership.Serving[m.Server.Value.ID] = in.Live.Etcd.Value.Healthy(m.Name)
+			d.Membership.ToRemove[m.server.ID], m.LocalVolumes = true, in.Live.Volumes.Value.Local[m.Name]
+			d.Membership.Serving[m.server.ID] = in.Live.Etcd.Value.Healthy(m.Name)
 		}
 	}
 	d.keepZones()
@@ -179,11 +180,11 @@ func (d *Decision) grant() error {
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
 	case d.Request.Action == api.NodeReboot && m.Talos.Err != nil:
-		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.Server.Value.ID)
+		return problem.New("%s cannot be told to reboot: %w", name, m.Talos.Err).Next("Use `openstack server reboot %s`, or replace it.", m.server.ID)
 	default:
 		m.Action, m.Reason = d.Request.Action, "asked for"
 		// A rerun finds the successor already there.
-		if (m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable()) && d.Membership.Sizes[m.pool.Name] > m.pool.Count {
+		if (m.server.MarkedForRemoval() || !m.server.Markable()) && d.Membership.Sizes[m.pool.Name] > m.pool.Count {
 			d.Membership.Sizes[m.pool.Name]--
 		}
 	}
@@ -225,11 +226,11 @@ var shape = []string{"flavor", "disk", "volumeType", "antiAffinity", "networks",
 
 // outdated says why a node needs a new server, or returns "".
 func (d *Decision) outdated(m *existingNode) string {
-	if m.Server.Value.MarkedForRemoval() {
+	if m.server.MarkedForRemoval() {
 		return "its removal has begun"
 	}
 	reasons := append(d.edits(m, shape...), d.editsBeforeJoin(m)...)
-	if zone := cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone); len(m.pool.Zones) > 0 && !slices.Contains(m.pool.Zones, zone) {
+	if zone := cmp.Or(m.server.AskedZone(), m.server.Zone); len(m.pool.Zones) > 0 && !slices.Contains(m.pool.Zones, zone) {
 		reasons = append(reasons, "the zone "+zone+" is not among its pool's")
 	}
 	if reason := d.Outdated[m.Name]; reason != "" {
@@ -247,7 +248,7 @@ func (d *Decision) outdated(m *existingNode) string {
 // edits describes how the file differs from what the server has on record.
 func (d *Decision) edits(m *existingNode, fields ...string) (edits []string) {
 	for _, field := range fields {
-		switch was, is := m.Server.Value.Setting(field), d.Settings[m.pool.Name][field]; {
+		switch was, is := m.server.Setting(field), d.Settings[m.pool.Name][field]; {
 		case was == is:
 		case strings.HasPrefix(was, infra.HashedSetting) || strings.HasPrefix(is, infra.HashedSetting):
 			edits = append(edits, field+" changed")
@@ -267,7 +268,7 @@ func (d *Decision) spread(pool spec.NodePool, staying []*existingNode) []*existi
 	// Each zone gets its share, and only so many zones one more.
 	share, extra := pool.Count/len(pool.Zones), pool.Count%len(pool.Zones)
 	for _, zone := range pool.Zones {
-		here := xslices.Filter(staying, func(m *existingNode) bool { return cmp.Or(m.Server.Value.AskedZone(), m.Server.Value.Zone) == zone })
+		here := xslices.Filter(staying, func(m *existingNode) bool { return cmp.Or(m.server.AskedZone(), m.server.Zone) == zone })
 		most := share
 		if len(here) > share && extra > 0 {
 			most, extra = share+1, extra-1
@@ -286,13 +287,13 @@ func (d *Decision) spread(pool spec.NodePool, staying []*existingNode) []*existi
 func (d *Decision) mostExpendable(members []*existingNode) *existingNode {
 	perZone := map[string]int{}
 	for _, m := range members {
-		perZone[m.Server.Value.Zone]++
+		perZone[m.server.Zone]++
 	}
 	sole := d.soleHosts(members)
 	rank := func(m *existingNode) []int {
 		return []int{
 			count(len(d.Live.Volumes.Value.Local[m.Name]) == 0), count(!sole[m.Name]), count(!d.serves(m)), count(d.objects[m.Name].Spec.Unschedulable),
-			count(m.Address != d.Observed.PrivateAddress()), perZone[m.Server.Value.Zone], count(!d.Live.Etcd.Value.Leads(m.Name)),
+			count(m.Address != d.Observed.PrivateAddress()), perZone[m.server.Zone], count(!d.Live.Etcd.Value.Leads(m.Name)),
 		}
 	}
 	return slices.MaxFunc(members, func(a, b *existingNode) int { return slices.Compare(rank(a), rank(b)) })

@@ -19,7 +19,6 @@ import (
 	"k8s.io/kubectl/pkg/drain"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -50,17 +49,17 @@ func (p poll) edit(ctx context.Context, name string, change func(*corev1.Node) b
 }
 
 // drain empties a node of its pods and their volumes.
-func (r *roll) drain(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) drain(ctx context.Context, n *node) error {
 	var registered bool
-	err := r.retry(ctx, task, "the cordon", func(ctx context.Context, p poll) (err error) {
+	err := j.retry(ctx, "the cordon", func(ctx context.Context, p poll) (err error) {
 		registered, err = p.edit(ctx, n.Name, cordon)
 		return err
 	})
 	// The pods of the only node have nowhere to go.
-	if err != nil || !registered || n.was.Server.Value.Off() || len(r.pick(func(n *node) bool { return n.present.Load() })) == 1 {
+	if err != nil || !registered || n.was.server.Off() || len(j.pick(func(n *node) bool { return n.present.Load() })) == 1 {
 		return err
 	}
-	return runStages(ctx, task, n, r.evict, r.awaitDetached)
+	return runStages(ctx, n, j.evict, j.awaitDetached)
 }
 
 // cordon notes in the same write whether the cordon is ours to lift.
@@ -73,24 +72,24 @@ func cordon(object *corev1.Node) bool {
 }
 
 // evict has the node's pods leave within their disruption budgets.
-func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
-	kubeClient, err := r.kubeClient()
+func (j job) evict(ctx context.Context, n *node) error {
+	kubeClient, err := j.kubeClient()
 	if err != nil {
 		return err
 	}
 	helper := &drain.Helper{
 		Client: kubeClient, Out: io.Discard, ErrOut: io.Discard,
-		Force: r.DeleteLocalData, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
+		Force: j.DeleteLocalData, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true, GracePeriodSeconds: -1,
 		// Short rounds keep the list of pods that are left current.
 		Timeout: 10 * time.Second, EvictErrorRetryDelay: time.Second,
 	}
-	err = wait.For(ctx, "its pods to leave", r.DrainTimeout, func(ctx context.Context) (string, error) {
+	err = wait.For(ctx, "its pods to leave", j.DrainTimeout, func(ctx context.Context) (string, error) {
 		pods, err := podsToEvict(ctx, helper, n.Name)
 		if err != nil || len(pods) == 0 {
 			return pendingOr(err)
 		}
 		names := xslices.Map(pods, func(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name })
-		task.Status("draining %s", problem.List(names))
+		j.task.Status("draining %s", problem.List(names))
 		_ = helper.DeleteOrEvictPods(pods) // The next list shows what did not go.
 		return problem.List(names), nil
 	})
@@ -106,7 +105,7 @@ func (r *roll) evict(ctx context.Context, task *progress.Task, n *node) error {
 	reasons := xslices.Map(pods, func(pod corev1.Pod) string {
 		return pod.Namespace + "/" + pod.Name + " " + whyItStays(ctx, kubeClient, pod)
 	})
-	return problem.New("it is not drained after %s: the pod %s", r.DrainTimeout, problem.List(reasons)).
+	return problem.New("it is not drained after %s: the pod %s", j.DrainTimeout, problem.List(reasons)).
 		Next("The node is cordoned, and was not deleted or rebooted. Make room for the pod, loosen its budget or raise --drain-timeout.")
 }
 
@@ -149,9 +148,9 @@ func whyItStays(ctx context.Context, kubeClient *kube.Client, pod corev1.Pod) st
 // awaitDetached lets the kubelet give back the volumes of the pods that left. Of one that it still
 // held when it stopped, Kubernetes would let go only after six minutes, and the pod would wait that
 // long. A DaemonSet's volume never leaves, and must not keep the node for ever.
-func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) awaitDetached(ctx context.Context, n *node) error {
 	var volumes []string
-	err := r.await(ctx, task, "its volumes to be detached", min(detachTimeout, r.DrainTimeout), func(ctx context.Context, p poll) (string, error) {
+	err := j.await(ctx, "its volumes to be detached", min(detachTimeout, j.DrainTimeout), func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		// One that was found dead during its drain gives nothing back.
@@ -171,7 +170,7 @@ func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) 
 		return problem.List(volumes), nil
 	})
 	if wait.IsTimeout(err) && ctx.Err() == nil && len(volumes) > 0 {
-		task.Warn("the volume %s is still attached to %s; a pod that needs it elsewhere may wait some minutes", problem.List(volumes), n.Name)
+		j.task.Warn("the volume %s is still attached to %s; a pod that needs it elsewhere may wait some minutes", problem.List(volumes), n.Name)
 		return nil
 	}
 	return err
@@ -179,13 +178,13 @@ func (r *roll) awaitDetached(ctx context.Context, task *progress.Task, n *node) 
 
 // leaveServices has the CCM take a node out of the Services' load balancers while it still forwards
 // their traffic. A CCM that does not do so must not keep the node for ever.
-func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) error {
-	if !r.serves(n.was) {
+func (j job) leaveServices(ctx context.Context, n *node) error {
+	if !j.serves(n.was) {
 		return nil
 	}
 	var services []string
-	err := r.await(ctx, task, "the CCM to take it out of load balancers", unbalanceTimeout, func(ctx context.Context, p poll) (string, error) {
-		found, err := r.Observed.ServicesSendingTo(ctx, n.Address)
+	err := j.await(ctx, "the CCM to take it out of load balancers", unbalanceTimeout, func(ctx context.Context, p poll) (string, error) {
+		found, err := j.Observed.ServicesSendingTo(ctx, n.Address)
 		if err != nil || len(found) == 0 {
 			return "", err
 		}
@@ -200,14 +199,14 @@ func (r *roll) leaveServices(ctx context.Context, task *progress.Task, n *node) 
 		return problem.List(services), nil
 	})
 	if wait.IsTimeout(err) && ctx.Err() == nil {
-		task.Warn("%s goes though the load balancer of %s still sends to it; `ccm status` may say why", n.Name, problem.List(services))
+		j.task.Warn("%s goes though the load balancer of %s still sends to it; `ccm status` may say why", n.Name, problem.List(services))
 		return nil
 	}
 	return err
 }
 
-func (r *roll) uncordon(ctx context.Context, task *progress.Task, n *node) error {
-	return r.retry(ctx, task, "the uncordon", func(ctx context.Context, p poll) error {
+func (j job) uncordon(ctx context.Context, n *node) error {
+	return j.retry(ctx, "the uncordon", func(ctx context.Context, p poll) error {
 		_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 			mark := object.Annotations[keys.Changing]
 			delete(object.Annotations, keys.Changing)

@@ -8,7 +8,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
@@ -27,16 +26,16 @@ const (
 )
 
 // awaitStoppable is the gate of a change that may restart a node.
-func (r *roll) awaitStoppable(ctx context.Context, task *progress.Task, n *node) error {
-	return r.awaitSpare(ctx, task, n, etcd.Members.AgainstStopping)
+func (j job) awaitStoppable(ctx context.Context, n *node) error {
+	return j.awaitSpare(ctx, n, etcd.Members.AgainstStopping)
 }
 
 // awaitSpare waits until the cluster can spare the node, and then marks it as busy.
 // A worker is no member, so all that against asks for it is a quorum.
-func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, against func(etcd.Members, string) string) error {
+func (j job) awaitSpare(ctx context.Context, n *node, against func(etcd.Members, string) string) error {
 	defer n.busy.Store(true)
-	return r.awaitEtcd(ctx, task, "the cluster to be healthy", gateTimeout, func(ctx context.Context, p poll, members etcd.Members) (string, error) {
-		if pending := against(members, n.Name); pending != "" || r.Live.KubeErr != nil {
+	return j.awaitEtcd(ctx, "the cluster to be healthy", gateTimeout, func(ctx context.Context, p poll, members etcd.Members) (string, error) {
+		if pending := against(members, n.Name); pending != "" || j.Live.KubeErr != nil {
 			return pending, nil
 		}
 		nodes, err := cluster.ListNodes(ctx, p.kubernetes)
@@ -47,8 +46,8 @@ func (r *roll) awaitSpare(ctx context.Context, task *progress.Task, n *node, aga
 		if p.notReadyReason(ctx, n, nodes[n.Name]) != "" {
 			return "", nil
 		}
-		for _, other := range r.nodes {
-			if other != n && other.Pool.Name == n.Pool.Name && other.present.Load() && !other.busy.Load() && !r.excuses(n, other) {
+		for _, other := range j.nodes {
+			if other != n && other.Pool.Name == n.Pool.Name && other.present.Load() && !other.busy.Load() && !j.excuses(n, other) {
 				if pending := p.notReadyReason(ctx, other, nodes[other.Name]); pending != "" {
 					return pending, nil
 				}
@@ -65,9 +64,9 @@ func (r *roll) excuses(n, other *node) bool {
 }
 
 // awaitRoomInEtcd is the gate of a new control plane.
-func (r *roll) awaitRoomInEtcd(ctx context.Context, task *progress.Task) error {
+func (j job) awaitRoomInEtcd(ctx context.Context) error {
 	healthy := func(_ context.Context, _ poll, members etcd.Members) (string, error) { return members.Unhealthy(), nil }
-	return result(task, "all members are healthy", r.awaitEtcd(ctx, task, "etcd to be healthy", gateTimeout, healthy))
+	return j.result("all members are healthy", j.awaitEtcd(ctx, "etcd to be healthy", gateTimeout, healthy))
 }
 
 // notReadyReason says what Kubernetes has against a node or, on a control plane, its static pods, or returns "".
@@ -121,8 +120,8 @@ func (p poll) shutdownStage(ctx context.Context, n *node) string {
 }
 
 // awaitRebootEnd lets a reboot end that an earlier run set off.
-func (r *roll) awaitRebootEnd(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "a reboot under way", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) awaitRebootEnd(ctx context.Context, n *node) error {
+	return j.await(ctx, "a reboot under way", returnTimeout, func(ctx context.Context, p poll) (string, error) {
 		return p.shutdownStage(ctx, n), nil
 	})
 }
@@ -142,9 +141,9 @@ func runs(pod, want *corev1.Pod) bool {
 type condition func(context.Context, poll, corev1.Node) string
 
 // awaitHealthy is the gate after a change. also may be nil.
-func (r *roll) awaitHealthy(ctx context.Context, task *progress.Task, n *node, effect *effect, also condition) error {
-	effect.excused = r.excuses(n, n)
-	return r.await(ctx, task, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) awaitHealthy(ctx context.Context, n *node, effect *effect, also condition) error {
+	effect.excused = j.excuses(n, n)
+	return j.await(ctx, n.Name+" to be healthy", returnTimeout, func(ctx context.Context, p poll) (string, error) {
 		if pending, err := effect.check(ctx, p.machine(n), n.Name); pending != "" || err != nil {
 			return pending, err
 		}

@@ -8,7 +8,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -69,17 +68,18 @@ func (d *Decision) awaitsJoin(m *existingNode) bool {
 
 // lookPastFirstConfig has a worker compared as it will be with its full config, which comes before any other change.
 func (d *Decision) lookPastFirstConfig(m *existingNode, full []byte) error {
-	if !machineconfig.IsFirst(m.Talos.Value.Config, m.Name) {
+	first := m.Talos.Value.Config
+	if !machineconfig.IsFirst(first, m.Name) {
 		return nil
 	}
-	origin, err := machineconfig.OriginOf(m.Talos.Value.Config, d.Secrets)
+	origin, err := machineconfig.OriginOf(first, d.Secrets)
 	if err != nil {
 		return err
 	}
 	if origin != machineconfig.Ours {
 		m.joinState = joinEdited
 	}
-	text, err := machineconfig.Complete(m.Talos.Value.Config, full, d.Secrets)
+	text, err := machineconfig.Complete(first, full, d.Secrets)
 	if err != nil {
 		return err
 	}
@@ -97,7 +97,7 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 		step := graph.Step{
 			Action: graph.Update, Kind: "worker", Name: n.Name, Detail: "joins, and gets its full config", Group: "joining nodes",
 			After: append(infra.AfterEndpoint(), infra.StepServer(n.Node)),
-			Run:   r.onNode(n, r.finishJoin),
+			Run:   r.onNode(n, job.finishJoin),
 		}
 		if n.was.joinState == joinUnknown {
 			step.Action = graph.Wait
@@ -115,17 +115,17 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 }
 
 // finishJoin comes before any wait for a worker's boot, which an extension holds up until it has its config.
-func (r *roll) finishJoin(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) finishJoin(ctx context.Context, n *node) error {
 	answers := n.was != nil && n.was.Talos.Err == nil
-	worker := join.Worker{Name: n.Name, Secrets: r.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
-		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: r.newNodeVersions().Talos}
+	worker := join.Worker{Name: n.Name, Secrets: j.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
+		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: j.newNodeVersions().Talos}
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
-		return r.Configure(subject)
+		return j.Configure(subject)
 	}}
-	err := r.await(ctx, task, n.Name+" to join", join.Timeout, func(ctx context.Context, p poll) (string, error) {
+	err := j.await(ctx, n.Name+" to join", join.Timeout, func(ctx context.Context, p poll) (string, error) {
 		return worker.Advance(ctx, p.kubernetes, p.machine(n))
 	})
-	return result(task, "joined", worker.Explain(err))
+	return j.result("joined", worker.Explain(err))
 }
 
 // HasOpenJoins reports whether a worker that stays, and could not be read, is known to lack its full config.

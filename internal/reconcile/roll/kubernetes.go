@@ -77,10 +77,8 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 	if r.kubernetes == "" || r.Postponed != "" {
 		return after
 	}
-	after = r.add(graph.Step{Action: graph.Wait, Kind: "images of Kubernetes", Name: r.kubernetes, Run: r.pullImages}, after...)
-	save := func(ctx context.Context, task *progress.Task) error {
-		return result(task, "saved", r.snapshot(ctx, task))
-	}
+	after = r.add(graph.Step{Action: graph.Wait, Kind: "images of Kubernetes", Name: r.kubernetes, Run: r.run(job.pullImages)}, after...)
+	save := r.run(func(j job, ctx context.Context) error { return j.result("saved", j.snapshot(ctx)) })
 	after = r.add(graph.Step{Action: graph.Wait, Kind: "snapshot before Kubernetes", Name: r.kubernetes, Run: save}, after...)
 	for _, component := range upgradeOrder {
 		nodes := r.behind(component)
@@ -91,8 +89,9 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 			Action: graph.Update, Kind: string(component), Disruptive: true,
 			Detail: fmt.Sprintf("%s → %s on %d of the nodes, one at a time", r.Components[component], r.kubernetes, len(nodes)),
 			Run: func(ctx context.Context, task *progress.Task) error {
+				j := job{r, task}
 				for _, n := range nodes {
-					if err := r.upgradeComponent(ctx, task, n, component); err != nil {
+					if err := j.upgradeComponent(ctx, n, component); err != nil {
 						return fmt.Errorf("on %s: %w", n.Name, err)
 					}
 				}
@@ -104,29 +103,29 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 	return after
 }
 
-func (r *roll) upgradeComponent(ctx context.Context, task *progress.Task, n *node, component machineconfig.Component) error {
+func (j job) upgradeComponent(ctx context.Context, n *node, component machineconfig.Component) error {
 	defer n.busy.Store(false)
-	if err := r.awaitStoppable(ctx, task, n); err != nil {
+	if err := j.awaitStoppable(ctx, n); err != nil {
 		return err
 	}
-	n.subject.Components[component] = r.kubernetes
-	return r.configure(ctx, task, n)
+	n.subject.Components[component] = j.kubernetes
+	return j.configure(ctx, n)
 }
 
 // pullImages finds a missing image or mirror while everything still runs.
-func (r *roll) pullImages(ctx context.Context, task *progress.Task) error {
+func (j job) pullImages(ctx context.Context) error {
 	for _, component := range upgradeOrder {
-		task.Status("pulling %s", component)
+		j.task.Status("pulling %s", component)
 		group, ctx := errgroup.WithContext(ctx)
 		group.SetLimit(nodesAtOnce)
-		for _, n := range r.behind(component) {
-			group.Go(func() error { return r.pullComponent(ctx, n, component) })
+		for _, n := range j.behind(component) {
+			group.Go(func() error { return j.pullComponent(ctx, n, component) })
 		}
 		if err := group.Wait(); err != nil {
 			return err
 		}
 	}
-	task.Result("pulled")
+	j.task.Result("pulled")
 	return nil
 }
 
@@ -143,7 +142,7 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 		return err
 	}
 	// A task belongs to one goroutine, so this one tells nobody.
-	return r.pull(ctx, &progress.Task{}, n, machineconfig.ImageOf(upgraded, component), component == machineconfig.Kubelet,
+	return job{r, &progress.Task{}}.pull(ctx, n, machineconfig.ImageOf(upgraded, component), component == machineconfig.Kubelet,
 		"Check the version, and the nodes' way to the registry. Kubernetes is as it was.")
 }
 
@@ -156,7 +155,9 @@ func (r *roll) planRecord(after []graph.Key) {
 		return
 	}
 	if recorded.Kubernetes != final.Kubernetes && recorded.Kubernetes != "" {
-		after = r.add(graph.Step{Action: graph.Update, Kind: "bootstrap manifests", Detail: "kube-proxy, CoreDNS and the CNI follow", Run: r.syncManifests}, after...)
+		after = r.add(graph.Step{
+			Action: graph.Update, Kind: "bootstrap manifests", Detail: "kube-proxy, CoreDNS and the CNI follow", Run: r.run(job.syncManifests),
+		}, after...)
 	}
 	r.add(graph.Step{
 		Action: graph.Update, Kind: "record of versions", Detail: "Talos " + final.Talos + ", Kubernetes " + final.Kubernetes,

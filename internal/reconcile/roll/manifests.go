@@ -79,29 +79,29 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 		return after, func(after []graph.Key) []graph.Key { return after }
 	}
 	if before == nil {
-		record := func(ctx context.Context, task *progress.Task) error {
-			objects, err := r.readManifests(ctx, task)
+		record := func(j job, ctx context.Context) error {
+			objects, err := j.readManifests(ctx)
 			if err != nil {
 				return err
 			}
 			before = r.digestsOf(objects)
-			return r.recordManifests(ctx, task, before)
+			return j.recordManifests(ctx, before)
 		}
-		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: record}, after...)
+		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: r.run(record)}, after...)
 	}
 	return after, func(after []graph.Key) []graph.Key {
 		return r.add(graph.Step{
 			Action: graph.Update, Kind: "patched manifests", Detail: "the objects that the patches change; none is deleted",
 			Run: func(ctx context.Context, task *progress.Task) error {
-				return r.updateManifests(ctx, task, before, changing)
+				return job{r, task}.updateManifests(ctx, before, changing)
 			},
 		}, after...)
 	}
 }
 
-func (r *roll) readManifests(ctx context.Context, task *progress.Task) (objects []map[string]any, err error) {
-	readable := slices.DeleteFunc(r.controlPlanes(), func(n *node) bool { return n.action() == api.NodeUnknown })
-	err = r.retry(ctx, task, "the manifests", func(ctx context.Context, p poll) (err error) {
+func (j job) readManifests(ctx context.Context) (objects []map[string]any, err error) {
+	readable := slices.DeleteFunc(j.controlPlanes(), func(n *node) bool { return n.action() == api.NodeUnknown })
+	err = j.retry(ctx, "the manifests", func(ctx context.Context, p poll) (err error) {
 		objects, err = p.machine(readable[0]).Manifests(ctx)
 		return err
 	})
@@ -109,13 +109,13 @@ func (r *roll) readManifests(ctx context.Context, task *progress.Task) (objects 
 }
 
 // recordManifests removes the record if before is nil.
-func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before digests) error {
+func (j job) recordManifests(ctx context.Context, before digests) error {
 	text, err := json.Marshal(before)
 	if err != nil {
 		return err
 	}
-	return r.retry(ctx, task, "the record of the manifests", func(ctx context.Context, p poll) error {
-		for _, n := range r.controlPlanes() {
+	return j.retry(ctx, "the record of the manifests", func(ctx context.Context, p poll) error {
+		for _, n := range j.controlPlanes() {
 			_, err := p.edit(ctx, n.Name, func(object *corev1.Node) bool {
 				metav1.SetMetaDataAnnotation(&object.ObjectMeta, keys.ManifestsBefore, string(text))
 				if before == nil {
@@ -131,12 +131,12 @@ func (r *roll) recordManifests(ctx context.Context, task *progress.Task, before 
 	})
 }
 
-func (r *roll) updateManifests(ctx context.Context, task *progress.Task, before digests, justPatched bool) error {
+func (j job) updateManifests(ctx context.Context, before digests, justPatched bool) error {
 	var objects []map[string]any
 	var now digests
 	err := wait.For(ctx, "the new manifests", renderTimeout, func(ctx context.Context) (_ string, err error) {
-		objects, err = r.readManifests(ctx, task)
-		now = r.digestsOf(objects)
+		objects, err = j.readManifests(ctx)
+		now = j.digestsOf(objects)
 		if justPatched && maps.Equal(now, before) {
 			return "they are as before", err
 		}
@@ -151,31 +151,31 @@ func (r *roll) updateManifests(ctx context.Context, task *progress.Task, before 
 	for _, object := range changed {
 		before[titleOf(object)] = ""
 	}
-	if err := r.recordManifests(ctx, task, before); err != nil {
+	if err := j.recordManifests(ctx, before); err != nil {
 		return err
 	}
-	if err := r.applyManifests(ctx, task, changed); err != nil {
+	if err := j.applyManifests(ctx, changed); err != nil {
 		return err
 	}
 	if left := slices.DeleteFunc(slices.Sorted(maps.Keys(before)), func(title string) bool { return now[title] != "" }); len(left) > 0 {
-		task.Warn("Talos's manifests no longer have %s. They stay in the cluster until you delete them", problem.List(left))
+		j.task.Warn("Talos's manifests no longer have %s. They stay in the cluster until you delete them", problem.List(left))
 	}
-	return result(task, fmt.Sprintf("%d objects", len(changed)), r.recordManifests(ctx, task, nil))
+	return j.result(fmt.Sprintf("%d objects", len(changed)), j.recordManifests(ctx, nil))
 }
 
 // syncManifests applies the objects that Talos creates once and never updates, and waits
 // for their pods. It removes none.
-func (r *roll) syncManifests(ctx context.Context, task *progress.Task) error {
-	objects, err := r.readManifests(ctx, task)
+func (j job) syncManifests(ctx context.Context) error {
+	objects, err := j.readManifests(ctx)
 	if err != nil {
 		return err
 	}
-	return result(task, fmt.Sprintf("%d objects", len(objects)), r.applyManifests(ctx, task, objects))
+	return j.result(fmt.Sprintf("%d objects", len(objects)), j.applyManifests(ctx, objects))
 }
 
 // applyManifests applies objects, and waits for their pods.
-func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects []map[string]any) error {
-	err := r.retry(ctx, task, "Kubernetes to take the manifests", func(ctx context.Context, p poll) error {
+func (j job) applyManifests(ctx context.Context, objects []map[string]any) error {
+	err := j.retry(ctx, "Kubernetes to take the manifests", func(ctx context.Context, p poll) error {
 		mapper, err := p.kubernetes.Getter.ToRESTMapper()
 		if err != nil {
 			return err
@@ -195,8 +195,8 @@ func (r *roll) applyManifests(ctx context.Context, task *progress.Task, objects 
 		return err
 	}
 	// A DaemonSet goes through the nodes one at a time.
-	timeout := returnTimeout + time.Duration(len(r.nodes))*time.Minute
-	return r.await(ctx, task, "the manifests' pods", timeout, func(ctx context.Context, p poll) (string, error) {
+	timeout := returnTimeout + time.Duration(len(j.nodes))*time.Minute
+	return j.await(ctx, "the manifests' pods", timeout, func(ctx context.Context, p poll) (string, error) {
 		for ; len(objects) > 0; objects = objects[1:] {
 			object := unstructured.Unstructured{Object: objects[0]}
 			if object.GetAPIVersion() != "apps/v1" {

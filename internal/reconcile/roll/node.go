@@ -10,7 +10,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
@@ -25,20 +24,20 @@ const (
 )
 
 // result says how a task ended, unless it failed: then what it last waited for stands.
-func result(task *progress.Task, text string, err error) error {
+func (j job) result(text string, err error) error {
 	if err == nil {
-		task.Result("%s", text)
+		j.task.Result("%s", text)
 	}
 	return err
 }
 
 // stage is one part of the work on a node.
-type stage func(context.Context, *progress.Task, *node) error
+type stage func(context.Context, *node) error
 
 // runStages runs them in order, up to the first that fails.
-func runStages(ctx context.Context, task *progress.Task, n *node, stages ...stage) error {
+func runStages(ctx context.Context, n *node, stages ...stage) error {
 	for _, run := range stages {
-		if err := run(ctx, task, n); err != nil {
+		if err := run(ctx, n); err != nil {
 			return err
 		}
 	}
@@ -46,32 +45,32 @@ func runStages(ctx context.Context, task *progress.Task, n *node, stages ...stag
 }
 
 // join waits for a new node, and only then sends it traffic.
-func (r *roll) join(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) join(ctx context.Context, n *node) error {
 	n.busy.Store(true)
 	n.present.Store(true)
 	n.subject.FloatingIP = n.FloatingIP
 	if n.Pool.ControlPlane {
-		balance := func(ctx context.Context, task *progress.Task, n *node) error {
-			return r.layout.SetPoolMember(ctx, task, n.Node, true)
+		balance := func(ctx context.Context, n *node) error {
+			return j.layout.SetPoolMember(ctx, j.task, n.Node, true)
 		}
-		return result(task, "joined", runStages(ctx, task, n, r.awaitInitialised, r.confirmVersion, balance))
+		return j.result("joined", runStages(ctx, n, j.awaitInitialised, j.confirmVersion, balance))
 	}
-	if r.CloudOnly {
+	if j.CloudOnly {
 		return nil
 	}
-	return result(task, "joined", runStages(ctx, task, n, r.finishJoin, r.awaitInitialised, r.confirmVersion))
+	return j.result("joined", runStages(ctx, n, j.finishJoin, j.awaitInitialised, j.confirmVersion))
 }
 
-func (r *roll) awaitInitialised(ctx context.Context, task *progress.Task, n *node) error {
-	return r.awaitHealthy(ctx, task, n, &effect{}, initialised)
+func (j job) awaitInitialised(ctx context.Context, n *node) error {
+	return j.awaitHealthy(ctx, n, &effect{}, initialised)
 }
 
 // confirmVersion keeps a pool from being replaced for ever by nodes whose image is not what the file says.
-func (r *roll) confirmVersion(ctx context.Context, task *progress.Task, n *node) error {
-	if r.File.Talos.Version != n.subject.Talos {
+func (j job) confirmVersion(ctx context.Context, n *node) error {
+	if j.File.Talos.Version != n.subject.Talos {
 		return nil
 	}
-	return r.retry(ctx, task, "the node's version", func(ctx context.Context, p poll) error {
+	return j.retry(ctx, "the node's version", func(ctx context.Context, p poll) error {
 		version, err := p.machine(n).Version(ctx)
 		if err == nil && version != n.subject.Talos {
 			return problem.New("its image is Talos %s, and the file says %s", version, n.subject.Talos).Next("Change one of the two.")
@@ -81,16 +80,16 @@ func (r *roll) confirmVersion(ctx context.Context, task *progress.Task, n *node)
 }
 
 // settle waits for a node that was left in the middle of something, and lets pods back onto it.
-func (r *roll) settle(ctx context.Context, task *progress.Task, n *node) error {
-	if r.interrupted(n.was) {
-		if err := r.awaitRebootEnd(ctx, task, n); err != nil {
+func (j job) settle(ctx context.Context, n *node) error {
+	if j.interrupted(n.was) {
+		if err := j.awaitRebootEnd(ctx, n); err != nil {
 			return err
 		}
 	}
-	if err := r.awaitInitialised(ctx, task, n); err != nil || r.CloudOnly {
+	if err := j.awaitInitialised(ctx, n); err != nil || j.CloudOnly {
 		return err
 	}
-	return result(task, "healthy", r.uncordon(ctx, task, n))
+	return j.result("healthy", j.uncordon(ctx, n))
 }
 
 // leader returns the control plane whose member leads etcd, or nil.
@@ -104,77 +103,68 @@ func (r *roll) leader(members etcd.Members) *node {
 }
 
 // snapshot saves etcd from its leader, which is never behind.
-func (r *roll) snapshot(ctx context.Context, task *progress.Task) error {
-	return r.awaitEtcd(ctx, task, "a snapshot of etcd", returnTimeout, func(ctx context.Context, p poll, members etcd.Members) (string, error) {
-		if leader := r.leader(members); leader != nil {
-			return pendingOr(r.Snapshot(ctx, task, p.machine(leader)))
+func (j job) snapshot(ctx context.Context) error {
+	return j.awaitEtcd(ctx, "a snapshot of etcd", returnTimeout, func(ctx context.Context, p poll, members etcd.Members) (string, error) {
+		if leader := j.leader(members); leader != nil {
+			return pendingOr(j.Snapshot(ctx, j.task, p.machine(leader)))
 		}
 		return "etcd has no healthy leader", nil
 	})
 }
 
 // backUp saves etcd before a control plane is touched.
-func (r *roll) backUp(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) backUp(ctx context.Context, n *node) error {
 	if !n.Pool.ControlPlane {
 		return nil
 	}
-	return r.snapshot(ctx, task)
+	return j.snapshot(ctx)
 }
 
 // remove takes a node out of Kubernetes, the load balancer, etcd and the cloud.
-func (r *roll) remove(ctx context.Context, task *progress.Task, n *node) error {
-	if err := r.awaitSpare(ctx, task, n, etcd.Members.AgainstRemoving); err != nil {
+func (j job) remove(ctx context.Context, n *node) error {
+	if err := j.awaitSpare(ctx, n, etcd.Members.AgainstRemoving); err != nil {
 		return err
 	}
 	// The second check is for a volume that was made during the drain.
-	if err := runStages(ctx, task, n, r.awaitSuccessors, r.checkLosses, r.drain, r.checkLosses, r.backUp); err != nil {
+	if err := runStages(ctx, n, j.awaitSuccessors, j.checkLosses, j.drain, j.checkLosses, j.backUp); err != nil {
 		return err
 	}
 	// From here on there is no way back, even if the file is changed again.
-	if err := runStages(ctx, task, n, r.markForRemoval, r.leaveServices, r.leaveControlPlane); err != nil {
+	if err := runStages(ctx, n, j.markForRemoval, j.leaveServices, j.leaveControlPlane); err != nil {
 		return err
 	}
 	n.present.Store(false)
-	deleteServer := func(ctx context.Context, task *progress.Task, n *node) error {
-		return r.layout.DeleteNode(ctx, task, n.Node)
+	deleteServer := func(ctx context.Context, n *node) error {
+		return j.layout.DeleteNode(ctx, j.task, n.Node)
 	}
 	// The Node is deleted once while the server still leads a later run here, and once more in case its kubelet came back.
-	return result(task, "removed", runStages(ctx, task, n, r.awaitReset, r.deleteObject, deleteServer, r.deleteObject, r.deletePods))
+	return j.result("removed", runStages(ctx, n, j.awaitReset, j.deleteObject, deleteServer, j.deleteObject, j.deletePods))
 }
 
-func (r *roll) markForRemoval(ctx context.Context, _ *progress.Task, n *node) error {
-	return r.Observed.MarkForRemoval(ctx, *n.was.Server.Value)
+func (j job) markForRemoval(ctx context.Context, n *node) error {
+	return j.Observed.MarkForRemoval(ctx, *n.was.server)
 }
 
 // leaveControlPlane takes a control plane out of the API's load balancer, and then out of etcd.
-func (r *roll) leaveControlPlane(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) leaveControlPlane(ctx context.Context, n *node) error {
 	if !n.Pool.ControlPlane {
 		return nil
 	}
-	if err := r.layout.SetPoolMember(ctx, task, n.Node, false); err != nil {
+	if err := j.layout.SetPoolMember(ctx, j.task, n.Node, false); err != nil {
 		return err
 	}
-	return r.removeMember(ctx, task, n.Name, n)
+	return j.removeMember(ctx, n.Name, n)
 }
 
 // deletePods removes the pods and the VolumeAttachments of a deleted server. Kubernetes would keep them for minutes.
-func (r *roll) deletePods(ctx context.Context, task *progress.Task, n *node) error {
-	return r.retry(ctx, task, "its pods to be deleted", func(ctx context.Context, p poll) error {
+func (j job) deletePods(ctx context.Context, n *node) error {
+	return j.retry(ctx, "its pods to be deleted", func(ctx context.Context, p poll) error {
 		ctx, cancel := context.WithTimeout(ctx, 3*wait.CallTimeout)
 		defer cancel()
-		core := p.kubernetes.CoreV1()
-		pods, err := core.Pods(metav1.NamespaceAll).List(ctx, metav1.ListOptions{FieldSelector: "spec.nodeName=" + n.Name})
-		if err != nil {
+		if err := p.kubernetes.DeletePodsOn(ctx, n.Name); err != nil {
 			return err
 		}
-		for _, pod := range pods.Items {
-			// A StatefulSet's pod may be back under its name, on another node.
-			options := metav1.DeleteOptions{GracePeriodSeconds: new(int64(0)), Preconditions: metav1.NewUIDPreconditions(string(pod.UID))}
-			if err := core.Pods(pod.Namespace).Delete(ctx, pod.Name, options); ignoreNotFound(err) != nil {
-				return err
-			}
-		}
-		_, err = p.kubernetes.DeleteAttachments(ctx, func(node string) bool { return node == n.Name })
+		_, err := p.kubernetes.DeleteAttachments(ctx, func(node string) bool { return node == n.Name })
 		return err
 	})
 }
@@ -192,11 +182,11 @@ func (p poll) reset(ctx context.Context, n *node) error {
 
 // awaitReset lets a node leave the discovery service, which would list it for half an hour more.
 // That must not keep its server for ever.
-func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) error {
-	if !r.serves(n.was) {
+func (j job) awaitReset(ctx context.Context, n *node) error {
+	if !j.serves(n.was) {
 		return nil
 	}
-	err := r.await(ctx, task, "Talos to shut it down", resetTimeout, func(ctx context.Context, p poll) (string, error) {
+	err := j.await(ctx, "Talos to shut it down", resetTimeout, func(ctx context.Context, p poll) (string, error) {
 		switch err := p.reset(ctx, n); {
 		case err == nil:
 			return "it still answers", nil
@@ -208,13 +198,13 @@ func (r *roll) awaitReset(ctx context.Context, task *progress.Task, n *node) err
 	})
 	if err != nil && ctx.Err() == nil {
 		cause, _, _ := strings.Cut(talos.Reason(err), "\n")
-		task.Warn("%s is deleted though Talos has not shut it down: %s", n.Name, cause)
+		j.task.Warn("%s is deleted though Talos has not shut it down: %s", n.Name, cause)
 	}
 	return ctx.Err()
 }
 
-func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) error {
-	return r.await(ctx, task, "the Node to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) deleteObject(ctx context.Context, n *node) error {
+	return j.await(ctx, "the Node to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
 		nodes := p.kubernetes.CoreV1().Nodes()
@@ -232,9 +222,9 @@ func (r *roll) deleteObject(ctx context.Context, task *progress.Task, n *node) e
 
 // removeMember reads the member list anew before each call, and goes on until the member is not in it.
 // n is nil if the member has no server.
-func (r *roll) removeMember(ctx context.Context, task *progress.Task, name string, n *node) error {
-	return r.awaitEtcd(ctx, task, name+" to leave etcd", resetTimeout, func(ctx context.Context, p poll, members etcd.Members) (_ string, err error) {
-		member, leader := members.Find(name), r.leader(members)
+func (j job) removeMember(ctx context.Context, name string, n *node) error {
+	return j.awaitEtcd(ctx, name+" to leave etcd", resetTimeout, func(ctx context.Context, p poll, members etcd.Members) (_ string, err error) {
+		member, leader := members.Find(name), j.leader(members)
 		if member == nil {
 			return "", nil
 		}
@@ -258,30 +248,30 @@ func (r *roll) removeMember(ctx context.Context, task *progress.Task, name strin
 
 // change applies a node's new config or version, with a drain and a reboot if that takes them.
 // The gate is passed again after a drain, which can take minutes in which another member may fail.
-func (r *roll) change(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) change(ctx context.Context, n *node) error {
 	var stages []stage
 	switch {
-	case r.Request.Action == api.NodeReboot:
-		stages = []stage{r.awaitRebootEnd, r.awaitStoppable, r.backUp, r.drain, r.awaitStoppable, r.reboot, r.uncordon}
+	case j.Request.Action == api.NodeReboot:
+		stages = []stage{j.awaitRebootEnd, j.awaitStoppable, j.backUp, j.drain, j.awaitStoppable, j.reboot, j.uncordon}
 	case n.action() == api.NodeUpgrade:
-		stages = []stage{r.awaitRebootEnd, r.pullInstaller, r.awaitStoppable, r.backUp, r.drain, r.awaitStoppable, r.upgrade, r.uncordon}
+		stages = []stage{j.awaitRebootEnd, j.pullInstaller, j.awaitStoppable, j.backUp, j.drain, j.awaitStoppable, j.upgrade, j.uncordon}
 	case n.action() == api.NodeLive:
-		stages = []stage{r.awaitRebootEnd, r.awaitStoppable, r.backUp, r.configure, r.uncordon}
+		stages = []stage{j.awaitRebootEnd, j.awaitStoppable, j.backUp, j.configure, j.uncordon}
 	default:
-		stages = []stage{r.awaitRebootEnd, r.awaitStoppable, r.backUp, r.drain, r.awaitStoppable, r.configure, r.uncordon}
+		stages = []stage{j.awaitRebootEnd, j.awaitStoppable, j.backUp, j.drain, j.awaitStoppable, j.configure, j.uncordon}
 	}
-	return result(task, n.was.describe(), runStages(ctx, task, n, stages...))
+	return j.result(n.was.describe(), runStages(ctx, n, stages...))
 }
 
-func (r *roll) reboot(ctx context.Context, task *progress.Task, n *node) error {
-	return r.restart(ctx, task, n, "the reboot", talos.Node.Reboot)
+func (j job) reboot(ctx context.Context, n *node) error {
+	return j.restart(ctx, n, "the reboot", talos.Node.Reboot)
 }
 
 // restart makes a call that ends in a reboot, and waits until the node is back and healthy.
-func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what string, trigger func(talos.Node, context.Context) error) error {
+func (j job) restart(ctx context.Context, n *node, what string, trigger func(talos.Node, context.Context) error) error {
 	var before string
-	if err := r.retry(ctx, task, "the node to answer", func(ctx context.Context, p poll) (err error) {
-		if n.Pool.ControlPlane && len(r.controlPlanes()) > 1 {
+	if err := j.retry(ctx, "the node to answer", func(ctx context.Context, p poll) (err error) {
+		if n.Pool.ControlPlane && len(j.controlPlanes()) > 1 {
 			// An election at shutdown would stall writes for longer than a handover does. A
 			// failure stops nothing, as a member that does not answer is a reason to reboot.
 			_ = p.machine(n).ForfeitLeadership(ctx)
@@ -294,7 +284,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 	var accepted bool
 	var unanswered time.Time
 	state := "it has not gone down yet"
-	err := r.await(ctx, task, what, returnTimeout, func(ctx context.Context, p poll) (string, error) {
+	err := j.await(ctx, what, returnTimeout, func(ctx context.Context, p poll) (string, error) {
 		now, err := p.machine(n).BootID(ctx)
 		if talos.Transient(err) {
 			return "it does not answer yet", nil
@@ -324,7 +314,7 @@ func (r *roll) restart(ctx context.Context, task *progress.Task, n *node, what s
 		return err
 	}
 	// The Node can stay Ready through a quick reboot, so only the new boot counts.
-	return r.awaitHealthy(ctx, task, n, &effect{}, func(_ context.Context, _ poll, object corev1.Node) string {
+	return j.awaitHealthy(ctx, n, &effect{}, func(_ context.Context, _ poll, object corev1.Node) string {
 		if object.Status.NodeInfo.BootID == before {
 			return "its kubelet has not reported since the reboot"
 		}

@@ -137,13 +137,13 @@ func (r *roll) add(step graph.Step, after ...graph.Key) []graph.Key {
 // planMark makes a replacement that was asked for outlive this run.
 func (r *roll) planMark(after []graph.Key) []graph.Key {
 	m := r.byName[r.Request.Node]
-	if m == nil || m.Action != api.NodeReplace || m.Server.Value.MarkedForRemoval() || !m.Server.Value.Markable() {
+	if m == nil || m.Action != api.NodeReplace || m.server.MarkedForRemoval() || !m.server.Markable() {
 		return after
 	}
 	marked := r.add(graph.Step{
 		Action: graph.Update, Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
 		Run: func(ctx context.Context, _ *progress.Task) error {
-			return r.Observed.MarkForRemoval(ctx, *m.Server.Value)
+			return r.Observed.MarkForRemoval(ctx, *m.server)
 		},
 	})
 	for _, n := range r.pick(func(n *node) bool { return n.was == nil }) {
@@ -159,10 +159,11 @@ func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 			after = r.add(graph.Step{
 				Action: graph.Delete, Kind: "etcd member", Name: member.Name, Detail: "its server is gone",
 				Run: func(ctx context.Context, task *progress.Task) error {
-					if err := r.snapshot(ctx, task); err != nil {
+					j := job{r, task}
+					if err := j.snapshot(ctx); err != nil {
 						return err
 					}
-					return result(task, "removed", r.removeMember(ctx, task, member.Name, nil))
+					return j.result("removed", j.removeMember(ctx, member.Name, nil))
 				},
 			}, after...)
 		}
@@ -176,7 +177,7 @@ func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	for _, n := range r.pick(func(n *node) bool { return n.action() == api.NodeNone || n.action() == api.NodeUnknown }) {
 		member := r.Live.Etcd.Value.Find(n.Name)
 		joining := n.Pool.ControlPlane && r.Live.Etcd.Err == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
-		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, r.settle)}
+		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, job.settle)}
 		if r.interrupted(n.was) && n.MayAnswer() && r.Request.Node == "" {
 			step.Action, step.Detail = graph.Update, "uncordon: an earlier run left it cordoned"
 		} else if !joining && n.Status != "BUILD" || r.CloudOnly && !joining {
@@ -190,7 +191,7 @@ func (r *roll) planSettling(after []graph.Key) []graph.Key {
 func (r *roll) joinStep(n *node) graph.Step {
 	return graph.Step{
 		Action: graph.Wait, Kind: "node", Name: n.Name, Group: "joining nodes", After: []graph.Key{infra.StepServer(n.Node)},
-		Needs: r.layout.JoinNeeds(n.Node), Run: r.onNode(n, r.join),
+		Needs: r.layout.JoinNeeds(n.Node), Run: r.onNode(n, job.join),
 	}
 }
 
@@ -209,7 +210,7 @@ func (r *roll) planGrowth() (joined []graph.Key) {
 // inOrder puts the unhealthy first, as they cost nothing, then those that were begun, and etcd's leader last.
 func (r *roll) inOrder(nodes []*node) []*node {
 	rank := func(n *node) int {
-		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.Server.Value.MarkedForRemoval()) + count(r.Live.Etcd.Value.Leads(n.Name))
+		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.server.MarkedForRemoval()) + count(r.Live.Etcd.Value.Leads(n.Name))
 	}
 	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
 	return nodes
@@ -239,7 +240,7 @@ func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 	for now := size - len(fresh) + len(leaving); len(fresh)+len(leaving) > 0; {
 		if len(fresh) > 0 && now <= size && (len(leaving) == 0 || r.serves(leaving[0].was) || now == 1) {
 			n := fresh[0]
-			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.awaitRoomInEtcd}, after...)
+			admitted := r.add(graph.Step{Action: graph.Wait, Kind: "room in etcd for", Name: n.Name, Run: r.run(job.awaitRoomInEtcd)}, after...)
 			r.graph.Delay(infra.StepServer(n.Node), admitted...)
 			after, fresh, now = r.add(r.joinStep(n)), fresh[1:], now+1
 		} else {
@@ -313,12 +314,12 @@ func (r *roll) removalStep(n *node) graph.Step {
 	}
 	return graph.Step{
 		Action: graph.Delete, Kind: "node", Name: n.Name, Detail: n.was.describe(), Disruptive: true, Losses: r.losses(n.was),
-		Needs: frees, Run: r.onNode(n, r.remove),
+		Needs: frees, Run: r.onNode(n, job.remove),
 	}
 }
 
 func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
-	step := graph.Step{Action: graph.Update, Kind: "node", Name: n.Name, Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, r.change)}
+	step := graph.Step{Action: graph.Update, Kind: "node", Name: n.Name, Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, job.change)}
 	step.Disruptive = n.action() != api.NodeLive || n.was.Undoes || len(step.Losses) > 0
 	if n.action() != api.NodeLive && onlyControlPlane {
 		n.aside = "; the API is down meanwhile"
@@ -328,10 +329,10 @@ func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
 }
 
 // onNode ends the time in which the gates of other nodes skip this one.
-func (r *roll) onNode(n *node, work stage) func(context.Context, *progress.Task) error {
+func (r *roll) onNode(n *node, work func(job, context.Context, *node) error) steps.Run {
 	return func(ctx context.Context, task *progress.Task) error {
 		defer n.busy.Store(false)
-		err := work(ctx, task, n)
+		err := work(job{r, task}, ctx, n)
 		if err != nil {
 			r.stop()
 		}
@@ -339,8 +340,7 @@ func (r *roll) onNode(n *node, work stage) func(context.Context, *progress.Task)
 	}
 }
 
-func (r *roll) changes() []api.NodeChange {
-	var changes []api.NodeChange
+func (r *roll) changes() (changes []api.NodeChange) {
 	for _, n := range r.nodes {
 		change := api.NodeChange{Node: n.Name, Action: api.NodeCreate}
 		if n.was != nil {
@@ -386,7 +386,7 @@ func (r *roll) checkControlPlanes() error {
 			return problem.New("etcd has the member %016x %q, which is none of the cluster's servers, so its quorum cannot be judged", member.ID, member.Name).
 				Next("If that machine is gone, run `talosctl etcd remove-member %016x`.", member.ID)
 		}
-		if member.Healthy || member.Learner || m == nil || m.Server.Value.MarkedForRemoval() || r.interrupted(m) || m.Action == api.NodeRemove ||
+		if member.Healthy || member.Learner || m == nil || m.server.MarkedForRemoval() || r.interrupted(m) || m.Action == api.NodeRemove ||
 			r.Request == (Request{m.Name, api.NodeReplace}) || len(touched) == 1 && touched[0].was == m {
 			continue
 		}

@@ -15,9 +15,21 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
 )
+
+// job is the roll at work in one step, whose task shows what it waits for.
+type job struct {
+	*roll
+	task *progress.Task
+}
+
+// run makes the work of a job that of a step.
+func (r *roll) run(work func(job, context.Context) error) steps.Run {
+	return func(ctx context.Context, task *progress.Task) error { return work(job{r, task}, ctx) }
+}
 
 // poll is one try of a wait: a connection to Talos of its own, as the last one
 // may have led to a node that has since gone. The field kubernetes is nil if the run does without.
@@ -62,22 +74,22 @@ func (p poll) etcdMembers(ctx context.Context) (etcd.Members, error) {
 }
 
 // await repeats check until it has nothing against going on.
-func (r *roll) await(ctx context.Context, task *progress.Task, what string, timeout time.Duration, check func(context.Context, poll) (string, error)) error {
-	task.Status("waiting for %s", what)
+func (j job) await(ctx context.Context, what string, timeout time.Duration, check func(context.Context, poll) (string, error)) error {
+	j.task.Status("waiting for %s", what)
 	err := wait.For(ctx, what, timeout, func(ctx context.Context) (_ string, err error) {
-		p := poll{roll: r}
-		if !r.CloudOnly {
-			if p.kubernetes, err = r.kubeClient(); err != nil {
+		p := poll{roll: j.roll}
+		if !j.CloudOnly {
+			if p.kubernetes, err = j.kubeClient(); err != nil {
 				return "", err
 			}
 		}
-		if p.talosClient, err = r.Cluster.Via(r.presentControlPlanes()).DialTalos(ctx); err != nil {
+		if p.talosClient, err = j.Cluster.Via(j.presentControlPlanes()).DialTalos(ctx); err != nil {
 			return "", err
 		}
 		defer p.talosClient.Close()
 		pending, err := check(ctx, p)
 		if pending != "" && ctx.Err() == nil {
-			task.Status("waiting for %s: %.160s", what, pending)
+			j.task.Status("waiting for %s: %.160s", what, pending)
 		}
 		return pending, err
 	})
@@ -88,8 +100,8 @@ func (r *roll) await(ctx context.Context, task *progress.Task, what string, time
 }
 
 // retry repeats work that is safe to repeat, for as long as it gets no answer.
-func (r *roll) retry(ctx context.Context, task *progress.Task, what string, work func(context.Context, poll) error) error {
-	return r.await(ctx, task, what, gateTimeout, func(ctx context.Context, p poll) (string, error) { return pendingOr(work(ctx, p)) })
+func (j job) retry(ctx context.Context, what string, work func(context.Context, poll) error) error {
+	return j.await(ctx, what, gateTimeout, func(ctx context.Context, p poll) (string, error) { return pendingOr(work(ctx, p)) })
 }
 
 // pendingOr turns an error that may pass into the state of a wait.
@@ -101,10 +113,8 @@ func pendingOr(err error) (string, error) {
 }
 
 // awaitEtcd is await with the member list, which each try reads anew. A list that cannot be read keeps the wait going.
-func (r *roll) awaitEtcd(
-	ctx context.Context, task *progress.Task, what string, timeout time.Duration, check func(context.Context, poll, etcd.Members) (string, error),
-) error {
-	return r.await(ctx, task, what, timeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) awaitEtcd(ctx context.Context, what string, timeout time.Duration, check func(context.Context, poll, etcd.Members) (string, error)) error {
+	return j.await(ctx, what, timeout, func(ctx context.Context, p poll) (string, error) {
 		members, err := p.etcdMembers(ctx)
 		if err != nil {
 			return err.Error(), nil

@@ -10,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -25,9 +24,9 @@ const driverTime = 2 * time.Minute
 // awaitSuccessors is the gate of a drain: the nodes that stay must have what the pods of the leaving
 // one select and mount with. It also covers a node that an interrupted run built. Taints need
 // no wait, as a worker registers with them, and Talos gives a control plane its own with its labels.
-func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *node) error {
+func (j job) awaitSuccessors(ctx context.Context, old *node) error {
 	start := time.Now()
-	return r.await(ctx, task, "the other nodes to be complete", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	return j.await(ctx, "the other nodes to be complete", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		nodes, err := cluster.ListNodes(ctx, p.kubernetes)
 		if err != nil {
 			return pendingOr(err)
@@ -36,26 +35,27 @@ func (r *roll) awaitSuccessors(ctx context.Context, task *progress.Task, old *no
 		if err != nil {
 			return pendingOr(err)
 		}
-		for _, n := range r.pick(func(n *node) bool { return n.stays() && kube.NodeReady(nodes[n.Name]) }) {
-			if err := r.Label(ctx, p.kubernetes, n.Node, nodes[n.Name]); err != nil {
+		alive := kube.NodeReady(nodes[old.Name])
+		for _, n := range j.pick(func(n *node) bool { return n.stays() && kube.NodeReady(nodes[n.Name]) }) {
+			if err := j.Label(ctx, p.kubernetes, n.Node, nodes[n.Name]); err != nil {
 				return pendingOr(err)
 			}
 			// A dead node serves nothing, so nothing is gained by keeping it.
-			if !kube.NodeReady(nodes[old.Name]) || !succeeds(n, old) {
+			if !alive || !succeeds(n, old) {
 				continue
 			}
 			if pending := p.lackingLabel(ctx, n, nodes[n.Name]); pending != "" {
 				return pending, nil
 			}
 		}
-		if !kube.NodeReady(nodes[old.Name]) {
+		if !alive {
 			return "", nil
 		}
 		volumes, err := p.kubernetes.Volumes(ctx)
 		if err != nil {
 			return pendingOr(err)
 		}
-		return r.lackingDriver(old, nodes, volumes, drivers, time.Since(start))
+		return j.lackingDriver(old, nodes, volumes, drivers, time.Since(start))
 	})
 }
 

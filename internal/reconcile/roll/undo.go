@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
@@ -16,40 +15,40 @@ import (
 
 // tryOut makes a change, and undoes it if it fails. The change returns no undo if it has touched nothing.
 // One that is interrupted has not failed, and stays for the next run to finish.
-func (r *roll) tryOut(ctx context.Context, task *progress.Task, n *node, change func() (undo func() error, err error)) error {
-	r.trials.RLock()
-	if r.stopping.Load() {
-		r.trials.RUnlock()
+func (j job) tryOut(ctx context.Context, n *node, change func() (undo func() error, err error)) error {
+	j.trials.RLock()
+	if j.stopping.Load() {
+		j.trials.RUnlock()
 		<-ctx.Done()
 		return ctx.Err()
 	}
-	defer r.trials.RUnlock()
+	defer j.trials.RUnlock()
 	undo, err := change()
 	if err == nil || undo == nil || ctx.Err() != nil {
 		return err
 	}
-	r.stopping.Store(true)
+	j.stopping.Store(true)
 	cause := err.Error()
 	if timeout, ok := errors.AsType[*wait.TimeoutError](err); ok {
 		cause = timeout.Error()
 	}
 	headline, _, _ := strings.Cut(cause, "\n")
-	task.Warn("the change of %s is being undone: %s", n.Name, headline)
+	j.task.Warn("the change of %s is being undone: %s", n.Name, headline)
 	// The node gets the time of a gate to answer, and to end a reboot that it is in.
-	err = r.await(ctx, task, n.Name+" to answer", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	err = j.await(ctx, n.Name+" to answer", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		return p.shutdownStage(ctx, n), nil
 	})
 	if err == nil {
 		err = undo()
 	}
 	if err == nil {
-		err = r.uncordon(ctx, task, n)
+		err = j.uncordon(ctx, n)
 	}
 	if err != nil {
 		return problem.New("%s\n  Undoing the change failed too: %w", cause, err).
 			Next("If %s stays so, correct the file and run `talosctl openstack node replace %[1]s`.", n.Name)
 	}
-	task.Result("undone")
+	j.task.Result("undone")
 	return problem.New("%s", cause).Next("The change was undone on this node. Remove the cause, and run `up` again.")
 }
 
@@ -62,28 +61,28 @@ func (r *roll) stop() {
 }
 
 // revert gives a node back the config that it had before a delivery.
-func (r *roll) revert(ctx context.Context, task *progress.Task, n *node, sent *delivery) error {
-	back, err := r.sendBack(ctx, task, n, sent, asNeeded)
+func (j job) revert(ctx context.Context, n *node, sent *delivery) error {
+	back, err := j.sendBack(ctx, n, sent, asNeeded)
 	if err != nil {
 		return err
 	}
 	if back.staged {
-		if err := r.awaitSpareForUndo(ctx, task, n); err != nil {
+		if err := j.awaitSpareForUndo(ctx, n); err != nil {
 			return err
 		}
 	} else if !sent.staged {
 		// What Talos did not render has no way back to go.
 		back.programs = back.before.movedSince(*sent.before)
 	}
-	return r.awaitEffect(ctx, task, n, back, nil)
+	return j.awaitEffect(ctx, n, back, nil)
 }
 
 // awaitSpareForUndo is the gate of a reboot that undoes a change. That change may be why etcd cannot be read.
-func (r *roll) awaitSpareForUndo(ctx context.Context, task *progress.Task, n *node) error {
+func (j job) awaitSpareForUndo(ctx context.Context, n *node) error {
 	if !n.Pool.ControlPlane {
 		return nil
 	}
-	return r.await(ctx, task, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	return j.await(ctx, "etcd to do without "+n.Name, gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		members, err := p.etcdMembers(ctx)
 		if err != nil || !members.Healthy(n.Name) {
 			return "", nil // The undo goes ahead without the list.
@@ -115,7 +114,7 @@ func (e edit) mayCutOff() bool {
 
 // rehearse has a node run a config that it drops by itself, and waits for it to answer with that config.
 // It does nothing for a config that cannot cut the node off.
-func (r *roll) rehearse(ctx context.Context, task *progress.Task, n *node, text []byte) error {
+func (j job) rehearse(ctx context.Context, n *node, text []byte) error {
 	wanted, err := machineconfig.Load(text)
 	if err != nil {
 		return err
@@ -124,12 +123,12 @@ func (r *roll) rehearse(ctx context.Context, task *progress.Task, n *node, text 
 	if err != nil || !change.mayCutOff() {
 		return err
 	}
-	trial, err := machineconfig.ForTrial(text, r.Secrets)
+	trial, err := machineconfig.ForTrial(text, j.Secrets)
 	if err != nil {
 		return err
 	}
 	accepted := false
-	return r.await(ctx, task, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, p poll) (string, error) {
+	return j.await(ctx, n.Name+" to answer with its new network settings", answerTime, func(ctx context.Context, p poll) (string, error) {
 		machine := p.machine(n)
 		running, err := machine.Config(ctx)
 		switch {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
@@ -19,8 +18,8 @@ func (s system) String() string {
 	return fmt.Sprintf("Talos %s (schematic %.8s)", s.version, s.schematic)
 }
 
-func (r *roll) readSystem(ctx context.Context, task *progress.Task, n *node) (found system, err error) {
-	err = r.retry(ctx, task, "the node's version", func(ctx context.Context, p poll) (err error) {
+func (j job) readSystem(ctx context.Context, n *node) (found system, err error) {
+	err = j.retry(ctx, "the node's version", func(ctx context.Context, p poll) (err error) {
 		if found.version, err = p.machine(n).Version(ctx); err != nil {
 			return err
 		}
@@ -32,8 +31,8 @@ func (r *roll) readSystem(ctx context.Context, task *progress.Task, n *node) (fo
 }
 
 // pullInstaller finds an installer that the node cannot get while it still has its pods.
-func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) (err error) {
-	if n.installer, err = r.Installer(ctx, n.subject.Pool, n.subject.Talos); err != nil {
+func (j job) pullInstaller(ctx context.Context, n *node) (err error) {
+	if n.installer, err = j.Installer(ctx, n.subject.Pool, n.subject.Talos); err != nil {
 		return err
 	}
 	next := "Check the nodes' way to the Image Factory, and talos.registryMirrors."
@@ -41,12 +40,12 @@ func (r *roll) pullInstaller(ctx context.Context, task *progress.Task, n *node) 
 		next = fmt.Sprintf("Nodes look for it at https://%s. In a run of its own, give talos.registryMirrors the entry `%[1]q: [%q]`.",
 			n.installer.Host, n.installer.Mirror)
 	}
-	return r.pull(ctx, task, n, n.installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
+	return j.pull(ctx, n, n.installer.Image, true, next+" A pool with `upgrade: replace` needs no installer. The node is as it was.")
 }
 
 // pull has a node fetch an image. next is what to do if it cannot.
-func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image string, system bool, next string) error {
-	err := r.await(ctx, task, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, p poll) (string, error) {
+func (j job) pull(ctx context.Context, n *node, image string, system bool, next string) error {
+	err := j.await(ctx, n.Name+" to pull "+image, returnTimeout, func(ctx context.Context, p poll) (string, error) {
 		return pendingOr(p.machine(n).PullImage(ctx, image, system))
 	})
 	if err != nil && ctx.Err() == nil && !wait.IsTimeout(err) {
@@ -56,41 +55,41 @@ func (r *roll) pull(ctx context.Context, task *progress.Task, n *node, image str
 }
 
 // upgrade installs another image, and then applies the config for its version.
-func (r *roll) upgrade(ctx context.Context, task *progress.Task, n *node) error {
-	old, err := r.readSystem(ctx, task, n)
+func (j job) upgrade(ctx context.Context, n *node) error {
+	old, err := j.readSystem(ctx, n)
 	if err != nil {
 		return err
 	}
 	if old != (system{n.subject.Talos, n.installer.Schematic}) {
-		if err := r.tryOut(ctx, task, n, func() (func() error, error) { return r.install(ctx, task, n, old) }); err != nil {
+		if err := j.tryOut(ctx, n, func() (func() error, error) { return j.install(ctx, n, old) }); err != nil {
 			return err
 		}
 	}
-	if err := r.layout.RecordUpgrade(ctx, n.Node, n.subject.Talos); err != nil {
+	if err := j.layout.RecordUpgrade(ctx, n.Node, n.subject.Talos); err != nil {
 		return err
 	}
-	err = r.configure(ctx, task, n)
+	err = j.configure(ctx, n)
 	if err != nil && ctx.Err() == nil {
-		task.Warn("%s keeps Talos %s, as only its new config failed", n.Name, n.subject.Talos)
+		j.task.Warn("%s keeps Talos %s, as only its new config failed", n.Name, n.subject.Talos)
 	}
 	return err
 }
 
-func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old system) (undo func() error, _ error) {
-	storage, err := r.etcdStorage(ctx, task, n)
+func (j job) install(ctx context.Context, n *node, old system) (undo func() error, _ error) {
+	storage, err := j.etcdStorage(ctx, n)
 	if err != nil {
 		return nil, err
 	}
-	staged, err := r.stageForUpgrade(ctx, task, n, old)
+	staged, err := j.stageForUpgrade(ctx, n, old)
 	if err != nil {
 		return nil, err
 	}
-	undo = func() error { return r.rollBack(ctx, task, n, old, staged, storage) }
+	undo = func() error { return j.rollBack(ctx, n, old, staged, storage) }
 	upgrade := func(machine talos.Node, ctx context.Context) error { return machine.Upgrade(ctx, n.installer.Image) }
-	if err := r.restart(ctx, task, n, "the upgrade", upgrade); err != nil {
+	if err := j.restart(ctx, n, "the upgrade", upgrade); err != nil {
 		return undo, err
 	}
-	now, err := r.readSystem(ctx, task, n)
+	now, err := j.readSystem(ctx, n)
 	if wanted := (system{n.subject.Talos, n.installer.Schematic}); err == nil && now != wanted {
 		err = problem.New("it came back with %s, not %s, so the new version failed to boot and was rolled back", now, wanted).
 			Next("Read `talosctl openstack node console %s`.", n.Name)
@@ -101,17 +100,17 @@ func (r *roll) install(ctx context.Context, task *progress.Task, n *node, old sy
 // stageForUpgrade lets the new image boot with the file's edits, without which an extension
 // may never start. That config is made for the old version, so that a rollback can load it.
 // If the old version cannot take the file, the edits follow after the boot, and the delivery is nil.
-func (r *roll) stageForUpgrade(ctx context.Context, task *progress.Task, n *node, old system) (*delivery, error) {
-	if err := r.readConfig(ctx, task, n); err != nil {
+func (j job) stageForUpgrade(ctx context.Context, n *node, old system) (*delivery, error) {
+	if err := j.readConfig(ctx, n); err != nil {
 		return nil, err
 	}
 	subject := n.subject
 	subject.Talos = old.version
-	text, _, unfit := r.newConfig(subject)
+	text, _, unfit := j.newConfig(subject)
 	if unfit != nil || text == nil {
 		return nil, nil
 	}
-	staged, err := r.send(ctx, task, n, text, onlyStaged)
+	staged, err := j.send(ctx, n, text, onlyStaged)
 	if staged == nil && !wait.IsTimeout(err) {
 		return nil, ctx.Err()
 	}
@@ -119,11 +118,11 @@ func (r *roll) stageForUpgrade(ctx context.Context, task *progress.Task, n *node
 }
 
 // etcdStorage returns the version of a control plane's etcd database, or "" if it has none that answers.
-func (r *roll) etcdStorage(ctx context.Context, task *progress.Task, n *node) (version string, err error) {
+func (j job) etcdStorage(ctx context.Context, n *node) (version string, err error) {
 	if !n.Pool.ControlPlane {
 		return "", nil
 	}
-	err = r.retry(ctx, task, "etcd's version", func(ctx context.Context, p poll) error {
+	err = j.retry(ctx, "etcd's version", func(ctx context.Context, p poll) error {
 		if status, err := p.machine(n).EtcdStatus(ctx); err == nil {
 			version = status.GetStorageVersion()
 		}
@@ -142,35 +141,35 @@ func mayBeConverted(oldTalos, newTalos, before, after string) bool {
 }
 
 // rollBack brings a node back to the image and the config that it had.
-func (r *roll) rollBack(ctx context.Context, task *progress.Task, n *node, old system, staged *delivery, storage string) error {
-	now, err := r.readSystem(ctx, task, n)
+func (j job) rollBack(ctx context.Context, n *node, old system, staged *delivery, storage string) error {
+	now, err := j.readSystem(ctx, n)
 	switch {
 	case err != nil:
 		return err
 	case now == old && staged != nil:
-		return r.revert(ctx, task, n, staged)
+		return j.revert(ctx, n, staged)
 	case now == old:
-		return r.awaitHealthy(ctx, task, n, &effect{}, nil)
+		return j.awaitHealthy(ctx, n, &effect{}, nil)
 	}
-	converted, err := r.etcdStorage(ctx, task, n)
+	converted, err := j.etcdStorage(ctx, n)
 	if err != nil {
 		return err
 	}
 	if n.Pool.ControlPlane && mayBeConverted(old.version, now.version, storage, converted) {
 		return fmt.Errorf("etcd may have converted its data, which the etcd of %s could not read", old.version)
 	}
-	if err := r.awaitSpareForUndo(ctx, task, n); err != nil {
+	if err := j.awaitSpareForUndo(ctx, n); err != nil {
 		return err
 	}
 	if staged != nil {
-		if _, err := r.sendBack(ctx, task, n, staged, onlyStaged); err != nil {
+		if _, err := j.sendBack(ctx, n, staged, onlyStaged); err != nil {
 			return err
 		}
 	}
-	if err := r.restart(ctx, task, n, "the rollback", talos.Node.Rollback); err != nil {
+	if err := j.restart(ctx, n, "the rollback", talos.Node.Rollback); err != nil {
 		return err
 	}
-	now, err = r.readSystem(ctx, task, n)
+	now, err = j.readSystem(ctx, n)
 	if err == nil && now != old {
 		return fmt.Errorf("it still runs %s", now)
 	}

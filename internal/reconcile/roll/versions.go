@@ -55,7 +55,7 @@ func (d *Decision) settleVersions() error {
 	var talos, controlPlanes, kubernetes span
 	d.Components = machineconfig.Components{}
 	for _, m := range d.existing {
-		m.talos = cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion())
+		m.talos = cmp.Or(m.Talos.Value.Version, m.server.TalosVersion())
 		if m.Talos.Err != nil {
 			continue
 		}
@@ -168,7 +168,7 @@ func (d *Decision) gainsGuestAgent(m *existingNode) bool {
 // upgradeOf says why a node needs another Talos image, or returns "".
 func (d *Decision) upgradeOf(m *existingNode) string {
 	reasons := d.extensionEdits(m)
-	if running := cmp.Or(m.Talos.Value.Version, m.Server.Value.TalosVersion()); running != m.talos {
+	if running := cmp.Or(m.Talos.Value.Version, m.server.TalosVersion()); running != m.talos {
 		reasons = append(reasons, "Talos "+running+" → "+m.talos)
 	}
 	return strings.Join(reasons, "; ")

@@ -11,7 +11,6 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
@@ -115,7 +114,7 @@ func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 	var staying []host
 	for _, m := range d.existing {
 		if !m.leaving() {
-			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone))
+			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone))
 		}
 	}
 	for _, m := range members {
@@ -140,7 +139,7 @@ func (d *Decision) keepZones() {
 		return
 	}
 	for _, m := range d.existing {
-		old := d.hostToBe(d.objects, m.Name, m.pool, m.Server.Value.Zone)
+		old := d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone)
 		if object, registered := d.objects[m.Name]; registered {
 			old = hostNow(object)
 		}
@@ -148,14 +147,14 @@ func (d *Decision) keepZones() {
 			continue
 		}
 		pools := slices.DeleteFunc(d.File.Pools(), func(pool spec.NodePool) bool {
-			return !d.hostToBe(nil, "", pool, "").admitsPodsOf(old) || len(pool.Zones) > 0 && !slices.Contains(pool.Zones, m.Server.Value.Zone)
+			return !d.hostToBe(nil, "", pool, "").admitsPodsOf(old) || len(pool.Zones) > 0 && !slices.Contains(pool.Zones, m.server.Zone)
 		})
 		slices.SortStableFunc(pools, func(a, b spec.NodePool) int { return count(b.Name == m.pool.Name) - count(a.Name == m.pool.Name) })
 		for _, pool := range pools {
 			staying := slices.DeleteFunc(d.inPool(pool.Name), (*existingNode).leaving)
 			asked := d.Membership.Zones[pool.Name]
-			sameZone := func(other *existingNode) bool { return other.Server.Value.Zone == m.Server.Value.Zone }
-			if slices.Contains(asked, m.Server.Value.Zone) || slices.ContainsFunc(staying, sameZone) {
+			sameZone := func(other *existingNode) bool { return other.server.Zone == m.server.Zone }
+			if slices.Contains(asked, m.server.Zone) || slices.ContainsFunc(staying, sameZone) {
 				break
 			}
 			size, frozen := d.Membership.Sizes[pool.Name]
@@ -163,7 +162,7 @@ func (d *Decision) keepZones() {
 				size = pool.Count
 			}
 			if len(staying)+len(asked) < size {
-				d.Membership.Zones[pool.Name] = append(asked, m.Server.Value.Zone)
+				d.Membership.Zones[pool.Name] = append(asked, m.server.Zone)
 				break
 			}
 		}
@@ -172,7 +171,7 @@ func (d *Decision) keepZones() {
 
 // tiedToZone reports whether a node can mount a volume that a new node can only in the same zone.
 func (d *Decision) tiedToZone(m *existingNode) bool {
-	here := d.hostToBe(d.objects, "", m.pool, m.Server.Value.Zone)
+	here := d.hostToBe(d.objects, "", m.pool, m.server.Zone)
 	anywhere := d.hostToBe(d.objects, "", m.pool, "")
 	return len(stranded(d.Live.Volumes.Value.All, here, []host{anywhere})) > 0
 }
@@ -195,7 +194,7 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 	for _, n := range r.pick((*node).stays) {
 		zone := n.Zone
 		if n.was != nil {
-			zone = n.was.Server.Value.Zone
+			zone = n.was.server.Zone
 		}
 		hosts = append(hosts, r.hostToBe(nodes, n.Name, n.Pool.NodePool, zone))
 	}
@@ -223,18 +222,18 @@ func lossesWith(m *existingNode, objects map[string]corev1.Node, volumes cluster
 	}
 	return slices.Concat(
 		loss.Of(cause, api.Destroys, loss.LocalVolume, local),
-		loss.Of(cause, api.Destroys, loss.CinderVolume, m.Server.Value.DoomedVolumes()),
+		loss.Of(cause, api.Destroys, loss.CinderVolume, m.server.DoomedVolumes()),
 		loss.Of(cause, api.Strands, "PersistentVolume", unreachable),
 	)
 }
 
 // checkLosses looks again before a node goes: a volume may have been made since
 // the plan, and only now are the labels of the new nodes known.
-func (r *roll) checkLosses(ctx context.Context, task *progress.Task, n *node) error {
-	if r.DeleteLocalData {
+func (j job) checkLosses(ctx context.Context, n *node) error {
+	if j.DeleteLocalData {
 		return nil
 	}
-	return r.await(ctx, task, "the list of volumes", gateTimeout, func(ctx context.Context, p poll) (string, error) {
+	return j.await(ctx, "the list of volumes", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		objects, err := cluster.ListNodes(ctx, p.kubernetes)
 		if err != nil {
 			return pendingOr(err)
@@ -243,6 +242,6 @@ func (r *roll) checkLosses(ctx context.Context, task *progress.Task, n *node) er
 		if err != nil {
 			return pendingOr(err)
 		}
-		return "", loss.Refuse(lossesWith(n.was, objects, volumes, r.hostsToBe(objects)))
+		return "", loss.Refuse(lossesWith(n.was, objects, volumes, j.hostsToBe(objects)))
 	})
 }

@@ -180,7 +180,7 @@ func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 		if err := json.Unmarshal([]byte(volumes), &server.Volumes); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(lossesWith(&existingNode{Node: in.Live.Node("w0")}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
+		if got := fmt.Sprint(lossesWith(&existingNode{Node: in.Live.Node("w0"), server: server}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
 			t.Errorf("with %s: got %s, want %s", volumes, got, want)
 		}
 	}
