@@ -41,7 +41,7 @@ func (e *collector) probeCloud(ctx context.Context) {
 	if observed != nil {
 		e.inventory = inventory{
 			ports: observed.Ports, groups: observed.SecurityGroups, balancers: observed.LoadBalancers,
-			floatingIPs: slices.Concat(observed.FloatingIPs, observed.OtherFloatingIPs()),
+			floatingIPs: slices.Concat(observed.FloatingIPs, observed.OtherFloatingIPs),
 		}
 	} else {
 		e.note(e.readProject(ctx), areaServers, areaNetwork)

@@ -66,7 +66,7 @@ func (l *Layout) admitted(port int) (ranges []string) {
 	}
 	for _, stored := range cmp.Or(l.observed.securityGroup(roleControlPlane), &groups.SecGroup{}).Rules {
 		r := l.readRule(stored)
-		if stored.RemoteGroupID == "" && l.observed.Owner.On(stored.Description) && r == firewall.TCP(port, r.Peer) {
+		if stored.RemoteGroupID == "" && l.Owner.On(stored.Description) && r == firewall.TCP(port, r.Peer) {
 			ranges = append(ranges, r.Peer)
 		}
 	}

@@ -40,7 +40,7 @@ func TestEditsOfAnAllowListThatRulesEnforce(t *testing.T) {
 			file.Endpoint.Allow = strings.Fields(c.is)
 		}
 		l := &Layout{
-			changes:   &changes{observed: &Observed{Project: Project{Owner: ours}, SecurityGroups: []groups.SecGroup{group}}},
+			changes:   newChanges(&Observed{Project: Project{Owner: ours}, SecurityGroups: []groups.SecGroup{group}}, nil),
 			desired:   &Desired{Spec: file, Endpoint: Endpoint{Backend: BackendLoadBalancer, Provider: ProviderOVN}},
 			addresses: Addresses{Subnet: netip.MustParsePrefix(subnet)},
 		}

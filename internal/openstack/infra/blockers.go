@@ -102,6 +102,11 @@ func (t *Teardown) block(kind, name, id, why string, holds ...graph.Key) {
 	t.blockers = append(t.blockers, blocker{kind, strings.TrimSpace(name + " (" + id + ")"), err, holds})
 }
 
+// blockServer records why one of the cluster's own servers cannot go.
+func (t *Teardown) blockServer(server Server, err error) {
+	t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
+}
+
 // holdUp turns a blocker into a step that fails, and that those steps wait for.
 func (t *Teardown) holdUp(b blocker) {
 	id := graph.NewKey("blocker").For(strconv.Itoa(len(t.Blockers)))
@@ -150,17 +155,18 @@ func (t *Teardown) findBlockers() {
 			// Whoever is on the network may need its router too.
 			holds = append(holds, removal(port.NetworkID), stepRemoveRouters)
 		}
+		blockPort := func(why string) { t.block("port", port.Name, describePort(port), why, holds...) }
 		switch {
 		case onOurs && t.found.fromOtherProject(port) && !amphorae && !strings.HasPrefix(port.Name, "octavia-lb-"):
-			t.block("port", port.Name, describePort(port), "is on the cluster's network, from another project", holds...)
+			blockPort("is on the cluster's network, from another project")
 		case observed.owns(port.Description, port.ProjectID), observed.ownsServer(port.DeviceID), ourRouter,
 			observed.servicePort(port), slices.Contains(t.leavingPorts, port.ID):
 		case onOurs && isRouterInterface(port):
 			t.block("router", port.DeviceID, "port "+port.ID, "is attached to the cluster's network", removal(port.NetworkID))
 		case onOurs:
-			t.block("port", port.Name, describePort(port), "is on the cluster's network", holds...)
+			blockPort("is on the cluster's network")
 		default:
-			t.block("port", port.Name, describePort(port), "uses a security group of the cluster", holds...)
+			blockPort("uses a security group of the cluster")
 		}
 	}
 	for _, port := range observed.Ports {
@@ -169,9 +175,10 @@ func (t *Teardown) findBlockers() {
 		}
 	}
 	// Nova would let an administrator delete these.
-	for _, server := range xslices.Filter(observed.Servers, func(server Server) bool { return server.Locked }) {
-		err := problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID)
-		t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
+	for _, server := range observed.Servers {
+		if server.Locked {
+			t.blockServer(server, problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID))
+		}
 	}
 	// Neutron would delete these with the network, without a word.
 	for _, subnet := range t.found.subnets {

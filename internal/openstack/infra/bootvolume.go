@@ -41,7 +41,7 @@ func unused(volume volumes.Volume) bool { return volume.Name == "" && len(volume
 // removeAbandonedVolume comes before a failed server's removal, which takes the only record of the volume along.
 func (c *changes) removeAbandonedVolume(server Server) {
 	id := server.abandonedVolume()
-	if id == "" || c.observed.Volume == nil {
+	if id == "" || c.Volume == nil {
 		return
 	}
 	needs := volumeNeeds(-1, server.volumeGiB(), server.Setting("volumeType"))
@@ -61,7 +61,7 @@ func (c *changes) removeAbandonedVolume(server Server) {
 }
 
 func (c *changes) deleteAbandonedVolume(ctx context.Context, task *progress.Task, id string) error {
-	volume, err := volumes.Get(ctx, c.observed.Volume, id).Extract()
+	volume, err := volumes.Get(ctx, c.Volume, id).Extract()
 	if err != nil {
 		return gone(err)
 	}
@@ -95,22 +95,21 @@ func (p Project) bootMark(id string) string { return p.Owner.With("role", "boot"
 // markBootVolume comes before the servers go, as after that nothing else would tell a
 // later run that a volume which Nova left behind was the cluster's.
 func (c *changes) markBootVolume(serverID, id string, goes bool) {
-	c.graph.Add(graph.Step{
+	c.add(graph.Step{
 		ID: marking(serverID), Action: graph.Wait, Kind: "marking", Name: fmt.Sprintf("boot volume %.8s", id), Group: "marking boot volumes",
-		Run: func(ctx context.Context, _ *progress.Task) error { return c.setBootMark(ctx, id, goes) },
-	})
+	}, func(ctx context.Context) error { return c.setBootMark(ctx, id, goes) })
 }
 
 func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 	text := ""
 	if goes {
-		text = c.observed.bootMark(id)
+		text = c.bootMark(id)
 	}
 	body := map[string]any{"metadata": map[string]string{metaPrefix + metaOwner: text}}
 	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
 		// Only this call adds a key and leaves the others.
-		address, opts := c.observed.Volume.ServiceURL("volumes", id, "metadata"), &gophercloud.RequestOpts{OkCodes: []int{200}}
-		_, err := c.observed.Volume.Post(ctx, address, body, nil, opts) //nolint:bodyclose // gophercloud closes it.
+		address, opts := c.Volume.ServiceURL("volumes", id, "metadata"), &gophercloud.RequestOpts{OkCodes: []int{200}}
+		_, err := c.Volume.Post(ctx, address, body, nil, opts) //nolint:bodyclose // gophercloud closes it.
 		switch {
 		case openstack.IsAmbiguous(err):
 			return err.Error(), nil
@@ -126,7 +125,7 @@ func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, ids map[string]bool) error {
 	available := map[string]int{}
 	err := wait.Paced(ctx, "the boot volumes to be gone", volumeTimeout, wait.Gently, func(ctx context.Context) (string, error) {
-		listed, err := t.observed.listVolumes(ctx)
+		listed, err := t.listVolumes(ctx)
 		left := xslices.Filter(listed, func(v volumes.Volume) bool { return ids[v.ID] })
 		if err != nil || len(left) == 0 {
 			return "", err

@@ -32,17 +32,14 @@ func (s *Observed) observeFloatingIPs(ctx context.Context) error {
 		if s.owns(ip.Description, ip.ProjectID) {
 			s.FloatingIPs = append(s.FloatingIPs, ip)
 		} else {
-			s.otherFloatingIPs = append(s.otherFloatingIPs, ip)
+			s.OtherFloatingIPs = append(s.OtherFloatingIPs, ip)
 		}
 	}
 	return err
 }
 
-// OtherFloatingIPs returns the project's floating IPs that are not the cluster's.
-func (s *Observed) OtherFloatingIPs() []floatingips.FloatingIP { return s.otherFloatingIPs }
-
 func (s *Observed) holds(address string) bool {
-	return pick.First(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }) != nil
+	return slices.ContainsFunc(slices.Concat(s.FloatingIPs, s.OtherFloatingIPs), func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address })
 }
 
 // PublicAddress returns the address at which the APIs are reached, or were last, or "".
@@ -56,7 +53,7 @@ func (s *Observed) PublicAddress() string {
 			return address
 		}
 	}
-	moved := pick.First(slices.Concat(s.FloatingIPs, s.otherFloatingIPs), func(ip floatingips.FloatingIP) bool {
+	moved := pick.First(slices.Concat(s.FloatingIPs, s.OtherFloatingIPs), func(ip floatingips.FloatingIP) bool {
 		onEndpoint := s.balancesOn(ip.PortID) || slices.ContainsFunc(s.Ports, func(p ports.Port) bool { return p.ID == ip.PortID && portRole(p) == roleAPI })
 		return ip.PortID != "" && onEndpoint || ip.Description == s.Owner.With("role", roleAPI)
 	})
@@ -83,7 +80,7 @@ func (l *Layout) planFloatingIPs() {
 		return
 	}
 	api := floating{
-		name: l.observed.Owner.Name + "-api", description: func() string { return l.observed.Owner.With("role", roleAPI) },
+		name: l.Owner.Name + "-api", description: func() string { return l.Owner.With("role", roleAPI) },
 		afterDescription: []graph.Key{stepStateGroup}, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
 		use: func(address string) { l.addresses.Public, _ = netip.ParseAddr(address) },
 	}
@@ -106,9 +103,8 @@ func (l *Layout) planFloatingIPs() {
 	case l.observed.holds(recorded):
 		l.refuse(problem.New("%s: the endpoint is at %s", l.desired.Spec.Locate("endpoint.floatingIP"), recorded).
 			Next("Undo the edit. To move the endpoint, release that address first; `up` then puts the new one into the certificates."))
-	case l.observed.Bootstrap().Done:
-		l.Warnings = append(l.Warnings, "the endpoint's floating IP "+recorded+" was released, "+
-			"so the cluster moves to another address, and its users need a new kubeconfig")
+	case l.running:
+		l.warn("the endpoint's floating IP %s was released, so the cluster moves to another address, and its users need a new kubeconfig", recorded)
 		l.planFloatingIP(api, found)
 	default:
 		l.refuse(problem.New("the endpoint's floating IP %s was released, and the nodes' certificates are made for it", recorded).
@@ -120,7 +116,7 @@ func (l *Layout) planFloatingIPs() {
 	}
 	for _, node := range l.ControlPlanes() {
 		own := floating{
-			name: node.Name, description: func() string { return l.observed.Owner.With("role", roleNode, "port", node.portID) },
+			name: node.Name, description: func() string { return l.Owner.With("role", roleNode, "port", node.portID) },
 			afterDescription: []graph.Key{stepControlPlanePorts}, portID: &node.portID,
 			use: func(address string) { node.FloatingIP = address },
 		}
@@ -128,7 +124,7 @@ func (l *Layout) planFloatingIPs() {
 			l.planFloatingIP(own, found)
 		} else {
 			// A new address would not be in the node's certificate; the other control planes forward its calls.
-			l.Warnings = append(l.Warnings, "the floating IP of "+node.Name+" was released, so its Talos API is reached through the other control planes")
+			l.warn("the floating IP of %s was released, so its Talos API is reached through the other control planes", node.Name)
 		}
 	}
 }
@@ -148,12 +144,11 @@ func (l *Layout) planFloatingIP(wanted floating, found *floatingips.FloatingIP) 
 	if found != nil && found.PortID != "" && found.PortID == *wanted.portID {
 		return
 	}
-	l.graph.Add(graph.Step{
+	l.add(graph.Step{
 		ID: stepEndpoint, Action: graph.Update, Resource: ResourceAssociation, Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
 		After: append([]graph.Key{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
-		Run: func(ctx context.Context, _ *progress.Task) error {
-			return floatingips.Update(ctx, l.observed.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err
-		},
+	}, func(ctx context.Context) error {
+		return floatingips.Update(ctx, l.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err
 	})
 }
 
@@ -170,8 +165,8 @@ func (l *Layout) holdFloatingIP(wanted floating, found *floatingips.FloatingIP, 
 		Run: func(ctx context.Context, task *progress.Task) error {
 			description := wanted.description()
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*floatingips.FloatingIP, error) {
-				return floatingips.Create(ctx, l.observed.Network, floatingips.CreateOpts{Description: description, FloatingNetworkID: l.desired.External.ID}).Extract()
-			}, finder(l.observed.listAllFloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.Description == description }))
+				return floatingips.Create(ctx, l.Network, floatingips.CreateOpts{Description: description, FloatingNetworkID: l.desired.External.ID}).Extract()
+			}, finder(l.listAllFloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.Description == description }))
 			if err == nil {
 				*id = l.claim(made.ID)
 				wanted.use(made.FloatingIP)
@@ -203,7 +198,7 @@ func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
 		// A node that outlasts the run must stay reachable, and its certificate would lack a new address.
 		step.After = append(step.After, c.observed.afterServers(func(server Server) bool { return server.metadata(metaPort) == port })...)
 	}
-	c.remove(step, func(ctx context.Context) error { return floatingips.Delete(ctx, c.observed.Network, ip.ID).Err })
+	c.remove(step, func(ctx context.Context) error { return floatingips.Delete(ctx, c.Network, ip.ID).Err })
 }
 
 // The ingress address is only held here. The CCM attaches it to the Service that asks
@@ -241,12 +236,12 @@ func (l *Layout) planIngress() {
 			Next("Remove the field. A Service's load balancer then has an address on the nodes' network."))
 	case wanted:
 		l.holdFloatingIP(floating{
-			name: l.observed.Owner.Name + "-ingress", description: func() string { return l.observed.Owner.With("role", roleIngress) },
+			name: l.Owner.Name + "-ingress", description: func() string { return l.Owner.With("role", roleIngress) },
 			afterDescription: []graph.Key{stepStateGroup}, use: func(address string) { l.ingressAddress = address },
 		}, found, new(string))
 	case found != nil:
 		l.claim(found.ID)
 		l.remove(graph.Step{Kind: "floating IP", Name: found.FloatingIP, Detail: "the ingress address, which cannot be had back", Disruptive: true},
-			func(ctx context.Context) error { return floatingips.Delete(ctx, l.observed.Network, found.ID).Err })
+			func(ctx context.Context) error { return floatingips.Delete(ctx, l.Network, found.ID).Err })
 	}
 }

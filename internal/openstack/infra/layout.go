@@ -3,6 +3,7 @@ package infra
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -75,8 +76,11 @@ type Layout struct {
 
 // changes is what building and tearing down share.
 type changes struct {
+	Project
 	observed *Observed
 	graph    *graph.Graph
+	// running says that the observation shows a finished bootstrap.
+	running bool
 	// teardown allows the removal of servers that have run.
 	teardown bool
 	servers  *serverWatch
@@ -87,7 +91,7 @@ type changes struct {
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {
-	return &changes{observed: observed, graph: g, servers: &serverWatch{project: observed.Project}}
+	return &changes{Project: observed.Project, observed: observed, graph: g, running: observed.Bootstrap().Done, servers: &serverWatch{project: observed.Project}}
 }
 
 // inTeardown chooses what a removal waits for. A teardown goes on past failures, so
@@ -152,7 +156,7 @@ func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter)
 	if !l.created.Load() {
 		return nil
 	}
-	observed, err := observe(ctx, &Observed{Project: l.observed.Project, forRemoval: true})
+	observed, err := observe(ctx, &Observed{Project: l.Project, forRemoval: true})
 	if err != nil {
 		return err
 	}
@@ -174,6 +178,10 @@ func (l *Layout) refuse(err error) {
 	if !slices.ContainsFunc(l.refusals, func(known error) bool { return known.Error() == err.Error() }) {
 		l.refusals = append(l.refusals, err)
 	}
+}
+
+func (l *Layout) warn(format string, args ...any) {
+	l.Warnings = append(l.Warnings, fmt.Sprintf(format, args...))
 }
 
 // Refusal is the error for an edit of field that cannot be applied to the cluster as it exists.

@@ -167,7 +167,7 @@ func awaitParts(ctx context.Context, timeout time.Duration, read func(context.Co
 			if !inside.pending() {
 				return "", nil
 			}
-			changed = slices.ContainsFunc(inside.parts(), func(p part) bool { return !slices.Contains(before, p) })
+			changed = !subset(inside.parts(), before)
 			if changed {
 				return "", nil
 			}
@@ -177,10 +177,10 @@ func awaitParts(ctx context.Context, timeout time.Duration, read func(context.Co
 	return inside, err
 }
 
-// idleTimeout replaces Octavia's 50 seconds, which cut watches and upgrades.
-const idleTimeout = time.Hour
+// idleMilliseconds replaces Octavia's timeout of 50 seconds, which cuts watches and upgrades.
+const idleMilliseconds = int(time.Hour / time.Millisecond)
 
-func (l *Layout) partName(api exposedAPI) string { return l.observed.Owner.Name + "-" + api.name }
+func (l *Layout) partName(api exposedAPI) string { return l.Owner.Name + "-" + api.name }
 
 // allowedCIDRs is empty for anyone. The nodes use the listeners too.
 func (l *Layout) allowedCIDRs(api exposedAPI) []string {
@@ -195,7 +195,7 @@ func (l *Layout) allowedCIDRs(api exposedAPI) []string {
 func (l *Layout) listenerOpts(api exposedAPI) listeners.CreateOpts {
 	opts := listeners.CreateOpts{Name: l.partName(api), Protocol: listeners.ProtocolTCP, ProtocolPort: api.port, AllowedCIDRs: l.allowedCIDRs(api)}
 	if l.desired.Endpoint.Proxied() {
-		opts.TimeoutClientData, opts.TimeoutMemberData = new(int(idleTimeout.Milliseconds())), new(int(idleTimeout.Milliseconds()))
+		opts.TimeoutClientData, opts.TimeoutMemberData = new(idleMilliseconds), new(idleMilliseconds)
 	}
 	return opts
 }
@@ -235,22 +235,22 @@ func (f fix) interrupts() bool {
 }
 
 func (l *Layout) deletePart(ctx context.Context, p part) error {
-	switch octavia := l.observed.LoadBalancer; p.kind {
+	switch p.kind {
 	case partListener:
-		return gone(listeners.Delete(ctx, octavia, p.id).Err)
+		return listeners.Delete(ctx, l.LoadBalancer, p.id).Err
 	case partPool:
-		return gone(pools.Delete(ctx, octavia, p.id).Err)
+		return pools.Delete(ctx, l.LoadBalancer, p.id).Err
 	case partMember:
-		return gone(pools.DeleteMember(ctx, octavia, p.poolID, p.id).Err)
+		return pools.DeleteMember(ctx, l.LoadBalancer, p.poolID, p.id).Err
 	default:
-		return gone(monitors.Delete(ctx, octavia, p.id).Err)
+		return monitors.Delete(ctx, l.LoadBalancer, p.id).Err
 	}
 }
 
 // fixes returns the changes that can be made now. Listeners on other ports are someone else's, and stay.
 func (l *Layout) fixes(inside balancing) []fix {
 	var fixes []fix
-	octavia := l.observed.LoadBalancer
+	octavia := l.LoadBalancer
 	if inside.disabled {
 		fixes = append(fixes, fix{what: enablesIt, apply: func(ctx context.Context) error {
 			return loadbalancers.Update(ctx, octavia, l.loadBalancerID, loadbalancers.UpdateOpts{AdminStateUp: new(true)}).Err
@@ -258,9 +258,9 @@ func (l *Layout) fixes(inside balancing) []fix {
 	}
 	var failedMembers []fix
 	for _, failed := range inside.failed() {
-		remake := fix{
-			what: "remakes the " + failed.String() + " (ERROR)", failed: &failed, apply: func(ctx context.Context) error { return l.deletePart(ctx, failed) },
-		}
+		remake := fix{what: "remakes the " + failed.String() + " (ERROR)", failed: &failed, apply: func(ctx context.Context) error {
+			return gone(l.deletePart(ctx, failed))
+		}}
 		if failed.kind == partMember {
 			failedMembers = append(failedMembers, remake)
 		} else {

@@ -28,7 +28,7 @@ func TestAnOctaviaThatNothingHasTriedIsCalledPieceByPiece(t *testing.T) {
 		{BackendSharedIP, nil, false},
 	} {
 		observed := &Observed{Project: Project{Session: &openstack.Session{LoadBalancer: c.octavia}, Owner: owner.ID{Name: "demo", ClusterID: "0123456789ab"}}}
-		first := &Layout{changes: &changes{observed: observed}, desired: &Desired{Endpoint: Endpoint{Backend: c.front}}}
+		first := &Layout{changes: newChanges(observed, nil), desired: &Desired{Endpoint: Endpoint{Backend: c.front}}}
 		if first.SerialOctavia() != c.want {
 			t.Errorf("the first run of %+v gives %v", c, !c.want)
 		}

@@ -14,7 +14,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -94,7 +93,7 @@ func (s *Observed) loadBalancer() *loadbalancers.LoadBalancer {
 func (s *Observed) HasLoadBalancer() bool { return s.loadBalancer() != nil }
 
 func (s *Observed) balancesOn(portID string) bool {
-	return pick.First(s.LoadBalancers, func(lb loadbalancers.LoadBalancer) bool { return lb.VipPortID == portID }) != nil
+	return slices.ContainsFunc(s.LoadBalancers, func(lb loadbalancers.LoadBalancer) bool { return lb.VipPortID == portID })
 }
 
 func (l *Layout) planLoadBalancer() {
@@ -102,7 +101,7 @@ func (l *Layout) planLoadBalancer() {
 		return
 	}
 	step := graph.Step{
-		ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.observed.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
+		ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
 	}
 	found := l.observed.loadBalancer()
 	if found != nil {
@@ -115,7 +114,7 @@ func (l *Layout) planLoadBalancer() {
 		if fixes := l.fixes(l.observed.balancing); len(fixes) > 0 || l.observed.balancing.pending() {
 			details := xslices.Map(fixes, func(f fix) string { return f.what })
 			step.Action, step.Detail = graph.Update, cmp.Or(strings.Join(details, ", "), "its parts are still pending")
-			step.Disruptive = l.observed.Bootstrap().Done && slices.ContainsFunc(fixes, fix.interrupts)
+			step.Disruptive = l.running && slices.ContainsFunc(fixes, fix.interrupts)
 			if len(fixes) > 0 && !slices.ContainsFunc(fixes, func(f fix) bool { return !f.members }) {
 				step.Effect = StaleMembers{}
 			}
@@ -137,11 +136,9 @@ func (l *Layout) planLoadBalancer() {
 	if len(l.observed.LoadBalancers) > 0 {
 		step.Needs = nil // It takes the place of a failed one.
 	}
-	request := func(ctx context.Context, _ *progress.Task) error {
-		return l.createLoadBalancer(ctx, !l.SerialOctavia())
-	}
+	request := func(ctx context.Context) error { return l.createLoadBalancer(ctx, !l.SerialOctavia()) }
 	step.Run = func(ctx context.Context, task *progress.Task) error {
-		if err := request(ctx, task); err != nil {
+		if err := request(ctx); err != nil {
 			return err
 		}
 		return l.finishLoadBalancer(ctx, task)
@@ -149,11 +146,11 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Provider == ProviderOVN {
 		// OVN serves a floating IP only on a port that it made itself, so the
 		// address comes from its reply, and the servers wait for no more than that.
-		l.graph.Add(graph.Step{
+		l.add(graph.Step{
 			ID: stepVIP, Action: graph.Create, Resource: ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
 			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers},
-			Needs: map[string]int{QuotaPorts: 2}, Run: request,
-		})
+			Needs: map[string]int{QuotaPorts: 2},
+		}, request)
 		step.Run = l.finishLoadBalancer
 	}
 	l.graph.Add(step)
@@ -192,7 +189,7 @@ func (l *Layout) useLoadBalancer(lb *loadbalancers.LoadBalancer) error {
 
 func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
 	opts := loadbalancers.CreateOpts{
-		Name: l.observed.Owner.Name + "-api", Description: l.observed.Owner.String(), Provider: l.desired.Endpoint.Provider, VipSubnetID: l.SubnetID,
+		Name: l.Owner.Name + "-api", Description: l.Owner.String(), Provider: l.desired.Endpoint.Provider, VipSubnetID: l.SubnetID,
 		FlavorID: l.desired.BalancerFlavorID, AvailabilityZone: l.desired.BalancerZone,
 	}
 	if l.desired.Endpoint.Provider != ProviderOVN {
@@ -210,10 +207,9 @@ func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
 	}
 	previous := l.loadBalancerID
 	made, err := create(ctx, l.changes, func(ctx context.Context) (*loadbalancers.LoadBalancer, error) {
-		return loadbalancers.Create(ctx, l.observed.LoadBalancer, opts).Extract()
-	}, finder(l.observed.listLoadBalancers, func(lb loadbalancers.LoadBalancer) bool {
-		known := pick.First(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID }) != nil
-		return lb.ID != previous && !known
+		return loadbalancers.Create(ctx, l.LoadBalancer, opts).Extract()
+	}, finder(l.listLoadBalancers, func(lb loadbalancers.LoadBalancer) bool {
+		return lb.ID != previous && !slices.ContainsFunc(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID })
 	}))
 	if err != nil {
 		return err
@@ -230,12 +226,12 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 			return err
 		}
 		inside, err := awaitParts(ctx, partsTimeout(l.desired.Endpoint.Provider), func(ctx context.Context) (balancing, error) {
-			return l.observed.readEndpointBalancing(ctx, lb)
+			return l.readEndpointBalancing(ctx, lb)
 		})
 		switch {
 		case wait.IsTimeout(err) && ctx.Err() == nil && !inside.pending():
 			continue // Only the reading was slow.
-		case wait.IsTimeout(err) && ctx.Err() == nil && !rebuilt && !l.observed.Bootstrap().Done:
+		case wait.IsTimeout(err) && ctx.Err() == nil && !rebuilt && !l.running:
 			// Some releases of Octavia never finish what was nested in the create call.
 			task.Status("Octavia left its parts pending, so it is built again piece by piece")
 			rebuilt, l.serial = true, true
@@ -280,7 +276,7 @@ func (l *Layout) applyFix(ctx context.Context, task *progress.Task, f fix, remad
 // otherEndpoints says what to try where this provider builds nothing. Octavia lists
 // the providers that are enabled, whether they work or not.
 func (l *Layout) otherEndpoints() string {
-	if l.observed.Bootstrap().Done {
+	if l.running {
 		return ""
 	}
 	return " Or run `down`, and start anew with endpoint.provider: " +
@@ -289,7 +285,7 @@ func (l *Layout) otherEndpoints() string {
 
 func (l *Layout) awaitLoadBalancer(ctx context.Context, task *progress.Task) (lb *loadbalancers.LoadBalancer, err error) {
 	err = wait.Paced(ctx, "the load balancer to be ACTIVE", loadBalancerTimeout, wait.Gently, func(ctx context.Context) (_ string, err error) {
-		lb, err = loadbalancers.Get(ctx, l.observed.LoadBalancer, l.loadBalancerID).Extract()
+		lb, err = loadbalancers.Get(ctx, l.LoadBalancer, l.loadBalancerID).Extract()
 		switch {
 		case err != nil:
 			return "", err
@@ -302,11 +298,8 @@ func (l *Layout) awaitLoadBalancer(ctx context.Context, task *progress.Task) (lb
 		task.Status("%s", lb.ProvisioningStatus)
 		return lb.ProvisioningStatus, nil
 	})
-	if wait.IsTimeout(err) {
-		err = problem.New("%w", err).Next("The next `up` waits on. If it stays so, only the operator can free it: give them its ID, %s.%s",
-			l.loadBalancerID, l.otherEndpoints())
-	}
-	return lb, err
+	return lb, wait.Advise(err, "The next `up` waits on. If it stays so, only the operator can free it: give them its ID, %s.%s",
+		l.loadBalancerID, l.otherEndpoints())
 }
 
 func (c *changes) removeLoadBalancers() {
@@ -318,7 +311,7 @@ func (c *changes) removeLoadBalancers() {
 		if !c.teardown {
 			// One in ERROR may still carry the cluster's traffic.
 			step.Kind, step.Detail = "old load balancer", lb.ProvisioningStatus
-			step.Disruptive = c.observed.Bootstrap().Done && lb.ProvisioningStatus == statusError
+			step.Disruptive = c.running && lb.ProvisioningStatus == statusError
 		}
 		c.removeLoadBalancer(step, lb)
 	}
@@ -333,11 +326,12 @@ func (c *changes) removeLoadBalancer(step graph.Step, lb loadbalancers.LoadBalan
 func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, id string) error {
 	accepted := 0
 	err := wait.Paced(ctx, "the load balancer to be gone", loadBalancerTimeout, wait.Gently, func(ctx context.Context) (string, error) {
-		lb, err := loadbalancers.Get(ctx, c.observed.LoadBalancer, id).Extract()
+		lb, err := loadbalancers.Get(ctx, c.LoadBalancer, id).Extract()
 		if err != nil || lb.ProvisioningStatus == "DELETED" {
 			return "", gone(err)
 		}
-		switch status := lb.ProvisioningStatus; {
+		status := lb.ProvisioningStatus
+		switch {
 		case status == "PENDING_DELETE":
 			return status, nil
 		case strings.HasPrefix(status, "PENDING_"):
@@ -346,12 +340,12 @@ func (c *changes) deleteLoadBalancer(ctx context.Context, task *progress.Task, i
 		case status == statusError && accepted >= 3:
 			return "", problem.New("Octavia could not delete it, and left it in ERROR").Next("Give the cloud's operator its ID, %s.", id)
 		}
-		err = gone(loadbalancers.Delete(ctx, c.observed.LoadBalancer, id, loadbalancers.DeleteOpts{Cascade: true}).Err)
+		err = gone(loadbalancers.Delete(ctx, c.LoadBalancer, id, loadbalancers.DeleteOpts{Cascade: true}).Err)
 		if openstack.IsConflict(err) {
-			return lb.ProvisioningStatus, nil
+			return status, nil
 		}
 		accepted++
-		return lb.ProvisioningStatus, err
+		return status, err
 	})
 	return deleted(task, err)
 }

@@ -55,35 +55,33 @@ func (l *Layout) planOwnNetwork() {
 	if found := inUse(l.observed.Networks, func(n networks.Network) bool { return len(n.Subnets) > 0 }); found != nil {
 		l.networkID = l.claim(found.ID)
 		if !found.AdminStateUp {
-			l.graph.Add(graph.Step{
+			l.add(graph.Step{
 				ID: stepNetwork, Action: graph.Update, Resource: ResourceNetwork, Name: found.Name, Detail: enablesIt,
-				Run: func(ctx context.Context, _ *progress.Task) error {
-					return networks.Update(ctx, l.observed.Network, found.ID, networks.UpdateOpts{AdminStateUp: new(true)}).Err
-				},
+			}, func(ctx context.Context) error {
+				return networks.Update(ctx, l.Network, found.ID, networks.UpdateOpts{AdminStateUp: new(true)}).Err
 			})
 		}
 		return
 	}
-	name := l.observed.Owner.Name
-	l.graph.Add(graph.Step{
+	name := l.Owner.Name
+	l.add(graph.Step{
 		ID: stepNetwork, Action: graph.Create, Resource: ResourceNetwork, Name: name,
 		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaNetworks: 1},
-		Run: func(ctx context.Context, _ *progress.Task) error {
-			made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
-				return networks.Create(ctx, l.observed.Network, networks.CreateOpts{Name: name, Description: l.observed.Owner.String()}).Extract()
-			}, finder(l.observed.listNetworks, anyOne))
-			if err == nil {
-				l.networkID = l.claim(made.ID)
-			}
-			return err
-		},
+	}, func(ctx context.Context) error {
+		made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
+			return networks.Create(ctx, l.Network, networks.CreateOpts{Name: name, Description: l.Owner.String()}).Extract()
+		}, finder(l.listNetworks, anyOne))
+		if err == nil {
+			l.networkID = l.claim(made.ID)
+		}
+		return err
 	})
 }
 
 func (l *Layout) planSubnet() {
 	wanted := l.desired.Spec.Network
 	pools := xslices.Map(wanted.AllocationPools, func(pool spec.AllocationPool) subnets.AllocationPool { return subnets.AllocationPool(pool) })
-	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.observed.Owner.Name, After: []graph.Key{stepNetwork}}
+	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.Owner.Name, After: []graph.Key{stepNetwork}}
 	onNetwork := func(s subnets.Subnet) bool { return s.NetworkID == l.networkID }
 
 	found := pick.First(l.observed.Subnets, onNetwork)
@@ -91,11 +89,11 @@ func (l *Layout) planSubnet() {
 		step.Action, step.Detail, step.Needs = graph.Create, wanted.CIDR, map[string]int{QuotaSubnets: 1, QuotaPorts: 1} // DHCP takes a port.
 		step.Run = func(ctx context.Context, task *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*subnets.Subnet, error) {
-				return subnets.Create(ctx, l.observed.Network, subnets.CreateOpts{
-					Name: step.Name, Description: l.observed.Owner.String(), NetworkID: l.networkID, IPVersion: gophercloud.IPv4,
+				return subnets.Create(ctx, l.Network, subnets.CreateOpts{
+					Name: step.Name, Description: l.Owner.String(), NetworkID: l.networkID, IPVersion: gophercloud.IPv4,
 					CIDR: wanted.CIDR, DNSNameservers: wanted.Nameservers, AllocationPools: pools,
 				}).Extract()
-			}, finder(l.observed.listSubnets, onNetwork))
+			}, finder(l.listSubnets, onNetwork))
 			if err == nil {
 				l.SubnetID = l.claim(made.ID)
 				task.Result("%s", wanted.CIDR)
@@ -123,10 +121,9 @@ func (l *Layout) planSubnet() {
 	}
 	if step.Detail != "" {
 		step.Action = graph.Update
-		step.Run = func(ctx context.Context, _ *progress.Task) error {
-			return subnets.Update(ctx, l.observed.Network, found.ID, update).Err
-		}
-		l.graph.Add(step)
+		l.add(step, func(ctx context.Context) error {
+			return subnets.Update(ctx, l.Network, found.ID, update).Err
+		})
 	}
 }
 
@@ -165,11 +162,11 @@ func (s *Observed) isMonitorPort(port ports.Port) bool {
 
 // deleteNetwork answers a conflict by clearing what Octavia has left behind, or else by naming the ports that cause it.
 func (c *changes) deleteNetwork(ctx context.Context, id string) error {
-	conflict := networks.Delete(ctx, c.observed.Network, id).Err
+	conflict := networks.Delete(ctx, c.Network, id).Err
 	if !openstack.IsConflict(conflict) {
 		return conflict
 	}
-	found, err := c.observed.queryPorts(ctx, portQuery{"network_id": {id}})
+	found, err := c.queryPorts(ctx, portQuery{"network_id": {id}})
 	// DHCP and metadata ports go with the network.
 	users := xslices.Filter(found, func(port ports.Port) bool {
 		return !strings.HasPrefix(port.DeviceOwner, "network:d") || c.observed.isMonitorPort(port)
@@ -182,23 +179,23 @@ func (c *changes) deleteNetwork(ctx context.Context, id string) error {
 	var names []string
 	for _, port := range users {
 		if onlyMonitors || c.outlivedLoadBalancer(ctx, port) {
-			if err := gone(ports.Delete(ctx, c.observed.Network, port.ID).Err); err != nil {
+			if err := gone(ports.Delete(ctx, c.Network, port.ID).Err); err != nil {
 				return fmt.Errorf("the port %s (%s), which Octavia left on it: %w", port.Name, port.ID, err)
 			}
 			continue
 		}
 		// Someone attached it to a node. Waiting will not take it away, as it did those that Nova made.
-		if port.DeviceID == "" && !c.observed.servicePort(port) && !c.observed.Owner.On(port.Description) {
+		if port.DeviceID == "" && !c.servicePort(port) && !c.Owner.On(port.Description) {
 			return problem.New("the port %s (%s) is on it, and is not the cluster's: %s", cmp.Or(port.Name, "without a name"), port.ID, conflict.Error()).
 				Next("Delete that port.")
 		}
 		names = append(names, strings.TrimSpace(port.Name+" ("+describePort(port)+")"))
 	}
 	if len(names) == 0 {
-		return networks.Delete(ctx, c.observed.Network, id).Err
+		return networks.Delete(ctx, c.Network, id).Err
 	}
 	err = fmt.Errorf("%w: %s", conflict, problem.List(names))
-	if slices.ContainsFunc(users, func(port ports.Port) bool { return !c.observed.servicePort(port) }) {
+	if slices.ContainsFunc(users, func(port ports.Port) bool { return !c.servicePort(port) }) {
 		return err
 	}
 	return releasing{err}
@@ -207,8 +204,8 @@ func (c *changes) deleteNetwork(ctx context.Context, id string) error {
 // outlivedLoadBalancer is true of the port for an address that Octavia made before it refused or lost the load balancer.
 func (c *changes) outlivedLoadBalancer(ctx context.Context, port ports.Port) bool {
 	match := vipPortName.FindStringSubmatch(port.Name)
-	return match != nil && port.ProjectID == c.observed.ProjectID && c.observed.LoadBalancer != nil &&
-		openstack.IsNotFound(loadbalancers.Get(ctx, c.observed.LoadBalancer, match[1]).Err)
+	return match != nil && port.ProjectID == c.ProjectID && c.LoadBalancer != nil &&
+		openstack.IsNotFound(loadbalancers.Get(ctx, c.LoadBalancer, match[1]).Err)
 }
 
 // keepMonitorPorts names the port that OVN has left on a subnet which is not the cluster's. Others may need it there.
@@ -220,15 +217,14 @@ func (t *Teardown) keepMonitorPorts() {
 	if !byOVN || subnetID == "" || t.observed.ownsSubnet(subnetID) {
 		return
 	}
-	t.graph.Add(graph.Step{
+	t.add(graph.Step{
 		ID: graph.NewKey("look for monitor ports"), Action: graph.Wait, Kind: "last look for OVN's ports",
 		After: []graph.Key{stepRemoveLate, stepRemoveLoadBalancers},
-		Run: func(ctx context.Context, _ *progress.Task) error {
-			found, err := t.observed.queryPorts(ctx, portQuery{"name": {monitorPortPrefix + subnetID}})
-			for _, port := range found {
-				t.keep("port", port.Name, port.ID, "OVN keeps it for the health monitors of all load balancers on that subnet; delete it if there is none")
-			}
-			return err
-		},
+	}, func(ctx context.Context) error {
+		found, err := t.queryPorts(ctx, portQuery{"name": {monitorPortPrefix + subnetID}})
+		for _, port := range found {
+			t.keep("port", port.Name, port.ID, "OVN keeps it for the health monitors of all load balancers on that subnet; delete it if there is none")
+		}
+		return err
 	})
 }

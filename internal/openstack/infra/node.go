@@ -2,7 +2,6 @@ package infra
 
 import (
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -61,22 +60,21 @@ func (l *Layout) matchNodes() {
 	launched := l.observed.Launched()
 	names := map[string]bool{}
 	var leaving []*Server
-	for i, server := range launched {
+	for _, server := range launched {
 		if l.desired.Membership.ToRemove[server.ID] {
-			leaving, names[server.NodeName()] = append(leaving, &launched[i]), true
+			leaving, names[server.NodeName()] = append(leaving, &server), true
 		} else {
-			serversByPool[server.Pool()] = append(serversByPool[server.Pool()], &launched[i])
+			serversByPool[server.Pool()] = append(serversByPool[server.Pool()], &server)
 		}
 	}
 	l.claimLeaving(leaving)
-	running := l.observed.Bootstrap().Done
 	for _, pool := range l.desired.Pools {
 		nodes := l.nodesWithServers(pool, serversByPool[pool.Name])
 		delete(serversByPool, pool.Name)
 		for _, node := range nodes {
 			names[node.Name] = true
 		}
-		if !running {
+		if !l.running {
 			l.checkPool(pool, nodes)
 		}
 		l.Nodes = append(l.Nodes, l.fillPool(pool, nodes, names)...)
@@ -85,7 +83,7 @@ func (l *Layout) matchNodes() {
 		for _, server := range serversByPool[pool] {
 			l.claim(server.ID)
 		}
-		if !running {
+		if !l.running {
 			l.refuseEarly("workers", "the pool %q is gone from the file, but has %d servers", pool, len(serversByPool[pool]))
 		}
 	}
@@ -116,7 +114,7 @@ func (l *Layout) nodesWithServers(pool *Pool, servers []*Server) []*Node {
 			l.claim(port.ID)
 		}
 		if !openstack.ServerRuns(server.Status) && server.Status != statusBuild {
-			l.Warnings = append(l.Warnings, fmt.Sprintf("server %s is %s%s; it may hold data, so it is left as it is", node.Name, server.Status, server.reason()))
+			l.warn("server %s is %s%s; it may hold data, so it is left as it is", node.Name, server.Status, server.reason())
 		}
 		nodes = append(nodes, node)
 	}
@@ -184,7 +182,7 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 
 // fillPool adds nodes until the pool has its size.
 func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*Node {
-	prefix := l.observed.Owner.Name + "-" + pool.Name + "-"
+	prefix := l.Owner.Name + "-" + pool.Name + "-"
 	free := xslices.Filter(l.observed.Ports, func(port ports.Port) bool {
 		name, _, _ := strings.Cut(port.Name, "@")
 		suffix, ok := strings.CutPrefix(name, prefix)
@@ -198,7 +196,7 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 	needed := l.desired.Membership.Zones[pool.Name]
 	for len(nodes) < l.desired.Membership.size(pool.Name, pool.Count) {
 		// A control plane that joins a running cluster gets traffic once it is healthy.
-		node := &Node{Pool: pool, outOfPool: l.observed.Bootstrap().Done && !l.desired.Membership.Restoring}
+		node := &Node{Pool: pool, outOfPool: l.running && !l.desired.Membership.Restoring}
 		if len(pool.Zones) > 0 {
 			node.Zone = slices.MinFunc(pool.Zones, func(a, b string) int { return perZone[a] - perZone[b] })
 		}
@@ -212,7 +210,7 @@ func (l *Layout) fillPool(pool *Pool, nodes []*Node, names map[string]bool) []*N
 				node.Name = name
 			}
 			// In a pool that names no zones, it is the zone that an interrupted run needed.
-			node.pinned = len(pool.Zones) == 0 && zone != "" && l.observed.Bootstrap().Done && !l.desired.Membership.AnyZone
+			node.pinned = len(pool.Zones) == 0 && zone != "" && l.running && !l.desired.Membership.AnyZone
 			if slices.Contains(pool.Zones, zone) && perZone[zone] == perZone[node.Zone] || node.pinned {
 				node.Zone = zone
 			}
@@ -256,8 +254,8 @@ func (l *Layout) checkQuorumByZone() {
 	}
 	for _, zone := range slices.Sorted(maps.Keys(perZone)) {
 		if left := len(controlPlanes) - perZone[zone]; left <= len(controlPlanes)/2 {
-			l.Warnings = append(l.Warnings, fmt.Sprintf("the zone %s holds %d of the %d control planes, so losing it stops etcd and the Kubernetes API; "+
-				"to outlast the loss of any zone, spread them over three or more controlPlane.zones", zone, perZone[zone], len(controlPlanes)))
+			l.warn("the zone %s holds %d of the %d control planes, so losing it stops etcd and the Kubernetes API; "+
+				"to outlast the loss of any zone, spread them over three or more controlPlane.zones", zone, perZone[zone], len(controlPlanes))
 		}
 	}
 }

@@ -30,7 +30,7 @@ func (p Project) MarkForRemoval(ctx context.Context, server Server) error {
 // claimLeaving keeps what belongs to the leaving nodes from being removed out of turn.
 func (l *Layout) claimLeaving(leaving []*Server) {
 	for _, server := range leaving {
-		pool := &Pool{NodePool: spec.NodePool{Name: server.Pool(), ControlPlane: server.Pool() == spec.ControlPlanePool}}
+		pool := &Pool{NodePool: spec.NodePool{Name: server.Pool(), ControlPlane: isControlPlane(*server)}}
 		if known := pick.First(l.desired.Pools, func(p *Pool) bool { return p.Name == pool.Name }); known != nil {
 			pool = *known
 		}
@@ -68,7 +68,7 @@ func partialTeardown(ctx context.Context, part *Observed) (*Teardown, error) {
 func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node) error {
 	task.Status("deleting the server")
 	t, err := partialTeardown(ctx, &Observed{
-		Project: l.observed.Project, Servers: []Server{*node.server}, FloatingIPs: l.floatingIPsOf(node),
+		Project: l.Project, Servers: []Server{*node.server}, FloatingIPs: l.floatingIPsOf(node),
 		Ports: xslices.Filter(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
 	})
 	if err != nil {

@@ -43,6 +43,8 @@ type Observed struct {
 	Servers        []Server
 	LoadBalancers  []loadbalancers.LoadBalancer
 
+	// OtherFloatingIPs are the project's that are not the cluster's. The CCM's are among them.
+	OtherFloatingIPs []floatingips.FloatingIP
 	// OtherIDs are those of other clusters of the same name.
 	OtherIDs []string
 
@@ -57,9 +59,8 @@ type Observed struct {
 	// tolerant is for a teardown, which does what it can without Octavia, and keeps the failure.
 	tolerant       bool
 	octaviaFailure error
-	// The project's other groups and addresses, among which are the CCM's.
-	otherGroups      []groups.SecGroup
-	otherFloatingIPs []floatingips.FloatingIP
+	// The project's other groups, among which are the CCM's.
+	otherGroups []groups.SecGroup
 }
 
 // Observe reads the cluster's resources. It writes nothing.

@@ -84,7 +84,7 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 	}
 	made, err := create(ctx, l.changes, func(ctx context.Context) (*[]ports.Port, error) {
 		var reply struct{ Ports []ports.Port }
-		neutron := l.observed.Network
+		neutron := l.Network
 		_, err := neutron.Post(ctx, neutron.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil) //nolint:bodyclose // gophercloud closes it.
 		if err != nil {
 			return nil, err
@@ -94,7 +94,7 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 		}
 		return nil, fmt.Errorf("asked for %d ports, Neutron answered with %d others", len(wanted), len(reply.Ports))
 	}, func(ctx context.Context) (*[]ports.Port, error) {
-		found, err := l.observed.listPorts(ctx)
+		found, err := l.listPorts(ctx)
 		return inOrder(found), err
 	})
 	if err != nil {
@@ -128,13 +128,13 @@ func (l *Layout) planVIP() {
 	if found != nil && use(*found) == nil {
 		return
 	}
-	name := l.observed.Owner.Name + "-api"
+	name := l.Owner.Name + "-api"
 	l.graph.Add(graph.Step{
 		ID: stepVIP, Action: graph.Create, Kind: "port", Name: name, Detail: "the endpoint's private address",
 		After: []graph.Key{stepStateGroup, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			made, err := l.createPorts(ctx, []ports.CreateOpts{{
-				Name: name, Description: l.observed.Owner.With("role", roleAPI), NetworkID: l.networkID,
+				Name: name, Description: l.Owner.With("role", roleAPI), NetworkID: l.networkID,
 				FixedIPs: []ports.IP{{SubnetID: l.SubnetID, IPAddress: recorded}}, SecurityGroups: &[]string{},
 			}})
 			if err != nil {
@@ -212,7 +212,7 @@ func (l *Layout) planPorts() {
 		if portRole(port) == "" && l.observed.heldByStranger(port) {
 			l.refuse(problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark",
 				port.Name, port.DeviceID).
-				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.observed.Owner))
+				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.Owner))
 		}
 	}
 }
@@ -259,7 +259,7 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 				if node.port == nil {
 					groupIDs := l.securityGroupIDs(node, l.desired.Existing)
 					opts := ports.CreateOpts{
-						Name: node.portName(), Description: l.observed.Owner.String(), NetworkID: l.networkID,
+						Name: node.portName(), Description: l.Owner.String(), NetworkID: l.networkID,
 						FixedIPs: []ports.IP{{SubnetID: l.SubnetID}}, SecurityGroups: &groupIDs,
 					}
 					if l.holdsSharedIP(node.Pool) {
@@ -274,7 +274,7 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 				for i, network := range node.Pool.Networks {
 					if node.extraPortIDs[i] == "" {
 						groupIDs := l.securityGroupIDs(node, &network)
-						opts := ports.CreateOpts{Name: node.Name, Description: l.observed.Owner.With("role", roleExtra), NetworkID: network.ID, SecurityGroups: &groupIDs}
+						opts := ports.CreateOpts{Name: node.Name, Description: l.Owner.With("role", roleExtra), NetworkID: network.ID, SecurityGroups: &groupIDs}
 						wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
 							node.extraPortIDs[i] = port.ID
 							return nil
@@ -314,7 +314,7 @@ func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts
 
 func (l *Layout) fixPort(ctx context.Context, node *Node, port *ports.Port) error {
 	if opts, what := l.portUpdate(node, port); len(what) > 0 {
-		return ports.Update(ctx, l.observed.Network, port.ID, opts).Err
+		return ports.Update(ctx, l.Network, port.ID, opts).Err
 	}
 	return nil
 }
@@ -327,7 +327,7 @@ func (l *Layout) planPortUpdate(node *Node) {
 	l.addPortStep(node, graph.Step{
 		Action: graph.Update, Kind: "port", Name: node.Name, Detail: strings.Join(what, ", "),
 		Run: func(ctx context.Context, _ *progress.Task) error {
-			now, err := ports.Get(ctx, l.observed.Network, node.portID).Extract()
+			now, err := ports.Get(ctx, l.Network, node.portID).Extract()
 			if err != nil {
 				return err
 			}
@@ -350,7 +350,7 @@ func (c *changes) removePorts() {
 			after = xslices.Map(c.observed.LoadBalancers, func(lb loadbalancers.LoadBalancer) graph.Key { return removal(lb.ID) })
 		}
 		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Kind: "port", Name: port.Name, Group: "ports", After: after},
-			func(ctx context.Context) error { return ports.Delete(ctx, c.observed.Network, port.ID).Err })
+			func(ctx context.Context) error { return ports.Delete(ctx, c.Network, port.ID).Err })
 	}
 }
 

@@ -87,7 +87,7 @@ func (l *Layout) planRouter() {
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
 	step := graph.Step{
-		ID: stepRouter, Resource: ResourceRouter, Name: l.observed.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup},
+		ID: stepRouter, Resource: ResourceRouter, Name: l.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup},
 	}
 	found := l.observed.router()
 	if found != nil {
@@ -97,8 +97,8 @@ func (l *Layout) planRouter() {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
 		step.Run = func(ctx context.Context, task *progress.Task) error {
 			made, err := create(ctx, l.changes, func(ctx context.Context) (*routers.Router, error) {
-				return routers.Create(ctx, l.observed.Network, routers.CreateOpts{Name: step.Name, Description: l.observed.Owner.String(), GatewayInfo: gateway}).Extract()
-			}, finder(l.observed.listRouters, anyOne))
+				return routers.Create(ctx, l.Network, routers.CreateOpts{Name: step.Name, Description: l.Owner.String(), GatewayInfo: gateway}).Extract()
+			}, finder(l.listRouters, anyOne))
 			if err == nil {
 				l.routerID = l.claim(made.ID)
 				task.Result("%s", step.Detail)
@@ -112,26 +112,24 @@ func (l *Layout) planRouter() {
 		if found.GatewayInfo.NetworkID != "" {
 			update.GatewayInfo, step.Detail = nil, enablesIt
 		}
-		step.Run = func(ctx context.Context, _ *progress.Task) error {
-			return routers.Update(ctx, l.observed.Network, found.ID, update).Err
-		}
-		l.graph.Add(step)
+		l.add(step, func(ctx context.Context) error {
+			return routers.Update(ctx, l.Network, found.ID, update).Err
+		})
 	}
 
 	if found == nil || !slices.Contains(found.SubnetIDs, l.SubnetID) {
-		l.graph.Add(graph.Step{
+		l.add(graph.Step{
 			ID: stepInterface, Action: graph.Create, Resource: ResourceRouterInterface, Name: step.Name,
 			After: []graph.Key{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
-			Run: l.addInterface,
-		})
+		}, l.addInterface)
 	}
 }
 
-func (l *Layout) addInterface(ctx context.Context, _ *progress.Task) error {
-	err := routers.AddInterface(ctx, l.observed.Network, l.routerID, routers.AddInterfaceOpts{SubnetID: l.SubnetID}).Err
+func (l *Layout) addInterface(ctx context.Context) error {
+	err := routers.AddInterface(ctx, l.Network, l.routerID, routers.AddInterfaceOpts{SubnetID: l.SubnetID}).Err
 	if err != nil {
 		// This PUT is not idempotent: a repeat after a lost reply is refused.
-		if ids, _ := l.observed.attachedSubnets(ctx, l.routerID); slices.Contains(ids, l.SubnetID) {
+		if ids, _ := l.attachedSubnets(ctx, l.routerID); slices.Contains(ids, l.SubnetID) {
 			return nil
 		}
 	}
@@ -165,20 +163,20 @@ func (c *changes) removeRouters() {
 			if err := c.detachRouter(ctx, router.ID); err != nil {
 				return err
 			}
-			return routers.Delete(ctx, c.observed.Network, router.ID).Err
+			return routers.Delete(ctx, c.Network, router.ID).Err
 		})
 	}
 }
 
 // detachRouter reads the interfaces at each try, so that one which the observation missed cannot hold the router for ever.
 func (c *changes) detachRouter(ctx context.Context, routerID string) error {
-	ids, err := c.observed.attachedSubnets(ctx, routerID)
+	ids, err := c.attachedSubnets(ctx, routerID)
 	if err != nil {
 		return err
 	}
 	for _, subnet := range xslices.Filter(c.observed.Subnets, func(s subnets.Subnet) bool { return slices.Contains(ids, s.ID) }) {
 		detach := func() error {
-			return gone(routers.RemoveInterface(ctx, c.observed.Network, routerID, routers.RemoveInterfaceOpts{SubnetID: subnet.ID}).Err)
+			return gone(routers.RemoveInterface(ctx, c.Network, routerID, routers.RemoveInterfaceOpts{SubnetID: subnet.ID}).Err)
 		}
 		err := detach()
 		if openstack.IsConflict(err) {
@@ -196,7 +194,7 @@ func (c *changes) detachRouter(ctx context.Context, routerID string) error {
 
 // clearRoutes drops the routes that lead into the subnet, such as the CCM's route controller leaves.
 func (c *changes) clearRoutes(ctx context.Context, routerID string, subnet subnets.Subnet) error {
-	router, err := routers.Get(ctx, c.observed.Network, routerID).Extract()
+	router, err := routers.Get(ctx, c.Network, routerID).Extract()
 	if err != nil {
 		return err
 	}
@@ -205,14 +203,14 @@ func (c *changes) clearRoutes(ctx context.Context, routerID string, subnet subne
 		return err
 	}
 	// An empty list must be sent as [], and not as null.
-	others := slices.DeleteFunc(slices.Clone(router.Routes), func(route routers.Route) bool {
+	others := slices.DeleteFunc(router.Routes, func(route routers.Route) bool {
 		hop, err := netip.ParseAddr(route.NextHop)
 		return err == nil && cidr.Contains(hop)
 	})
 	if len(others) == len(router.Routes) {
 		return nil
 	}
-	return routers.Update(ctx, c.observed.Network, routerID, routers.UpdateOpts{Routes: &others}).Err
+	return routers.Update(ctx, c.Network, routerID, routers.UpdateOpts{Routes: &others}).Err
 }
 
 // observeRoutes reads the project's routers if the nodes are on a network that is not the cluster's.
@@ -234,7 +232,7 @@ func (t *Teardown) keepRoutes() {
 	}
 	for _, router := range t.found.routers {
 		destinations := xslices.Map(xslices.Filter(router.Routes, toNode), func(route routers.Route) string { return route.DestinationCIDR })
-		if len(destinations) > 0 && !t.observed.Owner.On(router.Description) {
+		if len(destinations) > 0 && !t.Owner.On(router.Description) {
 			t.keep("router", router.Name, router.ID, "it is not the cluster's, and routes "+problem.List(destinations)+
 				" to the nodes' addresses; `openstack router remove route` ends that")
 		}

@@ -3,7 +3,6 @@ package infra
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
 	"strings"
 
@@ -36,7 +35,7 @@ func (l *Layout) readRule(stored rules.SecGroupRule) firewall.Rule {
 
 func (l *Layout) writeRule(r firewall.Rule, groupID string) rules.CreateOpts {
 	opts := rules.CreateOpts{
-		SecGroupID: groupID, Description: l.observed.Owner.String(), Direction: rules.DirIngress, EtherType: rules.EtherType4,
+		SecGroupID: groupID, Description: l.Owner.String(), Direction: rules.DirIngress, EtherType: rules.EtherType4,
 		Protocol: rules.RuleProtocol(r.Protocol), PortRangeMin: r.Low, PortRangeMax: r.High,
 	}
 	if r.Egress {
@@ -74,8 +73,8 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 	group := cmp.Or(l.observed.securityGroup(role), &groups.SecGroup{})
 	missing := l.claimRules(group, unique)
 	for _, stored := range group.Rules {
-		if r := l.readRule(stored); !r.Egress && !l.claimed(stored.ID) && !l.observed.Owner.On(stored.Description) {
-			l.Warnings = append(l.Warnings, fmt.Sprintf("security group %s has a rule that is not from the file, and it stays: %s", group.Name, r))
+		if r := l.readRule(stored); !r.Egress && !l.claimed(stored.ID) && !l.Owner.On(stored.Description) {
+			l.warn("security group %s has a rule that is not from the file, and it stays: %s", group.Name, r)
 		}
 	}
 	// Neutron gives a new group its egress rules, unless the operator changed that or someone deleted them.
@@ -94,13 +93,13 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 
 	l.graph.Add(graph.Step{
 		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of",
-		Name: l.observed.Owner.Name + "-" + role, Detail: strings.Join(xslices.Map(missing, firewall.Rule.String), ", "),
-		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(slices.Clone(missing)),
+		Name: l.Owner.Name + "-" + role, Detail: strings.Join(xslices.Map(missing, firewall.Rule.String), ", "),
+		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(missing),
 		Run: func(ctx context.Context, task *progress.Task) error {
 			task.Result("%d added", len(missing))
 			// look leaves in missing what the group still lacks.
 			look := func(ctx context.Context) (*struct{}, error) {
-				now, err := groups.Get(ctx, l.observed.Network, *groupID).Extract()
+				now, err := groups.Get(ctx, l.Network, *groupID).Extract()
 				if err != nil {
 					return nil, err
 				}
@@ -120,7 +119,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 			}
 			_, err := create(ctx, l.changes, func(ctx context.Context) (*struct{}, error) {
 				opts := xslices.Map(missing, func(r firewall.Rule) rules.CreateOpts { return l.writeRule(r, *groupID) })
-				made, err := rules.CreateBulk(ctx, l.observed.Network, opts).Extract()
+				made, err := rules.CreateBulk(ctx, l.Network, opts).Extract()
 				for _, stored := range made {
 					l.claim(stored.ID)
 				}
@@ -151,7 +150,7 @@ func (c *changes) removeRules() {
 	}
 	for _, group := range c.observed.SecurityGroups {
 		for _, stored := range group.Rules {
-			if !c.claimed(group.ID) || c.claimed(stored.ID) || !c.observed.Owner.On(stored.Description) || stored.Direction == string(rules.DirEgress) {
+			if !c.claimed(group.ID) || c.claimed(stored.ID) || !c.Owner.On(stored.Description) || stored.Direction == string(rules.DirEgress) {
 				continue
 			}
 			shown := firewall.Rule{
@@ -159,7 +158,7 @@ func (c *changes) removeRules() {
 			}
 			c.remove(graph.Step{
 				ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint},
-			}, func(ctx context.Context) error { return rules.Delete(ctx, c.observed.Network, stored.ID).Err })
+			}, func(ctx context.Context) error { return rules.Delete(ctx, c.Network, stored.ID).Err })
 		}
 	}
 }

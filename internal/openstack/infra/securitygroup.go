@@ -14,7 +14,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
@@ -59,10 +58,12 @@ func (s *Observed) observeSecurityGroups(ctx context.Context) error {
 	for _, group := range found {
 		if s.owns(group.Description, group.ProjectID) {
 			s.SecurityGroups = append(s.SecurityGroups, group)
-			continue
+		} else {
+			s.otherGroups = append(s.otherGroups, group)
 		}
-		s.otherGroups = append(s.otherGroups, group)
-		if other, _, ok := owner.Parse(group.Description); ok && other.Name == s.Owner.Name && !slices.Contains(s.OtherIDs, other.ClusterID) {
+	}
+	for _, other := range s.OtherClusters() {
+		if other.Name == s.Owner.Name {
 			s.OtherIDs = append(s.OtherIDs, other.ClusterID)
 		}
 	}
@@ -106,25 +107,24 @@ func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, att
 	if found := l.observed.securityGroup(role); found != nil {
 		*id = l.claim(found.ID)
 		// Neutron cannot change that while ports are in the group. A cluster that has run has rules of its owner's for it.
-		if !found.Stateful && !l.observed.Bootstrap().Done {
+		if !found.Stateful && !l.running {
 			l.refuse(problem.New("the security group %s is stateless, so the nodes would get no replies", found.Name).
 				Next("Remove the cluster with `down` and build it anew, which makes stateful groups."))
 		}
 		return
 	}
-	description := l.observed.Owner.With(append([]string{"role", role}, attributes...)...)
-	step.Action, step.Kind, step.Name = graph.Create, "security group", l.observed.Owner.Name+"-"+role
+	description := l.Owner.With(append([]string{"role", role}, attributes...)...)
+	step.Action, step.Kind, step.Name = graph.Create, "security group", l.Owner.Name+"-"+role
 	step.Needs = map[string]int{QuotaSecurityGroups: 1, QuotaRules: defaultRules}
-	step.Run = func(ctx context.Context, _ *progress.Task) error {
+	l.add(step, func(ctx context.Context) error {
 		made, err := create(ctx, l.changes, func(ctx context.Context) (*groups.SecGroup, error) {
-			return l.observed.createGroup(ctx, groups.CreateOpts{Name: step.Name, Description: description})
-		}, finder(l.observed.listAllSecurityGroups, func(g groups.SecGroup) bool { return g.Description == description }))
+			return l.createGroup(ctx, groups.CreateOpts{Name: step.Name, Description: description})
+		}, finder(l.listAllSecurityGroups, func(g groups.SecGroup) bool { return g.Description == description }))
 		if err == nil {
 			*id = l.claim(made.ID)
 		}
 		return err
-	}
-	l.graph.Add(step)
+	})
 }
 
 // createGroup asks for a stateful group, as the rules admit no replies and an operator can choose another default.
@@ -161,5 +161,5 @@ func inGroup(group groups.SecGroup) func(ports.Port) bool {
 
 func (c *changes) removeSecurityGroup(step graph.Step, group groups.SecGroup) {
 	step.Also, step.Kind, step.Name = removal(group.ID), "security group", group.Name
-	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.observed.Network, group.ID).Err })
+	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.Network, group.ID).Err })
 }

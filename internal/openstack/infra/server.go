@@ -78,7 +78,7 @@ func (s *Observed) observeUnlistedServers(ctx context.Context) error {
 		s.serverIDs[server.ID] = true
 	}
 	for i, port := range s.Ports {
-		if port.DeviceID == "" || !strings.HasPrefix(port.DeviceOwner, "compute:") || s.ownsServer(port.DeviceID) {
+		if !s.heldByStranger(port) {
 			continue
 		}
 		server, err := GetServer(ctx, s.Session, port.DeviceID)
@@ -160,8 +160,8 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
 		Metadata: l.serverMetadata(node), UserData: userData, ConfigDrive: new(true),
 	}
-	if l.observed.tagsServers() {
-		opts.Tags = []string{l.observed.Owner.Tag()}
+	if l.tagsServers() {
+		opts.Tags = []string{l.Owner.Tag()}
 	}
 	if pool := node.Pool; pool.VolumeGiB > 0 {
 		// A boot volume cannot be marked, so it goes with its server.
@@ -178,8 +178,8 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 	}
 	made, err := create(ctx, l.changes, func(ctx context.Context) (*Server, error) {
 		var server Server
-		return &server, servers.Create(ctx, l.observed.Compute, opts, hints).ExtractInto(&server)
-	}, finder(l.observed.listServers, func(s Server) bool {
+		return &server, servers.Create(ctx, l.Compute, opts, hints).ExtractInto(&server)
+	}, finder(l.listServers, func(s Server) bool {
 		return s.metadata(metaPort) == node.portID && s.NodeName() == node.Name && !l.observed.ownsServer(s.ID)
 	}))
 	if err == nil {
@@ -212,11 +212,11 @@ func (l *Layout) awaitServer(ctx context.Context, task *progress.Task, node *Nod
 					Next("The next `up` deletes that volume and replaces the server. If it fails again, use another volumeType or a flavor with a disk, " +
 						"or ask the cloud's operator to look at Cinder and at Nova's block_device_allocate_retries.")
 			}
+			next := "Try another flavor or zone, or ask the cloud's operator. The next `up` replaces this server, as it never ran."
 			if node.pinned && strings.Contains(server.Fault.Message, "No valid host") {
-				return "", problem.New("Nova put it in ERROR%s", server.reason()).Next("%s", node.wayOutOfZone())
+				next = node.wayOutOfZone()
 			}
-			return "", problem.New("Nova put it in ERROR%s", server.reason()).
-				Next("Try another flavor or zone, or ask the cloud's operator. The next `up` replaces this server, as it never ran.")
+			return "", problem.New("Nova put it in ERROR%s", server.reason()).Next("%s", next)
 		}
 		task.Status("%s", strings.TrimSpace(server.Status+" "+server.TaskState))
 		return server.Status, nil
@@ -259,7 +259,7 @@ func (s *Observed) afterServers(test func(Server) bool) []graph.Key {
 func (s *Observed) AfterControlPlanes() []graph.Key { return s.afterServers(isControlPlane) }
 
 func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server Server) error {
-	if err := gone(servers.Delete(ctx, c.observed.Compute, server.ID).Err); openstack.IsConflict(err) {
+	if err := gone(servers.Delete(ctx, c.Compute, server.ID).Err); openstack.IsConflict(err) {
 		return problem.New("%w", err).Next("If it is locked, run `openstack server unlock %s` and try again.", server.ID)
 	} else if err != nil {
 		return err
@@ -270,7 +270,7 @@ func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server 
 			return "", nil
 		case now.Status == "SOFT_DELETED":
 			// Such a cloud would keep the server's ports and volume in use for days.
-			return now.Status, gone(servers.ForceDelete(ctx, c.observed.Compute, server.ID).Err)
+			return now.Status, gone(servers.ForceDelete(ctx, c.Compute, server.ID).Err)
 		case now.Status == statusError && server.Status != statusError && server.Status != statusBuild && now.TaskState == "":
 			return "", problem.New("Nova could not delete it%s", now.reason()).Next("Try again, or give the cloud's operator its ID, %s.", server.ID)
 		}

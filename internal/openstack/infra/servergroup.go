@@ -1,8 +1,9 @@
 package infra
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"math"
 	"slices"
 	"strconv"
 
@@ -10,7 +11,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -42,24 +42,21 @@ func (l *Layout) planServerGroups() {
 		for _, node := range l.Nodes {
 			grouped := slices.ContainsFunc(l.observed.ServerGroups, func(g servergroups.ServerGroup) bool { return slices.Contains(g.Members, node.ServerID) })
 			if node.Pool == pool && openstack.ServerRuns(node.Status) && !grouped {
-				l.Warnings = append(l.Warnings, "the server group of "+node.Name+" was deleted, and Nova lets only new servers join one, so it may come to share a host")
+				l.warn("the server group of %s was deleted, and Nova lets only new servers join one, so it may come to share a host", node.Name)
 			}
 		}
 		waiting := xslices.Filter(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
 		for part := 0; len(waiting) > 0; part++ {
-			name := l.observed.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
+			name := l.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
-			group, room := &serverGroup{name: name}, l.desired.GroupSize
+			group, room := &serverGroup{name: name}, cmp.Or(l.desired.GroupSize, math.MaxInt)
 			if found := inUse(xslices.Filter(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
 				room -= len(xslices.Filter(found.Members, l.claimed))
-				if room > 0 || l.desired.GroupSize == 0 {
+				if room > 0 {
 					group.id = l.claim(found.ID)
 				}
 			} else {
 				l.planServerGroup(group, pool, named)
-			}
-			if l.desired.GroupSize == 0 {
-				room = len(waiting)
 			}
 			for ; room > 0 && len(waiting) > 0; room-- {
 				waiting[0].group, waiting = group, waiting[1:]
@@ -74,21 +71,20 @@ func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(serv
 		policy = "anti-affinity"
 	}
 	opts := servergroups.CreateOpts{Name: group.name, Policy: policy}
-	if !l.observed.ComputeAtLeast(64) {
+	if !l.ComputeAtLeast(64) {
 		opts.Policy, opts.Policies = "", []string{policy}
 	}
-	l.graph.Add(graph.Step{
+	l.add(graph.Step{
 		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: policy, Group: "server groups",
 		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaServerGroups: 1},
-		Run: func(ctx context.Context, _ *progress.Task) error {
-			made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
-				return servergroups.Create(ctx, l.observed.Compute, opts).Extract()
-			}, finder(l.observed.listServerGroups, named))
-			if err == nil {
-				group.id = l.claim(made.ID)
-			}
-			return err
-		},
+	}, func(ctx context.Context) error {
+		made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
+			return servergroups.Create(ctx, l.Compute, opts).Extract()
+		}, finder(l.listServerGroups, named))
+		if err == nil {
+			group.id = l.claim(made.ID)
+		}
+		return err
 	})
 }
 
@@ -96,7 +92,7 @@ func serverGroupTitle(name string) string {
 	cluster, attributes, _ := owner.Parse(name)
 	title := cluster.Name + "-" + attributes["pool"]
 	if attributes["part"] != "0" {
-		title += fmt.Sprintf(" (part %s)", attributes["part"])
+		title += " (part " + attributes["part"] + ")"
 	}
 	return title
 }
@@ -109,7 +105,7 @@ func (c *changes) removeServerGroups() {
 			c.remove(graph.Step{
 				ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups",
 				After: c.inTeardown(after, stepTakeOver, stepRemoveServers),
-			}, func(ctx context.Context) error { return servergroups.Delete(ctx, c.observed.Compute, group.ID).Err })
+			}, func(ctx context.Context) error { return servergroups.Delete(ctx, c.Compute, group.ID).Err })
 		}
 	}
 }

@@ -157,7 +157,7 @@ func (s *Server) volumeGiB() int {
 func (l *Layout) serverMetadata(node *Node) map[string]string {
 	addresses := l.Addresses()
 	values := map[string]string{
-		metaOwner: l.observed.Owner.String(), metaNode: node.Name, metaPool: node.Pool.Name, metaZone: node.Zone,
+		metaOwner: l.Owner.String(), metaNode: node.Name, metaPool: node.Pool.Name, metaZone: node.Zone,
 		metaPort: node.portID, metaImage: node.Pool.Image.ID, metaFloatingIP: node.FloatingIP,
 		metaTalos: l.desired.Versions.Talos, metaKubernetes: l.desired.Versions.Kubernetes, metaContract: l.desired.Versions.Contract,
 		metaPrivate: addresses.Private.String(), metaPublic: addresses.Public.String(),
@@ -207,5 +207,5 @@ func (l *Layout) RecordUpgrade(ctx context.Context, node *Node, talos string) er
 	for _, field := range []string{"extensions", "talos.extensions", "talos.tailscale"} {
 		values[metaSetting+field] = node.Pool.Settings[field]
 	}
-	return l.observed.setMetadata(ctx, node.ServerID, values)
+	return l.setMetadata(ctx, node.ServerID, values)
 }

@@ -57,8 +57,8 @@ func (w *serverWatch) look(ctx context.Context, id string, since time.Time) (*Se
 		}
 		before := w.servers
 		w.asked, w.servers = now, make(map[string]*Server, len(listed))
-		for i, server := range listed {
-			w.servers[server.ID] = &listed[i]
+		for _, server := range listed {
+			w.servers[server.ID] = &server
 		}
 		if before == nil || anyChanged(before, w.servers) {
 			w.stirred = now

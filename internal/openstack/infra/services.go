@@ -86,7 +86,7 @@ func (s *Observed) ServicesSendingTo(ctx context.Context, address string) (names
 
 func (t *Teardown) removeServiceLoadBalancers() {
 	for _, lb := range t.found.loadBalancers {
-		switch ours, others := t.observed.usersOf(lb); {
+		switch ours, others := t.usersOf(lb); {
 		case ours && others:
 			t.keep("load balancer", lb.Name, lb.ID, "it is shared with others")
 			t.sharedPorts = append(t.sharedPorts, lb.VipPortID)
@@ -97,10 +97,10 @@ func (t *Teardown) removeServiceLoadBalancers() {
 			t.leavingPorts = append(t.leavingPorts, lb.VipPortID)
 			// Only once no CCM is left to build it again.
 			t.removeLoadBalancer(graph.Step{
-				Kind: "load balancer", Detail: "of the Service " + t.observed.serviceOf(serviceLoadBalancer, lb.Description),
+				Kind: "load balancer", Detail: "of the Service " + t.serviceOf(serviceLoadBalancer, lb.Description),
 				After: append(t.observed.AfterControlPlanes(), stepTakeOver),
 			}, lb)
-		case t.observed.Owner.On(lb.Description):
+		case t.Owner.On(lb.Description):
 			t.leavingPorts = append(t.leavingPorts, lb.VipPortID)
 		case t.found.holdsNetwork(lb):
 			t.block("load balancer", lb.Name, lb.ID, "is on the cluster's network", stepRemoveNetworks, stepRemoveRouters)
@@ -116,27 +116,28 @@ func (t *Teardown) removeServiceFloatingIPs() {
 	if t.observed.octaviaFailure != nil {
 		return // Only the load balancers tell which addresses are in use.
 	}
-	for _, ip := range t.observed.otherFloatingIPs {
-		service := t.observed.serviceOf(serviceFloatingIP, ip.Description)
+	for _, ip := range t.observed.OtherFloatingIPs {
+		service := t.serviceOf(serviceFloatingIP, ip.Description)
 		marked, exists := t.opts.Services[service]
 		attached := ip.PortID != ""
+		keep := func(reason string) { t.keep("floating IP", ip.FloatingIP, ip.ID, reason) }
 		switch {
 		case service == "":
 			if attached && (slices.Contains(t.leavingPorts, ip.PortID) || t.observed.ownsPort(ip.PortID)) {
-				t.keep("floating IP", ip.FloatingIP, ip.ID, "you brought it")
+				keep("you brought it")
 			}
 		case attached && slices.Contains(t.sharedPorts, ip.PortID):
-			t.keep("floating IP", ip.FloatingIP, ip.ID, "it is on a shared load balancer")
+			keep("it is on a shared load balancer")
 		case attached && !slices.Contains(t.leavingPorts, ip.PortID):
-			t.keep("floating IP", ip.FloatingIP, ip.ID, "it was moved to a port that is not the cluster's")
+			keep("it was moved to a port that is not the cluster's")
 		case marked:
-			t.keep("floating IP", ip.FloatingIP, ip.ID, "the Service "+service+" is marked to keep it")
+			keep("the Service " + service + " is marked to keep it")
 		case t.opts.ReleaseFloatingIPs:
 			t.takeOver(ip, service)
 		case t.opts.Services == nil:
-			t.keep("floating IP", ip.FloatingIP, ip.ID, "the cluster could not be asked if "+service+" is marked to keep it; --release-floating-ips releases it")
+			keep("the cluster could not be asked if " + service + " is marked to keep it; --release-floating-ips releases it")
 		case !exists && !attached:
-			t.keep("floating IP", ip.FloatingIP, ip.ID, "it outlived the Service "+service+"; --release-floating-ips releases it")
+			keep("it outlived the Service " + service + "; --release-floating-ips releases it")
 		default:
 			t.takeOver(ip, service)
 		}
@@ -147,7 +148,7 @@ func (t *Teardown) removeServiceFloatingIPs() {
 // is interrupted later need not ask the cluster again.
 func (t *Teardown) takeOver(ip floatingips.FloatingIP, service string) {
 	t.describeFloatingIP(graph.Step{Action: graph.Wait, Kind: "marking", Name: ip.FloatingIP + " for release"}, ip.ID,
-		t.observed.Owner.With("role", roleService, roleService, service))
+		t.Owner.With("role", roleService, roleService, service))
 	t.removeFloatingIP(ip, service)
 }
 
@@ -159,7 +160,7 @@ func (c *changes) giveBackFloatingIPs(stays func(service string) bool) (given []
 			c.describeFloatingIP(graph.Step{
 				Action: graph.Update, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`",
 			},
-				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.observed.Owner.CloudName())
+				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.Owner.CloudName())
 			given = append(given, ip)
 		}
 	}
@@ -168,19 +169,18 @@ func (c *changes) giveBackFloatingIPs(stays func(service string) bool) (given []
 
 func (c *changes) describeFloatingIP(step graph.Step, id, description string) {
 	step.ID = stepTakeOver
-	step.Run = func(ctx context.Context, _ *progress.Task) error {
-		err := floatingips.Update(ctx, c.observed.Network, id, floatingips.UpdateOpts{Description: &description}).Err
+	c.add(step, func(ctx context.Context) error {
+		err := floatingips.Update(ctx, c.Network, id, floatingips.UpdateOpts{Description: &description}).Err
 		if step.Action == graph.Wait && openstack.IsForbidden(err) {
 			return nil // This run deletes it all the same, and a later one would list it.
 		}
 		return gone(err)
-	}
-	c.graph.Add(step)
+	})
 }
 
 func (t *Teardown) removeServiceGroups() {
 	for _, group := range t.observed.otherGroups {
-		if service := t.observed.serviceOf(serviceGroup, group.Description); service != "" {
+		if service := t.serviceOf(serviceGroup, group.Description); service != "" {
 			// The CCM puts it on the ports of all nodes, also since the observation.
 			after := append(t.observed.AfterControlPlanes(), t.observed.afterPorts(func(port ports.Port) bool { return portRole(port) != roleAPI })...)
 			t.removeSecurityGroup(graph.Step{ID: stepRemoveGroups, Detail: "of the Service " + service, After: after}, group)
@@ -191,14 +191,14 @@ func (t *Teardown) removeServiceGroups() {
 // removeLateLoadBalancers covers the time between the observation and the CCM's
 // end, in which it may build a load balancer that would hold the network.
 func (t *Teardown) removeLateLoadBalancers() {
-	if t.observed.LoadBalancer == nil || t.observed.OctaviaRefusal != nil || t.observed.octaviaFailure != nil ||
-		len(t.observed.Servers) == 0 || !t.observed.Bootstrap().Done {
+	if t.LoadBalancer == nil || t.observed.OctaviaRefusal != nil || t.observed.octaviaFailure != nil ||
+		len(t.observed.Servers) == 0 || !t.running {
 		return
 	}
 	t.graph.Add(graph.Step{
 		ID: stepRemoveLate, Action: graph.Wait, Kind: "last look for the CCM's load balancers", After: t.observed.AfterControlPlanes(),
 		Run: func(ctx context.Context, task *progress.Task) error {
-			now := &Surroundings{Observed: &Observed{Project: t.observed.Project}}
+			now := &Surroundings{Observed: &Observed{Project: t.Project}}
 			listed, err := now.listProjectLoadBalancers(ctx, "")
 			now.loadBalancers = xslices.Filter(listed, func(lb loadbalancers.LoadBalancer) bool {
 				return !slices.ContainsFunc(t.found.loadBalancers, func(known loadbalancers.LoadBalancer) bool { return known.ID == lb.ID })
@@ -209,8 +209,8 @@ func (t *Teardown) removeLateLoadBalancers() {
 			if err != nil {
 				return err
 			}
-			now.otherFloatingIPs = xslices.Filter(now.otherFloatingIPs, func(ip floatingips.FloatingIP) bool {
-				return !slices.ContainsFunc(t.observed.otherFloatingIPs, func(known floatingips.FloatingIP) bool { return known.ID == ip.ID })
+			now.OtherFloatingIPs = xslices.Filter(now.OtherFloatingIPs, func(ip floatingips.FloatingIP) bool {
+				return !slices.ContainsFunc(t.observed.OtherFloatingIPs, func(known floatingips.FloatingIP) bool { return known.ID == ip.ID })
 			})
 			late := &Teardown{changes: newChanges(now.Observed, &graph.Graph{}), found: now, opts: t.opts, leavingPorts: slices.Clone(t.leavingPorts)}
 			late.removeServiceLoadBalancers()

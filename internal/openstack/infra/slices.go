@@ -14,7 +14,8 @@ func inUse[T any](items []T, used func(T) bool) *T {
 	return &items[0]
 }
 
-func sameSet[T comparable](a, b []T) bool {
-	lacks := func(in []T) func(T) bool { return func(item T) bool { return !slices.Contains(in, item) } }
-	return !slices.ContainsFunc(a, lacks(b)) && !slices.ContainsFunc(b, lacks(a))
+func subset[T comparable](some, of []T) bool {
+	return !slices.ContainsFunc(some, func(item T) bool { return !slices.Contains(of, item) })
 }
+
+func sameSet[T comparable](a, b []T) bool { return subset(a, b) && subset(b, a) }

@@ -11,7 +11,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
 // The group of all nodes is the cluster's state group. It is made before any other resource and
@@ -63,20 +62,20 @@ func (t tags) value(prefix string) string {
 func (l *Layout) retagStateGroup(ctx context.Context, tags []string, prefixes ...string) error {
 	l.tagging.Lock()
 	defer l.tagging.Unlock()
-	held, err := attributestags.List(ctx, l.observed.Network, "security-groups", l.nodeGroupID).Extract()
+	held, err := attributestags.List(ctx, l.Network, "security-groups", l.nodeGroupID).Extract()
 	if err != nil {
 		return err
 	}
-	others := slices.DeleteFunc(slices.Clone(held), func(tag string) bool {
+	others := slices.DeleteFunc(held, func(tag string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(tag, prefix) })
 	})
-	return attributestags.ReplaceAll(ctx, l.observed.Network, "security-groups", l.nodeGroupID, attributestags.ReplaceAllOpts{Tags: append(others, tags...)}).Err
+	return attributestags.ReplaceAll(ctx, l.Network, "security-groups", l.nodeGroupID, attributestags.ReplaceAllOpts{Tags: append(others, tags...)}).Err
 }
 
 func (l *Layout) tagStateGroup(ctx context.Context, tag string) error {
 	l.tagging.Lock()
 	defer l.tagging.Unlock()
-	return attributestags.Add(ctx, l.observed.Network, "security-groups", l.nodeGroupID, tag).ExtractErr()
+	return attributestags.Add(ctx, l.Network, "security-groups", l.nodeGroupID, tag).ExtractErr()
 }
 
 // Bootstrap is the cloud's record of etcd's first start.
@@ -150,15 +149,13 @@ func (l *Layout) planProtection() {
 	switch wanted, held := l.desired.Spec.DeletionProtection, l.observed.Protected(); {
 	case wanted && !held:
 		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"
-		step.Run = func(ctx context.Context, _ *progress.Task) error { return l.tagStateGroup(ctx, tagProtected) }
-		l.graph.Add(step)
+		l.add(step, func(ctx context.Context) error { return l.tagStateGroup(ctx, tagProtected) })
 	case held && !wanted && !l.desired.KeepProtection:
 		step.Action, step.Detail, step.Disruptive = graph.Delete, "the file does not set deletionProtection: true", true
-		step.Run = func(ctx context.Context, _ *progress.Task) error {
+		l.add(step, func(ctx context.Context) error {
 			l.tagging.Lock()
 			defer l.tagging.Unlock()
-			return gone(attributestags.Delete(ctx, l.observed.Network, "security-groups", l.nodeGroupID, tagProtected).ExtractErr())
-		}
-		l.graph.Add(step)
+			return gone(attributestags.Delete(ctx, l.Network, "security-groups", l.nodeGroupID, tagProtected).ExtractErr())
+		})
 	}
 }

@@ -135,8 +135,8 @@ func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Te
 func (t *Teardown) needOctavia() []graph.Key {
 	steps := append(t.observed.afterPorts(func(port ports.Port) bool { return portRole(port) == roleAPI }), stepRemoveRouters, stepRemoveNetworks)
 	// Only the running cluster can say which of the Services' addresses are to be kept.
-	if slices.ContainsFunc(t.observed.otherFloatingIPs, func(ip floatingips.FloatingIP) bool {
-		return t.observed.serviceOf(serviceFloatingIP, ip.Description) != ""
+	if slices.ContainsFunc(t.observed.OtherFloatingIPs, func(ip floatingips.FloatingIP) bool {
+		return t.serviceOf(serviceFloatingIP, ip.Description) != ""
 	}) {
 		steps = slices.Concat(steps, t.observed.AfterControlPlanes(), []graph.Key{stepRemoveFloatingIPs, stepRemoveLoadBalancers})
 	}
@@ -147,7 +147,7 @@ func (t *Teardown) needOctavia() []graph.Key {
 func (t *Teardown) KeptOfControllers() []api.Kept {
 	return xslices.Filter(t.Kept, func(kept api.Kept) bool {
 		return kept.Kind == "floating IP" || kept.Kind == "load balancer" || slices.ContainsFunc(t.found.volumes, func(volume volumes.Volume) bool {
-			return volume.ID == kept.ID && volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
+			return volume.ID == kept.ID && volume.Metadata[volumeCluster] == t.Owner.CloudName()
 		})
 	})
 }
@@ -168,7 +168,7 @@ func (t *Teardown) keepNetwork(reason string) {
 	}
 	for _, group := range t.observed.SecurityGroups {
 		if owner.Attribute(group.Description, "role") == roleNode {
-			t.keep("security group", group.Name, t.claim(group.ID), "it lets `down --cluster-id "+t.observed.Owner.ClusterID+"` remove the rest later")
+			t.keep("security group", group.Name, t.claim(group.ID), "it lets `down --cluster-id "+t.Owner.ClusterID+"` remove the rest later")
 		}
 	}
 }

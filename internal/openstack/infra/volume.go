@@ -75,48 +75,43 @@ func (t *Teardown) removeVolumes() {
 	var theirServers []graph.Key
 	leaving := map[string]bool{}
 	for _, volume := range t.found.volumes {
-		name := cmp.Or(volume.Name, volume.ID)
-		marked := volume.Metadata[metaPrefix+metaOwner] == t.observed.bootMark(volume.ID)
+		id, name := volume.ID, cmp.Or(volume.Name, volume.ID)
+		marked := volume.Metadata[metaPrefix+metaOwner] == t.bootMark(id)
 		// Any other disk could be detached to save it, and so must not keep a mark.
-		root := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) }) != nil
-		abandoned := serverOf[volume.ID] != "" && !attached[volume.ID] && unused(volume)
-		goes := doomed[volume.ID] && root || marked && !attached[volume.ID] || abandoned
-		ours := volume.Metadata[volumeCluster] == t.observed.Owner.CloudName()
-		elsewhere := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) }) != nil
-		if serverOf[volume.ID] != "" && marked != goes {
-			t.markBootVolume(serverOf[volume.ID], volume.ID, goes)
+		root := slices.ContainsFunc(volume.Attachments, func(a volumes.Attachment) bool { return rootDevice.MatchString(a.Device) })
+		abandoned := serverOf[id] != "" && !attached[id] && unused(volume)
+		goes := doomed[id] && root || marked && !attached[id] || abandoned
+		ours := volume.Metadata[volumeCluster] == t.Owner.CloudName()
+		elsewhere := slices.ContainsFunc(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) })
+		if serverOf[id] != "" && marked != goes {
+			t.markBootVolume(serverOf[id], id, goes)
 		}
-		afterServer := []graph.Key{removal(serverOf[volume.ID])}
+		step := graph.Step{
+			ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes", After: []graph.Key{removal(serverOf[id])},
+			Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, id) },
+		}
 		switch {
-		case (goes || doomed[volume.ID] || ours && t.opts.DeleteVolumes) && t.found.snapshotted[volume.ID]:
-			t.keep("volume", name, volume.ID, "it has snapshots, which would have to go first")
-		case (ours || marked) && elsewhere && !doomed[volume.ID]:
-			t.keep("volume", name, volume.ID, "it is attached to a server that is not the cluster's")
-		case goes && !attached[volume.ID]:
-			t.graph.Add(graph.Step{
-				ID: stepRemoveVolumes, Action: graph.Delete, Kind: "boot volume", Name: name, Group: "volumes",
-				Detail: "which Nova left behind", After: []graph.Key{marking(serverOf[volume.ID])},
-				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
-			})
+		case (goes || doomed[id] || ours && t.opts.DeleteVolumes) && t.found.snapshotted[id]:
+			t.keep("volume", name, id, "it has snapshots, which would have to go first")
+		case (ours || marked) && elsewhere && !doomed[id]:
+			t.keep("volume", name, id, "it is attached to a server that is not the cluster's")
+		case goes && !attached[id]:
+			step.Resource, step.Kind, step.Detail = "", "boot volume", "which Nova left behind"
+			step.After = []graph.Key{marking(serverOf[id])}
+			t.graph.Add(step)
 		case goes:
-			leaving[volume.ID] = true
-			theirServers = append(theirServers, afterServer...)
-		case doomed[volume.ID]:
-			t.graph.Add(graph.Step{
-				ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes", After: afterServer,
-				Detail: fmt.Sprintf("%d GiB of data, which you set to go with its server", volume.Size),
-				Run:    func(context.Context, *progress.Task) error { return nil }, // Nova deletes it.
-			})
+			leaving[id] = true
+			theirServers = append(theirServers, step.After...)
+		case doomed[id]:
+			step.Detail = fmt.Sprintf("%d GiB of data, which you set to go with its server", volume.Size)
+			t.add(step, func(context.Context) error { return nil }) // Nova deletes it.
 		case ours && t.opts.DeleteVolumes:
-			t.graph.Add(graph.Step{
-				ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes",
-				Detail: fmt.Sprintf("%d GiB of data", volume.Size), After: append(afterServer, t.observed.AfterControlPlanes()...),
-				Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, volume.ID) },
-			})
+			step.Detail, step.After = fmt.Sprintf("%d GiB of data", volume.Size), append(step.After, t.observed.AfterControlPlanes()...)
+			t.graph.Add(step)
 		case ours:
-			t.keep("volume", name, volume.ID, "it holds data; --delete-volumes deletes it")
-		case attached[volume.ID]:
-			t.keep("volume", name, volume.ID, "you attached it, or set it to outlive its server")
+			t.keep("volume", name, id, "it holds data; --delete-volumes deletes it")
+		case attached[id]:
+			t.keep("volume", name, id, "you attached it, or set it to outlive its server")
 		}
 	}
 	if len(leaving) > 0 {
@@ -133,7 +128,7 @@ func marking(serverID string) graph.Key { return graph.NewKey("volumes of").For(
 
 func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id string) error {
 	err := wait.For(ctx, "the volume to be gone", volumeTimeout, func(ctx context.Context) (string, error) {
-		volume, err := volumes.Get(ctx, c.observed.Volume, id).Extract()
+		volume, err := volumes.Get(ctx, c.Volume, id).Extract()
 		if err != nil {
 			return "", gone(err)
 		}
@@ -142,8 +137,8 @@ func (c *changes) deleteVolume(ctx context.Context, task *progress.Task, id stri
 			return "", problem.New("Cinder could not delete the volume %s", id).Next("Give the cloud's operator that ID.")
 		case "available", "error", "error_extending", "error_restoring":
 			// Snapshots are data too, so the delete does not cascade.
-			if err := gone(volumes.Delete(ctx, c.observed.Volume, id, nil).Err); err != nil {
-				if now, again := volumes.Get(ctx, c.observed.Volume, id).Extract(); again == nil && now.Status == volume.Status {
+			if err := gone(volumes.Delete(ctx, c.Volume, id, nil).Err); err != nil {
+				if now, again := volumes.Get(ctx, c.Volume, id).Extract(); again == nil && now.Status == volume.Status {
 					return "", problem.New("volume %s: %w", id, err).Next("If it has snapshots, delete them first.")
 				}
 			}
@@ -175,9 +170,8 @@ func (t *Teardown) spareVolumes() {
 	t.spared = map[string]bool{}
 	for _, server := range t.observed.Servers {
 		if ids := server.DoomedVolumes(); len(ids) > 0 && t.found.CinderRefusal != nil {
-			err := problem.New("Nova would delete the volumes %s with it, and this login may not look at them", problem.List(ids)).
-				Next("Detach those that hold data with `openstack server remove volume %s VOLUME`, or use a login that may list volumes.", server.ID)
-			t.blockers = append(t.blockers, blocker{"server", server.Name + " (" + server.ID + ")", err, []graph.Key{removal(server.ID)}})
+			t.blockServer(server, problem.New("Nova would delete the volumes %s with it, and this login may not look at them", problem.List(ids)).
+				Next("Detach those that hold data with `openstack server remove volume %s VOLUME`, or use a login that may list volumes.", server.ID))
 		}
 		for _, volume := range t.found.volumes {
 			if server.wouldLose(volume) {
@@ -222,7 +216,7 @@ func (t *Teardown) spare(server Server, volume volumes.Volume) {
 func (t *Teardown) detach(ctx context.Context, serverID string, volume volumes.Volume) error {
 	// Nova refuses to be asked twice.
 	if volume.Status != "detaching" {
-		if err := t.observed.DetachVolume(ctx, serverID, volume.ID); err != nil {
+		if err := t.DetachVolume(ctx, serverID, volume.ID); err != nil {
 			return err
 		}
 	}

@@ -81,6 +81,12 @@ func gone(err error) error {
 // removal is the second ID of the step that deletes the resource with that ID.
 func removal(id string) graph.Key { return graph.NewKey("remove").For(id) }
 
+// add adds a step that has nothing to report on its way.
+func (c *changes) add(step graph.Step, run func(context.Context) error) {
+	step.Run = func(ctx context.Context, _ *progress.Task) error { return run(ctx) }
+	c.graph.Add(step)
+}
+
 // remove adds a step that deletes one resource. OpenStack frees some things a
 // moment after their users are gone, so a conflict is tried again for a while.
 func (c *changes) remove(step graph.Step, del func(context.Context) error) {

@@ -239,7 +239,7 @@ func (c *check) resolveFloatingIP(address string) *floatingips.FloatingIP {
 			"To keep it, clear its description with `openstack floating ip set --description '' "+address+"`. Otherwise leave the field out.")
 		return nil
 	}
-	return choose(c, "endpoint.floatingIP", "floating IP", address, c.observed.OtherFloatingIPs(),
+	return choose(c, "endpoint.floatingIP", "floating IP", address, c.observed.OtherFloatingIPs,
 		func(ip floatingips.FloatingIP) (id, name string) { return ip.ID, ip.FloatingIP })
 }
 
