@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"github.com/siderolabs/gen/xslices"
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -128,10 +128,10 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	}
 	if o.scope.Changes {
 		o.Volumes = Probe(ReadVolumes(ctx, client))
-	}
-	// Only a cluster of ours has joins.
-	if o.scope.Changes && o.scope.Cloud != nil {
-		invited, o.JoinsErr = listInvited(ctx, client)
+		// Only a cluster of ours has joins.
+		if o.scope.Cloud != nil {
+			invited, o.JoinsErr = listInvited(ctx, client)
+		}
 	}
 	return objects, invited
 }
@@ -163,8 +163,7 @@ func (scope Scope) nodes() []Node {
 // join gives each node its Node, and adds a node for each Node that has no server of ours.
 func (s *State) join(objects map[string]corev1.Node, invited map[string]bool) {
 	others := maps.Clone(objects)
-	for i := range s.Nodes {
-		node := &s.Nodes[i]
+	for _, node := range s.All() {
 		node.Invited = invited[node.Name]
 		node.Kube.Err = s.KubeErr
 		if object, registered := objects[node.Name]; registered {
@@ -229,11 +228,11 @@ func allSilent(controlPlanes []*Node) error {
 
 // readMachines asks the nodes that have not been asked yet.
 func (o *observer) readMachines(ctx context.Context, nodes []*Node) {
-	var group errgroup.Group
-	if o.scope.Search == nil {
-		group.SetLimit(nodesAtOnce)
+	limit := nodesAtOnce
+	if o.scope.Search != nil {
+		limit = parallel.All
 	}
-	for _, node := range nodes {
+	parallel.Each(nodes, limit, func(_ int, node *Node) {
 		switch {
 		case !errors.Is(node.Talos.Err, ErrNotAsked):
 		case !node.Runs():
@@ -243,19 +242,17 @@ func (o *observer) readMachines(ctx context.Context, nodes []*Node) {
 		case o.talos.Err != nil:
 			node.Talos.Err = o.talos.Err
 		default:
-			group.Go(func() error {
-				node.Talos = Probe(o.readMachine(ctx, o.talos.Value.Node(node.Address)))
-				if err := node.Talos.Err; err != nil {
-					node.Talos = Probe(Machine{}, talosError{err})
-				}
-				if _, hasEtcd := node.Talos.Value.Services["etcd"]; hasEtcd {
-					node.ControlPlane = true
-				}
-				return nil
-			})
+			machine, err := o.readMachine(ctx, o.talos.Value.Node(node.Address))
+			if err != nil {
+				node.Talos.Err = talosError{err}
+				return
+			}
+			node.Talos = Probe(machine, nil)
+			if _, hasEtcd := machine.Services["etcd"]; hasEtcd {
+				node.ControlPlane = true
+			}
 		}
-	}
-	_ = group.Wait() // Each node keeps its own error.
+	})
 }
 
 // talosError words an error of Talos without gRPC's wrapping, and keeps its status.

@@ -137,7 +137,7 @@ func (t *Target) Kube(context.Context) (*kube.Client, error) {
 			return t.Route.Kube, nil
 		}
 		if t.Route.Secrets == nil {
-			return nil, ErrNoKubeconfig
+			return nil, errors.New("there is no kubeconfig")
 		}
 		config, err := userconfig.Kubeconfig(t.accessTo(t.Route.Secrets, t.Route.Public), nil, time.Now())
 		if err != nil {
@@ -162,7 +162,7 @@ func (t *Target) DialTalos(ctx context.Context) (*talos.Client, error) {
 		options.Dial = t.Dial
 		return talos.Connect(ctx, options)
 	case route.Secrets == nil:
-		return nil, ErrNoTalosconfig
+		return nil, errors.New("there is no talosconfig")
 	case len(route.TalosEndpoints) == 0:
 		return nil, problem.New("no control plane has an address at which its Talos API can be reached").Next("Attach their floating IPs again.")
 	}
@@ -183,12 +183,6 @@ func (t *Target) Close() {
 		_ = client.Close() // Nothing is written through it any more.
 	}
 }
-
-// The errors of a target whose route lacks the credentials for an API.
-var (
-	ErrNoKubeconfig  = errors.New("there is no kubeconfig")
-	ErrNoTalosconfig = errors.New("there is no talosconfig")
-)
 
 // lazy keeps the first value that was made without an error.
 type lazy[T comparable] struct {

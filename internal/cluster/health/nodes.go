@@ -93,10 +93,9 @@ func nodeNotReady(s *cluster.State, node *cluster.Node) *api.Finding {
 
 // KubeNode returns what Kubernetes has against a node, or nil if its Node is Ready. The object is nil if it has none.
 func KubeNode(name string, object *corev1.Node) *api.Finding {
-	if object == nil {
-		return replaceIfLasting(api.NodeMissing, name, "it has not joined the cluster")
-	}
 	switch {
+	case object == nil:
+		return replaceIfLasting(api.NodeMissing, name, "it has not joined the cluster")
 	case kube.NodeReady(*object):
 		return nil
 	case kube.NodeLost([]corev1.Node{*object}, object.Name):

@@ -15,7 +15,7 @@ type analysis struct {
 	*facts
 	// faults are the findings of the health rules that no layer has taken yet.
 	faults   []api.Finding
-	findings []Finding
+	findings []*Finding
 	// explained holds the nodes that have a finding. One each is enough.
 	explained map[string]bool
 	// pathCut says that traffic to or among the nodes is blocked, and noEgress that from them.
@@ -65,25 +65,25 @@ func explain(f *facts, faults []api.Finding) []Finding {
 		a.addRefusals()
 	}
 	if drift != nil && len(a.findings) == 0 {
-		a.add(*drift)
+		a.add(drift)
 	}
 	return arrange(a.findings)
 }
 
-func (a *analysis) add(f Finding) { a.findings = append(a.findings, f) }
+func (a *analysis) add(f *Finding) { a.findings = append(a.findings, f) }
 
-func (a *analysis) cut(f Finding) {
+func (a *analysis) cut(f *Finding) {
 	a.add(f)
 	a.pathCut = true
 }
 
-func (a *analysis) halt(f Finding) {
+func (a *analysis) halt(f *Finding) {
 	a.add(f)
 	a.halted = true
 }
 
 func (a *analysis) has(codes ...api.Code) bool {
-	return slices.ContainsFunc(a.findings, func(f Finding) bool { return slices.Contains(codes, f.Code) })
+	return slices.ContainsFunc(a.findings, func(f *Finding) bool { return slices.Contains(codes, f.Code) })
 }
 
 // about records a node's first finding. f may be nil.
@@ -96,7 +96,7 @@ func (a *analysis) about(node *cluster.Node, f *Finding) {
 	}
 	a.explained[node.Name] = true
 	a.controlPlaneDown = a.controlPlaneDown || node.ControlPlane
-	a.add(*f)
+	a.add(f)
 }
 
 // take returns a node's fault with that code, or nil. Whether to tell it is then up to the caller.
@@ -120,7 +120,7 @@ func (a *analysis) addOtherFaults() {
 			continue
 		}
 		fault.Subject = cmp.Or(fault.Subject, "cluster "+a.name)
-		a.add(Finding{Finding: fault})
+		a.add(&Finding{Finding: fault})
 	}
 }
 

@@ -108,7 +108,7 @@ func checked(code api.Code, name string) change {
 }
 
 func ccmFails(code api.Code) change {
-	return func(f *facts) { f.ccm = new(finding(code, cluster.PartCCM, "it fails", "Mend it.")) }
+	return func(f *facts) { f.ccm = finding(code, cluster.PartCCM, "it fails", "Mend it.") }
 }
 
 // dropsCaller puts an amphora before the API, which admits only 203.0.113.0/24 and has dropped a connection from source.

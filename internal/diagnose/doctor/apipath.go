@@ -200,15 +200,13 @@ func (s *inventory) admitted(port *ports.Port, number int) (ranges []string, cov
 
 // allowList returns who may use the path, and where that is set. It is "" if anyone may.
 func (a *analysis) allowList(p *apiPath) (ranges []string, where string) {
-	if p.proxied() {
-		if p.listener != nil && len(p.listener.AllowedCIDRs) > 0 {
-			ranges, where = p.listener.AllowedCIDRs, "the load balancer's listener"
-		}
-	} else {
+	if !p.proxied() {
 		for _, port := range p.backends {
 			some, _ := a.inventory.admitted(port, p.backendPort())
 			ranges, where = append(ranges, some...), "the security groups"
 		}
+	} else if p.listener != nil && len(p.listener.AllowedCIDRs) > 0 {
+		ranges, where = p.listener.AllowedCIDRs, "the load balancer's listener"
 	}
 	if slices.Contains(ranges, "0.0.0.0/0") {
 		return nil, ""

@@ -40,20 +40,21 @@ var (
 )
 
 // probeCCM applies the health rule to the CCM, and looks for the cause in its credential and its log.
-func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
+func (e *collector) probeCCM(ctx context.Context) {
 	state, err := ccm.Status(ctx, e.kube)
 	if err != nil {
 		e.note(err, areaCCM, areaCredential)
-		return cluster.Probed[cluster.CCM]{Err: err}
+		e.CCM.Err = err
+		return
 	}
 	login, unread := &ccmLogin{}, errors.New("no pod of a CCM mounts a cloud.conf that may be read")
 	var log []string
-	for i, pod := range state.Pods {
-		if i == 0 {
-			if found := e.readLogin(ctx, pod); found != nil {
-				login, unread = found, nil
-			}
+	if len(state.Pods) > 0 {
+		if found := e.readLogin(ctx, state.Pods[0]); found != nil {
+			login, unread = found, nil
 		}
+	}
+	for _, pod := range state.Pods {
 		log = append(log, e.readLog(ctx, pod)...)
 	}
 	refusal, untried := e.tryLogin(ctx, login)
@@ -61,6 +62,7 @@ func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
 
 	observed := ccm.Facts(state)
 	observed.Leading = cluster.Probe(cluster.CCMLeads(ctx, e.kube, 0))
+	e.CCM = cluster.Probe(observed, nil)
 	e.note(observed.Leading.Err, areaCCM)
 	if fault := health.CCM(observed); fault != nil && observed.Leading.Err == nil {
 		e.ccm = &Finding{Finding: *fault}
@@ -70,17 +72,17 @@ func (e *collector) probeCCM(ctx context.Context) cluster.Probed[cluster.CCM] {
 		refusal = "log: " + line
 	}
 	if refusal != "" {
+		e.CredentialRefused = true
 		command := "ccm install --new-credential"
 		if e.Spec != nil {
 			command = "up"
 		}
-		e.ccm = new(finding(api.CredentialRevoked, cluster.PartCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
+		e.ccm = finding(api.CredentialRevoked, cluster.PartCCM, "Keystone refuses its credential, which is revoked, expired or wrong",
 			"With a login that works, run `kubectl openstack-talos "+command+"`. "+
-				"If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal))
+				"If the CCM was installed another way, replace the credential in its cloud.conf and restart it.", refusal)
 	} else if line := last(log, errorLine); e.ccm != nil && line != "" {
 		e.ccm.Evidence = []string{"log: " + line}
 	}
-	return cluster.Probe(observed, nil)
 }
 
 // refusedLogin returns the last line that tells of one. A 401 that follows a good login is an access rule's.

@@ -56,22 +56,21 @@ func (e *collector) probeConsoles(ctx context.Context) {
 		wanted := e.Collect || node.ControlPlane || len(e.Nodes) <= small || !looksHealthy(node)
 		return !wanted || node.Server.Value == nil || !node.Runs()
 	})
-	logs := make([]cluster.Probed[string], len(nodes))
+	logs, errs := make([]string, len(nodes)), make([]error, len(nodes))
 	parallel.Each(nodes, parallel.All, func(i int, node *cluster.Node) {
-		options := servers.ShowConsoleOutputOpts{Length: 2000}
-		logs[i] = cluster.Probe(servers.ShowConsoleOutput(ctx, e.session.Compute, node.Server.Value.ID, options).Extract())
+		logs[i], errs[i] = servers.ShowConsoleOutput(ctx, e.session.Compute, node.Server.Value.ID, servers.ShowConsoleOutputOpts{Length: 2000}).Extract()
 	})
 
 	e.consoles = map[string]string{}
 	unread := map[string]error{}
 	for i, node := range nodes {
-		if logs[i].Err != nil {
-			unread[node.Name] = logs[i].Err
+		if errs[i] != nil {
+			unread[node.Name] = errs[i]
 			continue
 		}
-		e.consoles[node.Name] = logs[i].Value
-		e.keep("console/"+fileName(node.Name)+".log", logs[i].Value)
-		if !node.Ready() && node.Talos.Err != nil && !strings.Contains(logs[i].Value, talosPrefix) {
+		e.consoles[node.Name] = logs[i]
+		e.keep("console/"+fileName(node.Name)+".log", logs[i])
+		if !node.Ready() && node.Talos.Err != nil && !strings.Contains(logs[i], talosPrefix) {
 			unread[node.Name] = errors.New("it holds no line from Talos")
 		}
 	}
@@ -114,7 +113,7 @@ func tail(console string) []string {
 }
 
 // bootFinding words a fault of the boot.
-func (a *analysis) bootFinding(code api.Code, node, evidence string) Finding {
+func (a *analysis) bootFinding(code api.Code, node, evidence string) *Finding {
 	const rebuild = " A node reads its config once, so it must then be built anew."
 	var cause, next string
 	switch code {

@@ -92,11 +92,12 @@ func reason(err error) string {
 // gapOf is the error for an area in which some nodes could not be asked.
 func gapOf(failed map[string]error) error {
 	names := slices.Sorted(maps.Keys(failed))
-	switch len(names) {
-	case 0:
+	if len(names) == 0 {
 		return nil
-	case 1:
-		return fmt.Errorf("%s: %s", names[0], reason(failed[names[0]]))
 	}
-	return fmt.Errorf("%s and %d more: %s", names[0], len(names)-1, reason(failed[names[0]]))
+	who := names[0]
+	if len(names) > 1 {
+		who += fmt.Sprintf(" and %d more", len(names)-1)
+	}
+	return fmt.Errorf("%s: %s", who, reason(failed[names[0]]))
 }

@@ -69,7 +69,7 @@ type facts struct {
 	consoles map[string]string
 	// ccm is what is wrong with the CCM or its credential, if anything is.
 	ccm      *Finding
-	services []Finding
+	services []*Finding
 	// nodesCheck is verify's comparison of the Nodes with Nova, or nil if that could not run.
 	nodesCheck *api.CheckResult
 }
@@ -106,10 +106,8 @@ func Examine(ctx context.Context, target *cluster.Target, input Input, options O
 	}
 	e.State = cluster.Observe(ctx, target, scope)
 	probes.Go(func() { e.probeConsoles(ctx) })
-	ccm := e.probeKubernetes(ctx)
+	e.probeKubernetes(ctx)
 	probes.Wait()
-	e.CCM = ccm
-	e.CredentialRefused = e.ccm != nil && e.ccm.Code == api.CredentialRevoked
 	e.noteServers()
 	e.noteTalos(ctx)
 
@@ -126,9 +124,7 @@ func (e *collector) connect(ctx context.Context) (nodes []string) {
 	if e.cloudErr == nil {
 		e.session, e.cloudErr = e.target.Cloud(ctx)
 	}
-	if e.cloudErr != nil {
-		e.session = nil
-	} else {
+	if e.cloudErr == nil {
 		login := e.session.Credentials
 		e.hide(login.Password.Reveal(), login.ApplicationCredentialSecret.Reveal(), login.Passcode.Reveal(), login.Token.Reveal(), login.ClientKey.Reveal())
 	}

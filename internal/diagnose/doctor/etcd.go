@@ -51,9 +51,9 @@ func (a *analysis) analyzeMember(node *cluster.Node) *Finding {
 	default:
 		return nil
 	}
-	return new(finding(api.EtcdMemberDown, node.Name, "its etcd has not joined, or is not healthy",
+	return finding(api.EtcdMemberDown, node.Name, "its etcd has not joined, or is not healthy",
 		"Read `talosctl --nodes ADDRESS logs etcd`. Control planes must reach the cluster's endpoint, and each other on TCP 2379 and 2380.",
-		node.Name+": "+evidence))
+		node.Name+": "+evidence)
 }
 
 func (a *analysis) analyzeStaleMembers() {

@@ -11,6 +11,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
+	"github.com/siderolabs/gen/xslices"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
@@ -97,16 +98,13 @@ func (s *inventory) portAt(address, subnetID string) *ports.Port {
 	if ip := pick.First(s.floatingIPs, func(ip floatingips.FloatingIP) bool { return ip.FloatingIP == address }); ip != nil {
 		return pick.First(s.ports, func(port ports.Port) bool { return port.ID == ip.PortID })
 	}
-	var found []*ports.Port
-	for i, port := range s.ports {
-		if slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == address && cmp.Or(subnetID, ip.SubnetID) == ip.SubnetID }) {
-			found = append(found, &s.ports[i])
-		}
-	}
+	found := xslices.Filter(s.ports, func(port ports.Port) bool {
+		return slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == address && cmp.Or(subnetID, ip.SubnetID) == ip.SubnetID })
+	})
 	if len(found) != 1 {
 		return nil
 	}
-	return found[0]
+	return &found[0]
 }
 
 // knownMachines returns the servers behind the endpoint, and the machines that the user named.

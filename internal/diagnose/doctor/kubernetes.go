@@ -21,15 +21,15 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// probeKubernetes asks an API that has answered once for what the State lacks. It returns what the health rules need of the CCM.
-func (e *collector) probeKubernetes(ctx context.Context) (ccm cluster.Probed[cluster.CCM]) {
+// probeKubernetes asks an API that has answered once for what the State lacks.
+func (e *collector) probeKubernetes(ctx context.Context) {
 	if e.KubeErr != nil {
 		gap := cmp.Or(e.input.NoKubeconfig, e.KubeErr)
 		if e.kube != nil {
 			gap = fmt.Errorf("the Kubernetes API: %s", reason(e.KubeErr))
 		}
 		e.note(gap, areaNodes, areaProviderID, areaCCM, areaCredential, areaWorkloads, areaServices)
-		return e.CCM
+		return
 	}
 	e.note(nil, areaNodes)
 	e.note(e.Workloads.Err, areaWorkloads)
@@ -37,11 +37,10 @@ func (e *collector) probeKubernetes(ctx context.Context) (ccm cluster.Probed[clu
 	ctx, cancel := context.WithTimeout(ctx, e.kubeTimeout())
 	defer cancel()
 	var probes sync.WaitGroup
-	probes.Go(func() { ccm = e.probeCCM(ctx) })
+	probes.Go(func() { e.probeCCM(ctx) })
 	probes.Go(func() { e.note(e.probeServices(ctx), areaServices) })
 	probes.Go(func() { e.note(e.checkNodes(ctx), areaProviderID) })
 	probes.Wait()
-	return ccm
 }
 
 func (e *collector) checkNodes(ctx context.Context) (err error) {
@@ -92,7 +91,7 @@ func (a *analysis) analyzeCCM() {
 		a.findings = append(a.findings, a.services...)
 	// The CCM runs on the control planes, and must reach the cloud from there.
 	case a.ccm.Code != api.CCMFailing || !a.noEgress && !a.halted:
-		a.add(*a.ccm)
+		a.add(a.ccm)
 	}
 }
 
@@ -124,7 +123,7 @@ func (a *analysis) analyzeNodes() {
 			f.Subject = node.Name
 			a.about(node, &Finding{Finding: f})
 		default:
-			a.add(Finding{Finding: f})
+			a.add(&Finding{Finding: f})
 		}
 	}
 }

@@ -103,14 +103,14 @@ func (a *analysis) analyzeBoot(node *cluster.Node) *Finding {
 		return nil
 	}
 	if code, line := readConsole(a.consoles[node.Name], machine.TimeSynced); code != "" && (code != api.BootFailed || !answered) {
-		return new(a.bootFinding(code, node.Name, "console: "+line))
+		return a.bootFinding(code, node.Name, "console: "+line)
 	}
 	if answered && !machine.TimeSynced {
-		return new(a.bootFinding(api.NoTimeSync, node.Name, "Talos: the clock is not synced; "+describe(node, "kubelet")))
+		return a.bootFinding(api.NoTimeSync, node.Name, "Talos: the clock is not synced; "+describe(node, "kubelet"))
 	}
 	for _, name := range []string{"etcd", "kubelet"} {
 		if code, _ := readConsole(serviceOf(node, name).LastEvent, true); code != "" {
-			return new(a.bootFinding(code, node.Name, "Talos: "+describe(node, name)))
+			return a.bootFinding(code, node.Name, "Talos: "+describe(node, name))
 		}
 	}
 	return nil
@@ -125,14 +125,14 @@ func (a *analysis) analyzeSilence(node *cluster.Node) *Finding {
 	}
 	switch {
 	case refusesCertificate(err):
-		return new(finding(api.AccessRefused, node.Name, "this machine and the Talos API do not trust each other",
+		return finding(api.AccessRefused, node.Name, "this machine and the Talos API do not trust each other",
 			"Check that the talosconfig is this cluster's and has not expired, that the endpoint is in machine.certSANs, and this machine's clock.",
-			"Talos: "+reason(err)))
+			"Talos: "+reason(err))
 	case silent(node):
-		return new(finding(api.NodeSilent, node.Name, "its Talos API does not answer",
+		return finding(api.NodeSilent, node.Name, "its Talos API does not answer",
 			"A new node needs a minute or two, and a worker that `up` built needs a run of `up` to join. "+
 				"Otherwise read `openstack console log show NAME`, and try `openstack server reboot --hard NAME`.",
-			"Talos: "+reason(err)))
+			"Talos: "+reason(err))
 	}
 	return nil
 }
@@ -141,8 +141,8 @@ func (a *analysis) analyzeSilence(node *cluster.Node) *Finding {
 func analyzeServices(node *cluster.Node) *Finding {
 	for _, name := range []string{"containerd", "cri", "trustd", "kubelet"} {
 		if service, loaded := node.Talos.Value.Services[name]; loaded && !service.Healthy {
-			return new(finding(api.ServiceUnhealthy, node.Name, "the Talos service "+name+" is not healthy",
-				"Read `talosctl --nodes ADDRESS logs "+name+"`.", node.Address+": "+describe(node, name)))
+			return finding(api.ServiceUnhealthy, node.Name, "the Talos service "+name+" is not healthy",
+				"Read `talosctl --nodes ADDRESS logs "+name+"`.", node.Address+": "+describe(node, name))
 		}
 	}
 	return nil
@@ -154,8 +154,8 @@ func (a *analysis) analyzeStage(node *cluster.Node) *Finding {
 	if fault == nil || node.Talos.Value.Boot.GoingDown() {
 		return nil
 	}
-	return new(finding(fault.Code, node.Name, "it has not finished its boot, and 70 minutes into it Talos reboots and takes the last upgrade back",
+	return finding(fault.Code, node.Name, "it has not finished its boot, and 70 minutes into it Talos reboots and takes the last upgrade back",
 		"A node that has just started needs a few minutes, and a worker the end of the `up` that built it. "+
 			"Otherwise give the service what it waits for, or drop its extension. "+
-			"The guest agent needs a server whose image has hw_qemu_guest_agent=yes.", "Talos: "+fault.Cause))
+			"The guest agent needs a server whose image has hw_qemu_guest_agent=yes.", "Talos: "+fault.Cause)
 }

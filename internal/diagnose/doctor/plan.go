@@ -55,9 +55,9 @@ func (a *analysis) analyzePlan() *Finding {
 	}
 	switch {
 	case !a.plan.bootstrapped:
-		return new(finding(api.Unfinished, "cluster "+a.name, "it is not fully built", finishUp, rest...))
+		return finding(api.Unfinished, "cluster "+a.name, "it is not fully built", finishUp, rest...)
 	case len(rest) > 0:
-		return new(finding(api.Drifted, "cluster "+a.name, "the cloud differs from the file", runUp, rest...))
+		return finding(api.Drifted, "cluster "+a.name, "the cloud differs from the file", runUp, rest...)
 	}
 	return nil
 }

@@ -40,21 +40,21 @@ type Gap struct {
 	Reason string `json:"reason"`
 }
 
-func finding(code api.Code, subject, cause, next string, evidence ...string) Finding {
-	return Finding{Finding: api.Finding{Code: code, Subject: subject, Cause: cause, Next: next}, Evidence: evidence}
+func finding(code api.Code, subject, cause, next string, evidence ...string) *Finding {
+	return &Finding{Finding: api.Finding{Code: code, Subject: subject, Cause: cause, Next: next}, Evidence: evidence}
 }
 
 // fromError makes a finding of an error. The error's own next step wins over next.
-func fromError(code api.Code, subject string, err error, next string) Finding {
+func fromError(code api.Code, subject string, err error, next string) *Finding {
 	return finding(code, subject, problem.Cause(err), cmp.Or(problem.NextStep(err), next))
 }
 
 // arrange orders the findings, and tells a fault of many nodes once.
-func arrange(findings []Finding) []Finding {
+func arrange(findings []*Finding) []Finding {
 	order := Codes()
-	rank := func(f Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
-	slices.SortStableFunc(findings, func(a, b Finding) int { return cmp.Compare(rank(a), rank(b)) })
-	plain := xslices.Map(findings, func(f Finding) api.Finding { return f.Finding })
+	rank := func(f *Finding) uint { return uint(slices.Index(order, f.Code)) } //nolint:gosec // A code unknown here goes last.
+	slices.SortStableFunc(findings, func(a, b *Finding) int { return cmp.Compare(rank(a), rank(b)) })
+	plain := xslices.Map(findings, func(f *Finding) api.Finding { return f.Finding })
 	arranged := []Finding{}
 	for _, merged := range api.MergeFindings(plain) {
 		arranged = append(arranged, withEvidence(merged, findings))
@@ -63,9 +63,9 @@ func arrange(findings []Finding) []Finding {
 }
 
 // withEvidence gives a merged finding all the evidence of the first that went into it, and some of the others'.
-func withEvidence(merged api.Finding, findings []Finding) Finding {
+func withEvidence(merged api.Finding, findings []*Finding) Finding {
 	const mostEvidence = 5
-	alike := xslices.Filter(findings, func(f Finding) bool { return api.Alike(f.Finding, merged) })
+	alike := xslices.Filter(findings, func(f *Finding) bool { return api.Alike(f.Finding, merged) })
 	whole := Finding{Finding: merged, Evidence: slices.Clone(alike[0].Evidence), Console: alike[0].Console}
 	for _, f := range alike[1:] {
 		for _, line := range f.Evidence {

@@ -31,22 +31,22 @@ func (a *analysis) analyzeServer(node *cluster.Node) *Finding {
 	status := strings.TrimSuffix(fmt.Sprintf("Nova: %s is %s: %s", server.ID, server.Status, server.Fault.Message), ": ")
 	switch {
 	case server.Status == "ERROR" && strings.Contains(server.Fault.Message, "No valid host"):
-		return new(finding(api.NoValidHost, node.Name, "Nova found no host with room for the server",
+		return finding(api.NoValidHost, node.Name, "Nova found no host with room for the server",
 			"Choose a smaller flavor, another zone or softer anti-affinity, or ask the cloud's operator for capacity."+
-				a.either(" Then run `up` again.", ""), status))
+				a.either(" Then run `up` again.", ""), status)
 	case server.Status == "ERROR" && server.NeverRan():
-		return new(finding(api.ServerError, node.Name, "Nova could not build the server",
-			"Fix what Nova names, then "+a.either("run `up` again.", "make the server anew."), status))
+		return finding(api.ServerError, node.Name, "Nova could not build the server",
+			"Fix what Nova names, then "+a.either("run `up` again.", "make the server anew."), status)
 	case server.Status == "ERROR":
-		return new(finding(api.ServerError, node.Name, "the server has run, and is now in ERROR",
-			"Try `openstack server reboot --hard ID`, or ask the cloud's operator. Its disk may hold data.", status))
+		return finding(api.ServerError, node.Name, "the server has run, and is now in ERROR",
+			"Try `openstack server reboot --hard ID`, or ask the cloud's operator. Its disk may hold data.", status)
 	case server.Status == "BUILD":
-		return new(finding(api.ServerBuilding, node.Name, "Nova has not finished building the server",
+		return finding(api.ServerBuilding, node.Name, "Nova has not finished building the server",
 			"A first boot from a new image can take minutes. If it stays so, give the server's ID to the cloud's operator.",
-			strings.TrimSpace(status+" "+server.TaskState)))
+			strings.TrimSpace(status+" "+server.TaskState))
 	case down != nil:
-		return new(finding(down.Code, node.Name, "the server is not running",
-			"`openstack server event list ID` shows who stopped it. Start, unpause or unshelve it.", status))
+		return finding(down.Code, node.Name, "the server is not running",
+			"`openstack server event list ID` shows who stopped it. Start, unpause or unshelve it.", status)
 	}
 	return nil
 }

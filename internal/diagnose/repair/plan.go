@@ -9,8 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
+	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -88,16 +87,11 @@ func NewPlan(ctx context.Context, target *cluster.Target, options Options) (*Pla
 	}
 
 	refusals := make([]error, len(steps))
-	var group errgroup.Group
-	group.SetLimit(8)
-	for i := range steps {
-		group.Go(func() error {
-			patched, err := plan.inspect(ctx, steps[i])
-			steps[i].Patch, refusals[i] = patched != nil, err
-			return ctx.Err()
-		})
-	}
-	if err := group.Wait(); err != nil {
+	parallel.Each(steps, 8, func(i int, step Step) {
+		patched, err := plan.inspect(ctx, step)
+		steps[i].Patch, refusals[i] = patched != nil, err
+	})
+	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	for i, step := range steps {

@@ -37,18 +37,8 @@ func backendLabels() map[string]string {
 	return map[string]string{"app.kubernetes.io/name": backendName}
 }
 
+// createBackend runs porter, which only ever serves one fixed text: anyone may reach the load balancer.
 func (t *loadBalancerCheck) createBackend(ctx context.Context) error {
-	return create(ctx, "the test Deployment", t.kube.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
-		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels()},
-		Spec: appsv1.DeploymentSpec{
-			Selector: &metav1.LabelSelector{MatchLabels: backendLabels()},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: backendLabels()}, Spec: t.backendPod()},
-		},
-	})
-}
-
-// backendPod runs porter, which only ever serves one fixed text: anyone may reach the load balancer.
-func (t *loadBalancerCheck) backendPod() corev1.PodSpec {
 	pod := restrictedPod(corev1.Container{
 		Name:  backendName,
 		Image: cmp.Or(t.options.Image, BackendImage),
@@ -61,7 +51,13 @@ func (t *loadBalancerCheck) backendPod() corev1.PodSpec {
 		},
 	})
 	pod.Affinity, pod.Tolerations = placement(t.members)
-	return pod
+	return create(ctx, "the test Deployment", t.kube.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
+		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels()},
+		Spec: appsv1.DeploymentSpec{
+			Selector: &metav1.LabelSelector{MatchLabels: backendLabels()},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: backendLabels()}, Spec: pod},
+		},
+	})
 }
 
 // restrictedPod is a small pod that meets the restricted Pod Security level.

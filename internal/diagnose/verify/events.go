@@ -9,13 +9,11 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 // listEvents returns the events of a test namespace that match a field selector, oldest first.
-func listEvents(ctx context.Context, client *kube.Client, namespace, selector string) ([]corev1.Event, error) {
-	list, err := client.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
+func (r *run) listEvents(ctx context.Context, namespace, selector string) ([]corev1.Event, error) {
+	list, err := r.kube.CoreV1().Events(namespace).List(ctx, metav1.ListOptions{FieldSelector: selector})
 	if err != nil {
 		return nil, fmt.Errorf("listing the events of the test namespace: %w", err)
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 	"github.com/gophercloud/gophercloud/v2/pagination"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -162,7 +163,6 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 	if barred == 0 || sure == 0 && f.fromClient && !f.outside {
 		return nil
 	}
-	slices.Sort(names)
 	source, from := f.subnet.String(), "the load balancer in "+f.subnet.String()
 	if f.fromClient {
 		source, from = "CLIENT-CIDR", "this client, whose address OVN keeps"
@@ -181,7 +181,7 @@ func (f flow) analyze(subject string, members []memberPort, byID map[string]*gro
 			next("Give the nodes' ports a security group that admits TCP 30000-32767 from %s.", source)
 	}
 	return pendingFor(gracePeriod, subject, api.NodePortClosed, "%s, no rule of security group %s %s TCP port %d from %s",
-		where, problem.List(slices.Compact(names)), verb, f.port, from).
+		where, problem.List(pick.Distinct(names)), verb, f.port, from).
 		next("Set manage-security-groups=true in the CCM's cloud.conf, "+
 			"or run `openstack security group rule create --protocol tcp --dst-port 30000:32767 --remote-ip %s %s`.", source, first)
 }

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -116,9 +117,8 @@ func (t *testNamespace) createNamespace(ctx context.Context) error {
 
 func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
+	var beats sync.WaitGroup
+	beats.Go(func() {
 		for wait.Sleep(ctx, heartbeatPeriod) == nil {
 			patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, keys.Heartbeat, time.Now().UTC().Format(time.RFC3339))
 			beat, end := context.WithTimeout(ctx, 2*heartbeatPeriod)
@@ -126,10 +126,10 @@ func (t *testNamespace) startHeartbeat(ctx context.Context) (stop func()) {
 			_, _ = t.kube.CoreV1().Namespaces().Patch(beat, t.namespace, types.MergePatchType, patch, metav1.PatchOptions{})
 			end()
 		}
-	}()
+	})
 	return func() {
 		cancel()
-		<-done
+		beats.Wait()
 	}
 }
 
@@ -188,20 +188,16 @@ func (t *testNamespace) abandoned(ctx context.Context) ([]string, error) {
 
 // remove deletes a run's namespace, and waits until the cluster has removed the
 // cloud's side. It goes on when the run is interrupted, for a shorter time.
-func (t *testNamespace) remove(parent context.Context, name string) []api.Finding {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(parent))
+func (t *testNamespace) remove(ctx context.Context, name string) []api.Finding {
+	ctx, cancel := wait.Linger(ctx, interruptedRemovalTimeout)
 	defer cancel()
-	defer context.AfterFunc(parent, func() {
-		_ = wait.Sleep(ctx, interruptedRemovalTimeout)
-		cancel()
-	})()
 
-	subject, core := "namespace "+name, t.kube.CoreV1()
+	subject := "namespace " + name
 	t.task.Status("removing %s", subject)
 	// The namespace controller would get to it only after some seconds.
 	err := retryKube(ctx, "deleting it", func(ctx context.Context) error {
 		t.release(ctx, name)
-		err := core.Namespaces().Delete(ctx, name, metav1.DeleteOptions{})
+		err := t.kube.CoreV1().Namespaces().Delete(ctx, name, metav1.DeleteOptions{})
 		if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
 			return nil
 		}

@@ -96,16 +96,17 @@ func (r *run) readCCM(ctx context.Context) (*pendingFinding, *api.CCM, error) {
 // analyzeCCM gives the health rule's finding the time in which it may clear.
 func analyzeCCM(facts cluster.CCM) *pendingFinding {
 	finding := health.CCM(facts)
+	gracePeriod := untilTimeout
 	switch {
 	case finding == nil:
 		return nil
 	case finding.Code == api.NoCCM:
-		return &pendingFinding{*finding, noGrace}
+		gracePeriod = noGrace
 	case facts.Pods == 0:
-		return &pendingFinding{*finding, time.Minute}
+		gracePeriod = time.Minute
 	case facts.PodProblem != "":
 		// On a young cluster a CCM may crash once or twice, until the API server and DNS answer.
-		return &pendingFinding{*finding, 30 * time.Second}
+		gracePeriod = 30 * time.Second
 	}
-	return &pendingFinding{*finding, untilTimeout}
+	return &pendingFinding{*finding, gracePeriod}
 }

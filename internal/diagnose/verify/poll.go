@@ -1,6 +1,7 @@
 package verify
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,20 +67,14 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 	tolerateUntil := start.Add(2 * time.Second)
 	since := map[key]time.Time{}
 	var findings []api.Finding
-	ended := func() ([]api.Finding, error) {
-		// When the caller's own deadline strikes, what was last seen says more than that it did.
-		if errors.Is(ctx.Err(), context.DeadlineExceeded) && len(findings) > 0 {
-			return findings, nil
-		}
-		return nil, ctx.Err()
-	}
 	for {
 		pending, err := look(ctx)
+		if ctx.Err() != nil {
+			break
+		}
 		now := time.Now()
 		over := !now.Before(deadline)
 		switch {
-		case ctx.Err() != nil:
-			return ended()
 		case err != nil && (over || !isTransient(err) || now.After(tolerateUntil)):
 			return nil, err
 		case err == nil && len(pending) == 0:
@@ -90,10 +85,7 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 			firstSeen := map[key]time.Time{}
 			for _, s := range pending {
 				k := key{s.Subject, s.Code, s.gracePeriod}
-				firstSeen[k] = since[k]
-				if firstSeen[k].IsZero() {
-					firstSeen[k] = now
-				}
+				firstSeen[k] = cmp.Or(since[k], now)
 				over = over || now.Sub(firstSeen[k]) >= s.gracePeriod
 				findings = append(findings, s.Finding)
 			}
@@ -105,9 +97,14 @@ func pollFindings(ctx context.Context, task *progress.Task, deadline time.Time, 
 			task.Status("%s: %s", first.Subject, first.Cause)
 		}
 		if wait.Sleep(ctx, min(wait.Pause(now.Sub(start)), deadline.Sub(now))) != nil {
-			return ended()
+			break
 		}
 	}
+	// When the caller's own deadline strikes, what was last seen says more than that it did.
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) && len(findings) > 0 {
+		return findings, nil
+	}
+	return nil, ctx.Err()
 }
 
 // isTransient reports whether an error of Kubernetes or the cloud may be gone at the next look.

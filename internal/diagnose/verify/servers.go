@@ -57,8 +57,16 @@ func (inv *inventory) read(ctx context.Context, nodes []cluster.Node, expect map
 	unseen := xslices.Filter(ids, func(id string) bool { return serverByID(found, id) == nil })
 	if len(unseen) <= few {
 		for _, id := range unseen {
-			if found, err = inv.get(ctx, id, found); err != nil {
-				return nil, err
+			// The ID comes from a Node and goes into a URL.
+			if uuid.Validate(id) != nil {
+				continue
+			}
+			server, err := infra.GetServer(ctx, inv.session, id)
+			if err != nil {
+				return nil, fmt.Errorf("reading server %s: %w", id, err)
+			}
+			if server != nil {
+				found = append(found, *server)
 			}
 		}
 	}
@@ -82,22 +90,6 @@ func (inv *inventory) list(ctx context.Context, name string, found []infra.Serve
 		return nil, fmt.Errorf("listing servers: %w", err)
 	}
 	return append(found, slices.DeleteFunc(list, func(server infra.Server) bool { return serverByID(found, server.ID) != nil })...), nil
-}
-
-// get adds one server to found, if it exists.
-func (inv *inventory) get(ctx context.Context, id string, found []infra.Server) ([]infra.Server, error) {
-	// The ID comes from a Node and goes into a URL.
-	if uuid.Validate(id) != nil {
-		return found, nil
-	}
-	server, err := infra.GetServer(ctx, inv.session, id)
-	if err != nil {
-		return nil, fmt.Errorf("reading server %s: %w", id, err)
-	}
-	if server == nil {
-		return found, nil
-	}
-	return append(found, *server), nil
 }
 
 func serverByID(all []infra.Server, id string) *infra.Server {

@@ -62,7 +62,7 @@ func (t *loadBalancerCheck) probeService(ctx context.Context) (*pendingFinding, 
 		t.evidence.ID, t.evidence.Provider = balancer.ID, balancer.Provider
 	}
 	if len(service.Status.LoadBalancer.Ingress) == 0 {
-		events, err := listEvents(ctx, t.kube, t.evidence.Namespace, "involvedObject.kind=Service")
+		events, err := t.listEvents(ctx, t.evidence.Namespace, "involvedObject.kind=Service")
 		if err != nil {
 			return nil, err
 		}

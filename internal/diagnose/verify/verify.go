@@ -99,7 +99,11 @@ func runCheck(ctx context.Context, target *cluster.Target, name string, timeout 
 	r := &run{dial: target.Dial, report: target.Report, task: target.Report.Task("", "verify "+name), deadline: start.Add(timeout)}
 	r.result.Name = name
 	_ = r.task.Run(func() error { // The error is in the result.
-		err := r.connect(ctx, target)
+		var err error
+		r.kube, err = target.Kube(ctx)
+		if err == nil {
+			r.cloud, err = target.Cloud(ctx)
+		}
 		if err == nil {
 			r.result.Summary, err = check(r)
 		}
@@ -109,14 +113,6 @@ func runCheck(ctx context.Context, target *cluster.Target, name string, timeout 
 	})
 	r.result.Seconds = math.Round(time.Since(start).Seconds()*1000) / 1000
 	return r.result
-}
-
-func (r *run) connect(ctx context.Context, target *cluster.Target) (err error) {
-	if r.kube, err = target.Kube(ctx); err != nil {
-		return err
-	}
-	r.cloud, err = target.Cloud(ctx)
-	return err
 }
 
 // await polls a probe until the run's deadline. What it still finds then goes into the result, and the error is errFound.

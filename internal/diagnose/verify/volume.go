@@ -139,9 +139,8 @@ func (t *volumeCheck) testNamespace() *testNamespace {
 		release: func(ctx context.Context, namespace string) {
 			// The driver may delete the PersistentVolume before the next look, and with it the volume's ID.
 			_, _ = t.findPersistentVolume(ctx, namespace)
-			core := t.kube.CoreV1()
-			_ = core.Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
-			_ = core.PersistentVolumeClaims(namespace).Delete(ctx, claimName, metav1.DeleteOptions{})
+			_ = t.kube.CoreV1().Pods(namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{})
+			_ = t.kube.CoreV1().PersistentVolumeClaims(namespace).Delete(ctx, claimName, metav1.DeleteOptions{})
 			_ = t.kube.StorageV1().StorageClasses().Delete(ctx, namespace, metav1.DeleteOptions{})
 		},
 	}
@@ -232,14 +231,12 @@ func (t *volumeCheck) exercise(ctx context.Context) error {
 	}); err != nil {
 		return err
 	}
-	if err := t.await(ctx, t.probePod(t.writer())); err != nil {
-		return err
+	for _, step := range []volumePod{t.writer(), t.reader()} {
+		if err := t.await(ctx, single(func(ctx context.Context) (*pendingFinding, error) { return t.advance(ctx, step) })); err != nil {
+			return err
+		}
 	}
-	return t.await(ctx, t.probePod(t.reader()))
-}
-
-func (t *volumeCheck) probePod(step volumePod) probeFunc {
-	return single(func(ctx context.Context) (*pendingFinding, error) { return t.advance(ctx, step) })
+	return nil
 }
 
 // findPersistentVolume returns the one that the driver made for a run's claim, or nil.

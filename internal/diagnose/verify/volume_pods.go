@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -70,11 +71,8 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 	hosts := &corev1.NodeAffinity{}
 	if !t.everywhere {
 		// The scheduler does not ask whether a node has the driver.
-		hosts.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{}
-		for _, node := range t.hosts {
-			terms := &hosts.RequiredDuringSchedulingIgnoredDuringExecution.NodeSelectorTerms
-			*terms = append(*terms, named(corev1.NodeSelectorOpIn, node.Name))
-		}
+		terms := xslices.Map(t.hosts, func(node corev1.Node) corev1.NodeSelectorTerm { return named(corev1.NodeSelectorOpIn, node.Name) })
+		hosts.RequiredDuringSchedulingIgnoredDuringExecution = &corev1.NodeSelector{NodeSelectorTerms: terms}
 	}
 	if first := t.evidence.WrittenOn; first != "" {
 		// On another node, the data can only have come through Cinder.
@@ -86,10 +84,11 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 
 // advance makes the pod if it is not there, and is satisfied once it has done its work on a volume that Cinder has.
 func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFinding, error) {
-	core, namespace := t.kube.CoreV1(), t.evidence.Namespace
-	pod, err := core.Pods(namespace).Get(ctx, step.name, metav1.GetOptions{})
+	namespace := t.evidence.Namespace
+	pods := t.kube.CoreV1().Pods(namespace)
+	pod, err := pods.Get(ctx, step.name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
-		pod, err = core.Pods(namespace).Create(ctx, t.pod(step), metav1.CreateOptions{})
+		pod, err = pods.Create(ctx, t.pod(step), metav1.CreateOptions{})
 		// A new namespace lacks its ServiceAccount for a moment, which looks the same.
 		if apierrors.IsForbidden(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) || apierrors.IsAlreadyExists(err) {
 			return pendingFor(30*time.Second, "test pod", api.VolumePodNotReady, "it is refused: %v", err).
@@ -124,7 +123,7 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 			return step.ended(end), nil
 		}
 	}
-	events, err := listEvents(ctx, t.kube, namespace, "")
+	events, err := t.listEvents(ctx, namespace, "")
 	if err != nil {
 		return nil, err
 	}
