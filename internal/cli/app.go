@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -34,8 +35,9 @@ type app struct {
 	outIsTerminal bool
 	// log drops everything unless -v is given.
 	log *slog.Logger
-	// running is the command, once it has started.
+	// running is the command, once it has started, and flags are its flags.
 	running *cobra.Command
+	flags   *pflag.FlagSet
 	// kubectl holds kubectl's flags, if the running command has them.
 	kubectl *genericclioptions.ConfigFlags
 	// secrets are those that !env and !file have brought in.
@@ -50,6 +52,8 @@ type app struct {
 	verbosity int
 	timed     bool
 
+	// report takes the run's progress. It needs no starting or stopping.
+	report    progress.Reporter
 	stopwatch *progress.Stopwatch
 
 	view *ui.View
@@ -59,7 +63,7 @@ type app struct {
 
 func newApp(plugin Plugin, name string, in io.Reader, out, errOut io.Writer) *app {
 	view := ui.New(errOut)
-	return &app{
+	a := &app{
 		name: name, plugin: plugin,
 		in: in, out: view.Writer(out), errOut: view.Writer(errOut),
 		outIsTerminal: ui.IsTerminal(out),
@@ -69,15 +73,12 @@ func newApp(plugin Plugin, name string, in io.Reader, out, errOut io.Writer) *ap
 		stopwatch: progress.NewStopwatch(),
 		secrets:   redact.New(),
 	}
-}
-
-// progress returns the reporter of this run. It needs no starting or stopping.
-func (a *app) progress() progress.Reporter {
-	return func(event api.Event) {
+	a.report = func(event api.Event) {
 		event.Detail = a.secrets.Text(event.Detail)
 		a.stopwatch.Record(event)
 		a.view.Report(event)
 	}
+	return a
 }
 
 // command spells one of this plugin's commands as the user would type it.

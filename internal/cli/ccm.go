@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -108,7 +107,7 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.print(state, func(w io.Writer, _ bool) { fmt.Fprintf(w, "The CCM runs. Check it with: %s\n", a.command("verify")) })
+			return a.print(state, func(w *page) { w.printf("The CCM runs. Check it with: %s\n", a.command("verify")) })
 		},
 	})
 	addCCMFlags(cmd, &opts)
@@ -117,16 +116,16 @@ func newCCMInstallCommand(a *app) *cobra.Command {
 }
 
 func (a *app) approveDrops(ctx context.Context, dropped *ccm.Dropped) error {
-	a.announce(func(w io.Writer) {
+	a.announce(func(w *page) {
 		if dropped.Unrecorded {
-			fmt.Fprintln(w, "The installed CCM has no record of its flags, so these changes may undo some:")
+			w.println("The installed CCM has no record of its flags, so these changes may undo some:")
 		} else {
-			fmt.Fprintf(w, "This drops settings of the installed CCM: %s\n", strings.Join(dropped.Settings, ", "))
+			w.printf("This drops settings of the installed CCM: %s\n", strings.Join(dropped.Settings, ", "))
 		}
 		for _, line := range dropped.Diff {
-			fmt.Fprintf(w, "    %s\n", line)
+			w.printf("    %s\n", line)
 		}
-		fmt.Fprintln(w, "To keep a setting, give its flag again.")
+		w.println("To keep a setting, give its flag again.")
 	})
 	return a.confirm(ctx, "Install it so?")
 }
@@ -149,9 +148,9 @@ func (a *app) runCCMStatus(ctx context.Context, c *ops.Cluster) error {
 	if err != nil {
 		return err
 	}
-	err = a.print(state, func(w io.Writer, wide bool) {
+	err = a.print(state, func(w *page) {
 		if state.Installed {
-			printCCM(w, state, wide)
+			printCCM(w, state)
 		}
 	})
 	switch {
@@ -165,23 +164,23 @@ func (a *app) runCCMStatus(ctx context.Context, c *ops.Cluster) error {
 	return nil
 }
 
-func printCCM(w io.Writer, state *api.CCM, wide bool) {
-	fmt.Fprintf(w, "Workload:\t%s\n", state.Workload)
+func printCCM(w *page, state *api.CCM) {
+	w.printf("Workload:\t%s\n", state.Workload)
 	if r := state.Release; r != nil {
-		fmt.Fprintf(w, "Helm release:\t%s, revision %d, %s (chart %s)\n", r.Name, r.Revision, r.Status, r.Chart)
+		w.printf("Helm release:\t%s, revision %d, %s (chart %s)\n", r.Name, r.Revision, r.Status, r.Chart)
 	} else {
-		fmt.Fprintln(w, "Installed by:\tanother tool")
+		w.println("Installed by:\tanother tool")
 	}
-	fmt.Fprintf(w, "Cluster name:\t%s\nImage:\t%s\nLoad balancers:\t%s\n", state.ClusterName, state.Image, state.LoadBalancing.Describe())
+	w.printf("Cluster name:\t%s\nImage:\t%s\nLoad balancers:\t%s\n", state.ClusterName, state.Image, state.LoadBalancing.Describe())
 	if c := state.Credential; c != nil {
-		fmt.Fprintf(w, "Credential:\t%s, made for the cluster by user %s\n", c.ID, c.Owner)
+		w.printf("Credential:\t%s, made for the cluster by user %s\n", c.ID, c.Owner)
 	}
-	fmt.Fprintf(w, "Pods:\t%d of %d ready\n", state.Ready, state.Desired)
+	w.printf("Pods:\t%d of %d ready\n", state.Ready, state.Desired)
 	for _, pod := range state.Pods {
 		if !pod.Ready {
-			fmt.Fprintf(w, "\t%s on %s %s\n", pod.Name, cmp.Or(pod.Node, "no node"), cmp.Or(pod.Problem, "is not ready"))
-		} else if wide {
-			fmt.Fprintf(w, "\t%s on %s is ready\n", pod.Name, pod.Node)
+			w.printf("\t%s on %s %s\n", pod.Name, cmp.Or(pod.Node, "no node"), cmp.Or(pod.Problem, "is not ready"))
+		} else if w.wide {
+			w.printf("\t%s on %s is ready\n", pod.Name, pod.Node)
 		}
 	}
 }

@@ -108,22 +108,21 @@ func withTimeout(ctx context.Context, timeout time.Duration, run func(context.Co
 
 // selector returns what the running command's flags say of which cluster is meant.
 func (a *app) selector(ctx context.Context) ops.Selector {
-	flags := a.running.Flags()
 	selector := ops.Selector{
-		Options:   api.Options{Cloud: a.osCloud, StateDir: a.stateDir, Progress: a.progress(), Log: a.log},
+		Options:   api.Options{Cloud: a.osCloud, StateDir: a.stateDir, Progress: a.report, Log: a.log},
 		Secrets:   a.secrets,
 		Filename:  a.filename,
-		FileNamed: flags.Changed("filename"),
+		FileNamed: a.flags.Changed("filename"),
 		// A bundle can hide only the secrets that are known.
-		Lenient: appliesNothing(strings.TrimPrefix(a.running.CommandPath(), a.name+" ")) && !flags.Changed("bundle"),
+		Lenient: appliesNothing(strings.TrimPrefix(a.running.CommandPath(), a.name+" ")) && !a.flags.Changed("bundle"),
 	}
 	if a.interactive {
 		selector.Options.Password = func(label string) (string, error) { return a.password(ctx, label) }
 	}
 	if a.kubectl != nil {
 		selector.Kubectl, selector.Context = a.kubectl, *a.kubectl.Context
-		selector.ContextNamed = slices.ContainsFunc([]string{"context", "kubeconfig", "server", "cluster"}, flags.Changed)
-		selector.ServerNamed = flags.Changed("server")
+		selector.ContextNamed = slices.ContainsFunc([]string{"context", "kubeconfig", "server", "cluster"}, a.flags.Changed)
+		selector.ServerNamed = a.flags.Changed("server")
 	}
 	return selector
 }

@@ -35,7 +35,7 @@ new file at PATH, and never merged.`,
 		Check:   func() error { return a.onlyWith("user", "group", "ttl") },
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			path := a.argument()
-			if a.running.Flags().Changed("user") {
+			if a.flags.Changed("user") {
 				return grantKubeconfig(ctx, a, c, person, path)
 			}
 			configs, err := c.Configs(ctx)
@@ -52,9 +52,10 @@ new file at PATH, and never merged.`,
 			return err
 		},
 	})
-	cmd.Flags().BoolVar(&keepContext, "keep-context", false, "do not switch to the cluster")
-	cmd.Flags().StringVar(&person.User, "user", "", "make a short-lived kubeconfig for this user name")
-	cmd.Flags().StringArrayVar(&person.Groups, "group", nil, "with --user, a group that the user is in (repeatable)")
+	flags := cmd.Flags()
+	flags.BoolVar(&keepContext, "keep-context", false, "do not switch to the cluster")
+	flags.StringVar(&person.User, "user", "", "make a short-lived kubeconfig for this user name")
+	flags.StringArrayVar(&person.Groups, "group", nil, "with --user, a group that the user is in (repeatable)")
 	addTTLFlag(cmd, &person.TTL, "user")
 	return cmd
 }
@@ -71,7 +72,7 @@ func newTalosconfigCommand(a *app) *cobra.Command {
 		Timeout: readTimeout,
 		Check:   func() error { return a.onlyWith("roles", "ttl") },
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
-			if a.running.Flags().Changed("roles") {
+			if a.flags.Changed("roles") {
 				return grantTalosconfig(ctx, a, c, roles)
 			}
 			configs, err := c.Configs(ctx)
@@ -112,7 +113,7 @@ func addTTLFlag(cmd *cobra.Command, ttl *time.Duration, with string) {
 // onlyWith refuses flags that would be dropped in silence, leaving an administrator's config where less was meant.
 func (a *app) onlyWith(needed string, flags ...string) error {
 	for _, flag := range flags {
-		if a.running.Flags().Changed(flag) && !a.running.Flags().Changed(needed) {
+		if a.flags.Changed(flag) && !a.flags.Changed(needed) {
 			return problem.Usage("--%s needs --%s", flag, needed).Next("Add it. Without these flags, the config is the administrator's.")
 		}
 	}
@@ -134,7 +135,7 @@ func grantKubeconfig(ctx context.Context, a *app, c *ops.Cluster, person usercon
 		}
 		fmt.Fprintf(a.out, "The context %s is in %s.\n", grant.Context, path)
 	}
-	a.progress().Notice("%s lasts until %s, and has the rights that RoleBindings give its user and groups.",
+	a.report.Notice("%s lasts until %s, and has the rights that RoleBindings give its user and groups.",
 		grant.Context, grant.Expires.Format(time.RFC3339))
 	return nil
 }
@@ -162,9 +163,9 @@ func grantTalosconfig(ctx context.Context, a *app, c *ops.Cluster, roles usercon
 	if err := a.write(grant.Config); err != nil {
 		return err
 	}
-	a.progress().Notice("%s lasts until %s.", grant.Context, grant.Expires.Format(time.RFC3339))
+	a.report.Notice("%s lasts until %s.", grant.Context, grant.Expires.Format(time.RFC3339))
 	if roles.Unbounded() {
-		a.progress().Warn("these roles can read the CA keys, so whoever holds the file can give themselves access that outlasts --ttl")
+		a.report.Warn("these roles can read the CA keys, so whoever holds the file can give themselves access that outlasts --ttl")
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -40,13 +39,13 @@ You can stop the command at any time; running it again, or "up", finishes it.`,
 			if err != nil {
 				return outcome(ctx, err, "A credential that pods still use is never deleted, so it is safe to run the command again.")
 			}
-			return a.print(done, func(w io.Writer, _ bool) {
-				fmt.Fprintf(w, "Credential:\t%s\nRestarted:\t%s\n", cmp.Or(done.Credential.ID, "a password"), strings.Join(done.Restarted, ", "))
+			return a.print(done, func(w *page) {
+				w.printf("Credential:\t%s\nRestarted:\t%s\n", cmp.Or(done.Credential.ID, "a password"), strings.Join(done.Restarted, ", "))
 				for _, old := range done.Deleted {
-					fmt.Fprintf(w, "Deleted:\t%s\n", old.ID)
+					w.printf("Deleted:\t%s\n", old.ID)
 				}
 				for _, old := range done.Left {
-					fmt.Fprintf(w, "Left:\t%s, as %s\n", old.ID, old.Reason)
+					w.printf("Left:\t%s, as %s\n", old.ID, old.Reason)
 				}
 			})
 		},

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 
@@ -39,7 +38,32 @@ What cannot be examined without them is listed as such.`,
 		Open: func(s ops.Selector, ctx context.Context) (*ops.Cluster, error) {
 			return s.ForDiagnosis(ctx, opts.NamesMachines())
 		},
-		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runDoctor(ctx, a, c, opts) },
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			report, err := c.Doctor(ctx, opts.DoctorOptions)
+			if err != nil {
+				return err
+			}
+			if err := a.print(report, func(w *page) { w.println(report) }); err != nil {
+				return err
+			}
+			if opts.Collect {
+				archive, err := report.Bundle()
+				if err == nil {
+					err = atomicfile.Write(opts.bundle, archive)
+				}
+				if err != nil {
+					return fmt.Errorf("writing the bundle: %w", err)
+				}
+				a.report.Notice("Wrote %s. It holds names and addresses, so look through it before you share it.", opts.bundle)
+			}
+			if n := len(report.Findings); n > 0 {
+				return fmt.Errorf("%s has %s", report.Cluster, problem.Count(n, "finding"))
+			}
+			if len(report.Examined) == 0 {
+				return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")
+			}
+			return nil
+		},
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&opts.bundle, "bundle", "", "also write the findings and logs, without secrets, to this new .tar.gz file")
@@ -67,33 +91,6 @@ func (o *doctorOptions) check() error {
 	}
 	if folder, err := os.Stat(filepath.Dir(o.bundle)); err != nil || !folder.IsDir() {
 		return problem.Usage("--bundle: there is no folder %s", filepath.Dir(o.bundle)).Next("Make it, or name another.")
-	}
-	return nil
-}
-
-func runDoctor(ctx context.Context, a *app, c *ops.Cluster, opts doctorOptions) error {
-	report, err := c.Doctor(ctx, opts.DoctorOptions)
-	if err != nil {
-		return err
-	}
-	if err := a.print(report, func(w io.Writer, _ bool) { fmt.Fprintln(w, report) }); err != nil {
-		return err
-	}
-	if opts.Collect {
-		archive, err := report.Bundle()
-		if err == nil {
-			err = atomicfile.Write(opts.bundle, archive)
-		}
-		if err != nil {
-			return fmt.Errorf("writing the bundle: %w", err)
-		}
-		a.progress().Notice("Wrote %s. It holds names and addresses, so look through it before you share it.", opts.bundle)
-	}
-	if n := len(report.Findings); n > 0 {
-		return fmt.Errorf("%s has %s", report.Cluster, problem.Count(n, "finding"))
-	}
-	if len(report.Examined) == 0 {
-		return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")
 	}
 	return nil
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -64,38 +63,38 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 		*cluster.Removal
 		Timings *progress.Timings `json:"timings,omitempty"`
 	}{removal, a.timings()}
-	return a.print(timed, func(w io.Writer, wide bool) {
-		printTimings(w, timed.Timings, wide)
+	return a.print(timed, func(w *page) {
+		printTimings(w, timed.Timings)
 		if len(removal.Changes) == 0 {
-			fmt.Fprintf(w, "The project holds nothing of the cluster %s to remove.\n", removal.Cluster)
+			w.printf("The project holds nothing of the cluster %s to remove.\n", removal.Cluster)
 		} else {
-			fmt.Fprintf(w, "Cluster %s is gone.\n", removal.Cluster)
+			w.printf("Cluster %s is gone.\n", removal.Cluster)
 		}
 		printKept(w, "Kept:", removal.Kept)
 		if removal.SecretsDir != "" {
-			fmt.Fprintf(w, "Its secrets are set aside in %s.\n", removal.SecretsDir)
+			w.printf("Its secrets are set aside in %s.\n", removal.SecretsDir)
 		}
 	})
 }
 
 // showRemoval lists on stderr what goes, what stays, and what is in the way.
 func (a *app) showRemoval(removal *cluster.Removal) {
-	var text strings.Builder
-	fmt.Fprintf(&text, "This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
-	printRemovals(&text, removal.Changes, a.output == outputWide)
-	printKept(&text, "This stays:", removal.Kept)
+	w := &page{wide: a.output == outputWide}
+	w.printf("This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
+	printRemovals(w, removal.Changes)
+	printKept(w, "This stays:", removal.Kept)
 	if len(removal.Blockers) > 0 {
-		fmt.Fprintln(&text, "This holds up a part of it. The rest goes all the same:")
+		w.println("This holds up a part of it. The rest goes all the same:")
 	}
 	for _, blocker := range removal.Blockers {
-		fmt.Fprintln(&text, "    "+strings.ReplaceAll(blocker, "\n", "\n    "))
+		w.println("    " + strings.ReplaceAll(blocker, "\n", "\n    "))
 	}
-	fmt.Fprint(a.errOut, align(2, text.String()))
+	fmt.Fprint(a.errOut, align(2, w.String()))
 }
 
 // printRemovals lists like things together. Unless wide, it folds a long run of
 // those that differ only in name, but never what holds data or belongs to a Service.
-func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
+func printRemovals(w *page, changes []cluster.Change) {
 	const longestRun, named = 6, 2
 	kinds := []string{
 		"server", "boot volumes", "boot volume", "volume", "load balancer", "floating IP", "application credential",
@@ -112,7 +111,7 @@ func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
 		for run < len(changes) && changes[run].Kind == line.Kind && changes[run].Detail == "" {
 			run++
 		}
-		if wide || run <= longestRun {
+		if w.wide || run <= longestRun {
 			run = 1
 		} else {
 			line.Kind, line.Name = problem.Count(run, line.Kind), ""
@@ -124,15 +123,15 @@ func printRemovals(w io.Writer, changes []cluster.Change, wide bool) {
 	}
 	printChanges(w, lines, true)
 	if folded {
-		fmt.Fprintln(w, "  With -o wide, each is named.")
+		w.println("  With -o wide, each is named.")
 	}
 }
 
-func printKept(w io.Writer, title string, kept []cluster.Kept) {
+func printKept(w *page, title string, kept []cluster.Kept) {
 	if len(kept) > 0 {
-		fmt.Fprintln(w, title)
+		w.println(title)
 	}
 	for _, resource := range kept {
-		fmt.Fprintf(w, "    %s %s\t%s\n", resource.Kind, cmp.Or(resource.Name, resource.ID), resource.Reason)
+		w.printf("    %s %s\t%s\n", resource.Kind, cmp.Or(resource.Name, resource.ID), resource.Reason)
 	}
 }

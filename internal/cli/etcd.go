@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
@@ -24,7 +23,7 @@ func newEtcdCommand(a *app) *cobra.Command {
 // optionalNode returns the one value of talosctl's --nodes, or "" without that flag.
 func (a *app) optionalNode(nodes []string) (string, error) {
 	switch {
-	case !a.running.Flags().Changed("nodes"):
+	case !a.flags.Changed("nodes"):
 		return "", nil
 	case len(nodes) == 1 && nodes[0] != "":
 		return nodes[0], nil
@@ -64,7 +63,7 @@ func runSnapshot(ctx context.Context, a *app, nodes []string, opts ops.SnapshotO
 	}
 	opts.Path = a.argument()
 	switch {
-	case opts.Path == "" && a.running.Flags().NArg() > 0:
+	case opts.Path == "" && a.flags.NArg() > 0:
 		return problem.Usage("the name of the file is empty").Next("Give one, or leave the argument out.")
 	case opts.Path != "-":
 	case a.output.structured():
@@ -86,12 +85,12 @@ func runSnapshot(ctx context.Context, a *app, nodes []string, opts ops.SnapshotO
 	if err != nil || opts.Out != nil {
 		return err
 	}
-	return a.print(taken, func(w io.Writer, _ bool) {
+	return a.print(taken, func(w *page) {
 		encryption := "not encrypted"
 		if taken.Encrypted {
 			encryption = "encrypted"
 		}
-		fmt.Fprintf(w, "Saved %s from %s: %.1f MiB, %s.\n", taken.Path, taken.Node, float64(taken.Bytes)/(1<<20), encryption)
+		w.printf("Saved %s from %s: %.1f MiB, %s.\n", taken.Path, taken.Node, float64(taken.Bytes)/(1<<20), encryption)
 	})
 }
 
@@ -119,7 +118,7 @@ lacks the Secrets with a login to OpenStack.`,
 		Args:    cobra.ExactArgs(1),
 		Flags:   clusterFlags | outputFlag | yesFlag,
 		Timeout: noTimeout,
-		Run:     func(ctx context.Context) error { return runRestore(ctx, a, a.argument(), nodes, opts) },
+		Run:     func(ctx context.Context) error { return runRestore(ctx, a, nodes, opts) },
 	})
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
 	flags := cmd.Flags()
@@ -132,11 +131,12 @@ lacks the Secrets with a login to OpenStack.`,
 	return cmd
 }
 
-func runRestore(ctx context.Context, a *app, path string, nodes []string, opts ops.RestoreOptions) (err error) {
+func runRestore(ctx context.Context, a *app, nodes []string, opts ops.RestoreOptions) (err error) {
 	opts.Node, err = a.optionalNode(nodes)
 	if err != nil {
 		return err
 	}
+	path := a.argument()
 	opts.Snapshot, opts.Name = a.in, "stdin"
 	if path != "-" {
 		file, err := os.Open(path)
@@ -156,8 +156,8 @@ func runRestore(ctx context.Context, a *app, path string, nodes []string, opts o
 		return err
 	}
 	opts.Approve = func(plan *cluster.Plan) error {
-		a.announce(func(w io.Writer) {
-			fmt.Fprintf(w, "This restores the cluster %s (%s) from %s:\n", plan.Cluster, plan.ID, opts.Name)
+		a.announce(func(w *page) {
+			w.printf("This restores the cluster %s (%s) from %s:\n", plan.Cluster, plan.ID, opts.Name)
 			printChanges(w, plan.Changes, true)
 			printEachLoss(w, plan)
 		})
@@ -167,21 +167,21 @@ func runRestore(ctx context.Context, a *app, path string, nodes []string, opts o
 	if err != nil {
 		return outcome(ctx, err, fmt.Sprintf("The restore is not finished. Go on with %q.", a.fileCommand(a.name, "etcd restore "+shell.Quote(path))))
 	}
-	return a.print(restored, func(w io.Writer, wide bool) {
-		printServers(w, restored.Nodes, wide)
-		fmt.Fprintln(w)
+	return a.print(restored, func(w *page) {
+		printServers(w, restored.Nodes)
+		w.println()
 		for _, saved := range restored.Saved {
-			fmt.Fprintf(w, "What an old member held is saved in %s.\n", saved)
+			w.printf("What an old member held is saved in %s.\n", saved)
 		}
 		if restored.Copy {
-			fmt.Fprintln(w, "This is a copy. Its Services get load balancers of their own, and its PersistentVolumes lead to no volume.")
+			w.println("This is a copy. Its Services get load balancers of their own, and its PersistentVolumes lead to no volume.")
 		}
 		if len(restored.Orphans) > 0 {
-			fmt.Fprintln(w, "The snapshot does not know these, so nothing will delete them:")
+			w.println("The snapshot does not know these, so nothing will delete them:")
 		}
 		for _, orphan := range restored.Orphans {
-			fmt.Fprintf(w, "    %s %s\t%s\n", orphan.Kind, orphan.ID, orphan.Reason)
+			w.printf("    %s %s\t%s\n", orphan.Kind, orphan.ID, orphan.Reason)
 		}
-		fmt.Fprintf(w, "Cluster %s is restored at %s.\nNext: %s\n", restored.Cluster, restored.Endpoint.URL, a.fileCommand(string(Kubectl), "verify"))
+		w.printf("Cluster %s is restored at %s.\nNext: %s\n", restored.Cluster, restored.Endpoint.URL, a.fileCommand(string(Kubectl), "verify"))
 	})
 }

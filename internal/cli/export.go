@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,10 +24,11 @@ func newExportCommand(a *app) *cobra.Command {
 }
 
 func addExportFlags(cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
-	cmd.Flags().StringVar(dir, "output-dir", "", "the folder to write (required)")
+	flags := cmd.Flags()
+	flags.StringVar(dir, "output-dir", "", "the folder to write (required)")
 	_ = cmd.MarkFlagDirname("output-dir")
-	cmd.Flags().StringArrayVar(&secrecy.Secret, "secret", nil, "a field to keep out of the files, such as addons[0].values.auth.user; may be repeated")
-	cmd.Flags().StringArrayVar(&secrecy.NotSecret, "not-secret", nil, "a field to write although it looks secret; may be repeated")
+	flags.StringArrayVar(&secrecy.Secret, "secret", nil, "a field to keep out of the files, such as addons[0].values.auth.user; may be repeated")
+	flags.StringArrayVar(&secrecy.NotSecret, "not-secret", nil, "a field to write although it looks secret; may be repeated")
 }
 
 func addNewClusterFlags(cmd *cobra.Command, dir *string, opts *export.ClusterOptions) {
@@ -175,17 +175,17 @@ func writeExport(a *app, tree *export.Tree, dir string) error {
 		export.Written
 		Notes []export.Note `json:"notes"`
 	}{tree.Target, dir, written, append([]export.Note{}, tree.Notes...)}
-	return a.print(result, func(w io.Writer, _ bool) {
-		fmt.Fprintf(w, "Wrote %d files to %s.\n", len(written.Files), dir)
+	return a.print(result, func(w *page) {
+		w.printf("Wrote %d files to %s.\n", len(written.Files), dir)
 		if len(written.Removed) > 0 {
-			fmt.Fprintf(w, "Removed from the last export: %s\n", strings.Join(written.Removed, ", "))
+			w.printf("Removed from the last export: %s\n", strings.Join(written.Removed, ", "))
 		}
 		if len(tree.Notes) > 0 {
-			fmt.Fprintln(w, "\nNot carried over as it is:")
+			w.println("\nNot carried over as it is:")
 		}
 		for _, note := range tree.Notes {
-			fmt.Fprintf(w, "  %s: %s\n", note.Field, strings.ReplaceAll(note.Reason, "**", ""))
+			w.printf("  %s: %s\n", note.Field, strings.ReplaceAll(note.Reason, "**", ""))
 		}
-		fmt.Fprintf(w, "\n%s says how to apply it.\n", filepath.Join(dir, export.GuideFile))
+		w.printf("\n%s says how to apply it.\n", filepath.Join(dir, export.GuideFile))
 	})
 }

@@ -95,7 +95,7 @@ func addBreakLeaseFlag(cmd *cobra.Command, value *bool) {
 }
 
 // argument returns the running command's one argument, or "" without one.
-func (a *app) argument() string { return a.running.Flags().Arg(0) }
+func (a *app) argument() string { return a.flags.Arg(0) }
 
 // refuseRepeats finds a flag that line gives twice, of which pflag has kept the last value alone.
 func refuseRepeats(cmd *cobra.Command, line []string) error {

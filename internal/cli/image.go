@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
 	"time"
@@ -35,16 +34,29 @@ the image, and a cluster file only says which cloud to use.`,
 			"# Upload what cluster.yaml needs", "image upload",
 			"# Upload one image, with no cluster file", "image upload --talos-version "+catalog.DefaultTalos+" --extension siderolabs/qemu-guest-agent",
 			"# Without the Image Factory", "image upload --talos-version "+catalog.DefaultTalos+" --image-file openstack-amd64.raw.xz"),
-		Flags:     imageFlags,
-		Timeout:   noTimeout,
-		Open:      ops.Selector.FileIfAny,
-		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runImageUpload(ctx, a, c, opts) },
+		Flags:   imageFlags,
+		Timeout: noTimeout,
+		Open:    ops.Selector.FileIfAny,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			opts.Described = slices.ContainsFunc([]string{"talos-version", "arch", "extension", "image-file"}, a.flags.Changed)
+			images, err := c.UploadImages(ctx, opts)
+			if err != nil {
+				return err
+			}
+			return a.print(map[string]any{"images": images}, func(w *page) {
+				w.println("NAME\tID")
+				for _, each := range images {
+					w.printf("%s\t%s\n", each.Name, each.ID)
+				}
+			})
+		},
 	})
-	upload.Flags().StringVar(&opts.Talos.Version, "talos-version", "", "the Talos release (default "+catalog.DefaultTalos+")")
-	upload.Flags().StringVar(&opts.Talos.Architecture, "arch", "amd64", "amd64 or arm64")
-	upload.Flags().StringSliceVar(&opts.Talos.Extensions, "extension", nil, "an official system extension; may be repeated")
-	upload.Flags().StringVar(&opts.Talos.ImageFile, "image-file", "", "a local disk image to upload in place of the Image Factory's")
-	upload.Flags().StringVar(&opts.Talos.ImageFormat, "format", "", "raw, or qcow2 for a slow line (default: talos.imageFormat, else raw if Glance takes it)")
+	flags := upload.Flags()
+	flags.StringVar(&opts.Talos.Version, "talos-version", "", "the Talos release (default "+catalog.DefaultTalos+")")
+	flags.StringVar(&opts.Talos.Architecture, "arch", "amd64", "amd64 or arm64")
+	flags.StringSliceVar(&opts.Talos.Extensions, "extension", nil, "an official system extension; may be repeated")
+	flags.StringVar(&opts.Talos.ImageFile, "image-file", "", "a local disk image to upload in place of the Image Factory's")
+	flags.StringVar(&opts.Talos.ImageFormat, "format", "", "raw, or qcow2 for a slow line (default: talos.imageFormat, else raw if Glance takes it)")
 
 	list := a.newCommand(commandSpec{
 		Use:       "list",
@@ -72,27 +84,13 @@ or shared, and uploads that began within the last day and have not ended.`,
 	return newGroup(&cobra.Command{Use: "image", Short: "Manage Talos images in Glance"}, upload, list, prune)
 }
 
-func runImageUpload(ctx context.Context, a *app, c *ops.Cluster, opts ops.UploadOptions) error {
-	opts.Described = slices.ContainsFunc([]string{"talos-version", "arch", "extension", "image-file"}, a.running.Flags().Changed)
-	images, err := c.UploadImages(ctx, opts)
-	if err != nil {
-		return err
-	}
-	return a.print(map[string]any{"images": images}, func(w io.Writer, _ bool) {
-		fmt.Fprintln(w, "NAME\tID")
-		for _, each := range images {
-			fmt.Fprintf(w, "%s\t%s\n", each.Name, each.ID)
-		}
-	})
-}
-
 func (a *app) runImageList(ctx context.Context, c *ops.Cluster) error {
 	project, images, err := c.ListImages(ctx)
 	if err != nil {
 		return err
 	}
 	if len(images) == 0 {
-		a.progress().Notice("No image has been uploaded to project %s. Try: %s", project, a.command("image upload"))
+		a.report.Notice("No image has been uploaded to project %s. Try: %s", project, a.command("image upload"))
 	}
 	return printImages(a, images)
 }
@@ -104,31 +102,31 @@ func runImagePrune(ctx context.Context, a *app, c *ops.Cluster, dryRun bool) err
 	}
 	unused := slices.DeleteFunc(images, func(each image.Usage) bool { return each.Keep != "" })
 	if len(unused) == 0 {
-		a.progress().Notice("Project %s has no image to prune.", project)
+		a.report.Notice("Project %s has no image to prune.", project)
 	}
 	if len(unused) == 0 || dryRun {
 		return printImages(a, unused)
 	}
 	for _, each := range unused {
-		a.progress().Notice("unused: %s (%s, %s)", each.Name, each.ID, imageSize(each))
+		a.report.Notice("unused: %s (%s, %s)", each.Name, each.ID, imageSize(each))
 	}
 	if err := a.confirm(ctx, fmt.Sprintf("Delete the unused images above from project %s?", project)); err != nil {
 		return err
 	}
 	deleted, err := c.PruneImages(ctx, unused)
-	return errors.Join(err, a.print(map[string]any{"deleted": append([]image.Usage{}, deleted...)}, func(w io.Writer, _ bool) {
+	return errors.Join(err, a.print(map[string]any{"deleted": append([]image.Usage{}, deleted...)}, func(w *page) {
 		for _, each := range deleted {
-			fmt.Fprintf(w, "deleted %s (%s)\n", each.Name, each.ID)
+			w.printf("deleted %s (%s)\n", each.Name, each.ID)
 		}
 	}))
 }
 
 func printImages(a *app, images []image.Usage) error {
-	return a.print(map[string]any{"images": images}, func(w io.Writer, wide bool) {
+	return a.print(map[string]any{"images": images}, func(w *page) {
 		if len(images) == 0 {
 			return
 		}
-		row := table{"NAME\tSTATE\tSERVERS\tVOLUMES\tSIZE\tCREATED\tID", "EXTENSIONS\tSCHEMATIC", "-"}.start(w, wide)
+		row := w.table("NAME\tSTATE\tSERVERS\tVOLUMES\tSIZE\tCREATED\tID", "EXTENSIONS\tSCHEMATIC", "-")
 		for _, each := range images {
 			state := cmp.Or(each.Keep, "unused")
 			switch {

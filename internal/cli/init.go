@@ -76,7 +76,7 @@ func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 		opts.Region = session.Region
 	}
 	var inventory *scaffold.Inventory
-	task := a.progress().Task("", "project "+session.ProjectName)
+	task := a.report.Task("", "project "+session.ProjectName)
 	err = task.Run(func() (err error) {
 		if inventory, err = scaffold.Survey(ctx, session); err != nil {
 			return err
@@ -99,7 +99,7 @@ func runInit(ctx context.Context, a *app, opts scaffold.Options) error {
 	}
 	if a.yes {
 		for _, reason := range config.Reasons {
-			a.progress().Notice("%s", reason)
+			a.report.Notice("%s", reason)
 		}
 	}
 	if toStdout {

@@ -51,7 +51,7 @@ func (a *app) untilSignal() context.Context {
 		<-signals
 		cancel()
 		// Only a clean-up that takes a while is worth a word.
-		time.AfterFunc(time.Second, func() { a.progress().Notice("Cleaning up. Press Ctrl-C again to stop at once.") })
+		time.AfterFunc(time.Second, func() { a.report.Notice("Cleaning up. Press Ctrl-C again to stop at once.") })
 		<-signals
 		os.Exit(exitInterrupted)
 	}()

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 	"unicode"
@@ -13,7 +12,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/pkg/cluster"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 func newNodeCommand(a *app) *cobra.Command {
@@ -25,12 +24,12 @@ func newNodeCommand(a *app) *cobra.Command {
 drain and delete this one. A dead control plane goes first, as etcd admits no new
 member beside it. Edits of the file that concern other nodes wait for "up".`,
 			Example: a.examples("node replace demo-cp-x7k2p"),
-		}, (*ops.Cluster).ReplaceNode, "replaced"),
+		}, api.NodeReplace, "replaced"),
 		newNodeChangeCommand(a, commandSpec{
 			Use:     "reboot NODE",
 			Short:   "Drain one node, reboot it, and let pods back",
 			Example: a.examples("node reboot demo-general-b4n9q", "node reboot --nodes 10.0.0.17"),
-		}, (*ops.Cluster).RebootNode, "rebooted"),
+		}, api.NodeReboot, "rebooted"),
 		newNodeConsoleCommand(a),
 	)
 }
@@ -40,7 +39,7 @@ func (a *app) newOneNodeCommand(name *string, spec commandSpec) *cobra.Command {
 	var flagged []string
 	spec.Args = cobra.MaximumNArgs(1)
 	spec.Check = func() error {
-		given := slices.Concat(a.running.Flags().Args(), flagged)
+		given := slices.Concat(a.flags.Args(), flagged)
 		if len(given) != 1 || given[0] == "" {
 			return problem.Usage("%q acts on one node", a.running.CommandPath()).Next("Give its name or address; `status` lists them.")
 		}
@@ -52,10 +51,7 @@ func (a *app) newOneNodeCommand(name *string, spec commandSpec) *cobra.Command {
 	return cmd
 }
 
-// nodeChange is a use case that acts on one node.
-type nodeChange func(c *ops.Cluster, ctx context.Context, name string, opts cluster.UpOptions) (*cluster.UpResult, error)
-
-func newNodeChangeCommand(a *app, spec commandSpec, change nodeChange, done string) *cobra.Command {
+func newNodeChangeCommand(a *app, spec commandSpec, action api.NodeAction, done string) *cobra.Command {
 	var opts upOptions
 	var node string
 	spec.Flags = clusterFlags | outputFlag | yesFlag
@@ -65,14 +61,14 @@ func newNodeChangeCommand(a *app, spec commandSpec, change nodeChange, done stri
 		if err != nil {
 			return err
 		}
-		opts.Approve = func(plan *cluster.Plan) error { return a.approve(ctx, plan) }
-		result, err := change(c, ctx, name, opts.UpOptions)
+		opts.Approve = func(plan *api.Plan) error { return a.approve(ctx, plan) }
+		result, err := c.ChangeNode(ctx, name, action, opts.UpOptions)
 		if err != nil {
 			return outcome(ctx, err, fmt.Sprintf("%q finishes what was begun.", a.fileCommand(string(Kubectl), "up")))
 		}
-		return a.print(result, func(w io.Writer, wide bool) {
-			printServers(w, result.Nodes, wide)
-			fmt.Fprintf(w, "\nNode %s is %s.\n", name, done)
+		return a.print(result, func(w *page) {
+			printServers(w, result.Nodes)
+			w.printf("\nNode %s is %s.\n", name, done)
 		})
 	}
 	cmd := a.newOneNodeCommand(&node, spec)

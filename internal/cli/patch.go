@@ -39,10 +39,11 @@ func newPatchCommand(a *app) *cobra.Command {
 			return a.write(made.Text)
 		},
 	})
-	cmd.Flags().StringVar(&opts.Role, "role", "", "controlplane or worker (default: a patch that suits both)")
-	cmd.Flags().StringVar(&opts.TalosVersion, "talos-version", "",
+	flags := cmd.Flags()
+	flags.StringVar(&opts.Role, "role", "", "controlplane or worker (default: a patch that suits both)")
+	flags.StringVar(&opts.TalosVersion, "talos-version", "",
 		"the Talos version that the configs are generated for, such as v1.13 (default: that of talosctl on PATH)")
-	cmd.Flags().StringVar(&opts.OutputDir, "output-dir", "", "write ROLE.patch.yaml for each role into this folder")
+	flags.StringVar(&opts.OutputDir, "output-dir", "", "write ROLE.patch.yaml for each role into this folder")
 	_ = cmd.MarkFlagDirname("output-dir")
 	completeFlag(cmd, "role", string(patch.ControlPlane), string(patch.Worker))
 	return cmd

@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"slices"
 	"strconv"
 	"strings"
@@ -29,43 +27,41 @@ func newPlanCommand(a *app) *cobra.Command {
 what happens to each running node. All that would stop the run is reported at
 once: unknown names, edits that cannot be applied, and quotas that are short.
 Nothing is written.`,
-		Example:   a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code"),
-		Flags:     clusterFlags | outputFlag,
-		Timeout:   10 * time.Minute,
-		OnCluster: func(ctx context.Context, c *ops.Cluster) error { return runPlan(ctx, a, c, opts, exitCode) },
+		Example: a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code"),
+		Flags:   clusterFlags | outputFlag,
+		Timeout: 10 * time.Minute,
+		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
+			if opts.noVerify {
+				opts.Until = cluster.Installed
+			}
+			plan, findings := c.Plan(ctx, opts.UpOptions)
+			if plan == nil {
+				return findings
+			}
+			for _, warning := range plan.Warnings {
+				a.report.Warn("%s", warning)
+			}
+			// A plan that cannot be applied would mislead, but its quotas tell what to ask for.
+			if findings != nil {
+				if slices.ContainsFunc(plan.Quotas, func(quota cluster.Quota) bool { return quota.Short > 0 }) {
+					plan.Changes = []cluster.Change{}
+					_ = a.print(plan, func(w *page) { printQuotas(w, plan.Quotas) }) // The findings matter more.
+				}
+				return findings
+			}
+			if err := a.print(plan, func(w *page) { printPlan(a, w, plan) }); err != nil {
+				return err
+			}
+			if exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
+				return errChangesPending
+			}
+			return nil
+		},
 	})
 	opts.addIdentityFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if there are changes, or if the cluster is not healthy")
 	return cmd
-}
-
-func runPlan(ctx context.Context, a *app, c *ops.Cluster, opts upOptions, exitCode bool) error {
-	if opts.noVerify {
-		opts.Until = cluster.Installed
-	}
-	plan, findings := c.Plan(ctx, opts.UpOptions)
-	if plan == nil {
-		return findings
-	}
-	for _, warning := range plan.Warnings {
-		a.progress().Warn("%s", warning)
-	}
-	// A plan that cannot be applied would mislead, but its quotas tell what to ask for.
-	if findings != nil {
-		if slices.ContainsFunc(plan.Quotas, func(quota cluster.Quota) bool { return quota.Short > 0 }) {
-			plan.Changes = []cluster.Change{}
-			_ = a.print(plan, func(w io.Writer, _ bool) { printQuotas(w, plan.Quotas) }) // The findings matter more.
-		}
-		return findings
-	}
-	if err := a.print(plan, func(w io.Writer, wide bool) { printPlan(a, w, plan, wide) }); err != nil {
-		return err
-	}
-	if exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
-		return errChangesPending
-	}
-	return nil
 }
 
 // nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
@@ -86,23 +82,23 @@ func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.
 	return rows, others
 }
 
-func printNodeChanges(w io.Writer, nodes []cluster.NodeChange) {
+func printNodeChanges(w *page, nodes []cluster.NodeChange) {
 	if len(nodes) == 0 {
 		return
 	}
-	fmt.Fprintln(w, "\nNODE\tACTION\tWHY")
+	w.println("\nNODE\tACTION\tWHY")
 	for _, node := range nodes {
 		why := node.Reason
 		if len(node.LocalVolumes) > 0 {
 			why += "; DESTROYS " + strings.Join(node.LocalVolumes, ", ") + ", which takes --delete-local-data"
 		}
-		fmt.Fprintf(w, "%s\t%s\t%s\n", node.Node, node.Action, why)
+		w.printf("%s\t%s\t%s\n", node.Node, node.Action, why)
 	}
 	printConfigDiffs(w, nodes)
 }
 
 // printConfigDiffs shows a diff once, under all the nodes that have it.
-func printConfigDiffs(w io.Writer, nodes []cluster.NodeChange) {
+func printConfigDiffs(w *page, nodes []cluster.NodeChange) {
 	var diffs []string
 	users := map[string][]string{}
 	for _, node := range nodes {
@@ -113,63 +109,63 @@ func printConfigDiffs(w io.Writer, nodes []cluster.NodeChange) {
 		users[diff] = append(users[diff], node.Node)
 	}
 	for _, diff := range diffs {
-		fmt.Fprintf(w, "\nMachine config of %s:\n  %s\n", problem.List(users[diff]), diff)
+		w.printf("\nMachine config of %s:\n  %s\n", problem.List(users[diff]), diff)
 	}
 }
 
 // printReleaseChanges lists the objects of a first install only in the wide form.
-func printReleaseChanges(w io.Writer, releases []cluster.ReleaseChange, wide bool) {
+func printReleaseChanges(w *page, releases []cluster.ReleaseChange) {
 	for _, release := range releases {
-		if len(release.Diff) > 0 && (wide || release.Action != "create") {
+		if len(release.Diff) > 0 && (w.wide || release.Action != "create") {
 			diff := strings.ReplaceAll(strings.Join(release.Diff, "\n  "), "\t", " ")
-			fmt.Fprintf(w, "\nRelease %s in %s:\n  %s\n", release.Name, release.Namespace, diff)
+			w.printf("\nRelease %s in %s:\n  %s\n", release.Name, release.Namespace, diff)
 		}
 	}
 }
 
-func printPlan(a *app, w io.Writer, plan *cluster.Plan, wide bool) {
-	fmt.Fprintf(w, "Cluster %s in project %s, region %s: Talos %s, Kubernetes %s\n",
+func printPlan(a *app, w *page, plan *cluster.Plan) {
+	w.printf("Cluster %s in project %s, region %s: Talos %s, Kubernetes %s\n",
 		plan.Cluster, plan.Project, plan.Region, plan.TalosVersion, plan.KubernetesVersion)
-	fmt.Fprintf(w, "Endpoint %s: %s\n", describeEndpoint(plan.Endpoint), plan.Endpoint.Reason)
+	w.printf("Endpoint %s: %s\n", describeEndpoint(plan.Endpoint), plan.Endpoint.Reason)
 	if plan.MTU > 0 {
-		fmt.Fprintf(w, "The network's MTU is %d\n", plan.MTU)
+		w.printf("The network's MTU is %d\n", plan.MTU)
 	}
 	if len(plan.Faults) > 0 {
-		fmt.Fprintf(w, "\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
+		w.printf("\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
 	} else if len(plan.Changes) == 0 {
-		fmt.Fprintln(w, "\nNo changes.")
+		w.println("\nNo changes.")
 	}
 	if len(plan.Changes) == 0 {
 		return
 	}
 	nodes, others := nodeTable(plan)
 	if len(others) > 0 {
-		fmt.Fprintln(w)
+		w.println()
 	}
-	printChanges(w, others, wide)
+	printChanges(w, others, w.wide)
 	printNodeChanges(w, nodes)
-	printReleaseChanges(w, plan.Releases, wide)
+	printReleaseChanges(w, plan.Releases)
 	printLosses(w, plan.Losses)
 	if len(plan.Quotas) > 0 {
-		fmt.Fprintln(w)
+		w.println()
 		printQuotas(w, plan.Quotas)
 	}
-	fmt.Fprintf(w, "\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
+	w.printf("\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
 }
 
 // printLosses leaves the local volumes to the rows of their nodes.
-func printLosses(w io.Writer, losses []cluster.Loss) {
+func printLosses(w *page, losses []cluster.Loss) {
 	heading := "\nThese take --delete-local-data:\n"
 	for _, l := range losses {
 		if l.Kind != loss.LocalVolume {
-			fmt.Fprintf(w, "%s  ! %s\n", heading, l)
+			w.printf("%s  ! %s\n", heading, l)
 			heading = ""
 		}
 	}
 }
 
-func printQuotas(w io.Writer, quotas []cluster.Quota) {
-	fmt.Fprintln(w, "QUOTA\tNEED\tFREE\tSHORT")
+func printQuotas(w *page, quotas []cluster.Quota) {
+	w.println("QUOTA\tNEED\tFREE\tSHORT")
 	for _, quota := range quotas {
 		free, short := "no limit", "-"
 		if quota.Unchecked {
@@ -180,6 +176,6 @@ func printQuotas(w io.Writer, quotas []cluster.Quota) {
 		if quota.Short > 0 {
 			short = strconv.Itoa(quota.Short)
 		}
-		fmt.Fprintf(w, "%s\t%d\t%s\t%s\n", quota.Resource, quota.Need, free, short)
+		w.printf("%s\t%d\t%s\t%s\n", quota.Resource, quota.Need, free, short)
 	}
 }

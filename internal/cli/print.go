@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
-	"io"
 	"regexp"
 	"strings"
 	"text/tabwriter"
@@ -15,9 +14,18 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
+// page collects text for a person. wide is set by -o wide.
+type page struct {
+	strings.Builder
+	wide bool
+}
+
+func (w *page) printf(format string, args ...any) { fmt.Fprintf(w, format, args...) }
+func (w *page) println(args ...any)               { fmt.Fprintln(w, args...) }
+
 // print writes a result to stdout: value, by its json tags, for -o json and
 // -o yaml, and else whatever prose writes, with tab-separated cells aligned.
-func (a *app) print(value any, prose func(w io.Writer, wide bool)) error {
+func (a *app) print(value any, prose func(w *page)) error {
 	switch a.output {
 	case outputJSON:
 		encoder := json.NewEncoder(a.out)
@@ -31,8 +39,8 @@ func (a *app) print(value any, prose func(w io.Writer, wide bool)) error {
 		}
 		return a.write(data)
 	}
-	var text strings.Builder
-	prose(&text, a.output == outputWide)
+	text := &page{wide: a.output == outputWide}
+	prose(text)
 	return a.write([]byte(align(3, ui.Printable(text.String()))))
 }
 
@@ -67,48 +75,45 @@ func shorten(detail string) string {
 	return detail[:kept] + rest + ", …"
 }
 
-func printChanges(w io.Writer, changes []cluster.Change, wide bool) {
+func printChanges(w *page, changes []cluster.Change, whole bool) {
 	for _, change := range changes {
 		detail := change.Detail
-		if !wide {
+		if !whole {
 			detail = shorten(detail)
 		}
 		if change.Disruptive {
 			detail += " (disruptive)"
 		}
-		fmt.Fprintf(w, "  %s %s\t%s\n", changeSigns[change.Action], strings.TrimSpace(change.Kind+" "+change.Name), detail)
+		w.printf("  %s %s\t%s\n", changeSigns[change.Action], strings.TrimSpace(change.Kind+" "+change.Name), detail)
 	}
 }
 
-// table is the layout of a table for a.print: the tab-separated titles of its usual columns,
-// those that -o wide adds, and what stands in an empty cell.
-type table struct{ titles, wideTitles, empty string }
-
-// start writes the titles, and returns the function that writes a row.
-func (t table) start(w io.Writer, wide bool) func(cells ...string) {
-	if wide {
-		t.titles += "\t" + t.wideTitles
+// table writes the tab-separated titles, with those that -o wide adds, and returns
+// the function that writes a row. empty stands in a cell that has no text.
+func (w *page) table(titles, wideTitles, empty string) func(cells ...string) {
+	if w.wide {
+		titles += "\t" + wideTitles
 	}
-	fmt.Fprintln(w, t.titles)
+	w.println(titles)
 	return func(cells ...string) {
-		cells = cells[:strings.Count(t.titles, "\t")+1]
+		cells = cells[:strings.Count(titles, "\t")+1]
 		for i := range cells {
-			cells[i] = cmp.Or(cells[i], t.empty)
+			cells[i] = cmp.Or(cells[i], empty)
 		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
+		w.println(strings.Join(cells, "\t"))
 	}
 }
 
-func printServers(w io.Writer, nodes []cluster.Node, wide bool) {
-	row := table{"NODE\tSERVER\tADDRESS\tZONE\tFLAVOR", "SERVER ID", "-"}.start(w, wide)
+func printServers(w *page, nodes []cluster.Node) {
+	row := w.table("NODE\tSERVER\tADDRESS\tZONE\tFLAVOR", "SERVER ID", "-")
 	for _, n := range nodes {
 		row(n.Name, n.Status, n.Address, n.Zone, n.Flavor, n.ServerID)
 	}
 }
 
 // printNodes is printServers with what Kubernetes knows.
-func printNodes(w io.Writer, nodes []cluster.Node, wide bool) {
-	row := table{"NODE\tSERVER\tREADY\tADDRESS\tZONE\tFLAVOR\tTALOS\tKUBELET", "SERVER ID\tPROVIDER ID", "-"}.start(w, wide)
+func printNodes(w *page, nodes []cluster.Node) {
+	row := w.table("NODE\tSERVER\tREADY\tADDRESS\tZONE\tFLAVOR\tTALOS\tKUBELET", "SERVER ID\tPROVIDER ID", "-")
 	for _, n := range nodes {
 		ready := ""
 		if n.Ready != nil {

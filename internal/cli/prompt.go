@@ -72,28 +72,26 @@ func (a *app) password(ctx context.Context, prompt string) (string, error) {
 }
 
 // ask shows a prompt, with the progress view out of the way, and waits for read or for ctx.
-func (a *app) ask(ctx context.Context, prompt string, read func() (string, error)) (text string, err error) {
+func (a *app) ask(ctx context.Context, prompt string, read func() (string, error)) (_ string, err error) {
 	defer a.view.Pause()()
 	fmt.Fprint(a.terminal, ui.Printable(prompt))
-	type reply struct {
-		text string
-		err  error
-	}
-	replies := make(chan reply, 1)
+	var text string
+	done := make(chan error, 1)
 	go func() {
-		text, err := read()
-		replies <- reply{text, err}
+		answer, err := read()
+		text = answer
+		done <- err
 	}()
 	select {
-	case r := <-replies:
-		text, err = r.text, r.err
+	case err = <-done:
 	case <-ctx.Done():
 		err = context.Cause(ctx)
 	}
 	if err != nil {
 		fmt.Fprintln(a.terminal)
+		return "", err
 	}
-	return text, err
+	return text, nil
 }
 
 // readLine reads byte by byte, so that it takes nothing from the next question.
@@ -114,8 +112,8 @@ func (a *app) approve(ctx context.Context, plan *cluster.Plan) error {
 	if !plan.Disruptive() {
 		return nil
 	}
-	a.announce(func(w io.Writer) {
-		fmt.Fprintf(w, "These changes disturb the cluster %s:\n", plan.Cluster)
+	a.announce(func(w *page) {
+		w.printf("These changes disturb the cluster %s:\n", plan.Cluster)
 		printChanges(w, xslices.Filter(plan.Changes, func(change cluster.Change) bool { return change.Disruptive }), true)
 		printEachLoss(w, plan)
 		printConfigDiffs(w, xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Undoes }))
@@ -124,18 +122,18 @@ func (a *app) approve(ctx context.Context, plan *cluster.Plan) error {
 }
 
 // announce shows what a run is about to do, on stderr and in the form of its progress.
-func (a *app) announce(write func(io.Writer)) {
-	var text strings.Builder
+func (a *app) announce(write func(*page)) {
+	var text page
 	write(&text)
 	if aligned := align(2, text.String()); a.output == outputJSON {
-		a.progress().Notice("%s", strings.TrimSpace(aligned))
+		a.report.Notice("%s", strings.TrimSpace(aligned))
 	} else {
 		fmt.Fprint(a.errOut, aligned)
 	}
 }
 
-func printEachLoss(w io.Writer, plan *cluster.Plan) {
+func printEachLoss(w *page, plan *cluster.Plan) {
 	for _, loss := range plan.Losses {
-		fmt.Fprintf(w, "  ! %s\n", loss)
+		w.printf("  ! %s\n", loss)
 	}
 }

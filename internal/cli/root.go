@@ -36,7 +36,6 @@ commands also serve Talos clusters that were built some other way.`
 			"# Build the cluster in cluster.yaml, and verify it", "up",
 			"# Send a request through a new Octavia load balancer", "verify-lb",
 			"# Remove the cluster", "down")
-		root.AddCommand(kubectlCommands(a)...)
 	} else {
 		root.Short = "Make Talos machines on OpenStack"
 		root.Long = `Make Talos machines on OpenStack: config patches, images, servers and their
@@ -45,8 +44,8 @@ network. "` + string(Kubectl) + `" installs and verifies the cloud integration.`
 			"# Generate Talos configs that suit OpenStack",
 			"talosctl gen config demo https://203.0.113.10:6443 --config-patch @<({} patch)",
 			"# Create and bootstrap the machines in cluster.yaml", "provision")
-		root.AddCommand(talosctlCommands(a)...)
 	}
+	root.AddCommand(a.commands()...)
 	root.PersistentFlags().IntVarP(&a.verbosity, "v", "v", 0, "log to stderr: 1 for OpenStack requests and planned steps, 6 for Kubernetes requests too")
 	root.SetVersionTemplate("{{.Version}}\n")
 	root.SetIn(a.in)
@@ -76,7 +75,7 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 		if run := cmd.RunE; run != nil {
 			cmd.RunE = func(cmd *cobra.Command, rest []string) error {
 				started = true
-				a.running = cmd
+				a.running, a.flags = cmd, cmd.Flags()
 				if a.output == outputJSON {
 					a.view.UseJSON()
 				}
@@ -130,53 +129,52 @@ func (a *app) knownSubcommand(cmd *cobra.Command, args []string) error {
 	}
 	names := xslices.Map(xslices.Filter(cmd.Commands(), (*cobra.Command).IsAvailableCommand), (*cobra.Command).Name)
 	unknown := problem.Usage("%q has no command %q", cmd.CommandPath(), args[0])
-	other, commands := Talosctl, talosctlCommands
+	other := Talosctl
 	if a.plugin == Talosctl {
-		other, commands = Kubectl, kubectlCommands
+		other = Kubectl
 	}
 	// Making a command sets its flags' defaults in the app.
 	spare := newApp(other, string(other), a.in, io.Discard, io.Discard)
-	if !cmd.HasParent() && slices.Contains(xslices.Map(commands(spare), (*cobra.Command).Name), args[0]) {
+	if !cmd.HasParent() && slices.Contains(xslices.Map(spare.commands(), (*cobra.Command).Name), args[0]) {
 		return unknown.Next("The other plugin has it: run %q.", string(other)+" "+args[0])
 	}
 	return unknown.Next("%s", problem.Suggest(args[0], names))
 }
 
-// kubectlCommands lists the commands of "kubectl openstack-talos".
-func kubectlCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{
-		newInitCommand(a),
-		newValidateCommand(a),
-		newSchemaCommand(a),
-		newPlanCommand(a),
-		newUpCommand(a),
-		newStatusCommand(a),
-		newDoctorCommand(a),
-		newDownCommand(a),
-		newCCMCommand(a),
-		newVerifyCommand(a),
-		newVerifyNodesCommand(a),
-		newVerifyLBCommand(a),
-		newVerifyVolumeCommand(a),
-		newKubeconfigCommand(a),
-		newCredentialCommand(a),
-		newEnvCommand(a),
-		newExportCommand(a),
-		newVersionCommand(a),
+// commands makes those of the app's plugin.
+func (a *app) commands() []*cobra.Command {
+	constructors := []func(*app) *cobra.Command{
+		newPatchCommand,
+		newProvisionCommand,
+		newNodeCommand,
+		newEtcdCommand,
+		newMachineconfigCommand,
+		newTalosconfigCommand,
+		newImageCommand,
+		newShimCommand,
+		newVersionCommand,
 	}
-}
-
-// talosctlCommands lists the commands of "talosctl openstack".
-func talosctlCommands(a *app) []*cobra.Command {
-	return []*cobra.Command{
-		newPatchCommand(a),
-		newProvisionCommand(a),
-		newNodeCommand(a),
-		newEtcdCommand(a),
-		newMachineconfigCommand(a),
-		newTalosconfigCommand(a),
-		newImageCommand(a),
-		newShimCommand(a),
-		newVersionCommand(a),
+	if a.plugin == Kubectl {
+		constructors = []func(*app) *cobra.Command{
+			newInitCommand,
+			newValidateCommand,
+			newSchemaCommand,
+			newPlanCommand,
+			newUpCommand,
+			newStatusCommand,
+			newDoctorCommand,
+			newDownCommand,
+			newCCMCommand,
+			newVerifyCommand,
+			newVerifyNodesCommand,
+			newVerifyLBCommand,
+			newVerifyVolumeCommand,
+			newKubeconfigCommand,
+			newCredentialCommand,
+			newEnvCommand,
+			newExportCommand,
+			newVersionCommand,
+		}
 	}
+	return xslices.Map(constructors, func(construct func(*app) *cobra.Command) *cobra.Command { return construct(a) })
 }

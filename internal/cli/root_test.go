@@ -136,8 +136,8 @@ func TestConfirmation(t *testing.T) {
 
 func TestOutputFormats(t *testing.T) {
 	p := probe{body: func(_ context.Context, a *app) error {
-		return a.print(map[string]string{"name": "<a>"}, func(w io.Writer, wide bool) {
-			fmt.Fprintf(w, "NAME\tWIDE\na\x1b\t%t\t\n", wide)
+		return a.print(map[string]string{"name": "<a>"}, func(w *page) {
+			fmt.Fprintf(w, "NAME\tWIDE\na\x1b\t%t\t\n", w.wide)
 		})
 	}}
 	for line, want := range map[string]string{

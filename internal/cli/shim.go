@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -36,7 +34,24 @@ POSIX shell, so this is not available on Windows.`,
 		Short:   `Remove the scripts that "shim install" wrote`,
 		Example: a.examples("shim uninstall"),
 		Flags:   outputFlag,
-		Run:     func(context.Context) error { return runShimUninstall(a, dir) },
+		Run: func(context.Context) error {
+			host, err := shim.ThisHost(os.Args[0])
+			if err != nil {
+				return err
+			}
+			removed, err := host.Uninstall(dir)
+			if err != nil {
+				return err
+			}
+			if len(removed) == 0 {
+				a.report.Notice("No shim was found. If it is in a folder that is not on PATH, name that with --dir.")
+			}
+			return a.print(map[string][]string{"removed": removed}, func(w *page) {
+				for _, path := range removed {
+					w.println("removed", path)
+				}
+			})
+		},
 	})
 	uninstall.Flags().StringVar(&dir, "dir", "", "the folder that holds the scripts (default: all on PATH)")
 	_ = install.MarkFlagDirname("dir")
@@ -53,44 +68,24 @@ func runShimInstall(a *app, dir string) error {
 	if err != nil {
 		return err
 	}
-	err = a.print(done, func(w io.Writer, _ bool) {
+	err = a.print(done, func(w *page) {
 		for _, path := range done.Written {
-			fmt.Fprintln(w, "wrote", path)
+			w.println("wrote", path)
 		}
 	})
-	report := a.progress()
 	for _, path := range done.Kept {
-		report.Warn("%s is not ours, and was left as it is", path)
+		a.report.Warn("%s is not ours, and was left as it is", path)
 	}
 	addToPath := "Add this to the end of your shell's profile:\nexport PATH=" + shell.QuoteAlways(done.Dir) + `:"$PATH"`
 	switch {
 	case !done.Active && done.Talosctl != "":
-		report.Warn("PATH hides the shim: %s is found first\n%s", done.Talosctl, addToPath)
+		a.report.Warn("PATH hides the shim: %s is found first\n%s", done.Talosctl, addToPath)
 	case !done.Active:
-		report.Warn("%s is not on PATH\n%s", done.Dir, addToPath)
+		a.report.Warn("%s is not on PATH\n%s", done.Dir, addToPath)
 	case done.Talosctl == "":
-		report.Warn("the real talosctl is not on PATH, so only \"talosctl openstack\" works\nInstall it in a folder that comes after %s.", done.Dir)
+		a.report.Warn("the real talosctl is not on PATH, so only \"talosctl openstack\" works\nInstall it in a folder that comes after %s.", done.Dir)
 	default:
-		report.Notice("Try: talosctl openstack --help\nIn a shell that has already run talosctl, run \"hash -r\" first.")
+		a.report.Notice("Try: talosctl openstack --help\nIn a shell that has already run talosctl, run \"hash -r\" first.")
 	}
 	return err
-}
-
-func runShimUninstall(a *app, dir string) error {
-	host, err := shim.ThisHost(os.Args[0])
-	if err != nil {
-		return err
-	}
-	removed, err := host.Uninstall(dir)
-	if err != nil {
-		return err
-	}
-	if len(removed) == 0 {
-		a.progress().Notice("No shim was found. If it is in a folder that is not on PATH, name that with --dir.")
-	}
-	return a.print(map[string][]string{"removed": removed}, func(w io.Writer, _ bool) {
-		for _, path := range removed {
-			fmt.Fprintln(w, "removed", path)
-		}
-	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"strings"
 	"time"
 
@@ -42,10 +41,10 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 	if err != nil {
 		return err
 	}
-	return a.print(status, func(w io.Writer, wide bool) {
+	return a.print(status, func(w *page) {
 		row := func(title, text string) {
 			if text != "" {
-				fmt.Fprintf(w, "%s:\t%s\n", title, text)
+				w.printf("%s:\t%s\n", title, text)
 			}
 		}
 		row("Cluster", status.Cluster)
@@ -69,14 +68,14 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 		row("etcd", describeEtcd(status.Etcd))
 		row("Faults", describeFaults(status.Faults, "\n\t"))
 		row("Drift", describeDrift(status.Drift, a.fileCommand(a.name, "plan")))
-		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate"), time.Now()))
-		row("Certificates", describeCertificates(status.Certificates, time.Now()))
+		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate")))
+		row("Certificates", describeCertificates(status.Certificates))
 		if status.State == api.StateAbsent || status.State == api.StateIncomplete {
 			row("Next", a.fileCommand(a.name, "up"))
 		}
 		if len(status.Nodes) > 0 {
-			fmt.Fprintln(w)
-			printNodes(w, status.Nodes, wide)
+			w.println()
+			printNodes(w, status.Nodes)
 		}
 	})
 }
@@ -127,7 +126,7 @@ func describeEtcd(etcd *cluster.Etcd) string {
 	return fmt.Sprintf("%d of %d members healthy%s%s", healthy, len(etcd.Members), lead, faults)
 }
 
-func describeCredential(c *cluster.Credential, rotate string, now time.Time) string {
+func describeCredential(c *cluster.Credential, rotate string) string {
 	if c == nil {
 		return ""
 	}
@@ -143,7 +142,7 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 	case c.Expires.IsZero():
 		text += ", never expires"
 	default:
-		text += ", " + describeExpiry(c.Expires, now)
+		text += ", " + describeExpiry(c.Expires)
 	}
 	switch {
 	case c.Admin:
@@ -159,15 +158,15 @@ func describeCredential(c *cluster.Credential, rotate string, now time.Time) str
 	return text
 }
 
-func describeCertificates(all []cluster.Certificate, now time.Time) string {
-	lines := xslices.Map(all, func(c cluster.Certificate) string { return c.Name + " " + describeExpiry(c.Expires, now) })
+func describeCertificates(all []cluster.Certificate) string {
+	lines := xslices.Map(all, func(c cluster.Certificate) string { return c.Name + " " + describeExpiry(c.Expires) })
 	return strings.Join(lines, "\n\t")
 }
 
-func describeExpiry(at, now time.Time) string {
+func describeExpiry(at time.Time) string {
 	day := at.UTC().Format(time.DateOnly)
-	if at.After(now) {
-		return fmt.Sprintf("expires %s, in %s", day, duration.HumanDuration(at.Sub(now)))
+	if left := time.Until(at); left > 0 {
+		return fmt.Sprintf("expires %s, in %s", day, duration.HumanDuration(left))
 	}
 	return "EXPIRED " + day
 }

@@ -1,11 +1,6 @@
 package cli
 
-import (
-	"fmt"
-	"io"
-
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-)
+import "github.com/openstack-talos/openstack-talos/internal/base/progress"
 
 // timings is nil without --timings.
 func (a *app) timings() *progress.Timings {
@@ -16,7 +11,7 @@ func (a *app) timings() *progress.Timings {
 }
 
 // printTimings shows, of a large group, only the steps on the critical path, unless wide.
-func printTimings(w io.Writer, timings *progress.Timings, wide bool) {
+func printTimings(w *page, timings *progress.Timings) {
 	if timings == nil {
 		return
 	}
@@ -27,21 +22,21 @@ func printTimings(w io.Writer, timings *progress.Timings, wide bool) {
 	}
 	var hidden int
 	var onPath float64
-	fmt.Fprintln(w, "STEP\tSTART\tTOOK\tCRITICAL PATH")
+	w.println("STEP\tSTART\tTOOK\tCRITICAL PATH")
 	for _, step := range timings.Steps {
 		star := ""
 		if step.Critical {
 			star = "*"
 			onPath += step.Seconds
-		} else if !wide && step.Group != "" && sizes[step.Group] > largestGroup {
+		} else if !w.wide && step.Group != "" && sizes[step.Group] > largestGroup {
 			hidden++
 			continue
 		}
-		fmt.Fprintf(w, "%s\t%.1fs\t%.1fs\t%s\n", step.Step, step.Start, step.Seconds, star)
+		w.printf("%s\t%.1fs\t%.1fs\t%s\n", step.Step, step.Start, step.Seconds, star)
 	}
 	if hidden > 0 {
-		fmt.Fprintf(w, "With -o wide, %d more are shown.\n", hidden)
+		w.printf("With -o wide, %d more are shown.\n", hidden)
 	}
-	fmt.Fprintf(w, "The run took %.1fs: %.1fs on the critical path, and %.1fs around it for the lease, questions and reading the cloud.\n\n",
+	w.printf("The run took %.1fs: %.1fs on the critical path, and %.1fs around it for the lease, questions and reading the cloud.\n\n",
 		timings.Seconds, onPath, max(timings.Seconds-onPath, 0))
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 
 	"github.com/spf13/cobra"
 
@@ -119,12 +118,12 @@ func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upO
 		*cluster.UpResult
 		Timings *progress.Timings `json:"timings,omitempty"`
 	}{result, a.timings()}
-	return errors.Join(a.print(timed, func(w io.Writer, wide bool) {
-		printTimings(w, timed.Timings, wide)
+	return errors.Join(a.print(timed, func(w *page) {
+		printTimings(w, timed.Timings)
 		if len(result.Proofs) > 0 {
-			printChecks(w, result.Proofs, wide)
+			printChecks(w, result.Proofs)
 		} else {
-			printServers(w, result.Nodes, wide)
+			printServers(w, result.Nodes)
 		}
 		if err == nil {
 			printNextStep(a, w, result, opts)
@@ -132,7 +131,7 @@ func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upO
 	}), err)
 }
 
-func printNextStep(a *app, w io.Writer, result *cluster.UpResult, opts upOptions) {
+func printNextStep(a *app, w *page, result *cluster.UpResult, opts upOptions) {
 	state, next := "is up", "kubectl get nodes"
 	switch {
 	case result.Context == "":
@@ -150,5 +149,5 @@ func printNextStep(a *app, w io.Writer, result *cluster.UpResult, opts upOptions
 	if len(result.Changes) == 0 {
 		changed = " Nothing was changed."
 	}
-	fmt.Fprintf(w, "\nCluster %s %s at %s.%s\nNext: %s\n", result.Cluster, state, result.Endpoint.URL, changed, next)
+	w.printf("\nCluster %s %s at %s.%s\nNext: %s\n", result.Cluster, state, result.Endpoint.URL, changed, next)
 }

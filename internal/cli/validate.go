@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -24,36 +23,34 @@ func newValidateCommand(a *app) *cobra.Command {
 			"# Check another file", "validate -f prod.yaml",
 			"# List the container images to mirror for an air gap", "validate --images"),
 		Flags: filenameFlag | outputFlag,
-		Run:   func(ctx context.Context) error { return runValidate(ctx, a, opts) },
+		Run: func(ctx context.Context) error {
+			file, err := a.selector(ctx).Load()
+			if err != nil {
+				return err
+			}
+			opts.RenderCommand = a.fileCommand(string(Kubectl), "ccm render")
+			valid, err := ops.Validate(ctx, file, opts)
+			if err != nil {
+				return err
+			}
+			for _, warning := range valid.Warnings {
+				fmt.Fprintln(a.errOut, "warning:", a.secrets.Text(warning))
+			}
+			if opts.Images {
+				return a.print(valid.Images, func(w *page) { w.println(strings.Join(valid.Images, "\n")) })
+			}
+			return a.print(valid, func(w *page) {
+				w.printf("%s is valid: cluster %s, checked for Talos %s and Kubernetes %s.\n\n",
+					file.File(), valid.Name, valid.TalosVersion, valid.KubernetesVersion)
+				w.println("POOL\tNODES\tFLAVOR")
+				for _, pool := range valid.Pools {
+					w.printf("%s\t%d\t%s\n", pool.Name, pool.Count, pool.Flavor)
+				}
+			})
+		},
 	})
 	cmd.Flags().BoolVar(&opts.Images, "images", false, "list the container images that the nodes pull: those of Talos, the CCM, the CSI driver and the checks")
 	return cmd
-}
-
-func runValidate(ctx context.Context, a *app, opts ops.ValidateOptions) error {
-	file, err := a.selector(ctx).Load()
-	if err != nil {
-		return err
-	}
-	opts.RenderCommand = a.fileCommand(string(Kubectl), "ccm render")
-	valid, err := ops.Validate(ctx, file, opts)
-	if err != nil {
-		return err
-	}
-	for _, warning := range valid.Warnings {
-		fmt.Fprintln(a.errOut, "warning:", a.secrets.Text(warning))
-	}
-	if opts.Images {
-		return a.print(valid.Images, func(w io.Writer, _ bool) { fmt.Fprintln(w, strings.Join(valid.Images, "\n")) })
-	}
-	return a.print(valid, func(w io.Writer, _ bool) {
-		fmt.Fprintf(w, "%s is valid: cluster %s, checked for Talos %s and Kubernetes %s.\n\n",
-			file.File(), valid.Name, valid.TalosVersion, valid.KubernetesVersion)
-		fmt.Fprintln(w, "POOL\tNODES\tFLAVOR")
-		for _, pool := range valid.Pools {
-			fmt.Fprintf(w, "%s\t%d\t%s\n", pool.Name, pool.Count, pool.Flavor)
-		}
-	})
 }
 
 func newSchemaCommand(a *app) *cobra.Command {

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strconv"
@@ -15,6 +14,7 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/repair"
@@ -97,7 +97,7 @@ exit code 0.`,
 func newCheckCommand(a *app, checks []string, spec commandSpec) *cobra.Command {
 	o := &verifyOptions{VerifyOptions: ops.VerifyOptions{Checks: checks}}
 	spec.Flags = targetFlags | outputFlag
-	spec.Check = func() error { return errors.Join(o.check(), o.checkRepair(a.running)) }
+	spec.Check = func() error { return errors.Join(o.check(), o.checkRepair(a.flags)) }
 	spec.Run = func(ctx context.Context) error { return runVerify(ctx, a, o) }
 	cmd := a.newCommand(spec)
 	flags := cmd.Flags()
@@ -106,7 +106,7 @@ func newCheckCommand(a *app, checks []string, spec commandSpec) *cobra.Command {
 	flags.StringVar(&o.junit, "junit", "", "also write the results to this file, as JUnit XML")
 	if slices.Equal(checks, []string{api.NodesCheck}) {
 		a.addFlags(cmd, yesFlag)
-		o.addRepairFlags(cmd)
+		o.addRepairFlags(flags)
 		return cmd
 	}
 	flags.StringVar(&o.LoadBalancer.Image, "image", verify.BackendImage, "the test pods' image, for a mirror")
@@ -168,7 +168,7 @@ func runVerify(ctx context.Context, a *app, opts *verifyOptions) error {
 		Proofs []api.CheckResult `json:"proofs"`
 	}{results}
 	return errors.Join(err,
-		a.print(report, func(w io.Writer, wide bool) { printChecks(w, results, wide) }),
+		a.print(report, func(w *page) { printChecks(w, results) }),
 		writeJUnit(opts.junit, results))
 }
 
@@ -203,8 +203,7 @@ func writeJUnit(path string, results []api.CheckResult) error {
 	return nil
 }
 
-func (o *verifyOptions) addRepairFlags(cmd *cobra.Command) {
-	flags := cmd.Flags()
+func (o *verifyOptions) addRepairFlags(flags *pflag.FlagSet) {
 	flags.BoolVar(&o.repair, "repair", false, "fix nodes that joined without the external cloud provider")
 	flags.StringVar(&o.repairing.Talosconfig.Path, "talosconfig", "", "for --repair: the talosconfig (default: $TALOSCONFIG, else ~/.talos/config)")
 	flags.StringVar(&o.repairing.Talosconfig.Context, "talos-context", "", "for --repair: the talosconfig's context (default: its current one)")
@@ -212,9 +211,9 @@ func (o *verifyOptions) addRepairFlags(cmd *cobra.Command) {
 	flags.StringSliceVar(&o.repairing.Nodes, "nodes", nil, "for --repair: fix only these nodes, by name or address")
 }
 
-func (o *verifyOptions) checkRepair(cmd *cobra.Command) error {
+func (o *verifyOptions) checkRepair(flags *pflag.FlagSet) error {
 	for _, name := range []string{"talosconfig", "talos-context", "endpoints", "nodes"} {
-		if !o.repair && cmd.Flags().Changed(name) {
+		if !o.repair && flags.Changed(name) {
 			return problem.Usage("--%s has no effect without --repair", name).Next("Add --repair, or leave it out.")
 		}
 	}
@@ -225,50 +224,50 @@ func (o *verifyOptions) checkRepair(cmd *cobra.Command) error {
 func (a *app) approveRepair(ctx context.Context, plan *repair.Plan) error {
 	if a.output.structured() {
 		for _, step := range plan.Steps {
-			a.progress().Notice("To repair %s at %s: %s", step.Node, step.Address, step.Action())
+			a.report.Notice("To repair %s at %s: %s", step.Node, step.Address, step.Action())
 		}
-	} else if err := a.print(nil, func(w io.Writer, _ bool) { printRepair(w, plan.Steps) }); err != nil {
+	} else if err := a.print(nil, func(w *page) { printRepair(w, plan.Steps) }); err != nil {
 		return err
 	}
 	if plan.Refused != nil {
-		a.progress().Warn("%d more cannot be repaired. The reasons follow at the end.", len(problem.Split(plan.Refused)))
+		a.report.Warn("%d more cannot be repaired. The reasons follow at the end.", len(problem.Split(plan.Refused)))
 	}
 	return a.confirm(ctx, "Repair these nodes, one at a time? No machine reboots and no pod is evicted.")
 }
 
-func printRepair(w io.Writer, steps []repair.Step) {
-	fmt.Fprintln(w, "NODE\tADDRESS\tSERVER-ID\tREPAIR")
+func printRepair(w *page, steps []repair.Step) {
+	w.println("NODE\tADDRESS\tSERVER-ID\tREPAIR")
 	for _, step := range steps {
-		fmt.Fprintf(w, "%s\t%s\t%s\t%s\n", step.Node, step.Address, step.ServerID, step.Action())
+		w.printf("%s\t%s\t%s\t%s\n", step.Node, step.Address, step.ServerID, step.Action())
 	}
-	fmt.Fprintln(w)
+	w.println()
 }
 
 // printChecks writes the evidence and the outcomes as tables for a.print. It
 // leaves causes and next steps to Result.Err, so that each is told once.
-func printChecks(w io.Writer, results []api.CheckResult, wide bool) {
+func printChecks(w *page, results []api.CheckResult) {
 	for _, result := range results {
 		if len(result.Nodes) > 0 {
-			row := table{"NODE\tREADY\tPROVIDER-ID\tRESULT", "SERVER\tSERVER-ID\tSERVER-STATUS\tADDRESS\tZONE", "<none>"}.start(w, wide)
+			row := w.table("NODE\tREADY\tPROVIDER-ID\tRESULT", "SERVER\tSERVER-ID\tSERVER-STATUS\tADDRESS\tZONE", "<none>")
 			for _, node := range result.Nodes {
 				row(node.Name, strconv.FormatBool(node.Ready), node.ProviderID, cmp.Or(string(node.Code), "ok"),
 					node.ServerName, node.ServerID, node.ServerStatus, node.Address, node.Zone)
 			}
-			fmt.Fprintln(w)
+			w.println()
 		}
 		if lb := result.LoadBalancer; lb != nil && lb.ID != "" {
-			row := table{"LOAD-BALANCER\tADDRESS\tANSWERS\tREMOVED", "PROVIDER\tNODE-PORT\tNAMESPACE", "<none>"}.start(w, wide)
+			row := w.table("LOAD-BALANCER\tADDRESS\tANSWERS\tREMOVED", "PROVIDER\tNODE-PORT\tNAMESPACE", "<none>")
 			row(lb.ID, lb.Address, strconv.Itoa(lb.Requests), strconv.FormatBool(lb.Removed), lb.Provider, strconv.Itoa(lb.NodePort), lb.Namespace)
-			fmt.Fprintln(w)
+			w.println()
 		}
 		if v := result.Volume; v != nil && v.ID != "" {
-			row := table{"VOLUME\tCLASS\tREAD-BACK\tREMOVED", "TYPE\tZONE\tWRITTEN-ON\tREAD-ON\tNAMESPACE", "<none>"}.start(w, wide)
+			row := w.table("VOLUME\tCLASS\tREAD-BACK\tREMOVED", "TYPE\tZONE\tWRITTEN-ON\tREAD-ON\tNAMESPACE", "<none>")
 			row(v.ID, v.StorageClass, strconv.FormatBool(v.ReadBack), strconv.FormatBool(v.Removed), v.Type, v.Zone, v.WrittenOn, v.ReadOn, v.Namespace)
-			fmt.Fprintln(w)
+			w.println()
 		}
 	}
 	words := map[api.Outcome]string{api.CheckNotApplicable: "not applicable", api.CheckNotRun: "not run"}
-	row := table{"CHECK\tOUTCOME\tSUMMARY", "TIME", "<none>"}.start(w, wide)
+	row := w.table("CHECK\tOUTCOME\tSUMMARY", "TIME", "<none>")
 	for _, result := range results {
 		row(result.Name, cmp.Or(words[result.Outcome], string(result.Outcome)), result.Summary, fmt.Sprintf("%.1fs", result.Seconds))
 	}

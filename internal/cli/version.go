@@ -2,8 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
-	"io"
 	"runtime"
 
 	"github.com/spf13/cobra"
@@ -24,12 +22,12 @@ func newVersionCommand(a *app) *cobra.Command {
 				Go       string `json:"go"`
 				Platform string `json:"platform"`
 			}{buildinfo.Version(), runtime.Version(), runtime.GOOS + "/" + runtime.GOARCH}
-			return a.print(info, func(w io.Writer, _ bool) {
+			return a.print(info, func(w *page) {
 				if short {
-					fmt.Fprintln(w, info.Version)
+					w.println(info.Version)
 					return
 				}
-				fmt.Fprintf(w, "%s %s (%s, %s)\n", a.name, info.Version, info.Go, info.Platform)
+				w.printf("%s %s (%s, %s)\n", a.name, info.Version, info.Go, info.Platform)
 			})
 		},
 	})

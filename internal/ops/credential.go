@@ -7,6 +7,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
 )
@@ -23,8 +24,8 @@ type RotateOptions struct {
 
 // RotateCredential replaces the cluster's cloud credential. It can be stopped at any instant and run again.
 func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (done *cloudconfig.Rotation, err error) {
-	w := writer{command: "credential-rotate", breakLease: opts.BreakLease}
-	defer c.logRun(w.command)(&err)
+	const command = "credential-rotate"
+	defer c.logRun(command)(&err)
 	defer c.explainStall(ctx, &err)
 	rotate, err := c.prepareRotation(ctx, opts)
 	if err == nil && opts.Approve != nil {
@@ -33,7 +34,7 @@ func (c *Cluster) RotateCredential(ctx context.Context, opts RotateOptions) (don
 	if err != nil {
 		return nil, Unchanged{Err: err}
 	}
-	err = c.exclusively(ctx, w, func(ctx context.Context) (err error) {
+	err = c.exclusively(ctx, lease.Options{Command: command, Break: opts.BreakLease}, false, func(ctx context.Context) (err error) {
 		done, err = rotate(ctx)
 		return err
 	})

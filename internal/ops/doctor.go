@@ -65,9 +65,9 @@ func (c *Cluster) examine(ctx context.Context, opts DoctorOptions) (*doctor.Repo
 		bounded, cancel := context.WithTimeout(ctx, opts.CloudTimeout())
 		defer cancel()
 		c.attachStatus(bounded, report, e, found.WithoutSearch())
-	}
-	if opts.Collect && c.Spec != nil {
-		c.attachFiles(report)
+		if c.Spec != nil {
+			c.attachFiles(report)
+		}
 	}
 	return report, ctx.Err()
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
@@ -50,9 +51,9 @@ func (c *Cluster) Down(ctx context.Context, opts api.DownOptions) (_ *api.Remova
 		return nil, Unchanged{Err: err}
 	}
 	// With a folder it is never idle: a first `up` may have just saved these secrets.
-	w := writer{command: "down", breakLease: opts.BreakLease, freesQuota: true, idle: len(t.removal.Changes)+len(t.removal.Blockers) == 0 && t.folder == nil}
-	err = c.exclusively(ctx, w, func(ctx context.Context) error {
-		if w.idle {
+	idle := len(t.removal.Changes)+len(t.removal.Blockers) == 0 && t.folder == nil
+	err = c.exclusively(ctx, lease.Options{Command: "down", Break: opts.BreakLease, EvenIfFull: true}, idle, func(ctx context.Context) error {
+		if idle {
 			return nil
 		}
 		steps, err := t.preview(ctx, opts.Approve)

@@ -11,22 +11,13 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// ReplaceNode builds a successor for one node, dead or alive, and removes it.
+// ChangeNode replaces one node, dead or alive, with a successor, or drains it, reboots it and lets pods back.
 // Other edits of the file wait for Up.
-func (c *Cluster) ReplaceNode(ctx context.Context, name string, opts api.UpOptions) (*api.UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReplace}, opts)
-}
-
-// RebootNode drains one node, reboots it and lets pods back.
-func (c *Cluster) RebootNode(ctx context.Context, name string, opts api.UpOptions) (*api.UpResult, error) {
-	return c.changeNode(ctx, roll.Request{Node: name, Action: api.NodeReboot}, opts)
-}
-
-func (c *Cluster) changeNode(ctx context.Context, request roll.Request, opts api.UpOptions) (*api.UpResult, error) {
+func (c *Cluster) ChangeNode(ctx context.Context, name string, action api.NodeAction, opts api.UpOptions) (*api.UpResult, error) {
 	opts.Until, opts.KeepContext = api.Provisioned, true
 	u := c.newUpdate(opts)
-	u.intent.Request = request
-	return u.run(ctx, "node-"+string(request.Action))
+	u.intent.Request = roll.Request{Node: name, Action: action}
+	return u.run(ctx, "node-"+string(action))
 }
 
 // NodeName returns the name of the node that has that name or address.

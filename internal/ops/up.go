@@ -8,9 +8,11 @@ import (
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -73,9 +75,9 @@ func (u *update) execute(ctx context.Context, command string) (result *api.UpRes
 	if err := u.prepare(ctx); err != nil {
 		return nil, Unchanged{Err: err}
 	}
-	w := writer{command: command, breakLease: u.opts.BreakLease, idle: len(u.plan.Summary.Changes) == 0}
-	err = u.exclusively(ctx, w, func(ctx context.Context) error {
-		if !w.idle {
+	idle := len(u.plan.Summary.Changes) == 0
+	err = u.exclusively(ctx, lease.Options{Command: command, Break: u.opts.BreakLease}, idle, func(ctx context.Context) error {
+		if !idle {
 			if err := u.confirm(ctx); err != nil {
 				return Unchanged{Err: err}
 			}
@@ -125,11 +127,8 @@ func (u *update) prepare(ctx context.Context) error {
 		if err := u.makePlan(ctx); err != nil {
 			return err
 		}
-		summary, noun := u.plan.Summary, "changes"
-		if len(summary.Changes) == 1 {
-			noun = "change"
-		}
-		task.Result("project %s, region %s, %d %s", summary.Project, summary.Region, len(summary.Changes), noun)
+		summary := u.plan.Summary
+		task.Result("project %s, region %s, %s", summary.Project, summary.Region, problem.Count(len(summary.Changes), "change"))
 		return nil
 	})
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
@@ -94,9 +95,7 @@ func (v *Validation) listImages(in machineconfig.Input, driverImages []string, r
 	if err != nil {
 		return err
 	}
-	images = slices.Concat(images, driverImages, []string{ccmImage(in), verify.BackendImage})
-	slices.Sort(images)
-	v.Images = slices.Compact(images)
+	v.Images = pick.Distinct(slices.Concat(images, driverImages, []string{ccmImage(in), verify.BackendImage}))
 
 	if changed := in.Cluster.CCM; changed.Chart != "" || changed.Kustomize != "" {
 		v.warn("ccm.chart and ccm.kustomize may name other images; %q shows them", renderCommand)

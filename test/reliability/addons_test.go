@@ -26,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/charts"
 	"github.com/openstack-talos/openstack-talos/hack/lab/labtest"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -384,7 +385,7 @@ func TestKubeOVNFollowsTheControlPlanes(t *testing.T) {
 	s.mustRefuse(upTo(cluster.Installed), "3 control planes would go in one run")
 	flows, err := ops.New(s.Spec(), s.Options(nil))
 	s.Must(err)
-	mustKnow(flows.ReplaceNode(t.Context(), built.Nodes[0].Name, s.upOptions(cluster.Installed)))
+	mustKnow(flows.ChangeNode(t.Context(), built.Nodes[0].Name, api.NodeReplace, s.upOptions(cluster.Installed)))
 }
 
 func TestRealOpenStackAddons(t *testing.T) {
