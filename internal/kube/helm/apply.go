@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"time"
 
 	"helm.sh/helm/v3/pkg/action"
@@ -13,6 +14,7 @@ import (
 	"helm.sh/helm/v3/pkg/storage/driver"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
@@ -25,24 +27,29 @@ const (
 // Apply installs or upgrades the release, and returns a summary of what changed. If nothing did, it returns "" and
 // makes no new revision. It waits for hooks but not for pods.
 func (r *Release) Apply(ctx context.Context, kubeClient *kube.Client) (string, error) {
-	conn := connect(kubeClient, r.Namespace)
-	p, err := r.plan(ctx, conn)
+	conn := r.connect(kubeClient)
+	p, err := conn.plan(ctx)
 	if err != nil || p.change == "" {
 		return "", r.redactError(err, nil)
 	}
-	result, err := r.apply(ctx, conn, p)
+	result, err := conn.apply(ctx, p)
 	if err == nil {
 		return p.change, nil
 	}
-	return "", r.redactError(fmt.Errorf("installing Helm release %s: %w", r.Name, err), p.secrets(r.Values, result))
+	// These are the secrets in everything that the attempt has sent or replaced.
+	secrets := slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(result), secretsOf(conn.history...))
+	for _, revision := range conn.history {
+		secrets = append(secrets, redact.FindAll(revision.Config)...)
+	}
+	return "", r.redactError(fmt.Errorf("installing Helm release %s: %w", r.Name, err), secrets)
 }
 
-func (r *Release) apply(ctx context.Context, conn *connection, p *plan) (*helmrelease.Release, error) {
-	parsed, values, err := r.chartAndValues()
+func (conn *connection) apply(ctx context.Context, p *plan) (*helmrelease.Release, error) {
+	parsed, values, err := conn.chartAndValues()
 	if err != nil {
 		return nil, err
 	}
-	if err := r.refuseLosses(ctx, conn, p.history, p.manifest); err != nil {
+	if err := conn.refuseLosses(ctx, p.manifest); err != nil {
 		return nil, err
 	}
 	for _, work := range p.preApply {
@@ -50,26 +57,26 @@ func (r *Release) apply(ctx context.Context, conn *connection, p *plan) (*helmre
 			return nil, fmt.Errorf("%s: %w", work.change, err)
 		}
 	}
-	if err := r.adoptRetained(ctx, conn, p); err != nil {
+	if err := conn.adoptRetained(ctx, p); err != nil {
 		return nil, err
 	}
-	if err := recoverFailedRevision(ctx, conn, p.history, p.manifest); err != nil {
+	if err := conn.recoverFailedRevision(ctx, p.manifest); err != nil {
 		return nil, err
 	}
-	labels, renderer := map[string]string{keys.Managed: "true"}, kustomizer{r, io.Discard}
-	if r.Role != "" {
-		labels[keys.Role] = r.Role
+	labels, renderer := map[string]string{keys.Managed: "true"}, kustomizer{conn.Release, io.Discard}
+	if conn.Role != "" {
+		labels[keys.Role] = conn.Role
 		labels[keys.Overlay] = p.overlay
 	}
-	if upgradable(p.history) {
+	if conn.upgradable() {
 		upgrade := action.NewUpgrade(conn.Configuration)
-		upgrade.Namespace, upgrade.Labels, upgrade.Description = r.Namespace, labels, p.description()
+		upgrade.Namespace, upgrade.Labels, upgrade.Description = conn.Namespace, labels, p.description()
 		upgrade.PostRenderer, upgrade.Timeout = renderer, hookTimeout
 		upgrade.ResetValues, upgrade.MaxHistory = true, maxHistory
-		return upgrade.RunWithContext(ctx, r.Name, parsed, values)
+		return upgrade.RunWithContext(ctx, conn.Name, parsed, values)
 	}
 	install := action.NewInstall(conn.Configuration)
-	install.ReleaseName, install.Namespace, install.Labels, install.Description = r.Name, r.Namespace, labels, p.description()
+	install.ReleaseName, install.Namespace, install.Labels, install.Description = conn.Name, conn.Namespace, labels, p.description()
 	install.PostRenderer, install.Timeout = renderer, hookTimeout
 	install.Replace, install.SkipCRDs = true, true
 	return install.RunWithContext(ctx, parsed, values)
@@ -77,15 +84,15 @@ func (r *Release) apply(ctx context.Context, conn *connection, p *plan) (*helmre
 
 // Remove uninstalls a release of ours, with its history. It needs no chart, and one that is gone is no error.
 func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
-	conn := connect(kubeClient, r.Namespace)
-	all, err := r.ownHistory(conn)
-	if len(all) == 0 {
+	conn := r.connect(kubeClient)
+	err := conn.readOwnHistory()
+	if err != nil || conn.last == nil {
 		return err
 	}
-	if err := r.refuseLosses(ctx, conn, all, ""); err != nil {
+	if err := conn.refuseLosses(ctx, ""); err != nil {
 		return err
 	}
-	err = recoverFailedRevision(ctx, conn, all, all[len(all)-1].Manifest)
+	err = conn.recoverFailedRevision(ctx, conn.last.Manifest)
 	if err == nil {
 		uninstall := action.NewUninstall(conn.Configuration)
 		uninstall.Timeout, uninstall.DeletionPropagation = hookTimeout, "background"
@@ -94,18 +101,18 @@ func (r *Release) Remove(ctx context.Context, kubeClient *kube.Client) error {
 		_, err = interruptibly(ctx, func() (*helmrelease.UninstallReleaseResponse, error) { return uninstall.Run(r.Name) })
 	}
 	if err != nil && ctx.Err() == nil {
-		err = errors.Join(err, finalizerErrors(conn, all[len(all)-1].Manifest))
+		err = errors.Join(err, conn.finalizerErrors())
 	}
 	if err != nil {
-		return r.redactError(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(all...))
+		return r.redactError(fmt.Errorf("removing Helm release %s: %w", r.Name, err), secretsOf(conn.history...))
 	}
 	return nil
 }
 
 // finalizerErrors returns an error for each object that waits for a finalizer. Helm's own error does not name them.
-func finalizerErrors(conn *connection, manifest string) (held error) {
-	for _, o := range split(manifest) {
-		_, live, err := readLive(conn, o)
+func (conn *connection) finalizerErrors() (held error) {
+	for _, o := range split(conn.last.Manifest) {
+		_, live, err := conn.readLive(o)
 		if err != nil {
 			break
 		}
@@ -133,25 +140,24 @@ func interruptibly[T any](ctx context.Context, call func() (*T, error)) (*T, err
 	}
 }
 
-func history(conn *connection, name string) ([]*helmrelease.Release, error) {
-	all, err := conn.Releases.History(name)
+func (conn *connection) readHistory() (err error) {
+	conn.history, err = conn.Releases.History(conn.Name)
 	if err != nil && !errors.Is(err, driver.ErrReleaseNotFound) {
-		return nil, fmt.Errorf("reading Helm release %s: %w", name, err)
+		return fmt.Errorf("reading Helm release %s: %w", conn.Name, err)
 	}
-	releaseutil.SortByRevision(all)
-	return all, nil
+	releaseutil.SortByRevision(conn.history)
+	if len(conn.history) > 0 {
+		conn.last = conn.history[len(conn.history)-1]
+	}
+	return nil
 }
 
-func (r *Release) ownHistory(conn *connection) ([]*helmrelease.Release, error) {
-	all, err := history(conn, r.Name)
-	if len(all) > 0 {
-		last := all[len(all)-1]
-		err = r.Owns(&Info{Ours: ours(last), Role: last.Labels[keys.Role]})
+// readOwnHistory refuses a release that belongs to another tool or role.
+func (conn *connection) readOwnHistory() error {
+	if err := conn.readHistory(); err != nil {
+		return err
 	}
-	if err != nil {
-		return nil, err
-	}
-	return all, nil
+	return conn.Owns(conn.info())
 }
 
 // Owns returns an error if found, which may be nil, is a release of the same name that belongs to another tool or
@@ -167,5 +173,3 @@ func (r *Release) Owns(found *Info) error {
 	}
 	return nil
 }
-
-func ours(revision *helmrelease.Release) bool { return revision.Labels[keys.Managed] == "true" }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"helm.sh/helm/v3/pkg/action"
 	"helm.sh/helm/v3/pkg/chart"
 	"helm.sh/helm/v3/pkg/chart/loader"
@@ -60,11 +61,7 @@ func Embedded(folder fs.FS) (*Chart, error) {
 
 func (c *Chart) parse() (*chart.Chart, error) {
 	// LoadFiles renames the files of subcharts in place.
-	files := make([]*loader.BufferedFile, len(c.files))
-	for i, file := range c.files {
-		files[i] = &loader.BufferedFile{Name: file.Name, Data: file.Data}
-	}
-	return loader.LoadFiles(files)
+	return loader.LoadFiles(xslices.Map(c.files, func(file *loader.BufferedFile) *loader.BufferedFile { return new(*file) }))
 }
 
 // Locate fetches a chart. The reference is a folder, an archive or its URL,

@@ -8,6 +8,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/action"
 	helmkube "helm.sh/helm/v3/pkg/kube"
+	helmrelease "helm.sh/helm/v3/pkg/release"
 	"helm.sh/helm/v3/pkg/storage"
 	"helm.sh/helm/v3/pkg/storage/driver"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,19 +18,23 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-// connection is Helm, set up for one namespace of a cluster.
+// connection is Helm, set up for one release in a cluster.
 type connection struct {
+	*Release
 	*action.Configuration
 	kube *kube.Client
+	// history is oldest first. It is empty until readHistory, and last is then its newest revision or nil.
+	history []*helmrelease.Release
+	last    *helmrelease.Release
 }
 
-func connect(kubeClient *kube.Client, namespace string) *connection {
+func (r *Release) connect(kubeClient *kube.Client) *connection {
 	helm := helmkube.New(kubeClient.Getter)
-	helm.Namespace, helm.Log = namespace, discardLog
-	return &connection{kube: kubeClient, Configuration: &action.Configuration{
+	helm.Namespace, helm.Log = r.Namespace, discardLog
+	return &connection{Release: r, kube: kubeClient, Configuration: &action.Configuration{
 		RESTClientGetter: kubeClient.Getter,
 		KubeClient:       client{helm},
-		Releases:         storage.Init(driver.NewSecrets(kubeClient.CoreV1().Secrets(namespace))),
+		Releases:         storage.Init(driver.NewSecrets(kubeClient.CoreV1().Secrets(r.Namespace))),
 		Log:              discardLog,
 		HookOutputFunc:   func(_, _, _ string) io.Writer { return io.Discard },
 	}}
@@ -72,7 +77,7 @@ func isUnservedKind(err error) bool {
 
 // readLive returns where an object lives, and its state in the cluster. The state is nil if the object does not
 // exist, and both are nil if its kind is not served.
-func readLive(conn *connection, o object) (*resource.Info, *unstructured.Unstructured, error) {
+func (conn *connection) readLive(o object) (*resource.Info, *unstructured.Unstructured, error) {
 	found, err := conn.KubeClient.Build(strings.NewReader(o.text), false)
 	if len(found) == 0 {
 		return nil, nil, err

@@ -9,7 +9,6 @@ import (
 	"strings"
 	"time"
 
-	"helm.sh/helm/v3/pkg/chart"
 	helmrelease "helm.sh/helm/v3/pkg/release"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -36,19 +35,25 @@ type Info struct {
 
 // Find returns nil if the namespace has no such release.
 func Find(kubeClient *kube.Client, namespace, name string) (*Info, error) {
-	all, err := history(connect(kubeClient, namespace), name)
-	if len(all) == 0 {
-		return nil, err
+	conn := (&Release{Name: name, Namespace: namespace}).connect(kubeClient)
+	err := conn.readHistory()
+	return conn.info(), err
+}
+
+// info returns nil if there is no revision.
+func (conn *connection) info() *Info {
+	last := conn.last
+	if last == nil {
+		return nil
 	}
-	last := all[len(all)-1]
 	info := &Info{
-		Name: name, Namespace: namespace, Revision: last.Version, Status: last.Info.Status.String(), Ours: ours(last),
+		Name: conn.Name, Namespace: conn.Namespace, Revision: last.Version, Status: last.Info.Status.String(), Ours: last.Labels[keys.Managed] == "true",
 		Role: last.Labels[keys.Role], Ready: last.Labels[keys.Ready] == strconv.Itoa(last.Version), last: last,
 	}
 	if last.Chart != nil && last.Chart.Metadata != nil {
 		info.ChartName, info.ChartVersion = last.Chart.Name(), last.Chart.Metadata.Version
 	}
-	return info, nil
+	return info
 }
 
 // List returns our releases of one role, in the order in which they were first installed.
@@ -92,17 +97,6 @@ func (i *Info) HasVersion(version string) bool {
 
 // HasValues reports whether the revision was given exactly these values.
 func (i *Info) HasValues(values map[string]any) bool { return sameValues(i.last.Config, values) }
-
-func (r *Release) recordGiven(parsed *chart.Chart) {
-	if r.Given == nil {
-		return
-	}
-	if parsed.Metadata.Annotations == nil {
-		parsed.Metadata.Annotations = map[string]string{}
-	}
-	text, _ := json.Marshal(r.Given) // Strings always encode.
-	parsed.Metadata.Annotations[keys.Given] = string(text)
-}
 
 // Given returns the revision's Release.Given, or nil if it has no such record.
 func (i *Info) Given() []string { return givenIn(i.last) }

@@ -25,16 +25,16 @@ const renderedFile = "rendered.yaml"
 
 // kustomizer is Helm's post-renderer.
 type kustomizer struct {
-	release *Release
+	*Release
 	// inputs receives every file that Kustomize reads, other than the chart's objects.
 	inputs io.Writer
 }
 
 func (k kustomizer) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 	manifest := rendered.Bytes()
-	if k.release.Kustomization != nil {
+	if k.Kustomization != nil {
 		memory := filesys.MakeFsInMemory()
-		err := memory.WriteFile(filepath.Join(filesys.Separator, konfig.DefaultKustomizationFileName()), k.release.Kustomization)
+		err := memory.WriteFile(filepath.Join(filesys.Separator, konfig.DefaultKustomizationFileName()), k.Kustomization)
 		if err == nil {
 			manifest, err = k.build(memory, filesys.Separator, manifest)
 		}
@@ -42,17 +42,17 @@ func (k kustomizer) Run(rendered *bytes.Buffer) (*bytes.Buffer, error) {
 			return nil, fmt.Errorf("kustomizing the chart: %w", err)
 		}
 	}
-	if k.release.Overlay != "" {
+	if k.Overlay != "" {
 		var err error
-		if manifest, err = k.build(filesys.MakeFsOnDisk(), k.release.Overlay, manifest); err != nil {
+		if manifest, err = k.build(filesys.MakeFsOnDisk(), k.Overlay, manifest); err != nil {
 			if problem.IsUsage(err) {
 				return nil, err
 			}
-			return nil, problem.Usage("the Kustomize overlay %s: %w", k.release.Overlay, err).
+			return nil, problem.Usage("the Kustomize overlay %s: %w", k.Overlay, err).
 				Next("An overlay is a folder with a kustomization.yaml. The chart's objects are added to its resources for you.")
 		}
 	}
-	if k.release.Role != "" {
+	if k.Role != "" {
 		arranged, err := markAndSort(string(manifest))
 		return bytes.NewBufferString(arranged), err
 	}

@@ -24,21 +24,20 @@ import (
 
 // RemovalLosses returns the data that removing the release would destroy or strand.
 func (r *Release) RemovalLosses(ctx context.Context, kubeClient *kube.Client) ([]api.Loss, error) {
-	conn := connect(kubeClient, r.Namespace)
-	all, err := r.ownHistory(conn)
-	if err != nil {
+	conn := r.connect(kubeClient)
+	if err := conn.readOwnHistory(); err != nil {
 		return nil, err
 	}
-	return r.losses(ctx, conn, all, "")
+	return conn.losses(ctx, "")
 }
 
 // refuseLosses returns an error if the change would lose data, unless DeleteData is set. It checks again at the time
 // of the write, as a claim may be newer than the plan.
-func (r *Release) refuseLosses(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) error {
-	if r.DeleteData {
+func (conn *connection) refuseLosses(ctx context.Context, manifest string) error {
+	if conn.DeleteData {
 		return nil
 	}
-	losses, err := r.losses(ctx, conn, history, manifest)
+	losses, err := conn.losses(ctx, manifest)
 	if err != nil {
 		return err
 	}
@@ -48,26 +47,31 @@ func (r *Release) refuseLosses(ctx context.Context, conn *connection, history []
 // losses returns the data that a change to the manifest would destroy or strand. An empty manifest stands for removal.
 // Helm keeps the retained objects, but Kubernetes still deletes those whose owners Helm removes. Releases without a
 // role are our own, and hold no data.
-func (r *Release) losses(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) ([]api.Loss, error) {
-	if r.Role == "" {
+func (conn *connection) losses(ctx context.Context, manifest string) ([]api.Loss, error) {
+	if conn.Role == "" {
 		return nil, nil
 	}
-	cause := "changing the release " + r.Name
+	cause := "changing the release " + conn.Name
 	if manifest == "" {
-		cause = "removing the release " + r.Name
+		cause = "removing the release " + conn.Name
 	}
 	var losses []api.Loss
 	removed := map[types.UID]bool{}
-	stays := map[string]bool{}
-	for _, o := range split(manifest) {
-		stays[o.idIn(r.Namespace)] = true
+	stays := idsIn(manifest, conn.Namespace)
+	// The objects of the last deployed revision may be in the cluster, and those of the failed ones since.
+	var manifests []string
+	for _, revision := range conn.history {
+		if revision.Info.Status == helmrelease.StatusDeployed {
+			manifests = nil
+		}
+		manifests = append(manifests, revision.Manifest)
 	}
-	for _, e := range edits(liveManifests(history), manifest) {
-		deleted := e.after.text == "" && !e.before.kept() && !stays[e.before.idIn(r.Namespace)]
+	for _, e := range edits(strings.Join(manifests, "\n---\n"), manifest) {
+		deleted := e.removes() && !stays[e.before.idIn(conn.Namespace)]
 		if !deleted && (e.before.text == "" || e.after.Kind != "StatefulSet") {
 			continue
 		}
-		info, live, err := readLive(conn, e.before)
+		info, live, err := conn.readLive(e.before)
 		if err != nil {
 			return nil, err
 		}
@@ -98,7 +102,7 @@ func (r *Release) losses(ctx context.Context, conn *connection, history []*helmr
 	if err != nil {
 		return nil, err
 	}
-	mapper, err := conn.kube.Getter.ToRESTMapper()
+	mapper, err := conn.RESTClientGetter.ToRESTMapper()
 	if err != nil {
 		return nil, err
 	}
@@ -111,18 +115,6 @@ func (r *Release) losses(ctx context.Context, conn *connection, history []*helmr
 		losses = append(losses, loss.Of(cause, api.Destroys, kind, names)...)
 	}
 	return losses, nil
-}
-
-// liveManifests joins the manifests whose objects may be in the cluster: the last deployed one, and the failed ones since.
-func liveManifests(history []*helmrelease.Release) string {
-	var manifests []string
-	for _, revision := range history {
-		if revision.Info.Status == helmrelease.StatusDeployed {
-			manifests = nil
-		}
-		manifests = append(manifests, revision.Manifest)
-	}
-	return strings.Join(manifests, "\n---\n")
 }
 
 // claimsScaledAway returns the claims that a StatefulSet would delete by scaling down to the object's replicas.

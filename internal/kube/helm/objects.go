@@ -34,6 +34,15 @@ func (o object) idIn(namespace string) string {
 	return o.Kind + "/" + cmp.Or(o.Metadata.Namespace, namespace) + "/" + o.Metadata.Name
 }
 
+// idsIn returns the set of the idIn of a manifest's objects.
+func idsIn(manifest, namespace string) map[string]bool {
+	ids := map[string]bool{}
+	for _, o := range split(manifest) {
+		ids[o.idIn(namespace)] = true
+	}
+	return ids
+}
+
 func (o object) String() string { return o.Kind + " " + o.Metadata.Name }
 
 func split(manifest string) []object {

@@ -28,8 +28,6 @@ import (
 // plan is how the cluster differs from a Release.
 type plan struct {
 	*rendering
-	// history is oldest first.
-	history  []*helmrelease.Release
 	preApply []preApply
 	edits    []edit
 	change   string
@@ -48,20 +46,20 @@ type Comparison struct {
 
 // Compare returns what Apply would do. It writes nothing.
 func (r *Release) Compare(ctx context.Context, kubeClient *kube.Client) (found Comparison, err error) {
-	conn := connect(kubeClient, r.Namespace)
-	p, err := r.plan(ctx, conn)
+	conn := r.connect(kubeClient)
+	p, err := conn.plan(ctx)
 	if err == nil && p.change != "" {
-		found.Losses, err = r.losses(ctx, conn, p.history, p.manifest)
+		found.Losses, err = conn.losses(ctx, p.manifest)
 	}
 	if err != nil {
 		return found, r.redactError(err, nil)
 	}
 	found.Change = p.change
-	found.First = len(p.history) == 0
+	found.First = conn.last == nil
 	found.Removes = slices.ContainsFunc(p.edits, edit.removes)
 	if len(p.edits) > 0 {
 		found.Diff = describe(p.edits,
-			r.secrets().With(slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(p.history[max(len(p.history)-1, 0):]...))...))
+			r.secrets().With(slices.Concat(secretsIn(p.manifest+p.hooks, r.Values), secretsOf(conn.last))...))
 	}
 	return found, nil
 }
@@ -72,8 +70,8 @@ func (r *Release) Objects(ctx context.Context, kubernetesVersion string) ([]stri
 	return summarize(edits("", manifest)), err
 }
 
-func (r *Release) plan(ctx context.Context, conn *connection) (*plan, error) {
-	discovery, err := conn.kube.Getter.ToDiscoveryClient()
+func (conn *connection) plan(ctx context.Context) (*plan, error) {
+	discovery, err := conn.RESTClientGetter.ToDiscoveryClient()
 	if err != nil {
 		return nil, err
 	}
@@ -86,25 +84,25 @@ func (r *Release) plan(ctx context.Context, conn *connection) (*plan, error) {
 		return nil, err
 	}
 	var p plan
-	if p.history, err = r.ownHistory(conn); err != nil {
+	if err := conn.readOwnHistory(); err != nil {
 		return nil, err
 	}
-	if p.rendering, err = r.render(ctx, version.GitVersion, target{conn.kube.Getter, apis, upgradable(p.history)}); err != nil {
+	if p.rendering, err = conn.render(ctx, version.GitVersion, target{conn.RESTClientGetter, apis, conn.upgradable()}); err != nil {
 		return nil, err
 	}
-	if p.preApply, err = r.planNamespace(ctx, conn.kube); err != nil {
+	if p.preApply, err = conn.planNamespace(ctx); err != nil {
 		return nil, err
 	}
-	crds, err := r.planCRDs(conn, p.crds)
+	crds, err := conn.planCRDs(p.crds)
 	if err != nil {
 		return nil, err
 	}
 	p.preApply = append(p.preApply, crds...)
-	if len(p.history) == 0 {
+	if conn.last == nil {
 		p.change, p.edits = "install", edits("", p.crds+p.manifest+p.hooks)
 		return &p, nil
 	}
-	last := p.history[len(p.history)-1]
+	last := conn.last
 	var changes []string
 	// A chart that generates passwords or certificates never renders the same twice.
 	if last.Info.Description != p.description() {
@@ -116,18 +114,18 @@ func (r *Release) plan(ctx context.Context, conn *connection) (*plan, error) {
 		return &p, nil
 	}
 	if len(changes) == 0 {
-		if changes, err = drift(conn, last.Manifest); err != nil {
-			return nil, r.redactError(err, secretsOf(last))
+		if changes, err = conn.drift(); err != nil {
+			return nil, conn.redactError(err, secretsOf(last))
 		}
 	}
 	for _, work := range p.preApply {
 		changes = append(changes, work.change)
 	}
 	// The record is what says, later, which version runs and whether the file was edited.
-	if r.Role != "" && len(changes) == 0 && (last.Chart.Metadata.Version != r.Chart.Version || !sameValues(last.Config, r.Values)) {
+	if conn.Role != "" && len(changes) == 0 && (last.Chart.Metadata.Version != conn.Chart.Version || !sameValues(last.Config, conn.Values)) {
 		changes = append(changes, "record the chart and values, which change no object")
 	}
-	if was := givenIn(last); was != nil && len(changes) == 0 && !slices.Equal(was, r.Given) {
+	if was := givenIn(last); was != nil && len(changes) == 0 && !slices.Equal(was, conn.Given) {
 		changes = append(changes, "record the settings, which change no object")
 	}
 	p.change = problem.List(changes)
@@ -147,13 +145,13 @@ func hooksOf(release *helmrelease.Release) string {
 }
 
 // drift lists the objects that were deleted or edited outside Helm.
-func drift(conn *connection, manifest string) ([]string, error) {
-	objects, err := conn.KubeClient.Build(strings.NewReader(manifest), false)
+func (conn *connection) drift() ([]string, error) {
+	objects, err := conn.KubeClient.Build(strings.NewReader(conn.last.Manifest), false)
 	if err != nil {
 		return nil, err
 	}
 	var changes []string
-	if len(objects) < len(slices.DeleteFunc(split(manifest), func(o object) bool { return strings.HasSuffix(o.Kind, "List") })) {
+	if len(objects) < len(slices.DeleteFunc(split(conn.last.Manifest), func(o object) bool { return strings.HasSuffix(o.Kind, "List") })) {
 		changes = append(changes, "restore objects whose kind is no longer served")
 	}
 	for _, info := range objects {

@@ -21,11 +21,11 @@ import (
 // Await waits until the Deployments, DaemonSets and StatefulSets of the newest
 // revision are rolled out, and records that with the revision.
 func Await(ctx context.Context, kubeClient *kube.Client, namespace, name string, task *progress.Task) error {
-	all, err := history(connect(kubeClient, namespace), name)
-	if len(all) == 0 {
+	found, err := Find(kubeClient, namespace, name)
+	if found == nil {
 		return cmp.Or(err, fmt.Errorf("there is no Helm release %s in %s", name, namespace))
 	}
-	last := all[len(all)-1]
+	last := found.last
 	left := slices.DeleteFunc(split(last.Manifest), func(o object) bool { return o.APIVersion != "apps/v1" })
 	pods := workload.Wait{Subject: "Helm release " + name, Secrets: slices.Concat(secretsOf(last), redact.FindAll(last.Config))}
 	err = pods.For(ctx, task, func(ctx context.Context) (workload.Progress, error) {
@@ -42,11 +42,10 @@ func Await(ctx context.Context, kubeClient *kube.Client, namespace, name string,
 		return wait.Advise(err, "Look at `kubectl get pods,events -n %s`. Run `up` again to go on waiting, or with other values. "+
 			"A StatefulSet takes new values only once you delete its stuck pod.", namespace)
 	}
-	revision := strconv.Itoa(last.Version)
-	if last.Labels[keys.Ready] == revision {
+	if found.Ready {
 		return nil
 	}
-	patch := metadataPatch(keys.Ready, revision, map[string]any{})
+	patch := metadataPatch(keys.Ready, strconv.Itoa(last.Version), map[string]any{})
 	_, err = kubeClient.CoreV1().Secrets(namespace).Patch(ctx, recordName(last), types.MergePatchType, patch, metav1.PatchOptions{})
 	return redact.New(pods.Secrets...).Error(err)
 }

@@ -17,22 +17,19 @@ func succeeded(revision *helmrelease.Release) bool {
 }
 
 // upgradable reports whether the next revision is an upgrade.
-func upgradable(history []*helmrelease.Release) bool {
-	if len(history) == 0 || history[len(history)-1].Info.Status == helmrelease.StatusUninstalled {
+func (conn *connection) upgradable() bool {
+	if conn.last == nil || conn.last.Info.Status == helmrelease.StatusUninstalled {
 		return false
 	}
 	// Only an install runs the install hooks.
-	return slices.ContainsFunc(history, succeeded) || hooksOf(history[len(history)-1]) == ""
+	return slices.ContainsFunc(conn.history, succeeded) || hooksOf(conn.last) == ""
 }
 
 // recoverFailedRevision cleans up after a revision that failed or was interrupted, so that Helm can make the next. It
 // keeps the objects of manifest.
-func recoverFailedRevision(ctx context.Context, conn *connection, history []*helmrelease.Release, manifest string) error {
-	if len(history) == 0 {
-		return nil
-	}
-	last := history[len(history)-1]
-	if succeeded(last) || last.Info.Status == helmrelease.StatusUninstalled {
+func (conn *connection) recoverFailedRevision(ctx context.Context, manifest string) error {
+	last := conn.last
+	if last == nil || succeeded(last) || last.Info.Status == helmrelease.StatusUninstalled {
 		return nil
 	}
 	if last.Info.Status != helmrelease.StatusFailed {
@@ -42,22 +39,22 @@ func recoverFailedRevision(ctx context.Context, conn *connection, history []*hel
 			return err
 		}
 	}
-	return errors.Join(removeHooks(ctx, conn, last), removeOrphans(conn, history, manifest))
+	return errors.Join(conn.removeHooks(ctx), conn.removeOrphans(manifest))
 }
 
 // removeHooks deletes the hooks that Helm would refuse to create again.
-func removeHooks(ctx context.Context, conn *connection, last *helmrelease.Release) error {
-	for _, hook := range last.Hooks {
+func (conn *connection) removeHooks(ctx context.Context) error {
+	for _, hook := range conn.last.Hooks {
 		if hook.LastRun.StartedAt.IsZero() || len(hook.DeletePolicies) == 0 || slices.Contains(hook.DeletePolicies, helmrelease.HookBeforeHookCreation) {
 			continue
 		}
-		record, err := conn.kube.CoreV1().Secrets(last.Namespace).Get(ctx, recordName(last), metav1.GetOptions{})
+		record, err := conn.kube.CoreV1().Secrets(conn.Namespace).Get(ctx, recordName(conn.last), metav1.GetOptions{})
 		if err != nil {
 			return err
 		}
 		for _, o := range split(hook.Manifest) {
 			// A hook has no owner annotation. An object older than the revision is not ours, but what it failed on.
-			if err := removeIf(conn, o, func(live *unstructured.Unstructured) bool {
+			if err := conn.removeIf(o, func(live *unstructured.Unstructured) bool {
 				return !live.GetCreationTimestamp().Time.Before(record.CreationTimestamp.Time)
 			}); err != nil {
 				return err
@@ -69,23 +66,16 @@ func removeHooks(ctx context.Context, conn *connection, last *helmrelease.Releas
 
 // removeOrphans deletes the objects of failed revisions that manifest lacks. Helm would lose track of them, as it
 // compares only two revisions.
-func removeOrphans(conn *connection, history []*helmrelease.Release, manifest string) error {
-	seen := map[string]bool{}
-	first := func(o object) bool {
-		id := o.idIn(history[0].Namespace)
-		before := seen[id]
-		seen[id] = true
-		return !before
-	}
-	for _, o := range split(manifest) {
-		first(o)
-	}
-	for _, revision := range slices.Backward(history) {
+func (conn *connection) removeOrphans(manifest string) error {
+	seen := idsIn(manifest, conn.Namespace)
+	for _, revision := range slices.Backward(conn.history) {
 		for _, o := range split(revision.Manifest) {
-			if !first(o) {
+			id := o.idIn(conn.Namespace)
+			if seen[id] {
 				continue
 			}
-			if err := removeIf(conn, o, func(live *unstructured.Unstructured) bool {
+			seen[id] = true
+			if err := conn.removeIf(o, func(live *unstructured.Unstructured) bool {
 				return InRelease(live.GetAnnotations(), revision.Namespace, revision.Name)
 			}); err != nil {
 				return err
@@ -98,11 +88,11 @@ func removeOrphans(conn *connection, history []*helmrelease.Release, manifest st
 	return nil
 }
 
-func removeIf(conn *connection, o object, ours func(*unstructured.Unstructured) bool) error {
+func (conn *connection) removeIf(o object, ours func(*unstructured.Unstructured) bool) error {
 	if o.retained() || o.kept() {
 		return nil
 	}
-	info, live, err := readLive(conn, o)
+	info, live, err := conn.readLive(o)
 	if live == nil || !ours(live) || live.GetAnnotations()[helmkube.ResourcePolicyAnno] == helmkube.KeepPolicy {
 		return err
 	}

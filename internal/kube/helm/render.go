@@ -16,6 +16,7 @@ import (
 	"helm.sh/helm/v3/pkg/chartutil"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 // Release is a chart as it should be installed.
@@ -115,7 +116,13 @@ func (r *Release) chartAndValues() (*chart.Chart, map[string]any, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	r.recordGiven(parsed)
+	if r.Given != nil {
+		if parsed.Metadata.Annotations == nil {
+			parsed.Metadata.Annotations = map[string]string{}
+		}
+		given, _ := json.Marshal(r.Given) // Strings always encode.
+		parsed.Metadata.Annotations[keys.Given] = string(given)
+	}
 	text, err := json.Marshal(r.Values)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the values of %s: %w", r.Name, err)

@@ -24,7 +24,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
-	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
 const (
@@ -92,31 +91,31 @@ type preApply struct {
 
 // planNamespace returns the writes that create the namespace and set its Pod Security level. A level that we set is
 // removed when the file no longer names one.
-func (r *Release) planNamespace(ctx context.Context, kubeClient *kube.Client) ([]preApply, error) {
-	namespaces := kubeClient.CoreV1().Namespaces()
-	live, err := namespaces.Get(ctx, r.Namespace, metav1.GetOptions{})
+func (conn *connection) planNamespace(ctx context.Context) ([]preApply, error) {
+	namespaces := conn.kube.CoreV1().Namespaces()
+	live, err := namespaces.Get(ctx, conn.Namespace, metav1.GetOptions{})
 	var work []preApply
 	if apierrors.IsNotFound(err) {
-		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: r.Namespace, Annotations: map[string]string{keys.Kept: "true"}}}
-		work = append(work, preApply{"add Namespace " + r.Namespace, func(ctx context.Context) error {
+		live = &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: conn.Namespace, Annotations: map[string]string{keys.Kept: "true"}}}
+		work = append(work, preApply{"add Namespace " + conn.Namespace, func(ctx context.Context) error {
 			if _, err := namespaces.Create(ctx, live, metav1.CreateOptions{}); !apierrors.IsAlreadyExists(err) {
 				return err
 			}
 			return nil
 		}})
 	} else if err != nil {
-		return nil, fmt.Errorf("reading Namespace %s: %w", r.Namespace, err)
+		return nil, fmt.Errorf("reading Namespace %s: %w", conn.Namespace, err)
 	}
 	var level, mark any
-	change := "leave Pod Security in " + r.Namespace + " to the cluster's default"
+	change := "leave Pod Security in " + conn.Namespace + " to the cluster's default"
 	switch {
-	case r.PodSecurity != "" && live.Labels[podSecurityLabel] != r.PodSecurity:
-		level, mark, change = r.PodSecurity, "true", "enforce Pod Security "+r.PodSecurity+" in "+r.Namespace
-	case r.PodSecurity != "" || r.Role == "" || live.Annotations[keys.PodSecurity] == "":
+	case conn.PodSecurity != "" && live.Labels[podSecurityLabel] != conn.PodSecurity:
+		level, mark, change = conn.PodSecurity, "true", "enforce Pod Security "+conn.PodSecurity+" in "+conn.Namespace
+	case conn.PodSecurity != "" || conn.Role == "" || live.Annotations[keys.PodSecurity] == "":
 		return work, nil
 	}
 	return append(work, preApply{change, func(ctx context.Context) error {
-		_, err := namespaces.Patch(ctx, r.Namespace, types.MergePatchType,
+		_, err := namespaces.Patch(ctx, conn.Namespace, types.MergePatchType,
 			metadataPatch(podSecurityLabel, level, map[string]any{keys.PodSecurity: mark}), metav1.PatchOptions{})
 		return err
 	}}), nil
@@ -130,13 +129,13 @@ func metadataPatch(label string, value any, annotations map[string]any) []byte {
 
 // planCRDs returns the writes for a chart's crds folder, which Helm installs once and never upgrades. A CRD that we
 // did not install is left as it is.
-func (r *Release) planCRDs(conn *connection, crds string) (work []preApply, err error) {
+func (conn *connection) planCRDs(crds string) (work []preApply, err error) {
 	for _, o := range split(crds) {
-		info, live, err := readLive(conn, o)
+		info, live, err := conn.readLive(o)
 		if err != nil {
 			return nil, err
 		}
-		own, checksum, verb := r.Namespace+"/"+r.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(o.text)))[:16], "add "
+		own, checksum, verb := conn.Namespace+"/"+conn.Name, fmt.Sprintf("%x", sha256.Sum256([]byte(o.text)))[:16], "add "
 		if live != nil {
 			owner := live.GetAnnotations()[keys.CRDOf]
 			verb = "update "
@@ -154,7 +153,7 @@ func (r *Release) planCRDs(conn *connection, crds string) (work []preApply, err 
 		}
 		if info != nil {
 			work = append(work, preApply{verb + o.String(), func(ctx context.Context) error {
-				return applyCRD(ctx, conn.kube, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
+				return conn.applyCRD(ctx, info, nil, map[string]string{keys.CRDOf: own, keys.CRDChecksum: checksum})
 			}})
 		}
 	}
@@ -163,13 +162,13 @@ func (r *Release) planCRDs(conn *connection, crds string) (work []preApply, err 
 
 // adoptRetained adopts the retained objects that an earlier release left behind. It also applies the manifest's CRDs,
 // since Helm cannot read an object whose kind it does not know yet.
-func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) error {
+func (conn *connection) adoptRetained(ctx context.Context, p *plan) error {
 	const managedBy = "app.kubernetes.io/managed-by"
 	for _, o := range split(p.manifest) {
 		if !o.retained() {
 			continue
 		}
-		info, live, err := readLive(conn, o)
+		info, live, err := conn.readLive(o)
 		if err != nil {
 			return err
 		}
@@ -177,7 +176,7 @@ func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) 
 		if live != nil {
 			owner = live.GetAnnotations()
 		}
-		own := InRelease(owner, r.Namespace, r.Name)
+		own := InRelease(owner, conn.Namespace, conn.Name)
 		if !own && owner[keys.Kept] != "" {
 			var other *Info
 			if owner[releaseNameAnnotation] != "" {
@@ -185,14 +184,14 @@ func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) 
 			}
 			own = err == nil && other == nil
 			if own {
-				patch := metadataPatch(managedBy, "Helm", map[string]any{releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace})
+				patch := metadataPatch(managedBy, "Helm", map[string]any{releaseNameAnnotation: conn.Name, releaseNamespaceAnnotation: conn.Namespace})
 				_, err = resource.NewHelper(info.Client, info.Mapping).Patch(info.Namespace, info.Name, types.MergePatchType, patch, nil)
 			}
 		}
 		edited := slices.ContainsFunc(p.edits, func(e edit) bool { return e.after.id() == o.id() })
 		if err == nil && o.Kind == kindCRD && info != nil && (live == nil || own && edited) {
-			err = applyCRD(ctx, conn.kube, info, map[string]string{managedBy: "Helm"}, map[string]string{
-				releaseNameAnnotation: r.Name, releaseNamespaceAnnotation: r.Namespace,
+			err = conn.applyCRD(ctx, info, map[string]string{managedBy: "Helm"}, map[string]string{
+				releaseNameAnnotation: conn.Name, releaseNamespaceAnnotation: conn.Namespace,
 			})
 		}
 		if err != nil {
@@ -203,7 +202,7 @@ func (r *Release) adoptRetained(ctx context.Context, conn *connection, p *plan) 
 }
 
 // applyCRD applies a CRD and waits until its kind can be used.
-func applyCRD(ctx context.Context, kubeClient *kube.Client, info *resource.Info, labels, annotations map[string]string) error {
+func (conn *connection) applyCRD(ctx context.Context, info *resource.Info, labels, annotations map[string]string) error {
 	crd := info.Object.(*unstructured.Unstructured)
 	for field, added := range map[string]map[string]string{"labels": labels, "annotations": annotations} {
 		for key, value := range added {
@@ -228,7 +227,7 @@ func applyCRD(ctx context.Context, kubeClient *kube.Client, info *resource.Info,
 	kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
 	field, _, _ := unstructured.NestedFieldNoCopy(crd.Object, "spec", "versions")
 	versions, _ := field.([]any)
-	mapper, err := kubeClient.Getter.ToRESTMapper()
+	mapper, err := conn.RESTClientGetter.ToRESTMapper()
 	if err != nil {
 		return err
 	}

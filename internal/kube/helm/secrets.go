@@ -62,15 +62,6 @@ func (r *Release) redactError(err error, secrets []string) error {
 	return r.secrets().With(slices.Concat(secrets, redact.FindAll(r.Values))...).Error(err)
 }
 
-// secrets returns the secrets in everything that an attempt to apply the plan has sent or replaced.
-func (p *plan) secrets(values map[string]any, result *helmrelease.Release) []string {
-	secrets := slices.Concat(secretsIn(p.manifest+p.hooks, values), secretsOf(result), secretsOf(p.history...))
-	for _, revision := range p.history {
-		secrets = append(secrets, redact.FindAll(revision.Config)...)
-	}
-	return secrets
-}
-
 func (o object) decoded() any {
 	if documents := redact.Documents([]byte(o.text)); len(documents) > 0 {
 		return documents[0]

@@ -56,8 +56,8 @@ func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name str
 		}
 	}
 	var fault *Fault
-	for i := 0; i < len(pods) && fault == nil; i++ {
-		fault = w.sparingOldImages(Diagnose(&pods[i]))
+	for _, pod := range pods {
+		fault = cmp.Or(fault, w.sparingOldImages(Diagnose(&pod)))
 	}
 	if fault == nil && len(pods) < w.Desired {
 		fault, err = w.refusal(ctx, client)

@@ -51,52 +51,40 @@ type Workload struct {
 func viewOf(object runtime.Object) *Workload {
 	switch o := object.(type) {
 	case *appsv1.DaemonSet:
-		return ofDaemonSet(o)
+		w := &Workload{
+			Kind: DaemonSet, ObjectMeta: o.ObjectMeta, Selector: o.Spec.Selector, Template: o.Spec.Template, object: o,
+			Observed: o.Status.ObservedGeneration >= o.Generation, Manual: o.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType,
+			Desired: int(o.Status.DesiredNumberScheduled), Updated: int(o.Status.UpdatedNumberScheduled), done: int(o.Status.NumberAvailable),
+		}
+		if !w.Manual {
+			w.done = min(w.done, w.Updated)
+		}
+		return w
 	case *appsv1.Deployment:
-		return ofDeployment(o)
+		outdated := int(o.Status.Replicas - o.Status.UpdatedReplicas)
+		return &Workload{
+			Kind: Deployment, ObjectMeta: o.ObjectMeta, Selector: o.Spec.Selector, Template: o.Spec.Template, object: o,
+			Observed: o.Status.ObservedGeneration >= o.Generation, Manual: o.Spec.Paused,
+			Desired: int(ptr.Deref(o.Spec.Replicas, 1)), Updated: int(o.Status.UpdatedReplicas),
+			done: max(int(o.Status.AvailableReplicas)-outdated, 0), outdated: outdated,
+		}
 	case *appsv1.StatefulSet:
-		return ofStatefulSet(o)
+		strategy := o.Spec.UpdateStrategy
+		w := &Workload{
+			Kind: StatefulSet, ObjectMeta: o.ObjectMeta, Selector: o.Spec.Selector, Template: o.Spec.Template, object: o,
+			Observed: o.Status.ObservedGeneration >= o.Generation, Manual: strategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
+			Desired: int(ptr.Deref(o.Spec.Replicas, 1)), Updated: int(o.Status.UpdatedReplicas), done: int(o.Status.AvailableReplicas),
+		}
+		partitioned := strategy.RollingUpdate != nil && strategy.RollingUpdate.Partition != nil && *strategy.RollingUpdate.Partition > 0
+		if !w.Manual && !partitioned {
+			w.done = min(w.done, w.Updated)
+		}
+		return w
 	case *corev1.Pod:
 		template := corev1.PodTemplateSpec{Spec: o.Spec}
 		return &Workload{Kind: Pod, ObjectMeta: o.ObjectMeta, Template: template, Observed: true, Manual: true, Desired: 1, Updated: 1}
 	}
 	return nil
-}
-
-func ofDaemonSet(d *appsv1.DaemonSet) *Workload {
-	w := &Workload{
-		Kind: DaemonSet, ObjectMeta: d.ObjectMeta, Selector: d.Spec.Selector, Template: d.Spec.Template, object: d,
-		Observed: d.Status.ObservedGeneration >= d.Generation, Manual: d.Spec.UpdateStrategy.Type == appsv1.OnDeleteDaemonSetStrategyType,
-		Desired: int(d.Status.DesiredNumberScheduled), Updated: int(d.Status.UpdatedNumberScheduled), done: int(d.Status.NumberAvailable),
-	}
-	if !w.Manual {
-		w.done = min(w.done, w.Updated)
-	}
-	return w
-}
-
-func ofDeployment(d *appsv1.Deployment) *Workload {
-	outdated := int(d.Status.Replicas - d.Status.UpdatedReplicas)
-	return &Workload{
-		Kind: Deployment, ObjectMeta: d.ObjectMeta, Selector: d.Spec.Selector, Template: d.Spec.Template, object: d,
-		Observed: d.Status.ObservedGeneration >= d.Generation, Manual: d.Spec.Paused,
-		Desired: int(ptr.Deref(d.Spec.Replicas, 1)), Updated: int(d.Status.UpdatedReplicas),
-		done: max(int(d.Status.AvailableReplicas)-outdated, 0), outdated: outdated,
-	}
-}
-
-func ofStatefulSet(s *appsv1.StatefulSet) *Workload {
-	strategy := s.Spec.UpdateStrategy
-	w := &Workload{
-		Kind: StatefulSet, ObjectMeta: s.ObjectMeta, Selector: s.Spec.Selector, Template: s.Spec.Template, object: s,
-		Observed: s.Status.ObservedGeneration >= s.Generation, Manual: strategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
-		Desired: int(ptr.Deref(s.Spec.Replicas, 1)), Updated: int(s.Status.UpdatedReplicas), done: int(s.Status.AvailableReplicas),
-	}
-	partitioned := strategy.RollingUpdate != nil && strategy.RollingUpdate.Partition != nil && *strategy.RollingUpdate.Partition > 0
-	if !w.Manual && !partitioned {
-		w.done = min(w.done, w.Updated)
-	}
-	return w
 }
 
 // Resource returns the name of a kind in the API's paths, such as "daemonsets".

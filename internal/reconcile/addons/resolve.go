@@ -9,6 +9,7 @@ import (
 
 	"helm.sh/helm/v3/pkg/chartutil"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -94,29 +95,13 @@ func (r Release) with(file *spec.Cluster, written spec.Release, known Addresses)
 	}
 	r.DefaultVersion, r.Version = written.Version == "" && r.Version != "", cmp.Or(written.Version, r.Version)
 	r.Kustomize, r.Secrets = file.Resolve(written.Kustomize), file.Secrets()
-	// Helm merges in place, so it gets the copies.
-	ingress := cmp.Or(known.Ingress, spec.IngressAddress)
-	r.Values = chartutil.MergeTables(expand(written.Values, ingress).(table), expand(r.Values, ingress).(table))
-	return r
-}
-
-// expand copies a value, with the ingress address filled in.
-func expand(value any, address string) any {
-	switch value := value.(type) {
-	case string:
-		return strings.ReplaceAll(value, spec.IngressAddress, address)
-	case list:
-		copied := make(list, len(value))
-		for i, entry := range value {
-			copied[i] = expand(entry, address)
+	fillIngress := func(_ redact.Place, value any) any {
+		if text, ok := value.(string); ok {
+			return strings.ReplaceAll(text, spec.IngressAddress, cmp.Or(known.Ingress, spec.IngressAddress))
 		}
-		return copied
-	case table:
-		copied := make(table, len(value))
-		for key, entry := range value {
-			copied[key] = expand(entry, address)
-		}
-		return copied
+		return value
 	}
-	return value
+	// Helm merges in place, so it gets the copies that Replace makes.
+	r.Values = chartutil.MergeTables(redact.Replace(written.Values, fillIngress).(table), redact.Replace(r.Values, fillIngress).(table))
+	return r
 }

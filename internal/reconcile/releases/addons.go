@@ -22,9 +22,9 @@ var (
 
 // Render fetches and renders the charts of the CNI and the add-ons, and compares them with a cluster that Compare has reached.
 func (s *Set) Render(ctx context.Context, warn func(...string)) error {
-	file, bootstrapped := s.in.Target.Spec, s.in.Observed.Bootstrap().Done
+	file, bootstrapped := s.Target.Spec, s.Observed.Bootstrap().Done
 	switch {
-	case !s.in.Install, file.GitOps.Managed && bootstrapped:
+	case !s.Install, file.GitOps.Managed && bootstrapped:
 		return nil
 	case file.GitOps.Managed:
 		return problem.Usage("%s: a new cluster runs no GitOps engine until it has its CCM and CNI", file.Locate("gitops.managed")).
@@ -36,18 +36,18 @@ func (s *Set) Render(ctx context.Context, warn func(...string)) error {
 	if file.CNI.Name == spec.CNINone && !bootstrapped {
 		warn("no CNI is installed for you, and `up` waits for one. Bring it under addons or in a patch, or install it while `up` waits")
 	}
-	if file.Ingress.ReserveAddress && s.in.Resolved.Provider == "" {
+	if file.Ingress.ReserveAddress && s.Resolved.Provider == "" {
 		warn("this cloud has no load balancers, so no Service can take the ingress address")
 	}
 	if bootstrapped && s.client == nil {
 		s.Postponed = file.CNI.HasChart() || len(file.Addons) > 0
 		return nil
 	}
-	env := addons.Environment{KubernetesVersion: s.in.Resolved.Desired.Versions.Kubernetes, Addresses: ObservedAddresses(s.in.Observed)}
+	env := addons.Environment{KubernetesVersion: s.Resolved.Desired.Versions.Kubernetes, Addresses: ObservedAddresses(s.Observed)}
 	if bootstrapped {
 		env.Cluster = s.client
 	}
-	work, warnings, err := s.in.Planner.Plan(ctx, env)
+	work, warnings, err := s.Planner.Plan(ctx, env)
 	s.work = work
 	warn(warnings...)
 	return err
@@ -87,7 +87,7 @@ func (s *Set) addAddons(g *graph.Graph, to steps.Cluster) {
 	}
 	// Add-ons come last, as one that fails would cancel the work on the nodes.
 	before := []graph.Key{steps.API, CCMStep, stepCCMFollows, steps.Nodes, stepPodNetwork, stepCSI}
-	if s.in.Target.Spec.CNI.Name == spec.CNINone {
+	if s.Target.Spec.CNI.Name == spec.CNINone {
 		before = []graph.Key{steps.API} // One of them may be the CNI.
 	}
 	for _, w := range s.work {

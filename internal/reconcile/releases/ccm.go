@@ -32,7 +32,7 @@ func (in Input) CCMOptions() (ccm.Options, error) {
 	o.InternalOnly = !desired.Endpoint.Floating()
 	o.Volumes = in.Resolved.Storage != nil
 	o.NewCredential = in.Restore != nil && in.Restore.NewCredential
-	if desired.Endpoint.Floating() {
+	if !o.InternalOnly {
 		o.FloatingNetworkID = desired.External.ID
 	}
 	if in.Observed.SerialOctavia() {
@@ -56,22 +56,22 @@ func (in Input) CCMOptions() (ccm.Options, error) {
 }
 
 func (s *Set) checkCCM(ctx context.Context, warn func(...string)) (err error) {
-	s.options, err = s.in.CCMOptions()
-	if err != nil || s.in.Observed.Bootstrap().Done {
+	s.options, err = s.CCMOptions()
+	if err != nil || s.Observed.Bootstrap().Done {
 		return err // A running cluster may hold a credential already, and is asked itself.
 	}
 	options := s.options
 	options.Report = func(event api.Event) { warn(event.Detail) }
-	return ccm.Check(ctx, s.in.Observed.Session, options)
+	return ccm.Check(ctx, s.Observed.Session, options)
 }
 
 // Rehearse comes before the first step, so that a login which cannot give the cluster a fitting credential builds nothing.
 func (s *Set) Rehearse(ctx context.Context) error {
-	changes := s.in.Install && (s.ccm.Action != "" || !s.in.Observed.Bootstrap().Done)
-	if !changes && s.in.Restore == nil {
+	changes := s.Install && (s.ccm.Action != "" || !s.Observed.Bootstrap().Done)
+	if !changes && s.Restore == nil {
 		return nil
 	}
-	return cloudconfig.Rehearse(ctx, s.client, s.in.Observed.Session, s.options.Desired)
+	return cloudconfig.Rehearse(ctx, s.client, s.Observed.Session, s.options.Desired)
 }
 
 func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
@@ -88,10 +88,10 @@ func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
 		step.Action, step.After = graph.Wait, append(step.After, roll.Step)
 	}
 	g.Add(step)
-	if s.in.Decision == nil || s.options.SecretOnly {
+	if s.Decision == nil || s.options.SecretOnly {
 		return
 	}
-	version := s.in.Decision.KubernetesVersion()
+	version := s.Decision.KubernetesVersion()
 	if next, _ := ccm.Image(version); next != image {
 		g.Add(graph.Step{
 			ID: stepCCMFollows, Action: graph.Update, Kind: step.Kind, Name: "for Kubernetes " + version,
@@ -112,6 +112,6 @@ func (s *Set) installCCM(to steps.Cluster, version string) steps.Run {
 		if to.Layout.SerialOctavia() {
 			options = options.WithSerialCalls()
 		}
-		return ccm.Install(ctx, client, s.in.Observed.Session, options, task)
+		return ccm.Install(ctx, client, s.Observed.Session, options, task)
 	})
 }

@@ -29,8 +29,8 @@ var (
 // firstAddresses are for a CNI that is applied before any control plane is replaced.
 func (s *Set) firstAddresses(layout *infra.Layout) addons.Addresses {
 	known := finalAddresses(layout)
-	if s.in.Decision != nil {
-		known.ControlPlanes = ObservedAddresses(s.in.Observed).ControlPlanes
+	if s.Decision != nil {
+		known.ControlPlanes = ObservedAddresses(s.Observed).ControlPlanes
 	}
 	return known
 }
@@ -39,7 +39,7 @@ func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
 	step := w.Step(stepCNI, "CNI", steps.API)
 	step.Name = w.Name
 	unready := func(server infra.Server) bool { return !kube.NodeReady(s.nodes[server.NodeName()]) }
-	if w.Disruptive && w.Ready && !slices.ContainsFunc(s.in.Observed.Launched(), unready) {
+	if w.Disruptive && w.Ready && !slices.ContainsFunc(s.Observed.Launched(), unready) {
 		// The roll does not need this, and its drains should not meet restarting agents.
 		step.After = append(step.After, roll.Step)
 	}
@@ -65,7 +65,7 @@ func (s *Set) addPostponedCNI(g *graph.Graph, to steps.Cluster) {
 		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: ifNeedBe, After: []graph.Key{steps.API},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := s.firstAddresses(to.Layout)
-			w, err := s.in.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})
+			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})
 			if err != nil || w == nil || w.Disruptive {
 				return err
 			}

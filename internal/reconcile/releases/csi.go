@@ -15,14 +15,14 @@ import (
 var stepCSI = graph.NewKey("csi")
 
 func (s *Set) wantsCSI() bool {
-	return s.in.Resolved.Storage != nil && !s.in.Target.Spec.GitOps.Managed
+	return s.Resolved.Storage != nil && !s.Target.Spec.GitOps.Managed
 }
 
 // csiOptions are for the Kubernetes version that the run ends with, as the driver's step follows the nodes'.
 func (s *Set) csiOptions() csi.Options {
-	options := csi.FromFile(s.in.Target.Spec, s.options, s.in.Resolved.Storage.Zones)
-	if s.in.Decision != nil {
-		options.CCM.KubernetesVersion = s.in.Decision.KubernetesVersion()
+	options := csi.FromFile(s.Target.Spec, s.options, s.Resolved.Storage.Zones)
+	if s.Decision != nil {
+		options.CCM.KubernetesVersion = s.Decision.KubernetesVersion()
 	}
 	return options
 }
@@ -30,7 +30,7 @@ func (s *Set) csiOptions() csi.Options {
 // checkCSI follows checkCCM, and leaves the CCM's own faults to it.
 func (s *Set) checkCSI(ctx context.Context) error {
 	_, badCCM := s.options.Reach()
-	if badCCM != nil || !s.in.Install || !s.wantsCSI() || s.options.KubernetesVersion == "" {
+	if badCCM != nil || !s.Install || !s.wantsCSI() || s.options.KubernetesVersion == "" {
 		return nil //nolint:nilerr
 	}
 	_, err := csi.Images(ctx, s.csiOptions())
@@ -38,7 +38,7 @@ func (s *Set) checkCSI(ctx context.Context) error {
 }
 
 func (s *Set) compareCSI(ctx context.Context, warn func(...string)) (err error) {
-	switch file := s.in.Target.Spec; {
+	switch file := s.Target.Spec; {
 	case file.GitOps.Managed:
 	// A catalog that has lost Cinder removes nothing: only the file does.
 	case file.CSI.Off():
@@ -56,7 +56,7 @@ func (s *Set) compareCSI(ctx context.Context, warn func(...string)) (err error) 
 
 // yieldsCSI reports whether err is another tool's driver, which stays unless the file asks for ours.
 func (s *Set) yieldsCSI(err error) bool {
-	return errors.Is(err, csi.ErrTaken) && !s.in.Target.Spec.CSI.Demanded()
+	return errors.Is(err, csi.ErrTaken) && !s.Target.Spec.CSI.Demanded()
 }
 
 func (s *Set) addCSI(g *graph.Graph, to steps.Cluster) {

@@ -21,8 +21,8 @@ import (
 
 // addOVNMembers covers Kube-OVN's databases, which live on the control planes and know each other by address.
 func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
-	file, layout := s.in.Target.Spec, to.Layout
-	if file.CNI.Name != spec.CNIKubeOVN || s.in.Decision == nil {
+	file, layout := s.Target.Spec, to.Layout
+	if file.CNI.Name != spec.CNIKubeOVN || s.Decision == nil {
 		return nil
 	}
 	leaving := xslices.Filter(layout.Leaving, func(node *infra.Node) bool { return node.Pool.ControlPlane })
@@ -44,14 +44,14 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 	layout.Warnings = append(layout.Warnings,
 		"the control planes change, and Kube-OVN keeps one that is gone among its databases' members until you remove it; see docs/addons.md#kube-ovn")
 	// Also in `node replace`, as `up` is refused while several control planes are outdated.
-	if !s.in.Provision || file.GitOps.Managed {
+	if !s.Provision || file.GitOps.Managed {
 		return nil
 	}
 	g.Add(graph.Step{
 		ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, steps.Nodes},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := finalAddresses(layout)
-			w, err := s.in.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})
+			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})
 			if err != nil || w == nil {
 				return err
 			}

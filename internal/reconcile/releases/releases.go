@@ -45,7 +45,7 @@ type Set struct {
 	// Postponed says that the cluster did not answer, so the CNI and the add-ons take a second pass.
 	Postponed bool
 
-	in Input
+	Input
 	// client is nil for a cluster that was not asked, or has not answered. unreachable says the latter.
 	client      *kube.Client
 	unreachable bool
@@ -60,16 +60,12 @@ type Set struct {
 
 // New makes no call.
 func New(in Input) *Set {
-	s := &Set{in: in}
-	if in.Install && in.Decision != nil {
-		s.unreachable = in.Decision.Live.KubeErr != nil
-	}
-	return s
+	return &Set{Input: in, unreachable: in.Install && in.Decision != nil && in.Decision.Live.KubeErr != nil}
 }
 
 // Check renders the CCM and the CSI driver, and finds out whether a new cluster can have a credential.
 func (s *Set) Check(ctx context.Context, warn func(...string)) error {
-	if !s.in.Install && s.in.Restore == nil {
+	if !s.Install && s.Restore == nil {
 		return nil
 	}
 	return errors.Join(s.checkCCM(ctx, warn), s.checkCSI(ctx))
@@ -78,31 +74,31 @@ func (s *Set) Check(ctx context.Context, warn func(...string)) error {
 // Compare reads the CCM and the CSI driver of a running cluster. It does not fail
 // for one that is unreachable, as the run may be about to repair the way to it.
 func (s *Set) Compare(ctx context.Context, warn func(...string)) (err error) {
-	if !s.in.Install || s.in.Decision == nil || s.unreachable {
+	if !s.Install || s.Decision == nil || s.unreachable {
 		return nil
 	}
-	s.nodes = s.in.Decision.Live.KubeNodes()
-	if s.client, err = s.in.Target.Kube(ctx); err != nil {
+	s.nodes = s.Decision.Live.KubeNodes()
+	if s.client, err = s.Target.Kube(ctx); err != nil {
 		return err
 	}
-	s.ccm, err = ccm.Plan(ctx, s.client, s.in.Observed.Session, s.options)
+	s.ccm, err = ccm.Plan(ctx, s.client, s.Observed.Session, s.options)
 	return errors.Join(err, s.compareCSI(ctx, warn))
 }
 
 // For returns the set for a later observation of the same resources, as a new cluster gets its ID only with the first write.
 func (s *Set) For(observed *infra.Observed) *Set {
 	later := *s
-	later.in.Observed = observed
+	later.Observed = observed
 	later.options.ClusterName = observed.Owner.CloudName()
 	return &later
 }
 
 // Steps adds the releases' steps. It makes no call.
 func (s *Set) Steps(g *graph.Graph, to steps.Cluster) error {
-	if s.in.Install {
+	if s.Install {
 		s.addCCM(g, to)
 	}
-	if s.in.Install || s.in.Restore != nil && s.in.Restore.RemovedCSI() {
+	if s.Install || s.Restore != nil && s.Restore.RemovedCSI() {
 		s.addCSI(g, to)
 	}
 	s.addAddons(g, to)

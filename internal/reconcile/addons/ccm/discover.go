@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -27,48 +26,51 @@ import (
 
 // Discover works out the Options for a cluster that was built elsewhere. What an
 // earlier install settled on is kept, and so is the name of any CCM that is or was there.
-func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.Session) (Options, error) {
+func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.Session) (o Options, err error) {
 	if err := session.Require(openstack.Compute, openstack.Network); err != nil {
-		return Options{}, err
+		return o, err
 	}
 	found, err := survey(ctx, kubeClient)
 	if err != nil {
-		return Options{}, err
+		return o, err
 	}
 	nodes, err := kubeClient.Nodes(ctx)
 	if err != nil {
-		return Options{}, err
+		return o, err
 	}
 	attachments, err := locate(ctx, session, nodes)
 	if err != nil {
-		return Options{}, err
+		return o, err
 	}
-	o := Options{discovered: true}
+	o.discovered = true
 	o.ClusterName = found.clusterName()
 	o.NoLoadBalancers = session.LoadBalancer == nil
 	if o.ClusterName == "" {
 		earlier, err := earlierName(ctx, kubeClient, session)
 		if err != nil {
-			return Options{}, err
+			return o, err
 		}
-		o.ClusterName = cmp.Or(earlier, fmt.Sprintf("talos-%.12s", strings.ReplaceAll(found.uid, "-", "")))
+		o.ClusterName = cmp.Or(earlier, fmt.Sprintf("talos-%.12s", strings.ReplaceAll(found.UID, "-", "")))
 	}
-	if o.KubePrism, err = usesKubePrism(ctx, kubeClient); err != nil {
-		return Options{}, err
+	// This is where Talos has pointed its own kube-proxy.
+	config, err := kubeClient.CoreV1().ConfigMaps(Namespace).Get(ctx, "kubeconfig-in-cluster", metav1.GetOptions{})
+	if kube.IgnoreNotFound(err) != nil {
+		return o, fmt.Errorf("looking for KubePrism: %w", err)
 	}
+	o.KubePrism = err == nil && slices.Contains(strings.Fields(config.Data["kubeconfig"]), "https://127.0.0.1:"+kubePrismPort)
 	if o.keep(found) || o.NoLoadBalancers {
 		return o, nil
 	}
 	if o.Provider, err = provider(ctx, session); err != nil {
-		return Options{}, err
+		return o, err
 	}
-	subnets := map[string]attachment{}
+	var ids []string
 	for _, a := range attachments {
-		subnets[a.subnetID] = a
+		ids = append(ids, a.subnetID)
 		// We cannot tell what the groups admit. The CCM's own opens only each Service's NodePorts.
 		o.ManageSecurityGroups = o.ManageSecurityGroups || len(a.port.SecurityGroups) > 0
 	}
-	ids := slices.Sorted(maps.Keys(subnets))
+	ids = pick.Distinct(ids)
 	if len(ids) == 1 {
 		o.SubnetID = ids[0]
 	} else {
@@ -78,17 +80,15 @@ func Discover(ctx context.Context, kubeClient *kube.Client, session *openstack.S
 	o.InternalOnly = o.FloatingNetworkID == ""
 	if err == nil && o.InternalOnly && o.Provider == "ovn" && len(attachments) > 0 {
 		// OVN's load balancers carry no traffic on a provider network without a router.
-		o.NoLoadBalancers, err = unrouted(ctx, session, attachments[0])
+		routing, err := session.RoutingOf(ctx, attachments[0].port.NetworkID, attachments[0].subnetID)
+		if openstack.IsNotFound(err) {
+			o.NoLoadBalancers = true // This Neutron has no routers.
+			return o, nil
+		}
+		o.NoLoadBalancers = !routing.Attached
+		return o, err
 	}
 	return o, err
-}
-
-func unrouted(ctx context.Context, session *openstack.Session, a attachment) (bool, error) {
-	routing, err := session.RoutingOf(ctx, a.port.NetworkID, a.subnetID)
-	if openstack.IsNotFound(err) {
-		return true, nil // This Neutron has no routers.
-	}
-	return !routing.Attached, err
 }
 
 // Defaults returns the Options that the cloud alone settles, for a cluster that does not exist yet.
@@ -111,12 +111,12 @@ func provider(ctx context.Context, session *openstack.Session) (string, error) {
 
 // keep takes over the choices of our earlier install, and reports whether they cover load balancing.
 func (o *Options) keep(found *installation) bool {
-	if found.secret == nil {
+	if found.Secret == nil {
 		return false
 	}
 	for _, w := range found.workloads {
 		for _, variable := range w.container.Env {
-			value := cmp.Or(string(found.secret.Data[variable.Name]), strings.ReplaceAll(variable.Value, "$$", "$"))
+			value := cmp.Or(string(found.Secret.Data[variable.Name]), strings.ReplaceAll(variable.Value, "$$", "$"))
 			if variable.Name == "KUBERNETES_SERVICE_PORT" && value == kubePrismPort {
 				o.KubePrism = true
 			} else if strings.HasSuffix(strings.ToUpper(variable.Name), "_PROXY") && value != "" {
@@ -127,7 +127,7 @@ func (o *Options) keep(found *installation) bool {
 			}
 		}
 	}
-	settings := cloudconfig.SettingsIn(found.secret)
+	settings := cloudconfig.SettingsIn(found.Secret)
 	if settings == nil || settings.LoadBalancer.SubnetID == "" {
 		return false
 	}
@@ -282,13 +282,4 @@ func earlierName(ctx context.Context, kubeClient *kube.Client, session *openstac
 		}
 	}
 	return "", nil
-}
-
-// usesKubePrism looks where Talos has pointed its own kube-proxy.
-func usesKubePrism(ctx context.Context, kubeClient *kube.Client) (bool, error) {
-	config, err := kubeClient.CoreV1().ConfigMaps(Namespace).Get(ctx, "kubeconfig-in-cluster", metav1.GetOptions{})
-	if kube.IgnoreNotFound(err) != nil {
-		return false, fmt.Errorf("looking for KubePrism: %w", err)
-	}
-	return err == nil && slices.Contains(strings.Fields(config.Data["kubeconfig"]), "https://127.0.0.1:"+kubePrismPort), nil
 }

@@ -35,7 +35,7 @@ func Drops(ctx context.Context, kubeClient *kube.Client, session *openstack.Sess
 		return nil, err
 	}
 	dropped.Diff = release.Diff
-	if keys := cloudconfig.ChangedKeys(d.found.secret, d.secret); len(keys) > 0 {
+	if keys := cloudconfig.ChangedKeys(d.found.Secret, d.secret); len(keys) > 0 {
 		dropped.Diff = append(dropped.Diff, "update "+cloudconfig.ConfKey+": "+strings.Join(keys, ", "))
 	}
 	if len(dropped.Settings)+len(dropped.Diff) == 0 {
@@ -73,14 +73,14 @@ func (d *draft) dropped() []string {
 	if !d.found.installed() {
 		return nil
 	}
-	changed := cloudconfig.ChangedKeys(d.found.secret, d.secret)
+	changed := cloudconfig.ChangedKeys(d.found.Secret, d.secret)
 	return slices.DeleteFunc(d.found.release.Given(), func(old string) bool {
 		replaced := slices.ContainsFunc(d.helm.Given, func(now string) bool {
 			return strings.HasPrefix(old+".", now+".") || strings.HasPrefix(now, old+".")
 		})
 		// The name, the login and some choices for load balancers are taken over from the cluster.
 		key := strings.ToLower(old[strings.LastIndex(old, ".")+1:])
-		same := strings.HasPrefix(old, "cloudConfig.") && d.found.secret != nil && !slices.Contains(changed, key)
+		same := strings.HasPrefix(old, "cloudConfig.") && d.found.Secret != nil && !slices.Contains(changed, key)
 		return replaced || same || old == "cluster.name"
 	})
 }

@@ -33,7 +33,7 @@ func draftInstall(ctx context.Context, kubeClient *kube.Client, session *opensta
 
 // draft chooses the credential, and sees that all renders with it.
 func (s *setup) draft(ctx context.Context) (*draft, error) {
-	c, err := s.config.Choose(ctx, s.found.secret)
+	c, err := s.config.Choose(ctx, s.found.Secret)
 	if err != nil {
 		return nil, err
 	}
@@ -53,7 +53,7 @@ func Plan(ctx context.Context, kubeClient *kube.Client, session *openstack.Sessi
 			return plan, err
 		}
 	}
-	changes, err := d.config.Changes(ctx, d.found.cluster(kubeClient), d.credential, d.secret)
+	changes, err := d.config.Changes(ctx, d.found.Cluster, d.credential, d.secret)
 	if err != nil {
 		return plan, err
 	}
@@ -84,7 +84,7 @@ func Install(ctx context.Context, kubeClient *kube.Client, session *openstack.Se
 		return err
 	}
 	// The credential is made only now that all else is known to be in order.
-	in := s.found.cluster(kubeClient)
+	in := s.found.Cluster
 	c, err := s.config.Obtain(ctx, task, in, d.credential)
 	if err != nil {
 		return err
@@ -117,16 +117,16 @@ func Rotate(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 	}); err != nil {
 		return nil, err
 	}
-	found.handedOver = found.secret != nil
+	found.handedOver = found.Secret != nil
 	if other := found.foreign(); other != nil {
 		return nil, problem.New("the CCM here, %s, was installed another way", other).Next("Change its credential with the tool that installed it.")
 	}
-	if len(found.workloads) == 0 || cloudconfig.SettingsIn(found.secret) == nil {
+	if len(found.workloads) == 0 || cloudconfig.SettingsIn(found.Secret) == nil {
 		return nil, problem.New("this cluster has no CCM with a readable Secret %s, and so no credential to replace", cloudconfig.SecretName).
 			Next("Run `up` or `ccm install`.")
 	}
 	o.ClusterName = found.clusterName()
-	return cloudconfig.Rotate(ctx, task, session, found.cluster(kubeClient), o.Desired)
+	return cloudconfig.Rotate(ctx, task, session, found.Cluster, o.Desired)
 }
 
 // Uninstall removes the CCM that we installed, its Secret and the credential that we made.
@@ -147,7 +147,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 		}
 		// A run that was stopped may have left the Secret or a credential.
 		task.Result("not installed")
-		return cloudconfig.Remove(ctx, task, session, found.cluster(kubeClient))
+		return cloudconfig.Remove(ctx, task, session, found.Cluster)
 	}
 	// With another CCM in charge, no Service depends on ours.
 	if !force && found.foreign() == nil {
@@ -161,7 +161,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 				Next("Delete the Services first, or pass --force to leave their load balancers behind.")
 		}
 	}
-	if err := addon().Remove(ctx, task, kubeClient); err != nil {
+	if err := found.CCM.Remove(ctx, task, kubeClient); err != nil {
 		return err
 	}
 	if err := awaitGone(ctx, kubeClient, found.workloads); err != nil {
@@ -174,7 +174,7 @@ func Uninstall(ctx context.Context, kubeClient *kube.Client, session *openstack.
 			return err
 		}
 	}
-	return cloudconfig.Remove(ctx, task, session, found.cluster(kubeClient))
+	return cloudconfig.Remove(ctx, task, session, found.Cluster)
 }
 
 // BalancerAnnotation is where the CCM notes the ID of a Service's load balancer.
@@ -183,10 +183,7 @@ const BalancerAnnotation = "loadbalancer.openstack.org/load-balancer-id"
 // balanced lists the Services that a CCM has taken charge of.
 func balanced(ctx context.Context, kubeClient *kube.Client) ([]corev1.Service, error) {
 	services, err := kubeClient.Services(ctx)
-	if err != nil {
-		return nil, err
-	}
 	return slices.DeleteFunc(services, func(service corev1.Service) bool {
 		return service.Spec.LoadBalancerClass != nil || !slices.Contains(service.Finalizers, "service.kubernetes.io/load-balancer-cleanup")
-	}), nil
+	}), err
 }

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
@@ -23,12 +24,10 @@ import (
 
 // installation is what a cluster holds that concerns the CCM.
 type installation struct {
+	cloudconfig.Cluster
 	version string
-	// uid is that of kube-system, which lasts as long as the cluster.
-	uid string
-	// secret is ours or nil; taken says that someone else's has its name.
-	secret *corev1.Secret
-	taken  bool
+	// taken says that someone else's Secret has the name of ours.
+	taken bool
 	// release may be someone else's.
 	release   *helm.Info
 	workloads []instance
@@ -51,16 +50,16 @@ func survey(ctx context.Context, kubeClient *kube.Client) (*installation, error)
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's version: %w", err)
 	}
-	found := &installation{version: version.GitVersion, uid: string(system.UID)}
+	found := &installation{Cluster: cloudconfig.Cluster{Client: kubeClient, UID: string(system.UID), CCM: addon()}, version: version.GitVersion}
 	// Someone who may not read Secrets can still be told what runs.
 	if found.workloads, err = findInstances(ctx, kubeClient, metav1.NamespaceAll); err != nil {
 		return nil, err
 	}
-	if found.secret, err = cloudconfig.ReadSecret(ctx, kubeClient, Namespace, cloudconfig.SecretName); err != nil {
+	if found.Secret, err = cloudconfig.ReadSecret(ctx, kubeClient, Namespace, cloudconfig.SecretName); err != nil {
 		return found, err
 	}
-	if found.secret != nil && !cloudconfig.IsOurs(found.secret) {
-		found.secret, found.taken = nil, true
+	if found.Secret != nil && !cloudconfig.IsOurs(found.Secret) {
+		found.Secret, found.taken = nil, true
 	}
 	found.release, err = helm.Find(kubeClient, Namespace, ReleaseName)
 	return found, err
@@ -83,17 +82,13 @@ func findInstances(ctx context.Context, kubeClient *kube.Client, namespace strin
 	}
 	var found []instance
 	for _, w := range all {
-		containers := w.Template.Spec.Containers
-		if i := slices.IndexFunc(containers, cloudconfig.IsCCM); i >= 0 && !servesAnother(w, containers[i]) {
-			found = append(found, instance{w, containers[i]})
+		c := pick.First(w.Template.Spec.Containers, cloudconfig.IsCCM)
+		// One elsewhere that has a kubeconfig serves a control plane that this cluster only hosts.
+		if c != nil && (w.Namespace == Namespace || workload.Flag(*c, "kubeconfig") == "") {
+			found = append(found, instance{w, *c})
 		}
 	}
 	return found, nil
-}
-
-// servesAnother recognizes the CCM of a control plane that this cluster only hosts.
-func servesAnother(w *workload.Workload, c corev1.Container) bool {
-	return w.Namespace != Namespace && workload.Flag(c, "kubeconfig") != ""
 }
 
 func (w instance) clusterName() string {
@@ -104,13 +99,13 @@ func (w instance) clusterName() string {
 func (w instance) settings(ctx context.Context, kubeClient *kube.Client) (*cloudconfig.Settings, error) {
 	file := workload.Flag(w.container, "cloud-config")
 	for _, mount := range w.container.VolumeMounts {
-		i := slices.IndexFunc(w.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
-		if folder := path.Clean(mount.MountPath); i < 0 || folder != path.Dir(file) && folder != file {
+		volume := pick.First(w.Template.Spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
+		if folder := path.Clean(mount.MountPath); volume == nil || folder != path.Dir(file) && folder != file {
 			continue
 		}
-		source, key := w.Template.Spec.Volumes[i].Secret, cmp.Or(mount.SubPath, path.Base(file))
-		if item := slices.IndexFunc(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item >= 0 {
-			key = source.Items[item].Key
+		source, key := volume.Secret, cmp.Or(mount.SubPath, path.Base(file))
+		if item := pick.First(source.Items, func(item corev1.KeyToPath) bool { return item.Path == key }); item != nil {
+			key = item.Key
 		}
 		secret, err := cloudconfig.ReadSecret(ctx, kubeClient, w.Namespace, source.SecretName)
 		if secret != nil {
@@ -137,7 +132,7 @@ func (s *installation) foreign() *instance {
 			continue
 		}
 		// Helm's mark outlives a record that was deleted by hand, and our Secret then vouches for it.
-		if !w.inOurRelease() || !s.installed() && (s.release != nil || s.secret == nil) {
+		if !w.inOurRelease() || !s.installed() && (s.release != nil || s.Secret == nil) {
 			return &w
 		}
 	}
@@ -149,15 +144,10 @@ func (s *installation) clusterName() string {
 	if len(s.workloads) > 0 {
 		return s.workloads[0].clusterName()
 	}
-	if s.secret != nil {
-		return s.secret.Annotations[keys.ClusterName]
+	if s.Secret != nil {
+		return s.Secret.Annotations[keys.ClusterName]
 	}
 	return ""
-}
-
-// cluster returns what package cloudconfig needs of it.
-func (s *installation) cluster(kubeClient *kube.Client) cloudconfig.Cluster {
-	return cloudconfig.Cluster{Client: kubeClient, UID: s.uid, Secret: s.secret, CCM: addon()}
 }
 
 // admit surveys the cluster, and refuses an install that would harm a CCM that is there, or its load balancers.
@@ -180,7 +170,7 @@ func (s *setup) admit(ctx context.Context, kubeClient *kube.Client) error {
 		return problem.Usage("the CCM's cluster name is %q and cannot become %q", name, s.options.ClusterName).
 			Next("Its load balancers are known by that name. Leave the name as it is.")
 	}
-	if found.release != nil || found.secret != nil || found.handedOver {
+	if found.release != nil || found.Secret != nil || found.handedOver {
 		return nil
 	}
 	// A CCM that runs outside the cluster shows only in the lease that it keeps renewing.

@@ -288,7 +288,7 @@ func Render(ctx context.Context, kubeClient *kube.Client, session *openstack.Ses
 			return "", err
 		}
 	}
-	c, err := s.config.Choose(ctx, s.found.secret)
+	c, err := s.config.Choose(ctx, s.found.Secret)
 	if err != nil {
 		return "", err
 	}

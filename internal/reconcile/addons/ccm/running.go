@@ -60,7 +60,12 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	}
 	p, err = w.Running(ctx, kubeClient, nodes, workload.Check{Explain: explain, RestartCrashed: restartCrashed})
 	if p.NoPods && p.Fault == nil && w.Desired == 0 {
-		p = w.withoutNodes(nodes)
+		// Nodes may have yet to register, or the workload can never have a pod.
+		p = workload.Progress{Pending: "waiting for a node with the label " + kube.ControlPlaneLabel}
+		if slices.ContainsFunc(nodes, func(node corev1.Node) bool { return labels.Set(node.Labels).Has(kube.ControlPlaneLabel) }) {
+			p.Pending = fmt.Sprintf("no node fits %s, which selects %s", w, labels.Set(w.Template.Spec.NodeSelector))
+			p.Fault = &workload.Fault{Cause: workload.NoPods, Message: p.Pending, Next: "Check the values nodeSelector and tolerations."}
+		}
 	}
 	if p.Pending != "" || err != nil {
 		return p, err
@@ -73,16 +78,6 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	}
 	task.Result("%s, %d of %d pods ready", workload.Tag(w.container.Image), len(p.Ready), w.Desired)
 	return p, nil
-}
-
-// withoutNodes tells nodes that have yet to register from a workload that can never have a pod.
-func (w instance) withoutNodes(nodes []corev1.Node) workload.Progress {
-	if !slices.ContainsFunc(nodes, func(node corev1.Node) bool { return labels.Set(node.Labels).Has(kube.ControlPlaneLabel) }) {
-		return workload.Progress{Pending: "waiting for a node with the label " + kube.ControlPlaneLabel}
-	}
-	reason := fmt.Sprintf("no node fits %s, which selects %s", w, labels.Set(w.Template.Spec.NodeSelector))
-	fault := &workload.Fault{Cause: workload.NoPods, Message: reason, Next: "Check the values nodeSelector and tolerations."}
-	return workload.Progress{Pending: reason, Fault: fault}
 }
 
 // awaitGone waits for the pods of our release to end.

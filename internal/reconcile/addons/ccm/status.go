@@ -19,7 +19,7 @@ func Status(ctx context.Context, kubeClient *kube.Client) (*api.CCM, error) {
 	if err != nil && (found == nil || !apierrors.IsForbidden(err)) {
 		return nil, err
 	}
-	state := &api.CCM{Ours: found.installed(), ClusterName: found.clusterName(), Credential: cloudconfig.MadeIn(found.secret)}
+	state := &api.CCM{Ours: found.installed(), ClusterName: found.clusterName(), Credential: cloudconfig.MadeIn(found.Secret)}
 	if state.Ours {
 		r := found.release
 		state.Release = &api.Release{Name: r.Name, Chart: r.ChartName + "-" + r.ChartVersion, Revision: r.Revision, Status: r.Status}

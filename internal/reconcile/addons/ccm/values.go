@@ -84,13 +84,11 @@ func unknownKeys(path string, values map[string]any, known ...string) error {
 // checkImage takes an empty name or tag for the default, as the upstream chart does.
 func (s *setup) checkImage() error {
 	for _, key := range []string{"repository", "tag"} {
-		switch value := s.table("image")[key]; value {
-		case nil, "":
+		value := s.table("image")[key]
+		if _, isText := value.(string); value == nil || value == "" {
 			delete(s.table("image"), key)
-		default:
-			if _, isText := value.(string); !isText {
-				return problem.Usage("values: image.%s must be text", key).Next("Put it in quotes, or use --set-string.")
-			}
+		} else if !isText {
+			return problem.Usage("values: image.%s must be text", key).Next("Put it in quotes, or use --set-string.")
 		}
 	}
 	return nil

@@ -71,7 +71,7 @@ type Cluster struct {
 // Config is Desired, checked and completed for one cloud. It is used in the
 // order Choose, Obtain, Secret, Write, Settle, of which Choose and Secret write nothing.
 type Config struct {
-	desired Desired
+	Desired
 	session *openstack.Session
 	// conf lacks the login.
 	conf conf
@@ -102,7 +102,7 @@ func New(session *openstack.Session, desired Desired) (*Config, error) {
 	if settings == nil {
 		return nil, problem.Usage("cloudConfig makes a cloud.conf that the CCM could not read")
 	}
-	return &Config{desired: desired, session: session, conf: given, settings: settings}, nil
+	return &Config{Desired: desired, session: session, conf: given, settings: settings}, nil
 }
 
 // Changes says in words what writing and settling that Secret would do.
@@ -118,9 +118,15 @@ func (s *Config) Changes(ctx context.Context, in Cluster, c *Choice, wanted *cor
 		changes = append(changes, "update Secret "+SecretName)
 	}
 	if c.origin == toMake {
-		bound, err := strangers(ctx, in.Client)
+		readers, _, err := findReaders(ctx, in.Client)
 		if err != nil {
 			return nil, err
+		}
+		var bound []string
+		for _, r := range readers {
+			if !slices.ContainsFunc(r.Template.Spec.Containers, rulesAreFor) {
+				bound = append(bound, r.String())
+			}
 		}
 		if len(bound) > 0 {
 			changes = append(changes, "its access rules also bind "+problem.List(bound))

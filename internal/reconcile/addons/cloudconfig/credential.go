@@ -1,6 +1,7 @@
 package cloudconfig
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,18 +64,16 @@ func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice,
 	}
 	s.former = SettingsIn(installed)
 	if login := loginIn(s.conf[global], s.session.Credentials, "cloudConfig.global"); login != nil {
-		if s.desired.Credential != nil {
-			return nil, problem.Usage("the CCM is given two credentials: %s and cloudConfig.global", s.desired.Credential.Source).Next("Keep one of them.")
+		if s.Credential != nil {
+			return nil, problem.Usage("the CCM is given two credentials: %s and cloudConfig.global", s.Credential.Source).Next("Keep one of them.")
 		}
 		// Whoever writes a password into cloud.conf has asked for it to be there.
 		return s.accept(ctx, login, true)
 	}
-	if s.desired.Credential != nil {
-		login := *s.desired.Credential
-		if login.Region == "" {
-			login.Region = s.session.Region
-		}
-		return s.accept(ctx, &login, s.desired.AllowPassword)
+	if s.Credential != nil {
+		login := *s.Credential
+		login.Region = cmp.Or(login.Region, s.session.Region)
+		return s.accept(ctx, &login, s.AllowPassword)
 	}
 	current, err := s.working(ctx, installed)
 	if err != nil || current != nil && current.flaw == "" {
@@ -116,9 +115,7 @@ func (s *Config) chooseForPods(ctx context.Context, installed *corev1.Secret) (*
 	if err != nil {
 		return nil, err
 	}
-	if c.origin != supplied {
-		keepTrust(c.login, installed)
-	}
+	c.keepTrust(installed)
 	if c.origin != toMake {
 		err = s.tryAuthURL(ctx, c.login)
 	}
@@ -165,7 +162,7 @@ func (s *Config) accept(ctx context.Context, login *clouds.Cloud, allowPassword 
 
 // working returns the credential in the cluster, if Keystone accepts it for this project.
 func (s *Config) working(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
-	if installed == nil || s.desired.NewCredential {
+	if installed == nil || s.NewCredential {
 		return nil, nil
 	}
 	login, own, err := logInAs(ctx, installed, s.session)
@@ -182,7 +179,7 @@ func (s *Config) flawOf(ctx context.Context, c *Choice, own *openstack.Session) 
 	switch {
 	case isAdmin(own):
 		return hasAdmin
-	case own.ApplicationCredential == nil && !s.desired.AllowPassword:
+	case own.ApplicationCredential == nil && !s.AllowPassword:
 		return isPassword
 	case c.owner == "" || own.ApplicationCredential == nil || strings.HasSuffix(own.ApplicationCredential.Name, noRules):
 		return ""
@@ -222,10 +219,11 @@ func logInAs(ctx context.Context, secret *corev1.Secret, via *openstack.Session)
 
 // keepTrust keeps the cluster's certificates for a colleague whose own machine
 // trusts the CA by other means, or does not verify at all.
-func keepTrust(login *clouds.Cloud, installed *corev1.Secret) {
-	if installed == nil {
+func (c *Choice) keepTrust(installed *corev1.Secret) {
+	if installed == nil || c.origin == supplied {
 		return
 	}
+	login := c.login
 	if len(login.CACert) == 0 && len(installed.Data[caKey]) > 0 {
 		login.CACert, login.Insecure = installed.Data[caKey], false
 	}
@@ -257,7 +255,7 @@ func MayMakeCredential(ctx context.Context, session *openstack.Session) (bool, e
 }
 
 func (s *Config) borrow() (*Choice, error) {
-	if err := usable(s.session.Credentials, s.desired.AllowPassword); err != nil {
+	if err := usable(s.session.Credentials, s.AllowPassword); err != nil {
 		return nil, fmt.Errorf("this login may not make an application credential for the cluster, and %w", err)
 	}
 	if !isAdmin(s.session) {
@@ -269,7 +267,7 @@ func (s *Config) borrow() (*Choice, error) {
 	return nil, problem.New("%s has the role admin, which must not enter the cluster, and may not make an application credential without it",
 		s.session.Credentials.Source).
 		Next("Run `openstack user create --password-prompt %[1]s` and `openstack role add --user %[1]s --project %s member`, "+
-			"and name that user with ccm.credentialCloud or --credential-cloud.", s.desired.ClusterName, s.session.ProjectID)
+			"and name that user with ccm.credentialCloud or --credential-cloud.", s.ClusterName, s.session.ProjectID)
 }
 
 func mayManage(session *openstack.Session) bool {

@@ -150,15 +150,15 @@ func (h *handover) await(ctx context.Context, kubeClient *kube.Client, task *pro
 		return pending, nil
 	})
 	switch {
-	case wait.IsTimeout(err):
-		return problem.New("%w", err).Next("The old credential was not deleted. See `kubectl get pods -n %s`, then run the command again.", Namespace)
-	case err == nil && len(stuck) > 0:
+	case err != nil:
+		return wait.Advise(err, "The old credential was not deleted. See `kubectl get pods -n %s`, then run the command again.", Namespace)
+	case len(stuck) > 0:
 		return problem.New("nothing restarts these pods in %s, which may still use the old credential: %s", Namespace, problem.List(stuck)).
 			Next("It was not deleted. Delete the pods or let them end, then run the command again.")
-	case err == nil && len(h.Down) > 0:
+	case len(h.Down) > 0:
 		task.Warn("restarted but not waited for, as they had no ready pod before: %s", problem.List(h.Down))
 	}
-	return err
+	return nil
 }
 
 func (h *handover) look(ctx context.Context, kubeClient *kube.Client) (pending string, stuck []string, err error) {
@@ -270,7 +270,7 @@ func (s *Config) retire(ctx context.Context, old api.ApplicationCredential, uid 
 	}
 	found, err := applicationcredentials.Get(ctx, s.session.Identity, old.Owner, old.ID).Extract()
 	if err == nil {
-		if found.Description != markOf(s.session, s.desired.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.desired.ClusterName, uid)) {
+		if found.Description != markOf(s.session, s.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.ClusterName, uid)) {
 			return leave(notOurs)
 		}
 		old.Name = found.Name

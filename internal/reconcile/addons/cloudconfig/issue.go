@@ -32,9 +32,7 @@ func (s *Config) Obtain(ctx context.Context, task *progress.Task, in Cluster, c 
 	if err != nil {
 		return nil, err
 	}
-	if c.origin != supplied {
-		keepTrust(c.login, in.Secret)
-	}
+	c.keepTrust(in.Secret)
 	c.Warn(task.Reporter)
 	if own := s.session.ApplicationCredential; c.origin == kept && c.owner == "" && own != nil && own.ID != c.login.ApplicationCredentialID {
 		task.Notice("the cluster keeps its credential, which still works. `ccm install --new-credential` replaces it")
@@ -129,7 +127,7 @@ func (s *Config) issue(ctx context.Context, uid string, rules []openstack.Access
 		return nil, nil, fmt.Errorf("trying the new credential: %w", err)
 	case isAdmin(trial):
 		return nil, nil, problem.New("one of the roles %s implies admin, which must not enter the cluster", problem.List(rolesFor(s.session.Roles))).
-			Next("Run `openstack application credential create %s --unrestricted --role member`, and log in with that.", s.desired.ClusterName)
+			Next("Run `openstack application credential create %s --unrestricted --role member`, and log in with that.", s.ClusterName)
 	case rules == nil:
 		err = s.checkAccess(ctx, trial)
 	case len(rulesOf(trial)) == 0:
@@ -155,7 +153,7 @@ func withoutAdvice(err error) error {
 // request asks Keystone for a credential. Keystone shows a secret only once, so one
 // that an earlier attempt made and did not store is of no use, and is removed first.
 func (s *Config) request(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*applicationcredentials.ApplicationCredential, error) {
-	opts := applicationcredentials.CreateOpts{Description: markOf(s.session, s.desired.ClusterName)}
+	opts := applicationcredentials.CreateOpts{Description: markOf(s.session, s.ClusterName)}
 	// With none named it gets all, which also serves where two roles have one name.
 	if roles := rolesFor(s.session.Roles); len(roles) < len(s.session.Roles) {
 		for _, role := range roles {
@@ -170,7 +168,7 @@ func (s *Config) request(ctx context.Context, uid string, rules []openstack.Acce
 		if err := s.sweep(ctx, uid, inUse...); err != nil {
 			return nil, err
 		}
-		opts.Name = prefix(s.desired.ClusterName, uid) + strings.ToLower(rand.Text()[:6])
+		opts.Name = prefix(s.ClusterName, uid) + strings.ToLower(rand.Text()[:6])
 		if rules == nil {
 			opts.Name += noRules
 		}

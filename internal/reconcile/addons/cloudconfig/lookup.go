@@ -21,7 +21,7 @@ var references = map[string]struct{ kind, list string }{
 
 // lookUp checks against the cloud what the values name. The CCM would start all the same, and fail at its first Service.
 func (s *Config) lookUp(ctx context.Context) error {
-	given, err := s.desired.given()
+	given, err := s.given()
 	if err != nil {
 		return err
 	}

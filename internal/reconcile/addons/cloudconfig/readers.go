@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
@@ -23,6 +24,11 @@ const CCMProgram = "openstack-cloud-controller-manager"
 func IsCCM(c corev1.Container) bool {
 	line := commandLine(c)
 	return strings.Contains(line, CCMProgram) || workload.Flag(c, "cloud-provider") == "openstack" && strings.Contains(line, "cloud-controller")
+}
+
+// rulesAreFor reports whether a container runs one of the two programs that the access rules are written for.
+func rulesAreFor(c corev1.Container) bool {
+	return IsCCM(c) || strings.Contains(commandLine(c), "cinder-csi-plugin")
 }
 
 func commandLine(c corev1.Container) string {
@@ -73,30 +79,17 @@ func findReaders(ctx context.Context, kubeClient *kube.Client) (all []reader, lo
 		if !ReadsSecret(pod.Spec) || pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed {
 			continue
 		}
-		i := slices.IndexFunc(all, func(c reader) bool {
+		owner := pick.First(all, func(c reader) bool {
 			selector, err := metav1.LabelSelectorAsSelector(c.Selector)
 			return err == nil && metav1.GetControllerOf(&pod) != nil && selector.Matches(labels.Set(pod.Labels))
 		})
-		if i < 0 {
+		if owner == nil {
 			loose = append(loose, pod)
 		} else {
-			all[i].pods = append(all[i].pods, pod)
+			owner.pods = append(owner.pods, pod)
 		}
 	}
 	return all, loose, nil
-}
-
-// strangers names the workloads that read the Secret, other than the two which its access rules are written for.
-func strangers(ctx context.Context, kubeClient *kube.Client) (names []string, err error) {
-	readers, _, err := findReaders(ctx, kubeClient)
-	for _, c := range readers {
-		if !slices.ContainsFunc(c.Template.Spec.Containers, func(container corev1.Container) bool {
-			return IsCCM(container) || strings.Contains(commandLine(container), "cinder-csi-plugin")
-		}) {
-			names = append(names, c.String())
-		}
-	}
-	return names, err
 }
 
 // restart works as `kubectl rollout restart` does, but once for each value of the annotation, which Helm leaves alone.

@@ -10,7 +10,6 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -80,9 +79,9 @@ func (s *Config) unused(ctx context.Context, uid string, inUse ...string) ([]api
 	if !mayManage(s.session) {
 		return nil, nil
 	}
-	all, err := Credentials(ctx, s.session, s.desired.ClusterName)
+	all, err := Credentials(ctx, s.session, s.ClusterName)
 	return slices.DeleteFunc(all, func(c api.ApplicationCredential) bool {
-		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(s.desired.ClusterName, uid))
+		return slices.Contains(inUse, c.ID) || !strings.HasPrefix(c.Name, prefix(s.ClusterName, uid))
 	}), err
 }
 
@@ -110,13 +109,6 @@ func deleteAll(ctx context.Context, session *openstack.Session, uid string, inst
 		}
 	}
 	return err
-}
-
-// warnLeft tells of a credential that is no longer used and that the session could not delete.
-func warnLeft(report progress.Reporter, session *openstack.Session, c *api.ApplicationCredential) {
-	if c != nil && (session == nil || !mayManage(session) || c.Owner != session.UserID) {
-		report.Warn("application credential %s is no longer used, but %s", c.ID, cannotDelete(*c))
-	}
 }
 
 func cannotDelete(c api.ApplicationCredential) string {

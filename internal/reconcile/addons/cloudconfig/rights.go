@@ -52,7 +52,7 @@ func (s *Config) refuseAdmin(of *openstack.Session, flags, then string) error {
 	if s.settings.LoadBalancer.Enabled && !hasRole(of.Roles, balancerRole) {
 		then += " Before OpenStack 2025.1, get the role " + balancerRole + " first and add it too."
 	}
-	return refusal.Next("With your password, run `openstack application credential create %s%s`. %s", s.desired.ClusterName, flags, then)
+	return refusal.Next("With your password, run `openstack application credential create %s%s`. %s", s.ClusterName, flags, then)
 }
 
 // rules returns what the CCM and the CSI controller may call with these settings. What they

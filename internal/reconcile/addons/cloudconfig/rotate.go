@@ -48,7 +48,7 @@ func Rotate(ctx context.Context, task *progress.Task, session *openstack.Session
 	// What reads the Secret beside the CCM is taken for a volume driver.
 	desired.Volumes = len(readers) > 1
 	desired.NewCredential = false
-	s := &Config{desired: desired, session: session, settings: SettingsIn(in.Secret)}
+	s := &Config{Desired: desired, session: session, settings: SettingsIn(in.Secret)}
 	if s.conf, err = desired.given(); err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (res
 		return false, err
 	}
 	unfinished := current != nil && changing(in.Secret)
-	s.desired.NewCredential = !unfinished
+	s.NewCredential = !unfinished
 	c, err := s.choose(ctx, in.Secret)
 	if err != nil {
 		return false, err

@@ -106,7 +106,7 @@ func (s *Config) Secret(c *Choice, more map[string][]byte) (*corev1.Secret, erro
 	if data[ConfKey], err = settings.write(); err != nil {
 		return nil, err
 	}
-	annotations := map[string]string{keys.ClusterName: s.desired.ClusterName}
+	annotations := map[string]string{keys.ClusterName: s.ClusterName}
 	if c.owner != "" {
 		annotations[keys.CredentialID], annotations[keys.CredentialOwner] = login.ApplicationCredentialID, c.owner
 	}
@@ -224,15 +224,18 @@ func Remove(ctx context.Context, task *progress.Task, session *openstack.Session
 			return nil
 		}
 	}
-	if session != nil && mayManage(session) {
-		if err := deleteAll(ctx, session, in.UID, MadeIn(in.Secret)); err != nil {
+	made, manages := MadeIn(in.Secret), session != nil && mayManage(session)
+	if manages {
+		if err := deleteAll(ctx, session, in.UID, made); err != nil {
 			return err
 		}
 	}
 	if in.Secret == nil {
 		return nil
 	}
-	warnLeft(task.Reporter, session, MadeIn(in.Secret))
+	if made != nil && (!manages || made.Owner != session.UserID) {
+		task.Warn("application credential %s is no longer used, but %s", made.ID, cannotDelete(*made))
+	}
 	err = in.Client.CoreV1().Secrets(Namespace).Delete(ctx, SecretName, *metav1.NewPreconditionDeleteOptions(string(in.Secret.UID)))
 	if kube.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("deleting Secret %s: %w", SecretName, err)

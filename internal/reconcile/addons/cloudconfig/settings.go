@@ -10,6 +10,7 @@ import (
 	"gopkg.in/gcfg.v1"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -77,8 +78,7 @@ func ChangedKeys(before, after *corev1.Secret) []string {
 	}
 	old, fresh := linesByKey(before), linesByKey(after)
 	keys := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(fresh))
-	slices.Sort(keys)
-	return slices.DeleteFunc(slices.Compact(keys), func(key string) bool {
+	return slices.DeleteFunc(pick.Distinct(keys), func(key string) bool {
 		return old[key] == fresh[key] || slices.Contains(strings.Fields(loginKeys), key)
 	})
 }

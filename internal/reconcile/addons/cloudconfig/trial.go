@@ -32,7 +32,7 @@ func (s *Config) uses(trial *openstack.Session) []use {
 		uses = append(uses, use{openstack.LoadBalancer, trial.LoadBalancer, "lbaas/loadbalancers", true})
 	}
 	if trial.Volume != nil {
-		uses = append(uses, use{openstack.Volume, trial.Volume, "volumes/detail", s.desired.Volumes})
+		uses = append(uses, use{openstack.Volume, trial.Volume, "volumes/detail", s.Volumes})
 	}
 	if trial.KeyManager != nil {
 		uses = append(uses, use{openstack.KeyManager, trial.KeyManager, "secrets", false})
@@ -152,7 +152,7 @@ func (s *Config) tryAuthURL(ctx context.Context, login *clouds.Cloud) error {
 
 // podsHaveOwnWay says that the pods may reach or trust an address which this machine does not.
 func (s *Config) podsHaveOwnWay() bool {
-	values, _ := helm.CopyValues(s.desired.Values) // New has copied them before.
+	values, _ := helm.CopyValues(s.Values) // New has copied them before.
 	aliases, _ := values["hostAliases"].([]any)
-	return len(aliases) > 0 || len(s.desired.Env) > 0 || s.conf[global].get("ca-file") != ""
+	return len(aliases) > 0 || len(s.Env) > 0 || s.conf[global].get("ca-file") != ""
 }

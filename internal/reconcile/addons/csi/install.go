@@ -103,13 +103,10 @@ func readDriver(ctx context.Context, kubeClient *kube.Client) (*storagev1.CSIDri
 // yieldDefault leaves another default class its place. It returns the cluster's classes.
 func (o *Options) yieldDefault(ctx context.Context, kubeClient *kube.Client) ([]storagev1.StorageClass, error) {
 	live, err := kubeClient.StorageClasses(ctx)
-	if err != nil {
-		return nil, err
-	}
 	o.NotDefault = slices.ContainsFunc(live, func(class storagev1.StorageClass) bool {
 		return IsDefault(class) && !madeFromOurChart(class.ObjectMeta)
 	})
-	return live, nil
+	return live, err
 }
 
 // Fit returns the options with which another engine takes over the cluster's driver, or nil if that is another tool's.
@@ -146,9 +143,9 @@ func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *he
 		return nil, nil, err
 	}
 	for _, have := range live {
-		i := slices.IndexFunc(rendered.classes, func(class storagev1.StorageClass) bool { return class.Name == have.Name })
+		want := pick.First(rendered.classes, func(class storagev1.StorageClass) bool { return class.Name == have.Name })
 		switch {
-		case i < 0:
+		case want == nil:
 		case !inOurRelease(have.ObjectMeta):
 			cause := ErrTaken
 			if installed != nil {
@@ -156,7 +153,7 @@ func prepare(ctx context.Context, kubeClient *kube.Client, o Options) (chart *he
 			}
 			return nil, nil, problem.New("%w, as this cluster has a StorageClass %s that was made another way", cause, have.Name).
 				Next("Delete that class, which leaves its volumes as they are, or change the csi section.")
-		case !makesTheSame(have, rendered.classes[i]):
+		case !makesTheSame(have, *want):
 			outdated = append(outdated, have)
 		}
 	}
@@ -201,21 +198,17 @@ func Install(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 		return err
 	}
 	driver.Before = func(ctx context.Context, kubeClient *kube.Client) error {
-		return deleteClasses(ctx, kubeClient, outdated)
+		// This costs the volumes that exist nothing, as a class is read only when one is made or grown.
+		for _, class := range outdated {
+			err := kubeClient.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
+			// With a conflict, the name is another object's by now.
+			if kube.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
+				return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)
+			}
+		}
+		return nil
 	}
 	return driver.Install(ctx, task, kubeClient)
-}
-
-// deleteClasses costs the volumes that exist nothing, as a class is read only when one is made or grown.
-func deleteClasses(ctx context.Context, kubeClient *kube.Client, classes []storagev1.StorageClass) error {
-	for _, class := range classes {
-		err := kubeClient.StorageV1().StorageClasses().Delete(ctx, class.Name, *metav1.NewPreconditionDeleteOptions(string(class.UID)))
-		// With a conflict, the name is another object's by now.
-		if kube.IgnoreNotFound(err) != nil && !apierrors.IsConflict(err) {
-			return fmt.Errorf("replacing StorageClass %s: %w", class.Name, err)
-		}
-	}
-	return nil
 }
 
 // PlanRemoval says what Uninstall would do. It has no action unless the cluster has our release.

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
@@ -28,12 +29,12 @@ func isPlugin(container corev1.Container) bool {
 
 // explain returns nil for a pod that runs, is on its way, or is not the driver's.
 func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *workload.Fault {
-	i := slices.IndexFunc(pod.Spec.Containers, isPlugin)
-	if i < 0 || pod.DeletionTimestamp != nil {
+	plugin := pick.First(pod.Spec.Containers, isPlugin)
+	if plugin == nil || pod.DeletionTimestamp != nil {
 		return nil
 	}
 	// The sidecars crash whenever the plugin does, and would hide the cause.
-	plugin, alone := pod.Spec.Containers[i], pod.DeepCopy()
+	alone := pod.DeepCopy()
 	alone.Status.ContainerStatuses = slices.DeleteFunc(alone.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.Name != plugin.Name })
 	fault := workload.Explain(ctx, kubeClient, alone)
 	ofSidecar := fault == nil
@@ -49,7 +50,7 @@ func explain(ctx context.Context, kubeClient *kube.Client, pod *corev1.Pod) *wor
 	}
 	fault.Terminal = fault.Terminal && !ofSidecar
 	fault.Next = "A node reads its server's ID and zone from the config drive, or else from the metadata service."
-	if isController(plugin) {
+	if isController(*plugin) {
 		fault.Next = "The control planes must reach Keystone, Nova and Cinder with the cluster's credential."
 	}
 	fault.Next += " The logs: kubectl logs --all-containers -n " + pod.Namespace + " " + pod.Name
@@ -100,13 +101,12 @@ func running(ctx context.Context, task *progress.Task, kubeClient *kube.Client, 
 	}
 	var version string
 	for _, set := range sets {
-		containers := set.Template.Spec.Containers
-		i := slices.IndexFunc(containers, isPlugin)
-		if i < 0 || !inOurRelease(set.ObjectMeta) {
+		plugin := pick.First(set.Template.Spec.Containers, isPlugin)
+		if plugin == nil || !inOurRelease(set.ObjectMeta) {
 			continue
 		}
-		version = workload.Tag(containers[i].Image)
-		serves := func(pod *corev1.Pod) bool { return isController(containers[i]) || registered[pod.Spec.NodeName] }
+		version = workload.Tag(plugin.Image)
+		serves := func(pod *corev1.Pod) bool { return isController(*plugin) || registered[pod.Spec.NodeName] }
 		p, err := set.Running(ctx, kubeClient, nodes, workload.Check{Explain: explain, Serves: serves, RestartCrashed: restartCrashed})
 		if err != nil {
 			return all, err
