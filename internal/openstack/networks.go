@@ -10,6 +10,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
 	"github.com/gophercloud/gophercloud/v2/pagination"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 )
 
 // IPv6Subnets holds the IDs of the IPv6 subnets that a login can see.
@@ -56,10 +58,10 @@ func (s *Session) RoutingOf(ctx context.Context, networkID, subnetID string) (Ro
 			if !slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }) {
 				continue
 			}
-			router := slices.IndexFunc(all, func(r routers.Router) bool { return r.ID == port.DeviceID })
-			routing.Attached, routing.Foreign = true, routing.Foreign || router < 0
-			if router >= 0 && all[router].GatewayInfo.NetworkID != "" {
-				return Routing{Attached: true, ExternalID: all[router].GatewayInfo.NetworkID}, nil
+			router := pick.First(all, func(r routers.Router) bool { return r.ID == port.DeviceID })
+			routing.Attached, routing.Foreign = true, routing.Foreign || router == nil
+			if router != nil && router.GatewayInfo.NetworkID != "" {
+				return Routing{Attached: true, ExternalID: router.GatewayInfo.NetworkID}, nil
 			}
 		}
 	}

@@ -9,16 +9,12 @@ import (
 	"os"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
-	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 )
 
 // download is a packed image on its way from the factory into a temporary file. A disk is
 // mostly zeros, so a connection that was read at Glance's pace would idle until it is cut.
 type download struct {
-	factory   *factory
-	task      *progress.Task
-	schematic string
-	source    Source
+	*upload
 	// suffix is that of the compression, once the factory has sent one.
 	suffix string
 
@@ -30,14 +26,14 @@ type download struct {
 	complete bool
 }
 
-func (f *factory) newDownload(schematic string, source Source, task *progress.Task) (*download, error) {
+func (u *upload) newDownload() (*download, error) {
 	file, err := os.CreateTemp("", "openstack-talos-image-")
 	if err != nil {
 		return nil, noRoom(err)
 	}
 	// Where an open file can lose its name, not even a kill leaves it behind.
 	_ = os.Remove(file.Name())
-	return &download{factory: f, task: task, schematic: schematic, source: source, file: file}, nil
+	return &download{upload: u, file: file}, nil
 }
 
 func noRoom(err error) error {

@@ -113,9 +113,9 @@ func list(ctx context.Context, session *openstack.Session, filter images.ListOpt
 // all returns the images that we uploaded to this project, the oldest first.
 func all(ctx context.Context, session *openstack.Session) (ours []Image, err error) {
 	found, err := list(ctx, session, images.ListOpts{Owner: session.ProjectID, Tags: []string{tag}})
-	for i := range found {
-		if isOurs(session, &found[i]) {
-			ours = append(ours, *describe(&found[i]))
+	for _, image := range found {
+		if isOurs(session, &image) {
+			ours = append(ours, *describe(&image))
 		}
 	}
 	slices.SortFunc(ours, func(a, b Image) int { return cmp.Or(a.Created.Compare(b.Created), cmp.Compare(a.ID, b.ID)) })

@@ -23,10 +23,10 @@ import (
 
 // stream is one pass of an image from its source, through decompression, to Glance.
 type stream struct {
-	upload *upload
-	body   io.ReadCloser
-	disk   *disk
-	meter  io.Writer
+	*upload
+	body  io.ReadCloser
+	disk  *disk
+	meter io.Writer
 
 	// broken keeps the source's own failure, which a decompressor may disguise or swallow.
 	broken error
@@ -38,11 +38,24 @@ type stream struct {
 	ambiguous error
 }
 
-func newStream(body io.ReadCloser, total int64, u *upload) (*stream, error) {
-	s := &stream{upload: u, body: body, packed: sha256.New(), sha512: sha512.New(), md5: md5.New()}
+func (u *upload) open(ctx context.Context) (*stream, error) {
+	s := &stream{upload: u, packed: sha256.New(), sha512: sha512.New(), md5: md5.New()}
+	var total int64
 	var err error
-	if s.disk, err = openDisk(s); err != nil {
-		_ = body.Close()
+	if u.factory == nil {
+		s.body, total, err = openFile(u.source.File)
+	} else {
+		var packed *io.SectionReader
+		packed, err = u.download.fetch(ctx)
+		s.body, total = io.NopCloser(packed), packed.Size()
+	}
+	if err != nil {
+		return nil, err
+	}
+	u.task.Status("uploading")
+	s.disk, err = openDisk(s)
+	if err != nil {
+		_ = s.body.Close()
 		return nil, s.blame(err)
 	}
 	s.meter = u.task.Meter(0, s.disk.length(total))
@@ -69,20 +82,20 @@ func (s *stream) blame(err error) error {
 	switch {
 	case s.broken != nil:
 		return s.broken
-	case s.upload.factory == nil:
-		return notADisk(s.upload.source.File, err)
+	case s.factory == nil:
+		return notADisk(s.source.File, err)
 	}
-	s.upload.download.discard()
-	return transient{problem.New("from %s: %w", s.upload.factory, err).Next("Check whether a proxy answers in its place. %s", withoutFactory), highCost}
+	s.download.discard()
+	return transient{problem.New("from %s: %w", s.factory, err).Next("Check whether a proxy answers in its place. %s", withoutFactory), highCost}
 }
 
 // send passes the disk to Glance. It succeeds once all was sent and not refused,
 // even if the reply was lost: the image itself then tells how it went.
-func (s *stream) send(ctx context.Context, session *openstack.Session, id string) error {
+func (s *stream) send(ctx context.Context, id string) error {
 	reader, writer := io.Pipe()
 	reply := make(chan error, 1)
 	go func() {
-		reply <- imagedata.Upload(ctx, session.Image, id, reader).ExtractErr()
+		reply <- imagedata.Upload(ctx, s.session.Image, id, reader).ExtractErr()
 		_ = reader.Close()
 	}()
 	// Go's HTTP client waits for its read of the body, even when it is cancelled.
@@ -102,7 +115,7 @@ func (s *stream) send(ctx context.Context, session *openstack.Session, id string
 		s.ambiguous = err
 		return nil
 	// With the image still there, a 410 means that Glance's store takes no uploads.
-	case status == http.StatusNotFound, status == http.StatusGone && !exists(ctx, session, id):
+	case status == http.StatusNotFound, status == http.StatusGone && !s.exists(ctx, id):
 		return transient{errors.New("the image was deleted during its upload"), highCost}
 	case status == 0, status >= http.StatusInternalServerError, status == http.StatusUnauthorized,
 		status == http.StatusRequestTimeout, status == http.StatusConflict, status == http.StatusTooManyRequests:
@@ -111,8 +124,8 @@ func (s *stream) send(ctx context.Context, session *openstack.Session, id string
 	return explainRefusal(err)
 }
 
-func exists(ctx context.Context, session *openstack.Session, id string) bool {
-	image, err := images.Get(ctx, session.Image, id).Extract()
+func (u *upload) exists(ctx context.Context, id string) bool {
+	image, err := images.Get(ctx, u.session.Image, id).Extract()
 	return err == nil && !isDeleted(image)
 }
 
@@ -140,8 +153,8 @@ func (s *stream) copy(w io.Writer) (sent bool, failure error) {
 	if err := cmp.Or(s.broken, s.disk.whole(s.length)); err != nil {
 		return false, s.blame(err)
 	}
-	if sum := s.upload.fileSum; sum != "" && sum != hex.EncodeToString(s.packed.Sum(nil)) {
-		return false, problem.New("%s changed while it was read", s.upload.source.File).Next("Run the command again once the file is complete.")
+	if sum := s.fileSum; sum != "" && sum != hex.EncodeToString(s.packed.Sum(nil)) {
+		return false, problem.New("%s changed while it was read", s.source.File).Next("Run the command again once the file is complete.")
 	}
 	return true, nil
 }
@@ -158,7 +171,7 @@ func (s *stream) verify(stored *images.Image) (checksum string, err error) {
 			Next("Run the command again. If this stays, tell the cloud's operator."), highCost}
 	}
 	if theirs == "" {
-		s.upload.task.Warn("Glance gives neither SHA-512 nor MD5 for image %s, so only its size was checked", stored.Name)
+		s.task.Warn("Glance gives neither SHA-512 nor MD5 for image %s, so only its size was checked", stored.Name)
 		return "size", nil
 	}
 	return algorithm + ":" + ours, nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -98,7 +97,7 @@ func refusesRaw(err error) bool {
 // transfer brings the source into Glance. What was downloaded serves every attempt.
 func (u *upload) transfer(ctx context.Context) (image *Image, err error) {
 	if u.factory != nil {
-		if u.download, err = u.factory.newDownload(u.schematic, u.source, u.task); err != nil {
+		if u.download, err = u.newDownload(); err != nil {
 			return nil, err
 		}
 		defer u.download.close()
@@ -159,7 +158,7 @@ func (u *upload) attempt(ctx context.Context) (done *Image, err error) {
 	if err := u.create(ctx, id, stream.disk); err != nil {
 		return nil, err
 	}
-	if err := stream.send(ctx, u.session, id); err != nil {
+	if err := stream.send(ctx, id); err != nil {
 		return nil, err
 	}
 	stored, err := u.await(ctx, id, stream.ambiguous)
@@ -175,24 +174,6 @@ func (u *upload) attempt(ctx context.Context) (done *Image, err error) {
 		return twin, err
 	}
 	return u.finish(ctx, stored, checksum, max(minDisk, gibibytes(max(stream.length, stream.disk.size))))
-}
-
-func (u *upload) open(ctx context.Context) (*stream, error) {
-	var body io.ReadCloser
-	var total int64
-	var err error
-	if u.factory == nil {
-		body, total, err = openFile(u.source.File)
-	} else {
-		var packed *io.SectionReader
-		packed, err = u.download.fetch(ctx)
-		body, total = io.NopCloser(packed), packed.Size()
-	}
-	if err != nil {
-		return nil, err
-	}
-	u.task.Status("uploading")
-	return newStream(body, total, u)
 }
 
 func (u *upload) create(ctx context.Context, id string, disk *disk) error {

@@ -92,14 +92,6 @@ func (t *Teardown) keepDoubtfulVolumes() {
 // bootMark holds the volume's ID, so that it is void on a copy.
 func (p Project) bootMark(id string) string { return p.Owner.With("role", "boot", "volume", id) }
 
-// markBootVolume comes before the servers go, as after that nothing else would tell a
-// later run that a volume which Nova left behind was the cluster's.
-func (c *changes) markBootVolume(serverID, id string, goes bool) {
-	c.add(graph.Step{
-		ID: marking(serverID), Action: graph.Wait, Kind: "marking", Name: fmt.Sprintf("boot volume %.8s", id), Group: "marking boot volumes",
-	}, func(ctx context.Context) error { return c.setBootMark(ctx, id, goes) })
-}
-
 func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 	text := ""
 	if goes {

@@ -56,15 +56,15 @@ func (p part) String() string {
 func (p Project) readBalancing(ctx context.Context, lb *loadbalancers.LoadBalancer) (balancing, error) {
 	id := lb.ID
 	b := balancing{disabled: !lb.AdminStateUp}
-	err := all(ctx, func(ctx context.Context) error {
-		found, err := openstack.List(ctx, listeners.List(p.LoadBalancer, listeners.ListOpts{LoadbalancerID: id}), listeners.ExtractListeners)
-		b.listeners = xslices.Filter(found, func(l listeners.Listener) bool {
-			return slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: id})
-		})
+	err := all(ctx, func(ctx context.Context) (err error) {
+		b.listeners, err = listWhere(ctx, listeners.List(p.LoadBalancer, listeners.ListOpts{LoadbalancerID: id}), listeners.ExtractListeners,
+			func(l listeners.Listener) bool {
+				return slices.Contains(l.Loadbalancers, listeners.LoadBalancerID{ID: id})
+			})
 		return err
-	}, func(ctx context.Context) error {
-		found, err := openstack.List(ctx, pools.List(p.LoadBalancer, pools.ListOpts{LoadbalancerID: id}), pools.ExtractPools)
-		b.pools = xslices.Filter(found, func(pool pools.Pool) bool { return slices.Contains(pool.Loadbalancers, pools.LoadBalancerID{ID: id}) })
+	}, func(ctx context.Context) (err error) {
+		b.pools, err = listWhere(ctx, pools.List(p.LoadBalancer, pools.ListOpts{LoadbalancerID: id}), pools.ExtractPools,
+			func(pool pools.Pool) bool { return slices.Contains(pool.Loadbalancers, pools.LoadBalancerID{ID: id}) })
 		if err != nil {
 			return gone(err)
 		}

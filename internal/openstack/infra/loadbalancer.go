@@ -48,10 +48,10 @@ func (l *Layout) SerialOctavia() bool {
 // listProjectLoadBalancers checks the project itself, as Octavia drops the filters after the first page.
 func (p Project) listProjectLoadBalancers(ctx context.Context, description string) ([]loadbalancers.LoadBalancer, error) {
 	opts := loadbalancers.ListOpts{ProjectID: p.ProjectID, Description: description}
-	found, err := openstack.List(ctx, loadbalancers.List(p.LoadBalancer, opts), loadbalancers.ExtractLoadBalancers)
-	return xslices.Filter(found, func(lb loadbalancers.LoadBalancer) bool {
-		return lb.ProjectID == p.ProjectID && lb.ProvisioningStatus != "DELETED"
-	}), err
+	return listWhere(ctx, loadbalancers.List(p.LoadBalancer, opts), loadbalancers.ExtractLoadBalancers,
+		func(lb loadbalancers.LoadBalancer) bool {
+			return lb.ProjectID == p.ProjectID && lb.ProvisioningStatus != "DELETED"
+		})
 }
 
 func (p Project) listLoadBalancers(ctx context.Context) ([]loadbalancers.LoadBalancer, error) {

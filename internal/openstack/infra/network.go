@@ -26,13 +26,13 @@ import (
 var stepRemoveNetworks = graph.NewKey("remove networks")
 
 func (p Project) listNetworks(ctx context.Context) ([]networks.Network, error) {
-	found, err := openstack.List(ctx, networks.List(p.Network, networks.ListOpts{Description: p.Owner.String()}), networks.ExtractNetworks)
-	return xslices.Filter(found, func(n networks.Network) bool { return p.owns(n.Description, n.ProjectID) }), err
+	return listWhere(ctx, networks.List(p.Network, networks.ListOpts{Description: p.Owner.String()}), networks.ExtractNetworks,
+		func(n networks.Network) bool { return p.owns(n.Description, n.ProjectID) })
 }
 
 func (p Project) listSubnets(ctx context.Context) ([]subnets.Subnet, error) {
-	found, err := openstack.List(ctx, subnets.List(p.Network, subnets.ListOpts{Description: p.Owner.String()}), subnets.ExtractSubnets)
-	return xslices.Filter(found, func(s subnets.Subnet) bool { return p.owns(s.Description, s.ProjectID) }), err
+	return listWhere(ctx, subnets.List(p.Network, subnets.ListOpts{Description: p.Owner.String()}), subnets.ExtractSubnets,
+		func(s subnets.Subnet) bool { return p.owns(s.Description, s.ProjectID) })
 }
 
 func (l *Layout) planNetwork() {

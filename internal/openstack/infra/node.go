@@ -2,6 +2,7 @@ package infra
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -124,7 +125,7 @@ func (l *Layout) nodesWithServers(pool *Pool, servers []*Server) []*Node {
 // refuseEarly is for servers that cannot be changed yet: without etcd and
 // Kubernetes, nothing can tell what they hold.
 func (l *Layout) refuseEarly(field, format string, args ...any) {
-	l.refuse(problem.New("%s: "+format, append([]any{l.desired.Spec.Locate(field)}, args...)...).
+	l.refuse(problem.New("%s: %s", l.desired.Spec.Locate(field), fmt.Sprintf(format, args...)).
 		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed, or start anew with `down`."))
 }
 
@@ -136,15 +137,6 @@ func (l *Layout) refusePatches(field string) {
 	l.refuse(problem.New("%s: this differs from what the nodes were built with", l.desired.Spec.Locate(field)).
 		Next("Servers are changed only once the cluster runs. Undo the edit until `up` has passed. " +
 			"If that refuses the earlier patches, start anew: run `down`, and then `up`."))
-}
-
-const fieldSchedulable = "controlPlane.schedulable"
-
-// refuseSchedulable is for a field that the user did not touch: its default follows from whether there are workers.
-func (l *Layout) refuseSchedulable() {
-	field, was := l.desired.Spec.Locate(fieldSchedulable), !l.desired.Spec.SchedulableControlPlanes()
-	l.refuse(problem.New("%s: the control planes were built with %t, and the default is true only without workers", field, was).
-		Next("Set `schedulable: %t` under controlPlane to keep them as they are.", was))
 }
 
 // checkPool refuses the edits that would need a server changed or removed.
@@ -167,8 +159,11 @@ func (l *Layout) checkPool(pool *Pool, nodes []*Node) {
 			if !strings.Contains(field, ".") {
 				field = pool.Field + "." + field
 			}
-			if field == fieldSchedulable && l.desired.Spec.ControlPlane.Schedulable == nil {
-				l.refuseSchedulable()
+			if field == "controlPlane.schedulable" && l.desired.Spec.ControlPlane.Schedulable == nil {
+				// The user did not touch it: its default follows from whether there are workers.
+				built := !l.desired.Spec.SchedulableControlPlanes()
+				l.refuse(problem.New("%s: the control planes were built with %t, and the default is true only without workers", l.desired.Spec.Locate(field), built).
+					Next("Set `schedulable: %t` under controlPlane to keep them as they are.", built))
 			} else if strings.HasSuffix(field, ".patches") {
 				l.refusePatches(field)
 			} else if strings.HasPrefix(was, HashedSetting) || strings.HasPrefix(is, HashedSetting) {

@@ -13,6 +13,8 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/networks"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
+	"github.com/gophercloud/gophercloud/v2/pagination"
+	"github.com/siderolabs/gen/xslices"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -126,6 +128,12 @@ func (s *Observed) WithClusterID(id string) *Observed {
 func (s *Observed) Empty() bool {
 	return len(s.Networks)+len(s.Subnets)+len(s.Routers)+len(s.SecurityGroups)+len(s.Ports)+
 		len(s.FloatingIPs)+len(s.ServerGroups)+len(s.Servers)+len(s.LoadBalancers) == 0
+}
+
+// listWhere returns the items of a list that pass the test.
+func listWhere[T any](ctx context.Context, pager pagination.Pager, extract func(pagination.Page) ([]T, error), test func(T) bool) ([]T, error) {
+	found, err := openstack.List(ctx, pager, extract)
+	return xslices.Filter(found, test), err
 }
 
 // all runs reads side by side.

@@ -174,7 +174,10 @@ func (c *changes) detachRouter(ctx context.Context, routerID string) error {
 	if err != nil {
 		return err
 	}
-	for _, subnet := range xslices.Filter(c.observed.Subnets, func(s subnets.Subnet) bool { return slices.Contains(ids, s.ID) }) {
+	for _, subnet := range c.observed.Subnets {
+		if !slices.Contains(ids, subnet.ID) {
+			continue
+		}
 		detach := func() error {
 			return gone(routers.RemoveInterface(ctx, c.Network, routerID, routers.RemoveInterfaceOpts{SubnetID: subnet.ID}).Err)
 		}

@@ -34,8 +34,8 @@ var (
 const defaultRules = 2
 
 func (p Project) listAllSecurityGroups(ctx context.Context) ([]groups.SecGroup, error) {
-	found, err := openstack.List(ctx, groups.List(p.Network, groups.ListOpts{ProjectID: p.ProjectID}), extractGroups)
-	return xslices.Filter(found, func(g groups.SecGroup) bool { return g.ProjectID == p.ProjectID }), err
+	return listWhere(ctx, groups.List(p.Network, groups.ListOpts{ProjectID: p.ProjectID}), extractGroups,
+		func(g groups.SecGroup) bool { return g.ProjectID == p.ProjectID })
 }
 
 // extractGroups counts a group as stateful on a Neutron that knows no other kind.

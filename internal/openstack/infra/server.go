@@ -53,8 +53,8 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 	if p.tagsServers() {
 		opts = servers.ListOpts{Tags: p.Owner.Tag()}
 	}
-	found, err := openstack.List(ctx, servers.List(p.Compute, opts), extractServers)
-	return xslices.Filter(found, p.isOwnServer), err
+	return listWhere(ctx, servers.List(p.Compute, opts), extractServers,
+		p.isOwnServer)
 }
 
 func (p Project) isOwnServer(server Server) bool {

@@ -23,8 +23,8 @@ func (g *serverGroup) step() graph.Key { return graph.NewKey("server group").For
 
 // listServerGroups goes by name, the only text that a server group has.
 func (p Project) listServerGroups(ctx context.Context) ([]servergroups.ServerGroup, error) {
-	found, err := openstack.List(ctx, servergroups.List(p.Compute, nil), servergroups.ExtractServerGroups)
-	return xslices.Filter(found, func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) }), err
+	return listWhere(ctx, servergroups.List(p.Compute, nil), servergroups.ExtractServerGroups,
+		func(g servergroups.ServerGroup) bool { return p.owns(g.Name, g.ProjectID) })
 }
 
 // planServerGroups fills each pool's groups in turn, up to the member quota.

@@ -60,19 +60,15 @@ func (w *serverWatch) look(ctx context.Context, id string, since time.Time) (*Se
 		for _, server := range listed {
 			w.servers[server.ID] = &server
 		}
-		if before == nil || anyChanged(before, w.servers) {
+		if before == nil {
 			w.stirred = now
+		}
+		for _, was := range before {
+			if is := w.servers[was.ID]; is == nil || is.Status != was.Status {
+				w.stirred = now
+			}
 		}
 		w.due = time.Now().Add(wait.Gently(time.Since(w.stirred), time.Since(now)))
 	}
 	return w.servers[id], !w.asked.Before(since), nil
-}
-
-func anyChanged(before, now map[string]*Server) bool {
-	for id, server := range before {
-		if now[id] == nil || now[id].Status != server.Status {
-			return true
-		}
-	}
-	return false
 }

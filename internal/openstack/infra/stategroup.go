@@ -8,7 +8,6 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/attributestags"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
-	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 )
@@ -45,9 +44,13 @@ type tags []string
 func (s *Observed) tags() tags { return cmp.Or(s.securityGroup(roleNode), &groups.SecGroup{}).Tags }
 
 // values returns the rest of each tag that starts with the prefix.
-func (t tags) values(prefix string) []string {
-	found := xslices.Filter(t, func(tag string) bool { return strings.HasPrefix(tag, prefix) })
-	return xslices.Map(found, func(tag string) string { return tag[len(prefix):] })
+func (t tags) values(prefix string) (values []string) {
+	for _, tag := range t {
+		if value, ok := strings.CutPrefix(tag, prefix); ok {
+			values = append(values, value)
+		}
+	}
+	return values
 }
 
 // value returns the last of values, or "".

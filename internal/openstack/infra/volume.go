@@ -84,7 +84,10 @@ func (t *Teardown) removeVolumes() {
 		ours := volume.Metadata[volumeCluster] == t.Owner.CloudName()
 		elsewhere := slices.ContainsFunc(volume.Attachments, func(a volumes.Attachment) bool { return !t.observed.ownsServer(a.ServerID) })
 		if serverOf[id] != "" && marked != goes {
-			t.markBootVolume(serverOf[id], id, goes)
+			// Once the server is gone, nothing else would tell a later run that a volume which Nova left behind was the cluster's.
+			t.add(graph.Step{
+				ID: marking(serverOf[id]), Action: graph.Wait, Kind: "marking", Name: fmt.Sprintf("boot volume %.8s", id), Group: "marking boot volumes",
+			}, func(ctx context.Context) error { return t.setBootMark(ctx, id, goes) })
 		}
 		step := graph.Step{
 			ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes", After: []graph.Key{removal(serverOf[id])},
