@@ -11,7 +11,6 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -53,12 +52,11 @@ func (s *Observed) PublicAddress() string {
 			return address
 		}
 	}
-	moved := pick.First(slices.Concat(s.FloatingIPs, s.OtherFloatingIPs), func(ip floatingips.FloatingIP) bool {
+	for _, ip := range slices.Concat(s.FloatingIPs, s.OtherFloatingIPs) {
 		onEndpoint := s.balancesOn(ip.PortID) || slices.ContainsFunc(s.Ports, func(p ports.Port) bool { return p.ID == ip.PortID && portRole(p) == roleAPI })
-		return ip.PortID != "" && onEndpoint || ip.Description == s.Owner.With("role", roleAPI)
-	})
-	if moved != nil {
-		return moved.FloatingIP
+		if ip.PortID != "" && onEndpoint || ip.Description == s.Owner.With("role", roleAPI) {
+			return ip.FloatingIP
+		}
 	}
 	return s.sharedMetadata(metaPublic)
 }
@@ -69,7 +67,7 @@ type floating struct {
 	// description is the mark of the address, and portID its port. Both are
 	// known once the steps named beside them are done.
 	description      func() string
-	afterDescription []graph.Key
+	afterDescription graph.Key
 	portID           *string
 	afterPort        []graph.Key
 	use              func(address string)
@@ -81,7 +79,7 @@ func (l *Layout) planFloatingIPs() {
 	}
 	api := floating{
 		name: l.Owner.Name + "-api", description: func() string { return l.Owner.With("role", roleAPI) },
-		afterDescription: []graph.Key{stepStateGroup}, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
+		afterDescription: stepStateGroup, portID: &l.vipPortID, afterPort: []graph.Key{stepVIP},
 		use: func(address string) { l.addresses.Public, _ = netip.ParseAddr(address) },
 	}
 	if l.desired.Endpoint.Provider == ProviderOVN {
@@ -117,7 +115,7 @@ func (l *Layout) planFloatingIPs() {
 	for _, node := range l.ControlPlanes() {
 		own := floating{
 			name: node.Name, description: func() string { return l.Owner.With("role", roleNode, "port", node.portID) },
-			afterDescription: []graph.Key{stepControlPlanePorts}, portID: &node.portID,
+			afterDescription: stepControlPlanePorts, portID: &node.portID,
 			use: func(address string) { node.FloatingIP = address },
 		}
 		if found := l.findFloatingIP(own, node.server.metadata(metaFloatingIP)); found != nil || node.server == nil {
@@ -161,10 +159,10 @@ func (l *Layout) holdFloatingIP(wanted floating, found *floatingips.FloatingIP, 
 	}
 	l.graph.Add(graph.Step{
 		ID: stepFloatingIPs, Action: graph.Create, Kind: "floating IP", Name: wanted.name, Detail: "on " + l.desired.External.Name,
-		After: wanted.afterDescription, Needs: map[string]int{QuotaFloatingIPs: 1},
+		After: []graph.Key{wanted.afterDescription}, Needs: map[string]int{QuotaFloatingIPs: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			description := wanted.description()
-			made, err := create(ctx, l.changes, func(ctx context.Context) (*floatingips.FloatingIP, error) {
+			made, err := create(ctx, l, func(ctx context.Context) (*floatingips.FloatingIP, error) {
 				return floatingips.Create(ctx, l.Network, floatingips.CreateOpts{Description: description, FloatingNetworkID: l.desired.External.ID}).Extract()
 			}, finder(l.listAllFloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.Description == description }))
 			if err == nil {
@@ -237,7 +235,7 @@ func (l *Layout) planIngress() {
 	case wanted:
 		l.holdFloatingIP(floating{
 			name: l.Owner.Name + "-ingress", description: func() string { return l.Owner.With("role", roleIngress) },
-			afterDescription: []graph.Key{stepStateGroup}, use: func(address string) { l.ingressAddress = address },
+			afterDescription: stepStateGroup, use: func(address string) { l.ingressAddress = address },
 		}, found, new(string))
 	case found != nil:
 		l.claim(found.ID)

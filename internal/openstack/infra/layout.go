@@ -68,6 +68,8 @@ type Layout struct {
 	networkID, routerID, vipPortID, loadBalancerID string
 	nodeGroupID, controlPlaneGroupID               string
 	ingressAddress                                 string
+	// created is set once the run has sent a create.
+	created atomic.Bool
 	// serial is set once this run has seen Octavia leave nested parts pending.
 	serial bool
 	// tagging keeps a replacement of the state group's tags from undoing another step's change.
@@ -86,8 +88,6 @@ type changes struct {
 	servers  *serverWatch
 
 	claims sync.Map
-	// created is set once the run has sent a create.
-	created atomic.Bool
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {

@@ -206,7 +206,7 @@ func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
 		}
 	}
 	previous := l.loadBalancerID
-	made, err := create(ctx, l.changes, func(ctx context.Context) (*loadbalancers.LoadBalancer, error) {
+	made, err := create(ctx, l, func(ctx context.Context) (*loadbalancers.LoadBalancer, error) {
 		return loadbalancers.Create(ctx, l.LoadBalancer, opts).Extract()
 	}, finder(l.listLoadBalancers, func(lb loadbalancers.LoadBalancer) bool {
 		return lb.ID != previous && !slices.ContainsFunc(l.observed.LoadBalancers, func(old loadbalancers.LoadBalancer) bool { return old.ID == lb.ID })

@@ -68,7 +68,7 @@ func (l *Layout) planOwnNetwork() {
 		ID: stepNetwork, Action: graph.Create, Resource: ResourceNetwork, Name: name,
 		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaNetworks: 1},
 	}, func(ctx context.Context) error {
-		made, err := create(ctx, l.changes, func(ctx context.Context) (*networks.Network, error) {
+		made, err := create(ctx, l, func(ctx context.Context) (*networks.Network, error) {
 			return networks.Create(ctx, l.Network, networks.CreateOpts{Name: name, Description: l.Owner.String()}).Extract()
 		}, finder(l.listNetworks, anyOne))
 		if err == nil {
@@ -88,7 +88,7 @@ func (l *Layout) planSubnet() {
 	if found == nil {
 		step.Action, step.Detail, step.Needs = graph.Create, wanted.CIDR, map[string]int{QuotaSubnets: 1, QuotaPorts: 1} // DHCP takes a port.
 		step.Run = func(ctx context.Context, task *progress.Task) error {
-			made, err := create(ctx, l.changes, func(ctx context.Context) (*subnets.Subnet, error) {
+			made, err := create(ctx, l, func(ctx context.Context) (*subnets.Subnet, error) {
 				return subnets.Create(ctx, l.Network, subnets.CreateOpts{
 					Name: step.Name, Description: l.Owner.String(), NetworkID: l.networkID, IPVersion: gophercloud.IPv4,
 					CIDR: wanted.CIDR, DNSNameservers: wanted.Nameservers, AllocationPools: pools,

@@ -36,16 +36,20 @@ var stepRemovePorts = graph.NewKey("remove ports")
 func portRole(port ports.Port) string { return owner.Attribute(port.Description, "role") }
 
 func addressOn(port ports.Port, subnetID string) string {
-	if ip := pick.First(port.FixedIPs, func(ip ports.IP) bool { return ip.SubnetID == subnetID }); ip != nil {
-		return ip.IPAddress
+	for _, ip := range port.FixedIPs {
+		if ip.SubnetID == subnetID {
+			return ip.IPAddress
+		}
 	}
 	return ""
 }
 
 // ipv4Of skips the address that Neutron adds by itself on a network with SLAAC, and may list first.
 func ipv4Of(port ports.Port) ports.IP {
-	if ip := pick.First(port.FixedIPs, func(ip ports.IP) bool { return !strings.Contains(ip.IPAddress, ":") }); ip != nil {
-		return *ip
+	for _, ip := range port.FixedIPs {
+		if !strings.Contains(ip.IPAddress, ":") {
+			return ip
+		}
 	}
 	return ports.IP{}
 }
@@ -82,7 +86,7 @@ func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]
 		}
 		return &ordered
 	}
-	made, err := create(ctx, l.changes, func(ctx context.Context) (*[]ports.Port, error) {
+	made, err := create(ctx, l, func(ctx context.Context) (*[]ports.Port, error) {
 		var reply struct{ Ports []ports.Port }
 		neutron := l.Network
 		_, err := neutron.Post(ctx, neutron.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil) //nolint:bodyclose // gophercloud closes it.
@@ -398,8 +402,10 @@ func (s *Observed) Address(server Server) string {
 
 // SubnetID returns the subnet that the nodes are on, or "" while there is no port.
 func (s *Observed) SubnetID() string {
-	if port := pick.First(s.Ports, func(p ports.Port) bool { return portRole(p) == "" && ipv4Of(p).SubnetID != "" }); port != nil {
-		return ipv4Of(*port).SubnetID
+	for _, port := range s.Ports {
+		if id := ipv4Of(port).SubnetID; id != "" && portRole(port) == "" {
+			return id
+		}
 	}
 	return ""
 }

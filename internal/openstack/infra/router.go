@@ -96,7 +96,7 @@ func (l *Layout) planRouter() {
 	if found == nil {
 		step.Action, step.Needs = graph.Create, map[string]int{QuotaRouters: 1}
 		step.Run = func(ctx context.Context, task *progress.Task) error {
-			made, err := create(ctx, l.changes, func(ctx context.Context) (*routers.Router, error) {
+			made, err := create(ctx, l, func(ctx context.Context) (*routers.Router, error) {
 				return routers.Create(ctx, l.Network, routers.CreateOpts{Name: step.Name, Description: l.Owner.String(), GatewayInfo: gateway}).Extract()
 			}, finder(l.listRouters, anyOne))
 			if err == nil {

@@ -117,7 +117,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 					return err
 				}
 			}
-			_, err := create(ctx, l.changes, func(ctx context.Context) (*struct{}, error) {
+			_, err := create(ctx, l, func(ctx context.Context) (*struct{}, error) {
 				opts := xslices.Map(missing, func(r firewall.Rule) rules.CreateOpts { return l.writeRule(r, *groupID) })
 				made, err := rules.CreateBulk(ctx, l.Network, opts).Extract()
 				for _, stored := range made {

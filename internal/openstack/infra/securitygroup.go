@@ -117,7 +117,7 @@ func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, att
 	step.Action, step.Kind, step.Name = graph.Create, "security group", l.Owner.Name+"-"+role
 	step.Needs = map[string]int{QuotaSecurityGroups: 1, QuotaRules: defaultRules}
 	l.add(step, func(ctx context.Context) error {
-		made, err := create(ctx, l.changes, func(ctx context.Context) (*groups.SecGroup, error) {
+		made, err := create(ctx, l, func(ctx context.Context) (*groups.SecGroup, error) {
 			return l.createGroup(ctx, groups.CreateOpts{Name: step.Name, Description: description})
 		}, finder(l.listAllSecurityGroups, func(g groups.SecGroup) bool { return g.Description == description }))
 		if err == nil {

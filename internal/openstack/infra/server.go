@@ -53,8 +53,7 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 	if p.tagsServers() {
 		opts = servers.ListOpts{Tags: p.Owner.Tag()}
 	}
-	return listWhere(ctx, servers.List(p.Compute, opts), extractServers,
-		p.isOwnServer)
+	return listWhere(ctx, servers.List(p.Compute, opts), extractServers, p.isOwnServer)
 }
 
 func (p Project) isOwnServer(server Server) bool {
@@ -176,7 +175,7 @@ func (l *Layout) createServer(ctx context.Context, node *Node) error {
 	if node.group != nil {
 		hints.Group = node.group.id
 	}
-	made, err := create(ctx, l.changes, func(ctx context.Context) (*Server, error) {
+	made, err := create(ctx, l, func(ctx context.Context) (*Server, error) {
 		var server Server
 		return &server, servers.Create(ctx, l.Compute, opts, hints).ExtractInto(&server)
 	}, finder(l.listServers, func(s Server) bool {

@@ -78,7 +78,7 @@ func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(serv
 		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: policy, Group: "server groups",
 		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaServerGroups: 1},
 	}, func(ctx context.Context) error {
-		made, err := create(ctx, l.changes, func(ctx context.Context) (*servergroups.ServerGroup, error) {
+		made, err := create(ctx, l, func(ctx context.Context) (*servergroups.ServerGroup, error) {
 			return servergroups.Create(ctx, l.Compute, opts).Extract()
 		}, finder(l.listServerGroups, named))
 		if err == nil {

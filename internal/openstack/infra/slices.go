@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
@@ -8,10 +9,7 @@ import (
 
 // inUse picks, among duplicates, the one that something depends on, else any. It is nil if there is none.
 func inUse[T any](items []T, used func(T) bool) *T {
-	if found := pick.First(items, used); found != nil || len(items) == 0 {
-		return found
-	}
-	return &items[0]
+	return cmp.Or(pick.First(items, used), pick.First(items, anyOne))
 }
 
 func subset[T comparable](some, of []T) bool {

@@ -13,7 +13,6 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/volumeattach"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
-	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -189,8 +188,10 @@ func (s *Server) wouldLose(volume volumes.Volume) bool {
 	if !slices.Contains(s.Volumes, AttachedVolume{ID: volume.ID, DeleteOnTermination: true}) {
 		return false
 	}
-	if at := pick.First(volume.Attachments, func(a volumes.Attachment) bool { return a.ServerID == s.ID && a.Device != "" }); at != nil {
-		return !rootDevice.MatchString(at.Device)
+	for _, at := range volume.Attachments {
+		if at.ServerID == s.ID && at.Device != "" {
+			return !rootDevice.MatchString(at.Device)
+		}
 	}
 	// Cinder knows no device while a server is being built, or is shelved.
 	return slices.Contains(s.DoomedVolumes(), volume.ID) && (s.volumeGiB() == 0 || volume.Bootable != "true")

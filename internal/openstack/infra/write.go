@@ -32,12 +32,12 @@ const (
 
 // create makes a resource once. After an ambiguous reply it looks, with find,
 // before it repeats the call.
-func create[T any](ctx context.Context, c *changes, send func(context.Context) (*T, error), find func(context.Context) (*T, error)) (*T, error) {
+func create[T any](ctx context.Context, l *Layout, send func(context.Context) (*T, error), find func(context.Context) (*T, error)) (*T, error) {
 	for attempt := 1; ; attempt++ {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		c.created.Store(true)
+		l.created.Store(true)
 		sending, cancel := wait.Linger(ctx, createGrace)
 		made, err := send(sending)
 		cancel()
