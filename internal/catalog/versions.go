@@ -6,6 +6,7 @@
 package catalog
 
 import (
+	"cmp"
 	"fmt"
 	"regexp"
 	"strconv"
@@ -63,10 +64,7 @@ func Minor(text string) int {
 
 // talosMinor takes an empty version to mean the default.
 func talosMinor(talos string) int {
-	if talos == "" {
-		return Minor(DefaultTalos)
-	}
-	return Minor(talos)
+	return Minor(cmp.Or(talos, DefaultTalos))
 }
 
 // NormalizeTalos returns a supported Talos release in its normal form.

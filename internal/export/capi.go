@@ -35,7 +35,7 @@ func CAPI(ctx context.Context, file *spec.Cluster, o CAPIOptions) (*Tree, error)
 	}
 	if file.Talos.Version == "" && file.Talos.Image == "" {
 		c.note("talos.version", "The file names none, so this plugin's default is written: %s.", c.talos.TalosVersion)
-	} else if minor := catalog.Minor(c.talos.TalosVersion); minor > 13 {
+	} else if catalog.Minor(c.talos.TalosVersion) > 13 {
 		c.note("talos.version", "The Talos bootstrap provider 0.6.12 supports Talos up to 1.13.")
 	}
 
@@ -163,10 +163,10 @@ func (c *newCluster) talosConfig(pool spec.NodePool) (object, error) {
 	if len(pool.Networks) > 0 {
 		c.note(pool.Field+".networks", "Their routes rank below the first network's only if they come by DHCP. "+
 			"A subnet without DHCP must have no gateway, or a node may send all its traffic there.")
-	}
-	if c.file.Network.Existing != "" && len(pool.Networks) > 0 {
-		c.note(pool.Field+".networks", "The existing subnet's range is not known here. Pin the node's address with a patch of "+
-			"machine.kubelet.nodeIP.validSubnets, and on control planes of cluster.etcd.advertisedSubnets.")
+		if c.file.Network.Existing != "" {
+			c.note(pool.Field+".networks", "The existing subnet's range is not known here. Pin the node's address with a patch of "+
+				"machine.kubelet.nodeIP.validSubnets, and on control planes of cluster.etcd.advertisedSubnets.")
+		}
 	}
 	role := "worker"
 	if pool.ControlPlane {
@@ -194,7 +194,7 @@ func (c *newCluster) publicPatch(field string, text []byte) (string, error) {
 		content := machineconfig.Mapping(root)
 		for _, found := range c.scanner.inPatch(field, content) {
 			const how = "It may be secret, and the bootstrap provider reads no Secret, so %s is left out. See --not-secret."
-			if kind := content["kind"]; kind != nil || len(found.keys) < 2 {
+			if content["kind"] != nil || len(found.keys) < 2 {
 				root.Content = nil
 				c.note(found.field, how, "its document")
 			} else {

@@ -5,11 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/google/uuid"
+	"github.com/siderolabs/gen/xslices"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -48,8 +48,11 @@ type newCluster struct {
 	hosted bool
 	// talos has placeholder secrets and addresses, and the versions to write.
 	talos  machineconfig.Input
-	bounds map[string][2]int
+	bounds map[string]bounds
 }
+
+// bounds are the least and the most machines of a pool.
+type bounds struct{ low, high int }
 
 func startCluster(target string, file *spec.Cluster, o ClusterOptions) (*newCluster, error) {
 	c := &newCluster{builder: newBuilder(target, file, o.Secrecy), namespace: cmp.Or(o.Namespace, "default"), hosted: target == targetKamaji}
@@ -74,10 +77,9 @@ func checkLabel(flag, value string) error {
 }
 
 func (c *newCluster) readBounds(entries []string) error {
-	c.bounds = map[string][2]int{}
-	pools := c.file.Pools()[1:]
-	for _, pool := range pools {
-		c.bounds[pool.Name] = [2]int{pool.Count, pool.Count}
+	c.bounds = map[string]bounds{}
+	for _, pool := range c.file.Pools()[1:] {
+		c.bounds[pool.Name] = bounds{pool.Count, pool.Count}
 	}
 	for _, entry := range entries {
 		name, sizes, _ := strings.Cut(entry, "=")
@@ -90,7 +92,7 @@ func (c *newCluster) readBounds(entries []string) error {
 		if _, known := c.bounds[name]; !known {
 			return problem.Usage("--autoscale: the file has no worker pool %q", name).Next("%s", problem.Suggest(name, sortedKeys(c.bounds)))
 		}
-		c.bounds[name] = [2]int{int(low), int(high)}
+		c.bounds[name] = bounds{int(low), int(high)}
 	}
 	return nil
 }
@@ -179,17 +181,14 @@ func (c *newCluster) machineTemplate(pool spec.NodePool, image string) object {
 	} else {
 		c.note(pool.Field+".disk", "The file names none, so the servers boot from the flavor's disk. If the flavor has none, set it.")
 	}
-	var ports, groups []object
+	var ports []object
 	for i, network := range pool.Networks {
 		if i == 0 {
 			ports = []object{{}} // A port that names no network is on the cluster's.
 		}
 		ports = append(ports, object{"network": nameOrIDFilter(network)})
 	}
-	for _, group := range pool.SecurityGroups {
-		groups = append(groups, nameOrIDFilter(group))
-	}
-	machine["ports"], machine["securityGroups"] = ports, groups
+	machine["ports"], machine["securityGroups"] = ports, xslices.Map(pool.SecurityGroups, nameOrIDFilter)
 	return c.template(infraAPI, "OpenStackMachineTemplate", pool, omitEmpty(machine))
 }
 
@@ -219,6 +218,7 @@ func (c *newCluster) addWorkers(bootstrap bootstrapFunc) error {
 		}
 		machine := c.machineTemplate(pool, image)
 		objects := []object{machine, config}
+		size := c.bounds[pool.Name]
 		// A MachineDeployment has one zone, so the pool is shared out.
 		zones := pool.Zones
 		if len(zones) == 0 {
@@ -235,15 +235,16 @@ func (c *newCluster) addWorkers(bootstrap bootstrapFunc) error {
 				taken[name] = true
 			}
 			share := func(total int) int { return (total + len(zones) - 1 - at) / len(zones) }
-			deployment := c.deployment(name, c.file.Workers[i], share(c.bounds[pool.Name][0]), share(c.bounds[pool.Name][1]))
-			ensureMap(deployment, "spec", "template")["spec"] = omitEmpty(object{
+			deployment := c.deployment(name, c.file.Workers[i], share(size.low), share(size.high))
+			template := ensureMap(deployment, "spec", "template")
+			template["spec"] = omitEmpty(object{
 				"clusterName": c.file.Name, "version": c.version(), "failureDomain": zone,
 				"infrastructureRef": reference(machine), "bootstrap": object{"configRef": reference(config)},
 			})
-			c.labelMachines(ensureMap(deployment, "spec", "template", "metadata", "labels"), pool)
+			c.labelMachines(ensureMap(template, "metadata", "labels"), pool)
 			objects = append(objects, deployment)
 		}
-		c.add("workers/"+pool.Name+".yaml", append(objects, c.healthCheck(pool))...)
+		c.add("workers/"+pool.Name+".yaml", append(objects, c.healthCheck(pool, size))...)
 	}
 	return nil
 }
@@ -281,24 +282,18 @@ func (c *newCluster) labelMachines(labels object, pool spec.NodePool) {
 	}
 }
 
-func (c *newCluster) healthCheck(pool spec.NodePool) object {
-	var conditions []object
-	for _, status := range []string{"False", "Unknown"} {
-		conditions = append(conditions, object{"type": "Ready", "status": status, "timeoutSeconds": 600})
+func (c *newCluster) healthCheck(pool spec.NodePool, size bounds) object {
+	conditions := []object{
+		{"type": "Ready", "status": "False", "timeoutSeconds": 600},
+		{"type": "Ready", "status": "Unknown", "timeoutSeconds": 600},
 	}
 	return c.object(coreAPI, "MachineHealthCheck", c.file.Name+"-"+pool.Name, object{
 		"clusterName": c.file.Name,
 		"selector":    object{"matchLabels": object{clusterLabel: c.file.Name, keys.Pool: pool.Name}},
 		"checks":      object{"nodeStartupTimeoutSeconds": 1200, "unhealthyNodeConditions": conditions},
 		// When more are down, the cause is the cloud or the network, and new servers would not help.
-		"remediation": object{"triggerIf": object{"unhealthyLessThanOrEqualTo": max(1, (c.bounds[pool.Name][0]+c.bounds[pool.Name][1])/4)}},
+		"remediation": object{"triggerIf": object{"unhealthyLessThanOrEqualTo": max(1, (size.low+size.high)/4)}},
 	})
-}
-
-// sans are the file's further names for the API's certificate.
-func (c *newCluster) sans() []string {
-	endpoint := c.file.Endpoint
-	return slices.DeleteFunc(append([]string{endpoint.DNSName}, endpoint.ExtraSANs...), func(name string) bool { return name == "" })
 }
 
 // guide is the part of EXPORT.md that both exports share.

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"cmp"
 	"fmt"
 	"reflect"
 	"regexp"
@@ -64,23 +65,24 @@ func sectionFields() map[string]string {
 // fieldMappings says what each export does with the file's fields. An entry also covers the fields below it that have
 // none of their own.
 func fieldMappings() map[string]fieldMapping {
+	always, whenNew := fieldMapping{mapped, mapped, mapped}, forNewClusters(mapped)
 	return map[string]fieldMapping{
-		"apiVersion": {unaffected, unaffected, unaffected}, "kind": {unaffected, unaffected, unaffected}, "name": {mapped, mapped, mapped},
-		"cloud": forNewClusters(mapped), "region": forNewClusters(mapped),
+		"apiVersion": forNewClusters(unaffected), "kind": forNewClusters(unaffected), "name": always,
+		"cloud": whenNew, "region": whenNew,
 		"deletionProtection": forNewClusters("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
 		"state":              forNewClusters("The cluster's secrets are Secrets of the management cluster."),
 
 		"talos":               {mapped, notTalos, unaffected},
 		"talos.imageFormat":   {"The export uploads no image. `talosctl openstack image upload` does, in this format.", notTalos, unaffected},
-		"talos.ntpServers":    forNewClusters(mapped),
+		"talos.ntpServers":    whenNew,
 		"talos.vpnBeforeJoin": {"The bootstrap provider puts the whole config into user data.", notTalos, unaffected},
 		"talos.tailscale":     {"The auth key is secret, and the bootstrap provider reads no Secret. The image has the extension.", notTalos, unaffected},
 
-		"kubernetes":              forNewClusters(mapped),
+		"kubernetes":              whenNew,
 		"kubernetes.projectLabel": forNewClusters("The project's ID is not known here. Write the label into each pool's labels."),
-		"network":                 forNewClusters(mapped),
+		"network":                 whenNew,
 
-		"endpoint":            forNewClusters(mapped),
+		"endpoint":            whenNew,
 		"endpoint.allowTalos": {mapped, "There is no Talos API.", unaffected},
 		"endpoint.floatingIP": {
 			"The new cluster would take it from the one that has it. Once it is free, set apiServerFloatingIP in the OpenStackCluster.",
@@ -91,21 +93,21 @@ func fieldMappings() map[string]fieldMapping {
 		"endpoint.socks5": forNewClusters("The management cluster must reach the new one directly."),
 
 		"controlPlane":              {mapped, noServers, unaffected},
-		"controlPlane.count":        forNewClusters(mapped),
+		"controlPlane.count":        whenNew,
 		"controlPlane.antiAffinity": {noServerGroups, unaffected, unaffected},
 		"controlPlane.upgrade":      {noInPlaceUpgrade, unaffected, unaffected},
-		"workers":                   forNewClusters(mapped),
+		"workers":                   whenNew,
 		"workers.antiAffinity":      forNewClusters(noServerGroups),
 		"workers.upgrade":           forNewClusters(noInPlaceUpgrade),
 		"workers.patches":           {mapped, notTalos, unaffected},
 		"workers.extensions":        {mapped, notTalos, unaffected},
 
-		"ccm":                 {mapped, mapped, mapped},
-		"ccm.credentialCloud": forNewClusters(mapped),
+		"ccm":                 always,
+		"ccm.credentialCloud": whenNew,
 		"ccm.allowPassword":   forNewClusters("The cluster gets whatever login the clouds.yaml in its Secret holds."),
-		"csi":                 {mapped, mapped, mapped},
-		"cni":                 {mapped, mapped, mapped},
-		"addons":              {mapped, mapped, mapped},
+		"csi":                 always,
+		"cni":                 always,
+		"addons":              always,
 		"ingress":             forNewClusters("No address is reserved. The gateway's Service gets a floating IP of its own."),
 		"gitops":              {providerInstalls, providerInstalls, mapped},
 		"addons.dependsOn":    {unordered, unordered, mapped},
@@ -122,7 +124,7 @@ func mappingOf(all map[string]fieldMapping, target, field string) string {
 		if !known {
 			continue
 		}
-		result := map[string]string{targetCAPI: f.capi, targetKamaji: f.kamaji, targetFlux: f.gitOps, targetArgo: f.gitOps}[target]
+		result := cmp.Or(map[string]string{targetCAPI: f.capi, targetKamaji: f.kamaji}[target], f.gitOps)
 		below, inherited := strings.CutPrefix(field, entry+".")
 		if result == mapped && inherited && !slices.Contains(strings.Fields(sectionFields()[entry]), below) {
 			return notExported

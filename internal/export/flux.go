@@ -16,10 +16,11 @@ const (
 )
 
 func (g *gitOps) gitSource() object {
+	name := rootName
 	if g.Repo == "" {
-		return object{"kind": "GitRepository", "name": bootstrapSource}
+		name = bootstrapSource
 	}
-	return object{"kind": "GitRepository", "name": rootName}
+	return object{"kind": "GitRepository", "name": name}
 }
 
 func (g *gitOps) fluxRoot() []object {
@@ -50,16 +51,6 @@ func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 		}
 		objects = append(objects, newObject(fluxSources, "HelmRepository", g.Namespace, h.Name, source))
 	}
-	after := xslices.Map(h.DependsOn, func(name string) object { return object{"name": name} })
-	wanted := omitEmpty(object{
-		// Flux upgrades the release that it finds under this name in this storage. Its defaults would install a second.
-		"releaseName": h.Name, "storageNamespace": h.Namespace, "targetNamespace": h.Namespace,
-		"interval": "10m", "chart": object{"spec": chart}, "dependsOn": after,
-		"upgrade": object{"crds": "CreateReplace", "remediation": object{"retries": 3}},
-	})
-	if len(h.Values) > 0 {
-		wanted["values"] = h.Values
-	}
 	var renderers []object
 	if len(h.overlay) > 0 {
 		renderers = append(renderers, object{"kustomize": h.overlay})
@@ -67,8 +58,15 @@ func (g *gitOps) fluxRelease(h *gitOpsRelease) (objects []object) {
 	if h.embedded == nil {
 		renderers = append(renderers, object{"kustomize": g.retainPatch()})
 	}
-	if len(renderers) > 0 {
-		wanted["postRenderers"] = renderers
+	after := xslices.Map(h.DependsOn, func(name string) object { return object{"name": name} })
+	wanted := omitEmpty(object{
+		// Flux upgrades the release that it finds under this name in this storage. Its defaults would install a second.
+		"releaseName": h.Name, "storageNamespace": h.Namespace, "targetNamespace": h.Namespace,
+		"interval": "10m", "chart": object{"spec": chart}, "dependsOn": after, "postRenderers": renderers,
+		"upgrade": object{"crds": "CreateReplace", "remediation": object{"retries": 3}},
+	})
+	if len(h.Values) > 0 {
+		wanted["values"] = h.Values
 	}
 	if len(h.withheld) > 0 {
 		// Flux leaves the release as it is while the Secret is missing.

@@ -227,14 +227,17 @@ func (g *gitOps) releases(installed Installed) ([]*gitOpsRelease, error) {
 // suspend keeps the engine from syncing a release, and notes why.
 func (g *gitOps) suspend(h *gitOpsRelease, field, why string) {
 	h.suspended = true
-	until := map[string]string{targetFlux: "is suspended", targetArgo: "does not sync by itself"}[g.Engine]
+	until := "is suspended"
+	if g.Engine == targetArgo {
+		until = "does not sync by itself"
+	}
 	g.note(field, "%s So %s %s until you have made up for that.", why, h.Name, until)
 }
 
 // prepare puts into the tree what the engine cannot fetch, and takes the secrets out of the values.
 func (g *gitOps) prepare(ctx context.Context, h *gitOpsRelease, installed Installed) (err error) {
 	if h.embedded == nil && h.Chart == "" {
-		return g.addObjects(ctx, h, nil)
+		return g.addObjects(ctx, h)
 	}
 	if h.Kustomize != "" {
 		var unsupported []Note
@@ -247,7 +250,7 @@ func (g *gitOps) prepare(ctx context.Context, h *gitOpsRelease, installed Instal
 		// Our charts give the same objects each time, so the result can stand for chart, values and overlay.
 		if len(unsupported) > 0 && h.Chart == "" {
 			g.note(h.Field+".kustomize", "The engine cannot apply this overlay, so %s is written as the objects that result.", h.Name)
-			return g.addObjects(ctx, h, h.embedded)
+			return g.addObjects(ctx, h)
 		}
 		for _, lack := range unsupported {
 			g.suspend(h, lack.Field, lack.Reason)
@@ -283,9 +286,10 @@ func (g *gitOps) noteWithheld(h *gitOpsRelease, field string) {
 // preventPruning keeps the engine from deleting an object. Pruning a namespace or a critical release would take down
 // all that depends on it.
 func (g *gitOps) preventPruning(o object) {
+	annotations := ensureMap(o, "metadata", "annotations")
 	if g.Engine == targetArgo {
-		ensureMap(o, "metadata", "annotations")["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false"
+		annotations["argocd.argoproj.io/sync-options"] = "Prune=false,Delete=false"
 	} else {
-		ensureMap(o, "metadata", "annotations")["kustomize.toolkit.fluxcd.io/prune"] = "disabled"
+		annotations["kustomize.toolkit.fluxcd.io/prune"] = "disabled"
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/validation"
@@ -38,6 +39,7 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 	if catalog.Minor(c.version()) > 36 {
 		c.note("kubernetes.version", "Kamaji 26.8 supports Kubernetes up to 1.36.")
 	}
+	o.HostNamespace = cmp.Or(o.HostNamespace, c.namespace)
 	controlPlane := c.hostedControlPlane(o)
 	infra := c.openStackCluster()
 	// Kamaji's provider fills in apiServerFixedIP. Written here, each apply would blank it.
@@ -49,7 +51,7 @@ func Kamaji(ctx context.Context, file *spec.Cluster, o KamajiOptions) (*Tree, er
 	bootstrap := func(pool spec.NodePool) (string, object, error) { return image, c.kubeadmConfig(pool), nil }
 	host := "- Kamaji in that cluster, whose Services of type LoadBalancer must work, as they do in one that `up` built.\n"
 	if o.HostSecret != "" {
-		host = "- Kamaji and the namespace `" + cmp.Or(o.HostNamespace, c.namespace) + "` in the hosting cluster, whose Services of type LoadBalancer must work.\n" +
+		host = "- Kamaji and the namespace `" + o.HostNamespace + "` in the hosting cluster, whose Services of type LoadBalancer must work.\n" +
 			"- Its kubeconfig in the management cluster: `kubectl -n " + c.namespace + " create secret generic " + o.HostSecret + " --from-file=kubeconfig=FILE`.\n" +
 			"- `CACPPK_EXTERNAL_CLUSTER_REFERENCE=true` in the environment of `clusterctl init`.\n"
 	}
@@ -90,7 +92,8 @@ func (c *newCluster) hostedControlPlane(o KamajiOptions) object {
 			"load balancers are off, unless ccm.values.cloudConfig.loadBalancer.enabled is true.")
 	default:
 	}
-	network := omitEmpty(object{"serviceType": "LoadBalancer", "serviceAnnotations": annotations, "certSANs": c.sans()})
+	sans := slices.DeleteFunc(append([]string{endpoint.DNSName}, endpoint.ExtraSANs...), func(name string) bool { return name == "" })
+	network := omitEmpty(object{"serviceType": "LoadBalancer", "serviceAnnotations": annotations, "certSANs": sans})
 	if allowed := endpoint.KubernetesAllow(); allowed != nil {
 		network["loadBalancerConfig"] = object{"loadBalancerSourceRanges": allowed}
 		c.note("endpoint", "The allowed ranges must hold the addresses from which the workers and the management cluster come, such as their routers'.")
@@ -114,7 +117,7 @@ func (c *newCluster) hostedControlPlane(o KamajiOptions) object {
 	}
 	if o.HostSecret != "" {
 		plane["deployment"] = object{"externalClusterReference": object{
-			"kubeconfigSecretName": o.HostSecret, "kubeconfigSecretKey": "kubeconfig", "deploymentNamespace": cmp.Or(o.HostNamespace, c.namespace),
+			"kubeconfigSecretName": o.HostSecret, "kubeconfigSecretKey": "kubeconfig", "deploymentNamespace": o.HostNamespace,
 		}}
 	}
 	return c.object(controlPlaneGroup+"/v1alpha2", "KamajiControlPlane", c.file.Name, plane)

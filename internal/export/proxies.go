@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -129,12 +128,13 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 		c.note(r.Field+".chart", "%s is left out: the Helm add-on provider takes charts only from a repository.", r.Name)
 		return
 	}
+	file := "releases/" + r.Name + ".yaml"
 	// An add-on that cannot be exported in full is held back. The others are not, as no node gets ready without them.
 	held, optional := false, strings.HasPrefix(r.Field, "addons")
 	lacks := func(field, why string) {
 		held = optional
 		if held {
-			why += fmt.Sprintf(" So kustomization.yaml does not list releases/%s.yaml.", r.Name)
+			why += " So kustomization.yaml does not list " + file + "."
 		}
 		c.note(field, "%s", why)
 	}
@@ -163,9 +163,9 @@ func (c *newCluster) addProxy(ctx context.Context, r addons.Release) {
 		"options": object{"install": object{"createNamespace": true}},
 	}))
 	if held {
-		c.Files["releases/"+r.Name+".yaml"] = c.encode(proxy)
+		c.Files[file] = c.encode(proxy)
 	} else {
-		c.add("releases/"+r.Name+".yaml", proxy)
+		c.add(file, proxy)
 	}
 }
 
@@ -329,7 +329,7 @@ func (c *newCluster) adaptToKubeadm(values object) {
 	switch c.file.CNI.Name {
 	case spec.CNICilium:
 		if values["k8sServiceHost"] == "localhost" {
-			maps.Copy(values, object{"k8sServiceHost": apiHostPlaceholder, "k8sServicePort": firewall.PortKubernetes})
+			values["k8sServiceHost"], values["k8sServicePort"] = apiHostPlaceholder, firewall.PortKubernetes
 		}
 	case spec.CNIKubeOVN:
 		values["masterNodesLabels"] = cmp.Or(c.file.CNI.Values["masterNodesLabels"], any(object{"kube-ovn/role": "master"}))

@@ -124,13 +124,12 @@ func (s *secretScanner) holdsKnown(value any) bool {
 }
 
 func (at cursor) below(parent object, key string) cursor {
-	next := at
-	next.field += "." + key
+	at.field += "." + key
 	if !at.inList {
-		next.keys = append(slices.Clone(at.keys), key)
+		at.keys = append(slices.Clone(at.keys), key)
 	}
-	next.place = at.place.Field(parent, key)
-	return next
+	at.place = at.place.Field(parent, key)
+	return at
 }
 
 // withhold moves what was found out of values, into the mapping that it returns.

@@ -70,7 +70,7 @@ func (g *gitOps) copyChart(ctx context.Context, h *gitOpsRelease) error {
 	files, field := chart.Files(), h.Field+".chart"
 	for name := range files {
 		// Helm reads these too if the chart is a checkout of its own, and they may hold logins.
-		if strings.HasPrefix(name, ".") || strings.Contains(name, "/.") {
+		if strings.Contains("/"+name, "/.") {
 			delete(files, name)
 		}
 	}
@@ -103,7 +103,8 @@ func (g *gitOps) holdsSecret(name string, data []byte) bool {
 }
 
 // addObjects writes a release as the objects that it renders to. Without a chart, it is a plain kustomization.
-func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease, r *helm.Release) error {
+func (g *gitOps) addObjects(ctx context.Context, h *gitOpsRelease) error {
+	r := h.embedded
 	if r == nil {
 		chart, err := helm.Fetch(ctx, "", "", "")
 		if err != nil {

@@ -4,6 +4,7 @@ package export
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
@@ -65,9 +66,7 @@ func (b *builder) encode(objects ...object) []byte {
 	var documents [][]byte
 	for _, o := range objects {
 		text, err := yaml.Marshal(o)
-		if b.err == nil {
-			b.err = err
-		}
+		b.err = cmp.Or(b.err, err)
 		documents = append(documents, text)
 	}
 	return bytes.Join(documents, []byte("---\n"))

@@ -61,7 +61,8 @@ func (t *Tree) Write(dir string) (Written, error) {
 		return Written{}, err
 	}
 
-	result, next := Written{Files: sortedKeys(t.Files)}, record{1, t.Target, t.Cluster, map[string][]string{}}
+	result, next := Written{Files: sortedKeys(t.Files)}, old
+	next.Files = map[string][]string{}
 	var writes []string
 	var errs []error
 	for _, name := range pick.Distinct(append(sortedKeys(old.Files), result.Files...)) {

@@ -45,14 +45,13 @@ func Via(socks5URL string) (Func, error) {
 // LikeKubernetes dials through the SOCKS5 proxy that a kubeconfig names in
 // proxy-url, and directly if it names none.
 func LikeKubernetes(config *rest.Config) (Func, error) {
-	if config.Proxy == nil {
-		return Via("")
+	if config.Proxy != nil {
+		address, err := config.Proxy(&http.Request{URL: &url.URL{}})
+		if err == nil && address != nil && strings.HasPrefix(address.Scheme, "socks5") {
+			return Via(address.String())
+		}
 	}
-	address, err := config.Proxy(&http.Request{URL: &url.URL{}})
-	if err != nil || address == nil || !strings.HasPrefix(address.Scheme, "socks5") {
-		return Via("")
-	}
-	return Via(address.String())
+	return Via("")
 }
 
 // IsPrivate reports whether an address is not routed on the internet. That includes the range of carrier-grade NAT.

@@ -39,7 +39,7 @@ func NewKey(name string) Key { return Key{name: name} }
 
 // For returns the key of this kind of step for one subject, such as a node. It is not part of k:
 // a step that must be found by both has one as its ID and the other as its Also.
-func (k Key) For(subject string) Key { return Key{name: k.name, subject: subject} }
+func (k Key) For(subject string) Key { return Key{k.name, subject} }
 
 func (k Key) String() string {
 	if k.subject == "" {
@@ -100,7 +100,7 @@ func (g *Graph) Add(step Step) {
 	if g.byID == nil {
 		g.byID = map[Key][]*Step{}
 	}
-	step.ID = cmp.Or(step.ID, Key{name: "unnamed step", subject: strconv.Itoa(len(g.steps))})
+	step.ID = cmp.Or(step.ID, Key{"unnamed step", strconv.Itoa(len(g.steps))})
 	step.Kind = cmp.Or(step.Kind, string(step.Resource))
 	g.steps = append(g.steps, &step)
 	for _, id := range step.ids() {

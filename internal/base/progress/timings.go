@@ -1,7 +1,7 @@
 package progress
 
 import (
-	"slices"
+	"cmp"
 	"sync"
 	"time"
 
@@ -53,10 +53,7 @@ func (s *Stopwatch) Record(event api.Event) {
 	defer s.mu.Unlock()
 	switch open := s.titled[event.Task]; {
 	case event.Kind == api.EventStarted:
-		next := &lap{started: event, before: s.titled[event.After]}
-		if next.before == nil {
-			next.before = s.last
-		}
+		next := &lap{started: event, before: cmp.Or(s.titled[event.After], s.last)}
 		s.laps, s.titled[event.Task] = append(s.laps, next), next
 	case open != nil && (event.Kind == api.EventDone || event.Kind == api.EventFailed):
 		open.end, s.last = event.Time, open
@@ -73,7 +70,10 @@ func (s *Stopwatch) Timings() *Timings {
 	}
 	seconds := func(d time.Duration) float64 { return float64(d.Milliseconds()) / 1000 }
 	timings := &Timings{Seconds: seconds(time.Since(s.began)), Steps: []Timing{}}
-	for _, l := range slices.DeleteFunc(slices.Clone(s.laps), func(l *lap) bool { return l.end.IsZero() }) {
+	for _, l := range s.laps {
+		if l.end.IsZero() {
+			continue
+		}
 		timings.Steps = append(timings.Steps, Timing{
 			Step: l.started.Task, Group: l.started.Group, Critical: critical[l],
 			Start: seconds(l.started.Time.Sub(s.began)), Seconds: seconds(l.end.Sub(l.started.Time)),

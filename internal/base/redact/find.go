@@ -67,7 +67,7 @@ func Texts(document any) map[string]bool {
 // Find returns the values of decoded documents that are secret wherever they turn up: those that
 // a Secret holds, those that a key calls secret, and the passwords and tokens inside other values.
 func Find(documents ...any) []string {
-	return find(documents, func(at Place, value any) bool { return at.named(value) })
+	return find(documents, Place.named)
 }
 
 // FindAll is Find, with the values that are secret only by their place. It serves for a
@@ -107,10 +107,9 @@ func find(documents []any, secret func(Place, any) bool) (found []string) {
 				inner := slices.DeleteFunc(Documents([]byte(text)), func(document any) bool { return document == any(text) })
 				found = append(found, Find(inner...)...)
 			}
-			if !secret(at, value) {
-				continue
+			if secret(at, value) {
+				found = append(found, at.valuesIn(text)...)
 			}
-			found = append(found, at.valuesIn(text)...)
 		}
 	})
 	return slices.DeleteFunc(found, func(text string) bool { return len(text) < shortestWord || plain.MatchString(text) })

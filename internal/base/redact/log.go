@@ -25,8 +25,7 @@ func (h handler) Handle(ctx context.Context, record slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	shown := xslices.Map(attrs, h.attr)
-	return handler{h.Handler.WithAttrs(shown), h.secrets}
+	return handler{h.Handler.WithAttrs(xslices.Map(attrs, h.attr)), h.secrets}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {

@@ -57,12 +57,12 @@ func (p Place) Field(parent map[string]any, key string) Place {
 	target, patches := parent["path"].(string)
 	switch {
 	case key == "value" && named:
-		return p.key(name, false).within(p) // An environment variable, or a header.
+		return p.key(name, false) // An environment variable, or a header.
 	case key == "value" && patches:
 		// A JSON patch, whose path says where the value lands.
 		for step := range strings.SplitSeq(target, "/") {
 			if step != "" && step != "-" && !plain.MatchString(step) {
-				p = p.key(step, false).within(p)
+				p = p.key(step, false)
 				p.setting = p.setting || step == "data"
 				p.sealed = p.sealed || step == "stringData"
 			}
@@ -73,7 +73,7 @@ func (p Place) Field(parent map[string]any, key string) Place {
 	}
 	// Tolerations, selectors and the items of a volume have keys too.
 	selects := key == "key" && (p.refers || parent["operator"] != nil || parent["effect"] != nil || parent["path"] != nil)
-	next := p.key(key, selects).within(p)
+	next := p.key(key, selects)
 	if key == "data" || key == "stringData" {
 		next.sealed = next.sealed || parent["kind"] == "Secret"
 		next.setting = next.setting || parent["kind"] == "ConfigMap"
@@ -81,26 +81,21 @@ func (p Place) Field(parent map[string]any, key string) Place {
 	return next
 }
 
+// key returns the place of a key below p, with what holds for everything there.
 func (p Place) key(key string, selects bool) Place {
 	refers := selects || referringKey.MatchString(key)
+	secret, command := secretKey.MatchString(key), commandKey.MatchString(key)
 	return Place{
 		refers:      refers,
-		leaf:        !selects && namesSecret(key),
-		suspect:     !refers && (p.suspect || secretKey.MatchString(key)),
-		free:        freeKey.MatchString(key),
-		setting:     commandKey.MatchString(key),
-		command:     commandKey.MatchString(key),
+		leaf:        !refers && (secret || secretLeaf.MatchString(key)),
+		suspect:     !refers && (secret || p.suspect),
+		sealed:      p.sealed,
+		free:        p.free || p.environment || freeKey.MatchString(key),
+		setting:     p.setting || command,
+		command:     command,
 		environment: environmentKey.MatchString(key),
 		certificate: certificateKey.MatchString(key),
 	}
-}
-
-// within adds what holds for everything below a parent.
-func (p Place) within(parent Place) Place {
-	p.sealed = p.sealed || parent.sealed
-	p.free = p.free || parent.free || parent.environment
-	p.setting = p.setting || parent.setting
-	return p
 }
 
 // Entry returns the place of an entry of the list that stands at p.

@@ -128,7 +128,7 @@ func (r *Redactor) withoutKnown(text string) string {
 			}
 			start, end := from+i, from+i+len(form)
 			from = start + 1
-			if len(form) < shortestAnywhere && (among(letters, text, start-1) || among(letters, text, end)) {
+			if len(form) < shortestAnywhere && (isLetter(text, start-1) || isLetter(text, end)) {
 				continue
 			}
 			if isEncoded {
@@ -161,8 +161,8 @@ func (r *Redactor) withoutKnown(text string) string {
 
 const letters = "0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 
-func among(set, text string, at int) bool {
-	return at >= 0 && at < len(text) && strings.IndexByte(set, text[at]) >= 0
+func isLetter(text string, at int) bool {
+	return at >= 0 && at < len(text) && strings.IndexByte(letters, text[at]) >= 0
 }
 
 // Text hides the known secrets, the logins in URLs, and keys and tokens of a well-known form.

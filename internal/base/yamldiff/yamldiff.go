@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 )
 
@@ -39,9 +40,8 @@ func leavesOf(document any, secrets *redact.Redactor) map[string]leaf {
 func Lines(prefix string, before, after any, secrets *redact.Redactor) (lines []string) {
 	old, fresh := leavesOf(before, secrets), leavesOf(after, secrets)
 	paths := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(fresh))
-	slices.Sort(paths)
 	wanted := redact.Texts(after)
-	for _, path := range slices.Compact(paths) {
+	for _, path := range pick.Distinct(paths) {
 		was, had := old[path]
 		is, has := fresh[path]
 		if path == "" || had == has && was.value == is.value {

@@ -3,6 +3,7 @@ package yamlfile
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 
@@ -79,8 +80,8 @@ func (e *expander) expand(node *yaml.Node, depth int) *yaml.Node {
 func (e *expander) merge(pairs []*yaml.Node) []*yaml.Node {
 	var own, inherited []*yaml.Node
 	seen := map[string]int{}
-	for i := 0; i < len(pairs); i += 2 {
-		key, value := pairs[i], pairs[i+1]
+	for pair := range slices.Chunk(pairs, 2) {
+		key, value := pair[0], pair[1]
 		switch first, repeated := seen[key.Value]; {
 		case key.Kind != yaml.ScalarNode || IsSecret(key):
 			e.fail(&Fault{key.Line, "a key must be plain text", "If this is a template's {{ placeholder }}, fill it in first."})
@@ -91,13 +92,14 @@ func (e *expander) merge(pairs []*yaml.Node) []*yaml.Node {
 			e.fail(&Fault{key.Line, fmt.Sprintf("%.100q is set twice, first on line %d", key.Value, first), "Keep one of the two."})
 		default:
 			seen[key.Value] = key.Line
-			own = append(own, key, value)
+			own = append(own, pair...)
 		}
 	}
-	for i := 0; i < len(inherited); i += 2 {
-		if _, set := seen[inherited[i].Value]; !set {
-			seen[inherited[i].Value] = inherited[i].Line
-			own = append(own, inherited[i], inherited[i+1])
+	for pair := range slices.Chunk(inherited, 2) {
+		key := pair[0]
+		if _, set := seen[key.Value]; !set {
+			seen[key.Value] = key.Line
+			own = append(own, pair...)
 		}
 	}
 	return own

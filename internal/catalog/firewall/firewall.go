@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/gen/xslices"
@@ -49,7 +50,12 @@ type Rule struct {
 }
 
 // TCP admits one port.
-func TCP(port int, peer string) Rule { return Rule{Protocol: "tcp", Low: port, High: port, Peer: peer} }
+func TCP(port int, peer string) Rule { return ports("tcp", port, port, peer) }
+
+// ports admits a range of ports.
+func ports(protocol string, low, high int, peer string) Rule {
+	return Rule{Protocol: protocol, Low: low, High: high, Peer: peer}
+}
 
 // Normal writes a rule as Neutron stores and compares it, where all ports are none.
 func (r Rule) Normal() Rule {
@@ -118,22 +124,25 @@ func Policy(file *spec.Cluster, path Path) []Opening {
 		{Kubelet, Nodes, TCP(PortKubelet, Nodes)},
 		{Ping, Nodes, Rule{Protocol: "icmp", Peer: Nodes}},
 		// Amphorae and health monitors are in no group of ours.
-		{NodePorts, Nodes, Rule{Protocol: "tcp", Low: FirstNodePort, High: LastNodePort, Peer: path.Subnet}},
-		{NodePorts, Nodes, Rule{Protocol: "udp", Low: FirstNodePort, High: LastNodePort, Peer: path.Subnet}},
+		{NodePorts, Nodes, ports("tcp", FirstNodePort, LastNodePort, path.Subnet)},
+		{NodePorts, Nodes, ports("udp", FirstNodePort, LastNodePort, path.Subnet)},
 		{KubernetesAPI, ControlPlanes, TCP(PortKubernetes, Nodes)},
 		{Trustd, ControlPlanes, TCP(PortTrustd, Nodes)},
-		{Etcd, ControlPlanes, Rule{Protocol: "tcp", Low: PortEtcdClient, High: PortEtcdPeer, Peer: ControlPlanes}},
+		{Etcd, ControlPlanes, ports("tcp", PortEtcdClient, PortEtcdPeer, ControlPlanes)},
 	}
-	policy = append(policy, forCNI(file.CNI.Name)...)
-	policy = append(policy, forAPI(KubernetesAPI, PortKubernetes, file.Endpoint.KubernetesAllow(), path)...)
-	policy = append(policy, forAPI(TalosAPI, PortTalos, file.Endpoint.TalosAllow(), path)...)
-	return append(policy, custom(file)...)
+	return slices.Concat(
+		policy,
+		forCNI(file.CNI.Name),
+		forAPI(KubernetesAPI, PortKubernetes, file.Endpoint.KubernetesAllow(), path),
+		forAPI(TalosAPI, PortTalos, file.Endpoint.TalosAllow(), path),
+		custom(file),
+	)
 }
 
 // forCNI returns what the nodes must admit from each other for a CNI.
 func forCNI(name string) []Opening {
 	between := func(protocol string, port int) Opening {
-		return Opening{CNI, Nodes, Rule{Protocol: protocol, Low: port, High: port, Peer: Nodes}}
+		return Opening{CNI, Nodes, ports(protocol, port, port, Nodes)}
 	}
 	switch name {
 	case spec.CNICilium:
@@ -143,8 +152,8 @@ func forCNI(name string) []Opening {
 	case spec.CNIKubeOVN:
 		return []Opening{
 			between("udp", 6081), // Geneve
-			{CNI, ControlPlanes, Rule{Protocol: "tcp", Low: 6641, High: 6642, Peer: Nodes}},         // OVN's databases
-			{CNI, ControlPlanes, Rule{Protocol: "tcp", Low: 6643, High: 6644, Peer: ControlPlanes}}, // their Raft
+			{CNI, ControlPlanes, ports("tcp", 6641, 6642, Nodes)},         // OVN's databases
+			{CNI, ControlPlanes, ports("tcp", 6643, 6644, ControlPlanes)}, // their Raft
 		}
 	case spec.CNINone:
 		return nil
@@ -176,7 +185,7 @@ func custom(file *spec.Cluster) []Opening {
 			if peer == spec.FromNodes {
 				peer = Nodes
 			}
-			rule := Rule{Protocol: strings.TrimPrefix(extra.Protocol, "any"), Low: low, High: high, Peer: peer}
+			rule := ports(strings.TrimPrefix(extra.Protocol, "any"), low, high, peer)
 			openings = append(openings, Opening{Custom, Nodes, rule})
 		}
 	}

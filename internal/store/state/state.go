@@ -194,6 +194,9 @@ func (s *Store) existing(names ...string) []string {
 	})
 }
 
+// has reports whether the folder holds any of the names.
+func (s *Store) has(names ...string) bool { return len(s.existing(names...)) > 0 }
+
 // Path returns where a file of the folder is.
 func (s *Store) Path(name string) string { return filepath.Join(s.Dir, name) }
 

@@ -56,7 +56,7 @@ func (s *Store) create(name string, content []byte) error {
 	if err := s.makePrivate(name == encryptedFile); err != nil {
 		return err
 	}
-	if len(s.existing(plainFile, encryptedFile)) > 0 {
+	if s.has(plainFile, encryptedFile) {
 		return s.writeRecord(recordFile, nil)
 	}
 	if err := s.writeRecord(pendingFile, s.recipients()); err != nil {
@@ -72,7 +72,7 @@ func (s *Store) create(name string, content []byte) error {
 func (s *Store) checkCreatable() error {
 	exists := problem.New("%w: %s", ErrExists, s.Dir).Next("Use that cluster, or name another folder with --state-dir.")
 	held := s.existing(plainFile, encryptedFile)
-	if len(held) > 0 && len(s.existing(recordFile, pendingFile)) > 0 {
+	if len(held) > 0 && s.has(recordFile, pendingFile) {
 		return exists
 	}
 	for _, name := range held {
@@ -80,7 +80,7 @@ func (s *Store) checkCreatable() error {
 			return exists
 		}
 	}
-	if len(s.existing(recordFile)) > 0 {
+	if s.has(recordFile) {
 		if old, err := s.readRecord(); err != nil || old.ClusterID != s.ClusterID {
 			return exists
 		}
@@ -111,11 +111,11 @@ func (s *Store) Write(name string, data []byte) error {
 		return fmt.Errorf("%q is not a file that can be written to the state folder", name)
 	}
 	return s.locked(func() error {
-		if len(s.existing(plainFile, encryptedFile)) == 0 {
+		if !s.has(plainFile, encryptedFile) {
 			return fmt.Errorf("%w at %s", ErrMissing, s.Dir)
 		}
 		// A fresh clone has the secrets, but neither the modes nor the .gitignore.
-		if err := s.makePrivate(len(s.existing(encryptedFile)) > 0); err != nil {
+		if err := s.makePrivate(s.has(encryptedFile)); err != nil {
 			return err
 		}
 		return atomicfile.Write(s.Path(name), data)
@@ -145,7 +145,7 @@ func (s *Store) sync() error {
 	if err := s.makePrivate(name == encryptedFile); err != nil {
 		return err
 	}
-	if len(s.existing(recordFile)) == 0 {
+	if !s.has(recordFile) {
 		if err := atomicfile.Rename(s.Path(pendingFile), s.Path(recordFile)); err != nil {
 			return err
 		}
@@ -331,6 +331,6 @@ func (s *Store) RecipientEdits() (added, removed []string, changed bool) {
 	added = slices.DeleteFunc(slices.Clone(wanted), func(key string) bool { return slices.Contains(s.encryptedTo, key) })
 	removed = slices.DeleteFunc(slices.Clone(s.encryptedTo), func(key string) bool { return slices.Contains(wanted, key) })
 	// An interrupted Sync leaves no recipients on record.
-	decrypts := len(wanted) == 0 && len(s.existing(encryptedFile)) > 0
+	decrypts := len(wanted) == 0 && s.has(encryptedFile)
 	return added, removed, len(added)+len(removed) > 0 || decrypts
 }

@@ -31,18 +31,21 @@ type Merged struct {
 // document is one of the user's files. It is edited as a YAML tree, since the
 // clients' own types would drop comments and the fields that they do not know.
 type document struct {
-	path    string
-	tree    yaml.Node
-	root    *yaml.Node
-	isJSON  bool
-	isNew   bool
-	before  any
-	compact bool
+	files
+	path   string
+	tree   yaml.Node
+	root   *yaml.Node
+	isJSON bool
+	isNew  bool
+	before any
 }
 
 // files are the config files of one client, kubectl or talosctl.
 type files struct {
 	paths []string
+	// home is the path that new entries go to. With create, its folder is made.
+	home   string
+	create bool
 	// check is the client's own parser.
 	check func([]byte) error
 	// kubectl asks for kubectl's lock files and indentation.
@@ -57,7 +60,13 @@ func (f files) edit(change func([]*document)) (changed bool, err error) {
 		if err != nil {
 			return false, fmt.Errorf("%s: %w", path, err)
 		}
-		dirs = append(dirs, filepath.Dir(real))
+		dir := filepath.Dir(real)
+		if f.create && path == f.home {
+			if err := os.MkdirAll(dir, 0o700); err != nil {
+				return false, err
+			}
+		}
+		dirs = append(dirs, dir)
 	}
 	// The same order in every run rules out a deadlock.
 	for _, dir := range pick.Distinct(dirs) {
@@ -78,8 +87,8 @@ func (f files) edit(change func([]*document)) (changed bool, err error) {
 	}
 	var docs []*document
 	for _, path := range f.paths {
-		doc := &document{path: path, compact: f.kubectl}
-		if err := doc.load(f.check); err != nil {
+		doc := &document{path: path, files: f}
+		if err := doc.load(); err != nil {
 			return false, err
 		}
 		if !slices.ContainsFunc(docs, doc.sameFile) {
@@ -88,22 +97,13 @@ func (f files) edit(change func([]*document)) (changed bool, err error) {
 	}
 	change(docs)
 	for _, doc := range docs {
-		saved, err := doc.save(f.check)
+		saved, err := doc.save()
 		if err != nil {
 			return changed, err
 		}
 		changed = changed || saved
 	}
 	return changed, nil
-}
-
-// makeFolder makes the folder in which the file at path will be.
-func makeFolder(path string) error {
-	real, err := atomicfile.Resolve(path)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return os.MkdirAll(filepath.Dir(real), 0o700)
 }
 
 func (d *document) sameFile(other *document) bool {
@@ -114,12 +114,12 @@ func (d *document) sameFile(other *document) bool {
 
 var yamlLine = regexp.MustCompile(`line \d+`)
 
-func (d *document) load(check func([]byte) error) error {
+func (d *document) load() error {
 	data, err := os.ReadFile(d.path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := d.parse(data, check); err != nil {
+	if err := d.parse(data); err != nil {
 		// The parser's message may quote a key.
 		where := yamlLine.FindString(err.Error())
 		if where != "" {
@@ -130,7 +130,7 @@ func (d *document) load(check func([]byte) error) error {
 	return nil
 }
 
-func (d *document) parse(data []byte, check func([]byte) error) error {
+func (d *document) parse(data []byte) error {
 	d.isJSON = json.Valid(data)
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 	if err := decoder.Decode(&d.tree); err != nil && !errors.Is(err, io.EOF) {
@@ -166,10 +166,10 @@ func (d *document) parse(data []byte, check func([]byte) error) error {
 		return fmt.Errorf("line %d: %s", fault.Line, fault.Cause)
 	}
 	*d.root = *expanded
-	return check(data)
+	return d.check(data)
 }
 
-func (d *document) save(check func([]byte) error) (bool, error) {
+func (d *document) save() (bool, error) {
 	var after any
 	if err := d.root.Decode(&after); err != nil || reflect.DeepEqual(d.before, after) {
 		return false, err
@@ -182,13 +182,13 @@ func (d *document) save(check func([]byte) error) (bool, error) {
 		err = encoder.Encode(after)
 	} else {
 		encoder := yaml.NewEncoder(&out)
-		if d.compact {
+		if d.kubectl {
 			encoder.SetIndent(2)
 			encoder.CompactSeqIndent()
 		}
 		err = errors.Join(encoder.Encode(&d.tree), encoder.Close())
 	}
-	if err != nil || check(out.Bytes()) != nil {
+	if err != nil || d.check(out.Bytes()) != nil {
 		return false, fmt.Errorf("%s was left alone, since it would not have parsed after the change", d.path)
 	}
 	return true, atomicfile.Write(d.path, out.Bytes())

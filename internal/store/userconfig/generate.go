@@ -33,6 +33,9 @@ const (
 	clockSkew = 10 * time.Minute
 )
 
+// keyPair is a certificate and its key, in PEM.
+type keyPair = x509.PEMEncodedCertificateAndKey
+
 // Cluster is what the client configs are made from.
 type Cluster struct {
 	Name, ID string
@@ -50,10 +53,10 @@ type Cluster struct {
 // until 30 days before it expires.
 func Kubeconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	ca, name := c.Secrets.Certs.K8s, "admin@"+c.Name
-	var admin *x509.PEMEncodedCertificateAndKey
+	var admin *keyPair
 	if was, err := clientcmd.Load(old); err == nil && was.AuthInfos[name] != nil {
-		admin = &x509.PEMEncodedCertificateAndKey{Crt: was.AuthInfos[name].ClientCertificateData, Key: was.AuthInfos[name].ClientKeyData}
-		context, had := was.Contexts[name], was.Clusters[c.Name]
+		context, had, user := was.Contexts[name], was.Clusters[c.Name], was.AuthInfos[name]
+		admin = &keyPair{Crt: user.ClientCertificateData, Key: user.ClientKeyData}
 		if !isReusable(admin, ca.Crt, constants.KubernetesAdminCertOrganization, now) {
 			admin = nil
 		} else if was.CurrentContext == name && context != nil && context.Cluster == c.Name && context.AuthInfo == name &&
@@ -79,7 +82,7 @@ func (c Cluster) server() string {
 	return "https://" + host
 }
 
-func (c Cluster) kubeconfig(name string, login *x509.PEMEncodedCertificateAndKey) ([]byte, error) {
+func (c Cluster) kubeconfig(name string, login *keyPair) ([]byte, error) {
 	if c.KubernetesHost == "" {
 		return nil, errors.New("make a kubeconfig: the cluster has no Kubernetes address yet")
 	}
@@ -113,7 +116,7 @@ func Talosconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	var was talosconfig
 	_ = yaml.Unmarshal(old, &was) // What does not parse is made anew.
 	ca, had := c.Secrets.Certs.OS, was.Contexts[c.Name]
-	admin := &x509.PEMEncodedCertificateAndKey{Crt: fromBase64(had.Crt), Key: fromBase64(had.Key)}
+	admin := &keyPair{Crt: fromBase64(had.Crt), Key: fromBase64(had.Key)}
 	if !isReusable(admin, ca.Crt, string(role.Admin), now) || had.owner().mark != c.mark() {
 		var err error
 		if admin, err = c.issueTalos(now, lifetime, string(role.Admin)); err != nil {
@@ -126,7 +129,7 @@ func Talosconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 	return c.talosconfig(c.Name, admin)
 }
 
-func (c Cluster) issueTalos(now time.Time, life time.Duration, roles ...string) (*x509.PEMEncodedCertificateAndKey, error) {
+func (c Cluster) issueTalos(now time.Time, life time.Duration, roles ...string) (*keyPair, error) {
 	subject := []x509.Option{x509.Organization(roles...)}
 	if c.mark() != "" {
 		subject = append(subject, x509.CommonName(markPrefix+c.mark()))
@@ -134,7 +137,7 @@ func (c Cluster) issueTalos(now time.Time, life time.Duration, roles ...string) 
 	return issue(c.Secrets.Certs.OS, now, life, subject...)
 }
 
-func (c Cluster) talosconfig(name string, login *x509.PEMEncodedCertificateAndKey) ([]byte, error) {
+func (c Cluster) talosconfig(name string, login *keyPair) ([]byte, error) {
 	return yaml.Marshal(talosconfig{Context: name, Contexts: map[string]talosContext{name: {
 		Endpoints: c.TalosEndpoints, Nodes: c.TalosNodes, ProxyURL: c.SOCKS5,
 		CA: toBase64(c.Secrets.Certs.OS.Crt), Crt: toBase64(login.Crt), Key: toBase64(login.Key),
@@ -156,7 +159,7 @@ func (c Cluster) Serves(config *rest.Config, entry *api.Cluster) bool {
 	})
 }
 
-func issue(pair *x509.PEMEncodedCertificateAndKey, now time.Time, life time.Duration, subject ...x509.Option) (*x509.PEMEncodedCertificateAndKey, error) {
+func issue(pair *keyPair, now time.Time, life time.Duration, subject ...x509.Option) (*keyPair, error) {
 	ca, err := x509.NewCertificateAuthorityFromCertificateAndKey(pair)
 	if err != nil {
 		return nil, err
@@ -174,7 +177,7 @@ func issue(pair *x509.PEMEncodedCertificateAndKey, now time.Time, life time.Dura
 
 // isReusable reports whether a client certificate is from ca, is in the group, matches its key, and is not due for
 // renewal.
-func isReusable(client *x509.PEMEncodedCertificateAndKey, ca []byte, group string, now time.Time) bool {
+func isReusable(client *keyPair, ca []byte, group string, now time.Time) bool {
 	cert := issuedBy(client.Crt, ca)
 	if !inGroup(cert, group) || now.Before(cert.NotBefore) || now.Add(renewBefore).After(cert.NotAfter) {
 		return false

@@ -68,8 +68,7 @@ func GrantKubeconfig(c Cluster, p Person, now time.Time) (Grant, error) {
 	if err := p.Check(); err != nil {
 		return Grant{}, err
 	}
-	groups := pick.Distinct(p.Groups)
-	login, err := issue(c.Secrets.Certs.K8s, now, p.TTL, x509.CommonName(p.User), x509.Organization(groups...))
+	login, err := issue(c.Secrets.Certs.K8s, now, p.TTL, x509.CommonName(p.User), x509.Organization(pick.Distinct(p.Groups)...))
 	if err != nil {
 		return Grant{}, fmt.Errorf("make a kubeconfig: %w", err)
 	}
@@ -87,12 +86,13 @@ type Roles struct {
 // Check validates the roles. It refuses an unknown one, which Talos would silently ignore.
 func (r Roles) Check() error {
 	errs, known := []error{checkTTL(r.TTL)}, role.All.Strings()
+	choices := strings.Join(known, ", ")
 	if len(r.Names) == 0 {
-		errs = append(errs, problem.Usage("--roles names no role").Next("Choose from: %s.", strings.Join(known, ", ")))
+		errs = append(errs, problem.Usage("--roles names no role").Next("Choose from: %s.", choices))
 	}
 	for _, name := range r.Names {
 		if !slices.Contains(known, name) {
-			errs = append(errs, problem.Usage("--roles: Talos has no role %q", name).Next("Choose from: %s.", strings.Join(known, ", ")))
+			errs = append(errs, problem.Usage("--roles: Talos has no role %q", name).Next("Choose from: %s.", choices))
 		}
 	}
 	return errors.Join(errs...)

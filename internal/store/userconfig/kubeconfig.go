@@ -86,15 +86,10 @@ func editKubeconfig(path string, create bool, change func(k kubeconfigs, home *d
 			break
 		}
 	}
-	list := files{paths: paths, kubectl: true, check: func(data []byte) error {
+	list := files{paths: paths, home: path, create: create, kubectl: true, check: func(data []byte) error {
 		_, err := clientcmd.Load(data)
 		return err
 	}}
-	if create {
-		if err := makeFolder(path); err != nil {
-			return false, err
-		}
-	}
 	return list.edit(func(docs []*document) {
 		change(docs, docs[max(0, slices.IndexFunc(docs, (&document{path: path}).sameFile))])
 	})
@@ -115,7 +110,7 @@ func (k kubeconfigs) merge(home *document, ours *api.Config) entry {
 	server, admin := ours.Clusters[want.Cluster], ours.AuthInfos[want.AuthInfo]
 	own, ca := ownerOf(server), server.CertificateAuthorityData
 
-	context := k.ourContext(ours)
+	context := k.ourContext(ours.CurrentContext, want.Cluster, server)
 	if context.item == nil {
 		cluster := k.findOrAdd(home, "cluster", want.Cluster, func(e entry) bool {
 			return own.owns(e.owner()) && (!k.isReferenced("cluster", e.name) || e.serves(server))
@@ -144,9 +139,7 @@ func (e entry) setCredentials(login *api.AuthInfo) {
 
 // ourContext finds the context that an earlier merge made, even if it was renamed. It skips contexts with other
 // credentials, and those by which the user reaches the cluster in another way.
-func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
-	want := ours.Contexts[ours.CurrentContext]
-	server := ours.Clusters[want.Cluster]
+func (k kubeconfigs) ourContext(name, clusterName string, server *api.Cluster) (found entry) {
 	best := 0
 	for _, context := range k.all("context") {
 		cluster, user := k.find("cluster", context.field("cluster")), k.find("user", context.field("user"))
@@ -157,10 +150,10 @@ func (k kubeconfigs) ourContext(ours *api.Config) (found entry) {
 		if cluster.serves(server) {
 			rank += 8
 		}
-		if isNumbered(cluster.name, want.Cluster) {
+		if isNumbered(cluster.name, clusterName) {
 			rank += 4
 		}
-		if isNumbered(context.name, ours.CurrentContext) {
+		if isNumbered(context.name, name) {
 			rank++
 		}
 		// Among copies that differ only in their namespace, the current one wins.

@@ -104,12 +104,9 @@ func editTalosconfig(path string, create bool, change func(*document)) (changed 
 		path = filepath.Join(dir, constants.TalosconfigFilename)
 	}
 	// Machinery's own loader panics on an empty context.
-	list := files{paths: []string{path}, check: func(data []byte) error { return yaml.Unmarshal(data, &clientconfig.Config{}) }}
-	if create {
-		if err := makeFolder(path); err != nil {
-			return false, err
-		}
-	}
+	list := files{paths: []string{path}, home: path, create: create, check: func(data []byte) error {
+		return yaml.Unmarshal(data, &clientconfig.Config{})
+	}}
 	return list.edit(func(docs []*document) { change(docs[0]) })
 }
 
