@@ -64,12 +64,9 @@ func Connect(ctx context.Context, opts Options) (*Client, error) {
 			return opts.Dial(ctx, "tcp", address)
 		}))
 	}
-	c := &Client{options: []client.OptionFunc{client.WithConfig(config), client.WithGRPCDialOptions(grpcOptions...)}}
+	c := &Client{options: []client.OptionFunc{client.WithConfig(config), client.WithEndpoints(opts.Endpoints...), client.WithGRPCDialOptions(grpcOptions...)}}
 	if opts.Context != "" {
 		c.options = append(c.options, client.WithContextName(opts.Context))
-	}
-	if len(opts.Endpoints) > 0 {
-		c.options = append(c.options, client.WithEndpoints(opts.Endpoints...))
 	}
 	if c.raw, err = client.New(ctx, c.options...); err != nil {
 		return nil, fmt.Errorf("cannot use the talosconfig: %w", err)

@@ -1,6 +1,7 @@
 package talos
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"slices"
@@ -26,6 +27,11 @@ type Rendering struct {
 	Stale []string
 }
 
+// settingsKinds holds, for each pod of the control plane, the kind of resource from which it is made.
+var settingsKinds = map[string]resource.Type{
+	k8s.APIServerID: k8s.APIServerConfigType, k8s.ControllerManagerID: k8s.ControllerManagerConfigType, k8s.SchedulerID: k8s.SchedulerConfigType,
+}
+
 // Rendering returns what the kubelet and the control plane's pods are to run with.
 func (n Node) Rendering(ctx context.Context) (Rendering, error) {
 	found := Rendering{Versions: map[string]string{}}
@@ -41,16 +47,13 @@ func (n Node) Rendering(ctx context.Context) (Rendering, error) {
 		if err != nil {
 			return err
 		}
-		kinds := map[string]resource.Type{
-			k8s.APIServerID: k8s.APIServerConfigType, k8s.ControllerManagerID: k8s.ControllerManagerConfigType, k8s.SchedulerID: k8s.SchedulerConfigType,
-		}
 		for pod := range pods.All() {
 			name := pod.Metadata().ID()
-			if kinds[name] == "" {
+			if settingsKinds[name] == "" {
 				continue
 			}
 			found.Versions[name] = pod.Metadata().Version().String()
-			version, err := settingsVersion(ctx, c, kinds[name], name)
+			version, err := settingsVersion(ctx, c, name)
 			if err != nil {
 				return err
 			}
@@ -66,17 +69,14 @@ func (n Node) Rendering(ctx context.Context) (Rendering, error) {
 
 // settingsVersion returns the version of the resource from which a static pod is made.
 // From 1.14 that is a second, final one. Their fields vary by release, so none is decoded.
-func settingsVersion(ctx context.Context, c *client.Client, kind resource.Type, pod string) (string, error) {
-	list, err := c.COSI.List(ctx, resource.NewMetadata(k8s.ControlPlaneNamespaceName, kind, "", resource.VersionUndefined),
+func settingsVersion(ctx context.Context, c *client.Client, pod string) (string, error) {
+	list, err := c.COSI.List(ctx, resource.NewMetadata(k8s.ControlPlaneNamespaceName, settingsKinds[pod], "", resource.VersionUndefined),
 		state.WithListUnmarshalOptions(state.WithSkipProtobufUnmarshal()))
 	versions := map[string]string{}
 	for _, item := range list.Items {
 		versions[item.Metadata().ID()] = item.Metadata().Version().String()
 	}
-	if final, ok := versions["final-"+pod]; ok {
-		return final, err
-	}
-	return versions[pod], err
+	return cmp.Or(versions["final-"+pod], versions[pod]), err
 }
 
 // RenderFailure is one failed attempt at a Rendering. Talos tries again at least every 90 seconds.
@@ -110,8 +110,7 @@ func (n Node) StaticPods(ctx context.Context) ([]map[string]any, error) {
 	found, err := listResources[*k8s.StaticPod](ctx, n)
 	var pods []map[string]any
 	for pod := range found.All() {
-		switch pod.Metadata().ID() {
-		case k8s.APIServerID, k8s.ControllerManagerID, k8s.SchedulerID:
+		if settingsKinds[pod.Metadata().ID()] != "" {
 			pods = append(pods, pod.TypedSpec().Pod)
 		}
 	}

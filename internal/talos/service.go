@@ -54,10 +54,8 @@ func serviceOf(info *machine.ServiceInfo) Service {
 // isUp reports whether a service is healthy, finished or skipped. Unknown health counts as healthy, since a service
 // without a health check never reports any other.
 func isUp(service *machine.ServiceInfo) bool {
-	if service.GetState() == "Running" {
-		return service.GetHealth().GetHealthy() || service.GetHealth().GetUnknown()
-	}
-	return service.GetState() == "Finished" || service.GetState() == "Skipped"
+	state, health := service.GetState(), service.GetHealth()
+	return state == "Finished" || state == "Skipped" || state == "Running" && (health.GetHealthy() || health.GetUnknown())
 }
 
 // Kubelet is the state of the kubelet's service.
@@ -77,13 +75,13 @@ func (n Node) Kubelet(ctx context.Context) (Kubelet, error) {
 	if i < 0 {
 		return Kubelet{}, err
 	}
-	service := services[i]
+	info, service := services[i], serviceOf(services[i])
 	kubelet := Kubelet{
-		Healthy:   service.GetState() == "Running" && service.GetHealth().GetHealthy(),
-		LastEvent: serviceOf(service).LastEvent,
-		Since:     service.GetHealth().GetLastChange().AsTime(),
+		Healthy:   service.Running() && service.Healthy,
+		LastEvent: service.LastEvent,
+		Since:     info.GetHealth().GetLastChange().AsTime(),
 	}
-	for _, event := range service.GetEvents().GetEvents() {
+	for _, event := range info.GetEvents().GetEvents() {
 		if strings.Contains(event.GetMsg(), "going to restart forever") {
 			kubelet.Crashes++
 		} else if event.GetState() != "Running" || event.GetMsg() == "Health check successful" {

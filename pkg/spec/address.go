@@ -67,6 +67,7 @@ func (v validator) host(field string, text *string) {
 // url checks and parses a URL. Its errors never quote the value, which may hold a password.
 func (v validator) url(field, text, example string, schemes ...string) *url.URL {
 	parsed, err := url.Parse(text)
+	next := "Write it as " + example + "."
 	scheme, _, _ := strings.Cut(strings.ToLower(text), "://")
 	// In a password, a #, / or ? ends the host early, and the URL may still parse.
 	if slices.Contains(schemes, scheme) && withPassword.MatchString(text) && (err != nil || parsed.User == nil || parsed.Fragment != "") {
@@ -74,15 +75,15 @@ func (v validator) url(field, text, example string, schemes ...string) *url.URL 
 		return nil
 	}
 	if err != nil && slices.Contains(schemes, scheme) {
-		v.add(field, "Write it as "+example+".", "has a host, port or path that no URL can have")
+		v.add(field, next, "has a host, port or path that no URL can have")
 		return nil
 	}
 	if err != nil || parsed.Hostname() == "" || !slices.Contains(schemes, parsed.Scheme) {
-		v.add(field, "Write it as "+example+".", "is not a URL that starts with %s://", strings.Join(schemes, ":// or "))
+		v.add(field, next, "is not a URL that starts with %s://", strings.Join(schemes, ":// or "))
 		return nil
 	}
 	if port, err := strconv.ParseUint(parsed.Port(), 10, 16); parsed.Port() != "" && (err != nil || port == 0) {
-		v.add(field, "Write it as "+example+".", "has a port outside 1 to 65535")
+		v.add(field, next, "has a port outside 1 to 65535")
 		return nil
 	}
 	return parsed

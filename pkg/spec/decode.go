@@ -18,10 +18,7 @@ import (
 
 // decoder fills the types from a YAML tree. The library's own decoder would neither name the field of an error, nor
 // keep its line for errors found later.
-type decoder struct {
-	c *Cluster
-	*findings
-}
+type decoder validator
 
 // looksLikeCluster reports whether a document is meant as a cluster file. It spares the user a list of unknown fields
 // for a clouds.yaml, a kubeconfig or another tool's manifest that was named by mistake.
@@ -29,8 +26,8 @@ func looksLikeCluster(root *yaml.Node) bool {
 	if root.Kind != yaml.MappingNode {
 		return false
 	}
-	for i := 0; i < len(root.Content); i += 2 {
-		key, value := strings.ToLower(root.Content[i].Value), strings.ToLower(root.Content[i+1].Value)
+	for pair := range slices.Chunk(root.Content, 2) {
+		key, value := strings.ToLower(pair[0].Value), strings.ToLower(pair[1].Value)
 		if key == "controlplane" || key == "workers" || key == "apiversion" && strings.HasPrefix(value, "openstack-talos") {
 			return true
 		}
@@ -127,8 +124,8 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 		return
 	}
 	var meant []string
-	for i := 0; i < len(node.Content); i += 2 {
-		key, value := node.Content[i], node.Content[i+1]
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, value := pair[0], pair[1]
 		path := child(field, key.Value)
 		if known, ok := fields[key.Value]; ok {
 			d.source.lines[path] = key.Line
@@ -187,10 +184,10 @@ func (d decoder) mapping(node *yaml.Node, field string, into reflect.Value) {
 		return
 	}
 	into.Set(reflect.MakeMap(into.Type()))
-	for i := 0; i < len(node.Content); i += 2 {
-		key, entry := node.Content[i], reflect.New(into.Type().Elem()).Elem()
+	for pair := range slices.Chunk(node.Content, 2) {
+		key, entry := pair[0], reflect.New(into.Type().Elem()).Elem()
 		d.source.lines[child(field, key.Value)] = key.Line
-		d.value(node.Content[i+1], child(field, key.Value), entry)
+		d.value(pair[1], child(field, key.Value), entry)
 		into.SetMapIndex(reflect.ValueOf(key.Value), entry)
 	}
 }
@@ -213,34 +210,30 @@ var (
 
 // scalar decodes a single value from its text as written, so that 1.30 and 007 reach a string unchanged.
 func (d decoder) scalar(text, field string, into reflect.Value) {
-	switch {
-	case into.Kind() == reflect.String:
+	switch into.Kind() {
+	case reflect.String:
 		into.SetString(strings.TrimSpace(text))
-	case into.Kind() == reflect.Bool:
+	case reflect.Bool:
 		value, ok := boolean(text)
 		if !ok {
 			d.add(field, "Write true or false.", "%q is not a truth value", truncate(text))
 		}
 		into.SetBool(value)
-	case into.Type() == reflect.TypeFor[GiB]():
-		// Cinder counts in GiB and calls them GB, so both mean the same here.
-		parts := size.FindStringSubmatch(strings.TrimSpace(text))
+	default:
+		form, what, next := wholeNumber, "a whole number", "Write up to nine digits, such as 3."
+		if into.Type() == reflect.TypeFor[GiB]() {
+			// Cinder counts in GiB and calls them GB, so both mean the same here.
+			form, what, next = size, "a size", "Write whole GiB, as 40 or 40Gi."
+		}
+		parts := form.FindStringSubmatch(strings.TrimSpace(text))
 		if parts == nil {
-			d.add(field, "Write whole GiB, as 40 or 40Gi.", "%q is not a size", truncate(text))
+			d.add(field, next, "%q is not %s", truncate(text), what)
 			return
 		}
 		number, _ := strconv.ParseInt(parts[1], 10, 64)
-		if strings.EqualFold(parts[2], "t") {
+		if form == size && strings.EqualFold(parts[2], "t") {
 			number *= 1024
 		}
-		into.SetInt(number)
-	default:
-		parts := wholeNumber.FindStringSubmatch(strings.TrimSpace(text))
-		if parts == nil {
-			d.add(field, "Write up to nine digits, such as 3.", "%q is not a whole number", truncate(text))
-			return
-		}
-		number, _ := strconv.ParseInt(parts[1], 10, 64)
 		into.SetInt(number)
 	}
 }

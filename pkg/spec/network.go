@@ -41,10 +41,10 @@ func (v validator) network() {
 	v.nodeCapacity(subnet)
 	v.podCapacity(pods)
 
-	for i := range n.Nameservers {
-		address, err := netip.ParseAddr(n.Nameservers[i])
+	for i, server := range n.Nameservers {
+		address, err := netip.ParseAddr(server)
 		if err != nil {
-			v.add(item("network.nameservers", i), "Write an address such as 192.0.2.53.", "%q is not an IP address", truncate(n.Nameservers[i]))
+			v.add(item("network.nameservers", i), "Write an address such as 192.0.2.53.", "%q is not an IP address", truncate(server))
 			continue
 		}
 		n.Nameservers[i] = address.String()
@@ -59,18 +59,16 @@ func (v validator) network() {
 func (v validator) sizedRange(field string, text *string, fallback string, largest, smallest int) netip.Prefix {
 	*text = cmp.Or(*text, fallback)
 	prefix := v.prefix(field, text)
-	if !prefix.IsValid() {
+	switch {
+	case !prefix.IsValid():
+	case prefix.Bits() < largest || prefix.Bits() > smallest:
+		v.add(field, "The default is "+fallback+".", "%s must be from /%d to /%d in size", prefix, largest, smallest)
+	case !prefix.Addr().IsGlobalUnicast():
+		v.add(field, "Use a private range such as "+fallback+".", "%s is reserved for other uses", prefix)
+	default:
 		return prefix
 	}
-	if prefix.Bits() < largest || prefix.Bits() > smallest {
-		v.add(field, "The default is "+fallback+".", "%s must be from /%d to /%d in size", prefix, largest, smallest)
-		return netip.Prefix{}
-	}
-	if !prefix.Addr().IsGlobalUnicast() {
-		v.add(field, "Use a private range such as "+fallback+".", "%s is reserved for other uses", prefix)
-		return netip.Prefix{}
-	}
-	return prefix
+	return netip.Prefix{}
 }
 
 // disjoint checks that two ranges do not overlap. It reports the one that the user wrote, not a default.
@@ -101,15 +99,16 @@ func (v validator) nodeCapacity(subnet netip.Prefix) {
 // allocationPools returns how many addresses the pools hold, or -1 if one is invalid.
 func (v validator) allocationPools(subnet netip.Prefix) int {
 	const most = 100
-	if count := len(v.c.Network.AllocationPools); count > most {
-		v.add("network.allocationPools", "Join neighbouring ranges.", "%d ranges are more than the limit of %d", count, most)
+	pools := v.c.Network.AllocationPools
+	if len(pools) > most {
+		v.add("network.allocationPools", "Join neighbouring ranges.", "%d ranges are more than the limit of %d", len(pools), most)
 		return -1
 	}
 	base := addressToInt(subnet.Addr())
 	gateway, broadcast := base+1, base+1<<(32-subnet.Bits())-1
 	var spans [][2]int64
 	total := 0
-	for i, pool := range v.c.Network.AllocationPools {
+	for i, pool := range pools {
 		field := item("network.allocationPools", i)
 		start, end := v.address(field+".start", pool.Start), v.address(field+".end", pool.End)
 		if !start.IsValid() || !end.IsValid() {
@@ -129,7 +128,7 @@ func (v validator) allocationPools(subnet netip.Prefix) int {
 			total += int(to - from + 1)
 		}
 	}
-	if len(spans) < len(v.c.Network.AllocationPools) {
+	if len(spans) < len(pools) {
 		return -1
 	}
 	return total

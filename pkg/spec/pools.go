@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/labels"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 )
 
 // NodePool is the control plane or a pool of workers, in one shape.
@@ -31,11 +33,7 @@ func (c *Cluster) Pools() []NodePool {
 		Count: c.ControlPlane.Count, Machine: c.ControlPlane.Machine,
 	}}
 	for i, pool := range c.Workers {
-		count := 1
-		if pool.Count != nil {
-			count = *pool.Count
-		}
-		pools = append(pools, NodePool{Name: pool.Name, Field: item("workers", i), Count: count, Machine: pool.Machine})
+		pools = append(pools, NodePool{Name: pool.Name, Field: item("workers", i), Count: *cmp.Or(pool.Count, new(1)), Machine: pool.Machine})
 	}
 	return pools
 }
@@ -55,8 +53,7 @@ func (c *Cluster) Extensions(pool NodePool) []string {
 	if c.Talos.Tailscale != nil {
 		all = append(all, "siderolabs/tailscale")
 	}
-	slices.Sort(all)
-	return slices.Compact(all)
+	return pick.Distinct(all)
 }
 
 const (
@@ -164,16 +161,17 @@ func (v validator) machine(field string, m *Machine) {
 	v.patches(field+".patches", m.Patches)
 }
 
-func (v validator) labels(field string, set map[string]string) {
+func (v validator) labels(parent string, set map[string]string) {
 	for _, key := range slices.Sorted(maps.Keys(set)) {
-		v.labelKey(child(field, key), key)
-		v.labelValue(child(field, key), set[key])
+		field := child(parent, key)
+		v.labelKey(field, key)
+		v.labelValue(field, set[key])
 		switch key {
 		case "kubernetes.io/hostname", "kubernetes.io/arch", "kubernetes.io/os",
 			"topology.kubernetes.io/zone", "topology.kubernetes.io/region", "node.kubernetes.io/instance-type":
-			v.add(child(field, key), "Remove it.", "is set by the kubelet or the cloud controller manager")
+			v.add(field, "Remove it.", "is set by the kubelet or the cloud controller manager")
 		case v.c.Kubernetes.ProjectLabel:
-			v.add(child(field, key), "Remove one of the two.", "is also kubernetes.projectLabel")
+			v.add(field, "Remove one of the two.", "is also kubernetes.projectLabel")
 		}
 	}
 }

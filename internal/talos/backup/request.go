@@ -61,9 +61,11 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 		}
 		taken.Node = member.Name
 		task.Status("from %s", member.Name)
-		from := fromEtcd(talosClient.Node(member.Address))
+		node := talosClient.Node(member.Address)
+		from, next := fromEtcd(node), "Try again, or name another control plane with --nodes."
 		if !member.Runs {
-			from = fromDisk(talosClient.Node(member.Address))
+			from = fromDisk(node)
+			next += " Only the role os:admin may read the file."
 		}
 		if r.Out != nil {
 			taken.Bytes, err = take(ctx, from, r.Out, r.Recipients)
@@ -72,10 +74,6 @@ func (r Request) Run(ctx context.Context, report progress.Reporter, talosClient 
 		}
 		if err == nil || ctx.Err() != nil {
 			return err
-		}
-		next := "Try again, or name another control plane with --nodes."
-		if !member.Runs {
-			next += " Only the role os:admin may read the file."
 		}
 		return problem.New("no snapshot was taken from %s: %s", member.Name, talos.Reason(err)).Next("%s", next)
 	})
@@ -154,10 +152,7 @@ func (r Request) chooseMember(ctx context.Context, report progress.Reporter, tal
 		return none, problem.New("%w", err).Next("If etcd has lost its quorum, name a control plane that still runs with --nodes.")
 	}
 	// An alarm, such as for a full database, leaves no member healthy, and calls for a snapshot all the more.
-	best := slices.IndexFunc(r.ControlPlanes, func(node talos.NodeRef) bool {
-		member := members.Find(node.Name)
-		return member != nil && member.Leader
-	})
+	best := slices.IndexFunc(r.ControlPlanes, func(node talos.NodeRef) bool { return members.Leads(node.Name) })
 	if best < 0 {
 		best = slices.IndexFunc(etcd.Survey(ctx, talosClient, r.ControlPlanes), func(answer etcd.Answer) bool { return answer.Led })
 	}

@@ -91,28 +91,28 @@ func membersOf(listed []*machine.EtcdMember, replies []reply) Members {
 	var members Members
 	for _, entry := range listed {
 		member := api.EtcdMember{ID: entry.GetId(), Name: entry.GetHostname(), Learner: entry.GetIsLearner()}
-		i := slices.IndexFunc(replies, func(node reply) bool {
+		own := pick.First(replies, func(node reply) bool {
 			// A member has no name until it has first started.
 			return node.Name == member.Name || member.Name == "" && slices.Contains(entry.GetPeerUrls(), "https://"+node.Address+":2380")
 		})
-		if i >= 0 {
-			member.Name = replies[i].Name
+		if own != nil {
+			member.Name = own.Name
 		}
 		switch {
-		case i < 0:
+		case own == nil:
 			member.Problem = "it has no server"
-		case replies[i].err != nil:
-			member.Problem = talos.Reason(replies[i].err)
-		case replies[i].status.GetMemberId() != member.ID:
+		case own.err != nil:
+			member.Problem = talos.Reason(own.err)
+		case own.status.GetMemberId() != member.ID:
 			member.Problem = "its node runs another member"
-		case len(replies[i].status.GetErrors()) > 0:
-			member.Problem = strings.Join(replies[i].status.GetErrors(), "; ")
-		case replies[i].status.GetLeader() == 0:
+		case len(own.status.GetErrors()) > 0:
+			member.Problem = strings.Join(own.status.GetErrors(), "; ")
+		case own.status.GetLeader() == 0:
 			member.Problem = "it knows no leader"
 		case member.Learner:
 			member.Problem = "it is still catching up"
 		default:
-			member.Healthy, member.Leader = true, replies[i].status.GetLeader() == member.ID
+			member.Healthy, member.Leader = true, own.status.GetLeader() == member.ID
 		}
 		members = append(members, member)
 	}

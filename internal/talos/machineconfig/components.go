@@ -2,13 +2,13 @@ package machineconfig
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
@@ -129,6 +129,5 @@ func Images(in Input) ([]string, error) {
 			}
 		}
 	}
-	slices.Sort(images)
-	return slices.Compact(images), nil
+	return pick.Distinct(images), nil
 }

@@ -55,7 +55,7 @@ func (n node) checkLabels(base, cfg config.Provider) violation {
 // forbiddenLabel returns a label that a kubelet may not set on its Node, or "".
 func forbiddenLabel(labels map[string]string) string {
 	restricted := slices.Sorted(maps.Keys(RestrictedLabels(spec.NodePool{Machine: spec.Machine{Labels: labels}})))
-	return first(slices.DeleteFunc(restricted, kubeletapis.IsKubeletLabel))
+	return cmp.Or(slices.DeleteFunc(restricted, kubeletapis.IsKubeletLabel)...)
 }
 
 func (n node) checkTaints(base, cfg config.Provider) violation {
@@ -122,29 +122,30 @@ func (n node) checkServers(cfg config.Provider) violation {
 // checkMirrors finds a registry that is configured both in machine.registries and in a document. Talos reads only the
 // document.
 func (n node) checkMirrors(cfg config.Provider) violation {
-	main := cfg.RawV1Alpha1()
+	main, ours := cfg.RawV1Alpha1(), n.Cluster.Talos.RegistryMirrors
 	for _, d := range cfg.Documents() {
 		named, ok := d.(interface{ Name() string })
 		if !ok {
 			continue
 		}
 		var field string
-		switch registry := named.Name(); {
-		case d.Kind() == "RegistryMirrorConfig" && main.RegistryMirrorConfigs()[registry] != nil:
+		kind, registry := d.Kind(), named.Name()
+		switch {
+		case kind == "RegistryMirrorConfig" && main.RegistryMirrorConfigs()[registry] != nil:
 			field = "machine.registries.mirrors"
-		case d.Kind() == "RegistryAuthConfig" && main.RegistryAuthConfigs()[registry] != nil,
-			d.Kind() == "RegistryTLSConfig" && main.RegistryTLSConfigs()[registry] != nil:
+		case kind == "RegistryAuthConfig" && main.RegistryAuthConfigs()[registry] != nil,
+			kind == "RegistryTLSConfig" && main.RegistryTLSConfigs()[registry] != nil:
 			field = "machine.registries.config"
 		default:
 			continue
 		}
 		next := "Keep one of the two."
-		if _, inFile := n.Cluster.Talos.RegistryMirrors[named.Name()]; inFile && d.Kind() == "RegistryMirrorConfig" {
+		if _, inFile := ours[registry]; inFile && kind == "RegistryMirrorConfig" {
 			next = "Name that registry's mirrors in talos.registryMirrors or in the patch, not in both."
 		}
-		return violation{fmt.Sprintf("%s has no effect for %s, as a %s document hides it", field, named.Name(), d.Kind()), next}
+		return violation{fmt.Sprintf("%s has no effect for %s, as a %s document hides it", field, registry, kind), next}
 	}
-	for _, registry := range slices.Sorted(maps.Keys(n.Cluster.Talos.RegistryMirrors)) {
+	for _, registry := range slices.Sorted(maps.Keys(ours)) {
 		if cfg.RegistryMirrorConfigs()[registry] == nil {
 			return violation{"removes the mirrors of " + registry, "Change talos.registryMirrors instead."}
 		}
@@ -185,8 +186,10 @@ func (n node) checkNodeIP(base, cfg config.Provider) violation {
 	if len(subnets) == 0 {
 		return violation{"removes " + field + ", so the kubelet may take an address that Nova does not list", "Take that out of the patch."}
 	}
+	// Only the cloud knows the subnet of an existing network, so NodeSubnet may be a placeholder.
+	unknown := n.Cluster.Network.Existing != "" && n.NodeSubnet.String() == "192.0.2.0/24"
 	// A patch's own subnets do take effect once ours is deleted or excluded.
-	if subnets[0] != ours[0] || slices.Contains(subnets, "!"+ours[0]) || n.subnetUnknown() {
+	if subnets[0] != ours[0] || slices.Contains(subnets, "!"+ours[0]) || unknown {
 		return violation{}
 	}
 	for _, entry := range subnets {
@@ -220,11 +223,6 @@ func checkExemptions(cfg config.Provider) violation {
 		}
 	}
 	return violation{}
-}
-
-// subnetUnknown reports whether NodeSubnet is a placeholder. Only the cloud knows the subnet of an existing network.
-func (n node) subnetUnknown() bool {
-	return n.Cluster.Network.Existing != "" && n.NodeSubnet.String() == "192.0.2.0/24"
 }
 
 // checkManifests finds manifests that would install a second copy of the CCM, its Secret or the CSI driver.

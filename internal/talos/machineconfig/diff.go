@@ -12,6 +12,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamldiff"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
@@ -50,8 +51,7 @@ func Changes(running, desired config.Provider, secrets ...string) ([]string, err
 	old, fresh := byName(before), byName(after)
 	known := redact.New(slices.Concat(secrets, redact.Find(redact.Documents(before), redact.Documents(after)))...)
 	names := slices.AppendSeq(slices.Collect(maps.Keys(old)), maps.Keys(fresh))
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
+	for _, name := range pick.Distinct(names) {
 		lines = append(lines, yamldiff.Lines(name, old[name], fresh[name], known)...)
 	}
 	return lines, nil

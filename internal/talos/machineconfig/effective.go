@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -79,8 +80,7 @@ func (n node) checkUnusedSettings(cfg config.Provider) violation {
 	if !n.pool.ControlPlane {
 		return violation{}
 	}
-	cluster := cfg.Cluster()
-	if _, set := cluster.APIServer().ExtraArgs()["cloud-provider"]; set && catalog.Minor(ComponentsOf(cfg)[APIServer]) >= 33 {
+	if _, set := cfg.Cluster().APIServer().ExtraArgs()["cloud-provider"]; set && catalog.Minor(ComponentsOf(cfg)[APIServer]) >= 33 {
 		return violation{
 			"sets cluster.apiServer.extraArgs.cloud-provider, with which the API server does not start from Kubernetes 1.33 on", "Take it out of the patch.",
 		}
@@ -125,7 +125,7 @@ func valueAt(document map[string]any, field string) any {
 
 // firstSet returns the first of the fields that a patch's document has, or "".
 func firstSet(document map[string]any, fields ...string) string {
-	return first(slices.DeleteFunc(slices.Clone(fields), func(field string) bool { return valueAt(document, field) == nil }))
+	return cmp.Or(xslices.Filter(fields, func(field string) bool { return valueAt(document, field) != nil })...)
 }
 
 // mergeKeys tell which document, or which entry of a list, another one is merged with.

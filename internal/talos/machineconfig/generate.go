@@ -9,12 +9,14 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	document "github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/container"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/cni"
 	"github.com/openstack-talos/openstack-talos/pkg/patch"
@@ -37,9 +39,10 @@ func (n node) generate() (config.Provider, error) {
 		return nil, err
 	}
 	main := cfg.RawV1Alpha1()
+	m := main.MachineConfig
 	// The disk image is already installed, and an installer named here would
 	// lack the image's extensions.
-	main.MachineConfig.MachineInstall = nil
+	m.MachineInstall = nil
 	if n.pool.ControlPlane {
 		// The layout of 1.11 would list the endpoint twice.
 		main.ClusterConfig.APIServerConfig.CertSANs = n.sans()
@@ -49,21 +52,30 @@ func (n node) generate() (config.Provider, error) {
 	}
 	n.setComponents(main)
 	n.pinAddresses(main)
-	n.setLabels(main.MachineConfig)
-	n.setTaints(main.MachineConfig)
-	n.setProxy(main.MachineConfig)
+	n.setLabels(m)
+	n.setTaints(m)
+	n.setProxy(m)
 
 	documents := cfg.Documents()
 	if catalog.MultiDocumentNetwork(n.Contract) {
-		documents = n.withNetworkDocuments(append(documents, n.setServers(main.MachineConfig)...))
+		documents = n.withNetworkDocuments(append(documents, n.setServers(m)...))
 	} else {
-		n.setNetworkFields(main.MachineConfig)
-		documents = append(documents, n.setServers(main.MachineConfig)...)
+		n.setNetworkFields(m)
+		documents = append(documents, n.setServers(m)...)
 	}
-	n.setRouteMetrics(main.MachineConfig)
-	n.blockMetadata(main.MachineConfig)
-	documents = slices.Concat(documents, n.tailscale())
-	if cfg, err = n.withCloudProvider(documents); err != nil || cni.Patch(n.Cluster.CNI) == "" {
+	n.setRouteMetrics(m)
+	n.blockMetadata(m)
+	cfg, err = container.New(append(documents, n.tailscale()...)...)
+	if err != nil {
+		return nil, err
+	}
+	// The patch's roles are Talos's machine types.
+	text, err := patch.ExternalCloudProvider(patch.Role(m.MachineType), n.Contract)
+	if err != nil {
+		return nil, err
+	}
+	cfg, err = merge(cfg, text)
+	if err != nil || cni.Patch(n.Cluster.CNI) == "" {
 		return cfg, err
 	}
 	return merge(cfg, []byte(cni.Patch(n.Cluster.CNI)))
@@ -101,8 +113,7 @@ func (n node) talosDefaults() (config.Provider, error) {
 // certificate.
 func (n node) sans() []string {
 	all := slices.Concat([]string{n.Endpoint.String(), n.Cluster.Endpoint.DNSName}, n.SANs, n.Cluster.Endpoint.ExtraSANs)
-	slices.Sort(all)
-	return slices.DeleteFunc(slices.Compact(all), func(san string) bool { return san == "" })
+	return slices.DeleteFunc(pick.Distinct(all), func(san string) bool { return san == "" })
 }
 
 // pinAddresses binds the kubelet and etcd to the node subnet, and so keeps them off extra networks, Tailscale and the
@@ -172,22 +183,6 @@ func (n node) setTaints(m *v1alpha1.MachineConfig) {
 	}
 }
 
-func (n node) withCloudProvider(documents []document.Document) (config.Provider, error) {
-	cfg, err := container.New(documents...)
-	if err != nil {
-		return nil, err
-	}
-	role := patch.Worker
-	if n.pool.ControlPlane {
-		role = patch.ControlPlane
-	}
-	text, err := patch.ExternalCloudProvider(role, n.Contract)
-	if err != nil {
-		return nil, err
-	}
-	return merge(cfg, text)
-}
-
 // merge applies one strategic merge patch to a copy of a config.
 func merge(cfg config.Provider, text []byte) (_ config.Provider, err error) {
 	// Machinery merges by reflection, and does not expect every value that it can load.
@@ -196,9 +191,10 @@ func merge(cfg config.Provider, text []byte) (_ config.Provider, err error) {
 			err = errors.New("a value of it, such as a null, cannot be merged with the config's")
 		}
 	}()
-	parsed, err := loadPatch(text)
+	parsed, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err != nil {
-		return nil, err
+		// Machinery's error quotes values. Validate has already given a safe one.
+		return nil, errors.New("it is not a strategic merge patch")
 	}
 	// Machinery's copy shares the endpoint's URL, so a patch would change the original too.
 	cfg = cfg.Clone()
@@ -212,7 +208,10 @@ func merge(cfg config.Provider, text []byte) (_ config.Provider, err error) {
 	}
 	// Deleting a document that is not there leaves the deletion itself in the
 	// config, which then no longer loads.
-	return container.New(slices.DeleteFunc(merged.Documents(), isDeletion)...)
+	return container.New(slices.DeleteFunc(merged.Documents(), func(d document.Document) bool {
+		_, isDeletion := d.(configloader.Selector)
+		return isDeletion
+	})...)
 }
 
 func hasEndpoint(main *v1alpha1.Config) bool {

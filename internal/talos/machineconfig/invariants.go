@@ -18,68 +18,10 @@ func (n node) checkInvariants(base, cfg config.Provider) violation {
 	if !hasRequiredSections(cfg) {
 		return violation{"deletes a section that every node needs", "Delete single fields only."}
 	}
-	const (
-		byName   = "The cloud controller manager finds a node's server by its name."
-		bySecret = "The cluster's secrets come from secrets.yaml in the state folder."
-		byCloud  = "Without it, the cloud controller manager never sets up the node."
-	)
-	for _, invariant := range []struct {
-		what, why string
-		of        func(config.Provider) any
-	}{
-		{"the machine type", "The pool decides it.", func(c config.Provider) any { return c.RawV1Alpha1().MachineConfig.MachineType }},
-		{"the hostname", byName, hostnames},
-		{"the Node's name", byName, func(c config.Provider) any {
-			kubelet := c.Machine().Kubelet()
-			return []any{kubelet.RegisterWithFQDN(), kubelet.SkipNodeRegistration(), kubelet.ExtraArgs()["hostname-override"]}
-		}},
-		{"how the Node registers", "The cloud controller manager gives it its ProviderID and addresses.", func(c config.Provider) any {
-			settings, arguments := c.Machine().Kubelet().ExtraConfig(), c.Machine().Kubelet().ExtraArgs()
-			return []any{settings["registerNode"] == false, settings["providerID"], customArgument(arguments, "register-node", "true"), arguments["provider-id"]}
-		}},
-		{"the cluster's name", "It comes from the name in the cluster file.", func(c config.Provider) any { return c.Cluster().Name() }},
-		{"the cluster endpoint", "For a name of your own, set endpoint.dnsName.", func(c config.Provider) any {
-			return []any{c.Cluster().Endpoint().String(), c.Cluster().LocalAPIServerPort(), customArgument(c.Cluster().APIServer().ExtraArgs(), "secure-port", "6443")}
-		}},
-		{"the shared address", "It comes from endpoint.mode.", func(c config.Provider) any {
-			return n.holdsVIP() && slices.Contains(sharedAddresses(c), n.Endpoint.String())
-		}},
-		{"the block of the metadata service", "To let pods reach it, set talos.allowMetadataService.", func(c config.Provider) any {
-			return n.Cluster.Talos.AllowMetadataService || blocksMetadata(c)
-		}},
-		{"the external cloud provider", byCloud, func(c config.Provider) any {
-			return []any{
-				c.Cluster().ExternalCloudProvider().Enabled(), c.Machine().Kubelet().ExtraArgs()["cloud-provider"],
-				customArgument(c.Cluster().ControllerManager().ExtraArgs(), "cloud-provider", "external"),
-			}
-		}},
-		{"a certificate authority", bySecret, func(c config.Provider) any {
-			return []any{c.Machine().Security().IssuingCA(), c.Cluster().IssuingCA(), c.Cluster().AggregatorCA(), c.Cluster().Etcd().CA()}
-		}},
-		{"the cluster's ID, keys or tokens", bySecret, func(c config.Provider) any {
-			k := c.RawV1Alpha1().ClusterConfig
-			return []any{k.ClusterID, k.ClusterSecret, k.BootstrapToken, k.ClusterServiceAccount, c.Machine().Security().Token()}
-		}},
-		{"the pod or Service range", "Set kubernetes.podCIDR and kubernetes.serviceCIDR.", func(c config.Provider) any {
-			ranges := c.Cluster().Network()
-			api, manager := c.Cluster().APIServer().ExtraArgs(), c.Cluster().ControllerManager().ExtraArgs()
-			pods, services := strings.Join(ranges.PodCIDRs(), ","), strings.Join(ranges.ServiceCIDRs(), ",")
-			return []string{
-				first(ranges.PodCIDRs()), first(ranges.ServiceCIDRs()), customArgument(manager, "cluster-cidr", pods),
-				customArgument(api, "service-cluster-ip-range", services), customArgument(manager, "service-cluster-ip-range", services),
-			}
-		}},
-		{"the CNI or kube-proxy", "Set cni.name and cni.replaceKubeProxy. For a CNI that you install yourself, the name is none.", n.podNetwork},
-		{"the CNI's kernel module", "It comes with cni.name.", func(c config.Provider) any {
-			return n.Cluster.CNI.Name == spec.CNIKubeOVN &&
-				slices.ContainsFunc(c.Machine().Kernel().Modules(), func(module document.KernelModule) bool { return module.Name() == "openvswitch" })
-		}},
-		{"KubePrism", "Without kube-proxy, the CNI and the cloud controller manager have no other way to the API.", func(c config.Provider) any {
-			return c.Cluster().Proxy().Enabled() || hasKubePrism(c)
-		}},
-	} {
-		if !reflect.DeepEqual(invariant.of(base), invariant.of(cfg)) {
-			return violation{"changes " + invariant.what + ", which this plugin sets", "Take that out of the patch. " + invariant.why}
+	wanted := n.invariants(base)
+	for i, found := range n.invariants(cfg) {
+		if !reflect.DeepEqual(found.value, wanted[i].value) {
+			return violation{"changes " + found.what + ", which this plugin sets", "Take that out of the patch. " + found.why}
 		}
 	}
 	for _, san := range n.sans() {
@@ -99,24 +41,79 @@ func (n node) checkInvariants(base, cfg config.Provider) violation {
 	return violation{}
 }
 
+// invariant is a value of a config that no patch may change.
+type invariant struct {
+	what, why string
+	value     any
+}
+
+func (n node) invariants(cfg config.Provider) []invariant {
+	const (
+		byName   = "The cloud controller manager finds a node's server by its name."
+		bySecret = "The cluster's secrets come from secrets.yaml in the state folder."
+	)
+	main, machine, cluster := cfg.RawV1Alpha1(), cfg.Machine(), cfg.Cluster()
+	kubelet, ranges, raw := machine.Kubelet(), cluster.Network(), main.ClusterConfig
+	settings, arguments := kubelet.ExtraConfig(), kubelet.ExtraArgs()
+	api, manager := cluster.APIServer().ExtraArgs(), cluster.ControllerManager().ExtraArgs()
+	pods, services := ranges.PodCIDRs(), ranges.ServiceCIDRs() // Each falls back on a default, so none is empty.
+	proxy := cluster.Proxy().Enabled()
+
+	// Talos would report only that the hostname's field and its document conflict.
+	hostnames := []string{main.Hostname()}
+	if name := cfg.NetworkHostnameConfig(); name != nil {
+		hostnames = append(hostnames, name.Hostname())
+	}
+	podNetwork := []any{ranges.CNI().Name(), proxy}
+	if n.Cluster.CNI.Name == spec.CNINone {
+		// A patch may then name its own manifests and drop kube-proxy.
+		podNetwork = []any{n.Cluster.CNI.ReplaceKubeProxy && proxy}
+	}
+	return []invariant{
+		{"the machine type", "The pool decides it.", main.MachineConfig.MachineType},
+		{"the hostname", byName, hostnames},
+		{"the Node's name", byName, []any{kubelet.RegisterWithFQDN(), kubelet.SkipNodeRegistration(), arguments["hostname-override"]}},
+		{"how the Node registers", "The cloud controller manager gives it its ProviderID and addresses.", []any{
+			settings["registerNode"] == false, settings["providerID"], customArgument(arguments, "register-node", "true"), arguments["provider-id"],
+		}},
+		{"the cluster's name", "It comes from the name in the cluster file.", cluster.Name()},
+		{"the cluster endpoint", "For a name of your own, set endpoint.dnsName.", []any{
+			cluster.Endpoint().String(), cluster.LocalAPIServerPort(), customArgument(api, "secure-port", "6443"),
+		}},
+		{"the shared address", "It comes from endpoint.mode.", n.holdsVIP() && slices.Contains(sharedAddresses(cfg), n.Endpoint.String())},
+		{
+			"the block of the metadata service", "To let pods reach it, set talos.allowMetadataService.",
+			n.Cluster.Talos.AllowMetadataService || blocksMetadata(cfg),
+		},
+		{"the external cloud provider", "Without it, the cloud controller manager never sets up the node.", []any{
+			cluster.ExternalCloudProvider().Enabled(), arguments["cloud-provider"], customArgument(manager, "cloud-provider", "external"),
+		}},
+		{"a certificate authority", bySecret, []any{machine.Security().IssuingCA(), cluster.IssuingCA(), cluster.AggregatorCA(), cluster.Etcd().CA()}},
+		{"the cluster's ID, keys or tokens", bySecret, []any{
+			raw.ClusterID, raw.ClusterSecret, raw.BootstrapToken, raw.ClusterServiceAccount, machine.Security().Token(),
+		}},
+		{"the pod or Service range", "Set kubernetes.podCIDR and kubernetes.serviceCIDR.", []string{
+			pods[0], services[0], customArgument(manager, "cluster-cidr", pods...),
+			customArgument(api, "service-cluster-ip-range", services...), customArgument(manager, "service-cluster-ip-range", services...),
+		}},
+		{"the CNI or kube-proxy", "Set cni.name and cni.replaceKubeProxy. For a CNI that you install yourself, the name is none.", podNetwork},
+		{
+			"the CNI's kernel module", "It comes with cni.name.",
+			n.Cluster.CNI.Name == spec.CNIKubeOVN &&
+				slices.ContainsFunc(machine.Kernel().Modules(), func(module document.KernelModule) bool { return module.Name() == "openvswitch" }),
+		},
+		{"KubePrism", "Without kube-proxy, the CNI and the cloud controller manager have no other way to the API.", proxy || hasKubePrism(cfg)},
+	}
+}
+
 func hasRequiredSections(cfg config.Provider) bool {
 	main := cfg.RawV1Alpha1()
 	return hasEndpoint(main) && main.MachineConfig != nil
 }
 
-// podNetwork returns the settings that the file's cni section decides. With the CNI none, a patch may name its own
-// manifests and drop kube-proxy.
-func (n node) podNetwork(c config.Provider) any {
-	name, proxy := c.Cluster().Network().CNI().Name(), c.Cluster().Proxy().Enabled()
-	if n.Cluster.CNI.Name == spec.CNINone {
-		return n.Cluster.CNI.ReplaceKubeProxy && proxy
-	}
-	return []any{name, proxy}
-}
-
 // customArgument returns a component's argument if it differs from Talos's usual value, and else "".
-func customArgument(arguments map[string][]string, name, usual string) string {
-	if value := strings.Join(arguments[name], ","); value != usual {
+func customArgument(arguments map[string][]string, name string, usual ...string) string {
+	if value := strings.Join(arguments[name], ","); value != strings.Join(usual, ",") {
 		return value
 	}
 	return ""
@@ -135,25 +132,8 @@ func sharedAddresses(c config.Provider) (addresses []string) {
 	return addresses
 }
 
-// hostnames returns the hostname of both the v1alpha1 field and the document. Talos would report only that they
-// conflict.
-func hostnames(c config.Provider) any {
-	names := []string{c.RawV1Alpha1().Hostname()}
-	if name := c.NetworkHostnameConfig(); name != nil {
-		names = append(names, name.Hostname())
-	}
-	return names
-}
-
-func first(list []string) string {
-	if len(list) == 0 {
-		return ""
-	}
-	return list[0]
-}
-
 // hasVersion reports whether an image has that version, with or without a suffix such as -fat or a digest.
 func hasVersion(image, version string) bool {
-	_, rest, found := strings.Cut(image, ":v"+strings.TrimPrefix(version, "v"))
+	_, rest, found := strings.Cut(image, ":v"+version)
 	return found && (rest == "" || rest[0] < '0' || rest[0] > '9')
 }

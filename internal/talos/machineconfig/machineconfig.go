@@ -96,7 +96,7 @@ func build(in Input, pool spec.NodePool, hostname string) (config.Provider, erro
 		return nil, err
 	}
 	cfg := stages[len(stages)-1].cfg
-	moveMetadataBlockLast(cfg.RawV1Alpha1().MachineConfig)
+	moveMetadataBlockLast(cfg.RawV1Alpha1())
 	// Without this a cluster with no workers has no load balancer members. It
 	// comes last because many patches delete the label too, and Talos refuses
 	// to delete what is gone.

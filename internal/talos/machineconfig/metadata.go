@@ -44,13 +44,10 @@ func metadataDevice() *v1alpha1.Device {
 // names them.
 //
 //nolint:staticcheck // as blockMetadata
-func moveMetadataBlockLast(m *v1alpha1.MachineConfig) {
-	if m.MachineNetwork == nil {
-		return
-	}
-	links := m.MachineNetwork.NetworkInterfaces
+func moveMetadataBlockLast(main *v1alpha1.Config) {
+	links := networkOf(main).NetworkInterfaces
 	if i := slices.IndexFunc(links, func(link *v1alpha1.Device) bool { return link.DeviceInterface == metadataLink }); i >= 0 {
-		m.MachineNetwork.NetworkInterfaces = slices.Concat(links[:i], links[i+1:], links[i:i+1])
+		networkOf(main).NetworkInterfaces = slices.Concat(links[:i], links[i+1:], links[i:i+1])
 	}
 }
 
@@ -60,8 +57,8 @@ func moveMetadataBlockLast(m *v1alpha1.MachineConfig) {
 //nolint:staticcheck // as blockMetadata
 func WithoutMetadataBlock(cfg config.Provider) (config.Provider, error) {
 	cfg = cfg.Clone()
-	if main := cfg.RawV1Alpha1(); main != nil && main.MachineConfig != nil && main.MachineConfig.MachineNetwork != nil {
-		links := &main.MachineConfig.MachineNetwork.NetworkInterfaces
+	if main := cfg.RawV1Alpha1(); main != nil && main.MachineConfig != nil {
+		links := &networkOf(main).NetworkInterfaces
 		*links = slices.DeleteFunc(*links, func(link *v1alpha1.Device) bool { return reflect.DeepEqual(link, metadataDevice()) })
 	}
 	return container.New(slices.DeleteFunc(cfg.Documents(), func(d document.Document) bool {

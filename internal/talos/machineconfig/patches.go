@@ -6,26 +6,11 @@ import (
 	"fmt"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
-	document "github.com/siderolabs/talos/pkg/machinery/config/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
-
-func loadPatch(text []byte) (config.Provider, error) {
-	parsed, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
-	if err != nil {
-		// Machinery's error quotes values. Validate has already given a safe one.
-		return nil, errors.New("it is not a strategic merge patch")
-	}
-	return parsed, nil
-}
-
-func isDeletion(d document.Document) bool {
-	_, ok := d.(configloader.Selector)
-	return ok
-}
 
 // stage is the config after one patch, or before the first.
 type stage struct {

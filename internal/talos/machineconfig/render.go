@@ -53,15 +53,16 @@ func checkRenderable(cfg config.Provider, talos string) violation {
 		return cmp.Or(violations...)
 	}
 	cluster := cfg.Cluster()
+	api := cluster.APIServer()
 	violations = append(violations,
-		checkDecodes[auditv1.Policy]("cluster.apiServer.auditPolicy", cluster.APIServer().AuditPolicy(), true),
+		checkDecodes[auditv1.Policy]("cluster.apiServer.auditPolicy", api.AuditPolicy(), true),
 		// Talos hands unknown keys on, and the scheduler does not start with them.
 		checkDecodes[schedulerv1.KubeSchedulerConfiguration]("cluster.scheduler.config", cluster.Scheduler().Config(), true),
-		checkQuantities("cluster.apiServer", cluster.APIServer().Resources()),
+		checkQuantities("cluster.apiServer", api.Resources()),
 		checkQuantities("cluster.controllerManager", cluster.ControllerManager().Resources()),
 		checkQuantities("cluster.scheduler", cluster.Scheduler().Resources()),
 	)
-	for i, authorizer := range cluster.APIServer().AuthorizationConfig() {
+	for i, authorizer := range api.AuthorizationConfig() {
 		field := fmt.Sprintf("cluster.apiServer.authorizationConfig[%d].webhook", i)
 		violations = append(violations, checkDecodes[apiserverv1.WebhookConfiguration](field, authorizer.Webhook(), false))
 	}

@@ -56,12 +56,10 @@ func TailscaleKeyOf(cfg config.Provider) string {
 	if cfg == nil {
 		return ""
 	}
-	for _, found := range cfg.Documents() {
-		if service, ok := found.(*extensions.ServiceConfigV1Alpha1); ok && service.ServiceName == "tailscale" {
-			for _, variable := range service.ServiceEnvironment {
-				if key, ok := strings.CutPrefix(variable, "TS_AUTHKEY="); ok {
-					return key
-				}
+	for _, service := range cfg.ExtensionServiceConfigs() {
+		for _, variable := range service.Environment() {
+			if key, ok := strings.CutPrefix(variable, "TS_AUTHKEY="); ok && service.Name() == "tailscale" {
+				return key
 			}
 		}
 	}
