@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
@@ -160,7 +161,13 @@ func (w *world) plan() *cluster.Plan {
 }
 
 // inventory leaves out finished images, which serve other clusters and stay.
+// Of a real cloud it has only what the API lists.
 func (w *world) inventory() simulator.Inventory {
+	if w.Simulator == nil {
+		lines, err := w.Cloud("lab").Inventory(w.Context())
+		w.Must(err)
+		return xslices.Map(lines, func(line string) simulator.Item { return simulator.Item{Name: line} })
+	}
 	return slices.DeleteFunc(w.Simulator.Inventory(), func(item simulator.Item) bool {
 		return item.Kind == "image" && strings.Contains(item.Detail, "checked")
 	})
