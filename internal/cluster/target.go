@@ -110,8 +110,20 @@ func (t *Target) LoadLogin(cloudName, region string) (*clouds.Cloud, error) {
 	return clouds.Load(clouds.Options{Cloud: cloudName, Region: region, Getenv: t.Options.Getenv, Prompt: t.Options.Password})
 }
 
-// Cloud logs in to OpenStack.
+// Cloud is Session for work on the cluster. That of a file needs Nova and Neutron.
 func (t *Target) Cloud(ctx context.Context) (*openstack.Session, error) {
+	session, err := t.Session(ctx)
+	if err == nil && t.Spec != nil {
+		err = session.Require(openstack.Compute, openstack.Network)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return session, nil
+}
+
+// Session logs in to OpenStack.
+func (t *Target) Session(ctx context.Context) (*openstack.Session, error) {
 	return t.session.get(func() (*openstack.Session, error) {
 		entry, region := t.Options.Cloud, ""
 		if t.Spec != nil {
@@ -121,11 +133,7 @@ func (t *Target) Cloud(ctx context.Context) (*openstack.Session, error) {
 		if err != nil {
 			return nil, err
 		}
-		session, err := openstack.Connect(ctx, login, openstack.Options{UserAgent: buildinfo.UserAgent(), Log: t.Options.Log})
-		if err == nil && t.Spec != nil {
-			err = session.Require(openstack.Compute, openstack.Network)
-		}
-		return session, err
+		return openstack.Connect(ctx, login, openstack.Options{UserAgent: buildinfo.UserAgent(), Log: t.Options.Log})
 	})
 }
 

@@ -22,9 +22,12 @@ import (
 func (c *Cluster) attachStatus(ctx context.Context, report *doctor.Report, e *examination, found *cluster.State) {
 	var status *api.Status
 	err := e.CloudErr
-	if c.Spec == nil {
+	switch {
+	case c.Spec == nil && c.Route.Kube == nil:
+		err = e.NoKubeconfig
+	case c.Spec == nil:
 		status, err = c.statusElsewhere(ctx, found)
-	} else if err == nil {
+	case err == nil:
 		status, err = c.statusOf(ctx, e.folder, e.Observed, found)
 	}
 	if status == nil {

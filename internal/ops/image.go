@@ -30,7 +30,7 @@ func (c *Cluster) UploadImages(ctx context.Context, opts UploadOptions) ([]*imag
 	if err != nil {
 		return nil, err
 	}
-	session, err := c.Cloud(ctx)
+	session, err := c.Session(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func checkImages(ctx context.Context, session *openstack.Session, sources []imag
 
 // ListImages returns the project's name, and the images that we uploaded to it.
 func (c *Cluster) ListImages(ctx context.Context) (project string, images []image.Usage, err error) {
-	session, err := c.Cloud(ctx)
+	session, err := c.Session(ctx)
 	if err != nil {
 		return "", nil, err
 	}
@@ -123,7 +123,7 @@ func (c *Cluster) ListImages(ctx context.Context) (project string, images []imag
 
 // PruneImages deletes those of the images that are still unused, and returns them even with an error.
 func (c *Cluster) PruneImages(ctx context.Context, unused []image.Usage) ([]image.Usage, error) {
-	session, err := c.Cloud(ctx)
+	session, err := c.Session(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -40,7 +40,7 @@ func (c *Cluster) NodeName(ctx context.Context, given string) (string, error) {
 func (c *Cluster) findServer(observed *infra.Observed, servers []infra.Server, given string) (infra.Server, error) {
 	var names []string
 	for _, server := range servers {
-		if server.NodeName() == given || observed.Address(server) == given {
+		if server.NodeName() == given || given != "" && observed.Address(server) == given {
 			return server, nil
 		}
 		names = append(names, server.NodeName())

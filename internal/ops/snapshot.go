@@ -78,6 +78,9 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 	if err != nil {
 		return nil, problem.Usage("read the talosconfig: %w", err)
 	}
+	if c.Spec == nil {
+		target.Dial = nil // gRPC follows HTTPS_PROXY only with its own dialer.
+	}
 	talosClient, err := target.DialTalos(ctx)
 	if err != nil {
 		return nil, problem.Usage("%s: %w", opts.Talosconfig, err)
