@@ -55,7 +55,8 @@ func Diagnose(pod *corev1.Pod) *Fault {
 		return nil
 	}
 	for _, c := range pod.Status.Conditions {
-		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse {
+		later := c.Reason == corev1.PodReasonSchedulingGated || c.Reason == corev1.PodReasonSchedulerError
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && !later {
 			return &Fault{Cause: Unschedulable, Pod: pod, Reason: c.Reason, Message: c.Message, Next: "Check the values nodeSelector, tolerations and resources."}
 		}
 	}
@@ -75,7 +76,9 @@ func diagnoseContainer(status corev1.ContainerStatus) *Fault {
 	f := &Fault{Reason: waiting.Reason, Message: cmp.Or(waiting.Message, waiting.Reason, ended.Reason), container: status, ended: *ended}
 	switch {
 	case f.Reason == "InvalidImageName", f.Reason == "ErrImageNeverPull":
-		f.Cause, f.Terminal, f.Next = BadImage, true, checkImage
+		f.Cause, f.Next = BadImage, checkImage
+		// An image that is never pulled may still be on its way to the node.
+		f.Terminal = f.Reason == "InvalidImageName"
 	case strings.Contains(f.Reason, "Image"), f.Reason == "RegistryUnavailable":
 		f.Cause, f.Next = PullFailed, checkImage
 		f.Terminal = strings.Contains(f.Message, ": not found") || strings.HasSuffix(f.Message, "not found")

@@ -77,7 +77,7 @@ func (w *Workload) pending() (string, error) {
 		return fmt.Sprintf("%s %s is not taken up yet", w.Kind, w.Name), nil
 	case w.done < w.Desired:
 		return fmt.Sprintf("%s %s has %d of %d pods ready", w.Kind, w.Name, w.done, w.Desired), nil
-	case w.Manual:
+	case w.Manual, w.surplus:
 		return "", nil
 	}
 	fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(w.object)
@@ -179,17 +179,30 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 	return p, err
 }
 
-// latest returns the pods of the latest revision that are not being deleted.
-// Once that revision has a pod, the youngest pod is of it.
+// latest returns the workload's pods of the latest revision that are not being deleted. Once that revision
+// has a pod, it is that of the youngest pod with the template's images, or of any if a webhook rewrites those.
 func (w *Workload) latest(pods []corev1.Pod) []corev1.Pod {
-	pods = xslices.Filter(pods, func(pod corev1.Pod) bool { return pod.DeletionTimestamp == nil })
+	pods = xslices.Filter(pods, func(pod corev1.Pod) bool {
+		foreign := w.Kind == DaemonSet && metav1.GetControllerOf(&pod) != nil && !metav1.IsControlledBy(&pod, &w.ObjectMeta)
+		return pod.DeletionTimestamp == nil && !foreign
+	})
 	if w.Updated == 0 || len(pods) == 0 {
 		return nil
+	}
+	if w.Manual && w.Kind == Deployment {
+		return pods
+	}
+	sameImage := func(a, b corev1.Container) bool { return a.Image == b.Image }
+	candidates := xslices.Filter(pods, func(pod corev1.Pod) bool {
+		return slices.EqualFunc(pod.Spec.Containers, w.Template.Spec.Containers, sameImage)
+	})
+	if len(candidates) == 0 {
+		candidates = pods
 	}
 	revision := func(pod corev1.Pod) string {
 		return cmp.Or(pod.Labels[appsv1.ControllerRevisionHashLabelKey], pod.Labels[appsv1.DefaultDeploymentUniqueLabelKey])
 	}
-	latest := revision(Youngest(pods))
+	latest := revision(Youngest(candidates))
 	return slices.DeleteFunc(pods, func(pod corev1.Pod) bool { return revision(pod) != latest })
 }
 

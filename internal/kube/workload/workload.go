@@ -44,7 +44,9 @@ type Workload struct {
 	done int
 	// outdated counts a Deployment's pods of earlier revisions, which run beside the new ones for a while.
 	outdated int
-	object   runtime.Object
+	// surplus says that a StatefulSet has pods beyond its size. One on a lost node stays until the Node is deleted.
+	surplus bool
+	object  runtime.Object
 }
 
 // viewOf returns the view of a DaemonSet, Deployment, StatefulSet or Pod, and nil for any other object.
@@ -62,18 +64,23 @@ func viewOf(object runtime.Object) *Workload {
 		return w
 	case *appsv1.Deployment:
 		outdated := int(o.Status.Replicas - o.Status.UpdatedReplicas)
-		return &Workload{
+		w := &Workload{
 			Kind: Deployment, ObjectMeta: o.ObjectMeta, Selector: o.Spec.Selector, Template: o.Spec.Template, object: o,
 			Observed: o.Status.ObservedGeneration >= o.Generation, Manual: o.Spec.Paused,
 			Desired: int(ptr.Deref(o.Spec.Replicas, 1)), Updated: int(o.Status.UpdatedReplicas),
 			done: max(int(o.Status.AvailableReplicas)-outdated, 0), outdated: outdated,
 		}
+		if w.Manual { // Its pods stay as they are.
+			w.Updated, w.outdated = int(o.Status.Replicas), 0
+		}
+		return w
 	case *appsv1.StatefulSet:
 		strategy := o.Spec.UpdateStrategy
 		w := &Workload{
 			Kind: StatefulSet, ObjectMeta: o.ObjectMeta, Selector: o.Spec.Selector, Template: o.Spec.Template, object: o,
 			Observed: o.Status.ObservedGeneration >= o.Generation, Manual: strategy.Type == appsv1.OnDeleteStatefulSetStrategyType,
 			Desired: int(ptr.Deref(o.Spec.Replicas, 1)), Updated: int(o.Status.UpdatedReplicas), done: int(o.Status.AvailableReplicas),
+			surplus: o.Status.Replicas > ptr.Deref(o.Spec.Replicas, 1),
 		}
 		partitioned := strategy.RollingUpdate != nil && strategy.RollingUpdate.Partition != nil && *strategy.RollingUpdate.Partition > 0
 		if !w.Manual && !partitioned {

@@ -67,6 +67,8 @@ func TestDiagnose(t *testing.T) {
 		{"{containerStatuses: [{state: {running: {}}, lastState: {terminated: {exitCode: 1}}}]}", "", false},
 		{"{initContainerStatuses: [{state: {terminated: {exitCode: 0}}}]}", "", false},
 		{`{conditions: [{type: PodScheduled, status: "False", message: no room}]}`, "cannot be scheduled: no room", false},
+		{`{conditions: [{type: PodScheduled, status: "False", reason: SchedulingGated}]}`, "", false},
+		{waiting("reason: ErrImageNeverPull"), "cannot pull i: ErrImageNeverPull", false},
 		{waiting("reason: InvalidImageName"), "cannot pull i: InvalidImageName", true},
 		{waiting("reason: ImagePullBackOff, message: timeout"), "cannot pull i: timeout", false},
 		{absent, "cannot pull new: new: not found", true},
@@ -107,7 +109,7 @@ func TestRollout(t *testing.T) {
 		"a lost node":  {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
 		"a slow node":  {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
 		"no image":     {[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
-		"a mended image": {
+		"a corrected image": {
 			[]runtime.Object{set(half), podOn(t, "a", 1, strings.ReplaceAll(absent, "new", "old"))},
 			"DaemonSet w has 1 of 2 pods ready: pod a cannot pull old: old: not found", false,
 		},
@@ -122,12 +124,36 @@ func TestRollout(t *testing.T) {
 			[]runtime.Object{stateful("{spec: {updateStrategy: {rollingUpdate: {partition: 1}}}, status: {replicas: 1, readyReplicas: 1, availableReplicas: 1}}")},
 			"", false,
 		},
+		"scaled down, with a pod that stays": {
+			[]runtime.Object{stateful("status: {replicas: 2, updatedReplicas: 2, readyReplicas: 1, availableReplicas: 1}")}, "", false,
+		},
 		"OnDelete, and down": {[]runtime.Object{stateful("spec: {updateStrategy: {type: OnDelete}}")}, "StatefulSet w has 0 of 1 pods ready", false},
 	} {
 		client := &kube.Client{Interface: fake.NewSimpleClientset(test.objects...)}
 		got, err := Rollout(t.Context(), client, viewOf(test.objects[0]).Kind, "", "w")
 		if err != nil || got.Pending != test.want || (got.Err() != nil) != test.terminal {
 			t.Errorf("%s: got %q, terminal: %v, error: %v", name, got.Pending, got.Err(), err)
+		}
+	}
+}
+
+func TestRunningPicksTheWorkloadsOwnLatestPods(t *testing.T) {
+	withImage := func(pod *corev1.Pod, image string) *corev1.Pod {
+		pod.Spec.Containers = []corev1.Container{{Image: image}}
+		return pod
+	}
+	foreign := podOn(t, "b", 2, crashed)
+	foreign.OwnerReferences = []metav1.OwnerReference{{UID: "other", Controller: new(true)}}
+	set := decode[appsv1.DaemonSet](t, base, "status: {desiredNumberScheduled: 1, updatedNumberScheduled: 1}")
+	for name, objects := range map[string][]runtime.Object{
+		"another controller's pod": {set, podOn(t, "a", 1, ready), foreign},
+		"rolled back":              {set, withImage(podOn(t, "a", 1, ready), "new"), withImage(podOn(t, "b", 2, crashed), "bad")},
+		"paused":                   {decode[appsv1.Deployment](t, base, "{spec: {paused: true}, status: {replicas: 1}}"), podOn(t, "a", 1, ready)},
+	} {
+		client := &kube.Client{Interface: fake.NewSimpleClientset(objects...)}
+		got, err := viewOf(objects[0]).Running(t.Context(), client, nil, Check{Explain: Explain})
+		if err != nil || got.Pending != "" {
+			t.Errorf("%s: got %q, error: %v", name, got.Pending, err)
 		}
 	}
 }

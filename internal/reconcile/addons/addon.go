@@ -110,13 +110,14 @@ func Retry(ctx context.Context, work func(context.Context) error) error {
 
 func raced(err error) bool { return apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) }
 
-// retryHelm is Retry for Helm. Its time counts from the first failure, as one attempt may wait for a hook.
+// retryHelm is Retry for Helm. Each timeout counts from the first failure of its kind, as one attempt may wait for a hook.
 func (a *Addon) retryHelm(ctx context.Context, task *progress.Task, work func(context.Context) error) error {
-	var failingSince time.Time
+	failingSince := map[time.Duration]time.Time{}
 	return wait.For(ctx, "Helm", helmTimeout, func(ctx context.Context) (string, error) {
 		err := work(ctx)
-		failingSince = cmp.Or(failingSince, time.Now())
-		if time.Since(failingSince) >= a.retryTimeout(err) {
+		timeout := a.retryTimeout(err)
+		failingSince[timeout] = cmp.Or(failingSince[timeout], time.Now())
+		if time.Since(failingSince[timeout]) >= timeout {
 			return "", err
 		}
 		task.Status("trying again: %.200s", firstLine(err))
