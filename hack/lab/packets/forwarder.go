@@ -122,7 +122,7 @@ func (n *Network) listen(addr netip.AddrPort, deaf bool) error {
 	f := &n.forwarders
 	if f.open[addr] == nil {
 		var sockets net.ListenConfig
-		sockets.SetMultipathTCP(false) // Go's default, whose sockets take no filter
+		sockets.SetMultipathTCP(false) // Go's default, whose sockets take no signature key
 		socket, err := sockets.Listen(f.ctx, "tcp4", addr.String())
 		if err != nil {
 			return err
@@ -143,18 +143,18 @@ func (n *Network) listen(addr netip.AddrPort, deaf bool) error {
 }
 
 // setDeaf has the kernel discard packets from localhost before it answers
-// them, so that not even the handshake succeeds.
+// them, so that not even the handshake succeeds. It demands a TCP signature of
+// that peer, as a socket filter takes a capability on newer kernels.
 func (f *forwarder) setDeaf(deaf bool) error {
 	if f.deaf == deaf {
 		return nil
 	}
 	f.deaf = deaf
-	const sourceAddress = 0xfff00000 + 12 // SKF_NET_OFF, then the offset in the IPv4 header
-	filter := []unix.SockFilter{
-		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS, K: sourceAddress},
-		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: 0x7f000001, Jf: 1},
-		{Code: unix.BPF_RET | unix.BPF_K, K: 0},
-		{Code: unix.BPF_RET | unix.BPF_K, K: 0xffffffff},
+	// The address is a sockaddr_in, whose port comes first. An empty key removes the demand.
+	signature := unix.TCPMD5Sig{Addr: unix.SockaddrStorage{Family: unix.AF_INET}}
+	copy(signature.Addr.Data[2:], localhost().AsSlice())
+	if deaf {
+		signature.Keylen = 1
 	}
 	raw, err := f.SyscallConn()
 	if err != nil {
@@ -162,12 +162,7 @@ func (f *forwarder) setDeaf(deaf bool) error {
 	}
 	var failure error
 	err = raw.Control(func(fd uintptr) {
-		if deaf {
-			program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
-			failure = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &program)
-		} else {
-			failure = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_DETACH_FILTER, 0)
-		}
+		failure = unix.SetsockoptTCPMD5Sig(int(fd), unix.IPPROTO_TCP, unix.TCP_MD5SIG, &signature)
 	})
 	return errors.Join(err, failure)
 }
