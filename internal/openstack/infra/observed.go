@@ -105,7 +105,10 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 			return nil, err
 		}
 	}
-	return s, s.observeUnlistedServers(ctx)
+	if err := s.observeUnlistedServers(ctx); err != nil {
+		return nil, err
+	}
+	return s, s.observeUnlistedPorts(ctx)
 }
 
 // tolerate returns Octavia's failure, unless the observation can do without.

@@ -67,8 +67,29 @@ func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
 	query := portQuery{"description": {p.Owner.String(), p.Owner.With("role", roleAPI), p.Owner.With("role", roleExtra)}}
 	found, err := p.queryPorts(ctx, query)
 	found = xslices.Filter(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
-	slices.SortFunc(found, func(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) })
+	slices.SortFunc(found, comparePorts)
 	return found, err
+}
+
+func comparePorts(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) }
+
+// observeUnlistedPorts asks for each server's port that the list lacks.
+// A list can lag, and the server would then seem to have lost its port.
+func (s *Observed) observeUnlistedPorts(ctx context.Context) error {
+	for _, server := range s.Launched() {
+		if s.forRemoval || server.metadata(metaPort) == "" || s.portOf(&server) != nil {
+			continue
+		}
+		port, err := ports.Get(ctx, s.Network, server.metadata(metaPort)).Extract()
+		if err != nil && !openstack.IsNotFound(err) {
+			return err
+		}
+		if err == nil && s.owns(port.Description, port.ProjectID) {
+			s.Ports = append(s.Ports, *port)
+		}
+	}
+	slices.SortFunc(s.Ports, comparePorts)
+	return nil
 }
 
 // createPorts makes ports in one call, which Neutron carries out whole or not at all.
