@@ -146,7 +146,8 @@ func (m team) testBothCAs() {
 	m.refuses(1, "up --no-verify --yes", "another Talos CA")
 	m.adopt("rotated", "Talos CA and Kubernetes CA")
 	// As the manual asks: the CCM and the CSI controller read the CA only as they start.
-	m.run(0, "kubectl", "delete pods --all -n kube-system")
+	// A static pod comes back under its name, and kubectl may then wait for it to go for ever.
+	m.run(0, "kubectl", "delete pods -n kube-system --selector tier!=control-plane --timeout 2m")
 	// A new node joins with the new CAs.
 	m.WriteFile("cluster.yaml", strings.Replace(teamFile, "name: w, count: 1", "name: w, count: 2", 1))
 	m.record(0, kubectlPlugin, "up", "is up")
