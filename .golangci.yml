@@ -20,6 +20,15 @@ linters:
           deny:
             - pkg: github.com/openstack-talos/openstack-talos/hack
             - pkg: github.com/openstack-talos/openstack-talos/test
+        plugins:
+          files: ["**/internal/**", "**/pkg/**", "**/manifests/**", "!**/internal/controller/**", "!$test"]
+          deny:
+            - pkg: github.com/openstack-talos/openstack-talos/internal/controller
+            - pkg: sigs.k8s.io/karpenter
+        controller:
+          files: ["**/internal/controller/**", "!$test"]
+          deny:
+            - pkg: github.com/openstack-talos/openstack-talos/internal/cli
         ops:
           files: ["**/internal/ops/**", "!$test"]
           deny:

@@ -23,6 +23,8 @@ type NodePool struct {
 	ControlPlane bool
 	// Count is the number of nodes.
 	Count int
+	// Autoscale is nil for a pool of a fixed size.
+	Autoscale *Autoscale
 	Machine
 }
 
@@ -33,18 +35,20 @@ func (c *Cluster) Pools() []NodePool {
 		Count: c.ControlPlane.Count, Machine: c.ControlPlane.Machine,
 	}}
 	for i, pool := range c.Workers {
-		pools = append(pools, NodePool{Name: pool.Name, Field: item("workers", i), Count: *cmp.Or(pool.Count, new(1)), Machine: pool.Machine})
+		pools = append(pools, NodePool{
+			Name: pool.Name, Field: item("workers", i), Count: *cmp.Or(pool.Count, new(1)), Autoscale: pool.Autoscale, Machine: pool.Machine,
+		})
 	}
 	return pools
 }
 
 // SchedulableControlPlanes reports whether workloads may run on the control
-// planes: as the file says, or else only if there is not a single worker.
+// planes: as the file says, or else only if there can be no worker.
 func (c *Cluster) SchedulableControlPlanes() bool {
 	if c.ControlPlane.Schedulable != nil {
 		return *c.ControlPlane.Schedulable
 	}
-	return !slices.ContainsFunc(c.Workers, func(pool Pool) bool { return pool.Count == nil || *pool.Count > 0 })
+	return !slices.ContainsFunc(c.Workers, func(pool Pool) bool { return pool.Count == nil || *pool.Count > 0 || pool.Autoscale != nil })
 }
 
 // Extensions lists the system extensions of a pool's image, sorted.

@@ -51,6 +51,12 @@ type Cluster struct {
 	CSI CSI `json:"csi,omitzero"`
 	// State says how the state folder is stored.
 	State State `json:"state,omitzero"`
+	// Repair describes how the controller replaces workers that have failed.
+	Repair Repair `json:"repair,omitzero"`
+	// Backup describes the snapshots of etcd that the controller takes on a schedule.
+	Backup *Backup `json:"backup,omitempty"`
+	// Controller adjusts openstack-talos-controller, which `up` installs if the file needs it.
+	Controller Controller `json:"controller,omitzero"`
 
 	source source
 }
@@ -129,6 +135,9 @@ type Kubernetes struct {
 	ServiceCIDR string `json:"serviceCIDR,omitempty"`
 	// ProjectLabel is the key of a Node label that gets the OpenStack project's ID.
 	ProjectLabel string `json:"projectLabel,omitempty"`
+	// KubeletCertificates has the cluster's CA sign the kubelets' serving certificates, which the controller
+	// approves. The default is true only with the preset metrics-server.
+	KubeletCertificates *bool `json:"kubeletCertificates,omitempty"`
 }
 
 // Network describes the network that the nodes share.
@@ -224,8 +233,10 @@ type ControlPlane struct {
 type Pool struct {
 	// Name is a DNS label that stands in the name of each of the pool's nodes.
 	Name string `json:"name"`
-	// Count is the number of nodes. The default is 1.
+	// Count is the number of nodes that `up` builds. The default is 1.
 	Count *int `json:"count,omitempty"`
+	// Autoscale lets the controller add nodes for pending pods, and remove them again.
+	Autoscale *Autoscale `json:"autoscale,omitempty"`
 	// MaxSurge is how many nodes above count a replacement may build. The default is 1.
 	MaxSurge *int `json:"maxSurge,omitempty"`
 	// MaxUnavailable is how many nodes below count a replacement may go. The default is 0.

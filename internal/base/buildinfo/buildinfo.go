@@ -3,8 +3,12 @@ package buildinfo
 
 import "runtime/debug"
 
-// version is set by the linker in a release.
-var version string
+// version and controllerImage are set by the linker in a release.
+var version, controllerImage string
+
+// ControllerImage is the image of openstack-talos-controller that was published with this release.
+// It is "" for a build from source.
+func ControllerImage() string { return controllerImage }
 
 // Version gives the release's version, else the one that the go command
 // recorded, else "dev".

@@ -14,6 +14,12 @@ const (
 	CSI            = "cinder-csi"
 )
 
+// The Helm release of openstack-talos-controller. The names are a stored format.
+const (
+	ControllerNamespace = "openstack-talos"
+	Controller          = "openstack-talos-controller"
+)
+
 // AddonNamespace returns the namespace of an add-on's release: the file's, its preset's, or its own name.
 func AddonNamespace(addon spec.Addon) string {
 	presets := map[string]string{

@@ -45,6 +45,10 @@ type Observed struct {
 	Servers        []Server
 	LoadBalancers  []loadbalancers.LoadBalancer
 
+	// Scaled are the servers that the controller has built for NodeClaims. They are not among Servers, nor
+	// their ports among Ports, so that no plan changes them. Only the observation of a teardown has them there.
+	Scaled []Server
+
 	// OtherFloatingIPs are the project's that are not the cluster's. The CCM's are among them.
 	OtherFloatingIPs []floatingips.FloatingIP
 	// OtherIDs are those of other clusters of the same name.
