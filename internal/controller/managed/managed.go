@@ -34,6 +34,8 @@ type Cluster struct {
 	Kube   kubernetes.Interface
 	Events record.EventRecorder
 	Log    *slog.Logger
+	// TalosEndpoints take the place of the control planes' own addresses, for a controller outside their network.
+	TalosEndpoints []string
 
 	mu sync.Mutex
 	// fleet is logged in with login, which is the data of the Secret.
