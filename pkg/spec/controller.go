@@ -1,8 +1,12 @@
 package spec
 
 import (
+	"cmp"
+	"regexp"
 	"slices"
 	"time"
+
+	"github.com/openstack-talos/openstack-talos/internal/catalog"
 )
 
 // Autoscale lets a pool grow above its count.
@@ -23,46 +27,6 @@ type Repair struct {
 	After Duration `json:"after,omitempty"`
 	// MaxUnhealthy is the percentage of all workers, rounded up, above which none is replaced. The default is 34.
 	MaxUnhealthy int `json:"maxUnhealthy,omitempty"`
-}
-
-// Backup describes the snapshots of etcd that the controller takes on a schedule.
-type Backup struct {
-	// Schedule is a cron expression of five fields, in UTC, such as "17 * * * *".
-	Schedule string `json:"schedule"`
-	// To is swift://CONTAINER/PREFIX in the cluster's project, or s3://BUCKET/PREFIX.
-	To string `json:"to"`
-	// Keep says which backups stay. The newest always does.
-	Keep Keep `json:"keep,omitzero"`
-	// S3 is the server and the login for an s3:// URL.
-	S3 *S3 `json:"s3,omitempty"`
-}
-
-// Keep thins backups with age. A backup stays if any field keeps it. If the file sets none, they are 6, 24, 7, 4 and 6.
-type Keep struct {
-	// Last keeps that many of the newest backups.
-	Last int `json:"last,omitempty"`
-	// Hourly keeps the newest backup of each of that many hours that have one.
-	Hourly int `json:"hourly,omitempty"`
-	// Daily does the same for days.
-	Daily int `json:"daily,omitempty"`
-	// Weekly does the same for weeks.
-	Weekly int `json:"weekly,omitempty"`
-	// Monthly does the same for months.
-	Monthly int `json:"monthly,omitempty"`
-}
-
-// S3 is an S3 server and a login to it.
-type S3 struct {
-	// Endpoint is the server's URL. The default is AWS.
-	Endpoint string `json:"endpoint,omitempty"`
-	// Region is the bucket's region, for servers that demand one.
-	Region string `json:"region,omitempty"`
-	// AccessKeyID is the public half of the key.
-	AccessKeyID string `json:"accessKeyID"`
-	// SecretAccessKey is the secret half. Give it with !env or !file.
-	SecretAccessKey string `json:"secretAccessKey"`
-	// CACert is the certificate of the server's private CA, in PEM. Give it with !file.
-	CACert string `json:"caCert,omitempty"`
 }
 
 // Controller adjusts openstack-talos-controller.
@@ -108,4 +72,89 @@ func (c *Cluster) SignsKubeletCertificates() bool {
 // NeedsController reports whether the file asks for anything that the controller does.
 func (c *Cluster) NeedsController() bool {
 	return c.ControllerBuildsWorkers() || c.Backup != nil || c.SignsKubeletCertificates()
+}
+
+// imageReference is a registry, a path, and a tag or a digest.
+var imageReference = regexp.MustCompile(`^([\w.-]+(:\d+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?$`)
+
+// oldestForWorkers is the first Kubernetes with the admission policy that bounds the controller's tokens.
+const oldestForWorkers = 30
+
+func (v validator) controller() {
+	c := v.c
+	v.repair()
+	v.backup()
+	own := c.Controller
+	if own.Image != "" && (len(own.Image) > 512 || !imageReference.MatchString(own.Image)) {
+		v.add("controller.image", "Write it as registry.example.org/openstack-talos-controller:v1, with no https://.", "is not an image reference")
+	}
+	v.exclude("controller.image", own.External && own.Image != "", "controller.external", "Keep one of the two.")
+	v.exclude("controller.values", own.External && len(own.Values) > 0, "controller.external", "They adjust the pod, and there is none. Remove them.")
+	v.text("controller.credentialCloud", own.CredentialCloud)
+	for _, key := range []string{"image", "external", "features"} {
+		if _, set := own.Values[key]; set {
+			v.add("controller.values."+key, "Remove it. The image is controller.image.", "follows from the other fields of this file")
+		}
+	}
+	if own.OwnNodePools && len(c.Workers) == 0 {
+		v.add("controller.ownNodePools", "Add a pool to workers. Its count may be 0.", "needs a pool of workers to build nodes from")
+	}
+	if minor := catalog.Minor(c.Kubernetes.Version); c.ControllerBuildsWorkers() && minor != 0 && minor < oldestForWorkers {
+		v.add("kubernetes.version", "Upgrade first, and turn them on in a later run.", "autoscale and repair need Kubernetes 1.%d or later", oldestForWorkers)
+	}
+}
+
+func (v validator) autoscale(parent string, pool *Pool) {
+	a, field := pool.Autoscale, parent+".autoscale"
+	if a == nil {
+		return
+	}
+	switch {
+	case v.isReported(parent + ".count"):
+	case a.Max <= *pool.Count:
+		v.add(field+".max", "It counts the fixed nodes too. Raise it, lower count, or remove autoscale.", "must be more than count, which is %d", *pool.Count)
+	default:
+		v.between(field+".max", a.Max, 1, maxNodes)
+	}
+	if a.Flavors != nil && len(a.Flavors) == 0 {
+		v.add(field+".flavors", "Name a flavor, or remove the list to use the pool's.", "is empty")
+	}
+	v.texts(field+".flavors", a.Flavors)
+	if a.Flavors == nil && pool.Flavor != "" && !v.isReported(parent+".flavor") {
+		a.Flavors = []string{pool.Flavor}
+	}
+	v.duration(field+".idleAfter", &a.IdleAfter, 0)
+}
+
+func (v validator) repair() {
+	r := &v.c.Repair
+	_, switched := v.source.lines["repair.enabled"]
+	if _, written := v.source.lines["repair"]; written && !switched && !r.Enabled {
+		v.add("repair.enabled", "Write true or false.", "is required")
+	}
+	if *r == (Repair{}) {
+		return
+	}
+	v.duration("repair.after", &r.After, 10*time.Second)
+	if _, written := v.source.lines["repair.maxUnhealthy"]; !written {
+		r.MaxUnhealthy = cmp.Or(r.MaxUnhealthy, 34)
+	}
+	v.between("repair.maxUnhealthy", r.MaxUnhealthy, 1, 100)
+}
+
+// duration checks a time whose default is five minutes.
+func (v validator) duration(field string, d *Duration, least time.Duration) {
+	const most = 30 * 24 * time.Hour
+	*d = cmp.Or(*d, "5m")
+	if value, err := time.ParseDuration(string(*d)); err != nil {
+		v.add(field, "Give it a unit, as in 90s, 10m or 2h.", "%q is not a time", truncate(string(*d)))
+	} else if value < least || value > most {
+		v.add(field, "Write a time in that range.", "must be from %s to %gh, not %s", least, most.Hours(), truncate(string(*d)))
+	}
+}
+
+func (v validator) between(field string, value, least, most int) {
+	if value < least || value > most {
+		v.add(field, "Write a number in that range.", "must be from %d to %d, not %d", least, most, value)
+	}
 }

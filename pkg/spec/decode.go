@@ -35,6 +35,8 @@ func looksLikeCluster(root *yaml.Node) bool {
 	return false
 }
 
+var takesSecret = regexp.MustCompile(`^` + inS3Login + `$`)
+
 func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 	if target, ok := into.Addr().Interface().(*any); ok {
 		d.resolveSecrets(node, field)
@@ -45,9 +47,15 @@ func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 		d.rejectEmpty(field, into.Type())
 		return
 	}
-	if yamlfile.IsSecret(node) {
-		d.add(field, "Write the value itself.", "%s can stand only for a single value within values or a patch", node.Tag)
+	if yamlfile.IsSecret(node) && !takesSecret.MatchString(field) {
+		d.add(field, "Write the value itself.", "%s can stand only for a single value within values or a patch, or for the login to S3", node.Tag)
 		return
+	}
+	if yamlfile.IsSecret(node) {
+		if fault := d.c.source.secrets.Resolve(node, d.source.dir); fault != nil {
+			d.addAt(fault.Line, field, fault.Next, "%s", fault.Cause)
+			return
+		}
 	}
 	if target, ok := into.Addr().Interface().(*Patch); ok {
 		d.patch(node, field, target)

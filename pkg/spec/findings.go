@@ -14,7 +14,10 @@ import (
 
 const maxFindings = 50
 
-var inValuesOrPatches = regexp.MustCompile(`^((talos|controlPlane|workers\[\d+\])\.patches|(ccm|csi|cni|addons\[\d+\])\.values)($|[.\[])`)
+// inS3Login matches the fields that take !env and !file as values and patches do.
+const inS3Login = `backup\.s3\.(accessKeyID|secretAccessKey|caCert)`
+
+var inValuesOrPatches = regexp.MustCompile(`^((talos|controlPlane|workers\[\d+\])\.patches|(ccm|csi|cni|controller|addons\[\d+\])\.values|` + inS3Login + `)($|[.\[])`)
 
 // findings collects every validation error of one file.
 type findings struct {

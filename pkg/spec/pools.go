@@ -110,6 +110,7 @@ func (v validator) pools() {
 		}
 		v.rollout(field, pool)
 		v.machine(field, &pool.Machine)
+		v.autoscale(field, pool)
 	}
 	if nodes := v.nodes(); nodes > maxNodes {
 		v.add("workers", "Split them over several clusters.", "%d nodes are more than the limit of %d", nodes, maxNodes)
@@ -136,6 +137,9 @@ func (v validator) nodes() int {
 	for _, pool := range v.c.Pools() {
 		if !v.isReported(pool.Field + ".count") {
 			total += pool.Count
+		}
+		if pool.Autoscale != nil && !v.isReported(pool.Field+".count") && !v.isReported(pool.Field+".autoscale.max") {
+			total += pool.Autoscale.Max - pool.Count
 		}
 	}
 	return total

@@ -54,6 +54,7 @@ func (v validator) all() {
 	v.addons()
 	v.text("ccm.credentialCloud", c.CCM.CredentialCloud)
 	v.csi()
+	v.controller()
 	v.searchOrders()
 	for i, recipient := range c.State.AgeRecipients {
 		// The value is not quoted: it may be the private key, pasted by mistake.

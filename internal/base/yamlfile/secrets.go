@@ -44,10 +44,15 @@ func (s *Secrets) Resolve(node *yaml.Node, dir string) *Fault {
 		return fault
 	}
 	node.Tag, node.Style, node.Value = "!!str", yaml.DoubleQuotedStyle, text
-	if !slices.Contains(s.Texts, text) {
+	s.Add(text)
+	return nil
+}
+
+// Add records a secret text.
+func (s *Secrets) Add(text string) {
+	if text != "" && !slices.Contains(s.Texts, text) {
 		s.Texts = append(s.Texts, text)
 	}
-	return nil
 }
 
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
