@@ -306,6 +306,9 @@ func (n *node) trusted() (pem []byte) {
 // certify gives apid a certificate for the node's present names.
 func (n *node) certify() {
 	names, trusted := slices.Concat(n.ownNames(), n.config.Machine().Security().CertSANs()), n.trusted()
+	if n.config.Machine().Features().KubernetesTalosAPIAccess().Enabled() {
+		names = append(names, "talos", "talos.default")
+	}
 	if n.boot.apid.issuedFor == fmt.Sprint(names, string(trusted)) {
 		return
 	}

@@ -28,6 +28,13 @@ func (s *Observed) Restore() Restore {
 	return Restore{Snapshot: held.value(tagRestoreOf), Chosen: held.value(tagRestoreOn)}
 }
 
+// ObserveRestore reads only the record.
+func ObserveRestore(ctx context.Context, project Project) (Restore, error) {
+	s := &Observed{Project: project}
+	err := s.observeSecurityGroups(ctx)
+	return s.Restore(), err
+}
+
 // UnfinishedRestore is the refusal of every other change while a restore is on record, or nil.
 func (s *Observed) UnfinishedRestore() error {
 	if sum := s.Restore().Snapshot; sum != "" {

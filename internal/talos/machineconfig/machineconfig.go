@@ -91,12 +91,14 @@ func ForNode(in Input, pool spec.NodePool, hostname string) ([]byte, error) {
 }
 
 func build(in Input, pool spec.NodePool, hostname string) (config.Provider, error) {
-	stages, err := node{in.withVersions(), pool, hostname}.stages()
+	n := node{in.withVersions(), pool, hostname}
+	stages, err := n.stages()
 	if err != nil {
 		return nil, err
 	}
 	cfg := stages[len(stages)-1].cfg
 	moveMetadataBlockLast(cfg.RawV1Alpha1())
+	n.allowBackups(cfg.RawV1Alpha1().MachineConfig)
 	// Without this a cluster with no workers has no load balancer members. It
 	// comes last because many patches delete the label too, and Talos refuses
 	// to delete what is gone.

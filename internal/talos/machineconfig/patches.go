@@ -106,7 +106,7 @@ func (n node) validate(base, cfg config.Provider) violation {
 		}
 		return violation{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, hideIn(oneLine(err), cfg)), next}
 	}
-	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg)); found != (violation{}) {
+	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg), n.checkAPIAccess(cfg)); found != (violation{}) {
 		return found
 	}
 	found := checkRenderable(cfg, n.TalosVersion)
