@@ -24,6 +24,7 @@ const (
 	Volume       Service = "block-storage"
 	LoadBalancer Service = "load-balancer"
 	KeyManager   Service = "key-manager"
+	ObjectStore  Service = "object-store"
 )
 
 var services = map[Service]struct {
@@ -37,6 +38,7 @@ var services = map[Service]struct {
 	Volume:       {name: "Cinder", version: "v3", aliases: []string{"volumev3", "block-store", "volume"}},
 	LoadBalancer: {name: "Octavia", version: "v2.0"},
 	KeyManager:   {name: "Barbican", version: "v1"},
+	ObjectStore:  {name: "Swift"},
 }
 
 // String returns the name by which people know the service, such as Nova.
@@ -113,6 +115,10 @@ func (s *Session) endpoint(service Service) string {
 	}
 	if address == "" {
 		return ""
+	}
+	if service == ObjectStore {
+		// This is the account's own address. Swift has /v1/AUTH_ID, and Ceph has /swift/v1 with or without the account.
+		return strings.TrimRight(address, "/") + "/"
 	}
 	root, version, project := splitVersion(address)
 	if version == "" && service == Volume {

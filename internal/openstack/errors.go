@@ -71,7 +71,8 @@ func IsOverQuota(err error) bool {
 	}
 	message := strings.ToLower(e.Message)
 	return e.Type == "OverQuota" || e.Type == "overLimit" || strings.Contains(message, "quota exceeded") ||
-		strings.Contains(message, "quota has been met") || strings.Contains(message, "is over limit")
+		strings.Contains(message, "quota has been met") || strings.Contains(message, "is over limit") ||
+		strings.Contains(message, "exceeds quota") || strings.Contains(message, "quotaexceeded")
 }
 
 // IsAmbiguous reports that a write failed and yet may have taken effect, so the
@@ -119,9 +120,12 @@ func nextStep(e *Error) string {
 	case e.Status == http.StatusForbidden && e.Service == LoadBalancer:
 		return "Check that the login has the role member, and before OpenStack 2025.1 load-balancer_member too. " +
 			"An application credential must be made anew to gain a role."
+	case e.Status == http.StatusForbidden && e.Service == ObjectStore:
+		return "Check that the login has the role that this cloud demands for object storage, often swiftoperator. " +
+			"An application credential must be made anew to gain a role."
 	case e.Status == http.StatusForbidden:
 		return "The cloud does not let this login do that. Check that it has the role member in the project, or ask the cloud's operator."
-	case e.Status == http.StatusTooManyRequests:
+	case e.Status == http.StatusTooManyRequests || e.Status == swiftRateLimited:
 		return "The cloud limits the rate of requests. Wait, and run the command again."
 	case e.Status == http.StatusProxyAuthRequired:
 		return "Put the proxy's user and password into HTTP_PROXY and HTTPS_PROXY."

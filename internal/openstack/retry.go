@@ -3,6 +3,7 @@ package openstack
 import (
 	"crypto/tls"
 	"errors"
+	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
@@ -28,11 +29,15 @@ const (
 	longestRetryAfter = 2 * time.Minute
 )
 
+// swiftRateLimited is the status that Swift has in place of 429.
+const swiftRateLimited = 498
+
 // ambiguousHeader tells explain, past gophercloud, that an earlier attempt may have taken effect.
 const ambiguousHeader = "X-Earlier-Attempt-Unclear"
 
 // RoundTrip sends the request until it is answered, as far as repeating it is safe.
 func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = withKnownLength(request)
 	ctx, body := request.Context(), request.Body
 	defer func() {
 		if body != nil {
@@ -88,6 +93,24 @@ func (t *transport) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 }
 
+// withKnownLength gives a length to the upload of a section of a file, and makes it repeatable. Gophercloud has no
+// option for either.
+func withKnownLength(request *http.Request) *http.Request {
+	section, ok := request.Body.(interface {
+		io.ReaderAt
+		Size() int64
+	})
+	if !ok {
+		return request
+	}
+	request = request.Clone(request.Context())
+	request.ContentLength = section.Size()
+	request.GetBody = func() (io.ReadCloser, error) {
+		return io.NopCloser(io.NewSectionReader(section, 0, section.Size())), nil
+	}
+	return request
+}
+
 func isReplayable(request *http.Request) bool {
 	return request.Body == nil || request.Body == http.NoBody || request.GetBody != nil
 }
@@ -118,7 +141,7 @@ func (n *tally) judge(t *transport, request *http.Request, result outcome) (time
 	case status == http.StatusUnauthorized && t.tokens != nil && request.Context().Value(refusalKey{}) == nil:
 		n.renewals++
 		return backoff(n.renewals), n.renewals <= mostRenewals
-	case status == http.StatusTooManyRequests:
+	case status == http.StatusTooManyRequests || status == swiftRateLimited:
 		n.throttles++
 		return asked + backoff(n.throttles), n.throttles < mostThrottles && asked <= longestRetryAfter
 	case status >= http.StatusInternalServerError && status != http.StatusNotImplemented:

@@ -36,7 +36,7 @@ type Session struct {
 	ApplicationCredential *ApplicationCredential
 
 	// A client is nil if the catalog lacks its service in this region and interface.
-	Identity, Compute, Network, Image, Volume, LoadBalancer, KeyManager *gophercloud.ServiceClient
+	Identity, Compute, Network, Image, Volume, LoadBalancer, KeyManager, ObjectStore *gophercloud.ServiceClient
 
 	catalog catalog
 
@@ -116,8 +116,13 @@ func connect(ctx context.Context, given *clouds.Cloud, link *link) (*Session, er
 func (s *Session) clients() map[Service]**gophercloud.ServiceClient {
 	return map[Service]**gophercloud.ServiceClient{
 		Identity: &s.Identity, Compute: &s.Compute, Network: &s.Network,
-		Image: &s.Image, Volume: &s.Volume, LoadBalancer: &s.LoadBalancer, KeyManager: &s.KeyManager,
+		Image: &s.Image, Volume: &s.Volume, LoadBalancer: &s.LoadBalancer, KeyManager: &s.KeyManager, ObjectStore: &s.ObjectStore,
 	}
+}
+
+// Swift returns the ObjectStore client, or says what the catalog offers instead.
+func (s *Session) Swift() (*gophercloud.ServiceClient, error) {
+	return s.ObjectStore, s.Require(ObjectStore)
 }
 
 // client makes a service's client without gophercloud's discovery, which would

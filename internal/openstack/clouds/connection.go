@@ -24,6 +24,7 @@ var servicePrefixes = map[string][]string{
 	"image":         {"image"},
 	"block-storage": {"block_storage", "volumev3", "volume"},
 	"load-balancer": {"load_balancer"},
+	"object-store":  {"object_store"},
 }
 
 func (c *Cloud) setConnection(s settings, options Options) (err error) {
