@@ -104,6 +104,8 @@ openstack)
 	status=0
 	"${go_test[@]}" -count 1 -timeout 20m "$@" ./hack/lab/contract || status=$?
 	"${go_test[@]}" -count 1 -p 1 -timeout 60m -run "$pattern" "$@" "${packages[@]}" || status=$?
+	choose ' (TestScaleFromZero|TestHealHungWorker|TestRestoreLatest)( |$)'
+	OPENSTACK_TALOS_TEST_CLOUD=openstack "${go_test[@]}" -count 1 -p 1 -timeout 60m -run "$pattern" "$@" "${packages[@]}" || status=$?
 	exit $status
 	;;
 talos)

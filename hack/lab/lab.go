@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/factory"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
+	"github.com/openstack-talos/openstack-talos/hack/lab/kube"
 	"github.com/openstack-talos/openstack-talos/hack/lab/packets"
 	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/hack/lab/realtalos"
@@ -59,6 +60,8 @@ type Lab struct {
 	Factory    *factory.Server
 	Dir        string // scratch, removed by Close
 	LogFile    string // says why a node stays dark or a packet is dropped
+	// Controller is what the stand-in nodes run for pods of openstack-talos-controller.
+	Controller kube.Controller
 
 	log      *log.Logger
 	faults   fault.Set

@@ -57,7 +57,8 @@ func (l *Lab) startNodes(opts Options, logDir string, network *packets.Network) 
 	if opts.Nodes != Talos {
 		l.fleet = talos.New(talos.Options{
 			Dir: l.Dir, LogDir: logDir, NoKubernetes: opts.NoKubernetes, OwnMembers: opts.OwnMembers, Installer: l.Factory.Installer,
-			Extensions: l.Factory.Extensions, Network: network, Faults: &l.faults, Console: l.console, Logf: l.log.Printf,
+			Extensions: l.Factory.Extensions, Network: network, Faults: &l.faults, Controller: &l.Controller,
+			Console: l.console, Logf: l.log.Printf,
 		})
 		return l.fleet, nil
 	}

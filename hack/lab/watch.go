@@ -9,12 +9,18 @@ import (
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
+	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 )
 
 // OwnCall reports whether the lab itself made a call. Its stand-ins read the
 // cloud all the time, so whatever counts or spoils calls should pass these over.
 func OwnCall(call simulator.Call) bool { return strings.HasPrefix(call.UserAgent, cloudview.UserAgent) }
+
+// ControllerCall reports whether openstack-talos-controller made a call.
+func ControllerCall(call simulator.Call) bool {
+	return strings.HasPrefix(call.UserAgent, programs.Controller)
+}
 
 // watcher keeps the stand-ins in step with the cloud.
 type watcher struct {

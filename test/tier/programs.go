@@ -3,11 +3,8 @@ package tier
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
-
-	"github.com/gofrs/flock"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 )
@@ -38,10 +35,18 @@ func Program(t testing.TB, name string) string {
 // for all tests. Under a plain go test, Built brings the checkout's bin up to date.
 func Built(t testing.TB) string {
 	t.Helper()
-	NotFirst(t, "the built plugins")
-	if dir := os.Getenv("OPENSTACK_TALOS_TEST_BIN"); dir != "" {
-		return dir
-	}
+	return build(t, "./cmd/kubectl-openstack_talos", "./cmd/talosctl-openstack", "./hack/lab/cmd/lab")
+}
+
+// Controller returns the path of openstack-talos-controller, built as by Built.
+func Controller(t testing.TB) string {
+	t.Helper()
+	return filepath.Join(build(t, "./cmd/"+programs.Controller), programs.Controller)
+}
+
+func build(t testing.TB, packages ...string) string {
+	t.Helper()
+	NotFirst(t, "the built programs")
 	root, err := programs.Root()
 	if err != nil {
 		t.Fatal(err)
@@ -56,17 +61,9 @@ func Built(t testing.TB) string {
 			t.Fatal(err)
 		}
 	}
-	lock := flock.New(filepath.Join(root, "cmd"), flock.SetFlag(os.O_RDONLY))
-	defer lock.Close()
-	if err := lock.Lock(); err != nil {
+	dir, err := programs.Build(t.Context(), packages...)
+	if err != nil {
 		t.Fatal(err)
-	}
-	dir := filepath.Join(root, "bin")
-	cmd := exec.CommandContext(t.Context(), "go", "install", "./cmd/...", "./hack/lab/cmd/lab")
-	cmd.Dir = root
-	cmd.Env = append(os.Environ(), "GOBIN="+dir)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%s: %v\n%s", cmd, err, output)
 	}
 	return dir
 }

@@ -149,6 +149,7 @@ func (r *Reader) readHardware(ctx context.Context, server Server) (Hardware, err
 	var found struct {
 		Flavor Hardware
 		Volume struct {
+			Size  int
 			Image map[string]any `json:"volume_image_metadata"`
 		}
 	}
@@ -159,6 +160,7 @@ func (r *Reader) readHardware(ctx context.Context, server Server) (Hardware, err
 		if imageID == "" && r.Client.Volume != nil {
 			err = errors.Join(err, get(r.Client.Volume, "volumes/"+volume.ID, &found))
 			imageID, _ = found.Volume.Image["image_id"].(string)
+			found.Flavor.Disk = found.Volume.Size
 		}
 	}
 	properties := found.Volume.Image

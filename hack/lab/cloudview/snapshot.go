@@ -39,6 +39,7 @@ type Server struct {
 type Hardware struct {
 	Name       string
 	VCPUs, RAM int
+	Disk       int    // in GiB: the flavor's, or the boot volume's
 	OSVersion  string `json:"-"` // the image's os_version property
 	Schematic  string `json:"-"` // its Image Factory schematic, if a property names one
 }

@@ -21,6 +21,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/packets"
+	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/hack/lab/storage"
 )
 
@@ -30,6 +31,7 @@ type container struct {
 	pod     *pod
 	kubelet *Kubelet
 	client  kubernetes.Interface
+	init    bool // the containers after it wait for it
 
 	mu      sync.Mutex
 	status  corev1.ContainerStatus
@@ -42,6 +44,7 @@ type instance struct {
 	ports     map[int]packets.Opener
 	localOnly bool       // it listens on 127.0.0.1 alone
 	wait      func() int // returns the exit code
+	killed    bool       // by a test; known once wait has returned
 }
 
 // waiting is why a container cannot start, as its status and its event give it.
@@ -54,6 +57,14 @@ func (c *container) snapshot() corev1.ContainerStatus {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return *c.status.DeepCopy()
+}
+
+// passed reports whether an init container lets the next one start: it has succeeded, or is a sidecar that runs.
+func (c *container) passed(status corev1.ContainerStatus) bool {
+	if c.RestartPolicy != nil {
+		return status.State.Running != nil || status.RestartCount > 0
+	}
+	return status.State.Terminated != nil && status.State.Terminated.ExitCode == 0
 }
 
 func (c *container) update(change func(*corev1.ContainerStatus)) {
@@ -78,6 +89,9 @@ func (c *container) run(ctx context.Context) {
 		why := c.runOnce(ctx)
 		if ctx.Err() != nil || c.snapshot().State.Terminated != nil {
 			return
+		}
+		if why.error == nil {
+			continue
 		}
 		if errors.Is(why.error, storage.ErrNotAttached) && sleep(ctx, 150*time.Millisecond) {
 			continue
@@ -111,7 +125,7 @@ func (c *container) block(ctx context.Context, why waiting) {
 	}, metav1.CreateOptions{})
 }
 
-// runOnce takes the container from its mounts to its exit, or as far as it gets.
+// runOnce takes the container from its mounts to its exit, or as far as it gets. With no error it is to start again at once.
 func (c *container) runOnce(ctx context.Context) waiting {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -138,11 +152,12 @@ func (c *container) runOnce(ctx context.Context) waiting {
 	switch image {
 	case ccmProgram:
 		run, err = c.startCCM(ctx, root, env, log)
-	case proxyName: // its work is done for every node, pod or no pod
-		run, err = &instance{wait: func() int {
-			<-ctx.Done()
-			return 0
-		}}, os.WriteFile(log, nil, 0o600)
+	case programs.Controller:
+		run, err = c.startController(ctx, root, env, log)
+	case "pause", proxyName: // kube-proxy's work is done for every node, pod or no pod
+		run, err = startIdle(ctx, log)
+	case "alpine", "busybox":
+		run, err = c.startSleep(ctx, log)
 	case csiProgram, csiHealth, csiRegistrar, storage.Provisioner, storage.Attacher, storage.Resizer:
 		run, err = c.startCSI(ctx, image, root, env, log)
 	default:
@@ -168,6 +183,9 @@ func (c *container) runOnce(ctx context.Context) waiting {
 		s.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: int32(code), Reason: "Error", StartedAt: started, FinishedAt: now()}
 		c.finish(s, root, log)
 	})
+	if run.killed {
+		return waiting{}
+	}
 	return waiting{"CrashLoopBackOff", "BackOff", fmt.Errorf("back-off restarting failed container %s in pod %s", c.Name, c.pod.Name)}
 }
 
@@ -175,8 +193,9 @@ func (c *container) pull(image string) error {
 	if args, ok := c.kubelet.plane.opts.Faults.Get(fault.ImagePull); ok && strings.Contains(c.Image, args[0]) {
 		return errors.New("the registry answered 503 Service Unavailable")
 	}
-	if image != ccmProgram && image != "agnhost" && image != proxyName && !isCSI(image) {
-		return errors.New("not found: the lab has only the images " + ccmProgram + ", kube-proxy, agnhost and those of Cinder CSI")
+	known := []string{ccmProgram, programs.Controller, proxyName, "agnhost", "pause", "alpine", "busybox"}
+	if !slices.Contains(known, image) && !isCSI(image) {
+		return errors.New("not found: the lab has only the images " + strings.Join(known, ", ") + " and those of Cinder CSI")
 	}
 	return c.kubelet.machine.Load().Pull()
 }

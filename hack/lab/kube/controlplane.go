@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/informers"
 	"k8s.io/client-go/kubernetes"
 	corelisters "k8s.io/client-go/listers/core/v1"
@@ -44,10 +45,11 @@ type Options struct {
 	Config      config.Config // of a control-plane node
 	Several     bool          // API servers will come and go
 	// Dial connects to an address in the cloud, from a control-plane node.
-	Dial    func(netip.AddrPort) (net.Conn, error)
-	Changed func() // called, on any goroutine, when a Ready method has a new answer
-	Faults  *fault.Set
-	Logf    func(string, ...any)
+	Dial       func(netip.AddrPort) (net.Conn, error)
+	Changed    func() // called, on any goroutine, when a Ready method has a new answer
+	Faults     *fault.Set
+	Controller *Controller
+	Logf       func(string, ...any)
 }
 
 // ControlPlane is what a cluster has once: the controller manager and the
@@ -70,11 +72,14 @@ type ControlPlane struct {
 
 	nodes    corelisters.NodeLister
 	pods     corelisters.PodLister
+	podIndex cache.Indexer
 	services corelisters.ServiceLister
 	slices   discoverylisters.EndpointSliceLister
 	kubelets sync.Map // *Kubelet → nothing
 	turn     atomic.Int64
-	sidecars storage.Leaders
+	// controllers counts the running processes of openstack-talos-controller.
+	controllers atomic.Int64
+	sidecars    storage.Leaders
 }
 
 // Start returns at once; Ready tells when the first API server has served.
@@ -130,9 +135,10 @@ func (c *ControlPlane) run() {
 	core := factory.Core().V1()
 	c.nodes, c.pods, c.services = core.Nodes().Lister(), core.Pods().Lister(), core.Services().Lister()
 	c.slices = factory.Discovery().V1().EndpointSlices().Lister()
-	wake := func(any) { c.eachKubelet((*Kubelet).wake) }
-	handler := cache.ResourceEventHandlerFuncs{AddFunc: wake, DeleteFunc: wake, UpdateFunc: func(_, _ any) { wake(nil) }}
-	// Adding a handler fails only once an informer has stopped.
+	c.podIndex = core.Pods().Informer().GetIndexer()
+	handler := cache.ResourceEventHandlerFuncs{AddFunc: c.wakeFor, DeleteFunc: c.wakeFor, UpdateFunc: func(_, now any) { c.wakeFor(now) }}
+	// These fail only once an informer has started or stopped.
+	_ = c.podIndex.AddIndexers(cache.Indexers{byNode: func(pod any) ([]string, error) { return []string{nodeOf(pod)}, nil }})
 	_, _ = core.Nodes().Informer().AddEventHandler(handler)
 	_, _ = core.Pods().Informer().AddEventHandler(handler)
 	factory.Start(c.ctx.Done())
@@ -141,6 +147,38 @@ func (c *ControlPlane) run() {
 	c.ready.Store(true)
 	c.opts.Changed()
 	c.noticeSilence()
+}
+
+const byNode = "node"
+
+// nodeOf returns the name of the node that an informer's Node or Pod concerns.
+func nodeOf(object any) string {
+	switch o := object.(type) {
+	case *corev1.Node:
+		return o.Name
+	case *corev1.Pod:
+		return o.Spec.NodeName
+	case cache.DeletedFinalStateUnknown:
+		return nodeOf(o.Obj)
+	}
+	return ""
+}
+
+func (c *ControlPlane) wakeFor(object any) {
+	name := nodeOf(object)
+	c.eachKubelet(func(k *Kubelet) {
+		if k.machine.Load().Name == name {
+			k.wake()
+		}
+	})
+}
+
+func (c *ControlPlane) podsOn(node string) (pods []*corev1.Pod) {
+	found, _ := c.podIndex.ByIndex(byNode, node) // fails only for an unknown index
+	for _, pod := range found {
+		pods = append(pods, pod.(*corev1.Pod))
+	}
+	return pods
 }
 
 func (c *ControlPlane) eachKubelet(visit func(*Kubelet)) {
@@ -191,22 +229,27 @@ func (c *ControlPlane) supervise(ctx context.Context, dir folder, name string, a
 	})
 }
 
-// launch starts a program that is killed when ctx ends. Go programs bypass a
-// proxy for loopback, so naming ours confines them to it.
+// launch starts a pinned program that is killed when ctx ends.
 func (c *ControlPlane) launch(ctx context.Context, dir folder, name string, args, env []string, log string) (<-chan error, error) {
 	path, err := programs.Find(name)
 	if err != nil {
 		return nil, err
 	}
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Dir, cmd.Env = string(dir), append(env, "GOGC=400")
+	return startConfined(cmd, c.proxy, log)
+}
+
+// startConfined starts a program behind a proxy of the lab. Go programs bypass a proxy for loopback, so naming ours confines them to it.
+func startConfined(cmd *exec.Cmd, proxy netip.AddrPort, log string) (<-chan error, error) {
 	out, err := os.OpenFile(log, os.O_CREATE|os.O_WRONLY|os.O_APPEND, 0o600)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = out.Close() }()
-	cmd := exec.CommandContext(ctx, path, args...)
-	cmd.Dir, cmd.Stdout, cmd.Stderr = string(dir), out, out
-	proxy := "http://" + c.proxy.String()
-	cmd.Env = append(append(cmd.Env, env...), "HTTP_PROXY="+proxy, "HTTPS_PROXY="+proxy, "NO_PROXY=", "no_proxy=", "GOGC=400")
+	cmd.Stdout, cmd.Stderr = out, out
+	url := "http://" + proxy.String()
+	cmd.Env = append(cmd.Env, "HTTP_PROXY="+url, "HTTPS_PROXY="+url, "NO_PROXY=", "no_proxy=")
 	return process.Start(cmd, true)
 }
 

@@ -63,11 +63,6 @@ func (c *ControlPlane) markUnknown(node *corev1.Node) {
 	}
 }
 
-func (c *ControlPlane) podsOn(node string) []*corev1.Pod {
-	pods, _ := c.pods.List(labels.Everything()) // listing a cache cannot fail
-	return slices.DeleteFunc(pods, func(p *corev1.Pod) bool { return p.Spec.NodeName != node })
-}
-
 // cordon follows the machine, but never lifts or claims a cordon that someone else set.
 func cordon(node *corev1.Node, wanted bool) {
 	if _, ours := node.Annotations[constants.AnnotationCordonedKey]; wanted && !node.Spec.Unschedulable {

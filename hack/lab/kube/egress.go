@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"io"
 	"log"
 	"net"
@@ -50,19 +51,48 @@ func (c *ControlPlane) egress(w http.ResponseWriter, r *http.Request) {
 	if to == c.proxy { // the API server obeys both settings, one inside the other
 		open = dial
 	}
+	if err := connect(w, to, open); err != nil {
+		c.opts.Logf("kube-apiserver cannot reach the kubelet at %s: %v", to, err)
+	}
+}
+
+// servePodEgress starts a proxy that carries a pod's connections into the cloud's network, from its node's address.
+func (c *container) servePodEgress(ctx context.Context) (netip.AddrPort, error) {
+	plane := c.kubelet.plane
+	listener, err := net.ListenTCP("tcp4", net.TCPAddrFromAddrPort(netip.AddrPortFrom(plane.api.Addr(), 0)))
+	if err != nil {
+		return netip.AddrPort{}, err
+	}
+	serve(ctx, listener, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		to, err := netip.ParseAddrPort(r.RequestURI)
+		if r.Method != http.MethodConnect || err != nil {
+			plane.opts.Logf("pod %s/%s was kept from reaching %s", c.pod.Namespace, c.pod.Name, r.Host)
+			http.Error(w, "the lab dials only loopback", http.StatusForbidden)
+			return
+		}
+		m := c.kubelet.machine.Load()
+		err = connect(w, to, func(to netip.AddrPort) (net.Conn, error) { return m.Network.Dial(m.Server.ID, to) })
+		if err != nil {
+			plane.opts.Logf("pod %s/%s cannot reach %s: %v", c.pod.Namespace, c.pod.Name, to, err)
+		}
+	}))
+	return netip.MustParseAddrPort(listener.Addr().String()), nil
+}
+
+// connect answers a proxy's CONNECT.
+func connect(w http.ResponseWriter, to netip.AddrPort, open func(netip.AddrPort) (net.Conn, error)) error {
 	peer, err := open(to)
 	if err != nil {
-		c.opts.Logf("kube-apiserver cannot reach the kubelet at %s: %v", to, err)
 		http.Error(w, err.Error(), http.StatusGatewayTimeout)
-		return
+		return err
 	}
 	client, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		_ = peer.Close()
-		return
+		return errors.Join(err, peer.Close())
 	}
 	_, _ = io.WriteString(client, "HTTP/1.1 200 OK\r\n\r\n") // a failure ends Splice too
 	packets.Splice(client, peer)
+	return nil
 }
 
 // serve answers HTTP in the background until ctx ends.

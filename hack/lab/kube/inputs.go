@@ -69,7 +69,10 @@ func (c *container) mount(ctx context.Context, root string) error {
 		if claim := volume.PersistentVolumeClaim; claim != nil {
 			err = c.mountClaim(ctx, claim.ClaimName, filepath.Join(root, filepath.Join("/", mount.MountPath)))
 		}
-		if mount.SubPath != "" {
+		if volume.EmptyDir != nil {
+			err = os.MkdirAll(filepath.Join(root, filepath.Join("/", mount.MountPath)), 0o700)
+		}
+		if mount.SubPath != "" && volume.EmptyDir == nil {
 			files = map[string][]byte{"": files[mount.SubPath]}
 		}
 		for name, data := range files {

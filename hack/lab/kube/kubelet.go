@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
@@ -110,6 +111,7 @@ type Kubelet struct {
 	registered bool
 	outlived   bool
 	renewed    time.Time
+	lease      *coordinationv1.Lease // as last written
 	lastPodIP  netip.Addr
 	outdated   map[string]time.Time // since when each mirror pod has been
 }
@@ -172,21 +174,39 @@ func (k *Kubelet) run() {
 	var said string
 	for {
 		// A conflict only means that the cache was behind, and its update wakes us.
-		if err := k.sync(); err != nil && !apierrors.IsConflict(err) && k.ctx.Err() == nil && err.Error() != said {
+		err := k.sync()
+		if err != nil && !apierrors.IsConflict(err) && k.ctx.Err() == nil && err.Error() != said {
 			said = err.Error()
 			k.plane.opts.Logf("%s: kubelet: %v", k.machine.Load().Name, err)
 		}
-		select {
-		case <-k.ctx.Done():
-			for _, p := range k.pods {
-				p.running.Wait()
+		for due := false; !due; {
+			select {
+			case <-k.ctx.Done():
+				for _, p := range k.pods {
+					p.running.Wait()
+				}
+				return
+			case <-k.woken:
+				due = true
+			case <-tick.C:
+				due = err != nil || !k.resting()
 			}
-			return
-		case <-k.woken:
-		case <-tick.C:
 		}
 	}
 }
+
+// resting reports whether a worker has nothing to do until it is woken or its next heartbeat, so that hundreds of them cost little.
+func (k *Kubelet) resting() bool {
+	m := k.machine.Load()
+	for _, p := range k.pods {
+		if !p.leaving.IsZero() {
+			return false
+		}
+	}
+	return !m.Config.Machine().Type().IsControlPlane() && k.ready.Load() && k.hasCNI(m) && !k.heartbeatDue()
+}
+
+func (k *Kubelet) heartbeatDue() bool { return time.Since(k.renewed) >= 10*time.Second }
 
 func (k *Kubelet) sync() (err error) {
 	ctx, cancel := context.WithTimeout(k.ctx, 30*time.Second)
@@ -194,7 +214,7 @@ func (k *Kubelet) sync() (err error) {
 	restarted := k.restart.Swap(false)
 	m := k.machine.Load()
 	if restarted {
-		k.registered, k.outlived = k.outlived, false
+		k.registered, k.outlived, k.renewed = k.outlived, false, time.Time{}
 		k.client, err = k.plane.client("system:node:"+m.Name, "system:nodes", func() (net.Conn, error) { return k.machine.Load().API() })
 		if err != nil {
 			k.restart.Store(true)
@@ -215,11 +235,12 @@ func (k *Kubelet) sync() (err error) {
 	}
 	node, err := k.plane.nodes.Get(m.Name)
 	if ready := err == nil && k.hasCNI(m); k.ready.Swap(ready) != ready {
+		k.renewed = time.Time{}
 		k.plane.opts.Changed()
 	}
 	if err != nil { // not cached yet, or deleted, after which a kubelet registers only when restarted
 		return k.syncPods(ctx, m, netip.Prefix{})
 	}
 	podCIDR, _ := netip.ParsePrefix(node.Spec.PodCIDR) // unset until the controller manager gives one
-	return errors.Join(k.report(ctx, m, node), k.renewLease(ctx, node), k.applyTalos(ctx, m, node), k.syncMirrors(ctx, m, node), k.syncPods(ctx, m, podCIDR))
+	return errors.Join(k.report(ctx, m, node), k.applyTalos(ctx, m, node), k.syncMirrors(ctx, m, node), k.syncPods(ctx, m, podCIDR))
 }

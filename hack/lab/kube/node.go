@@ -15,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
@@ -102,13 +101,7 @@ func (m *Machine) describe(node *corev1.Node, hasCNI bool) {
 	if !m.external() || len(status.Addresses) == 0 { // else they are the cloud controller manager's
 		status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: m.IP.String()}, {Type: corev1.NodeHostName, Address: m.Name}}
 	}
-	status.Capacity = corev1.ResourceList{
-		corev1.ResourceCPU:              *resource.NewQuantity(int64(cmp.Or(m.Server.Hardware.VCPUs, 2)), resource.DecimalSI),
-		corev1.ResourceMemory:           *resource.NewQuantity(int64(cmp.Or(m.Server.Hardware.RAM, 4096))<<20, resource.BinarySI),
-		corev1.ResourceEphemeralStorage: resource.MustParse("10Gi"),
-		corev1.ResourcePods:             resource.MustParse("110"),
-	}
-	status.Allocatable = status.Capacity
+	status.Capacity, status.Allocatable = m.resources()
 	status.DaemonEndpoints.KubeletEndpoint.Port = KubeletPort
 	status.NodeInfo = corev1.NodeSystemInfo{
 		SystemUUID: m.Server.ID, OSImage: "Talos (" + m.TalosVersion + ")", OperatingSystem: "linux", Architecture: "amd64",
@@ -147,34 +140,44 @@ func splitImage(image string) (name, tag string) {
 	return name, tag
 }
 
+// report writes the Node's status and renews its lease. Conditions that someone else has written stand until the next heartbeat.
 func (k *Kubelet) report(ctx context.Context, m *Machine, cached *corev1.Node) error {
+	heartbeat := k.heartbeatDue()
 	node := cached.DeepCopy()
 	node.Status.VolumesInUse = k.volumesInUse()
 	m.describe(node, k.hasCNI(m))
-	if equality.Semantic.DeepEqual(node, cached) {
+	if !heartbeat {
+		node.Status.Conditions = cached.Status.Conditions
+	}
+	if !equality.Semantic.DeepEqual(node, cached) {
+		if _, err := k.client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{}); err != nil {
+			return err
+		}
+	}
+	if !heartbeat {
 		return nil
 	}
-	_, err := k.client.CoreV1().Nodes().UpdateStatus(ctx, node, metav1.UpdateOptions{})
-	return err
+	return k.renewLease(ctx, node)
 }
 
-func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node) error {
-	if time.Since(k.renewed) < 10*time.Second {
-		return nil
-	}
+func (k *Kubelet) renewLease(ctx context.Context, node *corev1.Node) (err error) {
 	leases := k.client.CoordinationV1().Leases(corev1.NamespaceNodeLease)
-	lease, err := leases.Get(ctx, node.Name, metav1.GetOptions{})
+	lease := k.lease
+	k.lease = nil
+	if lease == nil || lease.Name != node.Name {
+		lease, err = leases.Get(ctx, node.Name, metav1.GetOptions{})
+	}
 	spec := coordinationv1.LeaseSpec{HolderIdentity: new(node.Name), LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())}
 	if apierrors.IsNotFound(err) {
 		owner := metav1.OwnerReference{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}
 		lease = &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Name: node.Name, OwnerReferences: []metav1.OwnerReference{owner}}, Spec: spec}
-		_, err = leases.Create(ctx, lease, metav1.CreateOptions{})
+		lease, err = leases.Create(ctx, lease, metav1.CreateOptions{})
 	} else if err == nil {
 		lease.Spec = spec
-		_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+		lease, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
 	}
 	if err == nil {
-		k.renewed = time.Now()
+		k.lease, k.renewed = lease, time.Now()
 	}
 	return err
 }

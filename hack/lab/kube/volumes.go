@@ -89,6 +89,12 @@ func (c *container) finish(status *corev1.ContainerStatus, root, log string) {
 	if end.ExitCode == 0 {
 		end.Reason = "Completed"
 	}
+	switch {
+	case c.RestartPolicy != nil:
+		policy = corev1.RestartPolicy(*c.RestartPolicy)
+	case c.init && policy == corev1.RestartPolicyAlways:
+		policy = corev1.RestartPolicyOnFailure
+	}
 	if policy == corev1.RestartPolicyAlways || policy == corev1.RestartPolicyOnFailure && end.ExitCode != 0 {
 		return
 	}
@@ -96,7 +102,7 @@ func (c *container) finish(status *corev1.ContainerStatus, root, log string) {
 	if len(message) == 0 && end.ExitCode != 0 && c.TerminationMessagePolicy == corev1.TerminationMessageFallbackToLogsOnError {
 		message, _ = os.ReadFile(log)
 	}
-	end.Message = string(message)
+	end.Message, status.Ready = string(message), c.init && end.ExitCode == 0
 	status.State, status.LastTerminationState = corev1.ContainerState{Terminated: end}, corev1.ContainerState{}
 }
 

@@ -1,4 +1,4 @@
-// Package programs finds the pinned programs that the Makefile puts in .tools/bin.
+// Package programs finds the pinned programs that the Makefile puts in .tools/bin, and those built from the checkout.
 package programs
 
 import (

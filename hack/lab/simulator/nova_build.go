@@ -39,6 +39,7 @@ func (r *request) schedule(server doc) (host, zone string) {
 	placed := peers("compute1") + peers("compute2") + peers("compute3")
 	hosts := keep([]string{"compute1", "compute2", "compute3"}, func(host string) bool {
 		return oneOf(server.str(zoneField), "", zones[host]) &&
+			(r.full == nil || !r.full(server.sub("_flavor").str("name"), zones[host])) &&
 			(group["policy"] != "anti-affinity" || peers(host) < max(group.sub("rules").num("max_server_per_host"), 1)) &&
 			(group["policy"] != "affinity" || peers(host) == placed)
 	})

@@ -79,6 +79,7 @@ type Cloud struct {
 	failingLBs     *regexp.Regexp
 	failingServers *regexp.Regexp
 	serverFault    string
+	full           func(flavor, zone string) bool
 	policy         policy
 	quirks         quirks
 }

@@ -19,6 +19,13 @@ func (c *Cloud) FailServers(name *regexp.Regexp, fault string) {
 	c.failingServers, c.serverFault = name, fault
 }
 
+// FillHosts leaves no valid host for a flavor, by its name, in the zones for which full returns true. Nil turns it off.
+func (c *Cloud) FillHosts(full func(flavor, zone string) bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.full = full
+}
+
 // FailVolumes makes the volumes that are asked of Cinder end in error, as when no backend has room.
 func (c *Cloud) FailVolumes(fail bool) {
 	c.mu.Lock()

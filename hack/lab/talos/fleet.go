@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
+	"github.com/openstack-talos/openstack-talos/hack/lab/kube"
 	"github.com/openstack-talos/openstack-talos/hack/lab/packets"
 )
 
@@ -25,6 +26,7 @@ type Options struct {
 	Extensions   func(schematic string) ([]string, error)
 	Network      *packets.Network
 	Faults       *fault.Set
+	Controller   *kube.Controller
 	Console      func(serverID, line string)
 	Logf         func(string, ...any)
 }
@@ -151,7 +153,8 @@ func (f *Fleet) power() {
 			f.nodes[server.ID] = n
 		}
 		n.server = server
-		on := (server.Status == "ACTIVE" || server.Status == "MIGRATING") && (!anyHung || !strings.Contains(server.Name, hung[0]))
+		hangs := anyHung && (strings.Contains(server.Name, hung[0]) || server.ID == hung[0])
+		on := (server.Status == "ACTIVE" || server.Status == "MIGRATING") && !hangs
 		if !on {
 			n.powerOff()
 		}

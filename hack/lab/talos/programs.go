@@ -160,7 +160,7 @@ func (c *etcdCluster) runPlane(f *Fleet) (err error) {
 	}
 	c.plane, err = kube.Start(kube.Options{
 		Dir: filepath.Join(f.opts.Dir, strconv.Itoa(c.number)), LogDir: c.logDir(f),
-		Config: c.config, Several: f.opts.OwnMembers, Faults: f.opts.Faults, Logf: f.opts.Logf,
+		Config: c.config, Several: f.opts.OwnMembers, Faults: f.opts.Faults, Controller: f.opts.Controller, Logf: f.opts.Logf,
 		Dial:    func(to netip.AddrPort) (net.Conn, error) { return f.opts.Network.Dial(c.speaker.Load().(string), to) },
 		Changed: func() { go f.Settle() },
 	})
