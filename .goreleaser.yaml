@@ -1,6 +1,9 @@
 version: 2
 project_name: openstack-talos
 
+env:
+  - CONTROLLER_REPOSITORY=ghcr.io/{{ tolower (envOrDefault "GITHUB_REPOSITORY_OWNER" "openstack-talos") }}/openstack-talos-controller
+
 builds:
   - &build
     id: openstack-talos
@@ -17,11 +20,33 @@ builds:
       - -trimpath={{ not .IsSnapshot }}
     ldflags:
       - -s -w -X github.com/openstack-talos/openstack-talos/internal/base/buildinfo.version=v{{ .Version }}
+      # A snapshot publishes no image, so its plugins name none.
+      - -X github.com/openstack-talos/openstack-talos/internal/base/buildinfo.controllerImage={{ if not .IsSnapshot }}{{ .Env.CONTROLLER_REPOSITORY }}:v{{ .Version }}{{ end }}
     mod_timestamp: '{{ .CommitTimestamp }}'
   - <<: *build
     id: talosctl-openstack
     main: ./cmd/talosctl-openstack
     binary: talosctl-openstack
+  # ko compiles this one itself, from these settings.
+  - <<: *build
+    id: controller
+    main: ./cmd/openstack-talos-controller
+    binary: openstack-talos-controller
+    skip: true
+
+kos:
+  - id: controller
+    # A snapshot would be loaded into a Docker daemon.
+    disable: '{{ .IsSnapshot }}'
+    repositories: ['{{ .Env.CONTROLLER_REPOSITORY }}']
+    bare: true
+    tags: ['v{{ .Version }}']
+    platforms: [linux/amd64, linux/arm64]
+    user: '65532:65532'
+    creation_time: '{{ .CommitTimestamp }}'
+    labels:
+      org.opencontainers.image.source: '{{ envOrDefault "GITHUB_SERVER_URL" "https://github.com" }}/{{ envOrDefault "GITHUB_REPOSITORY" "openstack-talos/openstack-talos" }}'
+      org.opencontainers.image.version: v{{ .Version }}
 
 # Krew links one program for each plugin, so each has an archive of its own.
 archives:

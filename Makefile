@@ -12,16 +12,28 @@ BENCHFLAGS ?=
 # LABFLAGS go to the lab with real nodes, as in: make demo-talos LABFLAGS='--talos-image openstack-amd64.raw'
 LABFLAGS ?=
 
-.PHONY: build tools talos bench bench-quick test test-e2e test-heavy test-all test-sweep test-openstack test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
+# IMAGE and PLATFORMS are the controller's, as in: make image IMAGE=registry.example.org/openstack-talos-controller:v1 PLATFORMS=linux/amd64
+IMAGE ?=
+PLATFORMS ?= linux/amd64,linux/arm64
+
+.PHONY: build image tools talos talos-controller bench bench-quick test test-e2e test-heavy test-all test-sweep test-openstack test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
 
 build:
 	go build -o bin/ ./cmd/... ./hack/lab/cmd/lab
+
+image:
+	@go run ./hack/image -push '$(IMAGE)' -platforms '$(PLATFORMS)'
 
 tools:
 	@hack/tools.sh lab krew
 
 talos:
 	@hack/real-talos/build.sh
+
+# The registry of the lab's real nodes serves this folder.
+talos-controller:
+	@rm -rf .tools/talos/controller
+	@go run ./hack/image -layout .tools/talos/controller -platforms linux/amd64
 
 test:
 	hack/test.sh unit $(TESTFLAGS)

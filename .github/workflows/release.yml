@@ -16,7 +16,9 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write
+      packages: write
     env:
+      # goreleaser also logs in to ghcr.io with it, for the controller's image.
       GITHUB_TOKEN: ${{ github.token }}
     steps:
       - uses: actions/checkout@v5

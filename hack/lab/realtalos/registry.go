@@ -52,6 +52,9 @@ type registry struct {
 }
 
 func (r *registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
+	if request.URL.Path == "/v2/" {
+		return // Clients ask here whether they need a login.
+	}
 	match := registryPath.FindStringSubmatch(request.URL.Path)
 	if match == nil {
 		http.NotFound(w, request)
@@ -81,6 +84,9 @@ func (r *registry) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 }
 
 func (r *registry) manifest(ctx context.Context, repository, tag string) (oci.Descriptor, error) {
+	if path.Base(repository) == "openstack-talos-controller" {
+		return r.controller()
+	}
 	files, entrypoint, err := r.contents(ctx, repository, tag)
 	if err != nil {
 		return oci.Descriptor{}, err
@@ -106,6 +112,30 @@ func (r *registry) manifest(ctx context.Context, repository, tag string) (oci.De
 		return oci.Descriptor{}, err
 	}
 	return r.keep(oci.MediaTypeImageManifest, manifest)
+}
+
+// controller serves the OCI layout that hack/image wrote from the checkout, and returns the manifest of its one image.
+func (r *registry) controller() (oci.Descriptor, error) {
+	dir := filepath.Join(r.images.built, "controller")
+	var index oci.Index
+	text, err := os.ReadFile(filepath.Join(dir, oci.ImageIndexFile))
+	if err != nil || json.Unmarshal(text, &index) != nil || len(index.Manifests) != 1 {
+		return oci.Descriptor{}, fmt.Errorf("the controller's image is not built in %s; run `make talos-controller`", dir)
+	}
+	dir = filepath.Join(dir, oci.ImageBlobsDir, digest.SHA256.String())
+	blobs, err := os.ReadDir(dir)
+	if err != nil {
+		return oci.Descriptor{}, err
+	}
+	for _, blob := range blobs {
+		r.blobs.LoadOrStore(digest.NewDigestFromEncoded(digest.SHA256, blob.Name()), filepath.Join(dir, blob.Name()))
+	}
+	// Only what is kept as bytes is served with a manifest's type.
+	manifest := index.Manifests[0]
+	if text, err = os.ReadFile(filepath.Join(dir, manifest.Digest.Encoded())); err == nil {
+		r.blobs.Store(manifest.Digest, text)
+	}
+	return manifest, err
 }
 
 // contents returns the files of an image's layers, and its entrypoint.
