@@ -12,7 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 )
 
-// leaseWatch is three of the periods at which a CCM renews its lease.
+// leaseWatch is three of the periods at which a leader renews its lease.
 const leaseWatch = 6 * time.Second
 
 // CCM is what the health rules know of the cloud controller manager.
@@ -30,10 +30,19 @@ type CCM struct {
 // outside the cluster. A CCM logs in to the cloud before it takes the lease, and renews it every
 // two seconds. A renewal within recent of this machine's clock counts without a wait for the next.
 func CCMLeads(ctx context.Context, kubeClient *kube.Client, recent time.Duration) (bool, error) {
-	leases := kubeClient.CoordinationV1().Leases(metav1.NamespaceSystem)
+	leading, err := leads(ctx, kubeClient, metav1.NamespaceSystem, "cloud-controller-manager", recent)
+	if err != nil && ctx.Err() == nil {
+		err = fmt.Errorf("reading the CCM's lease: %w", err)
+	}
+	return leading, err
+}
+
+// leads reports whether a leader's lease was renewed within recent of this machine's clock, or is renewed while it is watched.
+func leads(ctx context.Context, kubeClient *kube.Client, namespace, name string, recent time.Duration) (bool, error) {
+	leases := kubeClient.CoordinationV1().Leases(namespace)
 	var first *metav1.MicroTime
 	err := wait.For(ctx, "the lease", leaseWatch, func(ctx context.Context) (string, error) {
-		lease, err := leases.Get(ctx, "cloud-controller-manager", metav1.GetOptions{})
+		lease, err := leases.Get(ctx, name, metav1.GetOptions{})
 		if err != nil {
 			return "", err
 		}
@@ -51,8 +60,6 @@ func CCMLeads(ctx context.Context, kubeClient *kube.Client, recent time.Duration
 		return false, ctx.Err()
 	case apierrors.IsNotFound(err) || wait.IsTimeout(err):
 		return false, nil
-	case err != nil:
-		return false, fmt.Errorf("reading the CCM's lease: %w", err)
 	}
-	return true, nil
+	return err == nil, err
 }

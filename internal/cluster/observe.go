@@ -35,12 +35,14 @@ type Scope struct {
 
 	// Talos reads each launched node, and etcd.
 	Talos bool
-	// Kube reads the Nodes. The two fields below need it.
+	// Kube reads the Nodes. The three fields below need it.
 	Kube bool
 	// Changes reads what a change to nodes must know: the open joins and the volumes.
 	Changes bool
 	// Workloads reads those of the cluster's own parts.
 	Workloads bool
+	// Controller reads the controller's state, if the cluster has or needs one.
+	Controller bool
 
 	// Search, if set, also finds machines that are not in Cloud, and reads more of each.
 	Search *Search
@@ -48,7 +50,7 @@ type Scope struct {
 
 // Everything is the scope of status and doctor, so that a health rule may read any part of the State. The cloud may be nil.
 func Everything(cloud *infra.Observed) Scope {
-	return Scope{Cloud: cloud, Talos: true, Kube: true, Changes: true, Workloads: true}
+	return Scope{Cloud: cloud, Talos: true, Kube: true, Changes: true, Workloads: true, Controller: true}
 }
 
 // observer fills in a State.
@@ -62,7 +64,7 @@ type observer struct {
 // Observe reads a cluster, and writes nothing. It asks Talos and Kubernetes side by side,
 // as either may keep silent. What does not answer is recorded in the State.
 func Observe(ctx context.Context, t *Target, scope Scope) *State {
-	s := &State{Spec: t.Spec, Nodes: scope.nodes(), TalosErr: ErrNotAsked, KubeErr: ErrNotAsked, JoinsErr: ErrNotAsked}
+	s := &State{Spec: t.Spec, Time: time.Now(), Nodes: scope.nodes(), TalosErr: ErrNotAsked, KubeErr: ErrNotAsked, JoinsErr: ErrNotAsked}
 	s.Cloud.Value = scope.Cloud
 	if scope.Cloud == nil {
 		s.Cloud.Err = ErrNotAsked
@@ -73,6 +75,7 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	s.Etcd.Err = ErrNotAsked
 	s.Volumes.Err = ErrNotAsked
 	s.Workloads.Err = ErrNotAsked
+	s.Controller.Err = ErrNotAsked
 	s.CCM.Err = ErrNotAsked
 
 	o := &observer{State: s, scope: scope, target: t}
@@ -98,7 +101,8 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	}
 	scope.Search.join(s, servers, objects, invited)
 	// Only an API that has answered adds machines, so a dead cluster is not waited for twice.
-	o.readMachines(ctx, s.Launched())
+	troubled := slices.DeleteFunc(s.Scaled(), func(node *Node) bool { return node.InFlux() || node.Ready() })
+	o.readMachines(ctx, append(s.Launched(), troubled...))
 	o.readHealthyEtcd(ctx)
 	return s
 }
@@ -126,6 +130,9 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	if o.scope.Workloads {
 		o.Workloads = Probe(ReadWorkloads(ctx, client, o.Spec))
 	}
+	if o.scope.Controller && o.hasController(objects) {
+		o.Controller = Probe(ReadController(ctx, client))
+	}
 	if o.scope.Changes {
 		o.Volumes = Probe(ReadVolumes(ctx, client))
 		// Only a cluster of ours has joins.
@@ -136,6 +143,17 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	return objects, invited
 }
 
+// hasController goes by what was read anyway, so that a cluster without one costs no call.
+func (o *observer) hasController(objects map[string]corev1.Node) bool {
+	for _, object := range objects {
+		if kube.Scaled(&object) {
+			return true
+		}
+	}
+	installed := slices.ContainsFunc(o.Workloads.Value, func(w Workload) bool { return w.Part == PartController })
+	return installed || o.Spec != nil && o.Spec.NeedsController() || o.scope.Cloud != nil && len(o.scope.Cloud.Scaled) > 0
+}
+
 // nodes returns a node for each server that the scope knows.
 func (scope Scope) nodes() []Node {
 	var nodes []Node
@@ -144,6 +162,10 @@ func (scope Scope) nodes() []Node {
 		node.Pool = pool
 		node.ControlPlane = pool == spec.ControlPlanePool
 		node.Launched = launched
+		if claim := server.Claim(); claim != "" {
+			node.Scaled = &Scaled{Claim: claim}
+			node.Launched = false
+		}
 		nodes = append(nodes, node)
 	}
 	for _, planned := range scope.Planned {
@@ -152,7 +174,7 @@ func (scope Scope) nodes() []Node {
 	}
 	if cloud := scope.Cloud; cloud != nil {
 		launched := xslices.ToSetFunc(cloud.Launched(), func(server infra.Server) string { return server.ID })
-		for _, server := range cloud.Servers {
+		for _, server := range slices.Concat(cloud.Servers, cloud.Scaled) {
 			_, isLaunched := launched[server.ID]
 			add(server.NodeName(), server.Pool(), cloud.Address(server), &server, isLaunched)
 		}
@@ -180,6 +202,7 @@ func (s *State) join(objects map[string]corev1.Node, invited map[string]bool) {
 		node.Kube.Value = &object
 		s.Nodes = append(s.Nodes, node)
 	}
+	s.markScaled()
 }
 
 func isControlPlane(object *corev1.Node) bool {

@@ -16,6 +16,7 @@ import (
 
 // Search widens a Scope for a diagnosis, which must get what it can from a broken cluster, and from one built elsewhere.
 // Every machine that it finds is expected to work, as a launched one is. Each is asked once, and all at the same time.
+// Of the scaled nodes, it asks only those that should be Ready and are not.
 type Search struct {
 	// Timeout is how long Kubernetes, and each node, gets to answer. KubeTimeout bounds all calls to Kubernetes together.
 	Timeout, KubeTimeout time.Duration
@@ -56,7 +57,7 @@ func (search *Search) join(s *State, servers []infra.Server, objects map[string]
 		if object == nil || node.Pool != "" {
 			continue
 		}
-		node.Launched = true
+		node.Launched = node.Scaled == nil
 		node.ControlPlane = node.ControlPlane || isControlPlane(object)
 		if node.Server.Value == nil {
 			node.Server = Probe(FindServer(object, servers), nil)

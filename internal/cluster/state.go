@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/config"
@@ -36,10 +37,12 @@ func Probe[T any](value T, err error) Probed[T] { return Probed[T]{Value: value,
 type State struct {
 	// Spec is nil for a cluster that was built elsewhere.
 	Spec *spec.Cluster
+	// Time is when it was read.
+	Time time.Time
 	// Certs are the signing keys that the nodes should have, or nil if those are not known.
 	Certs *secrets.Certs
 	Cloud Probed[*infra.Observed]
-	// Nodes holds the cluster's servers in the cloud's order, and then by name the Nodes that have none of them.
+	// Nodes holds the cluster's servers in the cloud's order, the fixed before the scaled, and then by name the Nodes that have none of them.
 	Nodes []Node
 	// TalosErr is set if no control plane could be read, and KubeErr if Kubernetes could not.
 	TalosErr, KubeErr error
@@ -49,6 +52,8 @@ type State struct {
 	Etcd      Probed[etcd.Members]
 	Volumes   Probed[Volumes]
 	Workloads Probed[[]Workload]
+	// Controller is read only for a cluster that has or needs one.
+	Controller Probed[*Controller]
 
 	// Observe leaves these two to its caller, as the package that installs the CCM reads them.
 	CCM               Probed[CCM]
@@ -62,8 +67,10 @@ type Node struct {
 	ControlPlane bool
 	// Address is the fixed address, or "".
 	Address string
-	// Launched marks a server of ours that has not failed to build, and is not being deleted, and each machine that a Search finds.
+	// Launched marks a fixed server of ours that has not failed to build, and is not being deleted, and each machine that a Search finds.
 	Launched bool
+	// Scaled is nil for a fixed node. A scaled one is the controller's: it is never Launched, so no run changes it or waits for it.
+	Scaled *Scaled
 	// Invited marks a worker whose bootstrap token has not been revoked.
 	Invited bool
 
@@ -108,7 +115,7 @@ func (s *State) All() []*Node {
 	return nodes
 }
 
-// Launched returns the nodes that are expected to work.
+// Launched returns the fixed nodes that are expected to work.
 func (s *State) Launched() []*Node {
 	return slices.DeleteFunc(s.All(), func(node *Node) bool { return !node.Launched })
 }

@@ -25,6 +25,9 @@ const (
 	PartCNI = "CNI"
 )
 
+// PartController is a part of a cluster whose file needs it.
+const PartController = "controller"
+
 // calicoNamespace is where Calico's operator runs it.
 const calicoNamespace = "calico-system"
 
@@ -32,7 +35,7 @@ const calicoNamespace = "calico-system"
 func PartAddon(name string) string { return "add-on " + name }
 
 // Workload is a DaemonSet, Deployment or StatefulSet of the CCM, the CSI driver,
-// the CNI, kube-proxy, CoreDNS or one of the file's add-ons.
+// the CNI, kube-proxy, CoreDNS, the controller or one of the file's add-ons.
 type Workload struct {
 	Part, Namespace string
 	// Pending says what it still lacks, or is "".
@@ -75,7 +78,11 @@ type releaseKey struct{ namespace, name string }
 type parts map[releaseKey]string
 
 func partsOf(file *spec.Cluster) parts {
-	known := parts{{release.CloudNamespace, release.CCM}: PartCCM, {release.CloudNamespace, release.CSI}: PartCSI}
+	known := parts{
+		{release.CloudNamespace, release.CCM}:             PartCCM,
+		{release.CloudNamespace, release.CSI}:             PartCSI,
+		{release.ControllerNamespace, release.Controller}: PartController,
+	}
 	if file == nil {
 		return known
 	}

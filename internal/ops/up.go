@@ -260,6 +260,7 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*api.U
 	}
 	if u.opts.Until == api.Verified {
 		checks := ChecksOfUp()
+		checks.Nodes.FixedOnly = true
 		checks.Nodes.Expect = map[string]string{}
 		for _, node := range result.Nodes {
 			checks.Nodes.Expect[node.Name] = node.ServerID

@@ -30,7 +30,7 @@ type Input struct {
 	Identity
 	Intent   Intent
 	Observed *infra.Observed
-	// State spares the plan its own read of the nodes. It is optional, and needs the scopes Talos, Kube and Changes.
+	// State spares the plan its own read of the nodes. It is optional, and needs the scopes Talos, Kube, Changes and Controller.
 	State *cluster.State
 	// Previous is an earlier plan of the same run. Its charts are used again, so that what is applied is what was shown.
 	Previous *Plan
@@ -68,8 +68,8 @@ type Intent struct {
 	// DeleteLocalData and DrainTimeout are as in UpOptions.
 	DeleteLocalData bool
 	DrainTimeout    time.Duration
-	// ExtraQuota returns what the caller will need once the plan is applied. It may be nil.
-	ExtraQuota func(*preflight.Result) map[string]int
+	// ExtraQuota returns what the caller will need once the plan is applied, given the number of scaled nodes. It may be nil.
+	ExtraQuota func(resolved *preflight.Result, scaled int) map[string]int
 }
 
 // reaches reports whether the run goes at least as far as that stage. Stages count backwards.

@@ -67,7 +67,9 @@ func (a *Applied) awaitFaults(ctx context.Context, old []api.Finding) error {
 				return kube.Pending(err, kube.TimedOut)
 			}
 			faults = slices.DeleteFunc(faults, unrelated)
-			if len(faults) == 0 || old != nil && time.Since(start) >= timeToClear(faults, len(a.Changes) > 0) {
+			// The controller moves pods, which may then wait for a new node.
+			changed := len(a.Changes) > 0 || a.pass.file.Scales() && slices.ContainsFunc(faults, health.MayBeStarting)
+			if len(faults) == 0 || old != nil && time.Since(start) >= timeToClear(faults, changed) {
 				return "", health.Err(faults)
 			}
 			task.Status("%.160s", faults[0])

@@ -33,6 +33,7 @@ func (p *Plan) summarize(ctx context.Context) error {
 	}
 	if b.running() {
 		summary.KubernetesVersion = b.decision.KubernetesVersion()
+		summary.Pools = b.live().ScalingPools()
 	}
 	for _, step := range p.Changes() {
 		summary.Losses = append(summary.Losses, step.Losses...)
@@ -69,7 +70,7 @@ func (p *Plan) needs(ctx context.Context) (map[string]int, error) {
 	}
 	needs := b.resolved.Needs(p.preview.graph.Needs())
 	if b.Intent.ExtraQuota != nil {
-		needs = sum(needs, b.Intent.ExtraQuota(b.resolved))
+		needs = sum(needs, b.Intent.ExtraQuota(b.resolved, len(b.Observed.Scaled)))
 	}
 	return needs, nil
 }

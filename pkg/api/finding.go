@@ -22,6 +22,15 @@ const (
 	WorkloadNotReady Code = "WorkloadNotReady"
 )
 
+// The codes of the rules about the controller and its nodes, which status and doctor share.
+const (
+	ControllerDown    Code = "ControllerDown"
+	ControllerFailing Code = "ControllerFailing"
+	NodeClassNotReady Code = "NodeClassNotReady"
+	NodeStuck         Code = "NodeStuck"
+	RepairHeld        Code = "RepairHeld"
+)
+
 // Finding is one thing that is wrong, and the way out of it.
 type Finding struct {
 	Code Code `json:"code"`

@@ -32,6 +32,43 @@ type Node struct {
 	TalosVersion   string `json:"talosVersion,omitempty"`
 	KubeletVersion string `json:"kubeletVersion,omitempty"`
 	ProviderID     string `json:"providerID,omitempty"`
+	// Scaled marks a node that the controller has made for pending pods. The fields below are only for those.
+	Scaled bool `json:"scaled,omitempty"`
+	// Phase is "" if the cluster was not asked.
+	Phase Phase `json:"phase,omitempty"`
+	// Outdated says that it differs from its pool, so that the controller replaces it.
+	Outdated bool `json:"outdated,omitempty"`
+}
+
+// Phase is where a scaled node stands.
+type Phase string
+
+// The phases, in their order.
+const (
+	PhaseStarting Phase = "starting"
+	PhaseRunning  Phase = "running"
+	PhaseLeaving  Phase = "leaving"
+)
+
+// Pool is the size of a pool that the controller scales.
+type Pool struct {
+	Name string `json:"name"`
+	// Fixed and Scaled count its nodes. Max bounds their sum, and is 0 for a NodePool that is not in the file.
+	Fixed  int `json:"fixed"`
+	Scaled int `json:"scaled"`
+	Max    int `json:"max,omitempty"`
+	// These are among the scaled nodes. The outdated ones run, and wait for the controller to replace them.
+	Starting int `json:"starting"`
+	Leaving  int `json:"leaving"`
+	Outdated int `json:"outdated"`
+}
+
+// Controller is the state of openstack-talos-controller.
+type Controller struct {
+	// Running says that one is at work, in the cluster or outside it.
+	Running bool `json:"running"`
+	// Version is that of the last one that reported.
+	Version string `json:"version,omitempty"`
 }
 
 // Certificate is one that does not renew itself.
@@ -92,12 +129,16 @@ type Status struct {
 	Etcd       *Etcd       `json:"etcd,omitempty"`
 	Credential *Credential `json:"credential,omitempty"`
 
+	// Controller is nil for a cluster that has none. Pools are those that it scales.
+	Controller *Controller `json:"controller,omitempty"`
+	Pools      []Pool      `json:"pools,omitempty"`
+
 	// IngressAddress is the reserved floating IP.
 	IngressAddress string `json:"ingressAddress,omitempty"`
 
 	Certificates []Certificate `json:"certificates,omitempty"`
 
-	// Faults are those of the nodes, the CSI driver, the CNI and the add-ons.
+	// Faults are those of the nodes, the CSI driver, the CNI, the add-ons and the controller.
 	Faults []Finding `json:"faults,omitempty"`
 }
 

@@ -27,10 +27,23 @@ func Check(s *cluster.State) []api.Finding {
 	)
 }
 
+// CheckAll adds what is wrong with the controller and its work, for `status` and `doctor`. That does not keep `up` from
+// succeeding, which may be the way to fix it, and which cannot wait for nodes that come and go.
+func CheckAll(s *cluster.State) []api.Finding {
+	toldTwice := func(f api.Finding) bool { return f.Subject == cluster.PartController && ControllerDown(s) != nil }
+	return slices.Concat(
+		slices.DeleteFunc(Check(s), toldTwice),
+		apply(s,
+			Controller,
+			firstOf(settledScaledNodes, scaledNodeStuck, serverDown, nodeNotReady),
+		),
+	)
+}
+
 // Causes explains a cluster that is not healthy, causes before their effects. Among its faults it puts what
 // `up` fixes, and what is wrong with machines that it does not own. `status` gives the first as its reason.
 func Causes(s *cluster.State, faults []api.Finding) []api.Finding {
-	anyNode := (*cluster.State).All
+	anyNode := (*cluster.State).Unscaled
 	return slices.Concat(
 		apply(s,
 			noNodes,

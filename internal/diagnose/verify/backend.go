@@ -50,12 +50,12 @@ func (t *loadBalancerCheck) createBackend(ctx context.Context) error {
 			PeriodSeconds: 1,
 		},
 	})
-	pod.Affinity, pod.Tolerations = placement(t.members)
+	pod.Affinity, pod.Tolerations = placement(slices.Concat(t.members, t.futureNodes))
 	return create(ctx, "the test Deployment", t.kube.AppsV1().Deployments(t.evidence.Namespace).Create, &appsv1.Deployment{
 		ObjectMeta: metav1.ObjectMeta{Name: backendName, Labels: backendLabels()},
 		Spec: appsv1.DeploymentSpec{
 			Selector: &metav1.LabelSelector{MatchLabels: backendLabels()},
-			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: backendLabels()}, Spec: pod},
+			Template: corev1.PodTemplateSpec{ObjectMeta: metav1.ObjectMeta{Labels: backendLabels(), Annotations: podAnnotations()}, Spec: pod},
 		},
 	})
 }
@@ -107,7 +107,9 @@ func placement(members []corev1.Node) (*corev1.Affinity, []corev1.Toleration) {
 			}
 			free = false
 			toleration := corev1.Toleration{Key: taint.Key, Operator: corev1.TolerationOpExists}
-			unhealthy := strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
+			unhealthy := slices.ContainsFunc([]string{"node.kubernetes.io/", "node.cloudprovider.kubernetes.io/", kube.KarpenterPrefix}, func(prefix string) bool {
+				return strings.HasPrefix(taint.Key, prefix)
+			})
 			if !unhealthy && !slices.Contains(tolerations, toleration) {
 				tolerations = append(tolerations, toleration)
 			}
@@ -128,7 +130,12 @@ func (t *loadBalancerCheck) probeBackend(ctx context.Context) (*pendingFinding, 
 		return nil, nil
 	}
 	if len(pods.Items) > 0 {
-		return analyzePod(&pods.Items[0]), nil
+		pod := &pods.Items[0]
+		fault := analyzePod(pod)
+		if t.waitsForNode(pod) {
+			return t.probeNewNode(ctx, fault)
+		}
+		return fault, nil
 	}
 	deployment, err := t.kube.AppsV1().Deployments(t.evidence.Namespace).Get(ctx, backendName, metav1.GetOptions{})
 	if err != nil {

@@ -160,16 +160,21 @@ func (t *loadBalancerCheck) findMembers(ctx context.Context) (*pendingFinding, e
 	if err != nil {
 		return nil, err
 	}
-	total := len(nodes)
-	t.members = slices.DeleteFunc(nodes, func(node corev1.Node) bool {
+	if err := t.findFutureNodes(ctx); err != nil {
+		return nil, err
+	}
+	excluded := func(node corev1.Node) bool {
 		value, labelled := node.Labels[corev1.LabelNodeExcludeBalancers]
 		return labelled && value != "false" || node.DeletionTimestamp != nil
-	})
+	}
+	total := len(nodes)
+	t.members = slices.DeleteFunc(nodes, excluded)
+	t.futureNodes = slices.DeleteFunc(t.futureNodes, excluded)
 	switch {
 	case total == 0:
 		return pendingFor(noGrace, "cluster", api.NoEligibleNodes, "no Node has registered").
 			next("Run `kubectl openstack-talos verify-nodes`."), nil
-	case len(t.members) == 0:
+	case len(t.members)+len(t.futureNodes) == 0:
 		return pendingFor(noGrace, "cluster", api.NoEligibleNodes,
 			"every node has the label %s, which Talos puts on control planes", corev1.LabelNodeExcludeBalancers).
 			next("Add a worker, or delete the label in the machine config with `$patch: delete`. Talos undoes `kubectl label`."), nil

@@ -20,6 +20,8 @@ type NodesOptions struct {
 	// Expect maps the name of each Node that must exist to its server's ID.
 	// Nodes that it lacks are checked too.
 	Expect map[string]string
+	// FixedOnly leaves out all scaled nodes. Those that are starting or leaving always are, unless they are stuck.
+	FixedOnly bool
 	// Wait is how long to wait for what may still clear. Zero looks once.
 	Wait time.Duration
 }
@@ -39,7 +41,10 @@ func Nodes(ctx context.Context, target *cluster.Target, options NodesOptions) ap
 			if observed.KubeErr != nil {
 				return nil, fmt.Errorf("listing the nodes: %w", observed.KubeErr)
 			}
-			survey := nodeSurvey{nodes: observed.Nodes, expect: options.Expect, region: r.cloud.Region}
+			nodes := slices.DeleteFunc(observed.Nodes, func(node cluster.Node) bool {
+				return options.Expect[node.Name] == "" && (node.InFlux() || options.FixedOnly && node.Scaled != nil)
+			})
+			survey := nodeSurvey{nodes: nodes, expect: options.Expect, region: r.cloud.Region}
 			if survey.servers, err = nova.read(ctx, survey.nodes, survey.expect); err != nil {
 				return nil, err
 			}

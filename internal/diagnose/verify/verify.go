@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/siderolabs/gen/xslices"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -19,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // Errs joins the errors of several checks. What stopped them all is told once.
@@ -83,6 +85,13 @@ type run struct {
 	// deadline ends the wait for findings that may still clear.
 	deadline time.Time
 	result   api.CheckResult
+
+	// file is nil for a cluster that was built elsewhere. mayScale is false only if it says that the cluster does not.
+	file     *spec.Cluster
+	mayScale bool
+	// futureNodes stand for the nodes that Karpenter may make. extended says that the deadline allows for one.
+	futureNodes []corev1.Node
+	extended    bool
 }
 
 // errFound ends a check whose result has findings.
@@ -97,6 +106,7 @@ func (e notApplicable) Error() string { return string(e) + ", so nothing was tes
 func runCheck(ctx context.Context, target *cluster.Target, name string, timeout time.Duration, check func(*run) (string, error)) api.CheckResult {
 	start := time.Now()
 	r := &run{dial: target.Dial, report: target.Report, task: target.Report.Task("", "verify "+name), deadline: start.Add(timeout)}
+	r.file, r.mayScale = target.Spec, target.Spec == nil || target.Spec.Scales()
 	r.result.Name = name
 	_ = r.task.Run(func() error { // The error is in the result.
 		var err error
@@ -115,9 +125,13 @@ func runCheck(ctx context.Context, target *cluster.Target, name string, timeout 
 	return r.result
 }
 
-// await polls a probe until the run's deadline. What it still finds then goes into the result, and the error is errFound.
+// await polls a probe until the run's deadline, which the probe may move. What it still finds then goes into the result, and the error is errFound.
 func (r *run) await(ctx context.Context, probe probeFunc) (err error) {
-	r.result.Findings, err = pollFindings(ctx, r.task, r.deadline, probe)
+	deadline := r.deadline
+	r.result.Findings, err = pollFindings(ctx, r.task, deadline, probe)
+	if len(r.result.Findings) > 0 && r.deadline.After(deadline) && !time.Now().Before(deadline) && ctx.Err() == nil {
+		r.result.Findings, err = pollFindings(ctx, r.task, r.deadline, probe)
+	}
 	if len(r.result.Findings) > 0 {
 		return errFound
 	}

@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -66,7 +67,7 @@ type volumeCheck struct {
 	nonce    string
 	evidence api.VolumeEvidence
 	class    storagev1.StorageClass
-	// hosts are the nodes that know the driver, and everywhere says that all do.
+	// hosts are the nodes that know the driver, and everywhere says that a pod may go to any node.
 	hosts      []corev1.Node
 	everywhere bool
 	// handles holds the Cinder ID behind each namespace's claim, once a PersistentVolume has told it.
@@ -176,10 +177,15 @@ func (t *volumeCheck) findHosts(ctx context.Context) (*pendingFinding, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := t.findFutureNodes(ctx); err != nil {
+		return nil, err
+	}
 	total := len(nodes)
 	t.hosts = slices.DeleteFunc(nodes, func(node corev1.Node) bool { return !registered[node.Name] })
-	t.everywhere = len(t.hosts) == total
-	if len(t.hosts) > 0 {
+	// Karpenter makes no node for a pod that names its nodes, so it names them only if a fixed worker is among them.
+	fixedWorker := slices.ContainsFunc(t.hosts, func(node corev1.Node) bool { return !kube.Scaled(&node) && len(node.Spec.Taints) == 0 })
+	t.everywhere = len(t.hosts) == total || len(t.futureNodes) > 0 && !fixedWorker
+	if len(t.hosts)+len(t.futureNodes) > 0 {
 		return nil, nil
 	}
 	return t.blameDriver(ctx, pendingFor(3*time.Minute, driverSubject, api.DriverNotReady, "no node has registered it").

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -63,7 +65,7 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 	spec.RestartPolicy, spec.SecurityContext.FSGroup = corev1.RestartPolicyNever, spec.SecurityContext.RunAsGroup
 	claim := &corev1.PersistentVolumeClaimVolumeSource{ClaimName: claimName}
 	spec.Volumes = []corev1.Volume{{Name: claimName, VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: claim}}}
-	_, spec.Tolerations = placement(t.hosts)
+	_, spec.Tolerations = placement(slices.Concat(t.hosts, t.futureNodes))
 
 	named := func(operator corev1.NodeSelectorOperator, name string) corev1.NodeSelectorTerm {
 		return corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Operator: operator, Values: []string{name}}}}
@@ -79,7 +81,7 @@ func (t *volumeCheck) pod(step volumePod) *corev1.Pod {
 		hosts.PreferredDuringSchedulingIgnoredDuringExecution = []corev1.PreferredSchedulingTerm{{Weight: 100, Preference: named(corev1.NodeSelectorOpNotIn, first)}}
 	}
 	spec.Affinity = &corev1.Affinity{NodeAffinity: hosts}
-	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: step.name}, Spec: spec}
+	return &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: step.name, Annotations: podAnnotations()}, Spec: spec}
 }
 
 // advance makes the pod if it is not there, and is satisfied once it has done its work on a volume that Cinder has.
@@ -131,6 +133,9 @@ func (t *volumeCheck) advance(ctx context.Context, step volumePod) (*pendingFind
 		t.leastGiB = max(t.leastGiB, leastSize(event.Message))
 	}
 	fault, certain := analyzeVolume(pod, volume, events)
+	if fault.Code == api.VolumePodNotReady && t.waitsForNode(pod) {
+		return t.probeNewNode(ctx, fault)
+	}
 	if certain {
 		return fault, nil
 	}
@@ -206,6 +211,9 @@ func analyzeProvisioning(failure string) *pendingFinding {
 	case containsAny(failure, "but got 413"):
 		return pendingFor(noGrace, volumeSubject, api.VolumeQuota, "Cinder refuses it: %s", gist(failure)).
 			next("The check needs one small volume. Free one, or have the quota raised.")
+	// The scheduler may choose a new node before the driver's pod has started on it.
+	case containsAny(failure, "CSINode"):
+		return refused(5*time.Minute).next("See that the driver's pod runs on that node: kubectl get pods -n %s -o wide", csi.Namespace)
 	case leastSize(failure) > 0:
 		return refused(noGrace).next("Leave --volume-size out, or give at least %d.", leastSize(failure))
 	case containsAny(failure, "Availability zone"):

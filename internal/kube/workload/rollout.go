@@ -32,7 +32,7 @@ type Progress struct {
 
 // Rollout says what a Deployment, DaemonSet or StatefulSet still lacks. Any other kind lacks nothing.
 // It goes by the controller's own status, and makes one call for a workload that is rolled out.
-// A DaemonSet is not waited for on a lost node, where a pod can neither start nor end.
+// A DaemonSet is not waited for on a lost node, where a pod can neither start nor end, nor on a scaled one that comes or goes.
 func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name string) (Progress, error) {
 	w, err := get(ctx, client, kind, namespace, name)
 	if w == nil {
@@ -51,7 +51,7 @@ func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name str
 		if err != nil {
 			return Progress{}, err
 		}
-		if lost := lostNodes(pods, nodes); lost > 0 && w.done >= w.Desired-lost {
+		if excused := w.excusedNodes(pods, nodes); excused > 0 && w.done >= w.Desired-excused {
 			return Progress{}, nil
 		}
 	}
@@ -93,15 +93,44 @@ func (w *Workload) pending() (string, error) {
 	return fmt.Sprintf("%s %s is not rolled out: %s", w.Kind, w.Name, result.Message), nil
 }
 
-// lostNodes counts the nodes of these pods that have stopped answering.
-func lostNodes(pods []corev1.Pod, nodes []corev1.Node) int {
-	lost := map[string]bool{}
+// excusedNodes counts the nodes on which these pods are not waited for.
+func (w *Workload) excusedNodes(pods []corev1.Pod, nodes []corev1.Node) int {
+	excused := map[string]bool{}
 	for _, pod := range pods {
-		if kube.NodeLost(nodes, pod.Spec.NodeName) {
-			lost[pod.Spec.NodeName] = true
+		if w.excuses(&pod, nodes) {
+			excused[nodeOf(&pod)] = true
 		}
 	}
-	return len(lost)
+	return len(excused)
+}
+
+// excuses reports whether a pod's node has stopped answering, or a DaemonSet's pod is unready on a node that comes or goes.
+func (w *Workload) excuses(pod *corev1.Pod, nodes []corev1.Node) bool {
+	if kube.NodeLost(nodes, pod.Spec.NodeName) {
+		return true
+	}
+	if w.Kind != DaemonSet || kube.PodReady(pod) && pod.DeletionTimestamp == nil {
+		return false
+	}
+	name := nodeOf(pod)
+	return slices.ContainsFunc(nodes, func(node corev1.Node) bool { return node.Name == name && kube.ComesOrGoes(&node) })
+}
+
+// nodeOf names a pod's node. Until a DaemonSet's pod is scheduled, only its affinity does.
+func nodeOf(pod *corev1.Pod) string {
+	affinity := cmp.Or(cmp.Or(pod.Spec.Affinity, &corev1.Affinity{}).NodeAffinity, &corev1.NodeAffinity{})
+	required := affinity.RequiredDuringSchedulingIgnoredDuringExecution
+	if pod.Spec.NodeName != "" || required == nil {
+		return pod.Spec.NodeName
+	}
+	for _, term := range required.NodeSelectorTerms {
+		for _, field := range term.MatchFields {
+			if field.Operator == corev1.NodeSelectorOpIn {
+				return cmp.Or(field.Values...)
+			}
+		}
+	}
+	return ""
 }
 
 // sparingOldImages keeps a wait going for an image that the template no longer has, as it may be the very thing that is being fixed.
@@ -140,7 +169,7 @@ type Check struct {
 }
 
 // Running is Rollout for a workload that the cluster cannot do without. It looks at each pod
-// of the latest revision, and wants one at least. Pods on lost nodes are not waited for.
+// of the latest revision, and wants one at least. The same nodes are not waited for.
 func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []corev1.Node, check Check) (Progress, error) {
 	if !w.Observed {
 		return Progress{Pending: "waiting for kube-controller-manager to make the pods"}, nil
@@ -151,7 +180,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 	}
 	p := Progress{NoPods: len(pods) == 0}
 	for _, pod := range w.latest(pods) {
-		if kube.NodeLost(nodes, pod.Spec.NodeName) {
+		if w.excuses(&pod, nodes) {
 			continue
 		}
 		fault := w.sparingOldImages(check.Explain(ctx, client, &pod))
@@ -170,7 +199,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 	if p.NoPods {
 		p.Fault, err = w.refusal(ctx, client)
 	}
-	ready, desired := min(len(p.Ready), w.Updated), max(w.Desired-lostNodes(pods, nodes), 1)
+	ready, desired := min(len(p.Ready), w.Updated), max(w.Desired-w.excusedNodes(pods, nodes), 1)
 	if p.Fault != nil {
 		p.Pending = p.Fault.String()
 	} else if ready < desired || w.outdated > 0 {

@@ -80,9 +80,9 @@ func awaitNodesReady(ctx context.Context, task *progress.Task, client *kube.Clie
 	err := wait.For(ctx, "the nodes to be Ready", podNetworkTimeout, func(ctx context.Context) (string, error) {
 		nodes, err := cluster.ListNodes(ctx, client)
 		for name, node := range nodes {
-			// Unknown is a node that is gone, which no CNI can help.
+			// Unknown is a node that is gone, which no CNI can help. Scaled nodes come and go.
 			condition := kube.ReadyCondition(node)
-			if condition.Status == corev1.ConditionFalse {
+			if condition.Status == corev1.ConditionFalse && !kube.Scaled(&node) {
 				task.Status("%s is not Ready", name)
 				return name + ": " + condition.Message, nil
 			}

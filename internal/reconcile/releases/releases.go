@@ -132,7 +132,7 @@ func (s *Set) Parts() map[string]bool {
 // Installing reports whether the CCM or the CNI has yet to take effect. Until then no Node is Ready, and few pods run.
 func (s *Set) Installing() bool {
 	for _, node := range s.nodes {
-		if s.ccm.Action != "" && kube.Uninitialized(&node) {
+		if s.ccm.Action != "" && kube.Uninitialized(&node) && !kube.Scaled(&node) {
 			return true
 		}
 	}

@@ -1,0 +1,195 @@
+package health
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
+)
+
+// launchTime is how long a NodeClaim may fail to get a server. Karpenter gives it up after five minutes.
+const launchTime = time.Minute
+
+const controllerLog = "`kubectl logs -n " + release.ControllerNamespace + " deployment/" + release.Controller + "`"
+
+// ControllerDown returns why no controller is at work, or nil if one is or none is meant to be.
+func ControllerDown(s *cluster.State) *api.Finding {
+	c := s.Controller.Value
+	if c == nil {
+		return nil
+	}
+	finding := &api.Finding{Code: api.ControllerDown, Subject: cluster.PartController, Next: "Read " + controllerLog + "."}
+	workload := pick.First(s.Workloads.Value, func(w cluster.Workload) bool { return w.Part == cluster.PartController })
+	switch {
+	// Another Karpenter may have made the nodes of a cluster that was built elsewhere.
+	case c.Settings == "" && (s.Spec == nil || !s.Spec.NeedsController()):
+		return nil
+	case c.Settings == "":
+		finding.Cause, finding.Next = "the file needs it, and it is not installed", "Run `up`."
+	case workload != nil && workload.Pending != "":
+		finding.Cause = workload.Pending
+		finding.Next = "Look at `kubectl get pods,events -n " + release.ControllerNamespace + "`, and read " + controllerLog + "."
+	case !c.Leading:
+		finding.Cause = "none renews the lease " + controllerconfig.Namespace + "/" + controllerconfig.LeaderLease
+		if s.Spec != nil && s.Spec.Controller.External {
+			finding.Next = "The file says that it runs outside the cluster. Start `" + release.Controller + " --kubeconfig FILE`."
+		}
+	default:
+		return nil
+	}
+	return finding
+}
+
+// Controller returns what keeps the controller from its work. The reports of one that is down are stale, and are left out.
+func Controller(s *cluster.State) []api.Finding {
+	if err := s.Controller.Err; err != nil && !errors.Is(err, cluster.ErrNotAsked) {
+		return []api.Finding{{Code: api.CouldNotRun, Subject: cluster.PartController, Cause: "its state cannot be read: " + err.Error(), Next: "Run it again."}}
+	}
+	if down := ControllerDown(s); down != nil {
+		return []api.Finding{*down}
+	}
+	if s.Controller.Value == nil || s.Controller.Value.Settings == "" {
+		return nil
+	}
+	if failing := settingsNotApplied(s); len(failing) > 0 {
+		return failing
+	}
+	return apply(s, classesNotReady, shortages, launchesFailing, nodesNotJoining, repairsHeld)
+}
+
+func settingsNotApplied(s *cluster.State) []api.Finding {
+	c := s.Controller.Value
+	finding := api.Finding{Code: api.ControllerFailing, Subject: cluster.PartController}
+	switch {
+	case c.Applied == nil || c.Applied.Checksum != c.Settings:
+		finding.Cause, finding.Next = "it has not applied its settings", "If it stays so, read "+controllerLog+"."
+	case c.Applied.Error != "":
+		finding.Cause = "it cannot work with its settings: " + c.Applied.Error
+		finding.Next = "Run `up` with a login that works, which replaces a credential that the cloud refuses. Otherwise read " + controllerLog + "."
+	default:
+		return nil
+	}
+	return []api.Finding{finding}
+}
+
+func classSubject(class cluster.NodeClass) string { return "node class " + class.Name }
+
+// classesNotReady leaves out a class that the controller has not looked at yet.
+func classesNotReady(s *cluster.State) []api.Finding {
+	var findings []api.Finding
+	for _, class := range s.Controller.Value.Classes {
+		conditions := class.Status.Conditions
+		ready := conditions.Get("Ready")
+		if ready.Status != metav1.ConditionFalse {
+			continue
+		}
+		// Ready may only name the conditions that it sums up.
+		why := cmp.Or(pick.First(conditions, func(c metav1.Condition) bool { return c.Type != ready.Type && c.Status == metav1.ConditionFalse }), &ready)
+		findings = append(findings, api.Finding{
+			Code: api.NodeClassNotReady, Subject: classSubject(class), Cause: "it gets no new nodes: " + cmp.Or(why.Message, why.Reason),
+			Next: "Correct the pool in the file and run `up`, or correct the class if it is your own.",
+		})
+	}
+	return findings
+}
+
+func shortages(s *cluster.State) []api.Finding {
+	var findings []api.Finding
+	for _, class := range s.Controller.Value.Classes {
+		for _, shortage := range class.Status.Shortages {
+			what := "flavor " + shortage.Flavor
+			if shortage.Zone != "" {
+				what += " in zone " + shortage.Zone
+			}
+			finding := api.Finding{
+				Code: api.NoValidHost, Subject: classSubject(class), Cause: fmt.Sprintf("Nova has found no host for %s: %s", what, shortage.Message),
+				Next: "Give the pool more autoscale.flavors or zones, or softer anti-affinity, or ask the cloud's operator for capacity.",
+			}
+			if shortage.Reason == string(api.QuotaExceeded) {
+				finding.Code = api.QuotaExceeded
+				finding.Cause = fmt.Sprintf("a quota leaves no room for %s: %s", what, shortage.Message)
+				finding.Next = "Free some of the quota, have it raised, or lower autoscale.max."
+			}
+			finding.Next += " The controller tries again by itself."
+			findings = append(findings, finding)
+		}
+	}
+	return findings
+}
+
+// launchesFailing finds the NodeClaims that the cloud refuses for another reason than a lack of room.
+func launchesFailing(s *cluster.State) []api.Finding {
+	var findings []api.Finding
+	for _, claim := range s.Controller.Value.Claims {
+		launched := claim.Status.Conditions.Get("Launched")
+		failed := launched.Status != metav1.ConditionTrue && launched.Reason != "" && launched.Reason != "AwaitingReconciliation"
+		if failed && claim.DeletionTimestamp == nil && s.Time.Sub(claim.CreationTimestamp.Time) > launchTime {
+			findings = append(findings, api.Finding{
+				Code: api.ServerError, Subject: "NodeClaim " + claim.Name, Cause: "it gets no server: " + launched.Message,
+				Next: "Run `up`, which renews what the pool's nodes are built from. Otherwise read " + controllerLog + ".",
+			})
+		}
+	}
+	return findings
+}
+
+// nodesNotJoining outlasts the nodes themselves, which Karpenter deletes when they do not join.
+func nodesNotJoining(s *cluster.State) []api.Finding {
+	var findings []api.Finding
+	for _, pool := range s.Controller.Value.NodePools {
+		if pool.Status.Conditions.Get("NodeRegistrationHealthy").Status == metav1.ConditionFalse {
+			findings = append(findings, api.Finding{
+				Code: api.NodeMissing, Subject: "NodePool " + pool.Name, Cause: "its latest nodes were given up, as they did not join the cluster",
+				Next: "Read the next one's boot with `talosctl openstack node console NAME`. This clears once new nodes join.",
+			})
+		}
+	}
+	return findings
+}
+
+func repairsHeld(s *cluster.State) []api.Finding {
+	report := s.Controller.Value.Repair
+	if report == nil {
+		return nil
+	}
+	var findings []api.Finding
+	for _, held := range report.Held {
+		findings = append(findings, api.Finding{
+			Code: api.RepairHeld, Subject: held.Node, Cause: "the controller does not replace it: " + held.Message,
+			Next: "Bring the node back, or replace it yourself with " + replaceCommand(held.Node) + ".",
+		})
+	}
+	return findings
+}
+
+// settledScaledNodes leaves out those that are on their way in or out, and not overdue.
+func settledScaledNodes(s *cluster.State) []*cluster.Node {
+	return slices.DeleteFunc(cluster.ByName(s.Scaled()), (*cluster.Node).InFlux)
+}
+
+// scaledNodeStuck finds a scaled node that has been starting or leaving for too long.
+func scaledNodeStuck(s *cluster.State, node *cluster.Node) *api.Finding {
+	if !node.Scaled.Stuck {
+		return nil
+	}
+	finding := &api.Finding{Code: api.NodeStuck, Subject: node.Name}
+	if node.Scaled.Phase == api.PhaseLeaving {
+		finding.Cause = "the controller is removing it, and that does not end"
+		finding.Next = "`kubectl describe node " + node.Name + "` names what holds it, such as a PodDisruptionBudget or a pod with " + kube.DoNotDisrupt + "."
+		return finding
+	}
+	lack := cmp.Or(serverDown(s, node), nodeNotReady(s, node), noProviderID(s, node), &api.Finding{Cause: "it still has a startup taint, or lacks a resource"})
+	finding.Cause = "it does not finish starting: " + lack.Cause
+	finding.Next = "Read `talosctl openstack node console " + node.Name + "` and `kubectl describe nodeclaim " + node.Scaled.Claim + "`."
+	return finding
+}
