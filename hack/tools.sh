@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Puts the pinned programs of a group into .tools/bin.
 #
-#   hack/tools.sh [lab] [node] [krew] [release] [lint] [bench]
+#   hack/tools.sh [lab] [s3] [node] [krew] [release] [lint] [bench]
 #
 # They come from conda-forge where micromamba is installed, and are built from
 # source otherwise, or when TOOLS_FROM=go.
@@ -17,6 +17,7 @@ goreleaser=2.11.2
 golangci_lint=2.12.2
 actionlint=1.7.12
 helm=4.2.0
+seaweedfs=4.18
 opentofu=1.11.5
 openstack_provider=3.4.0
 
@@ -58,6 +59,7 @@ install_lab() {
 	if [[ $from == conda ]]; then
 		from_conda lab "$kubernetes etcd talosctl helm" \
 			"kubernetes-server=$kubernetes_version" "kubernetes-client=$kubernetes_version" etcd=3.4.16 talosctl=1.12.6 "kubernetes-helm=$helm"
+		install_s3
 		return
 	fi
 	# Without these, Kubernetes reports version 0.0.0.
@@ -72,6 +74,15 @@ install_lab() {
 	done
 	from_module etcd go.etcd.io/etcd/server/v3
 	from_go helm "helm.sh/helm/v4/cmd/helm@v$helm" "-X helm.sh/helm/v4/internal/version.version=v$helm"
+}
+
+# The lab's S3 server. The group lab includes it where it can.
+install_s3() {
+	if [[ $from != conda ]]; then
+		echo "error: the lab takes SeaweedFS from conda-forge. Install micromamba." >&2
+		exit 1
+	fi
+	from_conda s3 weed "seaweedfs=$seaweedfs"
 }
 
 # What only real Talos nodes run.
@@ -135,7 +146,7 @@ fi
 pins=$({ echo "$from $tools"; cat hack/tools.sh hack/tools/go.mod; } | cksum)
 for group in "${@:-lab}"; do
 	if ! declare -F "install_$group" >/dev/null; then
-		echo "error: there is no group \"$group\". Choose from: lab, node, krew, release, lint, bench." >&2
+		echo "error: there is no group \"$group\". Choose from: lab, s3, node, krew, release, lint, bench." >&2
 		exit 2
 	fi
 	# The stamp lies among the programs, so that it goes when they do.

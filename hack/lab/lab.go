@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/packets"
 	"github.com/openstack-talos/openstack-talos/hack/lab/programs"
 	"github.com/openstack-talos/openstack-talos/hack/lab/realtalos"
+	"github.com/openstack-talos/openstack-talos/hack/lab/seaweed"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/hack/lab/talos"
 )
@@ -46,6 +47,8 @@ type Options struct {
 	// OwnMembers gives each control plane a real etcd member and an API server of
 	// its own. Without it a cluster shares one of each, and its quorum is modelled.
 	OwnMembers bool
+	// S3 adds an S3 server, which Vars then leads to.
+	S3 bool
 	// CloudOnly starts the cloud and the factory, and no stand-in that would read
 	// the cloud. Servers then stay dark, and only Env, Vars and Close may be called.
 	CloudOnly bool
@@ -58,8 +61,9 @@ type Lab struct {
 	CloudsFile string           // has the clouds lab, lab-password and lab-admin
 	Simulator  *simulator.Cloud // nil on the real OpenStack
 	Factory    *factory.Server
-	Dir        string // scratch, removed by Close
-	LogFile    string // says why a node stays dark or a packet is dropped
+	S3         *seaweed.Server // nil unless it was asked for
+	Dir        string          // scratch, removed by Close
+	LogFile    string          // says why a node stays dark or a packet is dropped
 	// Controller is what the stand-in nodes run for pods of openstack-talos-controller.
 	Controller kube.Controller
 
@@ -103,6 +107,12 @@ func (l *Lab) start(ctx context.Context, opts Options) (err error) {
 		return err
 	}
 	l.undo = append(l.undo, l.Factory.Close)
+	if opts.S3 {
+		if l.S3, err = seaweed.Start(ctx); err != nil {
+			return err
+		}
+		l.undo = append(l.undo, l.S3.Close)
+	}
 	if opts.CloudOnly {
 		return nil
 	}
@@ -171,7 +181,7 @@ func (l *Lab) Vars() []string {
 	if tools, err := programs.Dir(); err == nil {
 		path = append(path, tools)
 	}
-	return []string{
+	vars := []string{
 		"PATH=" + strings.Join(append(path, filepath.SplitList(os.Getenv("PATH"))...), ":"),
 		"OS_CLIENT_CONFIG_FILE=" + l.CloudsFile,
 		"OS_CLOUD=lab",
@@ -180,6 +190,10 @@ func (l *Lab) Vars() []string {
 		"OPENSTACK_TALOS_FACTORY=" + l.Factory.URL,
 		ControlVariable + "=" + l.controlSocket(),
 	}
+	if l.S3 != nil {
+		vars = append(vars, l.S3.Vars()...)
+	}
+	return vars
 }
 
 // Env returns a whole environment: Vars, and this process's own without any
@@ -188,7 +202,7 @@ func (l *Lab) Env() []string {
 	vars := l.Vars()
 	return append(slices.DeleteFunc(os.Environ(), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
-		return strings.HasPrefix(name, "OS_") || strings.HasSuffix(strings.ToLower(name), "_proxy") ||
+		return strings.HasPrefix(name, "OS_") || strings.HasPrefix(name, "AWS_") || strings.HasSuffix(strings.ToLower(name), "_proxy") ||
 			slices.ContainsFunc(vars, func(ours string) bool { return strings.HasPrefix(ours, name+"=") })
 	}), vars...)
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/kube"
+	"github.com/openstack-talos/openstack-talos/hack/lab/seaweed"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -19,6 +20,9 @@ func Start(t testing.TB, opts lab.Options) *lab.Lab {
 		for _, name := range kube.Programs() {
 			tier.Program(t, name)
 		}
+	}
+	if opts.S3 {
+		tier.Program(t, seaweed.Program)
 	}
 	l, err := lab.Start(t.Context(), opts)
 	if err != nil {

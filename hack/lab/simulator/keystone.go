@@ -197,5 +197,7 @@ func (c *Cloud) catalog(project string) []doc {
 	if !c.traits.noOctavia {
 		add(Octavia, "load-balancer", "")
 	}
+	// Ceph's gateway takes the account from the token.
+	add(Swift, "object-store", cmp.Or(map[bool]string{true: "/v1"}[c.traits.oddCatalog], "/v1/AUTH_"+project))
 	return catalog
 }

@@ -1,5 +1,5 @@
 // Package simulator is an OpenStack cloud inside the process: Keystone, Nova,
-// Neutron, Glance, Cinder and Octavia on loopback, seeded like
+// Neutron, Glance, Cinder, Octavia and Swift on loopback, seeded like
 // hack/openstack-lab. The suite in hack/lab/contract holds it to the real one.
 package simulator
 
@@ -29,6 +29,7 @@ const (
 	Glance   = "glance"
 	Cinder   = "cinder"
 	Octavia  = "octavia"
+	Swift    = "swift"
 )
 
 // Options choose the cloud to simulate. The zero value is the default cloud.
@@ -73,8 +74,9 @@ type Cloud struct {
 	tables         map[string]*table
 	deleted        map[string]time.Time // when each row that is gone was made
 	tokens         map[string]*token
-	quotas         map[string]doc // by service and project
-	plugged        []string       // port IDs, in the order in which servers got them
+	quotas         map[string]doc       // by service and project
+	plugged        []string             // port IDs, in the order in which servers got them
+	containers     map[string]container // by account and name
 	failingVolumes bool
 	failingLBs     *regexp.Regexp
 	failingServers *regexp.Regexp
@@ -102,6 +104,7 @@ func Start(options Options) (*Cloud, error) {
 	c.routeGlance()
 	c.routeCinder()
 	c.routeOctavia()
+	c.routeSwift()
 	if err := c.start(); err != nil {
 		c.Close()
 		return nil, fmt.Errorf("start the simulator: %w", err)
@@ -182,6 +185,7 @@ func (c *Cloud) claimRange() (err error) {
 func (c *Cloud) listen() error {
 	prefixes := map[string]string{
 		Keystone: "/identity", Nova: "/compute", Neutron: "/networking", Glance: "/image", Cinder: "/volume", Octavia: "/load-balancer",
+		Swift: "/swift",
 	}
 	if !c.traits.oddCatalog {
 		for service := range prefixes {

@@ -24,7 +24,7 @@ type Call struct {
 	Path      string // without the catalog's prefix; Octavia's /v2.0 is given as /v2
 	Query     string
 	UserAgent string
-	Body      []byte // nil for image data
+	Body      []byte // nil for image data, and in Calls for an object
 	Status    int    // in Calls: what the client was sent; 0 if dropped or still in flight
 
 	request *http.Request
@@ -123,6 +123,9 @@ func (t *traffic) begin(call Call) (interceptors []*Interceptor, end func(status
 		t.calls = append(keep(t.calls[:recordLimit/2], (*Call).IsWrite), t.calls[recordLimit/2:]...)
 	}
 	call.request = nil
+	if call.Service == Swift {
+		call.Body = nil
+	}
 	t.calls = append(t.calls, &call)
 	t.inFlight++
 	t.most = max(t.most, t.inFlight)

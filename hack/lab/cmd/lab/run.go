@@ -32,6 +32,7 @@ func runCommand() *cobra.Command {
 	flags.StringVar(&opts.TalosImage, "talos-image", "", "a raw disk image of a Talos release, which real nodes boot in place of the lab's own")
 	flags.BoolVar(&opts.NoKubernetes, "no-kubernetes", false, "run only the cloud, the Talos stand-ins and the forwarders")
 	flags.BoolVar(&opts.OwnMembers, "own-members", true, "give each control plane its own etcd member and API server; false shares one of each, which is lighter")
+	flags.BoolVar(&opts.S3, "s3", false, "start an S3 server too, and set the AWS_* variables for it")
 	flags.StringVar(&opts.LogDir, "log-dir", "", "keep the logs here, also on success")
 	return cmd
 }
