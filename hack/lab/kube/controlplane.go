@@ -128,6 +128,7 @@ func (c *ControlPlane) run() {
 		return
 	}
 	c.running.Go(c.runControllers)
+	c.running.Go(c.serveTalosAccounts)
 	c.freeLease("kube-system", "cloud-controller-manager") // a restored cluster has it held
 
 	factory := informers.NewSharedInformerFactory(c.admin, 0)

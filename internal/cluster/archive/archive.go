@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
@@ -71,6 +72,13 @@ func (a Archive) Save(ctx context.Context, report progress.Reporter, talosClient
 func (a Archive) List(ctx context.Context) ([]Backup, error) {
 	all, err := List(ctx, a.Store)
 	return slices.DeleteFunc(all, func(b Backup) bool { return b.Owner != a.Owner }), err
+}
+
+// LastScheduled returns the controller's newest backup, or nil. It passes over those that a wrong clock has put well
+// after now, as the schedule would wait for them.
+func (a Archive) LastScheduled(ctx context.Context, now time.Time) (*Backup, error) {
+	backups, err := a.List(ctx)
+	return pick.First(backups, func(b Backup) bool { return !b.Manual && b.Time.Before(now.Add(time.Hour)) }), err
 }
 
 // Thin deletes the scheduled backups that keep does not keep, and returns them. stored is the name of the one that Save has

@@ -20,9 +20,11 @@ const lastingFailures = 4
 type BackupReport struct {
 	// Settings is the Checksum of the Settings that it was made with.
 	Settings string `json:"settings"`
-	// URL and Time are those of the newest backup in the store. They are zero if none is known.
+	// URL and Time are those of the newest scheduled backup in the store. They are zero if none is known.
 	URL  string    `json:"url,omitempty"`
 	Time time.Time `json:"time,omitzero"`
+	// Due is when the one after it is to be taken.
+	Due time.Time `json:"due,omitzero"`
 	// Error says why the last attempt failed or was put off, and Failures counts those that failed in a row.
 	Error    string `json:"error,omitempty"`
 	Failures int    `json:"failures,omitempty"`
