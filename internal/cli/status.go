@@ -27,7 +27,8 @@ CSI driver, CNI and add-ons, how it differs from the file, and when its certific
 and its cloud credential expire. Without that file, show what Kubernetes
 knows of the current context's cluster.
 
-The exit code is 0 whatever the state; "verify" is the command that fails.`,
+The exit code is 1 if a scheduled backup is overdue, and otherwise 0 whatever the
+state; "verify" is the command that checks.`,
 		Example:   a.examples("status", "status -o json"),
 		Flags:     targetFlags | outputFlag,
 		Timeout:   readTimeout,
@@ -41,7 +42,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 	if err != nil {
 		return err
 	}
-	return a.print(status, func(w *page) {
+	err = a.print(status, func(w *page) {
 		row := func(title, text string) {
 			if text != "" {
 				w.printf("%s:\t%s\n", title, text)
@@ -66,6 +67,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 			row("CCM", fmt.Sprintf("%d of %d ready, %s", ccm.Ready, ccm.Desired, ccm.Image))
 		}
 		row("etcd", describeEtcd(status.Etcd))
+		row("Backup", describeBackup(status.Backup))
 		row("Faults", describeFaults(status.Faults, "\n\t"))
 		row("Drift", describeDrift(status.Drift, a.fileCommand(a.name, "plan")))
 		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate")))
@@ -78,6 +80,10 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 			printNodes(w, status.Nodes)
 		}
 	})
+	if err == nil && status.Backup != nil && status.Backup.Overdue {
+		return problem.New("a backup is overdue").Next("%q says why.", a.fileCommand(a.name, "doctor"))
+	}
+	return err
 }
 
 // The describe functions return "" for what was not looked at. Further lines start with a tab.
@@ -124,6 +130,23 @@ func describeEtcd(etcd *cluster.Etcd) string {
 		lead = ", no quorum"
 	}
 	return fmt.Sprintf("%d of %d members healthy%s%s", healthy, len(etcd.Members), lead, faults)
+}
+
+func describeBackup(b *api.Backup) string {
+	if b == nil {
+		return ""
+	}
+	text := "none is known"
+	if b.AgeSeconds != nil {
+		text = duration.HumanDuration(time.Duration(*b.AgeSeconds)*time.Second) + " old, " + b.URL
+	}
+	if b.Overdue {
+		text = "OVERDUE: " + text
+	}
+	if b.Problem != "" {
+		text += "\n\tthe store cannot be read: " + b.Problem
+	}
+	return text
 }
 
 func describeCredential(c *cluster.Credential, rotate string) string {

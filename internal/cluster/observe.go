@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -43,6 +44,8 @@ type Scope struct {
 	Workloads bool
 	// Controller reads the controller's state, if the cluster has or needs one.
 	Controller bool
+	// Backup reads the store of the file's backups.
+	Backup bool
 
 	// Search, if set, also finds machines that are not in Cloud, and reads more of each.
 	Search *Search
@@ -50,7 +53,7 @@ type Scope struct {
 
 // Everything is the scope of status and doctor, so that a health rule may read any part of the State. The cloud may be nil.
 func Everything(cloud *infra.Observed) Scope {
-	return Scope{Cloud: cloud, Talos: true, Kube: true, Changes: true, Workloads: true, Controller: true}
+	return Scope{Cloud: cloud, Talos: true, Kube: true, Changes: true, Workloads: true, Controller: true, Backup: true}
 }
 
 // observer fills in a State.
@@ -93,8 +96,13 @@ func Observe(ctx context.Context, t *Target, scope Scope) *State {
 	case scope.Talos:
 		reads.Go(func() { o.readTalos(ctx) })
 	}
+	stored := Probe(api.Backup{}, ErrNotAsked)
+	if scope.Backup && t.Spec != nil && t.Spec.Backup != nil {
+		reads.Go(func() { stored = Probe(readLastBackup(ctx, t, scope.Cloud)) })
+	}
 	objects, invited := o.readKube(ctx)
 	reads.Wait()
+	s.Backup = describeBackup(stored, s.Controller.Value.backupReport(), s.Time)
 	if scope.Search == nil {
 		s.join(objects, invited)
 		return s

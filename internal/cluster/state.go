@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -54,6 +55,8 @@ type State struct {
 	Workloads Probed[[]Workload]
 	// Controller is read only for a cluster that has or needs one.
 	Controller Probed[*Controller]
+	// Backup is nil if the cluster has no scheduled backups, or if that was not asked.
+	Backup *api.Backup
 
 	// Observe leaves these two to its caller, as the package that installs the CCM reads them.
 	CCM               Probed[CCM]

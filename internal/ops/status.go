@@ -68,13 +68,13 @@ func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *i
 	runs := status.State == api.StateRunning
 	target := c.Via(cluster.RouteOf(folder.Secrets, observed))
 	if found == nil {
-		scope := cluster.Scope{Cloud: observed}
+		scope := cluster.Scope{Cloud: observed, Backup: observed.Bootstrap().Done}
 		if runs {
 			scope = cluster.Everything(observed)
 		}
 		found = cluster.Observe(ctx, target, scope)
 	}
-	status.Nodes = describeNodes(found)
+	status.Nodes, status.Backup = describeNodes(found), found.Backup
 	if !runs {
 		return status, nil
 	}
@@ -91,7 +91,7 @@ func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*a
 	if err != nil {
 		return nil, err
 	}
-	status := &api.Status{Cluster: kubeClient.Context, Nodes: describeNodes(found), Certificates: certificatesOf(kubeClient)}
+	status := &api.Status{Cluster: kubeClient.Context, Nodes: describeNodes(found), Certificates: certificatesOf(kubeClient), Backup: found.Backup}
 	readCCM(ctx, status, c.Target, found)
 	sumUp(status, found, nil)
 	return status, ctx.Err()

@@ -24,6 +24,8 @@ const (
 
 // The codes of the rules about the controller and its nodes, which status and doctor share.
 const (
+	BackupFailing     Code = "BackupFailing"
+	BackupOverdue     Code = "BackupOverdue"
 	ControllerDown    Code = "ControllerDown"
 	ControllerFailing Code = "ControllerFailing"
 	NodeClassNotReady Code = "NodeClassNotReady"

@@ -108,6 +108,21 @@ type EtcdMember struct {
 	Problem string `json:"problem,omitempty"`
 }
 
+// Backup is the state of the scheduled backups of etcd.
+type Backup struct {
+	// URL, Time and AgeSeconds are those of the newest, and Due is the time of the one after it. They are unset if none is known.
+	URL        string    `json:"url,omitempty"`
+	Time       time.Time `json:"time,omitzero"`
+	AgeSeconds *int64    `json:"ageSeconds,omitempty"`
+	Due        time.Time `json:"due,omitzero"`
+	// Overdue says that none is known, or that the next is more than 15 minutes late.
+	Overdue bool `json:"overdue"`
+	// Error says why the controller's last attempt stored none.
+	Error string `json:"error,omitempty"`
+	// Problem says why the store could not be read. The other fields are then the controller's word.
+	Problem string `json:"problem,omitempty"`
+}
+
 // Status is what there is of a cluster. It checks nothing by trying it.
 type Status struct {
 	Cluster string `json:"cluster"`
@@ -132,6 +147,9 @@ type Status struct {
 	// Controller is nil for a cluster that has none. Pools are those that it scales.
 	Controller *Controller `json:"controller,omitempty"`
 	Pools      []Pool      `json:"pools,omitempty"`
+
+	// Backup is nil for a cluster without scheduled backups, and for one whose etcd has never run.
+	Backup *Backup `json:"backup,omitempty"`
 
 	// IngressAddress is the reserved floating IP.
 	IngressAddress string `json:"ingressAddress,omitempty"`

@@ -74,11 +74,10 @@ func (a Archive) List(ctx context.Context) ([]Backup, error) {
 	return slices.DeleteFunc(all, func(b Backup) bool { return b.Owner != a.Owner }), err
 }
 
-// LastScheduled returns the controller's newest backup, or nil. It passes over those that a wrong clock has put well
-// after now, as the schedule would wait for them.
-func (a Archive) LastScheduled(ctx context.Context, now time.Time) (*Backup, error) {
+// LastScheduled returns the controller's newest backup, or nil.
+func (a Archive) LastScheduled(ctx context.Context) (*Backup, error) {
 	backups, err := a.List(ctx)
-	return pick.First(backups, func(b Backup) bool { return !b.Manual && b.Time.Before(now.Add(time.Hour)) }), err
+	return pick.First(backups, func(b Backup) bool { return !b.Manual }), err
 }
 
 // Thin deletes the scheduled backups that keep does not keep, and returns them. stored is the name of the one that Save has

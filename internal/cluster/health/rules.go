@@ -35,6 +35,7 @@ func CheckAll(s *cluster.State) []api.Finding {
 		slices.DeleteFunc(Check(s), toldTwice),
 		apply(s,
 			Controller,
+			backups,
 			firstOf(settledScaledNodes, scaledNodeStuck, serverDown, nodeNotReady),
 		),
 	)

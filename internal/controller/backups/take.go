@@ -27,12 +27,15 @@ var errRestoring = errors.New("a restore of etcd is not finished")
 // catchUp takes a backup unless the store has a current one, and then thins the older ones.
 func (s *scheduler) catchUp(ctx context.Context, settings *controllerconfig.Settings, about client.Object) error {
 	wanted := settings.Backup
+	if wanted.Next(time.Now()).IsZero() {
+		return fmt.Errorf("this version of the controller cannot follow the schedule %q", wanted.Schedule)
+	}
 	store, err := bucket.Open(ctx, wanted.To, bucket.Access{S3: wanted.S3, Swift: s.swift})
 	if err != nil {
 		return err
 	}
 	backups := archive.Archive{Store: store, Owner: settings.Owner}
-	last, err := backups.LastScheduled(ctx, time.Now())
+	last, err := backups.LastScheduled(ctx)
 	if err != nil {
 		return err
 	}
