@@ -8,6 +8,8 @@ TESTFLAGS ?=
 export SHARE HEAVY
 # BENCHFLAGS go to bin/bench, as in: make bench BENCHFLAGS='-rows scale,image -rounds 5'
 BENCHFLAGS ?=
+# SUITEFLAGS go to bin/karpenter, as in: make test-karpenter SUITEFLAGS='-shards 8 -run Drift'
+SUITEFLAGS ?=
 
 # LABFLAGS go to the lab with real nodes, as in: make demo-talos LABFLAGS='--talos-image openstack-amd64.raw'
 LABFLAGS ?=
@@ -16,7 +18,7 @@ LABFLAGS ?=
 IMAGE ?=
 PLATFORMS ?= linux/amd64,linux/arm64
 
-.PHONY: build image tools talos talos-controller bench bench-quick test test-e2e test-heavy test-all test-sweep test-openstack test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
+.PHONY: build image tools talos talos-controller bench bench-quick test test-e2e test-heavy test-all test-sweep test-openstack test-karpenter test-talos test-talos-day2 lint generate dist demo demo-talos demo-picture clean
 
 build:
 	go build -o bin/ ./cmd/... ./hack/lab/cmd/lab
@@ -53,6 +55,11 @@ test-sweep:
 test-openstack:
 	hack/test.sh openstack $(TESTFLAGS)
 
+test-karpenter: build
+	@hack/tools.sh lab
+	hack/karpenter/build.sh
+	bin/karpenter $(SUITEFLAGS)
+
 test-talos: talos
 	hack/test.sh talos $(TESTFLAGS)
 
@@ -68,7 +75,7 @@ bench: build
 bench-quick: build
 	@hack/tools.sh lab
 	go build -o bin/ ./hack/bench
-	hack/loopback-only.sh bin/bench -rows model,scale,crowd,image,startup -speed-up 10 -image-gib 1 $(BENCHFLAGS)
+	hack/loopback-only.sh bin/bench -rows model,scale,crowd,image,startup,autoscale,fleet -speed-up 10 -shrink 10 -image-gib 1 $(BENCHFLAGS)
 
 lint:
 	@hack/tools.sh lint release

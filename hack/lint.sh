@@ -27,7 +27,7 @@ for module in hack/real-talos hack/real-talos/coredns hack/tools; do
 	check env -C "$module" CGO_ENABLED=0 golangci-lint run
 done
 check shellcheck --external-sources --source-path=SCRIPTDIR .ci/run .ci/install hack/*.sh hack/real-talos/*.sh hack/real-talos/files/{flannel,init,installer,qemu,udevadm} \
-	hack/bench/baselines/*.sh hack/openstack-lab/openstack-lab.sh
+	hack/bench/baselines/*.sh hack/karpenter/build.sh hack/openstack-lab/openstack-lab.sh
 check ruff check hack/openstack-lab
 # OpenStack's packages are installed only where the lab runs, and have no types.
 check mypy --ignore-missing-imports hack/openstack-lab/lab

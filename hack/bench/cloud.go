@@ -84,19 +84,7 @@ func (b *bench) simulate(ctx context.Context, opts lab.Options, workers int) (_ 
 	if s.user, err = cloudview.Connect(ctx, s.CloudsFile, "lab"); err != nil {
 		return nil, err
 	}
-	admin, err := cloudview.Connect(ctx, s.CloudsFile, "lab-admin")
-	if err != nil {
-		return nil, err
-	}
-	for service, call := range map[*gophercloud.ServiceClient]string{
-		admin.Compute: `PUT os-quota-sets/%s {"quota_set": {"instances": -1, "cores": -1, "ram": -1}}`,
-		admin.Volume:  `PUT os-quota-sets/%s {"quota_set": {"volumes": -1, "gigabytes": -1}}`,
-		admin.Network: `PUT quotas/%s {"quota": {"port": -1}}`,
-	} {
-		if _, err := send(ctx, service, call, s.user.ProjectID); err != nil {
-			return nil, err
-		}
-	}
+	s.Simulator.LiftQuotas()
 	s.desk, err = b.desk(s.Env(), workers, s.traffic)
 	return s, err
 }
@@ -107,7 +95,7 @@ func (s *simulated) traffic() traffic {
 	product, _, _ := strings.Cut(buildinfo.UserAgent(), "/")
 	seen := traffic{inFlight: s.Simulator.MostInFlight()}
 	for _, call := range s.Simulator.Calls() {
-		if !strings.HasPrefix(call.UserAgent, product) {
+		if !strings.HasPrefix(call.UserAgent, product+"/") {
 			continue
 		}
 		seen.calls++

@@ -137,8 +137,7 @@ func (u *usage) watch(pid int, done <-chan error) error {
 			return err
 		case <-ticker.C:
 		}
-		kibibytes, _ := strconv.Atoi(strings.TrimSuffix(procField(fmt.Sprint(pid, "/status"), "VmHWM"), " kB"))
-		u.peakMB = max(u.peakMB, kibibytes*1024/1e6)
+		u.peakMB = max(u.peakMB, memoryMB(pid, "VmHWM"))
 		descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
 		for _, path := range descriptors {
 			// The link's own mode tells how the file was opened.
@@ -150,6 +149,12 @@ func (u *usage) watch(pid int, done <-chan error) error {
 			}
 		}
 	}
+}
+
+// memoryMB returns a figure of a process's status, or 0 once it has ended.
+func memoryMB(pid int, name string) int {
+	kibibytes, _ := strconv.Atoi(strings.TrimSuffix(procField(fmt.Sprint(pid, "/status"), name), " kB"))
+	return kibibytes * 1024 / 1e6
 }
 
 // The commands that several benchmarks measure.

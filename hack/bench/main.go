@@ -1,4 +1,4 @@
-// Command bench measures the plugins in bin/ against their peers and targets,
+// Command bench measures the programs in bin/ against their peers and targets,
 // and prints the table of docs/performance.md.
 package main
 
@@ -22,7 +22,9 @@ import (
 type bench struct {
 	rounds int
 	// speedUp divides the delays of the model.
-	speedUp  int
+	speedUp int
+	// shrink divides the numbers of scaled nodes.
+	shrink   int
 	imageGiB int64
 	// root is the checkout, and scratch a folder that goes when the run ends.
 	root, scratch string
@@ -38,6 +40,7 @@ func benchmarks() []benchmark {
 	return []benchmark{
 		{"openstack", (*bench).openStack}, {"model", (*bench).model}, {"scale", (*bench).scale},
 		{"crowd", (*bench).crowd}, {"image", (*bench).image}, {"startup", (*bench).startUp},
+		{"autoscale", (*bench).autoscale}, {"fleet", (*bench).fleet},
 	}
 }
 
@@ -58,6 +61,7 @@ func run() (err error) {
 	rows := flag.String("rows", strings.Join(names, ","), "the benchmarks to run, separated by commas")
 	flag.IntVar(&b.rounds, "rounds", 3, "how many runs each median is taken from")
 	flag.IntVar(&b.speedUp, "speed-up", 1, "run the model's cloud this many times as fast")
+	flag.IntVar(&b.shrink, "shrink", 1, "give the controller this many times fewer nodes")
 	flag.Int64Var(&b.imageGiB, "image-gib", 4, "the size of the image that is uploaded")
 	flag.Parse()
 	chosen := strings.Split(*rows, ",")
@@ -66,8 +70,8 @@ func run() (err error) {
 			return fmt.Errorf("choose benchmarks with -rows, from: %s", strings.Join(names, ", "))
 		}
 	}
-	if b.rounds < 1 || b.speedUp < 1 || b.imageGiB < 1 {
-		return errors.New("-rounds, -speed-up and -image-gib must be 1 or more")
+	if b.rounds < 1 || b.speedUp < 1 || b.shrink < 1 || b.imageGiB < 1 {
+		return errors.New("-rounds, -speed-up, -shrink and -image-gib must be 1 or more")
 	}
 	if b.root, err = programs.Root(); err != nil {
 		return err

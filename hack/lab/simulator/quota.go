@@ -10,6 +10,15 @@ func (c *Cloud) UnregisterLimits(quotas ...string) {
 	c.traits.unregistered = quotas
 }
 
+// LiftQuotas lets the project lab have any number of servers, with their volumes and ports.
+func (c *Cloud) LiftQuotas() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.quotas[Nova+c.lab].set(doc{"instances": -1, "cores": -1, "ram": -1})
+	c.quotas[Cinder+c.lab].set(doc{"volumes": -1, "gigabytes": -1})
+	c.quotas[Neutron+c.lab].set(doc{"port": -1})
+}
+
 func (c *Cloud) isUnregistered(service, quota string) bool {
 	return service == Nova && includes(c.traits.unregistered, quota)
 }
