@@ -11,6 +11,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -35,16 +36,22 @@ func newEtcdSnapshotCommand(a *app) *cobra.Command {
 	var opts ops.SnapshotOptions
 	var nodes []string
 	cmd := a.newCommand(commandSpec{
-		Use:   "snapshot [FILE|-]",
+		Use:   "snapshot [FILE|URL|-]",
 		Short: "Save a checked snapshot of etcd",
 		Long: `Take a snapshot from etcd's leader, check its hash, and write it to FILE, to stdout
 for "-", or else to the state folder. If FILE is a folder, or ends in a slash, the
 name holds the time. A snapshot that is at FILE stays beside it, with its time added
 to its name. The new one is encrypted if cluster.yaml sets state.ageRecipients.
 
+A URL is swift://CONTAINER/PREFIX or s3://BUCKET/PREFIX. If it ends in .age or
+.snapshot it names the object, which must not exist yet. There a snapshot is always
+encrypted, also to a key that follows from the cluster's secrets, and is never thinned.
+S3 takes its server and key from backup.s3, or else from the AWS_* variables.
+
 With --talosconfig neither the state folder nor a login to the cloud is needed, and
-the role os:etcd:backup is enough.`,
-		Example: a.examples("etcd snapshot", "# On a schedule, with a narrow certificate", "etcd snapshot /var/backups/demo/ --talosconfig backup.talosconfig",
+the role os:etcd:backup is enough. A URL then needs state.ageRecipients.`,
+		Example: a.examples("etcd snapshot", "# Into the project's object store", "etcd snapshot swift://backups/demo",
+			"# On a schedule, with a narrow certificate", "etcd snapshot /var/backups/demo/ --talosconfig backup.talosconfig",
 			"# From the last control plane, after etcd has lost its quorum", "etcd snapshot last.snapshot --nodes demo-cp-x7k2p"),
 		Args:    cobra.MaximumNArgs(1),
 		Flags:   clusterFlags | outputFlag,
@@ -98,12 +105,17 @@ func newEtcdRestoreCommand(a *app) *cobra.Command {
 	var opts ops.RestoreOptions
 	var nodes []string
 	cmd := a.newCommand(commandSpec{
-		Use:   "restore FILE",
+		Use:   "restore FILE|URL|latest",
 		Short: "Bring the cluster back from a snapshot of etcd",
 		Long: `Delete every control plane that is left, build new ones behind the same endpoint,
 and start etcd from the snapshot, which "-" reads from stdin. The workers rejoin.
 Then the cloud credential is reissued, Nodes without a server are deleted, and load
 balancers and volumes that the snapshot does not know are listed.
+
+A URL, swift://CONTAINER/PREFIX or s3://BUCKET/PREFIX, stands for the cluster's newest
+backup there, unless it names an object. "latest" is the newest under backup.to; write
+./latest for a file of that name. The cluster's secrets decrypt a backup, also one that
+was downloaded. If the newest is damaged, the command fails and names the one before.
 
 All that was written since the snapshot is lost, so the command refuses while etcd has
 a quorum, or may have one. It saves each old member first, and refuses to delete one
@@ -112,9 +124,9 @@ that is off or holds volumes. You can stop it at any time and run it again.
 With a file of another name and --secrets, it builds a copy, as for a drill, which
 is cut off from the original's load balancers, floating IPs and volumes, and
 lacks the Secrets with a login to OpenStack.`,
-		Example: a.examples("etcd restore demo.snapshot.age", "# A cluster that \"down\" removed",
+		Example: a.examples("etcd restore latest", "etcd restore demo.snapshot.age", "# A cluster that \"down\" removed",
 			"etcd restore demo.snapshot --secrets secrets.yaml", "# A drill, beside the original",
-			"etcd restore demo.snapshot -f drill.yaml --secrets .openstack-talos/demo/secrets.yaml"),
+			"etcd restore swift://backups/demo -f drill.yaml --secrets .openstack-talos/demo/secrets.yaml"),
 		Args:    cobra.ExactArgs(1),
 		Flags:   clusterFlags | outputFlag | yesFlag,
 		Timeout: noTimeout,
@@ -136,20 +148,26 @@ func runRestore(ctx context.Context, a *app, nodes []string, opts ops.RestoreOpt
 	if err != nil {
 		return err
 	}
-	path := a.argument()
-	opts.Snapshot, opts.Name = a.in, "stdin"
-	if path != "-" {
-		file, err := os.Open(path)
+	// A second run must go on with the same backup, although a newer one may be there by then.
+	source := a.argument()
+	opts.Found = func(url string) { source, opts.Name = url, url }
+	switch {
+	case source == ops.Latest || bucket.IsURL(source):
+		opts.URL = source
+	case source != "-":
+		file, err := os.Open(source)
 		if err != nil {
 			return problem.Usage("read the snapshot: %w", err)
 		}
 		defer file.Close()
 		if info, err := file.Stat(); err == nil && info.IsDir() {
-			return problem.Usage("%s is a folder", path).Next("Name one snapshot in it.")
+			return problem.Usage("%s is a folder", source).Next("Name one snapshot in it.")
 		}
-		opts.Snapshot, opts.Name = file, path
-	} else if a.interactive || !a.yes {
+		opts.Snapshot, opts.Name = file, source
+	case a.interactive || !a.yes:
 		return problem.Usage("a snapshot on stdin takes a pipe, and leaves no way to ask for confirmation").Next("Pipe it in and pass --yes, or name a file.")
+	default:
+		opts.Snapshot, opts.Name = a.in, "stdin"
 	}
 	c, err := a.selector(ctx).File(ctx)
 	if err != nil {
@@ -165,7 +183,7 @@ func runRestore(ctx context.Context, a *app, nodes []string, opts ops.RestoreOpt
 	}
 	restored, err := c.Restore(ctx, opts)
 	if err != nil {
-		return outcome(ctx, err, fmt.Sprintf("The restore is not finished. Go on with %q.", a.fileCommand(a.name, "etcd restore "+shell.Quote(path))))
+		return outcome(ctx, err, fmt.Sprintf("The restore is not finished. Go on with %q.", a.fileCommand(a.name, "etcd restore "+shell.Quote(source))))
 	}
 	return a.print(restored, func(w *page) {
 		printServers(w, restored.Nodes)

@@ -79,7 +79,7 @@ func (t *Target) Existing(ctx context.Context) (*state.Store, *infra.Observed, e
 	if err == nil && observed.PublicAddress() == "" {
 		next := "Build it with `up`."
 		if observed.Bootstrap().Done {
-			next = "Bring it back from a snapshot with `talosctl openstack etcd restore FILE`, or remove it with `down`."
+			next = "Bring it back from a snapshot with `" + infra.RestoreCommand(t.Spec) + "`, or remove it with `down`."
 		}
 		err = problem.New("the cluster %s has no servers", t.Spec.Name).Next("%s", next)
 	}

@@ -4,10 +4,14 @@ import (
 	"context"
 	"io"
 	"os"
+	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/archive"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -20,7 +24,7 @@ type SnapshotOptions struct {
 	Node string
 	// Talosconfig is used in place of the state folder and the cloud, with its current context.
 	Talosconfig string
-	// Out receives the snapshot, else the file or folder at Path, else the state folder.
+	// Out receives the snapshot, else the file, folder or URL at Path, else the state folder.
 	Out  io.Writer
 	Path string
 }
@@ -32,6 +36,11 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 		request.Name, request.Recipients = c.Spec.Name, c.Spec.State.AgeRecipients
 		if c.Spec.CNI.Name == spec.CNIKubeOVN {
 			c.Report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
+		}
+	}
+	if bucket.IsURL(opts.Path) {
+		if _, _, err := bucket.Split(opts.Path); err != nil {
+			return nil, err
 		}
 	}
 	if opts.Talosconfig != "" {
@@ -48,7 +57,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 	}
 	if len(request.ControlPlanes) == 0 {
 		return nil, problem.New("the cluster %s has no control plane that runs", c.Spec.Name).
-			Next("Start their servers. If they are lost, bring the cluster back with `talosctl openstack etcd restore FILE`.")
+			Next("Start their servers. If they are lost, bring the cluster back with `%s`.", infra.RestoreCommand(c.Spec))
 	}
 	if opts.Node != "" {
 		if request.Node, err = findControlPlane(request.ControlPlanes, opts.Node); err != nil {
@@ -61,18 +70,48 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			return nil, err
 		}
 	}
+	if bucket.IsURL(opts.Path) {
+		if request.Recipients, err = backup.Recipients(folder.Secrets, request.Recipients); err != nil {
+			return nil, err
+		}
+	}
 	talosClient, err := c.Via(cluster.RouteOf(folder.Secrets, observed)).DialTalos(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer talosClient.Close()
-	return request.Run(ctx, c.Report, talosClient)
+	return c.takeSnapshot(ctx, talosClient, request, folder.ClusterID)
+}
+
+// takeSnapshot runs the request, or for a URL stores its snapshot there.
+func (c *Cluster) takeSnapshot(ctx context.Context, talosClient *talos.Client, request backup.Request, clusterID string) (*backup.Taken, error) {
+	if !bucket.IsURL(request.Path) {
+		return request.Run(ctx, c.Report, talosClient)
+	}
+	backups := archive.Archive{Owner: owner.ID{Name: request.Name, ClusterID: clusterID}}
+	prefix, name, err := bucket.Split(request.Path)
+	if err != nil {
+		return nil, err
+	}
+	if !archive.NamesObject(name) {
+		prefix, name = request.Path, backups.ManualName(time.Now())
+	} else if named, ok := archive.Parse(bucket.Object{Name: name}); ok && !named.Manual {
+		return nil, problem.Usage("%s is named like a scheduled backup, and would be thinned with them", name).Next("Choose another name, or leave it out.")
+	}
+	if backups.Store, err = c.Bucket(ctx, prefix); err != nil {
+		return nil, err
+	}
+	return backups.Save(ctx, c.Report, talosClient, request, name)
 }
 
 // snapshotViaTalosconfig ignores the talosconfig's nodes, which a replacement of the control planes outdates.
 func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptions, request backup.Request) (*backup.Taken, error) {
 	if opts.Out == nil && opts.Path == "" {
 		return nil, problem.Usage("with --talosconfig the state folder is not used").Next("Name a file or a folder for the snapshot, or - for stdout.")
+	}
+	if bucket.IsURL(opts.Path) && len(request.Recipients) == 0 {
+		return nil, problem.Usage("a snapshot in an object store is always encrypted, and with --talosconfig the cluster's own key is not at hand").
+			Next("Leave the flag out, or set state.ageRecipients in cluster.yaml.")
 	}
 	target, err := Talosconfig{Path: opts.Talosconfig}.route(c.Target)
 	if err != nil {
@@ -87,7 +126,7 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 	}
 	defer talosClient.Close()
 	request.Node = talos.NodeRef{Name: opts.Node, Address: opts.Node}
-	return request.Run(ctx, c.Report, talosClient)
+	return c.takeSnapshot(ctx, talosClient, request, archive.UnknownID)
 }
 
 // findControlPlane looks up what --nodes names.

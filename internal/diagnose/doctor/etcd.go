@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -30,7 +31,7 @@ func (a *analysis) analyzeEtcd() {
 	case started || a.plan.bootstrapped:
 		a.halt(finding(api.EtcdNoQuorum, "etcd", "no member is healthy, so Kubernetes has no storage",
 			"Bring a majority of the control planes back. If they are lost, recover etcd from a snapshot"+
-				a.either(" with `talosctl openstack etcd restore FILE`", "")+". Do not bootstrap again.", states...))
+				a.either(" with `"+infra.RestoreCommand(a.Spec)+"`", "")+". Do not bootstrap again.", states...))
 	case !a.pathCut:
 		a.halt(finding(api.NotBootstrapped, "etcd", "no control plane has started it",
 			a.either(finishUp, "If the cluster is new, run `talosctl bootstrap` on exactly one control plane."), states...))

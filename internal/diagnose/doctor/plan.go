@@ -104,7 +104,7 @@ func (a *analysis) analyzeMissingServer(change string) bool {
 	case !a.plan.bootstrapped:
 		return false
 	case len(a.controlPlanes()) == 0:
-		a.add(finding(api.ServerMissing, "cluster "+a.name, "all its control planes are gone", "Run `talosctl openstack etcd restore FILE`."))
+		a.add(finding(api.ServerMissing, "cluster "+a.name, "all its control planes are gone", "Run `"+infra.RestoreCommand(a.Spec)+"`."))
 	default:
 		a.add(finding(api.ServerMissing, "cluster "+a.name, "it has fewer servers than the file asks for", runUp, change))
 	}

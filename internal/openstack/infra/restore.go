@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // Restore is the cloud's record of an unfinished restore of etcd. The zero
@@ -39,9 +40,17 @@ func ObserveRestore(ctx context.Context, project Project) (Restore, error) {
 func (s *Observed) UnfinishedRestore() error {
 	if sum := s.Restore().Snapshot; sum != "" {
 		return problem.New("a restore of etcd from the snapshot with the checksum %s is not finished", sum).
-			Next("Run `talosctl openstack etcd restore FILE` again with that snapshot, or remove the cluster with `down`.")
+			Next("Run `talosctl openstack etcd restore` again with that snapshot's file or URL, or remove the cluster with `down`.")
 	}
 	return nil
+}
+
+// RestoreCommand is what brings back the cluster of a file, which may be nil.
+func RestoreCommand(file *spec.Cluster) string {
+	if file != nil && file.Backup != nil {
+		return "talosctl openstack etcd restore latest"
+	}
+	return "talosctl openstack etcd restore FILE"
 }
 
 // RecordRestore replaces the record in one call, and keeps every other tag.

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"time"
 
@@ -35,37 +34,12 @@ type Options struct {
 
 // Restore is an open snapshot, and the cluster that it is for.
 type Restore struct {
+	// URL is that of the object which was read, and age says how old that is. Both are "" for a file.
+	URL, age string
+
 	target   *cluster.Target
 	opts     Options
 	database *backup.Database
-}
-
-// Open reads and checks a snapshot, which is plain or encrypted with age. name is what errors call it.
-func Open(target *cluster.Target, name string, snapshot io.Reader, opts Options) (*Restore, error) {
-	r := &Restore{target: target, opts: opts}
-	task := target.Report.Task("", "snapshot "+name)
-	err := task.Run(func() (err error) {
-		r.database, err = r.openDatabase(name, snapshot)
-		if err == nil {
-			task.Result("checksum %s, revision %d", r.database.Sum, r.database.Revision)
-		}
-		return err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return r, nil
-}
-
-// Close removes the working copy of the snapshot.
-func (r *Restore) Close() { r.database.Close() }
-
-func (r *Restore) openDatabase(name string, snapshot io.Reader) (*backup.Database, error) {
-	plain, err := r.target.StoreOptions().Plain(name, snapshot)
-	if err != nil {
-		return nil, err
-	}
-	return backup.Open(name, plain)
 }
 
 // electionTimeout is how long members that could make a quorum get to start, and to elect a leader.
@@ -104,6 +78,8 @@ type Decision struct {
 type Result struct {
 	// Snapshot starts the SHA-256 of the plain snapshot.
 	Snapshot string `json:"snapshot"`
+	// Backup is the URL of the snapshot, if it came from an object store.
+	Backup string `json:"backup,omitempty"`
 	// Saved are the snapshots that were taken of old members before they went.
 	Saved []string `json:"saved,omitempty"`
 	// Copy says that the snapshot is of a cluster with another name, from whose resources this one was cut off.
@@ -140,7 +116,7 @@ func (r *Restore) Decide(ctx context.Context, bundle *secrets.Bundle, observed *
 
 // Save makes the decided changes to the working copy of the snapshot. It comes once the plan is approved.
 func (d *Decision) Save() error {
-	d.Result = Result{Snapshot: d.database.Sum, Copy: d.separation.copy, RemovedSecrets: d.separation.secrets, DeletedNodes: []string{}}
+	d.Result = Result{Snapshot: d.database.Sum, Backup: d.URL, Copy: d.separation.copy, RemovedSecrets: d.separation.secrets, DeletedNodes: []string{}}
 	return d.objects.Save()
 }
 
@@ -150,9 +126,7 @@ func (d *Decision) RemovedCSI() bool { return d.separation.hadCSI }
 // readSnapshot refuses a snapshot that does not fit the cluster, and notes what is to be taken out of it.
 func (d *Decision) readSnapshot(ctx context.Context) error {
 	if d.secrets == nil {
-		return problem.New("the cluster %s has no state folder at %s, and a snapshot is of no use without its cluster's secrets",
-			d.file.Name, d.target.StateDir).
-			Next("Point --state-dir at the folder, or give the secrets with --secrets. `down` sets them aside below deleted/.")
+		return d.noSecrets()
 	}
 	doubt, err := d.database.BelongsTo(d.secrets)
 	if err != nil {

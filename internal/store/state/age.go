@@ -68,12 +68,13 @@ func encrypt(plain []byte, options Options) ([]byte, error) {
 
 func isArmored(data []byte) bool { return bytes.HasPrefix(bytes.TrimSpace(data), []byte(armor.Header)) }
 
-func isAge(data []byte) bool {
+// IsAge reports whether data starts as a file that is encrypted with age.
+func IsAge(data []byte) bool {
 	return isArmored(data) || bytes.HasPrefix(data, []byte("age-encryption.org/"))
 }
 
 func decrypt(what string, sealed []byte, getenv func(string) string) ([]byte, error) {
-	if !isAge(sealed) {
+	if !IsAge(sealed) {
 		return nil, fmt.Errorf("%s is %w", what, errNotAge)
 	}
 	r, err := decryptStream(what, bytes.NewReader(sealed), isArmored(sealed), getenv,
@@ -89,28 +90,32 @@ func decrypt(what string, sealed []byte, getenv func(string) string) ([]byte, er
 }
 
 // Plain returns a stream's content, decrypted if it is an age file. what names the stream in errors.
-func (o Options) Plain(what string, stream io.Reader) (io.Reader, error) {
+// The cluster's own identities are tried beside the user's.
+func (o Options) Plain(what string, stream io.Reader, own ...age.Identity) (io.Reader, error) {
 	buffered := bufio.NewReader(stream)
 	start, err := buffered.Peek(128)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
-	if !isAge(start) {
+	if !IsAge(start) {
 		return buffered, nil
 	}
-	return decryptStream(what, buffered, isArmored(start), o.Getenv, "It must be one of those that state.ageRecipients listed when the file was written.")
+	return decryptStream(what, buffered, isArmored(start), o.Getenv,
+		"It must be one of those that state.ageRecipients listed when the file was written. A backup from an object store takes only its cluster's secrets.", own...)
 }
 
-func decryptStream(what string, r io.Reader, armored bool, getenv func(string) string, ifForeign string) (io.Reader, error) {
-	keys, err := identities(getenv)
-	if err != nil {
-		return nil, err
+func decryptStream(what string, r io.Reader, armored bool, getenv func(string) string, ifForeign string, own ...age.Identity) (io.Reader, error) {
+	keys, unreadable := identities(getenv)
+	if unreadable != nil && len(own) == 0 {
+		return nil, unreadable
 	}
 	if armored {
 		r = armor.NewReader(r)
 	}
-	r, err = age.Decrypt(r, keys...)
-	if _, foreign := errors.AsType[*age.NoIdentityMatchError](err); foreign || len(keys) == 0 {
+	r, err := age.Decrypt(r, append(keys, own...)...)
+	if _, foreign := errors.AsType[*age.NoIdentityMatchError](err); foreign && unreadable != nil {
+		return nil, unreadable
+	} else if foreign || len(keys)+len(own) == 0 {
 		return nil, problem.New("%s is encrypted, and %w (%d found)", what, errNoIdentity, len(keys)).Next("%s %s", identityHint, ifForeign)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is %w", what, errNotAge)

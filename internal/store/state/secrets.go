@@ -56,7 +56,7 @@ func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 		return nil, problem.Usage("read the secrets: %w", err)
 	case len(data) > maxSecretsSize:
 		return nil, problem.Usage("%s is over 1 MiB, too large for a secrets file", path)
-	case isAge(data):
+	case IsAge(data):
 		data, err = decrypt(path, data, nil)
 	case isSOPS(data):
 		data, err = runSOPS(ctx, path, data)
