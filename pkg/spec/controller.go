@@ -77,8 +77,8 @@ func (c *Cluster) NeedsController() bool {
 // imageReference is a registry, a path, and a tag or a digest.
 var imageReference = regexp.MustCompile(`^([\w.-]+(:\d+)?/)?[a-z0-9]+([._/-]+[a-z0-9]+)*(:\w[\w.-]{0,127})?(@sha256:[0-9a-f]{64})?$`)
 
-// oldestForWorkers is the first Kubernetes with the admission policy that bounds the controller's tokens.
-const oldestForWorkers = 30
+// oldestKubernetes is the first Kubernetes with the admission policies that bound the controller's rights.
+const oldestKubernetes = 30
 
 func (v validator) controller() {
 	c := v.c
@@ -99,8 +99,8 @@ func (v validator) controller() {
 	if own.OwnNodePools && len(c.Workers) == 0 {
 		v.add("controller.ownNodePools", "Add a pool to workers. Its count may be 0.", "needs a pool of workers to build nodes from")
 	}
-	if minor := catalog.Minor(c.Kubernetes.Version); c.ControllerBuildsWorkers() && minor != 0 && minor < oldestForWorkers {
-		v.add("kubernetes.version", "Upgrade first, and turn them on in a later run.", "autoscale and repair need Kubernetes 1.%d or later", oldestForWorkers)
+	if minor := catalog.Minor(c.Kubernetes.Version); (c.ControllerBuildsWorkers() || c.Backup != nil) && minor != 0 && minor < oldestKubernetes {
+		v.add("kubernetes.version", "Upgrade first, and turn them on in a later run.", "autoscale, repair and backup need Kubernetes 1.%d or later", oldestKubernetes)
 	}
 }
 
