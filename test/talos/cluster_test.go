@@ -30,7 +30,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // node is a server, and Talos on it.
 type node struct {
 	talos.Node
-	id, name string
+	id, name, address string
 }
 
 // cluster is the cluster of examples/demo-talos, whose servers are up and whose etcd is not.
@@ -55,7 +55,8 @@ func newCluster(t *testing.T, opts lab.Options, timeout time.Duration) *cluster 
 	cloud := must.Get((&cloudview.Reader{Client: c.Cloud("lab-admin")}).Read(t.Context()))(c)
 	for _, server := range cloud.Servers {
 		first := slices.MinFunc(cloud.PortsOf(server.ID), func(a, b *cloudview.Port) int { return c.Simulator.Slot(a.ID) - c.Simulator.Slot(b.ID) })
-		found := node{c.talosClient.Node(first.FixedIPs[0].Address.String()), server.ID, server.Name}
+		address := first.FixedIPs[0].Address.String()
+		found := node{c.talosClient.Node(address), server.ID, server.Name, address}
 		if strings.HasPrefix(server.Name, "demo-cp-") {
 			c.plane = found
 		} else {

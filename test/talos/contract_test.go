@@ -77,6 +77,7 @@ func contract(c *cluster) {
 	})
 	c.step("change", func(c *cluster) {
 		c.step("live config", liveConfig)
+		c.step("service accounts", serviceAccounts)
 		c.step("config on trial", triedConfig)
 		c.step("config that does not render", unrenderedConfig)
 		c.step("staged config", stagedConfig)
