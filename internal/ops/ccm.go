@@ -163,7 +163,7 @@ func (c *Cluster) resolveReleases(ctx context.Context) (in releases.Input, optio
 	if in.Target, in.Observed, err = c.Connect(ctx); err != nil {
 		return in, options, err
 	}
-	in.Resolved, err = preflight.Resolve(ctx, in.Observed, infra.Membership{}, c.Spec, image.FactoryURL(c.Options.Getenv))
+	in.Resolved, err = preflight.Resolve(ctx, in.Observed, infra.Membership{}, c.Spec, preflight.Options{FactoryURL: image.FactoryURL(c.Options.Getenv)})
 	// Findings about machines do not concern the releases.
 	if in.Resolved.Desired == nil {
 		return in, options, err

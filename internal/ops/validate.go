@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/controller"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -60,6 +61,9 @@ func Validate(ctx context.Context, file *spec.Cluster, opts ValidateOptions) (*V
 	if err := checkCCM(ctx, in); err != nil {
 		return nil, err
 	}
+	if err := controller.Check(ctx, file, ccm.FromFile(file, in.KubernetesVersion)); err != nil {
+		return nil, err
+	}
 	var driverImages []string
 	// Rendering doubles the command's time, and finds nothing in a chart that the file leaves alone.
 	if opts.Images || !reflect.ValueOf(file.CSI).IsZero() {
@@ -94,6 +98,9 @@ func (v *Validation) listImages(in machineconfig.Input, driverImages []string, r
 	images, err := machineconfig.Images(in)
 	if err != nil {
 		return err
+	}
+	if image := controller.Image(in.Cluster); image != "" && in.Cluster.NeedsController() {
+		images = append(images, image)
 	}
 	v.Images = pick.Distinct(slices.Concat(images, driverImages, []string{ccmImage(in), verify.BackendImage}))
 

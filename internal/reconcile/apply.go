@@ -44,6 +44,8 @@ func (p *Plan) Postponed() error {
 		return problem.New("the nodes cannot be compared with the file, as %s", b.decision.Postponed).Next(checkAllowList)
 	case p.releases.set.Postponed:
 		return problem.New("the CNI and the add-ons cannot be compared with the file: %w", b.live().KubeErr).Next("Run `up` again.")
+	case p.controller.postponed:
+		return problem.New("the controller cannot be compared with the file: %w", b.live().KubeErr).Next("Run `up` again.")
 	}
 	return nil
 }

@@ -140,7 +140,8 @@ func (b *basis) decide(ctx context.Context, outdated map[string]string) (none in
 }
 
 func (b *basis) preflight(ctx context.Context, membership infra.Membership) (findings error) {
-	b.resolved, findings = preflight.Resolve(ctx, b.Observed, membership, b.file, image.FactoryURL(b.Target.Options.Getenv))
+	opts := preflight.Options{FactoryURL: image.FactoryURL(b.Target.Options.Getenv), Templates: b.writesTemplates()}
+	b.resolved, findings = preflight.Resolve(ctx, b.Observed, membership, b.file, opts)
 	return findings
 }
 
@@ -161,6 +162,13 @@ func (b *basis) checkUnplaced(ctx context.Context) error {
 }
 
 func (b *basis) running() bool { return b.decision != nil }
+
+// keepsController reports whether the run installs, updates or removes openstack-talos-controller.
+func (b *basis) keepsController() bool { return b.Intent.reaches(api.Installed) && !b.Intent.oneNode() }
+
+func (b *basis) writesTemplates() bool {
+	return b.keepsController() && b.file.ControllerBuildsWorkers()
+}
 
 // live is what the nodes have said, or nil unless the cluster runs.
 func (b *basis) live() *cluster.State {

@@ -56,6 +56,8 @@ type pass struct {
 	layout *infra.Layout
 	// nodeChanges is what the roll does to each running node.
 	nodeChanges []api.NodeChange
+	// controllerChanges says that the controller's steps change something.
+	controllerChanges bool
 
 	// These are each set by one step, and read once the graph has run.
 	configs     cluster.Configs

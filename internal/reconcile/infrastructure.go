@@ -27,7 +27,7 @@ func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
 			return err
 		}
 	}
-	if !growing {
+	if !growing && !b.writesTemplates() {
 		return nil
 	}
 	if trialErr != nil {

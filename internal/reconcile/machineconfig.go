@@ -9,9 +9,21 @@ import (
 )
 
 // configure makes the machine config of one node, new or running.
-func (b *basis) configure(subject roll.Subject, addresses infra.Addresses) (_ []byte, err error) {
+func (b *basis) configure(subject roll.Subject, addresses infra.Addresses) ([]byte, error) {
+	in, err := b.configInput(subject, addresses)
+	if err != nil {
+		return nil, err
+	}
+	text, err := machineconfig.ForNode(in, subject.Pool, subject.Name)
+	if err != nil {
+		return nil, err
+	}
+	return machineconfig.Sign(text, b.Secrets)
+}
+
+func (b *basis) configInput(subject roll.Subject, addresses infra.Addresses) (in machineconfig.Input, err error) {
 	desired := b.resolved.Desired
-	in := machineconfig.Input{
+	in = machineconfig.Input{
 		Cluster: b.file, Secrets: b.Secrets, Components: subject.Components,
 		Contract: desired.Versions.Contract, TalosVersion: subject.Talos, KubernetesVersion: desired.Versions.Kubernetes,
 		Endpoint: addresses.Private, NodeSubnet: addresses.Subnet, SANs: []string{addresses.Public.String(), subject.FloatingIP},
@@ -20,15 +32,9 @@ func (b *basis) configure(subject roll.Subject, addresses infra.Addresses) (_ []
 		TailscaleKey: machineconfig.TailscaleKeyOf(subject.Running),
 	}
 	if in.TailscaleKey == "" {
-		if in.TailscaleKey, err = b.tailscaleKey(); err != nil {
-			return nil, err
-		}
+		in.TailscaleKey, err = b.tailscaleKey()
 	}
-	text, err := machineconfig.ForNode(in, subject.Pool, subject.Name)
-	if err != nil {
-		return nil, err
-	}
-	return machineconfig.Sign(text, b.Secrets)
+	return in, err
 }
 
 // newSubject describes a node that is built with the desired versions.

@@ -14,7 +14,7 @@ import (
 
 // components lists the parts of a cluster that a plan covers. They are checked, compared and shown
 // in this order. The order of the work comes only from the keys that each step waits for.
-func components(b *basis, releases helmReleases) (list []component) {
+func components(b *basis, releases helmReleases, inCluster *inClusterController) (list []component) {
 	var (
 		running    = b.running()
 		restoring  = b.restore != nil
@@ -42,6 +42,7 @@ func components(b *basis, releases helmReleases) (list []component) {
 		{joins{}, kubernetes && !running},
 		{restoration{releases.set}, restoring},
 		{releases, true},
+		{inCluster, b.keepsController()},
 	} {
 		if entry.wanted {
 			list = append(list, entry.component)
@@ -58,6 +59,7 @@ type Plan struct {
 	basis      *basis
 	components []component
 	releases   helmReleases
+	controller *inClusterController
 	// preview has the steps with made-up names for new nodes. It is never run.
 	preview  *pass
 	warnings []string
@@ -127,7 +129,8 @@ func planCloud(ctx context.Context, in Input) (*Plan, error) {
 
 func assemble(b *basis) *Plan {
 	releases := newReleases(b)
-	return &Plan{basis: b, components: components(b, releases), releases: releases}
+	inCluster := &inClusterController{releases: releases.set}
+	return &Plan{basis: b, components: components(b, releases, inCluster), releases: releases, controller: inCluster}
 }
 
 func (p *Plan) buildPreview() (refusals error) {

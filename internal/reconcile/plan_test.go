@@ -33,18 +33,20 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 		basis basis
 		// want leaves out what every plan has: three components at the start, and releases at the end.
 		want string
+		// controller says that it follows the releases.
+		controller bool
 	}{
 		"a new cluster": {
-			basis: basis{Input: Input{Observed: &infra.Observed{}}},
-			want:  "etcdBootstrap newMembers" + kubernetes + " joins",
+			basis: basis{Input: Input{Observed: &infra.Observed{}}}, controller: true,
+			want: "etcdBootstrap newMembers" + kubernetes + " joins",
 		},
 		"only the servers of a new cluster": {
 			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: api.Active}}},
 			want:  "userConfigs",
 		},
 		"a running cluster": {
-			basis: running(Intent{}),
-			want:  "nodes stuckMembers recipients allowLists" + kubernetes,
+			basis: running(Intent{}), controller: true,
+			want: "nodes stuckMembers recipients allowLists" + kubernetes,
 		},
 		"a running cluster without Kubernetes": {
 			basis: running(Intent{Until: api.Active}),
@@ -65,11 +67,14 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var names []string
-			for _, component := range components(&c.basis, helmReleases{}) {
+			for _, component := range components(&c.basis, helmReleases{}, nil) {
 				_, name, _ := strings.Cut(fmt.Sprintf("%T", component), ".")
 				names = append(names, name)
 			}
 			got, want := strings.Join(names, " "), "images authorities infrastructure "+c.want+" helmReleases"
+			if c.controller {
+				want += " inClusterController"
+			}
 			if got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
 			}
@@ -79,7 +84,7 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 
 // A phase is found by its method, so one whose signature is wrong would be left out without a word.
 var (
-	_ = []checker{infrastructure{}, helmReleases{}}
-	_ = []differ{nodes{}, &stuckMembers{}, helmReleases{}}
+	_ = []checker{infrastructure{}, helmReleases{}, &inClusterController{}}
+	_ = []differ{nodes{}, &stuckMembers{}, helmReleases{}, &inClusterController{}}
 	_ = []renderer{helmReleases{}}
 )

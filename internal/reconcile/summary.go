@@ -24,7 +24,7 @@ func (p *Plan) summarize(ctx context.Context) error {
 		MTU:               b.resolved.MTU,
 		Changes:           ChangesOf(p.preview.graph),
 		Nodes:             p.preview.nodeChanges,
-		Releases:          p.releases.set.Changes(),
+		Releases:          append(p.releases.set.Changes(), p.controller.changes()...),
 		Warnings:          p.warnings,
 	}
 	p.Summary = summary

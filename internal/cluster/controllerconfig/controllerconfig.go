@@ -87,6 +87,10 @@ const dataKey = "v1.json"
 
 // Encode returns the Secret of that name for Settings or a Template.
 func Encode[T Settings | Template](name string, value *T) (*corev1.Secret, error) {
+	return encode(name, value)
+}
+
+func encode(name string, value any) (*corev1.Secret, error) {
 	text, err := json.Marshal(value)
 	return &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: name}, Data: map[string][]byte{dataKey: text}}, err
 }

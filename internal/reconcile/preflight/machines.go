@@ -33,9 +33,9 @@ const (
 	volumeTypeSince = 67
 )
 
-// resolveMachines checks only the pools that need new servers.
-func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
-	growing := xslices.Filter(c.desired.Pools, func(pool *infra.Pool) bool { return c.missing[pool] != 0 })
+// resolveMachines checks only the pools that need new servers, or a template.
+func (c *check) resolveMachines(ctx context.Context) {
+	growing := xslices.Filter(c.desired.Pools, func(pool *infra.Pool) bool { return c.missing[pool] != 0 || c.opts.Templates && !pool.ControlPlane })
 	if len(growing) == 0 {
 		c.settleVersions(nil)
 		return
@@ -45,7 +45,7 @@ func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
 	var offeredErr error
 	var images map[*infra.Pool]*image.Image
 	var volumeTypes map[*infra.Pool]string
-	reads.Go(func() { images = c.resolveImages(ctx, growing, factoryURL) })
+	reads.Go(func() { images = c.resolveImages(ctx, growing) })
 	reads.Go(func() {
 		offered, offeredErr = openstack.List(ctx, flavors.ListDetail(c.observed.Compute, flavors.ListOpts{AccessType: flavors.AllAccess}), flavors.ExtractFlavors)
 	})
@@ -60,10 +60,9 @@ func (c *check) resolveMachines(ctx context.Context, factoryURL string) {
 		return
 	}
 	for _, pool := range growing {
-		flavor := choose(c, pool.Field+".flavor", "flavor", pool.Flavor, offered, func(f flavors.Flavor) (id, name string) { return f.ID, f.Name })
-		if flavor != nil {
-			c.fitMachine(pool, flavor, cmp.Or(images[pool], &image.Image{}))
-		}
+		img := cmp.Or(images[pool], &image.Image{})
+		c.fitMachine(pool, pool.Field+".flavor", offered, img)
+		c.fitScaled(pool, offered, img)
 	}
 	if c.observed.Volume != nil && slices.ContainsFunc(growing, func(pool *infra.Pool) bool { return pool.VolumeGiB > 0 && pool.VolumeType == "" }) {
 		if byDefault, err := volumetypes.Get(ctx, c.observed.Volume, "default").Extract(); !c.unreadable("the default volume type and its quota", err) {
@@ -112,7 +111,7 @@ func (c *check) settleVersions(own *image.Image) {
 }
 
 // resolveImages returns the images that are in Glance already, and notes the uploads of the others.
-func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryURL string) map[*infra.Pool]*image.Image {
+func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool) map[*infra.Pool]*image.Image {
 	found, talos := map[*infra.Pool]*image.Image{}, c.file.Talos
 	if c.add(c.observed.Require(openstack.Image)) {
 		c.settleVersions(nil)
@@ -139,7 +138,7 @@ func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryU
 	var done []*infra.Pool
 	for _, pool := range pools {
 		source := image.Source{
-			FactoryURL: factoryURL, Version: c.desired.Versions.Talos, Architecture: talos.Architecture,
+			FactoryURL: c.opts.FactoryURL, Version: c.desired.Versions.Talos, Architecture: talos.Architecture,
 			Extensions: c.file.Extensions(pool.NodePool), Format: talos.ImageFormat,
 		}
 		field := "talos"
@@ -173,7 +172,12 @@ func (c *check) resolveImages(ctx context.Context, pools []*infra.Pool, factoryU
 	return found
 }
 
-func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.Image) {
+// fitMachine resolves the pool's flavor, which the file names in field, and sizes its disk.
+func (c *check) fitMachine(pool *infra.Pool, field string, offered []flavors.Flavor, img *image.Image) {
+	flavor := choose(c, field, "flavor", pool.Flavor, offered, func(f flavors.Flavor) (id, name string) { return f.ID, f.Name })
+	if flavor == nil {
+		return
+	}
 	pool.FlavorID, pool.VCPUs, pool.RAM = flavor.ID, flavor.VCPUs, flavor.RAM
 	if flavor.ExtraSpecs["hw:cpu_policy"] == "dedicated" || flavor.ExtraSpecs["resources:PCPU"] != "" {
 		// With unified limits these have a quota of their own, and Nova does not tell which kind it has.
@@ -188,7 +192,7 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 		}
 	}
 	if flavor.RAM < leastRAM {
-		c.wrong(pool.Field+".flavor", fmt.Sprintf("%s has %d MiB of RAM, and these nodes need %d", flavor.Name, flavor.RAM, leastRAM), "Choose a larger flavor.")
+		c.wrong(field, fmt.Sprintf("%s has %d MiB of RAM, and these nodes need %d", flavor.Name, flavor.RAM, leastRAM), "Choose a larger flavor.")
 	}
 
 	leastDisk := max(leastDiskGiB, img.MinDisk)
@@ -200,7 +204,7 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 	case flavor.Disk == 0 || pool.VolumeType != "":
 		pool.VolumeGiB = max(defaultVolumeGiB, leastDisk)
 	case flavor.Disk < leastDisk:
-		c.wrong(pool.Field+".flavor", fmt.Sprintf("%s has a disk of %d GiB, and Talos needs %d", flavor.Name, flavor.Disk, leastDisk),
+		c.wrong(field, fmt.Sprintf("%s has a disk of %d GiB, and Talos needs %d", flavor.Name, flavor.Disk, leastDisk),
 			"Choose a larger flavor, or set disk to boot from a volume.")
 	}
 	switch {
@@ -211,7 +215,7 @@ func (c *check) fitMachine(pool *infra.Pool, flavor *flavors.Flavor, img *image.
 	case pool.Disk > 0:
 		c.wrong(pool.Field+".disk", "a boot volume needs Cinder, which this cloud lacks", "Leave disk out, and the nodes boot from the flavor's own.")
 	default:
-		c.wrong(pool.Field+".flavor", flavor.Name+" must boot from a volume, and this cloud has no Cinder", "Choose a flavor with a disk.")
+		c.wrong(field, flavor.Name+" must boot from a volume, and this cloud has no Cinder", "Choose a flavor with a disk.")
 	}
 }
 

@@ -42,6 +42,8 @@ type Result struct {
 
 	// missing counts the servers that each pool lacks.
 	missing map[*infra.Pool]int
+	// smallest holds, for each pool that scales, the pool with the least of its flavors.
+	smallest map[*infra.Pool]*infra.Pool
 	// defaultVolumeType is that of a boot volume whose pool names none, or "" if it is unknown.
 	defaultVolumeType string
 }
@@ -52,11 +54,20 @@ type Upload struct {
 	Image  *infra.Image
 }
 
+// Options adjust Resolve.
+type Options struct {
+	// FactoryURL is that of the Image Factory.
+	FactoryURL string
+	// Templates has every worker pool resolved, even one that needs no server now, as the controller may build one at any time.
+	Templates bool
+}
+
 // check collects the findings of reads that run side by side.
 type check struct {
 	observed *infra.Observed
 	file     *spec.Cluster
 	desired  *infra.Desired
+	opts     Options
 	Result
 
 	mu       sync.Mutex
@@ -65,9 +76,9 @@ type check struct {
 
 // Resolve turns the file's names into the cloud's IDs and chooses the endpoint.
 // It writes nothing. The result is not nil, even with an error.
-func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Membership, file *spec.Cluster, factoryURL string) (*Result, error) {
-	c := &check{observed: observed, file: file, desired: &infra.Desired{Spec: file, Membership: membership}}
-	c.missing = map[*infra.Pool]int{}
+func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Membership, file *spec.Cluster, opts Options) (*Result, error) {
+	c := &check{observed: observed, file: file, opts: opts, desired: &infra.Desired{Spec: file, Membership: membership}}
+	c.missing, c.smallest = map[*infra.Pool]int{}, map[*infra.Pool]*infra.Pool{}
 	for _, wanted := range file.Pools() {
 		pool := &infra.Pool{NodePool: wanted, Image: &infra.Image{}}
 		c.desired.Pools = append(c.desired.Pools, pool)
@@ -78,7 +89,7 @@ func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Mem
 	var reads sync.WaitGroup
 	reads.Go(func() { placed = c.resolveEndpoint(ctx) })
 	reads.Go(func() { c.resolveAttachments(ctx) })
-	reads.Go(func() { c.resolveMachines(ctx, factoryURL) })
+	reads.Go(func() { c.resolveMachines(ctx) })
 	reads.Go(func() { c.resolveStorage(ctx) })
 	reads.Wait()
 	if err := ctx.Err(); err != nil {
@@ -86,6 +97,7 @@ func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Mem
 	}
 	if placed {
 		c.Desired = c.desired
+		c.checkMaxima(ctx)
 	}
 	c.Warnings = pick.Distinct(c.Warnings)
 	slices.SortFunc(c.findings, func(a, b error) int { return strings.Compare(a.Error(), b.Error()) })

@@ -86,7 +86,7 @@ func (s *Set) addAddons(g *graph.Graph, to steps.Cluster) {
 		s.addPostponedCNI(g, to)
 	}
 	// Add-ons come last, as one that fails would cancel the work on the nodes.
-	before := []graph.Key{steps.API, CCMStep, stepCCMFollows, steps.Nodes, stepPodNetwork, stepCSI}
+	before := []graph.Key{steps.API, CCMStep, stepCCMFollows, steps.Nodes, stepPodNetwork, stepCSI, steps.Controller}
 	if s.Target.Spec.CNI.Name == spec.CNINone {
 		before = []graph.Key{steps.API} // One of them may be the CNI.
 	}

@@ -21,7 +21,8 @@ import (
 const podNetworkTimeout = 10 * time.Minute
 
 var (
-	stepCNI        = graph.NewKey("cni")
+	// CNIStep is done once the CNI's chart is applied.
+	CNIStep        = graph.NewKey("cni")
 	stepCNIFollows = graph.NewKey("cni follows")
 	stepPodNetwork = graph.NewKey("pod network")
 )
@@ -36,7 +37,7 @@ func (s *Set) firstAddresses(layout *infra.Layout) addons.Addresses {
 }
 
 func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
-	step := w.Step(stepCNI, "CNI", steps.API)
+	step := w.Step(CNIStep, "CNI", steps.API)
 	step.Name = w.Name
 	unready := func(server infra.Server) bool { return !kube.NodeReady(s.nodes[server.NodeName()]) }
 	if w.Disruptive && w.Ready && !slices.ContainsFunc(s.Observed.Launched(), unready) {
@@ -49,7 +50,7 @@ func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
 	})
 	g.Add(step)
 	g.Add(graph.Step{
-		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{CCMStep, steps.Nodes, stepCNI, stepCNIFollows},
+		ID: stepPodNetwork, Action: graph.Wait, Kind: "pod network", After: []graph.Key{CCMStep, steps.Nodes, CNIStep, stepCNIFollows},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			if err := w.Addon(addons.Addresses{}).Await(ctx, task, client, false); err != nil {
 				return err
@@ -62,7 +63,7 @@ func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
 // addPostponedCNI keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
 func (s *Set) addPostponedCNI(g *graph.Graph, to steps.Cluster) {
 	g.Add(graph.Step{
-		ID: stepCNI, Action: graph.Update, Kind: "CNI and add-ons", Detail: ifNeedBe, After: []graph.Key{steps.API},
+		ID: CNIStep, Action: graph.Update, Kind: "CNI and add-ons", Detail: ifNeedBe, After: []graph.Key{steps.API},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := s.firstAddresses(to.Layout)
 			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})

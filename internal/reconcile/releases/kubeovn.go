@@ -48,7 +48,7 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 		return nil
 	}
 	g.Add(graph.Step{
-		ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{stepCNI, steps.Nodes},
+		ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{CNIStep, steps.Nodes},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := finalAddresses(layout)
 			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})

@@ -24,6 +24,8 @@ var (
 	// API is done once the Kubernetes API is ready, and Nodes once every node has registered and booted.
 	API   = graph.NewKey("Kubernetes API")
 	Nodes = graph.NewKey("nodes")
+	// Controller is done once openstack-talos-controller is at work.
+	Controller = graph.NewKey("controller")
 )
 
 // StartTimeout is how long a new API server or kubelet may take, as it first pulls its images.

@@ -269,7 +269,7 @@ func Check(ctx context.Context, session *openstack.Session, o Options) error {
 		return err
 	}
 	c, noCredential := s.config.Choose(ctx, nil)
-	c.Warn(o.Report)
+	s.config.WarnIfBorrowed(c, o.Report)
 	s.warnOfImage(o.Report)
 	_, _, err = s.render(ctx, c)
 	return errors.Join(noCredential, err)

@@ -1,5 +1,6 @@
 // Package cloudconfig owns the Secret that the CCM and the CSI driver read: its cloud.conf,
 // the Keystone credential in it, and the handover from one credential to the next.
+// The controller's credential is issued by the same rules, and so is here too.
 package cloudconfig
 
 import (
@@ -71,8 +72,7 @@ type Cluster struct {
 // Config is Desired, checked and completed for one cloud. It is used in the
 // order Choose, Obtain, Secret, Write, Settle, of which Choose and Secret write nothing.
 type Config struct {
-	Desired
-	session *openstack.Session
+	issuer
 	// conf lacks the login.
 	conf conf
 	// settings is conf as the CCM reads it, and former the cluster's present one or nil.
@@ -102,16 +102,25 @@ func New(session *openstack.Session, desired Desired) (*Config, error) {
 	if settings == nil {
 		return nil, problem.Usage("cloudConfig makes a cloud.conf that the CCM could not read")
 	}
-	return &Config{Desired: desired, session: session, conf: given, settings: settings}, nil
+	return newConfig(session, desired, given, settings), nil
+}
+
+func newConfig(session *openstack.Session, desired Desired, given conf, settings *Settings) *Config {
+	s := &Config{conf: given, settings: settings}
+	s.issuer = issuer{Desired: desired, session: session, holder: holder{
+		kind: kindCCM, program: "the CCM", subject: "the cluster", option: "ccm.credentialCloud or --credential-cloud",
+		danger: "Whoever reads Secret " + SecretName + " can then rebuild a control plane, and read the CA keys from Nova's reply.",
+		rules:  s.neededRules, uses: s.usedServices, stored: storedLogin, balances: settings.LoadBalancer.Enabled,
+	}}
+	s.tryRoute = s.tryAuthURL
+	return s
 }
 
 // Changes says in words what writing and settling that Secret would do.
 func (s *Config) Changes(ctx context.Context, in Cluster, c *Choice, wanted *corev1.Secret) (changes []string, err error) {
 	switch {
-	case c.replaces != nil:
-		changes = append(changes, "replace the cluster's credential, which "+string(c.replaces.flaw))
-	case c.origin == toMake:
-		changes = append(changes, "make an application credential for the cluster")
+	case s.describe(c) != "":
+		changes = append(changes, s.describe(c))
 	case in.Secret == nil:
 		changes = append(changes, "add Secret "+SecretName)
 	case updated(in.Secret, wanted) != nil:
@@ -135,12 +144,6 @@ func (s *Config) Changes(ctx context.Context, in Cluster, c *Choice, wanted *cor
 	if changing(in.Secret) {
 		changes = append(changes, "finish the change of credential")
 	}
-	stale, err := s.unused(ctx, in.UID, c.login.ApplicationCredentialID)
-	if err != nil {
-		return nil, err
-	}
-	for _, old := range stale {
-		changes = append(changes, "delete unused application credential "+old.Name)
-	}
-	return changes, nil
+	sweeps, err := s.describeSweep(ctx, in.UID, c.login.ApplicationCredentialID)
+	return append(changes, sweeps...), err
 }

@@ -17,6 +17,34 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 )
 
+// issuer chooses, makes and deletes the credentials of one holder. Of Desired it reads only ClusterName,
+// Credential, NewCredential and AllowPassword.
+type issuer struct {
+	Desired
+	holder
+	session *openstack.Session
+}
+
+// holder is a program in the cluster that has a credential of its own.
+type holder struct {
+	// kind stands in the mark of its credentials, so that one holder's are never taken for another's.
+	kind string
+	// These are for messages: what runs, whose the credential is called, where
+	// the user names another, and what one without access rules allows.
+	program, subject, option, danger string
+
+	// rules are the calls that it may make. With exact, a credential that allows more is replaced too.
+	rules func() []openstack.AccessRule
+	exact bool
+	// uses are the services on which a credential is tried, and balances says that Octavia is among them.
+	uses     func(trial *openstack.Session) []use
+	balances bool
+	// stored reads the identity in its Secret, for the Keystone of via. It returns nil if there is none.
+	stored func(secret *corev1.Secret, via *clouds.Cloud) *clouds.Cloud
+	// tryRoute logs in by the pods' own way to the cloud, if that needs a check.
+	tryRoute func(context.Context, *clouds.Cloud) error
+}
+
 type origin int
 
 const (
@@ -48,14 +76,15 @@ const (
 	isPassword   flaw = "is a password"
 	lacksRules   flaw = "has no access rules"
 	needsRules   flaw = "lacks access rules that these settings need"
+	spareRules   flaw = "has access rules that these settings do not need"
 	rulesTurnOff flaw = "has access rules, which this cloud no longer honours"
 )
 
 // bearable flaws leave the credential in place if nothing better can be had.
-func (f flaw) bearable() bool { return f == isPassword || f == lacksRules }
+func (f flaw) bearable() bool { return f == isPassword || f == lacksRules || f == spareRules }
 
 // yieldsToAny says that the user's own login, which has no access rules, is still the better one.
-func (f flaw) yieldsToAny() bool { return f != lacksRules && f != needsRules }
+func (f flaw) yieldsToAny() bool { return f != lacksRules && f != needsRules && f != spareRules }
 
 // choose decides on the credential, and writes nothing. installed is our Secret or nil.
 func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
@@ -70,6 +99,11 @@ func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice,
 		// Whoever writes a password into cloud.conf has asked for it to be there.
 		return s.accept(ctx, login, true)
 	}
+	return s.pick(ctx, installed)
+}
+
+// pick takes the credential that the user names, else the one in the holder's Secret, else a new one, else the user's own.
+func (s *issuer) pick(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
 	if s.Credential != nil {
 		login := *s.Credential
 		login.Region = cmp.Or(login.Region, s.session.Region)
@@ -94,9 +128,20 @@ func (s *Config) choose(ctx context.Context, installed *corev1.Secret) (*Choice,
 		return current, nil
 	case err == nil:
 		err = problem.New("%w", errMayNotMake).
-			Next("Log in with a password or an unrestricted application credential, or name one with ccm.credentialCloud or --credential-cloud.")
+			Next("Log in with a password or an unrestricted application credential, or name one with %s.", s.option)
 	}
-	return nil, fmt.Errorf("the cluster's credential %s, and cannot be replaced: %w", current.flaw, err)
+	return nil, fmt.Errorf("%s's credential %s, and cannot be replaced: %w", s.subject, current.flaw, err)
+}
+
+// describe words a choice for a plan. It is "" unless a credential is made or replaced.
+func (s *issuer) describe(c *Choice) string {
+	switch {
+	case c.replaces != nil:
+		return "replace " + s.subject + "'s credential, which " + string(c.replaces.flaw)
+	case c.origin == toMake:
+		return "make an application credential for " + s.subject
+	}
+	return ""
 }
 
 // Choose decides on the credential, and checks it and the settings against the cloud. It writes nothing. installed
@@ -138,18 +183,18 @@ func (s *Config) ToShow(c *Choice, showSecrets bool) (*Choice, error) {
 	return c, nil
 }
 
-func (s *Config) accept(ctx context.Context, login *clouds.Cloud, allowPassword bool) (*Choice, error) {
-	if err := usable(login, allowPassword); err != nil {
+func (s *issuer) accept(ctx context.Context, login *clouds.Cloud, allowPassword bool) (*Choice, error) {
+	if err := s.usable(login, allowPassword); err != nil {
 		return nil, err
 	}
 	other, err := openstack.Connect(ctx, login, openstack.Options{})
 	if err != nil {
-		return nil, fmt.Errorf("the credential for the CCM: %w", err)
+		return nil, fmt.Errorf("the credential for %s: %w", s.program, err)
 	}
 	if other.ProjectID != s.session.ProjectID || other.Region != s.session.Region {
-		return nil, problem.Usage("the credential for the CCM (%s) is for project %s in region %s, but the cluster is in project %s in region %s",
-			login.Source, other.ProjectName, other.Region, s.session.ProjectName, s.session.Region).
-			Next("The CCM would not find the servers, and would delete their Nodes. Make a credential in the cluster's project.")
+		return nil, problem.Usage("the credential for %s (%s) is for project %s in region %s, but the cluster is in project %s in region %s",
+			s.program, login.Source, other.ProjectName, other.Region, s.session.ProjectName, s.session.Region).
+			Next("It would not find the servers, and would delete their Nodes. Make a credential in the cluster's project.")
 	}
 	if isAdmin(other) {
 		return nil, s.refuseAdmin(other, "", "Name that in its place.")
@@ -161,20 +206,21 @@ func (s *Config) accept(ctx context.Context, login *clouds.Cloud, allowPassword 
 }
 
 // working returns the credential in the cluster, if Keystone accepts it for this project.
-func (s *Config) working(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
+func (s *issuer) working(ctx context.Context, installed *corev1.Secret) (*Choice, error) {
 	if installed == nil || s.NewCredential {
 		return nil, nil
 	}
-	login, own, err := logInAs(ctx, installed, s.session)
+	login := s.stored(installed, s.session.Credentials)
+	own, err := logInAs(ctx, login, s.session)
 	if own == nil {
 		return nil, err
 	}
-	c := &Choice{login: login, origin: kept, owner: credentialIn(installed).Owner, roles: own.Roles}
+	c := &Choice{login: login, origin: kept, owner: withOwner(installed, login.ApplicationCredentialID).Owner, roles: own.Roles}
 	c.flaw = s.flawOf(ctx, c, own)
 	return c, ctx.Err()
 }
 
-func (s *Config) flawOf(ctx context.Context, c *Choice, own *openstack.Session) flaw {
+func (s *issuer) flawOf(ctx context.Context, c *Choice, own *openstack.Session) flaw {
 	rules := rulesOf(own)
 	switch {
 	case isAdmin(own):
@@ -189,32 +235,38 @@ func (s *Config) flawOf(ctx context.Context, c *Choice, own *openstack.Session) 
 		return needsRules
 	case errors.As(s.checkRules(ctx, own), new(rulesRefused)):
 		return rulesTurnOff
+	case s.exact && len(rules) > len(s.rules()):
+		return spareRules
 	}
 	return ""
 }
 
-// logInAs tries the login in a Secret. There is no session if Keystone refuses it for the project of via.
-func logInAs(ctx context.Context, secret *corev1.Secret, via *openstack.Session) (*clouds.Cloud, *openstack.Session, error) {
+// storedLogin reads the identity in a Secret's cloud.conf.
+func storedLogin(secret *corev1.Secret, via *clouds.Cloud) *clouds.Cloud {
 	settings := SettingsIn(secret)
 	if settings == nil {
-		return nil, nil, nil
+		return nil
 	}
 	g := settings.Global
-	login := loginIn(section{
+	return loginIn(section{
 		"application-credential-id": {g.CredentialID}, "application-credential-secret": {g.CredentialSecret},
 		"user-id": {g.UserID}, "password": {g.Password}, "tenant-id": {g.ProjectID},
-	}, via.Credentials, "Secret "+SecretName)
+	}, via, "Secret "+SecretName)
+}
+
+// logInAs tries a stored login, which may be nil. There is no session if Keystone refuses it for the project of via.
+func logInAs(ctx context.Context, login *clouds.Cloud, via *openstack.Session) (*openstack.Session, error) {
 	if login == nil {
-		return nil, nil, nil
+		return nil, nil
 	}
 	own, err := openstack.Connect(ctx, login, openstack.Options{})
 	switch status := openstack.Status(err); {
 	case status == http.StatusUnauthorized, status == http.StatusBadRequest, err == nil && own.ProjectID != via.ProjectID:
-		return nil, nil, nil
+		return nil, nil
 	case err != nil:
-		return nil, nil, fmt.Errorf("trying the cluster's credential: %w", err)
+		return nil, fmt.Errorf("trying the credential in %s: %w", login.Source, err)
 	}
-	return login, own, nil
+	return own, nil
 }
 
 // keepTrust keeps the cluster's certificates for a colleague whose own machine
@@ -232,7 +284,7 @@ func (c *Choice) keepTrust(installed *corev1.Secret) {
 	}
 }
 
-func (s *Config) fresh(mayMake bool) (*Choice, error) {
+func (s *issuer) fresh(mayMake bool) (*Choice, error) {
 	switch {
 	case !mayMake:
 		return s.borrow()
@@ -254,9 +306,9 @@ func MayMakeCredential(ctx context.Context, session *openstack.Session) (bool, e
 	return err == nil, nil
 }
 
-func (s *Config) borrow() (*Choice, error) {
-	if err := usable(s.session.Credentials, s.AllowPassword); err != nil {
-		return nil, fmt.Errorf("this login may not make an application credential for the cluster, and %w", err)
+func (s *issuer) borrow() (*Choice, error) {
+	if err := s.usable(s.session.Credentials, s.AllowPassword); err != nil {
+		return nil, fmt.Errorf("this login may not make an application credential for %s, and %w", s.subject, err)
 	}
 	if !isAdmin(s.session) {
 		return &Choice{login: byID(s.session), origin: borrowed, roles: s.session.Roles}, nil
@@ -267,7 +319,7 @@ func (s *Config) borrow() (*Choice, error) {
 	return nil, problem.New("%s has the role admin, which must not enter the cluster, and may not make an application credential without it",
 		s.session.Credentials.Source).
 		Next("Run `openstack user create --password-prompt %[1]s` and `openstack role add --user %[1]s --project %s member`, "+
-			"and name that user with ccm.credentialCloud or --credential-cloud.", s.ClusterName, s.session.ProjectID)
+			"and name that user with %s.", s.ClusterName, s.session.ProjectID, s.option)
 }
 
 func mayManage(session *openstack.Session) bool {
@@ -277,14 +329,14 @@ func mayManage(session *openstack.Session) bool {
 // refused is how a Keystone answers that forbids application credentials, or lacks them.
 func refused(err error) bool { return openstack.IsForbidden(err) || openstack.IsNotFound(err) }
 
-func usable(login *clouds.Cloud, allowPassword bool) error {
-	const way = "Make an application credential in the dashboard, add it to clouds.yaml, and name that entry with ccm.credentialCloud or --credential-cloud."
+func (s *issuer) usable(login *clouds.Cloud, allowPassword bool) error {
+	way := "Make an application credential in the dashboard, add it to clouds.yaml, and name that entry with " + s.option + "."
 	switch {
 	case login.Method == clouds.MethodToken, login.Passcode != "", login.TrustID != "":
-		return problem.New("the CCM cannot use the token, passcode or trust of %s", login.Source).Next(way)
+		return problem.New("%s cannot use the token, passcode or trust of %s", s.program, login.Source).Next("%s", way)
 	case login.Method == clouds.MethodPassword && !allowPassword:
 		return problem.New("the password of %s does not enter the cluster unless you ask", login.Source).
-			Next(way + " Or allow the password with ccm.allowPassword or --allow-password.")
+			Next("%s Or allow the password with ccm.allowPassword or --allow-password.", way)
 	}
 	return nil
 }
@@ -307,11 +359,11 @@ func (c *Choice) Secrets() []string {
 	return []string{c.login.Password.Reveal(), c.login.ApplicationCredentialSecret.Reveal()}
 }
 
-// Warn tells the user if it is their own login.
-func (c *Choice) Warn(report progress.Reporter) {
+// WarnIfBorrowed tells the user if the choice is their own login.
+func (s *issuer) WarnIfBorrowed(c *Choice, report progress.Reporter) {
 	if c.origin == borrowed {
-		report.Warn("the cluster gets your own %s, as this login cannot make a credential for it. Revoking yours stops the CCM, "+
+		report.Warn("%s gets your own %s, as this login cannot make a credential for it. Revoking yours stops %s, "+
 			"and no access rules keep it from rebuilding a server. "+
-			"With a password or an unrestricted application credential, `credential rotate` fixes both", c.login.Method)
+			"With a password or an unrestricted application credential, `credential rotate` fixes both", s.subject, c.login.Method, s.program)
 	}
 }

@@ -73,11 +73,15 @@ func heldIn(secret *corev1.Secret) ([]string, error) {
 
 // credentialIn has no ID for a password, and no owner unless we made it.
 func credentialIn(secret *corev1.Secret) api.ApplicationCredential {
-	c := api.ApplicationCredential{ID: cmp.Or(SettingsIn(secret), &Settings{}).Global.CredentialID}
-	if made := MadeIn(secret); made != nil && made.ID == c.ID {
+	return withOwner(secret, cmp.Or(SettingsIn(secret), &Settings{}).Global.CredentialID)
+}
+
+// withOwner gives the credential of that ID its owner, if the Secret says that we made it.
+func withOwner(secret *corev1.Secret, id string) api.ApplicationCredential {
+	if made := MadeIn(secret); made != nil && made.ID == id {
 		return *made
 	}
-	return c
+	return api.ApplicationCredential{ID: id}
 }
 
 func sameLogin(a, b *corev1.Secret) bool {
@@ -236,16 +240,8 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 	if !bytes.Equal(conf, secret.Data[ConfKey]) {
 		return nil, problem.New("another run has changed Secret %s, so no credential was deleted", SecretName).Next("Wait for that run to end.")
 	}
-	for _, old := range h.Old {
-		if err := s.retire(ctx, old, uid, done); err != nil {
-			return nil, err
-		}
-	}
-	if err := s.sweep(ctx, uid, done.Credential.ID); err != nil {
+	if err := s.retireAll(ctx, task.Reporter, h.Old, uid, done); err != nil {
 		return nil, err
-	}
-	for _, left := range done.Left {
-		task.Warn("application credential %s is no longer used here, and stays: %s", left.ID, left.Reason)
 	}
 	task.Result("runs with its new credential")
 	return done, addons.Retry(ctx, func(ctx context.Context) error {
@@ -258,8 +254,21 @@ func (s *Config) Settle(ctx context.Context, task *progress.Task, in Cluster, re
 	})
 }
 
+// retireAll deletes the old credentials, and any other but the one that is done's. It tells of those that stay.
+func (s *issuer) retireAll(ctx context.Context, report progress.Reporter, all []api.ApplicationCredential, uid string, done *Rotation) error {
+	for _, old := range all {
+		if err := s.retire(ctx, old, uid, done); err != nil {
+			return err
+		}
+	}
+	for _, left := range done.Left {
+		report.Warn("application credential %s is no longer used here, and stays: %s", left.ID, left.Reason)
+	}
+	return s.sweep(ctx, uid, done.Credential.ID)
+}
+
 // retire deletes an old credential if Keystone, and not only the Secret, says that it is this cluster's.
-func (s *Config) retire(ctx context.Context, old api.ApplicationCredential, uid string, done *Rotation) error {
+func (s *issuer) retire(ctx context.Context, old api.ApplicationCredential, uid string, done *Rotation) error {
 	leave := func(reason string) error {
 		done.Left = append(done.Left, Left{ApplicationCredential: old, Reason: reason})
 		return nil
@@ -270,7 +279,7 @@ func (s *Config) retire(ctx context.Context, old api.ApplicationCredential, uid 
 	}
 	found, err := applicationcredentials.Get(ctx, s.session.Identity, old.Owner, old.ID).Extract()
 	if err == nil {
-		if found.Description != markOf(s.session, s.ClusterName) || !strings.HasPrefix(found.Name, prefix(s.ClusterName, uid)) {
+		if found.Description != s.mark() || !strings.HasPrefix(found.Name, prefix(s.ClusterName, uid)) {
 			return leave(notOurs)
 		}
 		old.Name = found.Name

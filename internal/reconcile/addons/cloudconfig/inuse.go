@@ -28,7 +28,7 @@ func inspect(ctx context.Context, secret *corev1.Secret, session *openstack.Sess
 	if c.ID == "" {
 		found.Kind = "password"
 	}
-	_, own, err := logInAs(ctx, secret, session)
+	own, err := logInAs(ctx, storedLogin(secret, session.Credentials), session)
 	switch {
 	case err != nil:
 		found.State, found.Problem = api.CredentialUnknown, err.Error()

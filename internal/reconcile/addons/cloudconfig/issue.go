@@ -28,32 +28,37 @@ func (s *Config) Obtain(ctx context.Context, task *progress.Task, in Cluster, c 
 	if c.origin == toMake {
 		task.Status("making the cluster's application credential")
 	}
-	c, err := s.obtain(ctx, c, in.UID, task.Reporter, in.Secret)
+	c, err := s.obtainBeside(ctx, c, in.UID, task.Reporter, in.Secret)
 	if err != nil {
 		return nil, err
 	}
 	c.keepTrust(in.Secret)
-	c.Warn(task.Reporter)
+	s.WarnIfBorrowed(c, task.Reporter)
 	if own := s.session.ApplicationCredential; c.origin == kept && c.owner == "" && own != nil && own.ID != c.login.ApplicationCredentialID {
 		task.Notice("the cluster keeps its credential, which still works. `ccm install --new-credential` replaces it")
 	}
 	return c, nil
 }
 
-// obtain makes a credential that is yet to be made. Whatever it returns has been tried.
-func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progress.Reporter, installed *corev1.Secret) (*Choice, error) {
+// obtainBeside is obtain for a cluster that has that Secret, or nil.
+func (s *Config) obtainBeside(ctx context.Context, c *Choice, uid string, report progress.Reporter, installed *corev1.Secret) (*Choice, error) {
+	inUse, err := heldIn(installed)
+	if err != nil {
+		return nil, err
+	}
+	return s.obtain(ctx, c, uid, report, inUse)
+}
+
+// obtain makes a credential that is yet to be made, and spares those in use. Whatever it returns has been tried.
+func (s *issuer) obtain(ctx context.Context, c *Choice, uid string, report progress.Reporter, inUse []string) (*Choice, error) {
 	if c.origin == toMake {
-		inUse, err := heldIn(installed)
-		if err != nil {
-			return nil, err
-		}
 		made, err := s.create(ctx, uid, report, inUse...)
 		status := openstack.Status(err)
 		switch {
 		case err == nil:
 			return made, nil
 		case c.replaces != nil && c.replaces.flaw.bearable() && status >= http.StatusBadRequest && status <= http.StatusNotFound:
-			report.Warn("the cluster keeps its credential, though it %s: %s", c.replaces.flaw, err)
+			report.Warn("%s keeps its credential, though it %s: %s", s.subject, c.replaces.flaw, err)
 			return c.replaces, nil
 		case !errors.Is(err, errMayNotMake) || c.replaces != nil && !c.replaces.flaw.yieldsToAny():
 			return nil, err
@@ -63,7 +68,7 @@ func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progr
 			return nil, errors.Join(err, why)
 		}
 		c = own
-		if err := s.tryAuthURL(ctx, c.login); err != nil {
+		if err := s.tryRoute(ctx, c.login); err != nil {
 			return nil, err
 		}
 	}
@@ -73,12 +78,11 @@ func (s *Config) obtain(ctx context.Context, c *Choice, uid string, report progr
 	return c, nil
 }
 
-// create makes the cluster's credential, with access rules unless a trial shows that the cloud does not honour them. It leaves none that failed.
-func (s *Config) create(ctx context.Context, uid string, report progress.Reporter, inUse ...string) (*Choice, error) {
-	const danger = "Whoever reads Secret " + SecretName + " can then rebuild a control plane, and read the CA keys from Nova's reply."
+// create makes the holder's credential, with access rules unless a trial shows that the cloud does not honour them. It leaves none that failed.
+func (s *issuer) create(ctx context.Context, uid string, report progress.Reporter, inUse ...string) (*Choice, error) {
 	c, trial, err := s.issue(ctx, uid, s.rules(), inUse)
 	if err == nil && !enforcesRules(ctx, trial) {
-		report.Warn("Nova did not refuse a call that the credential's access rules leave out, so it may not enforce them. %s", danger)
+		report.Warn("Nova did not refuse a call that the credential's access rules leave out, so it may not enforce them. %s", s.danger)
 	}
 	if openstack.Status(err) == http.StatusBadRequest {
 		err = rulesRefused{openstack.Identity.String()}
@@ -87,12 +91,12 @@ func (s *Config) create(ctx context.Context, uid string, report progress.Reporte
 	if errors.As(err, &refusers) {
 		c, _, err = s.issue(ctx, uid, nil, inUse)
 		if err == nil {
-			report.Warn("the cluster's credential has no access rules, as %s. %s "+
-				"Once the operator has set service_type in [keystone_authtoken], run `credential rotate`", refusers, danger)
+			report.Warn("%s's credential has no access rules, as %s. %s "+
+				"Once the operator has set service_type in [keystone_authtoken], run `credential rotate`", s.subject, refusers, s.danger)
 		}
 	}
 	if err == nil {
-		err = s.tryAuthURL(ctx, c.login)
+		err = s.tryRoute(ctx, c.login)
 	}
 	if err != nil && ctx.Err() == nil {
 		err = errors.Join(err, s.sweep(ctx, uid, inUse...))
@@ -101,8 +105,8 @@ func (s *Config) create(ctx context.Context, uid string, report progress.Reporte
 }
 
 // issue makes a credential and tries it.
-func (s *Config) issue(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*Choice, *openstack.Session, error) {
-	const serviceUser = "Or make one as a service user, and name it with ccm.credentialCloud or --credential-cloud."
+func (s *issuer) issue(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*Choice, *openstack.Session, error) {
+	serviceUser := "Or make one as a service user, and name it with " + s.option + "."
 	made, err := s.request(ctx, uid, rules, inUse)
 	switch {
 	case refused(err):
@@ -112,7 +116,7 @@ func (s *Config) issue(ctx context.Context, uid string, rules []openstack.Access
 			Next("Roles that come from the groups of a single sign-on cannot be handed on. An administrator gives you one directly with `%s`. %s",
 				grantCommand(s.session, "member"), serviceUser)
 	case err != nil:
-		return nil, nil, fmt.Errorf("making the cluster's application credential: %w", err)
+		return nil, nil, fmt.Errorf("making %s's application credential: %w", s.subject, err)
 	}
 	login := s.session.Credentials.WithoutIdentity("the new credential")
 	login.Method = clouds.MethodApplicationCredential
@@ -152,8 +156,8 @@ func withoutAdvice(err error) error {
 
 // request asks Keystone for a credential. Keystone shows a secret only once, so one
 // that an earlier attempt made and did not store is of no use, and is removed first.
-func (s *Config) request(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*applicationcredentials.ApplicationCredential, error) {
-	opts := applicationcredentials.CreateOpts{Description: markOf(s.session, s.ClusterName)}
+func (s *issuer) request(ctx context.Context, uid string, rules []openstack.AccessRule, inUse []string) (*applicationcredentials.ApplicationCredential, error) {
+	opts := applicationcredentials.CreateOpts{Description: s.mark()}
 	// With none named it gets all, which also serves where two roles have one name.
 	if roles := rolesFor(s.session.Roles); len(roles) < len(s.session.Roles) {
 		for _, role := range roles {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
@@ -16,12 +17,20 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-const markStart = "openstack-talos ccm cluster="
+// The kinds of holder. They are a stored format.
+const (
+	kindCCM        = "ccm"
+	kindController = "controller"
+)
+
+func markStart(kind string) string { return "openstack-talos " + kind + " cluster=" }
 
 // markOf is a stored format. Credentials belong to no region, so it names the cluster's.
-func markOf(session *openstack.Session, clusterName string) string {
-	return markStart + clusterName + " region=" + session.Region
+func markOf(session *openstack.Session, kind, clusterName string) string {
+	return markStart(kind) + clusterName + " region=" + session.Region
 }
+
+func (s *issuer) mark() string { return markOf(s.session, s.kind, s.ClusterName) }
 
 // prefix starts the names of this cluster's credentials. The UID keeps apart two
 // clusters that were given one name, which would otherwise revoke each other's.
@@ -33,7 +42,7 @@ func listCredentials(ctx context.Context, session *openstack.Session) ([]applica
 	return openstack.List(ctx, applicationcredentials.List(session.Identity, session.UserID, nil), applicationcredentials.ExtractApplicationCredentials)
 }
 
-// Credentials lists what the session's user has made for the cluster. It needs no cluster.
+// Credentials lists what the session's user has made for the cluster's CCM and controller. It needs no cluster.
 func Credentials(ctx context.Context, session *openstack.Session, clusterName string) ([]api.ApplicationCredential, error) {
 	all, err := listCredentials(ctx, session)
 	if err != nil && !refused(err) {
@@ -42,7 +51,8 @@ func Credentials(ctx context.Context, session *openstack.Session, clusterName st
 	var ours []api.ApplicationCredential
 	for _, c := range all {
 		isLogin := session.ApplicationCredential != nil && session.ApplicationCredential.ID == c.ID
-		if c.Description == markOf(session, clusterName) && c.ProjectID == session.ProjectID && !isLogin &&
+		marked := c.Description == markOf(session, kindCCM, clusterName) || c.Description == markOf(session, kindController, clusterName)
+		if marked && c.ProjectID == session.ProjectID && !isLogin &&
 			strings.HasPrefix(c.Name, "openstack-talos-"+clusterName+"-") {
 			ours = append(ours, api.ApplicationCredential{ID: c.ID, Name: c.Name, Owner: session.UserID})
 		}
@@ -74,8 +84,8 @@ func MadeIn(secret *corev1.Secret) *api.ApplicationCredential {
 	return &api.ApplicationCredential{ID: secret.Annotations[keys.CredentialID], Owner: secret.Annotations[keys.CredentialOwner]}
 }
 
-// unused lists this very cluster's credentials, other than inUse, that the session can delete.
-func (s *Config) unused(ctx context.Context, uid string, inUse ...string) ([]api.ApplicationCredential, error) {
+// unused lists this very cluster's credentials, other than inUse, that the session can delete. uid keeps the holders apart too.
+func (s *issuer) unused(ctx context.Context, uid string, inUse ...string) ([]api.ApplicationCredential, error) {
 	if !mayManage(s.session) {
 		return nil, nil
 	}
@@ -85,7 +95,13 @@ func (s *Config) unused(ctx context.Context, uid string, inUse ...string) ([]api
 	}), err
 }
 
-func (s *Config) sweep(ctx context.Context, uid string, inUse ...string) error {
+// describeSweep words what sweep would do.
+func (s *issuer) describeSweep(ctx context.Context, uid string, inUse ...string) ([]string, error) {
+	stale, err := s.unused(ctx, uid, inUse...)
+	return xslices.Map(stale, func(old api.ApplicationCredential) string { return "delete unused application credential " + old.Name }), err
+}
+
+func (s *issuer) sweep(ctx context.Context, uid string, inUse ...string) error {
 	stale, err := s.unused(ctx, uid, inUse...)
 	for _, c := range stale {
 		err = errors.Join(err, DeleteCredential(ctx, s.session, c.ID))
@@ -101,9 +117,9 @@ func deleteAll(ctx context.Context, session *openstack.Session, uid string, inst
 		return nil
 	}
 	for _, c := range all {
-		rest, marked := strings.CutPrefix(c.Description, markStart)
+		rest, marked := strings.CutPrefix(c.Description, markStart(kindCCM))
 		name, _, _ := strings.Cut(rest, " ")
-		here := c.ProjectID == session.ProjectID && c.Description == markOf(session, name)
+		here := c.ProjectID == session.ProjectID && c.Description == markOf(session, kindCCM, name)
 		if marked && strings.HasPrefix(c.Name, prefix(name, uid)) && (here || installed != nil && installed.ID == c.ID) {
 			err = errors.Join(err, DeleteCredential(ctx, session, c.ID))
 		}

@@ -39,7 +39,7 @@ func grantCommand(session *openstack.Session, role string) string {
 }
 
 // refuseAdmin says how the user of a login with admin comes by one that fits. flags are for the command that makes it.
-func (s *Config) refuseAdmin(of *openstack.Session, flags, then string) error {
+func (s *issuer) refuseAdmin(of *openstack.Session, flags, then string) error {
 	refusal := problem.New("%s has the role admin, which must not enter the cluster: it rules the whole cloud", of.Credentials.Source)
 	if !isMember(of) {
 		return refusal.Next("It has no plain role to hand on. Give it one, and log in anew: %s", grantCommand(of, "member"))
@@ -49,31 +49,18 @@ func (s *Config) refuseAdmin(of *openstack.Session, flags, then string) error {
 			flags += " --role " + role
 		}
 	}
-	if s.settings.LoadBalancer.Enabled && !hasRole(of.Roles, balancerRole) {
+	if s.balances && !hasRole(of.Roles, balancerRole) {
 		then += " Before OpenStack 2025.1, get the role " + balancerRole + " first and add it too."
 	}
 	return refusal.Next("With your password, run `openstack application credential create %s%s`. %s", s.ClusterName, flags, then)
 }
 
-// rules returns what the CCM and the CSI controller may call with these settings. What they
+// neededRules returns what the CCM and the CSI controller may call with these settings. What they
 // read differs by version and gives away no key, so only writes are limited. None of those
 // is servers/*/action: a rebuild's reply holds the user data, and a snapshot the disk.
-func (s *Config) rules() []openstack.AccessRule {
-	var rules []openstack.AccessRule
-	allow := func(service openstack.Service, methods string, paths ...string) {
-		for _, kind := range s.session.Types(service) {
-			for method := range strings.FieldsSeq(methods) {
-				for _, path := range paths {
-					// The whole path must match, with the service's mount point and the project's ID.
-					rule := openstack.AccessRule{Service: kind, Method: method, Path: strings.TrimSuffix("/**/"+path, "/")}
-					if !slices.Contains(rules, rule) {
-						rules = append(rules, rule)
-					}
-				}
-			}
-		}
-	}
-	const anything = ""
+func (s *Config) neededRules() []openstack.AccessRule {
+	list := &ruleList{session: s.session}
+	allow := list.allow
 	// This is for status, where Keystone holds calls to itself to the rules.
 	allow(openstack.Identity, "GET", "application_credentials/*")
 	allow(openstack.Compute, "GET", anything)
@@ -108,7 +95,30 @@ func (s *Config) rules() []openstack.AccessRule {
 	if s.session.KeyManager != nil {
 		allow(openstack.KeyManager, "GET POST PUT PATCH DELETE", anything)
 	}
-	return rules
+	return list.rules
+}
+
+// anything is the path of a rule that admits all of a service's.
+const anything = ""
+
+// ruleList collects access rules, under each name that the catalog has for a service.
+type ruleList struct {
+	session *openstack.Session
+	rules   []openstack.AccessRule
+}
+
+func (l *ruleList) allow(service openstack.Service, methods string, paths ...string) {
+	for _, kind := range l.session.Types(service) {
+		for method := range strings.FieldsSeq(methods) {
+			for _, path := range paths {
+				// The whole path must match, with the service's mount point and the project's ID.
+				rule := openstack.AccessRule{Service: kind, Method: method, Path: strings.TrimSuffix("/**/"+path, "/")}
+				if !slices.Contains(l.rules, rule) {
+					l.rules = append(l.rules, rule)
+				}
+			}
+		}
+	}
 }
 
 func rulesOf(session *openstack.Session) []openstack.AccessRule {

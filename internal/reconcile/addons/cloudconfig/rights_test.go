@@ -29,7 +29,7 @@ func equip(t *testing.T, session *openstack.Session, o Desired, installed *corev
 	s := setUp(t, session, o)
 	report := func(event api.Event) { warnings += event.Detail + "\n" }
 	c := must.Get(s.chooseForPods(t.Context(), installed))(t)
-	c = must.Get(s.obtain(t.Context(), c, "uid", report, installed))(t)
+	c = must.Get(s.obtainBeside(t.Context(), c, "uid", report, installed))(t)
 	return must.Get(s.Secret(c, nil))(t), must.Get(openstack.Connect(t.Context(), c.login, openstack.Options{}))(t), warnings
 }
 
@@ -55,7 +55,7 @@ func fromDashboard(t *testing.T, session *openstack.Session, opts applicationcre
 // formerSecret is what the release before access rules stored.
 func formerSecret(t *testing.T, session *openstack.Session) *corev1.Secret {
 	t.Helper()
-	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, "demo-1")})
+	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, kindCCM, "demo-1")})
 	return must.Get(setUp(t, session, Desired{}).Secret(&Choice{login: byID(own), owner: session.UserID}, nil))(t)
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/clouds"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
@@ -27,6 +26,8 @@ type Rotation struct {
 	Restarted []string                    `json:"restarted"`
 	Deleted   []api.ApplicationCredential `json:"deleted"`
 	Left      []Left                      `json:"left"`
+	// Controller is the same for the controller's credential. It is nil if there is none, or it was not replaced.
+	Controller *Rotation `json:"controller,omitempty"`
 }
 
 // Left is an old credential that was not deleted.
@@ -35,7 +36,8 @@ type Left struct {
 	Reason string `json:"reason"`
 }
 
-var errSameCredential = errors.New("the cluster already uses that credential")
+// ErrSameCredential is a rotation that has no new credential to store.
+var ErrSameCredential = errors.New("the cluster already uses that credential")
 
 // Rotate replaces the credential in the cluster's Secret, and no other setting. The old one stays valid until
 // every workload that reads the Secret runs with the new. It can be stopped at any instant: the next Rotate
@@ -48,11 +50,12 @@ func Rotate(ctx context.Context, task *progress.Task, session *openstack.Session
 	// What reads the Secret beside the CCM is taken for a volume driver.
 	desired.Volumes = len(readers) > 1
 	desired.NewCredential = false
-	s := &Config{Desired: desired, session: session, settings: SettingsIn(in.Secret)}
-	if s.conf, err = desired.given(); err != nil {
+	given, err := desired.given()
+	if err != nil {
 		return nil, err
 	}
-	delete(s.conf[global], "auth-url")
+	delete(given[global], "auth-url")
+	s := newConfig(session, desired, given, SettingsIn(in.Secret))
 	resumed, err := s.swap(ctx, task, in)
 	if err != nil {
 		return nil, err
@@ -81,7 +84,7 @@ func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (res
 	if c.origin == toMake {
 		task.Status("making an application credential")
 	}
-	if c, err = s.obtain(ctx, c, in.UID, task.Reporter, in.Secret); err != nil {
+	if c, err = s.obtainBeside(ctx, c, in.UID, task.Reporter, in.Secret); err != nil {
 		return false, err
 	}
 	next, err := withCredential(in.Secret, c)
@@ -92,16 +95,16 @@ func (s *Config) swap(ctx context.Context, task *progress.Task, in Cluster) (res
 		task.Notice("an earlier run stored the new credential, and this one finishes the change")
 		return true, nil
 	case sameLogin(in.Secret, next) && c.origin == borrowed:
-		return false, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", errSameCredential).
+		return false, problem.New("this login may not make an application credential, and cannot serve as a new one: %w", ErrSameCredential).
 			Next("Make one in the dashboard, add it to clouds.yaml, and name it with --credential-cloud. Or log in with a password or an unrestricted credential.")
 	case sameLogin(in.Secret, next):
-		return false, problem.New("%s: %w", c.login.Source, errSameCredential).
+		return false, problem.New("%s: %w", c.login.Source, ErrSameCredential).
 			Next("Make a new one in the dashboard, put it there in place of this one, and run the command again.")
 	}
 	if current != nil {
 		c.warnOfLostRoles(current, task.Reporter)
 	}
-	c.Warn(task.Reporter)
+	s.WarnIfBorrowed(c, task.Reporter)
 	in.CCM.Secrets = append(in.CCM.Secrets, c.Secrets()...)
 	return false, addons.Retry(ctx, func(ctx context.Context) error { return write(ctx, in.Client, next, true) })
 }
@@ -125,10 +128,7 @@ func withCredential(secret *corev1.Secret, c *Choice) (*corev1.Secret, error) {
 	}
 	next := secret.DeepCopy()
 	next.Data[ConfKey] = withLogin(secret.Data[ConfKey], slices.Collect(strings.Lines(string(written)))[1:])
-	next.Annotations = map[string]string{}
-	if c.owner != "" {
-		next.Annotations[keys.CredentialID], next.Annotations[keys.CredentialOwner] = c.login.ApplicationCredentialID, c.owner
-	}
+	next.Annotations = c.annotations()
 	got := SettingsIn(next)
 	if got == nil || got.Global.CredentialID != c.login.ApplicationCredentialID || clouds.Secret(got.Global.Password) != c.login.Password {
 		return nil, problem.New("%s in Secret %s was edited by hand, and its login cannot be found", ConfKey, SecretName).

@@ -53,7 +53,7 @@ func TestAHandoverThatCannotBeReadStopsARunBeforeAnyWrite(t *testing.T) {
 		secret.Annotations[keys.CredentialHandover] = annotation
 		_, err := s.Choose(t.Context(), secret)
 		must.Fail(t, err, "cannot be read", "kubectl annotate -n kube-system secret cloud-config "+keys.CredentialHandover+"-")
-		_, err = s.obtain(t.Context(), &Choice{origin: toMake}, "uid", nil, secret)
+		_, err = s.obtainBeside(t.Context(), &Choice{origin: toMake}, "uid", nil, secret)
 		must.Fail(t, err, "cannot be read")
 	}
 	if writes := sim.Writes(); len(writes) > 0 || !inspect(t.Context(), secret, sim.Password).Changing {

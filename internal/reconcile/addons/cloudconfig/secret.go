@@ -106,16 +106,25 @@ func (s *Config) Secret(c *Choice, more map[string][]byte) (*corev1.Secret, erro
 	if data[ConfKey], err = settings.write(); err != nil {
 		return nil, err
 	}
-	annotations := map[string]string{keys.ClusterName: s.ClusterName}
-	if c.owner != "" {
-		annotations[keys.CredentialID], annotations[keys.CredentialOwner] = login.ApplicationCredentialID, c.owner
-	}
+	annotations := c.annotations()
+	annotations[keys.ClusterName] = s.ClusterName
 	return &corev1.Secret{
 		TypeMeta:   metav1.TypeMeta{APIVersion: "v1", Kind: "Secret"},
-		ObjectMeta: metav1.ObjectMeta{Name: SecretName, Namespace: Namespace, Labels: map[string]string{managedByLabel: manager}, Annotations: annotations},
+		ObjectMeta: metav1.ObjectMeta{Name: SecretName, Namespace: Namespace, Labels: OurLabels(), Annotations: annotations},
 		Data:       data,
 	}, nil
 }
+
+// annotations record, on its Secret, a credential that we made.
+func (c *Choice) annotations() map[string]string {
+	if c.owner == "" {
+		return map[string]string{}
+	}
+	return map[string]string{keys.CredentialID: c.login.ApplicationCredentialID, keys.CredentialOwner: c.owner}
+}
+
+// OurLabels are those by which IsOurs tells a Secret.
+func OurLabels() map[string]string { return map[string]string{managedByLabel: manager} }
 
 // Checksum leaves out the login. A handover restarts the pods for that, so a new credential changes no Helm release.
 func Checksum(secret *corev1.Secret) string {

@@ -26,7 +26,7 @@ type use struct {
 	needed bool
 }
 
-func (s *Config) uses(trial *openstack.Session) []use {
+func (s *Config) usedServices(trial *openstack.Session) []use {
 	uses := []use{{openstack.Compute, trial.Compute, "servers/detail", true}, {openstack.Network, trial.Network, "ports", true}}
 	if s.settings.LoadBalancer.Enabled {
 		uses = append(uses, use{openstack.LoadBalancer, trial.LoadBalancer, "lbaas/loadbalancers", true})
@@ -57,6 +57,9 @@ func (u use) list(ctx context.Context, trial *openstack.Session) error {
 		defer cancel()
 	}
 	_, err := u.client.Get(ctx, u.client.ServiceURL(u.path)+"?limit=1", new(any), nil) //nolint:bodyclose // gophercloud closes it.
+	if u.service == openstack.ObjectStore && openstack.IsNotFound(err) {
+		return nil // The first backup makes the container.
+	}
 	return err
 }
 
@@ -69,7 +72,7 @@ func (r rulesRefused) Error() string {
 }
 
 // checkRules is checkAccess for a credential with our access rules, which every service must take.
-func (s *Config) checkRules(ctx context.Context, trial *openstack.Session) error {
+func (s *issuer) checkRules(ctx context.Context, trial *openstack.Session) error {
 	uses := s.uses(trial)
 	answers := listEach(ctx, trial, uses)
 	var refusers rulesRefused
@@ -85,7 +88,7 @@ func (s *Config) checkRules(ctx context.Context, trial *openstack.Session) error
 }
 
 // checkAccess makes, with a new credential, a call to each service that the pods need.
-func (s *Config) checkAccess(ctx context.Context, trial *openstack.Session) error {
+func (s *issuer) checkAccess(ctx context.Context, trial *openstack.Session) error {
 	uses := slices.DeleteFunc(s.uses(trial), func(u use) bool { return !u.needed })
 	return judge(trial, uses, listEach(ctx, trial, uses))
 }

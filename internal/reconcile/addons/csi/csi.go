@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/ccm"
 	manifests "github.com/openstack-talos/openstack-talos/manifests/csi"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -88,15 +89,7 @@ func Release(o Options) (*helm.Release, error) {
 	if err != nil {
 		return nil, err
 	}
-	if added := table(theirs, "controller"); added != nil {
-		// What the user adds must not cost the driver its way to the cloud.
-		for key, inherited := range table(ours, "controller") {
-			if more, ok := added[key].([]any); ok {
-				list, _ := inherited.([]any)
-				added[key] = extend(list, more)
-			}
-		}
-	}
+	addons.ExtendLists(table(theirs, "controller"), table(ours, "controller"))
 	return &helm.Release{
 		Name: ReleaseName, Namespace: Namespace, Chart: chart, Values: chartutil.MergeTables(theirs, ours),
 		Kustomization: manifests.Kustomization, Overlay: o.Kustomize, Secrets: o.CCM.Secrets,
@@ -163,17 +156,4 @@ func (o Options) classes() map[string]map[string]any {
 func table(values map[string]any, key string) map[string]any {
 	found, _ := values[key].(map[string]any)
 	return found
-}
-
-// extend appends more to list, and drops the entries whose name it takes.
-func extend(list, more []any) []any {
-	name := func(entry any) string {
-		fields, _ := entry.(map[string]any)
-		text, _ := fields["name"].(string)
-		return text
-	}
-	kept := slices.DeleteFunc(append([]any{}, list...), func(entry any) bool {
-		return name(entry) != "" && slices.ContainsFunc(more, func(added any) bool { return name(added) == name(entry) })
-	})
-	return append(kept, more...)
 }

@@ -3,12 +3,12 @@ package csi
 import (
 	"errors"
 	"maps"
-	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 )
 
 // checkValues refuses what Helm would ignore in silence, or the API server refuse only once the cluster is built.
@@ -40,19 +40,6 @@ func checkValues(values, defaults map[string]any) error {
 	return errors.Join(faults...)
 }
 
-// checkTable wants each key to be in the model, with a value of the same kind.
-func checkTable(path string, values, model map[string]any) (faults []error) {
-	kinds := map[reflect.Kind]string{
-		reflect.Bool: "true or false", reflect.Float64: "a number", reflect.String: "text", reflect.Slice: "a list", reflect.Map: "a map",
-	}
-	for _, key := range slices.Sorted(maps.Keys(values)) {
-		like, known := model[key]
-		if !known {
-			faults = append(faults, problem.Usage("%s: the chart has no value %q", path, key).
-				Next("%s A Kustomize overlay can change anything else.", problem.Suggest(key, slices.Sorted(maps.Keys(model)))))
-		} else if kind := reflect.ValueOf(like).Kind(); reflect.ValueOf(values[key]).Kind() != kind {
-			faults = append(faults, problem.Usage("%s.%s must be %s", path, key, kinds[kind]).Next("Correct it, or leave it out."))
-		}
-	}
-	return faults
+func checkTable(path string, values, model map[string]any) []error {
+	return addons.CheckValues(path, values, model, "A Kustomize overlay can change anything else.")
 }
