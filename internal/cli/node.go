@@ -22,7 +22,10 @@ func newNodeCommand(a *app) *cobra.Command {
 			Short: "Replace one node, dead or alive",
 			Long: `Build a new node from cluster.yaml, with the versions that the cluster runs, then
 drain and delete this one. A dead control plane goes first, as etcd admits no new
-member beside it. Edits of the file that concern other nodes wait for "up".`,
+member beside it. Edits of the file that concern other nodes wait for "up".
+
+A scaled node is drained and deleted by the controller, which makes a new one if
+its pods need it.`,
 			Example: a.examples("node replace demo-cp-x7k2p"),
 		}, api.NodeReplace, "replaced"),
 		newNodeChangeCommand(a, commandSpec{

@@ -130,6 +130,9 @@ func printPlan(a *app, w *page, plan *cluster.Plan) {
 	if plan.MTU > 0 {
 		w.printf("The network's MTU is %d\n", plan.MTU)
 	}
+	for _, pool := range plan.Pools {
+		w.printf("Pool %s\n", describePool(pool))
+	}
 	if len(plan.Faults) > 0 {
 		w.printf("\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
 	} else if len(plan.Changes) == 0 {

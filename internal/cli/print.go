@@ -5,12 +5,14 @@ import (
 	"encoding/json"
 	"fmt"
 	"regexp"
+	"slices"
 	"strings"
 	"text/tabwriter"
 
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -113,14 +115,33 @@ func printServers(w *page, nodes []cluster.Node) {
 
 // printNodes is printServers with what Kubernetes knows.
 func printNodes(w *page, nodes []cluster.Node) {
-	row := w.table("NODE\tSERVER\tREADY\tADDRESS\tZONE\tFLAVOR\tTALOS\tKUBELET", "SERVER ID\tPROVIDER ID", "-")
+	titles := "NODE\tSERVER\tREADY\tADDRESS\tZONE\tFLAVOR\tTALOS\tKUBELET"
+	anyScaled := slices.ContainsFunc(nodes, func(n cluster.Node) bool { return n.Scaled })
+	if anyScaled {
+		titles += "\tSCALED"
+	}
+	row := w.table(titles, "SERVER ID\tPROVIDER ID", "-")
 	for _, n := range nodes {
 		ready := ""
 		if n.Ready != nil {
 			ready = map[bool]string{true: "yes", false: "no"}[*n.Ready]
 		}
-		row(n.Name, n.Status, ready, n.Address, n.Zone, n.Flavor, n.TalosVersion, n.KubeletVersion, n.ServerID, n.ProviderID)
+		cells := []string{n.Name, n.Status, ready, n.Address, n.Zone, n.Flavor, n.TalosVersion, n.KubeletVersion}
+		if anyScaled {
+			cells = append(cells, describeScaled(n))
+		}
+		row(append(cells, n.ServerID, n.ProviderID)...)
 	}
+}
+
+func describeScaled(n cluster.Node) string {
+	switch {
+	case !n.Scaled:
+		return ""
+	case n.Outdated && n.Phase == api.PhaseRunning:
+		return "outdated"
+	}
+	return cmp.Or(string(n.Phase), "yes")
 }
 
 func describeEndpoint(endpoint cluster.Endpoint) string {

@@ -66,6 +66,8 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 		if ccm := status.CCM; ccm != nil && ccm.Installed {
 			row("CCM", fmt.Sprintf("%d of %d ready, %s", ccm.Ready, ccm.Desired, ccm.Image))
 		}
+		row("Controller", describeController(status.Controller))
+		row("Pools", strings.Join(xslices.Map(status.Pools, describePool), "\n\t"))
 		row("etcd", describeEtcd(status.Etcd))
 		row("Backup", describeBackup(status.Backup))
 		row("Faults", describeFaults(status.Faults, "\n\t"))
@@ -103,6 +105,36 @@ func describeDrift(drift *cluster.Drift, plan string) string {
 
 func describeFaults(faults []cluster.Fault, newLine string) string {
 	return strings.Join(xslices.Map(faults, func(f cluster.Fault) string { return f.String() + newLine + "  " + f.Next }), newLine)
+}
+
+func describeController(controller *api.Controller) string {
+	switch {
+	case controller == nil:
+		return ""
+	case !controller.Running:
+		return "DOWN"
+	}
+	return strings.TrimSuffix("running, "+controller.Version, ", ")
+}
+
+func describePool(pool api.Pool) string {
+	text := fmt.Sprintf("%s has %d of at most %d nodes: %d fixed, %d scaled", pool.Name, pool.Fixed+pool.Scaled, pool.Max, pool.Fixed, pool.Scaled)
+	if pool.Max == 0 {
+		text = pool.Name + " has " + problem.Count(pool.Scaled, "scaled node")
+	}
+	var parts []string
+	add := func(count int, state string) {
+		if count > 0 {
+			parts = append(parts, fmt.Sprint(count, " ", state))
+		}
+	}
+	add(pool.Starting, "starting")
+	add(pool.Leaving, "leaving")
+	add(pool.Outdated, "outdated, which the controller replaces")
+	if len(parts) > 0 {
+		text += " (" + strings.Join(parts, ", ") + ")"
+	}
+	return text
 }
 
 func describeEtcd(etcd *cluster.Etcd) string {

@@ -80,6 +80,10 @@ func (c *newCluster) readBounds(entries []string) error {
 	c.bounds = map[string]bounds{}
 	for _, pool := range c.file.Pools()[1:] {
 		c.bounds[pool.Name] = bounds{pool.Count, pool.Count}
+		if pool.Autoscale != nil {
+			c.bounds[pool.Name] = bounds{pool.Count, pool.Autoscale.Max}
+			c.note(pool.Field+".autoscale", "It becomes the bounds for cluster-autoscaler, which you must run for this cluster.")
+		}
 	}
 	for _, entry := range entries {
 		name, sizes, _ := strings.Cut(entry, "=")

@@ -33,6 +33,7 @@ const (
 	noServerGroups   = "The OpenStack provider makes no server group. Make one, and name it as serverGroup in the OpenStackMachineTemplate."
 	noInPlaceUpgrade = "Cluster API replaces machines, and upgrades none in place."
 	unordered        = "HelmChartProxies have no order. One that comes too early tries again."
+	noController     = "The new cluster has no openstack-talos-controller."
 	providerInstalls = "The Helm add-on provider installs the releases. Leave releases/ out if another engine should."
 )
 
@@ -101,6 +102,13 @@ func fieldMappings() map[string]fieldMapping {
 		"workers.upgrade":           forNewClusters(noInPlaceUpgrade),
 		"workers.patches":           {mapped, notTalos, unaffected},
 		"workers.extensions":        {mapped, notTalos, unaffected},
+
+		"workers.autoscale":              forNewClusters("Cluster-autoscaler has one flavor for each MachineDeployment, and a setting of its own for idle nodes."),
+		"workers.autoscale.max":          whenNew,
+		"repair":                         forNewClusters(noController + " The exported MachineHealthChecks replace failed workers, by limits of their own."),
+		"backup":                         forNewClusters(noController + " Nothing backs its etcd up."),
+		"controller":                     forNewClusters(noController),
+		"kubernetes.kubeletCertificates": forNewClusters(noController + " Its kubelets sign their own certificates."),
 
 		"ccm":                 always,
 		"ccm.credentialCloud": whenNew,

@@ -40,7 +40,7 @@ func TestNoFieldIsDroppedSilently(t *testing.T) {
 	populate(reflect.ValueOf(&every).Elem())
 	type place struct{ file, field string }
 	all, set := fieldMappings(), map[string][]place{}
-	for _, name := range []string{"minimal", "metadata", "vip", "existing", "full"} {
+	for _, name := range []string{"minimal", "metadata", "vip", "existing", "full", "controller"} {
 		fieldsOf(load(name), func(field string, value reflect.Value) {
 			if general := indexes.ReplaceAllString(field, ""); !value.IsZero() && !isNoOp(field, value) {
 				set[general] = append(set[general], place{name, field})

@@ -64,6 +64,7 @@ func (c *newCluster) addReleases(ctx context.Context) error {
 	// No address is reserved here.
 	file := *c.file
 	file.Ingress.ReserveAddress = false
+	file.Kubernetes.KubeletCertificates = new(false) // Nothing would approve them, so metrics-server must do without.
 	releases = append(releases, addons.Resolve(&file, addons.Addresses{})...)
 	if c.hosted && file.CNI.Name == spec.CNIFlannel {
 		releases = append(releases, addons.Release{

@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 // The plugins do not link Karpenter, so this file declares the little that they read of its API.
@@ -103,6 +104,12 @@ func (c *Client) NodePools(ctx context.Context) ([]NodePool, error) {
 // DeleteNodeClaim has Karpenter drain and delete a node. One that does not exist is no error.
 func (c *Client) DeleteNodeClaim(ctx context.Context, name string) error {
 	return IgnoreNotFound(c.Discovery().RESTClient().Delete().AbsPath(karpenterAPI, "nodeclaims", name).Do(ctx).Error())
+}
+
+// AnnotateNodeClaim sets one annotation. A NodeClaim that does not exist is no error.
+func (c *Client) AnnotateNodeClaim(ctx context.Context, name, key, value string) error {
+	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, key, value)
+	return IgnoreNotFound(c.Discovery().RESTClient().Patch(types.MergePatchType).AbsPath(karpenterAPI, "nodeclaims", name).Body(patch).Do(ctx).Error())
 }
 
 // ListCustom lists the custom resources at a path of the API. A cluster that lacks their definition has none.

@@ -3,6 +3,7 @@ package ops
 import (
 	"context"
 	"net/netip"
+	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -36,10 +37,10 @@ func (c *Cluster) NodeName(ctx context.Context, given string) (string, error) {
 	return server.NodeName(), nil
 }
 
-// findServer returns the one among servers that has that name or address.
-func (c *Cluster) findServer(observed *infra.Observed, servers []infra.Server, given string) (infra.Server, error) {
+// findServer returns the one that has that name or address, among those fixed servers and the scaled ones.
+func (c *Cluster) findServer(observed *infra.Observed, fixed []infra.Server, given string) (infra.Server, error) {
 	var names []string
-	for _, server := range servers {
+	for _, server := range slices.Concat(fixed, observed.Scaled) {
 		if server.NodeName() == given || given != "" && observed.Address(server) == given {
 			return server, nil
 		}

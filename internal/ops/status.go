@@ -167,10 +167,11 @@ func (c *Cluster) drift(ctx context.Context, folder *state.Store, found *cluster
 // sumUp sets the state, its reason and the faults.
 func sumUp(s *api.Status, found *cluster.State, planned []api.Finding) {
 	s.State = api.StateRunning
+	describeController(s, found)
 	if found.KubeErr != nil {
 		s.State, s.Reason = api.StateUnreachable, found.KubeErr.Error()
 	} else {
-		s.Faults = append(health.Check(found), planned...)
+		s.Faults = append(health.CheckAll(found), planned...)
 		if causes := health.Causes(found, s.Faults); len(causes) > 0 {
 			s.State, s.Reason = api.StateDegraded, causes[0].String()
 		}
@@ -217,6 +218,18 @@ func describeMachines(s *api.Status, found *cluster.State) {
 	}
 }
 
+func describeController(s *api.Status, found *cluster.State) {
+	s.Pools = found.ScalingPools()
+	controller := found.Controller.Value
+	if controller == nil || controller.Settings == "" {
+		return
+	}
+	s.Controller = &api.Controller{Running: health.ControllerDown(found) == nil}
+	if controller.Applied != nil {
+		s.Controller.Version = controller.Applied.Version
+	}
+}
+
 func describeNodes(found *cluster.State) []api.Node {
 	nodes := []api.Node{}
 	for _, node := range found.Nodes {
@@ -232,6 +245,11 @@ func describeNodes(found *cluster.State) []api.Node {
 			described.ServerID = server.ID
 			described.Zone = server.Zone
 			described.Flavor = server.Setting("flavor")
+		}
+		if scaled := node.Scaled; scaled != nil {
+			described.Scaled, described.Phase, described.Outdated = true, scaled.Phase, scaled.Outdated
+			// Talos is not asked, as there may be hundreds, and none is upgraded in place.
+			described.TalosVersion = node.Server.Value.TalosVersion()
 		}
 		if node.Talos.Err == nil {
 			described.TalosVersion = node.Talos.Value.Version

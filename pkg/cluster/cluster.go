@@ -69,6 +69,10 @@ type (
 	Node = api.Node
 	// Status is what there is of a cluster.
 	Status = api.Status
+	// Pool is the size of a pool that the controller scales.
+	Pool = api.Pool
+	// Controller is the state of the controller in a cluster.
+	Controller = api.Controller
 	// Fault is something wrong with a cluster that Up does not fix.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.

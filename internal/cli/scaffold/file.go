@@ -92,6 +92,7 @@ func (d *Config) Text() []byte {
 	} else {
 		line("\nworkers:\n  - name: "+workerPool+"\n    count: "+strconv.Itoa(w.Workers), "")
 		machine("    ", d.worker)
+		line("    # autoscale: {max: "+strconv.Itoa(w.Workers+8)+"}", "more nodes for pending pods; needs the controller")
 	}
 	return []byte(text.String())
 }

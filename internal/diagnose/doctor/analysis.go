@@ -28,8 +28,9 @@ type analysis struct {
 
 // analyze returns what is wrong with a cluster, causes before what they lead to.
 func analyze(f *facts) []Finding {
-	faults := health.Check(f.State)
-	// The layers below word each cause that doctor knows in more detail than its rule does. What could not be read is a gap.
+	// What could not be read is a gap.
+	faults := slices.DeleteFunc(health.CheckAll(f.State), func(fault api.Finding) bool { return fault.Code == api.CouldNotRun })
+	// The layers below word each cause that doctor knows in more detail than its rule does.
 	for _, cause := range health.Causes(f.State, nil) {
 		if !slices.Contains(Codes(), cause.Code) && cause.Code != api.CouldNotRun {
 			faults = append(faults, cause)
@@ -146,8 +147,10 @@ func (a *analysis) either(own, foreign string) string {
 	return foreign
 }
 
-// byName returns all nodes, also those whose servers have failed.
-func (f *facts) byName() []*cluster.Node { return cluster.ByName(f.All()) }
+// byName returns all nodes, also those whose servers have failed, but no scaled one on its way in or out.
+func (f *facts) byName() []*cluster.Node {
+	return slices.DeleteFunc(cluster.ByName(f.All()), (*cluster.Node).InFlux)
+}
 
 func (f *facts) controlPlanes() []*cluster.Node {
 	return slices.DeleteFunc(f.byName(), func(node *cluster.Node) bool { return !node.ControlPlane })

@@ -55,7 +55,7 @@ func (e *collector) probeCCM(ctx context.Context) {
 		}
 	}
 	for _, pod := range state.Pods {
-		log = append(log, e.readLog(ctx, pod)...)
+		log = append(log, e.readLog(ctx, "ccm", pod.Namespace, pod.Name)...)
 	}
 	refusal, untried := e.tryLogin(ctx, login)
 	e.note(cmp.Or(unread, untried), areaCredential)
@@ -125,15 +125,15 @@ func (e *collector) readLogin(ctx context.Context, of api.CCMPod) (login *ccmLog
 	return login
 }
 
-// readLog returns the last lines of a pod's log. One that cannot be read says so in the bundle.
-func (e *collector) readLog(ctx context.Context, pod api.CCMPod) []string {
+// readLog returns the last lines of a pod's log. One that cannot be read says so in that folder of the bundle.
+func (e *collector) readLog(ctx context.Context, folder, namespace, pod string) []string {
 	ctx, cancel := context.WithTimeout(ctx, e.timeout()/2)
 	defer cancel()
-	text, err := e.kube.CoreV1().Pods(pod.Namespace).GetLogs(pod.Name, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
+	text, err := e.kube.CoreV1().Pods(namespace).GetLogs(pod, &corev1.PodLogOptions{TailLines: new(int64(1000))}).DoRaw(ctx)
 	if err != nil {
 		text = fmt.Appendf(nil, "The log could not be read: %s\n", reason(err))
 	}
-	e.keep("ccm/"+fileName(pod.Name)+".log", string(text))
+	e.keep(folder+"/"+fileName(pod)+".log", string(text))
 	const recent = 20
 	lines := strings.Split(string(text), "\n")
 	return lines[max(0, len(lines)-recent):]

@@ -47,13 +47,16 @@ var (
 )
 
 // probeConsoles reads the console logs. Each is a call to a hypervisor, so in a
-// large cluster those of workers that look healthy are read only for a bundle.
+// large cluster those of workers that look healthy are read only for a bundle, and those of such scaled ones never.
 func (e *collector) probeConsoles(ctx context.Context) {
 	const small = 16
 	ctx, cancel := context.WithTimeout(ctx, e.timeout())
 	defer cancel()
 	nodes := slices.DeleteFunc(e.byName(), func(node *cluster.Node) bool {
 		wanted := e.Collect || node.ControlPlane || len(e.Nodes) <= small || !looksHealthy(node)
+		if node.Scaled != nil {
+			wanted = !looksHealthy(node)
+		}
 		return !wanted || node.Server.Value == nil || !node.Runs()
 	})
 	logs, errs := make([]string, len(nodes)), make([]error, len(nodes))

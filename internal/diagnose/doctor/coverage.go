@@ -27,6 +27,7 @@ const (
 	areaCredential = "the CCM's credential"
 	areaWorkloads  = "CSI driver, CNI and add-ons"
 	areaServices   = "Services"
+	areaController = cluster.PartController
 )
 
 // coverage gathers what the probes leave beside their facts. It is safe for concurrent use.
@@ -66,6 +67,7 @@ func (c *coverage) summary() (examined []string, gaps []Gap) {
 	examined, gaps = []string{}, []Gap{}
 	for _, area := range []string{
 		areaServers, areaNetwork, areaConsoles, areaTalos, areaEtcd, areaNodes, areaProviderID, areaCCM, areaCredential, areaWorkloads, areaServices,
+		areaController,
 	} {
 		err, noted := c.areas[area]
 		if !noted {

@@ -38,6 +38,7 @@ func (e *collector) probeKubernetes(ctx context.Context) {
 	defer cancel()
 	var probes sync.WaitGroup
 	probes.Go(func() { e.probeCCM(ctx) })
+	probes.Go(func() { e.probeController(ctx) })
 	probes.Go(func() { e.note(e.probeServices(ctx), areaServices) })
 	probes.Go(func() { e.note(e.checkNodes(ctx), areaProviderID) })
 	probes.Wait()

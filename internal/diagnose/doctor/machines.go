@@ -41,6 +41,9 @@ func describe(node *cluster.Node, name string) string {
 func (e *collector) noteTalos(ctx context.Context) {
 	services, members := map[string]error{}, map[string]error{}
 	for _, node := range e.byName() {
+		if node.Scaled != nil && errors.Is(node.Talos.Err, cluster.ErrNotAsked) {
+			continue // It is Ready.
+		}
 		if err := node.Talos.Err; err != nil {
 			services[node.Name] = err
 			if node.ControlPlane {
@@ -128,6 +131,9 @@ func (a *analysis) analyzeSilence(node *cluster.Node) *Finding {
 		return finding(api.AccessRefused, node.Name, "this machine and the Talos API do not trust each other",
 			"Check that the talosconfig is this cluster's and has not expired, that the endpoint is in machine.certSANs, and this machine's clock.",
 			"Talos: "+reason(err))
+	case silent(node) && node.Scaled != nil:
+		return finding(api.NodeSilent, node.Name, "its Talos API does not answer",
+			"Read `talosctl openstack node console NAME`. `talosctl openstack node replace NAME` gives its pods a new node.", "Talos: "+reason(err))
 	case silent(node):
 		return finding(api.NodeSilent, node.Name, "its Talos API does not answer",
 			"A new node needs a minute or two, and a worker that `up` built needs a run of `up` to join. "+

@@ -138,6 +138,7 @@ func Codes() []api.Code {
 		api.CredentialRevoked, api.NoCCM, api.CCMFailing,
 		api.NoNodes, api.NodeMissing, api.ServerNotFound, api.WrongRegion, api.DuplicateServerName, api.NameMismatch,
 		api.WrongProviderID, api.DuplicateProviderID, api.NodeIPMismatch, api.NotPatched, api.Uninitialized, api.NodeNotReady,
+		api.ControllerDown, api.ControllerFailing, api.NodeClassNotReady, api.QuotaExceeded, api.NodeStuck, api.RepairHeld,
 		api.NodeUnlikePool, api.WorkloadNotReady, api.ServiceNotBalanced, api.PlanRefused, api.Drifted, api.Unfinished,
 	}
 }

@@ -30,6 +30,9 @@ func (a *analysis) analyzeServer(node *cluster.Node) *Finding {
 	}
 	status := strings.TrimSuffix(fmt.Sprintf("Nova: %s is %s: %s", server.ID, server.Status, server.Fault.Message), ": ")
 	switch {
+	case server.Status == "ERROR" && node.Scaled != nil:
+		return finding(api.ServerError, node.Name, "the server is in ERROR",
+			"`talosctl openstack node replace NAME` gives its pods a new node. With repair.enabled, the controller does that by itself.", status)
 	case server.Status == "ERROR" && strings.Contains(server.Fault.Message, "No valid host"):
 		return finding(api.NoValidHost, node.Name, "Nova found no host with room for the server",
 			"Choose a smaller flavor, another zone or softer anti-affinity, or ask the cloud's operator for capacity."+

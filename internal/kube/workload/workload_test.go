@@ -96,19 +96,32 @@ func TestRollout(t *testing.T) {
 		outdated  = "status: {desiredNumberScheduled: 2, numberAvailable: 2}"
 		available = `conditions: [{type: Available, status: "True"}]`
 	)
+	scaled := func(age time.Duration) *corev1.Node {
+		node := decode[corev1.Node](t, "metadata: {name: s, labels: {karpenter.sh/nodepool: w}}")
+		node.CreationTimestamp = metav1.NewTime(time.Now().Add(-age))
+		return node
+	}
+	unscheduled := decode[corev1.Pod](t, `{metadata: {name: p, labels: {app: w}}, spec: {affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution:
+  {nodeSelectorTerms: [{matchFields: [{key: metadata.name, operator: In, values: [s]}]}]}}}}}`)
 	refused := decode[corev1.Event](t, "{involvedObject: {name: w-1a2b}, reason: FailedCreate, message: over quota}")
 	for name, test := range map[string]struct {
 		objects  []runtime.Object
 		want     string
 		terminal bool
 	}{
-		"complete":     {[]runtime.Object{set(complete)}, "", false},
-		"not observed": {[]runtime.Object{set("metadata: {generation: 3}")}, "DaemonSet w is not taken up yet", false},
-		"old pods":     {[]runtime.Object{set(outdated)}, "DaemonSet w has 0 of 2 pods ready", false},
-		"OnDelete":     {[]runtime.Object{set("spec: {updateStrategy: {type: OnDelete}}\n" + outdated)}, "", false},
-		"a lost node":  {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
-		"a slow node":  {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
-		"no image":     {[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
+		"complete":                       {[]runtime.Object{set(complete)}, "", false},
+		"not observed":                   {[]runtime.Object{set("metadata: {generation: 3}")}, "DaemonSet w is not taken up yet", false},
+		"old pods":                       {[]runtime.Object{set(outdated)}, "DaemonSet w has 0 of 2 pods ready", false},
+		"OnDelete":                       {[]runtime.Object{set("spec: {updateStrategy: {type: OnDelete}}\n" + outdated)}, "", false},
+		"a lost node":                    {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
+		"a slow node":                    {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
+		"no image":                       {[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
+		"a scaled node that starts":      {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(0)}, "", false},
+		"one whose pod is not on it yet": {[]runtime.Object{set(half), unscheduled, scaled(0)}, "", false},
+		"one that is stuck":              {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(time.Hour)}, "DaemonSet w has 1 of 2 pods ready", false},
+		"a young one hides no other": {
+			[]runtime.Object{set(half), podOn(t, "s", 1, ready), podOn(t, "a", 1, "{}"), scaled(0)}, "DaemonSet w has 1 of 2 pods ready", false,
+		},
 		"a corrected image": {
 			[]runtime.Object{set(half), podOn(t, "a", 1, strings.ReplaceAll(absent, "new", "old"))},
 			"DaemonSet w has 1 of 2 pods ready: pod a cannot pull old: old: not found", false,

@@ -19,6 +19,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -93,6 +94,8 @@ type Decision struct {
 
 	existing []*existingNode
 	byName   map[string]*existingNode
+	// scaled is the scaled node that a Request replaces, or nil. None is among the existing ones.
+	scaled *existingNode
 	// objects are the Nodes of Live, by name.
 	objects map[string]corev1.Node
 	// kubernetes is the version to upgrade to, or "".
@@ -170,13 +173,20 @@ func (d *Decision) inPool(name string) []*existingNode {
 func (d *Decision) grant() error {
 	name := d.Request.Node
 	m := d.byName[name]
+	names := slices.Collect(maps.Keys(d.byName))
+	for _, node := range d.Live.Scaled() {
+		if node.Name == name && node.Server.Value != nil {
+			return d.grantScaled(node)
+		}
+		names = append(names, node.Name)
+	}
 	switch {
 	case m == nil && d.Request.Action == api.NodeReplace && d.Observed.FreePort(name):
 		// Its server was deleted, so only the gap is to be filled.
 		pool := strings.TrimPrefix(name[:strings.LastIndex(name, "-")], d.File.Name+"-")
 		d.Membership.Sizes[pool]++
 	case m == nil:
-		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, slices.Sorted(maps.Keys(d.byName))))
+		return problem.Usage("the cluster %s has no node %q", d.File.Name, name).Next("%s", problem.Suggest(name, pick.Distinct(names)))
 	case m.pool.Name == "":
 		return problem.New("the pool of %s is not in the file", name).Next("Run `up` to remove the pool.")
 	case d.Request.Action == api.NodeReboot && m.Talos.Err != nil:

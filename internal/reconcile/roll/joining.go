@@ -44,6 +44,9 @@ func (d *Decision) joinStateOf(m *existingNode) joinState {
 	return joinOver
 }
 
+// healed reports whether the controller has built the node in place of a failed one. The node may be nil.
+func (m *existingNode) healed() bool { return m != nil && m.server.TemplateHash() != "" }
+
 // joinFields are those of a first config that can keep the kubelet from starting.
 var joinFields = []string{
 	"talos.patches", "patches", "talos.proxy.http", "talos.proxy.https", "talos.proxy.noProxy",
@@ -76,7 +79,8 @@ func (d *Decision) lookPastFirstConfig(m *existingNode, full []byte) error {
 	if err != nil {
 		return err
 	}
-	if origin != machineconfig.Ours {
+	// The controller cannot sign the config of a node that it has healed.
+	if origin != machineconfig.Ours && (origin != machineconfig.Unsigned || !m.healed()) {
 		m.joinState = joinEdited
 	}
 	text, err := machineconfig.Complete(first, full, d.Secrets)

@@ -102,6 +102,7 @@ func (d *Decision) Plan(g *graph.Graph, layout *infra.Layout, tools Tools) ([]ap
 	r.hosts = r.hostsToBe(d.objects)
 
 	after := r.planMark(infra.AfterPorts())
+	r.planScaled(after)
 	after = r.planGoneMembers(after)
 	after = r.planSettling(r.planOpenJoins(after))
 	after, planManifestUpdate := r.planManifests(after)
@@ -352,6 +353,9 @@ func (r *roll) changes() (changes []api.NodeChange) {
 			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.newNodeVersions().Kubernetes+" → "+r.kubernetes, "; ")
 		}
 		changes = append(changes, change)
+	}
+	if r.scaled != nil {
+		changes = append(changes, r.scaled.NodeChange)
 	}
 	slices.SortStableFunc(changes, func(a, b api.NodeChange) int {
 		return cmp.Or(count(a.Action == api.NodeCreate)-count(b.Action == api.NodeCreate), strings.Compare(a.Node, b.Node))

@@ -106,6 +106,9 @@ func (d *Decision) settleVersions() error {
 			"the cluster runs Kubernetes %s, and %s is more than one minor version on", kubernetes.low, wantKubernetes)
 	case catalog.Supported(talos.low, wantKubernetes) != nil:
 		refuse("kubernetes.version", "Raise talos.version too.", "Talos %s does not run Kubernetes %s", talos.low, wantKubernetes)
+	case len(d.laggingKubelets(wantKubernetes)) > 0:
+		refuse("kubernetes.version", "Let the controller replace them first, or use `node replace`. `status` shows whether it is at work.",
+			"the kubelets of %s would be more than %d minor versions behind %s", problem.List(d.laggingKubelets(wantKubernetes)), kubeletSkew, wantKubernetes)
 	default:
 		d.kubernetes = wantKubernetes
 	}

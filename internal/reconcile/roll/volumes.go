@@ -82,6 +82,10 @@ func sharedLabels(nodes map[string]corev1.Node) labels.Set {
 	shared := labels.Set{}
 	first := true
 	for name, object := range nodes {
+		// One that is just starting has few labels.
+		if kube.Scaled(&object) {
+			continue
+		}
 		if first {
 			maps.Copy(shared, object.Labels)
 		}
@@ -111,7 +115,7 @@ func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 	if len(d.Live.Volumes.Value.All) == 0 {
 		return sole
 	}
-	var staying []host
+	staying := d.scaledHosts(d.objects)
 	for _, m := range d.existing {
 		if !m.leaving() {
 			staying = append(staying, d.hostToBe(d.objects, m.Name, m.pool, m.server.Zone))
@@ -189,7 +193,7 @@ func pairByZone(fresh, leaving []*node) {
 	}
 }
 
-// hostsToBe are the nodes that the run ends with.
+// hostsToBe are the nodes that the run ends with, and those that the controller can add.
 func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 	for _, n := range r.pick((*node).stays) {
 		zone := n.Zone
@@ -198,13 +202,13 @@ func (r *roll) hostsToBe(nodes map[string]corev1.Node) (hosts []host) {
 		}
 		hosts = append(hosts, r.hostToBe(nodes, n.Name, n.Pool.NodePool, zone))
 	}
-	return hosts
+	return append(hosts, r.scaledHosts(nodes)...)
 }
 
 // losses says what the step of one node does to data.
 func (r *roll) losses(m *existingNode) []api.Loss {
 	if m.leaving() {
-		return lossesWith(m, r.objects, r.Live.Volumes.Value, r.hosts)
+		return lossesWith(m.Name, m.server.DoomedVolumes(), r.objects, r.Live.Volumes.Value, r.hosts)
 	}
 	if !r.closes(m) {
 		return nil
@@ -213,16 +217,16 @@ func (r *roll) losses(m *existingNode) []api.Loss {
 	return loss.Of("keeping workloads off "+m.Name, api.Strands, "PersistentVolume", names)
 }
 
-// lossesWith says what goes with one node.
-func lossesWith(m *existingNode, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []api.Loss {
-	cause, local := "removing "+m.Name, volumes.Local[m.Name]
+// lossesWith says what goes with one node, with whose server Nova deletes the doomed volumes.
+func lossesWith(node string, doomed []string, objects map[string]corev1.Node, volumes cluster.Volumes, after []host) []api.Loss {
+	cause, local := "removing "+node, volumes.Local[node]
 	var unreachable []string
-	if object, registered := objects[m.Name]; registered {
+	if object, registered := objects[node]; registered {
 		unreachable = slices.DeleteFunc(stranded(volumes.All, hostNow(object), after), func(name string) bool { return slices.Contains(local, name) })
 	}
 	return slices.Concat(
 		loss.Of(cause, api.Destroys, loss.LocalVolume, local),
-		loss.Of(cause, api.Destroys, loss.CinderVolume, m.server.DoomedVolumes()),
+		loss.Of(cause, api.Destroys, loss.CinderVolume, doomed),
 		loss.Of(cause, api.Strands, "PersistentVolume", unreachable),
 	)
 }
@@ -242,6 +246,6 @@ func (j job) checkLosses(ctx context.Context, n *node) error {
 		if err != nil {
 			return pendingOr(err)
 		}
-		return "", loss.Refuse(lossesWith(n.was, objects, volumes, j.hostsToBe(objects)))
+		return "", loss.Refuse(lossesWith(n.Name, n.was.server.DoomedVolumes(), objects, volumes, j.hostsToBe(objects)))
 	})
 }

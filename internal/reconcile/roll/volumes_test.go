@@ -55,6 +55,16 @@ func TestVolumesKeepANode(t *testing.T) {
 		"unless the volume goes anywhere": {
 			edit: func(in *Input) { in.File.Workers[0].Zones, in.Settings["w"]["flavor"] = nil, "large" }, leaving: "w0 w1 w2 w3", asked: "map[]",
 		},
+		"a pool that can scale into the zone": {
+			zone: "b", leaving: "w0 w1 w2 w3", asked: "map[]",
+			edit: func(in *Input) { *in.File.Workers[0].Count, in.File.Workers[0].Autoscale = 0, &spec.Autoscale{Max: 1} },
+		},
+		"one that scales only elsewhere": {
+			zone: "b", leaving: "w0 w1 w2 w3", asked: "map[]", strands: "w1 w3",
+			edit: func(in *Input) {
+				*in.File.Workers[0].Count, in.File.Workers[0].Autoscale, in.File.Workers[0].Zones = 0, &spec.Autoscale{Max: 1}, []string{"a"}
+			},
+		},
 		"a renamed pool takes over the zone": {zone: "b", edit: func(in *Input) { in.File.Workers[0].Name = "x" }, leaving: "w0 w1 w2 w3", asked: "map[x:[b]]"},
 		"the control planes take over":       {zone: "b", edit: func(in *Input) { in.File.Workers = nil }, leaving: "w0 w1 w2 w3", asked: "map[]"},
 		"a tainted pool does not take over": {
@@ -180,7 +190,7 @@ func TestAVolumeThatNovaDeletesWithItsServerIsALoss(t *testing.T) {
 		if err := json.Unmarshal([]byte(volumes), &server.Volumes); err != nil {
 			t.Fatal(err)
 		}
-		if got := fmt.Sprint(lossesWith(&existingNode{Node: in.Live.Node("w0"), server: server}, in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
+		if got := fmt.Sprint(lossesWith("w0", server.DoomedVolumes(), in.Live.KubeNodes(), in.Live.Volumes.Value, nil)); got != want {
 			t.Errorf("with %s: got %s, want %s", volumes, got, want)
 		}
 	}
