@@ -37,6 +37,8 @@ type Cluster struct {
 	// TalosEndpoints take the place of the control planes' own addresses, for a controller outside their network.
 	TalosEndpoints []string
 
+	removal removalCheck
+
 	mu sync.Mutex
 	// fleet is logged in with login, which is the data of the Secret.
 	fleet *infra.Fleet

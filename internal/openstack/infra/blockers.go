@@ -174,12 +174,7 @@ func (t *Teardown) findBlockers() {
 			t.block("server", port.DeviceID, "port "+port.ID, "uses the cluster's port "+port.Name, removal(port.ID))
 		}
 	}
-	// Nova would let an administrator delete these.
-	for _, server := range observed.Servers {
-		if server.Locked {
-			t.blockServer(server, problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID))
-		}
-	}
+	t.blockLocked()
 	// Neutron would delete these with the network, without a word.
 	for _, subnet := range t.found.subnets {
 		if !observed.owns(subnet.Description, subnet.ProjectID) {
@@ -189,6 +184,15 @@ func (t *Teardown) findBlockers() {
 	for _, router := range observed.Routers {
 		for _, id := range observed.strangersSubnets(router) {
 			t.block("subnet", id, "router "+router.ID, "is attached to the cluster's router", removal(router.ID))
+		}
+	}
+}
+
+// blockLocked records the locked servers, which Nova would let an administrator delete.
+func (t *Teardown) blockLocked() {
+	for _, server := range t.observed.Servers {
+		if server.Locked {
+			t.blockServer(server, problem.New("it is locked").Next("If it is to go, run `openstack server unlock %s`.", server.ID))
 		}
 	}
 }

@@ -117,7 +117,7 @@ func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 func (t *Teardown) awaitBootVolumes(ctx context.Context, task *progress.Task, ids map[string]bool) error {
 	available := map[string]int{}
 	err := wait.Paced(ctx, "the boot volumes to be gone", volumeTimeout, wait.Gently, func(ctx context.Context) (string, error) {
-		listed, err := t.listVolumes(ctx)
+		listed, err := t.currentVolumes(ctx)
 		left := xslices.Filter(listed, func(v volumes.Volume) bool { return ids[v.ID] })
 		if err != nil || len(left) == 0 {
 			return "", err

@@ -68,7 +68,9 @@ type Pool struct {
 	VCPUs, RAM int
 	// VolumeGiB is the size of the boot volume, or 0 for the flavor's disk.
 	VolumeGiB int
-	Image     *Image
+	// LeastDiskGiB and LeastRAM are what Talos and the image need of any flavor.
+	LeastDiskGiB, LeastRAM int
+	Image                  *Image
 	// Networks and SecurityGroupIDs are the user's own.
 	Networks         []ExistingNetwork
 	SecurityGroupIDs []string

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -68,8 +67,6 @@ type Layout struct {
 	networkID, routerID, vipPortID, loadBalancerID string
 	nodeGroupID, controlPlaneGroupID               string
 	ingressAddress                                 string
-	// created is set once the run has sent a create.
-	created atomic.Bool
 	// serial is set once this run has seen Octavia leave nested parts pending.
 	serial bool
 	// tagging keeps a replacement of the state group's tags from undoing another step's change.
@@ -78,20 +75,19 @@ type Layout struct {
 
 // changes is what building and tearing down share.
 type changes struct {
-	Project
+	*builder
 	observed *Observed
 	graph    *graph.Graph
 	// running says that the observation shows a finished bootstrap.
 	running bool
 	// teardown allows the removal of servers that have run.
 	teardown bool
-	servers  *serverWatch
-
-	claims sync.Map
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {
-	return &changes{Project: observed.Project, observed: observed, graph: g, running: observed.Bootstrap().Done, servers: &serverWatch{project: observed.Project}}
+	c := &changes{builder: newBuilder(observed.Project), observed: observed, graph: g, running: observed.Bootstrap().Done}
+	c.claims = &sync.Map{}
+	return c
 }
 
 // inTeardown chooses what a removal waits for. A teardown goes on past failures, so
@@ -103,21 +99,11 @@ func (c *changes) inTeardown(exact []graph.Key, otherwise ...graph.Key) []graph.
 	return otherwise
 }
 
-// claim records that the cluster uses a resource, and returns its ID.
-func (c *changes) claim(id string) string {
-	c.claims.Store(id, true)
-	return id
-}
-
-func (c *changes) claimed(id string) bool {
-	_, ok := c.claims.Load(id)
-	return ok
-}
-
 // Plan adds to g the steps that lead from the observation to what is desired. It
 // makes no call. Edits that cannot be applied are all returned as errors.
 func Plan(g *graph.Graph, observed *Observed, desired *Desired) (*Layout, error) {
 	l := &Layout{changes: newChanges(observed, g), desired: desired}
+	l.claimScaled(desired)
 	l.matchNodes()
 	l.planSecurityGroups()
 	l.planProtection()
@@ -164,6 +150,7 @@ func (l *Layout) RemoveDuplicates(ctx context.Context, report progress.Reporter)
 	for id := range l.claims.Range {
 		tidy.claims.Store(id, true)
 	}
+	tidy.claimScaled(l.desired)
 	tidy.removeUnclaimed()
 	return tidy.graph.Run(ctx, report)
 }

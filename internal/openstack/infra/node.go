@@ -47,11 +47,11 @@ func (n *Node) MayAnswer() bool {
 }
 
 // portName records a node's name and zone before it has a server.
-func (n *Node) portName() string {
-	if n.Zone == "" {
-		return n.Name
+func portName(node, zone string) string {
+	if zone == "" {
+		return node
 	}
-	return n.Name + "@" + n.Zone
+	return node + "@" + zone
 }
 
 // matchNodes gives each pool its nodes: first those with a server, then free

@@ -55,8 +55,7 @@ func (l *Layout) floatingIPsOf(node *Node) []floatingips.FloatingIP {
 
 // partialTeardown prepares the removal of some servers. It asks Cinder only if one of them boots from a volume.
 func partialTeardown(ctx context.Context, part *Observed) (*Teardown, error) {
-	t := &Teardown{changes: newChanges(part, &graph.Graph{}), found: &Surroundings{Observed: part}}
-	t.teardown = true
+	t := newTeardown(&graph.Graph{}, &Surroundings{Observed: part})
 	if !slices.ContainsFunc(part.Servers, func(server Server) bool { return server.volumeGiB() > 0 }) {
 		return t, nil
 	}

@@ -57,13 +57,15 @@ type Observed struct {
 	// OctaviaRefusal is set if the login may not even list load balancers.
 	OctaviaRefusal error
 
-	serverIDs map[string]bool
+	// serverIDs includes those of Scaled.
+	serverIDs   map[string]bool
+	scaledPorts []ports.Port
 	// balancing is the inside of the first load balancer. It is not read
 	// forRemoval, as a load balancer goes as a whole.
 	balancing  balancing
 	forRemoval bool
-	// tolerant is for a teardown, which does what it can without Octavia, and keeps the failure.
-	tolerant       bool
+	// A teardown takes scaled nodes like any other. It does what it can without Octavia, and keeps the failure.
+	teardown       bool
 	octaviaFailure error
 	// The project's other groups, among which are the CCM's.
 	otherGroups []groups.SecGroup
@@ -112,12 +114,16 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	if err := s.observeUnlistedServers(ctx); err != nil {
 		return nil, err
 	}
-	return s, s.observeUnlistedPorts(ctx)
+	err = s.observeUnlistedPorts(ctx)
+	if !s.teardown {
+		s.setScaledApart()
+	}
+	return s, err
 }
 
 // tolerate returns Octavia's failure, unless the observation can do without.
 func (s *Observed) tolerate(err error) error {
-	if !s.tolerant {
+	if !s.teardown {
 		return err
 	}
 	s.octaviaFailure = cmp.Or(s.octaviaFailure, err)
@@ -134,7 +140,7 @@ func (s *Observed) WithClusterID(id string) *Observed {
 // Empty reports whether nothing bears the cluster's mark.
 func (s *Observed) Empty() bool {
 	return len(s.Networks)+len(s.Subnets)+len(s.Routers)+len(s.SecurityGroups)+len(s.Ports)+
-		len(s.FloatingIPs)+len(s.ServerGroups)+len(s.Servers)+len(s.LoadBalancers) == 0
+		len(s.FloatingIPs)+len(s.ServerGroups)+len(s.Servers)+len(s.LoadBalancers)+len(s.Scaled)+len(s.scaledPorts) == 0
 }
 
 // listWhere returns the items of a list that pass the test.
@@ -163,7 +169,10 @@ func into[T any](result *T, list func(context.Context) (T, error)) func(context.
 // SameResources reports whether two observations show the same cluster, with the same resources.
 func (s *Observed) SameResources(other *Observed) bool {
 	facts := func(o *Observed) []any {
-		return []any{o.Owner, o.Networks, o.Subnets, o.Routers, o.SecurityGroups, o.Ports, o.FloatingIPs, o.ServerGroups, o.Servers, o.LoadBalancers}
+		return []any{
+			o.Owner, o.Networks, o.Subnets, o.Routers, o.SecurityGroups, o.Ports, o.FloatingIPs, o.ServerGroups, o.Servers, o.LoadBalancers,
+			o.Scaled, o.scaledPorts,
+		}
 	}
 	return reflect.DeepEqual(facts(s), facts(other))
 }

@@ -26,6 +26,8 @@ import (
 const (
 	roleAPI   = "api"
 	roleExtra = "extra"
+	// attributeScaled is in the mark of a scaled node's ports.
+	attributeScaled = "scaled"
 
 	// portsPerCall keeps a bulk call to some seconds, and lets the first servers start early.
 	portsPerCall = 25
@@ -34,6 +36,18 @@ const (
 var stepRemovePorts = graph.NewKey("remove ports")
 
 func portRole(port ports.Port) string { return owner.Attribute(port.Description, "role") }
+
+// portMark is the description of a port with that role.
+func (p Project) portMark(role string, scaled bool) string {
+	var attributes []string
+	if role != "" {
+		attributes = []string{"role", role}
+	}
+	if scaled {
+		attributes = append(attributes, attributeScaled, "true")
+	}
+	return p.Owner.With(attributes...)
+}
 
 func addressOn(port ports.Port, subnetID string) string {
 	for _, ip := range port.FixedIPs {
@@ -63,12 +77,32 @@ func (p Project) queryPorts(ctx context.Context, query portQuery) ([]ports.Port,
 	return openstack.List(ctx, ports.List(p.Network, query), ports.ExtractPorts)
 }
 
-func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
-	query := portQuery{"description": {p.Owner.String(), p.Owner.With("role", roleAPI), p.Owner.With("role", roleExtra)}}
+// ownPorts returns the cluster's ports among those of a query.
+func (p Project) ownPorts(ctx context.Context, query portQuery) ([]ports.Port, error) {
 	found, err := p.queryPorts(ctx, query)
 	found = xslices.Filter(found, func(port ports.Port) bool { return p.owns(port.Description, port.ProjectID) })
 	slices.SortFunc(found, comparePorts)
 	return found, err
+}
+
+// ownPort returns a port, or nil if it is gone or is not the cluster's.
+func (p Project) ownPort(ctx context.Context, id string) (*ports.Port, error) {
+	port, err := ports.Get(ctx, p.Network, id).Extract()
+	if err != nil || !p.owns(port.Description, cmp.Or(port.ProjectID, port.TenantID)) {
+		return nil, gone(err)
+	}
+	return port, nil
+}
+
+func (p Project) listPorts(ctx context.Context) ([]ports.Port, error) {
+	return p.ownPorts(ctx, portQuery{"description": {
+		p.portMark("", false), p.portMark(roleAPI, false), p.portMark(roleExtra, false), p.portMark("", true), p.portMark(roleExtra, true),
+	}})
+}
+
+func (p Project) portsNamed(ctx context.Context, names ...string) ([]ports.Port, error) {
+	found, err := p.ownPorts(ctx, portQuery{"name": pick.Distinct(names)})
+	return xslices.Filter(found, func(port ports.Port) bool { return slices.Contains(names, port.Name) }), err
 }
 
 func comparePorts(a, b ports.Port) int { return strings.Compare(a.Name+a.ID, b.Name+b.ID) }
@@ -80,55 +114,16 @@ func (s *Observed) observeUnlistedPorts(ctx context.Context) error {
 		if s.forRemoval || server.metadata(metaPort) == "" || s.portOf(&server) != nil {
 			continue
 		}
-		port, err := ports.Get(ctx, s.Network, server.metadata(metaPort)).Extract()
-		if err != nil && !openstack.IsNotFound(err) {
+		port, err := s.ownPort(ctx, server.metadata(metaPort))
+		if err != nil {
 			return err
 		}
-		if err == nil && s.owns(port.Description, port.ProjectID) {
+		if port != nil {
 			s.Ports = append(s.Ports, *port)
 		}
 	}
 	slices.SortFunc(s.Ports, comparePorts)
 	return nil
-}
-
-// createPorts makes ports in one call, which Neutron carries out whole or not at all.
-func (l *Layout) createPorts(ctx context.Context, wanted []ports.CreateOpts) ([]ports.Port, error) {
-	inOrder := func(found []ports.Port) *[]ports.Port {
-		var ordered []ports.Port
-		for _, opts := range wanted {
-			port := pick.First(found, func(p ports.Port) bool {
-				return p.Name == opts.Name && p.NetworkID == opts.NetworkID && !l.claimed(p.ID)
-			})
-			if port == nil {
-				return nil
-			}
-			ordered = append(ordered, *port)
-		}
-		return &ordered
-	}
-	made, err := create(ctx, l, func(ctx context.Context) (*[]ports.Port, error) {
-		var reply struct{ Ports []ports.Port }
-		neutron := l.Network
-		_, err := neutron.Post(ctx, neutron.ServiceURL("ports"), map[string]any{"ports": wanted}, &reply, nil) //nolint:bodyclose // gophercloud closes it.
-		if err != nil {
-			return nil, err
-		}
-		if ordered := inOrder(reply.Ports); ordered != nil {
-			return ordered, nil
-		}
-		return nil, fmt.Errorf("asked for %d ports, Neutron answered with %d others", len(wanted), len(reply.Ports))
-	}, func(ctx context.Context) (*[]ports.Port, error) {
-		found, err := l.listPorts(ctx)
-		return inOrder(found), err
-	})
-	if err != nil {
-		return nil, err
-	}
-	for _, port := range *made {
-		l.claim(port.ID)
-	}
-	return *made, nil
 }
 
 // planVIP reserves the endpoint's private address on a port of its own, so that
@@ -159,7 +154,7 @@ func (l *Layout) planVIP() {
 		After: []graph.Key{stepStateGroup, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			made, err := l.createPorts(ctx, []ports.CreateOpts{{
-				Name: name, Description: l.Owner.With("role", roleAPI), NetworkID: l.networkID,
+				Name: name, Description: l.portMark(roleAPI, false), NetworkID: l.networkID,
 				FixedIPs: []ports.IP{{SubnetID: l.SubnetID, IPAddress: recorded}}, SecurityGroups: &[]string{},
 			}})
 			if err != nil {
@@ -171,16 +166,13 @@ func (l *Layout) planVIP() {
 	})
 }
 
-// securityGroupIDs returns the groups that the node's ports must be in.
-func (l *Layout) securityGroupIDs(node *Node, network *ExistingNetwork) []string {
-	if network != nil && network.Unfiltered {
-		return []string{}
+// wantedPorts describes a node's ports. The first is on the nodes' subnet.
+func (l *Layout) wantedPorts(node *Node) []ports.CreateOpts {
+	wanted := l.nodePorts(l.nics(node.Pool), node.Name, node.Zone, false)
+	if l.holdsSharedIP(node.Pool) {
+		wanted[0].AllowedAddressPairs = []ports.AddressPair{{IPAddress: l.addresses.Private.String()}}
 	}
-	ids := append([]string{l.nodeGroupID}, node.Pool.SecurityGroupIDs...)
-	if node.Pool.ControlPlane {
-		ids = append(ids, l.controlPlaneGroupID)
-	}
-	return ids
+	return wanted
 }
 
 func (l *Layout) holdsSharedIP(pool *Pool) bool {
@@ -242,8 +234,12 @@ func (l *Layout) planPorts() {
 	}
 }
 
+func heldByServer(port ports.Port) bool {
+	return strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != ""
+}
+
 func (s *Observed) heldByStranger(port ports.Port) bool {
-	return strings.HasPrefix(port.DeviceOwner, "compute:") && port.DeviceID != "" && !s.ownsServer(port.DeviceID)
+	return heldByServer(port) && !s.ownsServer(port.DeviceID)
 }
 
 func (l *Layout) setPort(node *Node, port ports.Port) {
@@ -281,25 +277,16 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 			var wanted []ports.CreateOpts
 			var uses []func(ports.Port) error
 			for _, node := range nodes {
+				own := l.wantedPorts(node)
 				if node.port == nil {
-					groupIDs := l.securityGroupIDs(node, l.desired.Existing)
-					opts := ports.CreateOpts{
-						Name: node.portName(), Description: l.Owner.String(), NetworkID: l.networkID,
-						FixedIPs: []ports.IP{{SubnetID: l.SubnetID}}, SecurityGroups: &groupIDs,
-					}
-					if l.holdsSharedIP(node.Pool) {
-						opts.AllowedAddressPairs = []ports.AddressPair{{IPAddress: l.addresses.Private.String()}}
-					}
-					wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
+					wanted, uses = append(wanted, own[0]), append(uses, func(port ports.Port) error {
 						l.setPort(node, port)
 						// Some releases of Neutron, Zed among them, drop the address pairs of a bulk call.
 						return l.fixPort(ctx, node, &port)
 					})
 				}
-				for i, network := range node.Pool.Networks {
+				for i, opts := range own[1:] {
 					if node.extraPortIDs[i] == "" {
-						groupIDs := l.securityGroupIDs(node, &network)
-						opts := ports.CreateOpts{Name: node.Name, Description: l.Owner.With("role", roleExtra), NetworkID: network.ID, SecurityGroups: &groupIDs}
 						wanted, uses = append(wanted, opts), append(uses, func(port ports.Port) error {
 							node.extraPortIDs[i] = port.ID
 							return nil
@@ -317,24 +304,27 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 }
 
 // portUpdate only ever adds to a port, as the CCM attaches groups of its own.
-func (l *Layout) portUpdate(node *Node, port *ports.Port) (opts ports.UpdateOpts, what []string) {
-	if name := node.portName(); node.server == nil && port.Name != name {
-		opts.Name, what = &name, append(what, "takes over the free port "+port.Name)
+func portUpdate(port *ports.Port, wanted ports.CreateOpts, rename bool) (opts ports.UpdateOpts, what []string) {
+	if rename && port.Name != wanted.Name {
+		opts.Name, what = &wanted.Name, append(what, "takes over the free port "+port.Name)
 	}
-	lacking := xslices.Filter(l.securityGroupIDs(node, l.desired.Existing), func(id string) bool { return !slices.Contains(port.SecurityGroups, id) })
+	lacking := xslices.Filter(*wanted.SecurityGroups, func(id string) bool { return !slices.Contains(port.SecurityGroups, id) })
 	if len(lacking) > 0 {
 		opts.SecurityGroups, what = new(append(lacking, port.SecurityGroups...)), append(what, "security groups")
 	}
 	if !port.AdminStateUp {
 		opts.AdminStateUp, what = new(true), append(what, enablesIt)
 	}
-	if l.holdsSharedIP(node.Pool) {
-		vip := ports.AddressPair{IPAddress: l.addresses.Private.String()}
+	for _, vip := range wanted.AllowedAddressPairs {
 		if !slices.ContainsFunc(port.AllowedAddressPairs, func(pair ports.AddressPair) bool { return pair.IPAddress == vip.IPAddress }) {
 			opts.AllowedAddressPairs, what = new(append([]ports.AddressPair{vip}, port.AllowedAddressPairs...)), append(what, "the shared address")
 		}
 	}
 	return opts, what
+}
+
+func (l *Layout) portUpdate(node *Node, port *ports.Port) (ports.UpdateOpts, []string) {
+	return portUpdate(port, l.wantedPorts(node)[0], node.server == nil)
 }
 
 func (l *Layout) fixPort(ctx context.Context, node *Node, port *ports.Port) error {
@@ -413,7 +403,8 @@ func (s *Observed) HasUnbuiltNode() bool {
 // portOf returns the port that the server was built on, or nil.
 func (s *Observed) portOf(server *Server) *ports.Port {
 	id := server.metadata(metaPort)
-	return pick.First(s.Ports, func(port ports.Port) bool { return port.ID == id })
+	builtOn := func(port ports.Port) bool { return port.ID == id }
+	return cmp.Or(pick.First(s.Ports, builtOn), pick.First(s.scaledPorts, builtOn))
 }
 
 // Address returns the fixed address of one of the cluster's servers, or "".
@@ -423,7 +414,7 @@ func (s *Observed) Address(server Server) string {
 
 // SubnetID returns the subnet that the nodes are on, or "" while there is no port.
 func (s *Observed) SubnetID() string {
-	for _, port := range s.Ports {
+	for _, port := range slices.Concat(s.Ports, s.scaledPorts) {
 		if id := ipv4Of(port).SubnetID; id != "" && portRole(port) == "" {
 			return id
 		}

@@ -92,7 +92,7 @@ func ClusterIDs(ctx context.Context, session *openstack.Session, name string) ([
 func (s *Observed) securityGroup(role string) *groups.SecGroup {
 	ofRole := xslices.Filter(s.SecurityGroups, func(g groups.SecGroup) bool { return owner.Attribute(g.Description, "role") == role })
 	return inUse(ofRole, func(g groups.SecGroup) bool {
-		return len(g.Tags) > 0 || slices.ContainsFunc(s.Ports, inGroup(g))
+		return len(g.Tags) > 0 || slices.ContainsFunc(s.Ports, inGroup(g)) || slices.ContainsFunc(s.scaledPorts, inGroup(g))
 	})
 }
 

@@ -27,8 +27,6 @@ const (
 	// A first boot on a host includes fetching the image.
 	bootTimeout         = 30 * time.Minute
 	serverDeleteTimeout = 15 * time.Minute
-	// createsAtOnce leaves requests free for the other steps, as a create can take many seconds.
-	createsAtOnce = 10
 )
 
 var stepRemoveServers = graph.NewKey("remove servers")
@@ -90,19 +88,20 @@ func (s *Observed) observeUnlistedServers(ctx context.Context) error {
 			s.Servers, s.serverIDs[server.ID] = append(s.Servers, *server), true
 		}
 	}
-	slices.SortFunc(s.Servers, func(a, b Server) int { return strings.Compare(a.NodeName()+a.ID, b.NodeName()+b.ID) })
+	slices.SortFunc(s.Servers, compareServers)
 	return nil
 }
+
+func compareServers(a, b Server) int { return strings.Compare(a.NodeName()+a.ID, b.NodeName()+b.ID) }
 
 func (s *Observed) ownsServer(id string) bool { return s.serverIDs[id] }
 
 // Launched returns the servers that have run, or may yet.
 func (s *Observed) Launched() []Server {
-	return xslices.Filter(s.Servers, func(server Server) bool { return !server.failed() && !server.Deleting() })
+	return xslices.Filter(s.Servers, func(server Server) bool { return !server.useless() })
 }
 
 func (l *Layout) planServers() {
-	creating := make(chan struct{}, createsAtOnce)
 	for _, node := range l.Nodes {
 		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Resource: ResourceServer, Name: node.Name, Group: "servers"}
 		if node.Pool.ControlPlane {
@@ -116,14 +115,7 @@ func (l *Layout) planServers() {
 				step.After = slices.Insert(step.After, 0, node.group.step())
 			}
 			step.Run = func(ctx context.Context, task *progress.Task) error {
-				select {
-				case creating <- struct{}{}:
-				case <-ctx.Done():
-					return ctx.Err()
-				}
-				err := l.createServer(ctx, node)
-				<-creating
-				if err != nil {
+				if err := l.createNode(ctx, node); err != nil {
 					return err
 				}
 				return l.awaitServer(ctx, task, node)
@@ -149,41 +141,20 @@ func (n *Node) describe() string {
 	return text
 }
 
-func (l *Layout) createServer(ctx context.Context, node *Node) error {
+func (l *Layout) createNode(ctx context.Context, node *Node) error {
+	if err := l.creating.take(ctx); err != nil {
+		return err
+	}
+	defer l.creating.free()
 	userData, err := l.desired.UserData(node, l.Addresses())
 	if err != nil {
 		return err
 	}
-	nics := xslices.Map(append([]string{node.portID}, node.extraPortIDs...), func(id string) servers.Network { return servers.Network{Port: id} })
-	opts := servers.CreateOpts{
-		Name: node.Name, FlavorRef: node.Pool.FlavorID, AvailabilityZone: node.Zone, Networks: nics,
-		Metadata: l.serverMetadata(node), UserData: userData, ConfigDrive: new(true),
-	}
-	if l.tagsServers() {
-		opts.Tags = []string{l.Owner.Tag()}
-	}
-	if pool := node.Pool; pool.VolumeGiB > 0 {
-		// A boot volume cannot be marked, so it goes with its server.
-		opts.BlockDevice = []servers.BlockDevice{{
-			SourceType: servers.SourceImage, UUID: pool.Image.ID, DestinationType: servers.DestinationVolume,
-			VolumeSize: pool.VolumeGiB, VolumeType: pool.VolumeType, DeleteOnTermination: true,
-		}}
-	} else {
-		opts.ImageRef = pool.Image.ID
-	}
-	var hints servers.SchedulerHintOpts
-	if node.group != nil {
-		hints.Group = node.group.id
-	}
-	made, err := create(ctx, l, func(ctx context.Context) (*Server, error) {
-		var server Server
-		return &server, servers.Create(ctx, l.Compute, opts, hints).ExtractInto(&server)
-	}, finder(l.listServers, func(s Server) bool {
-		return s.metadata(metaPort) == node.portID && s.NodeName() == node.Name && !l.observed.ownsServer(s.ID)
-	}))
-	if err == nil {
-		node.ServerID = l.claim(made.ID)
-	} else if node.pinned && strings.Contains(err.Error(), "availability zone") {
+	node.ServerID, err = l.createServer(ctx, blueprint{
+		Template: l.Template(node.Pool), name: node.Name, zone: node.Zone, flavorID: node.Pool.FlavorID, volumeGiB: node.Pool.VolumeGiB,
+		notes: map[string]string{metaFloatingIP: node.FloatingIP}, portIDs: append([]string{node.portID}, node.extraPortIDs...), userData: userData,
+	}, node.group, l.observed.ownsServer)
+	if err != nil && node.pinned && strings.Contains(err.Error(), "availability zone") {
 		return problem.New("%w", err).Next("%s", node.wayOutOfZone())
 	}
 	return err

@@ -11,13 +11,27 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // serverGroup is the group that a new server joins. Its ID is set by the end of its step.
-type serverGroup struct{ id, name string }
+type serverGroup struct {
+	id, name string
+	// members and full are what the groupPicker knows.
+	members int
+	full    bool
+}
+
+func (p Project) serverGroupName(pool, policy string, part int) string {
+	return p.Owner.With("pool", pool, "policy", policy, "part", strconv.Itoa(part))
+}
+
+func isGroupOf(name, pool, policy string) bool {
+	return owner.Attribute(name, "pool") == pool && owner.Attribute(name, "policy") == policy
+}
 
 func (g *serverGroup) step() graph.Key { return graph.NewKey("server group").For(g.name) }
 
@@ -47,7 +61,7 @@ func (l *Layout) planServerGroups() {
 		}
 		waiting := xslices.Filter(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
 		for part := 0; len(waiting) > 0; part++ {
-			name := l.Owner.With("pool", pool.Name, "policy", pool.AntiAffinity, "part", strconv.Itoa(part))
+			name := l.serverGroupName(pool.Name, pool.AntiAffinity, part)
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
 			group, room := &serverGroup{name: name}, cmp.Or(l.desired.GroupSize, math.MaxInt)
 			if found := inUse(xslices.Filter(l.observed.ServerGroups, named), func(g servergroups.ServerGroup) bool { return l.claimed(g.ID) }); found != nil {
@@ -56,7 +70,7 @@ func (l *Layout) planServerGroups() {
 					group.id = l.claim(found.ID)
 				}
 			} else {
-				l.planServerGroup(group, pool, named)
+				l.planServerGroup(group, pool)
 			}
 			for ; room > 0 && len(waiting) > 0; room-- {
 				waiting[0].group, waiting = group, waiting[1:]
@@ -65,27 +79,46 @@ func (l *Layout) planServerGroups() {
 	}
 }
 
-func (l *Layout) planServerGroup(group *serverGroup, pool *Pool, named func(servergroups.ServerGroup) bool) {
-	policy := "soft-anti-affinity"
-	if pool.AntiAffinity == spec.AntiAffinityHard {
-		policy = "anti-affinity"
+func (l *Layout) planServerGroup(group *serverGroup, pool *Pool) {
+	step := graph.Step{
+		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: novaPolicy(pool.AntiAffinity),
+		Group: "server groups", After: []graph.Key{stepStateGroup},
 	}
-	opts := servergroups.CreateOpts{Name: group.name, Policy: policy}
-	if !l.ComputeAtLeast(64) {
-		opts.Policy, opts.Policies = "", []string{policy}
+	optional := l.desired.groupIsOptional(pool)
+	if !optional {
+		step.Needs = map[string]int{QuotaServerGroups: 1}
 	}
-	l.add(graph.Step{
-		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: policy, Group: "server groups",
-		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaServerGroups: 1},
-	}, func(ctx context.Context) error {
-		made, err := create(ctx, l, func(ctx context.Context) (*servergroups.ServerGroup, error) {
-			return servergroups.Create(ctx, l.Compute, opts).Extract()
-		}, finder(l.listServerGroups, named))
-		if err == nil {
-			group.id = l.claim(made.ID)
+	step.Run = func(ctx context.Context, task *progress.Task) error {
+		err := l.createServerGroup(ctx, group, pool.AntiAffinity)
+		if optional && openstack.IsOverQuota(err) {
+			task.Warn("the quota of server groups is full, so new nodes of the pool %s may come to share a host", pool.Name)
+			return nil
 		}
 		return err
-	})
+	}
+	l.graph.Add(step)
+}
+
+func novaPolicy(antiAffinity string) string {
+	if antiAffinity == spec.AntiAffinityHard {
+		return "anti-affinity"
+	}
+	return "soft-anti-affinity"
+}
+
+// createServerGroup gives a group its ID.
+func (b *builder) createServerGroup(ctx context.Context, group *serverGroup, antiAffinity string) error {
+	opts := servergroups.CreateOpts{Name: group.name, Policy: novaPolicy(antiAffinity)}
+	if !b.ComputeAtLeast(64) {
+		opts.Policy, opts.Policies = "", []string{opts.Policy}
+	}
+	made, err := create(ctx, b, func(ctx context.Context) (*servergroups.ServerGroup, error) {
+		return servergroups.Create(ctx, b.Compute, opts).Extract()
+	}, finder(b.listServerGroups, func(g servergroups.ServerGroup) bool { return g.Name == group.name }))
+	if err == nil {
+		group.id = b.claim(made.ID)
+	}
+	return err
 }
 
 func serverGroupTitle(name string) string {

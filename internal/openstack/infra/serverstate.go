@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
@@ -24,6 +25,8 @@ type Server struct {
 	TaskState string                   `json:"OS-EXT-STS:task_state"`
 	Zone      string                   `json:"OS-EXT-AZ:availability_zone"`
 	Launch    launch                   `json:"OS-SRV-USG:launched_at"`
+	Created   time.Time                `json:"created"`
+	HostID    string                   `json:"hostId"`
 	Locked    bool                     `json:"locked"`
 	Metadata  map[string]string        `json:"metadata"`
 	Addresses map[string]any           `json:"addresses"`
@@ -71,6 +74,9 @@ func (s *Server) NeverRan() bool { return s.Launch.never || s.Status == statusBu
 
 // failed servers never ran, so they hold no data.
 func (s *Server) failed() bool { return s.Status == statusError && s.NeverRan() }
+
+// useless servers will never run again.
+func (s *Server) useless() bool { return s.failed() || s.Deleting() }
 
 // Deleting reports whether the server is being deleted, though its status may not say so yet.
 func (s *Server) Deleting() bool { return s.TaskState == "deleting" }
@@ -127,6 +133,11 @@ const (
 	metaVolume     = "volume-gib"
 	metaLeaving    = "leaving"
 	metaSetting    = "setting."
+
+	// Only on servers that the controller built.
+	metaClaim    = "claim"
+	metaTemplate = "template"
+	metaFlavorID = "flavor-id"
 )
 
 // HashedSetting starts a value of Pool.Settings that stands for a longer or secret one.
@@ -154,32 +165,10 @@ func (s *Server) volumeGiB() int {
 	return size
 }
 
-func (l *Layout) serverMetadata(node *Node) map[string]string {
-	addresses := l.Addresses()
-	values := map[string]string{
-		metaOwner: l.Owner.String(), metaNode: node.Name, metaPool: node.Pool.Name, metaZone: node.Zone,
-		metaPort: node.portID, metaImage: node.Pool.Image.ID, metaFloatingIP: node.FloatingIP,
-		metaTalos: l.desired.Versions.Talos, metaKubernetes: l.desired.Versions.Kubernetes, metaContract: l.desired.Versions.Contract,
-		metaPrivate: addresses.Private.String(), metaPublic: addresses.Public.String(),
-	}
-	if node.Pool.VolumeGiB > 0 {
-		values[metaVolume] = strconv.Itoa(node.Pool.VolumeGiB)
-	}
-	for field, value := range node.Pool.Settings {
-		values[metaSetting+field] = value
-	}
-	metadata := map[string]string{}
-	for key, value := range values {
-		if value != "" {
-			metadata[metaPrefix+key] = value
-		}
-	}
-	return metadata
-}
-
 // sharedMetadata returns a value that all the cluster's servers share, or "" while it has none.
 func (s *Observed) sharedMetadata(key string) string {
-	return pick.First(s.Servers, func(server Server) bool { return !server.failed() }).metadata(key)
+	viable := func(server Server) bool { return !server.failed() }
+	return cmp.Or(pick.First(s.Servers, viable), pick.First(s.Scaled, viable)).metadata(key)
 }
 
 // AskedZone is the zone that the server was put into, or "" if Nova chose.

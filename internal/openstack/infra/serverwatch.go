@@ -11,6 +11,9 @@ import (
 // serverWatch lets any number of steps wait for their servers at the cost of one list a poll.
 type serverWatch struct {
 	project Project
+	list    func(context.Context) ([]Server, error)
+	// complete says that list has itself asked for each server that it lacks.
+	complete bool
 
 	mu sync.Mutex
 	// asked is when the latest list was asked for, and due when the next may be.
@@ -19,6 +22,19 @@ type serverWatch struct {
 	// then likely to follow, so the pauses start short again.
 	stirred time.Time
 	servers map[string]*Server
+	// failure is that of the last list that failed, and failed its time.
+	failure error
+	failed  time.Time
+}
+
+// stir makes the pauses short again, for a watch that outlives its waits.
+func (w *serverWatch) stir() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.stirred = time.Now()
+	if soon := w.asked.Add(time.Second); soon.Before(w.due) {
+		w.due = soon
+	}
 }
 
 // until waits for check to be satisfied. A server that is gone is passed as nil.
@@ -29,7 +45,7 @@ func (w *serverWatch) until(ctx context.Context, id, what string, timeout time.D
 		if err != nil || !current {
 			return "not listed yet", err
 		}
-		if server == nil {
+		if server == nil && !w.complete {
 			// Lists lag, and hide soft-deleted servers. Only the server's own 404 says that it is gone.
 			if server, err = GetServer(ctx, w.project.Session, id); err != nil {
 				return "", err
@@ -48,11 +64,18 @@ func (w *serverWatch) untilDue(_, _ time.Duration) time.Duration {
 
 // look returns the server as last listed, and whether that list is newer than since.
 func (w *serverWatch) look(ctx context.Context, id string, since time.Time) (*Server, bool, error) {
+	called := time.Now()
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.failed.After(called) {
+		return nil, false, w.failure // Those who waited for that list do not each try again.
+	}
 	if now := time.Now(); !now.Before(w.due) {
-		listed, err := w.project.listServers(ctx)
+		listed, err := w.list(ctx)
 		if err != nil {
+			if ctx.Err() == nil {
+				w.failure, w.failed = err, time.Now()
+			}
 			return nil, false, err
 		}
 		before := w.servers

@@ -54,7 +54,7 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 	found := &Surroundings{}
 	var octavia error
 	err := all(ctx, func(ctx context.Context) (err error) {
-		if found.Observed, err = observe(ctx, &Observed{Project: project, forRemoval: true, tolerant: true}); err != nil {
+		if found.Observed, err = observe(ctx, &Observed{Project: project, forRemoval: true, teardown: true}); err != nil {
 			return err
 		}
 		return found.observeNeighbours(ctx)
@@ -95,13 +95,21 @@ type Teardown struct {
 	spared map[string]bool
 	// The VIP ports of the load balancers that go and that are shared.
 	leavingPorts, sharedPorts []string
+	// currentVolumes lists the project's volumes while the steps run.
+	currentVolumes func(context.Context) ([]volumes.Volume, error)
+}
+
+func newTeardown(g *graph.Graph, found *Surroundings) *Teardown {
+	t := &Teardown{changes: newChanges(found.Observed, g), found: found, currentVolumes: found.listVolumes}
+	t.teardown = true
+	return t
 }
 
 // PlanTeardown adds to g the steps that remove the cluster, for Graph.RunAll. Steps
 // that g holds already are done before the state group goes. It makes no call.
 func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Teardown {
-	t := &Teardown{changes: newChanges(found.Observed, g), found: found, opts: opts}
-	t.teardown = true
+	t := newTeardown(g, found)
+	t.opts = opts
 	t.removeServiceLoadBalancers()
 	t.removeServiceFloatingIPs()
 	t.removeLateLoadBalancers()

@@ -30,14 +30,17 @@ const (
 	enablesIt = "enables it again"
 )
 
+// creator learns that a create was sent.
+type creator interface{ noteCreate() }
+
 // create makes a resource once. After an ambiguous reply it looks, with find,
 // before it repeats the call.
-func create[T any](ctx context.Context, l *Layout, send func(context.Context) (*T, error), find func(context.Context) (*T, error)) (*T, error) {
+func create[T any](ctx context.Context, by creator, send func(context.Context) (*T, error), find func(context.Context) (*T, error)) (*T, error) {
 	for attempt := 1; ; attempt++ {
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}
-		l.created.Store(true)
+		by.noteCreate()
 		sending, cancel := wait.Linger(ctx, createGrace)
 		made, err := send(sending)
 		cancel()

@@ -20,7 +20,30 @@ const (
 	// A quota may be full only of claims that are about to be withdrawn.
 	mostOverQuota = 3
 	mostAmbiguous = 8
+	// repairTimeout outlasts the deletion of a server on a slow cloud.
+	repairTimeout = 20 * time.Minute
 )
+
+// heldForRepair is an ErrHeld that is worth waiting out.
+type heldForRepair struct{ error }
+
+func (h heldForRepair) Unwrap() error { return h.error }
+
+// acquireAfterRepair is acquire, but waits for the controller to finish.
+func (c *contender) acquireAfterRepair(ctx context.Context) error {
+	for start, round := time.Now(), 0; ; round++ {
+		err := c.acquire(ctx)
+		if !errors.As(err, new(heldForRepair)) || time.Since(start) > repairTimeout {
+			return err
+		}
+		if round == 0 {
+			c.Report.Notice("The controller is replacing a worker of %s. Waiting for it to give the lease back.", c.Name)
+		}
+		if err := wait.Sleep(ctx, min(wait.Pause(time.Since(start)), 2*time.Second)); err != nil {
+			return err
+		}
+	}
+}
 
 // acquire bids until it wins, or finds that another run has.
 func (c *contender) acquire(ctx context.Context) error {
@@ -132,7 +155,7 @@ func (c *contender) survey(ctx context.Context) (rivals []claim, listed bool, er
 			continue
 		case other.run == c.own.run: // The reply to its create was lost.
 		case other.host == c.own.host && pulseStopped(other.run):
-		case other.expired():
+		case other.expired() || c.unchangedFor(other) > other.ttl:
 			c.Report.Notice("The lease of %s has expired.", other.holder())
 		case c.Break:
 			c.Report.Warn("breaking the lease of %s", other.holder())
@@ -152,6 +175,22 @@ func (c *contender) heldBy(rival claim) error {
 	if rival.idle >= 0 {
 		expiry = fmt.Sprintf("the lease expires in %s", rival.ttl-rival.idle+time.Second)
 	}
-	return problem.New("%w on %s: %s", ErrHeld, c.Name, rival.holder()).
+	err := problem.New("%w on %s: %s", ErrHeld, c.Name, rival.holder()).
 		Next("Wait for that run to end. If it has crashed, %s; --break-lease takes it now.", expiry)
+	if rival.command == Repair {
+		return heldForRepair{err}
+	}
+	return err
+}
+
+// unchangedFor is how long this run has seen the controller's claim go without a renewal. Other claims are not waited for.
+func (c *contender) unchangedFor(rival claim) time.Duration {
+	if rival.command != Repair {
+		return 0
+	}
+	state := rival.id + rival.String()
+	if c.seen[state].IsZero() {
+		c.seen[state] = time.Now()
+	}
+	return time.Since(c.seen[state])
 }

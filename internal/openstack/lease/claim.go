@@ -107,6 +107,17 @@ func Claimed(ctx context.Context, session *openstack.Session, name string) (bool
 	return len(found) > 0, err
 }
 
+// HeldFor returns the command of the run that holds the lease, or "" if none does. It makes one call, and writes nothing.
+func HeldFor(ctx context.Context, session *openstack.Session, name string) (string, error) {
+	found, err := claims(ctx, session, name)
+	for _, held := range found {
+		if held.beat > 0 && !held.expired() {
+			return cmp.Or(strings.ReplaceAll(held.command, "+", " "), "unknown"), nil
+		}
+	}
+	return "", err
+}
+
 // A run's pulse is a local file that it keeps locked. The lock ends with the
 // process, so a file that is there and not locked means that the run is over.
 // A missing file tells nothing: the run may be another machine's.

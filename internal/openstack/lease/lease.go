@@ -24,10 +24,20 @@ import (
 
 const (
 	defaultTTL = 2 * time.Minute
+	// repairTTL is short, as a pod is killed without a trace and nobody is there to break its lease.
+	repairTTL = 30 * time.Second
 	// beatsPerTTL is high because a renewal is also how a run learns that its lease was broken.
 	beatsPerTTL = 12
 	// grace is how long a stopped run still waits for the cloud, so as to leave no claim behind.
 	grace = 20 * time.Second
+)
+
+// The commands that others act on.
+const (
+	// Down removes the cluster.
+	Down = "down"
+	// Repair is the controller's. It is over in minutes, so whoever meets its lease waits for it.
+	Repair = "repair"
 )
 
 var (
@@ -47,7 +57,7 @@ type Options struct {
 	// EvenIfFull lets the work start without a claim if there is no quota for
 	// one. No rival has room for one either, and the work stops if one appears.
 	EvenIfFull bool
-	// TTL is how long the lease outlasts its last renewal, in whole seconds. The default is two minutes.
+	// TTL is how long the lease outlasts its last renewal, in whole seconds. The default is two minutes, and 30 s for Repair.
 	TTL    time.Duration
 	Report progress.Reporter
 }
@@ -64,11 +74,17 @@ type contender struct {
 	ambiguous bool
 	// removed holds the claims that a lagging list may still show, with their runs.
 	removed map[string]string
+	// seen holds when each rival's claim was first seen in its present state, for a cloud that does not date them.
+	seen map[string]time.Time
 }
 
 func newContender(session *openstack.Session, opts Options) *contender {
-	c := &contender{Options: opts, session: session, removed: map[string]string{}}
-	c.own = claim{run: rand.Text()[:26], ttl: cmp.Or(opts.TTL, defaultTTL), command: word(opts.Command)}
+	c := &contender{Options: opts, session: session, removed: map[string]string{}, seen: map[string]time.Time{}}
+	ttl := defaultTTL
+	if opts.Command == Repair {
+		ttl = repairTTL
+	}
+	c.own = claim{run: rand.Text()[:26], ttl: cmp.Or(opts.TTL, ttl), command: word(opts.Command)}
 	c.own.user, c.own.host = whoami()
 	return c
 }
@@ -88,7 +104,7 @@ func Hold(ctx context.Context, session *openstack.Session, opts Options, work fu
 		forgetPulse(c.own.run)
 		c.forgetRemoved()
 	}()
-	if err := c.acquire(ctx); openstack.IsOverQuota(err) && c.EvenIfFull {
+	if err := c.acquireAfterRepair(ctx); openstack.IsOverQuota(err) && c.EvenIfFull {
 		c.renewed = time.Now()
 		c.Report.Warn("the project has no quota left for the lease's security group, so this run starts without the lease")
 	} else if err != nil {

@@ -32,6 +32,8 @@ type Worker struct {
 	Secrets *secrets.Bundle
 	// Answers says that its Talos API is known to be up, which is otherwise not tried before it has a Node.
 	Answers bool
+	// FromTemplate says that the controller built it. Its token is then left as it is, and made anew only if it has run out.
+	FromTemplate bool
 	// Configure makes the config that the file gives it.
 	Configure func(running config.Provider) ([]byte, error)
 
@@ -87,13 +89,15 @@ func (w *Worker) invite(ctx context.Context, client kubernetes.Interface) error 
 	if err := w.findNode(ctx, client); err != nil {
 		return err
 	}
-	if !w.registered {
-		w.expected = true
-		return w.token(client).enable(ctx)
+	if w.registered || w.FromTemplate {
+		secret, err := w.token(client).find(ctx)
+		w.expected = secret != nil
+		if err != nil || w.registered || w.expected {
+			return err
+		}
 	}
-	secret, err := w.token(client).find(ctx)
-	w.expected = secret != nil
-	return err
+	w.expected = true
+	return w.token(client).enable(ctx)
 }
 
 func (w *Worker) findNode(ctx context.Context, client kubernetes.Interface) error {

@@ -2,8 +2,6 @@ package join
 
 import (
 	"context"
-	"strings"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -14,28 +12,25 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+	"github.com/openstack-talos/openstack-talos/internal/kube/jointoken"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
-)
-
-const (
-	// tokenLife outlasts Timeout, and matters only if the run is stopped.
-	tokenLife = Timeout + 10*time.Minute
-	// nodesGroup is the group for which Talos has kubelets' certificates approved.
-	nodesGroup = "system:bootstrappers:nodes"
 )
 
 // token is one worker's bootstrap token. It is valid while its Secret exists and has not expired.
 type token struct {
-	api           typedcorev1.SecretInterface
-	node, id, key string
+	api         typedcorev1.SecretInterface
+	node, value string
 }
 
 func (w *Worker) token(client kubernetes.Interface) token {
-	id, key, _ := strings.Cut(machineconfig.JoinToken(w.Secrets, w.Name), ".")
-	return token{client.CoreV1().Secrets(metav1.NamespaceSystem), w.Name, id, key}
+	value := machineconfig.JoinToken(w.Secrets, w.Name)
+	if w.FromTemplate {
+		value = machineconfig.TemplateToken(w.Secrets, w.Name)
+	}
+	return token{client.CoreV1().Secrets(metav1.NamespaceSystem), w.Name, value}
 }
 
-func (t token) secretName() string { return "bootstrap-token-" + t.id }
+func (t token) secretName() string { return jointoken.SecretName(t.value) }
 
 // find returns the token's Secret, or nil.
 func (t token) find(ctx context.Context) (*corev1.Secret, error) {
@@ -50,7 +45,7 @@ func (t token) find(ctx context.Context) (*corev1.Secret, error) {
 	return secret, err
 }
 
-// enable makes the token valid for tokenLife from now.
+// enable makes the token valid for its Life from now.
 func (t token) enable(ctx context.Context) error {
 	// The API server judges the expiry, and this machine's clock may be off.
 	probe, err := t.api.Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{GenerateName: "clock-"}},
@@ -62,17 +57,7 @@ func (t token) enable(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	secret := &corev1.Secret{
-		ObjectMeta: metav1.ObjectMeta{Name: t.secretName(), Labels: map[string]string{keys.Joining: t.node}},
-		Type:       corev1.SecretTypeBootstrapToken,
-		StringData: map[string]string{
-			"token-id":                       t.id,
-			"token-secret":                   t.key,
-			"expiration":                     probe.CreationTimestamp.Add(tokenLife).UTC().Format(time.RFC3339),
-			"usage-bootstrap-authentication": "true",
-			"auth-extra-groups":              nodesGroup,
-		},
-	}
+	secret := jointoken.Secret(t.node, t.value, probe.CreationTimestamp.Time)
 	if old == nil {
 		_, err = t.api.Create(ctx, secret, metav1.CreateOptions{})
 		return err

@@ -28,7 +28,6 @@ const (
 	leastWorkerRAM       = 1000
 	leastControlPlaneRAM = 2000
 
-	defaultVolumeGiB = 20
 	// Nova takes a boot volume's type from this microversion on.
 	volumeTypeSince = 67
 )
@@ -196,13 +195,13 @@ func (c *check) fitMachine(pool *infra.Pool, field string, offered []flavors.Fla
 	}
 
 	leastDisk := max(leastDiskGiB, img.MinDisk)
-	pool.VolumeGiB = int(pool.Disk)
+	pool.LeastDiskGiB, pool.LeastRAM = leastDisk, leastRAM
+	boot := infra.Template{DiskGiB: int(pool.Disk), VolumeType: pool.VolumeType, LeastDiskGiB: leastDisk}
+	pool.VolumeGiB = boot.VolumeGiB(infra.Flavor{DiskGiB: flavor.Disk})
 	switch {
 	case pool.Disk > 0 && pool.VolumeGiB < leastDisk:
 		c.wrong(pool.Field+".disk", fmt.Sprintf("the image needs %d GiB", leastDisk), "Raise the size.")
-	case pool.Disk > 0:
-	case flavor.Disk == 0 || pool.VolumeType != "":
-		pool.VolumeGiB = max(defaultVolumeGiB, leastDisk)
+	case pool.VolumeGiB > 0:
 	case flavor.Disk < leastDisk:
 		c.wrong(field, fmt.Sprintf("%s has a disk of %d GiB, and Talos needs %d", flavor.Name, flavor.Disk, leastDisk),
 			"Choose a larger flavor, or set disk to boot from a volume.")

@@ -28,12 +28,21 @@ const tokenIDLength, tokenSecretLength = 6, 16
 // JoinToken returns the kubelet bootstrap token in a worker's first config. It is derived, so that
 // any run can find it again, and from no CA, as those can be replaced. A release must never change it.
 func JoinToken(bundle *secrets.Bundle, hostname string) string {
-	mac := hmac.New(sha256.New, []byte(bundle.Secrets.BootstrapToken+"\x00"+bundle.Cluster.Secret))
-	mac.Write([]byte("openstack-talos join token\x00" + hostname))
-	return joinTokenID(hostname) + "." + base36(mac.Sum(nil), tokenSecretLength)
+	return tokenOf(hostname, clusterMAC(bundle, "openstack-talos join token\x00"+hostname))
 }
 
-func joinTokenID(hostname string) string {
+func clusterMAC(bundle *secrets.Bundle, text string) []byte {
+	mac := hmac.New(sha256.New, []byte(bundle.Secrets.BootstrapToken+"\x00"+bundle.Cluster.Secret))
+	mac.Write([]byte(text))
+	return mac.Sum(nil)
+}
+
+func tokenOf(hostname string, mac []byte) string {
+	return JoinTokenID(hostname) + "." + base36(mac, tokenSecretLength)
+}
+
+// JoinTokenID returns the public half of a worker's bootstrap token, whoever built it.
+func JoinTokenID(hostname string) string {
 	sum := sha256.Sum256([]byte("openstack-talos join token ID\x00" + hostname))
 	return base36(sum[:], tokenIDLength)
 }
@@ -44,9 +53,9 @@ func base36(hash []byte, digits int) string {
 	return text[len(text)-digits:]
 }
 
-// IsFirst reports whether a node still runs the config that First gave it. cfg may be nil.
+// IsFirst reports whether a node still runs the config that First, or a Template, gave it. cfg may be nil.
 func IsFirst(cfg config.Provider, hostname string) bool {
-	return cfg != nil && cfg.Cluster().Token().ID() == joinTokenID(hostname)
+	return cfg != nil && cfg.Cluster().Token().ID() == JoinTokenID(hostname)
 }
 
 // First returns what a server boots with, given its full config. A control plane boots with all of it.

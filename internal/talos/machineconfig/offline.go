@@ -42,16 +42,7 @@ func Check(in Input) error {
 	var errs []error
 	seen := map[string]bool{}
 	for _, pool := range in.Cluster.Pools() {
-		hostname := sampleHostname(in.Cluster, pool)
-		text, err := ForNode(in, pool, hostname)
-		if err == nil {
-			text, err = First(in.Cluster, in.Secrets, hostname, text)
-		}
-		if err == nil {
-			if _, err = UserData(text); err != nil {
-				err = fmt.Errorf("%s: %w", in.Cluster.Locate(pool.Field), err)
-			}
-		}
+		err := checkPool(in, pool)
 		if err == nil {
 			continue
 		}
@@ -62,6 +53,30 @@ func Check(in Input) error {
 		}
 	}
 	return errors.Join(errs...)
+}
+
+func checkPool(in Input, pool spec.NodePool) error {
+	hostname := sampleHostname(in.Cluster, pool)
+	text, err := ForNode(in, pool, hostname)
+	if err != nil {
+		return err
+	}
+	text, err = First(in.Cluster, in.Secrets, hostname, text)
+	if err == nil && !pool.ControlPlane && in.Cluster.ControllerBuildsWorkers() {
+		// The controller's nodes boot with all that a first config has, and more.
+		var template Template
+		template, err = NewTemplate(in, pool)
+		if err == nil {
+			text, err = template.ForNode(hostname, nil)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	if _, err := UserData(text); err != nil {
+		return fmt.Errorf("%s: %w", in.Cluster.Locate(pool.Field), err)
+	}
+	return nil
 }
 
 func sampleHostname(c *spec.Cluster, pool spec.NodePool) string {
