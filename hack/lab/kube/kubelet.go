@@ -19,6 +19,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/util/certificate"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/cloudview"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
@@ -102,6 +103,9 @@ type Kubelet struct {
 	ctx     context.Context
 	stop    context.CancelFunc
 	logs    packets.Opener
+	// It serves with selfSigned, unless its config has it ask the cluster, which requests does.
+	selfSigned *tls.Certificate
+	requests   atomic.Pointer[certificate.Manager]
 
 	mu   sync.Mutex
 	pods map[types.UID]*pod
@@ -118,7 +122,7 @@ type Kubelet struct {
 
 // StartKubelet starts a kubelet on a control plane that is Ready.
 func (c *ControlPlane) StartKubelet(machine Machine) (*Kubelet, error) {
-	certificate, err := pki.IssueTLS(nil, pki.Subject{Name: machine.Name, Names: []string{machine.Name}})
+	selfSigned, err := pki.IssueTLS(nil, pki.Subject{Name: machine.Name, Names: []string{machine.Name}})
 	if err != nil {
 		return nil, err
 	}
@@ -126,10 +130,10 @@ func (c *ControlPlane) StartKubelet(machine Machine) (*Kubelet, error) {
 	k.ctx, k.stop = context.WithCancel(c.ctx)
 	k.machine.Store(&machine)
 	k.restart.Store(true)
-	k.outlived = machine.Registered
+	k.outlived, k.selfSigned = machine.Registered, &selfSigned
 	listener := inMemory()
 	k.logs = listener.Dial
-	serve(k.ctx, tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}}), k.logHandler())
+	serve(k.ctx, tls.NewListener(listener, &tls.Config{GetCertificate: k.servingCertificate}), k.logHandler())
 	c.kubelets.Store(k, nil)
 	c.running.Go(k.run)
 	return k, nil
@@ -215,6 +219,7 @@ func (k *Kubelet) sync() (err error) {
 	m := k.machine.Load()
 	if restarted {
 		k.registered, k.outlived, k.renewed = k.outlived, false, time.Time{}
+		k.stopRequests()
 		k.client, err = k.plane.client("system:node:"+m.Name, "system:nodes", func() (net.Conn, error) { return k.machine.Load().API() })
 		if err != nil {
 			k.restart.Store(true)
@@ -226,6 +231,9 @@ func (k *Kubelet) sync() (err error) {
 	}
 	if err := k.bootstrap(ctx, m); err != nil {
 		return err
+	}
+	if err := k.startRequests(m); err != nil {
+		return fmt.Errorf("ask for a serving certificate: %w", err)
 	}
 	if !k.registered {
 		if err := k.register(ctx, m); err != nil {

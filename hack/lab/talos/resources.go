@@ -159,7 +159,8 @@ func (n *node) resources() []resource.Resource {
 		member.TypedSpec().MemberID = etcd.FormatMemberID(n.memberID)
 		all = append(all, member)
 	}
-	if n.apiServer() != nil {
+	// Talos learns these from the kubelet's own port.
+	if n.apiServer() != nil && (n.boot.kubelet == nil || n.boot.kubelet.Serves()) {
 		for _, name := range []string{"kube-apiserver", "kube-controller-manager", "kube-scheduler"} {
 			pod := k8s.NewStaticPodStatus(k8s.NamespaceName, "kube-system/"+name+"-"+n.nodeName())
 			pod.TypedSpec().PodStatus = map[string]any{"phase": "Running", "conditions": []any{map[string]any{"type": "Ready", "status": "True"}}}

@@ -40,6 +40,17 @@ func load(t *testing.T, sections string) *spec.Cluster {
 	return must.Get(spec.Load(filepath.Join(dir, "cluster.yaml")))(t)
 }
 
+func TestMetricsServerChecksKubeletsUnlessTheySignForThemselves(t *testing.T) {
+	const addon = "addons: [{preset: metrics-server}]\n"
+	if values := Resolve(load(t, addon), Addresses{})[0].Values; len(values) > 0 {
+		t.Errorf("by default it has the values %v", values)
+	}
+	values := Resolve(load(t, addon+"kubernetes: {kubeletCertificates: false}"), Addresses{})[0].Values
+	if diff := cmp.Diff(table{"args": list{"--kubelet-insecure-tls"}}, values); diff != "" {
+		t.Error(diff)
+	}
+}
+
 func TestValuesAreLaidOverAPreset(t *testing.T) {
 	for written, want := range map[string]string{
 		"{preset: cert-manager}":                                  "{crds: {enabled: true}}",

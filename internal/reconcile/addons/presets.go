@@ -19,11 +19,12 @@ func preset(name string, file *spec.Cluster) Release {
 			Values: table{"crds": table{"enabled": true}},
 		}
 	case spec.PresetMetricsServer:
-		return Release{
-			Repository: "https://kubernetes-sigs.github.io/metrics-server", Chart: "metrics-server", Version: catalog.MetricsServerChart,
-			// Talos's kubelets sign their own serving certificates.
-			Values: table{"args": list{"--kubelet-insecure-tls"}},
+		metrics := Release{Repository: "https://kubernetes-sigs.github.io/metrics-server", Chart: "metrics-server", Version: catalog.MetricsServerChart}
+		if !file.SignsKubeletCertificates() {
+			// Talos's kubelets then sign their own serving certificates.
+			metrics.Values = table{"args": list{"--kubelet-insecure-tls"}}
 		}
+		return metrics
 	case spec.PresetEnvoyGateway:
 		gateway := Release{Chart: "oci://docker.io/envoyproxy/gateway-helm", Version: catalog.EnvoyGatewayChart}
 		if file.Ingress.ReserveAddress {

@@ -54,6 +54,9 @@ func (n node) generate() (config.Provider, error) {
 	n.pinAddresses(main)
 	n.setLabels(m)
 	n.setTaints(m)
+	if n.Cluster.SignsKubeletCertificates() {
+		setKubelet(m, "serverTLSBootstrap", true)
+	}
 	n.setProxy(m)
 
 	documents := cfg.Documents()
@@ -179,8 +182,17 @@ func (n node) setTaints(m *v1alpha1.MachineConfig) {
 	if n.pool.ControlPlane {
 		m.MachineNodeTaints = byKey
 	} else {
-		m.MachineKubelet.KubeletExtraConfig.Object = map[string]any{"registerWithTaints": list}
+		setKubelet(m, "registerWithTaints", list)
 	}
+}
+
+// setKubelet sets one field of the kubelet's own config.
+func setKubelet(m *v1alpha1.MachineConfig, field string, value any) {
+	extra := &m.MachineKubelet.KubeletExtraConfig
+	if extra.Object == nil {
+		extra.Object = map[string]any{}
+	}
+	extra.Object[field] = value
 }
 
 // merge applies one strategic merge patch to a copy of a config.

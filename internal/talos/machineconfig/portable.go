@@ -15,10 +15,11 @@ import (
 
 // Portable returns, as the documents of one patch, what the cluster file adds to Talos's default config. It is for
 // another generator, such as Cluster API's, which sets the secrets, the endpoint, the hostname and the pod and Service
-// ranges. The user's patches, Tailscale and the project's label are left out.
+// ranges. The user's patches, Tailscale and the project's label are left out. So are kubelet certificates, which nothing would approve.
 func Portable(in Input, pool spec.NodePool) ([]map[string]any, error) {
 	file := *in.Cluster
 	file.Talos.Tailscale, file.Kubernetes.ProjectLabel = nil, ""
+	file.Kubernetes.KubeletCertificates = new(false)
 	in.Cluster, in.SharedVIP = &file, false
 	unknown := placeholders(in)
 	ours, err := node{in.withVersions(), pool, "any"}.generate()

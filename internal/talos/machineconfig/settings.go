@@ -44,6 +44,7 @@ func Settings(c *spec.Cluster, pool spec.NodePool) map[string]string {
 	text("kubernetes.podCIDR", c.Kubernetes.PodCIDR, "10.244.0.0/16")
 	text("kubernetes.serviceCIDR", c.Kubernetes.ServiceCIDR, "10.96.0.0/12")
 	text("kubernetes.projectLabel", c.Kubernetes.ProjectLabel, "")
+	add("kubernetes.kubeletCertificates", c.SignsKubeletCertificates(), true)
 	list("network.nameservers", c.Network.Nameservers)
 	text("endpoint.dnsName", c.Endpoint.DNSName, "")
 	set("endpoint.extraSANs", c.Endpoint.ExtraSANs)
