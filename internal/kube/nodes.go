@@ -2,10 +2,13 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"regexp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 )
 
 const (
@@ -73,3 +76,16 @@ var passingTaint = regexp.MustCompile(`not-ready|uninitialized|startup-taint|ign
 
 // PassingTaint reports whether a controller lifts a taint, written as key=value:effect, once the node is fit. Cilium's is one.
 func PassingTaint(taint string) bool { return passingTaint.MatchString(taint) }
+
+// DeleteNode deletes the Node of a machine that has stopped for good. Controllers go by a deleted Node's last status:
+// Kubernetes would wait six minutes for it to unmount its volumes, and Karpenter would drain it while it is Ready.
+func (c *Client) DeleteNode(ctx context.Context, name string) error {
+	const stopped = `{"status": {"volumesInUse": null, "conditions": [
+		{"type": "Ready", "status": "Unknown", "reason": "Removed", "message": "The node is being removed."}]}}`
+	nodes := c.CoreV1().Nodes()
+	_, err := nodes.Patch(ctx, name, types.StrategicMergePatchType, []byte(stopped), metav1.PatchOptions{}, "status")
+	if err == nil {
+		err = nodes.Delete(ctx, name, metav1.DeleteOptions{})
+	}
+	return IgnoreNotFound(err)
+}

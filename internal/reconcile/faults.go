@@ -117,7 +117,7 @@ func relabelledNodes(found *cluster.State, changes []api.NodeChange) map[string]
 	objects := found.KubeNodes()
 	for _, pool := range found.Spec.Pools() {
 		for _, node := range found.Launched() {
-			if node.Pool == pool.Name && labelPatch(objects[node.Name], machineconfig.RestrictedLabels(pool)) != nil {
+			if node.Pool == pool.Name && kube.LabelPatch(objects[node.Name], machineconfig.RestrictedLabels(pool)) != nil {
 				relabelled[node.Name] = true
 			}
 		}

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +14,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
-	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
@@ -30,7 +28,7 @@ func (labels) Steps(p *pass) error {
 	for _, pool := range p.resolved.Desired.Pools {
 		wanted := machineconfig.RestrictedLabels(pool.NodePool)
 		lacking := slices.DeleteFunc(slices.Clone(p.layout.Nodes), func(node *infra.Node) bool {
-			return node.Pool != pool || !node.MayAnswer() || labelPatch(registered[node.Name], wanted) == nil
+			return node.Pool != pool || !node.MayAnswer() || kube.LabelPatch(registered[node.Name], wanted) == nil
 		})
 		if len(lacking) == 0 {
 			continue
@@ -51,29 +49,9 @@ func (labels) Steps(p *pass) error {
 	return nil
 }
 
-// labelPatch returns the merge patch that gives a Node exactly those of our labels, or nil if it has them.
-func labelPatch(node corev1.Node, labels map[string]string) map[string]any {
-	changes := map[string]any{}
-	for key := range strings.FieldsSeq(node.Annotations[keys.Labels]) {
-		if _, wanted := labels[key]; !wanted {
-			changes[key] = nil
-		}
-	}
-	for key, value := range labels {
-		if have, ok := node.Labels[key]; !ok || have != value {
-			changes[key] = value
-		}
-	}
-	if len(changes) == 0 {
-		return nil
-	}
-	record := map[string]any{keys.Labels: strings.Join(slices.Sorted(maps.Keys(labels)), " ")}
-	return map[string]any{"metadata": map[string]any{"labels": changes, "annotations": record}}
-}
-
 // labelNode patches a Node with what it lacked when the plan read it. planned is the zero Node for a new one.
 func labelNode(ctx context.Context, kubeClient *kube.Client, node *infra.Node, planned corev1.Node) error {
-	changes := labelPatch(planned, machineconfig.RestrictedLabels(node.Pool.NodePool))
+	changes := kube.LabelPatch(planned, machineconfig.RestrictedLabels(node.Pool.NodePool))
 	if changes == nil {
 		return nil
 	}

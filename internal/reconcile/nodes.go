@@ -120,7 +120,7 @@ func (n nodes) tools(p *pass) roll.Tools {
 			return image.InstallerOf(ctx, imageSource(p.basis, pool, version))
 		},
 		Label: func(ctx context.Context, kubeClient *kube.Client, node *infra.Node, object corev1.Node) error {
-			if labelPatch(object, machineconfig.RestrictedLabels(node.Pool.NodePool)) == nil {
+			if kube.LabelPatch(object, machineconfig.RestrictedLabels(node.Pool.NodePool)) == nil {
 				return nil
 			}
 			return labelNode(ctx, kubeClient, node, p.registered()[node.Name])

@@ -19,6 +19,8 @@ const (
 	Changing = "openstack-talos/changing"
 	// ManifestsBefore holds, on control planes, the digests of Talos's manifests from before a change, until that is applied.
 	ManifestsBefore = "openstack-talos/manifests-before"
+	// NoRepair is set by users, with any value. The controller then never replaces the node.
+	NoRepair = "openstack-talos/no-repair"
 )
 
 // Joining is the label that marks a bootstrap token's Secret as ours, and names its worker.

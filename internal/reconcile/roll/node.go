@@ -6,8 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -207,13 +205,7 @@ func (j job) deleteObject(ctx context.Context, n *node) error {
 	return j.await(ctx, "the Node to be deleted", gateTimeout, func(ctx context.Context, p poll) (string, error) {
 		ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 		defer cancel()
-		nodes := p.kubernetes.CoreV1().Nodes()
-		// Kubernetes goes by a deleted Node's last word, and would wait six minutes for it to unmount its volumes.
-		_, err := nodes.Patch(ctx, n.Name, types.MergePatchType, []byte(`{"status": {"volumesInUse": null}}`), metav1.PatchOptions{}, "status")
-		if err == nil {
-			err = nodes.Delete(ctx, n.Name, metav1.DeleteOptions{})
-		}
-		if ignoreNotFound(err) != nil {
+		if err := p.kubernetes.DeleteNode(ctx, n.Name); err != nil {
 			return err.Error(), nil
 		}
 		return "", nil

@@ -1,4 +1,4 @@
-package reconcile
+package kube
 
 import (
 	"encoding/json"
@@ -35,7 +35,7 @@ func TestLabelPatch(t *testing.T) {
 			var node corev1.Node
 			node.Labels = c.has
 			node.Annotations = set{keys.Labels: c.recorded}
-			got, err := json.Marshal(labelPatch(node, c.wanted))
+			got, err := json.Marshal(LabelPatch(node, c.wanted))
 			if err != nil || string(got) != c.patch {
 				t.Errorf("got %s (%v), want %s", got, err, c.patch)
 			}
