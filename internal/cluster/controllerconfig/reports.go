@@ -15,7 +15,7 @@ type Shortage struct {
 	Flavor string `json:"flavor"`
 	// Zone is "" if it holds for all zones, as with a quota.
 	Zone string `json:"zone,omitempty"`
-	// Reason is QuotaExceeded or NoValidHost, and Message is the cloud's.
+	// Reason is QuotaExceeded, NoValidHost or BuildFailed, and Message is the cloud's.
 	Reason  string `json:"reason"`
 	Message string `json:"message"`
 	// Time is that of the last refusal, in RFC 3339.
