@@ -28,6 +28,7 @@ type watcher struct {
 	close func()
 
 	stirred atomic.Int64 // when the cloud was last seen to change or be written to
+	lag     atomic.Int64 // of the last snapshot
 
 	mu     sync.Mutex
 	reader cloudview.Reader
@@ -58,7 +59,7 @@ func (l *Lab) watch(admin *cloudview.Client) *watcher {
 	}
 	running.Go(func() { w.poll(ctx, written) })
 	running.Go(func() { // for what the cloud does not show, such as a new NodePort
-		for wait(ctx, 250*time.Millisecond, nil) {
+		for wait(ctx, 250*time.Millisecond+5*time.Duration(w.lag.Load()), nil) {
 			l.nodes.Settle()
 		}
 	})
@@ -89,7 +90,7 @@ func (w *watcher) poll(ctx context.Context, written <-chan struct{}) {
 		if w.lab.Simulator == nil {
 			least, more = time.Second, min(2*time.Since(began), 5*time.Second)
 		}
-		if !wait(ctx, least, nil) || !wait(ctx, more, written) {
+		if lag := time.Duration(w.lag.Load()); !wait(ctx, least+lag, nil) || !wait(ctx, more+lag, written) {
 			return
 		}
 	}
@@ -101,6 +102,7 @@ func (w *watcher) read(ctx context.Context) error {
 	snapshot, err := w.reader.Read(ctx)
 	if err == nil && !reflect.DeepEqual(snapshot, w.last) {
 		w.last = snapshot
+		w.lag.Store(int64(snapshot.Lag()))
 		w.stirred.Store(time.Now().UnixNano())
 		w.lab.nodes.Update(snapshot)
 	}

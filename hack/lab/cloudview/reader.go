@@ -49,6 +49,7 @@ func (r *Reader) Read(ctx context.Context) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	s.portsByDevice = s.groupPorts()
 	return &s, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Snapshot is what all projects held at one reading. It is never changed.
@@ -16,6 +17,14 @@ type Snapshot struct {
 	FloatingIPs   []FloatingIP
 	Rules         []Rule
 	LoadBalancers []LoadBalancer
+
+	// portsByDevice spares PortsOf a search in a snapshot that was read.
+	portsByDevice map[string][]*Port
+}
+
+// Lag is how much later the stand-ins may act in a cloud of this size, so that hundreds of nodes leave the machine to the real programs.
+func (s *Snapshot) Lag() time.Duration {
+	return time.Duration(max(len(s.Servers)-20, 0)) * 2 * time.Millisecond
 }
 
 // Ref names another resource.
@@ -152,14 +161,23 @@ func (s *Snapshot) Port(id string) *Port {
 
 // PortsOf returns a device's ports that have an address, oldest first.
 func (s *Snapshot) PortsOf(deviceID string) []*Port {
-	var ports []*Port
+	if s.portsByDevice == nil {
+		return s.groupPorts()[deviceID]
+	}
+	return s.portsByDevice[deviceID]
+}
+
+func (s *Snapshot) groupPorts() map[string][]*Port {
+	byDevice := map[string][]*Port{}
 	for i := range s.Ports {
-		if p := &s.Ports[i]; p.DeviceID == deviceID && len(p.FixedIPs) > 0 {
-			ports = append(ports, p)
+		if p := &s.Ports[i]; len(p.FixedIPs) > 0 {
+			byDevice[p.DeviceID] = append(byDevice[p.DeviceID], p)
 		}
 	}
-	slices.SortStableFunc(ports, func(a, b *Port) int { return strings.Compare(a.Created, b.Created) })
-	return ports
+	for _, ports := range byDevice {
+		slices.SortStableFunc(ports, func(a, b *Port) int { return strings.Compare(a.Created, b.Created) })
+	}
+	return byDevice
 }
 
 // Subnet returns the subnet with that ID, or the zero value.

@@ -65,10 +65,11 @@ func (m *Machine) resources() (capacity, allocatable corev1.ResourceList) {
 }
 
 // guestMemory estimates what Linux reports of a flavor's memory, in MiB. The kernel keeps
-// its own image, a table of all pages, and bounce buffers if there is memory above 4 GiB.
+// its own image, a table of all pages, and bounce buffers once QEMU maps memory above 4 GiB.
+// The lab's real nodes lose 85 MiB of 2 GiB, and 170 MiB of 3 GiB.
 func guestMemory(flavor int64) int64 {
-	kept := 64 + flavor/56
-	if flavor > 3<<10 {
+	kept := 50 + flavor/56
+	if flavor > 2816 {
 		kept += 64
 	}
 	return flavor - kept

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -47,6 +48,9 @@ type Interceptor func(call Call, next func() error) error
 type Fleet struct {
 	opts     Options
 	stopping sync.WaitGroup
+	// unsettled is set while a call of settleSoon waits, and lag is how long it does.
+	unsettled atomic.Bool
+	lag       atomic.Int64
 
 	mu          sync.Mutex
 	closed      bool
@@ -87,6 +91,7 @@ func (f *Fleet) Update(snapshot *cloudview.Snapshot) {
 	defer f.mu.Unlock()
 	if !f.closed {
 		f.snapshot = snapshot
+		f.lag.Store(int64(snapshot.Lag()))
 		f.settle()
 	}
 }
@@ -96,6 +101,18 @@ func (f *Fleet) Settle() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.settle()
+}
+
+// settleSoon settles in the background, once for all who ask meanwhile.
+func (f *Fleet) settleSoon() {
+	if !f.unsettled.Swap(true) {
+		time.AfterFunc(time.Duration(f.lag.Load()), func() {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.unsettled.Store(false)
+			f.settle()
+		})
+	}
 }
 
 // Close stops every node and program.

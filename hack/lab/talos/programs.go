@@ -40,7 +40,7 @@ func (c *etcdCluster) newStack(n *node) (*stack, error) {
 	}
 	s.member, err = etcd.New(etcd.Options{
 		Name: s.name, Dir: dir, Log: filepath.Join(c.logDir(f), "etcd-"+s.name+".log"), CA: n.config.Cluster().Etcd().CA(),
-		Alone: !f.opts.OwnMembers, Voter: c.voter.Load, Changed: func() { go f.Settle() }, Logf: f.opts.Logf,
+		Alone: !f.opts.OwnMembers, Voter: c.voter.Load, Changed: f.settleSoon, Logf: f.opts.Logf,
 	})
 	return s, err
 }
@@ -162,7 +162,7 @@ func (c *etcdCluster) runPlane(f *Fleet) (err error) {
 		Dir: filepath.Join(f.opts.Dir, strconv.Itoa(c.number)), LogDir: c.logDir(f),
 		Config: c.config, Several: f.opts.OwnMembers, Faults: f.opts.Faults, Controller: f.opts.Controller, Logf: f.opts.Logf,
 		Dial:    func(to netip.AddrPort) (net.Conn, error) { return f.opts.Network.Dial(c.speaker.Load().(string), to) },
-		Changed: func() { go f.Settle() },
+		Changed: f.settleSoon,
 	})
 	return err
 }
