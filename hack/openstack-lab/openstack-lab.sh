@@ -15,7 +15,7 @@ usage: ${0##*/} install|up|down|reset|status
   status   list the processes; exits 0 only when the cloud is usable
 
   OPENSTACK_LAB_DIR   holds all state, and clouds.yaml (/var/tmp/openstack-lab)
-  OPENSTACK_LAB_PORT  first of ten consecutive TCP ports (15000); to change
+  OPENSTACK_LAB_PORT  first of 14 consecutive TCP ports (15000); to change
                       it later, run down and delete the directory's data/
 END
   exit 2
@@ -26,7 +26,7 @@ dir=$(realpath -m "${OPENSTACK_LAB_DIR:-/var/tmp/openstack-lab}")
 port=${OPENSTACK_LAB_PORT:-15000}
 
 declare -A ports
-for name in keystone glance placement nova neutron cinder octavia rabbitmq erlang epmd; do
+for name in keystone glance placement nova neutron cinder octavia rabbitmq erlang epmd swift{,-account,-container,-object}; do
   ports[$name]=$((port++))
 done
 password=lab-password
@@ -34,7 +34,7 @@ computes=(compute1 compute2 compute3)
 databases=(keystone glance placement nova nova_api nova_cell0 neutron cinder octavia)
 services=(mariadb epmd rabbitmq keystone placement glance neutron
   nova-{api,conductor,scheduler} "${computes[@]}"
-  cinder-{api,scheduler,volume} octavia-{api,worker})
+  cinder-{api,scheduler,volume} octavia-{api,worker} swift)
 
 # A bare environment keeps the caller's OS_* and proxy variables out.
 bare=(env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin LANG=C.UTF-8 HOME="$dir"
@@ -149,7 +149,7 @@ create_schemas() {
 }
 
 cmd_install() {
-  local packages=(python3-{keystone,glance,placement,nova,neutron,cinder,octavia}
+  local packages=(python3-{keystone,glance,placement,nova,neutron,cinder,octavia,swift}
     python3-{openstackclient,octaviaclient,pymysql,waitress}
     mariadb-server-core mariadb-client rabbitmq-server openssl)
   local policy=/usr/sbin/policy-rc.d deb had_broker=false
@@ -180,7 +180,7 @@ cmd_install() {
 }
 
 cmd_up() {
-  [[ -d $dir/dist ]] || die "run '${0##*/} install' first"
+  [[ -d $dir/dist && -d /usr/lib/python3/dist-packages/swift ]] || die "run '${0##*/} install' first"
   local name seeded=$dir/data/seeded.sql
   umask 077
   mkdir -p "$dir"/{etc,log,run,data}
@@ -209,7 +209,8 @@ cmd_up() {
   start_python cinder-scheduler cinder cinder.cmd.scheduler:main
   start_python cinder-volume cinder cinder.cmd.volume:main
   await listening keystone placement
-  [[ -f $seeded ]] || cloud seed-catalog
+  cloud seed-catalog
+  start swift "${python[@]}" lab.swift_servers "$dir"
   start_python nova-conductor nova nova.cmd.conductor:main
   start_python nova-scheduler nova nova.cmd.scheduler:main
   start_python nova-api nova nova.cmd.api_os_compute:main
@@ -217,7 +218,7 @@ cmd_up() {
   start_python octavia-worker octavia lab.octavia_worker:main
   await cloud consumed conductor
   for name in "${computes[@]}"; do start_python "$name" "$name" nova.cmd.compute:main; done
-  await listening glance nova neutron cinder octavia
+  await listening glance nova neutron cinder octavia swift
   await cloud check
 
   if [[ ! -f $seeded ]]; then
@@ -245,7 +246,7 @@ cmd_down() {
 
 cmd_reset() {
   cmd_down
-  rm -rf "$dir"/log "$dir"/data/{mariadb,glance,nova,neutron,cinder}
+  rm -rf "$dir"/log "$dir"/data/{mariadb,glance,nova,neutron,cinder,swift}
   cmd_up
 }
 

@@ -182,6 +182,8 @@ func (t *transport) attempt(request *http.Request, body io.ReadCloser, token clo
 		GotConn: func(httptrace.GotConnInfo) { connected.Store(true) },
 	}))
 	request.Body = body
+	// Swift may follow its reply to a HEAD with an empty chunk, which would pass for the start of the next reply.
+	request.Close = t.service == ObjectStore && request.Method == http.MethodHead
 	if isUpload(request) && body != nil && body != http.NoBody {
 		request.Body = &watchedBody{body, func() { watchdog.Reset(timeout) }}
 	}

@@ -24,6 +24,7 @@ CATALOG = {  # name: (type, path)
     "neutron": ("network", ""),
     "cinder": ("volumev3", "/v3/%(project_id)s"),
     "octavia": ("load-balancer", ""),
+    "swift": ("object-store", "/v1/AUTH_%(project_id)s"),
 }
 FLAVORS = {  # name: (vCPUs, RAM in MiB, root disk in GiB)
     "m1.tiny": (1, 512, 1),
@@ -68,10 +69,15 @@ class User:
 
 
 def seed_catalog() -> None:
+    """Adds what is missing, so that a lab seeded before a service was added gets it too."""
     admin = User("admin")
+    services = {service["name"]: service for service in admin.call("GET", "keystone", "/v3/services")["services"]}
+    endpoints = {(e["service_id"], e["interface"]) for e in admin.call("GET", "keystone", "/v3/endpoints")["endpoints"]}
     for name, (kind, path) in CATALOG.items():
-        service = admin.create("keystone", "/v3/services", "service", name=name, type=kind)
+        service = services.get(name) or admin.create("keystone", "/v3/services", "service", name=name, type=kind)
         for interface in ("public", "internal"):
+            if (service["id"], interface) in endpoints:
+                continue
             admin.create(
                 "keystone",
                 "/v3/endpoints",
@@ -217,6 +223,7 @@ def check() -> None:
         ("nova", "/v2.1/flavors"),
         ("neutron", "/v2.0/networks"),
         ("octavia", "/v2/lbaas/loadbalancers"),
+        ("swift", f"/v1/AUTH_{admin.project}?format=json"),
     ):
         admin.call("GET", service, path)
     if not admin.call("GET", "cinder", f"/v3/{admin.project}/scheduler-stats/get_pools")["pools"]:
