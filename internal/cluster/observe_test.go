@@ -121,7 +121,7 @@ func TestEverythingLeavesNoPartUnasked(t *testing.T) {
 		var unasked []string
 		for i := range state.NumField() {
 			part := state.Field(i)
-			if part.Kind() == reflect.Struct {
+			if part.Kind() == reflect.Struct && part.Type() != reflect.TypeFor[time.Time]() {
 				part = part.FieldByName("Err")
 			}
 			if err, _ := part.Interface().(error); errors.Is(err, ErrNotAsked) {
