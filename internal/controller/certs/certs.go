@@ -99,7 +99,9 @@ func (a *approver) check(ctx context.Context, request *certificatesv1.Certificat
 	return found, why, nil
 }
 
-func (a *approver) answer(ctx context.Context, request *certificatesv1.CertificateSigningRequest, answer certificatesv1.RequestConditionType, why string) error {
+func (a *approver) answer(
+	ctx context.Context, request *certificatesv1.CertificateSigningRequest, answer certificatesv1.RequestConditionType, why string,
+) error {
 	request.Status.Conditions = append(request.Status.Conditions, certificatesv1.CertificateSigningRequestCondition{
 		Type: answer, Status: corev1.ConditionTrue, Reason: "CheckedAgainstNova", Message: why,
 	})

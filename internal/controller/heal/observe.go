@@ -136,8 +136,7 @@ func (s source) confirmGone(ctx context.Context, serverIDs map[string]string) (g
 
 // details are read only once a repair is due.
 type details struct {
-	volumes   cluster.Volumes
-	tiedZones []string
+	volumes cluster.Volumes
 	// successors are by pool.
 	successors map[string]successor
 }
@@ -159,9 +158,7 @@ func (s source) details(ctx context.Context, kubeClient *kube.Client, due []sick
 			known.successors[n.pool] = s.successor(ctx, n.pool)
 		}
 	}
-	zones, err := s.fleet.Zones(ctx)
-	known.tiedZones = tiedZones(known.volumes.All, zones)
-	return known, err
+	return known, nil
 }
 
 func (s source) successor(ctx context.Context, pool string) (next successor) {

@@ -1,8 +1,8 @@
 package heal
 
 import (
+	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -30,7 +30,7 @@ func (h *healer) repair(ctx context.Context, fleet *infra.Fleet, l look, n sickN
 		h.announce(n, "Releasing", "its pods and volumes are released")
 		return h.release(ctx, n.name)
 	case vacant:
-		return h.launch(ctx, l, n)
+		return h.launch(ctx, fleet, l, n)
 	}
 	h.announce(n, "Replacing", "it is being replaced")
 	return h.remove(ctx, fleet, n)
@@ -62,15 +62,10 @@ func (h *healer) remove(ctx context.Context, fleet *infra.Fleet, n sickNode) err
 		err = h.release(ctx, n.name)
 	}
 	deleting.Wait()
-	switch {
-	case deleteErr != nil:
-		return deleteErr
-	case err != nil:
-		return err
-	case n.scaled():
-		return h.deleteClaim(ctx, n.server.Claim())
+	if deleteErr != nil || err != nil || !n.scaled() {
+		return cmp.Or(deleteErr, err)
 	}
-	return h.cluster.RevokeToken(ctx, n.name)
+	return h.deleteClaim(ctx, n.server.Claim())
 }
 
 // release lets the pods and volumes of a node whose server is gone start elsewhere.
@@ -96,18 +91,22 @@ func (h *healer) deleteClaim(ctx context.Context, name string) error {
 }
 
 // launch builds a fixed worker on a vacant port. Its name is new, as the CCM and Kubernetes may still know the old one.
-func (h *healer) launch(ctx context.Context, l look, n sickNode) error {
-	next := l.successors[n.pool]
-	name := managed.NodeName(l.settings.Owner.Name, n.pool, rand.Text())
-	h.announce(n, "Launching", name+" takes its place")
-	_, err := h.cluster.Launch(ctx, managed.Worker{
-		Template: next.template, Flavor: next.flavor, Name: name, Vacancy: n.vacancy,
-		Zone: chooseZone(*n.vacancy, h.zones[n.name], next.template.Zones, l.tiedZones, l.servers),
-	})
+func (h *healer) launch(ctx context.Context, fleet *infra.Fleet, l look, n sickNode) error {
+	zones, err := fleet.Zones(ctx)
 	if err != nil {
-		return fmt.Errorf("building %s: %w", name, err)
+		return err
 	}
-	return nil
+	// Its own zone counts also while that is down, or its volumes would have no node when it is back.
+	next, last := l.successors[n.pool], cmp.Or(h.zones[n.name], n.vacancy.Zone)
+	zone := chooseZone(n.pool, last, next.template.Zones, tiedZones(l.volumes.All, append(zones, last)), l.servers)
+	// An attempt that was cut short has made a token either for the port's name, or for this one.
+	name := managed.NodeName(l.settings.Owner.Name, n.pool, n.id+n.name)
+	if err := h.cluster.RevokeToken(ctx, n.name); err != nil {
+		return err
+	}
+	h.announce(n, "Launching", name+" takes its place")
+	_, err = h.cluster.Launch(ctx, managed.Worker{Template: next.template, Flavor: next.flavor, Name: name, Zone: zone, Vacancy: n.vacancy})
+	return err
 }
 
 // finishJoins does for the fixed workers that the controller has built what `up` does for its own.

@@ -1,7 +1,6 @@
 package heal
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -44,8 +43,7 @@ func tiedZones(volumes []corev1.PersistentVolume, zones []string) (tied []string
 
 // chooseZone returns the zone of a fixed worker's successor, or "" if Nova is to choose.
 // last is the zone that the worker was in, if known, and allowed are its pool's.
-func chooseZone(vacancy infra.Vacancy, last string, allowed, tied []string, servers []infra.Server) string {
-	last = cmp.Or(last, vacancy.Zone)
+func chooseZone(pool, last string, allowed, tied []string, servers []infra.Server) string {
 	choices := allowed
 	if len(allowed) == 0 {
 		choices = tied
@@ -59,7 +57,7 @@ func chooseZone(vacancy infra.Vacancy, last string, allowed, tied []string, serv
 	// The zone with the fewest of the pool's workers is the likeliest to have lost one.
 	workers := map[string]int{}
 	for _, server := range servers {
-		if server.Pool() == vacancy.Pool && server.Claim() == "" {
+		if server.Pool() == pool && server.Claim() == "" {
 			workers[server.Zone]++
 		}
 	}

@@ -12,16 +12,15 @@ import (
 
 func TestChooseZone(t *testing.T) {
 	servers := []infra.Server{{Zone: "a", Metadata: map[string]string{"openstack-talos.pool": "w"}}}
-	for name, c := range map[string]struct{ onPort, last, allowed, tied, want string }{
+	for name, c := range map[string]struct{ last, allowed, tied, want string }{
 		"no volumes":                      {last: "a"},
 		"volumes where it was":            {last: "a", tied: "a b", want: "a"},
 		"volumes elsewhere":               {last: "a", tied: "b"},
-		"an earlier attempt chose":        {onPort: "a", tied: "a b", want: "a"},
 		"volumes, and the zone forgotten": {tied: "a b", want: "b"},
-		"a zone of the pool":              {onPort: "a", allowed: "a b", want: "a"},
-		"a zone that has left the pool":   {onPort: "c", allowed: "a b", tied: "c", want: "b"},
+		"a zone of the pool":              {last: "a", allowed: "a b", want: "a"},
+		"a zone that has left the pool":   {last: "c", allowed: "a b", tied: "c", want: "b"},
 	} {
-		got := chooseZone(infra.Vacancy{Pool: "w", Zone: c.onPort}, c.last, strings.Fields(c.allowed), strings.Fields(c.tied), servers)
+		got := chooseZone("w", c.last, strings.Fields(c.allowed), strings.Fields(c.tied), servers)
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
 		}
