@@ -138,8 +138,8 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	if o.scope.Workloads {
 		o.Workloads = Probe(ReadWorkloads(ctx, client, o.Spec))
 	}
-	if o.scope.Controller && o.hasController(objects) {
-		o.Controller = Probe(ReadController(ctx, client))
+	if o.scope.Controller {
+		o.Controller = Probe(o.readController(ctx, client, objects))
 	}
 	if o.scope.Changes {
 		o.Volumes = Probe(ReadVolumes(ctx, client))
@@ -151,15 +151,17 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	return objects, invited
 }
 
-// hasController goes by what was read anyway, so that a cluster without one costs no call.
-func (o *observer) hasController(objects map[string]corev1.Node) bool {
+// readController returns nil for a cluster that neither has nor needs one. It tells that by what was read anyway, with no call.
+func (o *observer) readController(ctx context.Context, client *kube.Client, objects map[string]corev1.Node) (*Controller, error) {
+	scales := o.scope.Cloud != nil && len(o.scope.Cloud.Scaled) > 0
 	for _, object := range objects {
-		if kube.Scaled(&object) {
-			return true
-		}
+		scales = scales || kube.Scaled(&object)
 	}
 	installed := slices.ContainsFunc(o.Workloads.Value, func(w Workload) bool { return w.Part == PartController })
-	return installed || o.Spec != nil && o.Spec.NeedsController() || o.scope.Cloud != nil && len(o.scope.Cloud.Scaled) > 0
+	if scales || installed || o.Spec != nil && o.Spec.NeedsController() {
+		return ReadController(ctx, client)
+	}
+	return nil, nil
 }
 
 // nodes returns a node for each server that the scope knows.

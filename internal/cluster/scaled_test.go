@@ -85,7 +85,9 @@ func TestAFixedNodeStaysOneWhateverItsLabels(t *testing.T) {
 
 func TestScalingPools(t *testing.T) {
 	s := &State{
-		Spec: &spec.Cluster{Workers: []spec.Pool{{Name: "fixed"}, {Name: "w", Autoscale: &spec.Autoscale{Max: 9}}, {Name: "idle", Autoscale: &spec.Autoscale{Max: 2}}}},
+		Spec: &spec.Cluster{Workers: []spec.Pool{
+			{Name: "fixed"}, {Name: "w", Autoscale: &spec.Autoscale{Max: 9}}, {Name: "idle", Autoscale: &spec.Autoscale{Max: 2}},
+		}},
 		Nodes: []Node{
 			{Pool: "fixed", Launched: true},
 			{Pool: "w", Launched: true},

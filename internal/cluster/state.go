@@ -53,7 +53,7 @@ type State struct {
 	Etcd      Probed[etcd.Members]
 	Volumes   Probed[Volumes]
 	Workloads Probed[[]Workload]
-	// Controller is read only for a cluster that has or needs one.
+	// Controller holds nil for a cluster that neither has nor needs one.
 	Controller Probed[*Controller]
 	// Backup is nil if the cluster has no scheduled backups, or if that was not asked.
 	Backup *api.Backup

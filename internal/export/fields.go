@@ -107,7 +107,8 @@ func fieldMappings() map[string]fieldMapping {
 		"workers.autoscale.max":          whenNew,
 		"repair":                         forNewClusters(noController + " The exported MachineHealthChecks replace failed workers, by limits of their own."),
 		"backup":                         forNewClusters(noController + " Nothing backs its etcd up."),
-		"controller":                     forNewClusters(noController),
+		"backup.s3":                      forNewClusters(notExported),
+		"controller":                     forNewClusters(notExported),
 		"kubernetes.kubeletCertificates": forNewClusters(noController + " Its kubelets sign their own certificates."),
 
 		"ccm":                 always,

@@ -45,7 +45,8 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 	}
 	if in.Live == nil {
 		askKube := b.Intent.reaches(api.Provisioned) && b.Observed.PublicAddress() != ""
-		in.Live = cluster.Observe(ctx, b.observedCluster(), cluster.Scope{Cloud: b.Observed, Talos: true, Kube: askKube, Changes: true})
+		scope := cluster.Scope{Cloud: b.Observed, Talos: true, Kube: askKube, Changes: true, Controller: true}
+		in.Live = cluster.Observe(ctx, b.observedCluster(), scope)
 		if err := ctx.Err(); err != nil {
 			return nil, err
 		}

@@ -5,11 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
@@ -103,28 +105,39 @@ func classesNotReady(s *cluster.State) []api.Finding {
 	return findings
 }
 
+// shortages tells each of the cloud's refusals once for a class, with all the flavors and zones that it holds for.
 func shortages(s *cluster.State) []api.Finding {
 	var findings []api.Finding
 	for _, class := range s.Controller.Value.Classes {
+		var refusals []controllerconfig.Shortage
+		places := map[controllerconfig.Shortage][]string{}
 		for _, shortage := range class.Status.Shortages {
-			what := "flavor " + shortage.Flavor
-			if shortage.Zone != "" {
-				what += " in zone " + shortage.Zone
+			refusal := controllerconfig.Shortage{Reason: shortage.Reason, Message: shortage.Message}
+			if places[refusal] == nil {
+				refusals = append(refusals, refusal)
 			}
-			finding := api.Finding{
-				Code: api.NoValidHost, Subject: classSubject(class), Cause: fmt.Sprintf("Nova has found no host for %s: %s", what, shortage.Message),
-				Next: "Give the pool more autoscale.flavors or zones, or softer anti-affinity, or ask the cloud's operator for capacity.",
-			}
-			if shortage.Reason == string(api.QuotaExceeded) {
-				finding.Code = api.QuotaExceeded
-				finding.Cause = fmt.Sprintf("a quota leaves no room for %s: %s", what, shortage.Message)
-				finding.Next = "Free some of the quota, have it raised, or lower autoscale.max."
-			}
-			finding.Next += " The controller tries again by itself."
-			findings = append(findings, finding)
+			places[refusal] = append(places[refusal], strings.TrimSuffix(shortage.Flavor+" in zone "+shortage.Zone, " in zone "))
+		}
+		for _, refusal := range refusals {
+			code, cause, next := explainShortage(refusal.Reason)
+			findings = append(findings, api.Finding{
+				Code: code, Subject: classSubject(class), Cause: fmt.Sprintf("%s flavor %s: %s", cause, problem.List(places[refusal]), refusal.Message),
+				Next: next + " The controller tries again by itself.",
+			})
 		}
 	}
 	return findings
+}
+
+func explainShortage(reason string) (code api.Code, cause, next string) {
+	switch code := api.Code(reason); code {
+	case api.QuotaExceeded:
+		return code, "a quota leaves no room for", "Free some of the quota, have it raised, or lower autoscale.max."
+	case api.NoValidHost:
+		return code, "Nova has found no host for",
+			"Give the pool more autoscale.flavors or zones, or softer anti-affinity, or ask the cloud's operator for capacity."
+	}
+	return api.ServerError, "Nova could not build a server of", "Fix what Nova names, or ask the cloud's operator."
 }
 
 // launchesFailing finds the NodeClaims that the cloud refuses for another reason than a lack of room.

@@ -40,6 +40,9 @@ func TestTheControllerAndItsNodes(t *testing.T) {
 		controller = cluster.Controller
 		node       = cluster.Node
 	)
+	stuck := func(phase api.Phase) func(*state, *controller, *node) {
+		return func(_ *state, _ *controller, n *node) { n.Scaled.Phase, n.Scaled.Stuck = phase, true }
+	}
 	refusedFor := func(age time.Duration) func(*state, *controller, *node) {
 		return func(s *state, c *controller, _ *node) {
 			c.Claims = []kube.NodeClaim{{ObjectMeta: metav1.ObjectMeta{Name: "c", CreationTimestamp: metav1.NewTime(s.Time.Add(-age))}}}
@@ -59,8 +62,8 @@ func TestTheControllerAndItsNodes(t *testing.T) {
 		"never joins": {func(_ *state, _ *controller, n *node) {
 			n.Scaled.Phase, n.Scaled.Stuck, n.Kube.Value = api.PhaseStarting, true, nil
 		}, "NodeStuck:n", "it has not joined"},
-		"keeps a startup taint": {func(_ *state, _ *controller, n *node) { n.Scaled.Phase, n.Scaled.Stuck = api.PhaseStarting, true }, "NodeStuck:n", "startup taint"},
-		"never leaves":          {func(_ *state, _ *controller, n *node) { n.Scaled.Phase, n.Scaled.Stuck = api.PhaseLeaving, true }, "NodeStuck:n", "PodDisruptionBudget"},
+		"keeps a startup taint": {stuck(api.PhaseStarting), "NodeStuck:n", "startup taint"},
+		"never leaves":          {stuck(api.PhaseLeaving), "NodeStuck:n", "PodDisruptionBudget"},
 		"hung":                  {func(_ *state, _ *controller, n *node) { setReady(n, corev1.ConditionUnknown) }, "NodeSilent:n", "node replace n"},
 		"not installed":         {func(_ *state, c *controller, _ *node) { *c = controller{} }, "ControllerDown:controller", "Run `up`"},
 		"someone else's":        {edit: func(s *state, c *controller, _ *node) { s.Spec, *c = nil, controller{} }},
@@ -74,14 +77,17 @@ func TestTheControllerAndItsNodes(t *testing.T) {
 		"login refused": {func(_ *state, c *controller, _ *node) { c.Applied.Error = "HTTP 401" }, "ControllerFailing:controller", "HTTP 401"},
 		"unreadable":    {func(s *state, _ *controller, _ *node) { s.Controller = cluster.Probe[*controller](nil, errSilent) }, "CouldNotRun:controller", "no route"},
 		"a class is not Ready": {func(_ *state, c *controller, _ *node) {
-			c.Classes[0].Status.Conditions = kube.Conditions{{Type: "Ready", Status: "False", Message: "Flavors=False"}, {Type: "Flavors", Status: "False", Message: "no m9"}}
+			c.Classes[0].Status.Conditions = kube.Conditions{{Type: "Ready", Status: "False", Message: "F=False"}, {Type: "F", Status: "False", Message: "no m9"}}
 		}, "NodeClassNotReady:node class w", "no m9"},
 		"a full quota": {func(_ *state, c *controller, _ *node) {
 			c.Classes[0].Status.Shortages = []controllerconfig.Shortage{{Flavor: "m1", Reason: "QuotaExceeded", Message: "cores"}}
 		}, "QuotaExceeded:node class w", "flavor m1: cores"},
 		"a full zone": {func(_ *state, c *controller, _ *node) {
-			c.Classes[0].Status.Shortages = []controllerconfig.Shortage{{Flavor: "m1", Zone: "a", Reason: "NoValidHost"}}
-		}, "NoValidHost:node class w", "m1 in zone a"},
+			c.Classes[0].Status.Shortages = []controllerconfig.Shortage{{Flavor: "m1", Zone: "a", Reason: "NoValidHost"}, {Flavor: "m2", Reason: "NoValidHost"}}
+		}, "NoValidHost:node class w", "m1 in zone a, m2"},
+		"a failed build": {func(_ *state, c *controller, _ *node) {
+			c.Classes[0].Status.Shortages = []controllerconfig.Shortage{{Flavor: "m1", Reason: "BuildFailed", Message: "no port"}}
+		}, "ServerError:node class w", "no port"},
 		"a launch has failed once": {edit: refusedFor(time.Second)},
 		"a launch keeps failing":   {refusedFor(2 * time.Minute), "ServerError:NodeClaim c", "no such image"},
 		"nodes are given up": {func(_ *state, c *controller, _ *node) {

@@ -3,15 +3,13 @@ package doctor
 import (
 	"context"
 	"encoding/json"
-	"errors"
 
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 )
 
 // probeController keeps the controller's state and its log for a bundle. It reads none of its Secrets.
 func (e *collector) probeController(ctx context.Context) {
-	if errors.Is(e.Controller.Err, cluster.ErrNotAsked) {
+	if e.Controller.Value == nil && e.Controller.Err == nil {
 		return
 	}
 	e.note(e.Controller.Err, areaController)

@@ -109,13 +109,14 @@ func TestRollout(t *testing.T) {
 		want     string
 		terminal bool
 	}{
-		"complete":                       {[]runtime.Object{set(complete)}, "", false},
-		"not observed":                   {[]runtime.Object{set("metadata: {generation: 3}")}, "DaemonSet w is not taken up yet", false},
-		"old pods":                       {[]runtime.Object{set(outdated)}, "DaemonSet w has 0 of 2 pods ready", false},
-		"OnDelete":                       {[]runtime.Object{set("spec: {updateStrategy: {type: OnDelete}}\n" + outdated)}, "", false},
-		"a lost node":                    {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
-		"a slow node":                    {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
-		"no image":                       {[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
+		"complete":     {[]runtime.Object{set(complete)}, "", false},
+		"not observed": {[]runtime.Object{set("metadata: {generation: 3}")}, "DaemonSet w is not taken up yet", false},
+		"old pods":     {[]runtime.Object{set(outdated)}, "DaemonSet w has 0 of 2 pods ready", false},
+		"OnDelete":     {[]runtime.Object{set("spec: {updateStrategy: {type: OnDelete}}\n" + outdated)}, "", false},
+		"a lost node":  {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
+		"a slow node":  {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
+		"no image": {
+			[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
 		"a scaled node that starts":      {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(0)}, "", false},
 		"one whose pod is not on it yet": {[]runtime.Object{set(half), unscheduled, scaled(0)}, "", false},
 		"one that is stuck":              {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(time.Hour)}, "DaemonSet w has 1 of 2 pods ready", false},

@@ -121,11 +121,12 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 // finishJoin comes before any wait for a worker's boot, which an extension holds up until it has its config.
 func (j job) finishJoin(ctx context.Context, n *node) error {
 	answers := n.was != nil && n.was.Talos.Err == nil
-	worker := join.Worker{Name: n.Name, Secrets: j.Secrets, Answers: answers, Configure: func(running config.Provider) ([]byte, error) {
+	worker := join.Worker{Name: n.Name, Secrets: j.Secrets, Answers: answers, FromTemplate: n.was.healed()}
+	worker.Configure = func(running config.Provider) ([]byte, error) {
 		subject := Subject{Name: n.Name, FloatingIP: n.FloatingIP, Pool: n.Pool.NodePool, Talos: j.newNodeVersions().Talos}
 		subject.Components, subject.Running = machineconfig.ComponentsOf(running), running
 		return j.Configure(subject)
-	}}
+	}
 	err := j.await(ctx, n.Name+" to join", join.Timeout, func(ctx context.Context, p poll) (string, error) {
 		return worker.Advance(ctx, p.kubernetes, p.machine(n))
 	})

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -152,7 +153,7 @@ func (j job) replaceScaled(ctx context.Context) error {
 			return problem.New("%s", problem.Cause(err)).Next("Delete those pods, or accept their loss with --delete-local-data. Nothing was deleted.")
 		}
 		if err == nil && j.DeleteLocalData {
-			err = kubeClient.AnnotateNodeClaim(ctx, m.Scaled.Claim, "openstack-talos/delete-local-data", "true")
+			err = kubeClient.AnnotateNodeClaim(ctx, m.Scaled.Claim, keys.DeleteLocalData, "true")
 		}
 		if err != nil {
 			return err
