@@ -27,7 +27,7 @@ func readLastBackup(ctx context.Context, t *Target, cloud *infra.Observed) (api.
 	if err != nil {
 		return api.Backup{}, err
 	}
-	last, err := archive.Archive{Store: store, Owner: cloud.Owner}.LastScheduled(ctx)
+	last, err := archive.Archive{Store: store, Owner: cloud.Owner, Site: archive.SiteOf(cloud.ProjectID, cloud.Region)}.LastScheduled(ctx)
 	if last == nil {
 		return api.Backup{}, err
 	}

@@ -80,15 +80,14 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 		return nil, err
 	}
 	defer talosClient.Close()
-	return c.takeSnapshot(ctx, talosClient, request, folder.ClusterID)
+	return c.takeSnapshot(ctx, talosClient, request, archive.Archive{Owner: observed.Owner, Site: archive.SiteOf(observed.ProjectID, observed.Region)})
 }
 
-// takeSnapshot runs the request, or for a URL stores its snapshot there.
-func (c *Cluster) takeSnapshot(ctx context.Context, talosClient *talos.Client, request backup.Request, clusterID string) (*backup.Taken, error) {
+// takeSnapshot runs the request, or for a URL stores its snapshot there as one of the backups.
+func (c *Cluster) takeSnapshot(ctx context.Context, talosClient *talos.Client, request backup.Request, backups archive.Archive) (*backup.Taken, error) {
 	if !bucket.IsURL(request.Path) {
 		return request.Run(ctx, c.Report, talosClient)
 	}
-	backups := archive.Archive{Owner: owner.ID{Name: request.Name, ClusterID: clusterID}}
 	prefix, name, err := bucket.Split(request.Path)
 	if err != nil {
 		return nil, err
@@ -126,7 +125,7 @@ func (c *Cluster) snapshotViaTalosconfig(ctx context.Context, opts SnapshotOptio
 	}
 	defer talosClient.Close()
 	request.Node = talos.NodeRef{Name: opts.Node, Address: opts.Node}
-	return c.takeSnapshot(ctx, talosClient, request, archive.UnknownID)
+	return c.takeSnapshot(ctx, talosClient, request, archive.Archive{Owner: owner.ID{Name: request.Name, ClusterID: archive.UnknownID}})
 }
 
 // findControlPlane looks up what --nodes names.

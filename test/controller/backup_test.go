@@ -58,7 +58,8 @@ func (r *rig) backupArchive(clusterID string) archive.Archive {
 	r.Helper()
 	target := must.Get(cluster.NewTarget(r.Spec(), r.Options(nil)))(r.T)
 	store := must.Get(target.Bucket(r.Context(), target.Spec.Backup.To))(r.T)
-	return archive.Archive{Store: store, Owner: owner.ID{Name: clusterName, ClusterID: clusterID}}
+	session := must.Get(target.Session(r.Context()))(r.T)
+	return archive.Archive{Store: store, Owner: owner.ID{Name: clusterName, ClusterID: clusterID}, Site: archive.SiteOf(session.ProjectID, session.Region)}
 }
 
 func (r *rig) backupNames(a archive.Archive) []string {

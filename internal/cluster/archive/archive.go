@@ -24,13 +24,15 @@ import (
 type Archive struct {
 	Store bucket.Store
 	Owner owner.ID
+	// Site is from SiteOf, or "" if that is not known.
+	Site string
 }
 
 // ScheduledName names a backup of the controller, which Thin may delete.
-func (a Archive) ScheduledName(now time.Time) string { return objectName(a.Owner, now, "") }
+func (a Archive) ScheduledName(now time.Time) string { return a.objectName(now, "") }
 
 // ManualName names a snapshot that a user asks for, which nothing deletes.
-func (a Archive) ManualName(now time.Time) string { return objectName(a.Owner, now, manualMark) }
+func (a Archive) ManualName(now time.Time) string { return a.objectName(now, manualMark) }
 
 // Save takes a checked snapshot, encrypts it to the request's recipients, and stores it under a name that is still free.
 // The result's Path is its URL. The encrypted snapshot passes through a file in TMPDIR, so that its upload can be repeated.
@@ -68,10 +70,10 @@ func (a Archive) Save(ctx context.Context, report progress.Reporter, talosClient
 	return taken, nil
 }
 
-// List returns the cluster's backups, the newest first.
+// List returns the backups that the cluster has taken at this site, the newest first.
 func (a Archive) List(ctx context.Context) ([]Backup, error) {
 	all, err := List(ctx, a.Store)
-	return slices.DeleteFunc(all, func(b Backup) bool { return b.Owner != a.Owner }), err
+	return slices.DeleteFunc(all, func(b Backup) bool { return b.Owner != a.Owner || b.Site != a.Site }), err
 }
 
 // LastScheduled returns the controller's newest backup, or nil.
@@ -84,7 +86,7 @@ func (a Archive) LastScheduled(ctx context.Context) (*Backup, error) {
 // just stored. It stays whatever the clock says, and counts even if the list, which may lag, lacks it.
 func (a Archive) Thin(ctx context.Context, keep spec.Keep, stored string) (deleted []Backup, _ error) {
 	latest, ok := Parse(bucket.Object{Name: stored})
-	if !ok || latest.Owner != a.Owner {
+	if !ok || latest.Owner != a.Owner || latest.Site != a.Site {
 		return nil, problem.New("%s is no backup of this cluster, so none is deleted", a.Store.URL(stored))
 	}
 	backups, err := a.List(ctx)

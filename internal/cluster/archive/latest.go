@@ -14,7 +14,7 @@ import (
 
 // Seeker is a cluster that looks for backups to come back from.
 type Seeker struct {
-	Name string
+	Name, Site string
 	// IDOf gives the ID that a cluster of some name has with the seeker's secrets. A copy shares them with its original.
 	IDOf func(name string) string
 	// MayCopy lets it take another cluster's backups, if it has none.
@@ -24,31 +24,40 @@ type Seeker struct {
 // Choose returns, of a List, the backups that the seeker is to use, and what the user should know of that choice.
 // They are its own, or else those of the one other cluster with its secrets. It never guesses among several.
 func (s Seeker) Choose(all []Backup) (chosen []Backup, warnings []string, _ error) {
-	var own, related []Backup
+	// Namesakes are the same cluster before a move, or a drill in another project. Copies have another name.
+	var own, namesakes, copies []Backup
 	for _, b := range all {
-		switch sameSecrets := b.Owner.ClusterID == s.IDOf(b.Owner.Name); {
-		case b.Owner.Name == s.Name && (sameSecrets || b.Owner.ClusterID == UnknownID):
+		switch sameName, sameSecrets := b.Owner.Name == s.Name, b.Owner.ClusterID == s.IDOf(b.Owner.Name); {
+		case sameName && (sameSecrets && b.Site == s.Site || b.Owner.ClusterID == UnknownID):
 			own = append(own, b)
+		case sameName && sameSecrets:
+			namesakes = append(namesakes, b)
 		case sameSecrets:
-			related = append(related, b)
+			copies = append(copies, b)
 		}
 	}
+	const nameOne = "To restore one, give its URL. The newest of each cluster: %s."
 	switch {
-	case len(own) > 0:
-		chosen = own
-		if len(related) > 0 && s.MayCopy && related[0].Time.After(own[0].Time) {
-			warnings = append(warnings, fmt.Sprintf("%s is newer, but is of the cluster %s; to restore it, give its URL", related[0].Name, related[0].Owner.Name))
-		}
 	case len(all) == 0:
 		return nil, nil, problem.New("there is no backup").Next("Check the URL, and the project or the server that the login leads to.")
-	case len(related) == 0:
+	case len(own) > 0 && (len(namesakes) == 0 || own[0].Time.After(namesakes[0].Time)):
+		chosen = own
+	case len(own) == 0 && len(newestOfEach(namesakes)) == 1:
+		chosen = namesakes
+	case len(namesakes) > 0:
+		return nil, nil, problem.New("the cluster %s has backups from several projects or regions, and the newest is not from this one", s.Name).
+			Next(nameOne, problem.List(newestOfEach(slices.Concat(own, namesakes))))
+	case len(copies) == 0:
 		return nil, nil, problem.New("there is no backup of the cluster %s (%s), only of others", s.Name, s.IDOf(s.Name)).
-			Next("Check the URL, and whose secrets these are. The newest of each cluster: %s.", newestOfEach(all))
-	case !s.MayCopy || slices.ContainsFunc(related, func(b Backup) bool { return b.Owner != related[0].Owner }):
-		return nil, nil, problem.New("there is no backup of the cluster %s, only of others with its secrets", s.Name).
-			Next("Add the name of one to the URL. The newest of each cluster: %s.", newestOfEach(related))
+			Next("Check the URL, and whose secrets these are. The newest of each cluster: %s.", problem.List(newestOfEach(all)))
+	case s.MayCopy && len(newestOfEach(copies)) == 1:
+		chosen = copies
 	default:
-		chosen = related
+		return nil, nil, problem.New("there is no backup of the cluster %s, only of others with its secrets", s.Name).
+			Next(nameOne, problem.List(newestOfEach(copies)))
+	}
+	if s.MayCopy && len(copies) > 0 && copies[0].Time.After(chosen[0].Time) {
+		warnings = append(warnings, fmt.Sprintf("%s is newer, but is of the cluster %s; to restore it, give its URL", copies[0].Name, copies[0].Owner.Name))
 	}
 	storedLater := func(b Backup) bool { return b.Modified.After(chosen[0].Modified.Add(clockSkew)) }
 	if later := pick.First(chosen, storedLater); later != nil {
@@ -57,14 +66,14 @@ func (s Seeker) Choose(all []Backup) (chosen []Backup, warnings []string, _ erro
 	return chosen, warnings, nil
 }
 
-func newestOfEach(backups []Backup) string {
-	var names []string
+// newestOfEach names the first backup of each cluster.
+func newestOfEach(backups []Backup) (names []string) {
 	for i, b := range backups {
-		if slices.IndexFunc(backups, func(other Backup) bool { return other.Owner == b.Owner }) == i {
+		if slices.IndexFunc(backups, b.sameCluster) == i {
 			names = append(names, b.Name)
 		}
 	}
-	return problem.List(names)
+	return names
 }
 
 // NamesObject reports whether the last part of a URL is the name of a snapshot, and not of a prefix.

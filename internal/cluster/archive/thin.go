@@ -18,7 +18,7 @@ func surplus(backups []Backup, latest Backup, keep spec.Keep) []Backup {
 	if listed := slices.IndexFunc(backups, func(b Backup) bool { return b.Name == latest.Name }); listed >= 0 {
 		latest = backups[listed]
 	}
-	older := slices.DeleteFunc(slices.Clone(backups), func(b Backup) bool { return b.Owner != latest.Owner || b.Manual || !b.Time.Before(latest.Time) })
+	older := slices.DeleteFunc(slices.Clone(backups), func(b Backup) bool { return !b.sameCluster(latest) || b.Manual || !b.Time.Before(latest.Time) })
 	slices.SortFunc(older, newestFirst)
 	kept := map[string]bool{}
 	for _, rule := range []struct {

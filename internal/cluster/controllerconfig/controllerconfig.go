@@ -63,6 +63,8 @@ type Size struct {
 type Backup struct {
 	spec.Backup
 	Recipients []string `json:"recipients"`
+	// Site is from archive.SiteOf.
+	Site string `json:"site"`
 }
 
 // Template is all that a pool's workers are built from.

@@ -34,7 +34,7 @@ func (s *scheduler) catchUp(ctx context.Context, settings *controllerconfig.Sett
 	if err != nil {
 		return err
 	}
-	backups := archive.Archive{Store: store, Owner: settings.Owner}
+	backups := archive.Archive{Store: store, Owner: settings.Owner, Site: wanted.Site}
 	last, err := backups.LastScheduled(ctx)
 	if err != nil {
 		return err

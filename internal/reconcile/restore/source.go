@@ -148,6 +148,11 @@ func (r *Restore) find(ctx context.Context, from Source) (bucket.Store, []archiv
 			return nil, nil, err
 		}
 	}
+	return r.findUnder(ctx, from)
+}
+
+// findUnder returns the backups under a prefix that the cluster is to use, the newest first.
+func (r *Restore) findUnder(ctx context.Context, from Source) (bucket.Store, []archive.Backup, error) {
 	store, err := r.target.Bucket(ctx, from.URL)
 	if err != nil {
 		return nil, nil, err
@@ -156,8 +161,14 @@ func (r *Restore) find(ctx context.Context, from Source) (bucket.Store, []archiv
 	if err != nil {
 		return nil, nil, err
 	}
-	idOf := func(name string) string { return state.ClusterID(name, from.Secrets) }
-	backups, warnings, err := archive.Seeker{Name: r.target.Name, IDOf: idOf, MayCopy: from.MayCopy}.Choose(all)
+	session, err := r.target.Session(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	backups, warnings, err := archive.Seeker{
+		Name: r.target.Name, Site: archive.SiteOf(session.ProjectID, session.Region), MayCopy: from.MayCopy,
+		IDOf: func(name string) string { return state.ClusterID(name, from.Secrets) },
+	}.Choose(all)
 	if err != nil {
 		return nil, nil, fmt.Errorf("%s: %w", store.URL(""), err)
 	}

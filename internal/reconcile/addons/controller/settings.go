@@ -8,6 +8,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/archive"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -37,6 +38,7 @@ func Settings(file *spec.Cluster, project infra.Project, bundle *secrets.Bundle)
 	s = settingsOf(file)
 	s.Owner, s.ProjectID = project.Owner, project.ProjectID
 	if s.Backup != nil && bundle != nil {
+		s.Backup.Site = archive.SiteOf(project.ProjectID, project.Region)
 		s.Backup.Recipients, err = backup.Recipients(bundle, file.State.AgeRecipients)
 	}
 	return s, err
