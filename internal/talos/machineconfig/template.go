@@ -109,6 +109,8 @@ func (t Template) ForNode(hostname string, registration *Registration) ([]byte, 
 	if !hasRequiredSections(cfg) || cfg.RawV1Alpha1().MachineConfig.MachineKubelet == nil || len(t.JoinKey) == 0 {
 		return nil, problem.New("the template is not a worker's whole config").Next("Run `up`.")
 	}
+	// A loaded config hands out only copies.
+	cfg = cfg.Clone()
 	main := cfg.RawV1Alpha1()
 	main.ClusterConfig.BootstrapToken = t.Token(hostname)
 	rename(cfg, hostname)
