@@ -60,6 +60,10 @@ func (p *pass) template(pool *infra.Pool, former *controllerconfig.Template) (*c
 		Architecture: p.file.Talos.Architecture, CNI: p.file.CNI.Name, Server: p.layout.Template(pool),
 	}
 	template.Server.Kubernetes = in.KubernetesVersion
+	// Glance tells an image's needs only after the run that uploads it, and the next plan must be empty.
+	if former != nil && former.Server.ImageID == template.Server.ImageID {
+		template.Server.LeastDiskGiB, template.Server.LeastRAM = former.Server.LeastDiskGiB, former.Server.LeastRAM
+	}
 	template.Config, err = machineconfig.NewTemplate(in, pool.NodePool)
 	if err != nil {
 		return nil, err

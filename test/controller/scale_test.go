@@ -49,8 +49,12 @@ func TestScaleFromZero(t *testing.T) {
 			t.Errorf("the claim promised %v, and the node has %v", promised, node.Status.Allocatable)
 		}
 	}
-	if tokens := must.Get(r.kube.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{LabelSelector: "openstack-talos/joining"}))(t); len(tokens.Items) > 0 {
+	tokens := must.Get(r.kube.CoreV1().Secrets("kube-system").List(t.Context(), metav1.ListOptions{LabelSelector: "openstack-talos/joining"}))(t)
+	if len(tokens.Items) > 0 {
 		t.Errorf("the node has joined, and %s stays", tokens.Items[0].Name)
+	}
+	if strings.Contains(r.controllerLog(), "missing taint") {
+		t.Error("the node has registered without Karpenter's taint")
 	}
 	r.run("plan --exit-code")
 
@@ -313,7 +317,9 @@ func (r *rig) forbidEvictions(name string) (lift func()) {
 	budgets := r.kube.PolicyV1().PodDisruptionBudgets("default")
 	must.Get(budgets.Create(r.Context(), &policyv1.PodDisruptionBudget{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec:       policyv1.PodDisruptionBudgetSpec{MaxUnavailable: new(intstr.FromInt(0)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}}},
+		Spec: policyv1.PodDisruptionBudgetSpec{
+			MaxUnavailable: new(intstr.FromInt(0)), Selector: &metav1.LabelSelector{MatchLabels: map[string]string{"app": name}},
+		},
 	}, metav1.CreateOptions{}))(r.T)
 	return func() { r.Must(budgets.Delete(r.Context(), name, metav1.DeleteOptions{})) }
 }

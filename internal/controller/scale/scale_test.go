@@ -41,7 +41,8 @@ func templateOf(machine string) *controllerconfig.Template {
 
 func testOffer(t *testing.T, machine string) *offer {
 	template := templateOf(machine)
-	return &offer{template: template, kubelet: readKubelet(must.Get(template.Config.Load())(t)), flavors: []infra.Flavor{small, large}, zones: []string{"a", "b c"}}
+	config := must.Get(template.Config.Load())(t)
+	return &offer{template: template, kubelet: readKubelet(config), flavors: []infra.Flavor{small, large}, zones: []string{"a", "b c"}}
 }
 
 func same(t *testing.T, what string, got, want any) {
@@ -192,7 +193,8 @@ func TestDrift(t *testing.T) {
 }
 
 func TestNodePoolOfAPool(t *testing.T) {
-	template := templateOf("nodeLabels: {project: p}, kubelet: {extraConfig: {registerWithTaints: [{key: db, effect: NoSchedule}, {key: patched, effect: NoExecute}]}}")
+	template := templateOf("nodeLabels: {project: p}, " +
+		"kubelet: {extraConfig: {registerWithTaints: [{key: db, effect: NoSchedule}, {key: patched, effect: NoExecute}]}}")
 	template.CNI, template.Taints = spec.CNICilium, []string{"db:NoSchedule", "size=big:NoSchedule"}
 	template.Labels = map[string]string{"node-role.kubernetes.io/db": "", karpenter.NodePoolLabelKey: "other", corev1.LabelHostname: "one"}
 	size := controllerconfig.Size{Count: 2, Autoscale: &spec.Autoscale{Max: 5, IdleAfter: "1.5m"}}
