@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -41,10 +42,15 @@ You can stop the command at any time; running it again, or "up", finishes it.`,
 			}
 			return a.print(done, func(w *page) {
 				w.printf("Credential:\t%s\nRestarted:\t%s\n", cmp.Or(done.Credential.ID, "a password"), strings.Join(done.Restarted, ", "))
-				for _, old := range done.Deleted {
+				deleted, left := done.Deleted, done.Left
+				if other := done.Controller; other != nil {
+					w.printf("Controller's:\t%s\n", cmp.Or(other.Credential.ID, "a password"))
+					deleted, left = slices.Concat(deleted, other.Deleted), slices.Concat(left, other.Left)
+				}
+				for _, old := range deleted {
 					w.printf("Deleted:\t%s\n", old.ID)
 				}
-				for _, old := range done.Left {
+				for _, old := range left {
 					w.printf("Left:\t%s, as %s\n", old.ID, old.Reason)
 				}
 			})

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
@@ -34,6 +35,8 @@ type teardown struct {
 	// planned is the latest plan.
 	planned *infra.Teardown
 	asked   bool
+	// controlled is the way to a cluster that runs the controller, or nil.
+	controlled *kube.Client
 }
 
 // Down removes the cluster and what its CCM made, and then reads the cloud
@@ -69,6 +72,10 @@ func (c *Cluster) Down(ctx context.Context, opts api.DownOptions) (_ *api.Remova
 }
 
 func (t *teardown) remove(ctx context.Context, steps *graph.Graph) error {
+	steps, err := t.stopController(ctx, steps)
+	if err != nil {
+		return err
+	}
 	for round := 1; len(steps.Changes())+len(t.planned.Blockers) > 0; round++ {
 		if round > auditRounds {
 			return problem.New("the cloud still lists %s", problem.List(titles(steps.Steps()))).Next("Run `down` again in a few minutes.")

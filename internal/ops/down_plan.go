@@ -21,6 +21,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/cloudconfig"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/controller"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -58,6 +59,7 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 		t.asked = true
 		t.askCluster(ctx, found.Observed)
 	}
+	t.planController(steps)
 	t.planned = infra.PlanTeardown(steps, found, t.opts)
 	steps.Delay(stepRemoveCredentials, found.AfterControlPlanes()...)
 	t.planned.Unread("application credentials", credentials)
@@ -105,6 +107,9 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 		t.Report.Warn("the cluster does not answer: %v", err)
 		return
 	}
+	if runs, _ := controller.HasPods(ctx, kubeClient); runs {
+		t.controlled = kubeClient
+	}
 	t.opts.Services = map[string]bool{}
 	for _, service := range services.Items {
 		t.opts.Services[service.Namespace+"/"+service.Name] = service.Annotations[keepFloatingIP] == "true"
@@ -142,8 +147,12 @@ func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) erro
 			t.keep(api.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "this login is restricted, and cannot delete it"})
 			continue
 		}
+		id := stepRemoveCredentials
+		if cloudconfig.IsControllers(credential, t.project.Owner.CloudName()) {
+			id = stepRevokeController
+		}
 		steps.Add(graph.Step{
-			ID: stepRemoveCredentials, Action: graph.Delete, Kind: "application credential", Name: credential.Name,
+			ID: id, Action: graph.Delete, Kind: "application credential", Name: credential.Name,
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return cloudconfig.DeleteCredential(ctx, session, credential.ID)
 			},

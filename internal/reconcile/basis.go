@@ -164,7 +164,9 @@ func (b *basis) checkUnplaced(ctx context.Context) error {
 func (b *basis) running() bool { return b.decision != nil }
 
 // keepsController reports whether the run installs, updates or removes openstack-talos-controller.
-func (b *basis) keepsController() bool { return b.Intent.reaches(api.Installed) && !b.Intent.oneNode() }
+func (b *basis) keepsController() bool {
+	return b.Intent.reaches(api.Installed) && !b.Intent.oneNode() || b.restore != nil && b.restore.HadController()
+}
 
 func (b *basis) writesTemplates() bool {
 	return b.keepsController() && b.file.ControllerBuildsWorkers()

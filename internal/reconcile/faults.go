@@ -98,6 +98,7 @@ func (p *Plan) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
 	faults = append(faults, r.decision.Faults()...)
 
 	planned := p.releases.set.Parts()
+	planned[cluster.PartController] = r.controllerChanges
 	for _, change := range r.nodeChanges {
 		planned[change.Node] = !slices.Contains([]api.NodeAction{api.NodeNone, api.NodeUnknown, api.NodeLive}, change.Action)
 	}

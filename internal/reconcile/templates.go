@@ -2,11 +2,16 @@ package reconcile
 
 import (
 	"bytes"
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/controller"
@@ -70,6 +75,22 @@ func (p *pass) template(pool *infra.Pool, former *controllerconfig.Template) (*c
 	}
 	template.Hash = templateHash(p.Secrets.Cluster.Secret, template, pool.Settings, in.TailscaleKey)
 	return template, nil
+}
+
+// templateImages returns the IDs of the templates' images, sorted. That of one which is yet to be uploaded is "".
+func (p *pass) templateImages() []string {
+	return pick.Distinct(xslices.Map(p.templatedPools(), func(pool *infra.Pool) string { return pool.Image.ID }))
+}
+
+func (p *pass) templateImagesRecorded() bool {
+	return slices.Equal(p.templateImages(), p.Observed.TemplateImages())
+}
+
+func (p *pass) recordTemplateImages(ctx context.Context) error {
+	if p.templateImagesRecorded() {
+		return nil
+	}
+	return p.layout.RecordTemplateImages(ctx, p.templateImages())
 }
 
 // templateHash covers what a scaled node cannot change: its server's settings, its versions and its config. It leaves

@@ -26,6 +26,8 @@ const (
 	SettingsSecret = "settings"
 	// LoginSecret holds the controller's login to OpenStack.
 	LoginSecret = "cloud-login"
+	// ProxySecret holds the addresses of the pod's proxy, if they have a password.
+	ProxySecret = "proxy"
 	// TalosSecret is the name of Talos's ServiceAccount, and so of the Secret that Talos fills for it.
 	TalosSecret = "talos"
 	// StatusConfigMap is written by the controller. Each of its keys holds one part's report in JSON.

@@ -5,12 +5,15 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/blockstorage/v3/volumes"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
+	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 )
 
 // Usage is one of our images, with what needs it.
@@ -19,6 +22,8 @@ type Usage struct {
 	// Servers and Volumes are those made from the image, by name or else by ID.
 	Servers []string `json:"servers,omitempty"`
 	Volumes []string `json:"volumes,omitempty"`
+	// Clusters are those whose controller builds its nodes from the image.
+	Clusters []string `json:"clusters,omitempty"`
 	// Keep is why the image must not be pruned, or empty.
 	Keep string `json:"keep,omitempty"`
 }
@@ -42,9 +47,13 @@ func List(ctx context.Context, session *openstack.Session, now time.Time) ([]Usa
 			return nil, fmt.Errorf("list the volumes: %w", err)
 		}
 	}
+	clusters, err := templateUsers(ctx, session)
+	if err != nil {
+		return nil, err
+	}
 	var usages []Usage
 	for _, image := range ours {
-		usage := Usage{Image: image}
+		usage := Usage{Image: image, Clusters: clusters[image.ID]}
 		for _, server := range machines {
 			if server.Image["id"] == image.ID || server.Metadata[ServerKey] == image.ID {
 				usage.Servers = append(usage.Servers, cmp.Or(server.Name, server.ID))
@@ -63,9 +72,30 @@ func List(ctx context.Context, session *openstack.Session, now time.Time) ([]Usa
 	return usages, nil
 }
 
+// templateUsers names, by image, the clusters that have it in a template.
+func templateUsers(ctx context.Context, session *openstack.Session) (map[string][]string, error) {
+	if session.Network == nil {
+		return nil, nil
+	}
+	listed, err := openstack.List(ctx, groups.List(session.Network, groups.ListOpts{ProjectID: session.ProjectID}), groups.ExtractGroups)
+	if err != nil {
+		return nil, fmt.Errorf("list the security groups: %w", err)
+	}
+	users := map[string][]string{}
+	for _, group := range listed {
+		cluster, _, marked := owner.Parse(group.Description)
+		for _, tag := range group.Tags {
+			if id, ok := strings.CutPrefix(tag, owner.ImageTag); ok && marked {
+				users[id] = append(users[id], cluster.Name)
+			}
+		}
+	}
+	return users, nil
+}
+
 func (u Usage) reason(now time.Time) string {
 	switch {
-	case len(u.Servers)+len(u.Volumes) > 0:
+	case len(u.Servers)+len(u.Volumes)+len(u.Clusters) > 0:
 		return "in use"
 	case u.protected:
 		return "protected"

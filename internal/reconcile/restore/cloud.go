@@ -69,7 +69,8 @@ func (r *runner) fixAttachments(ctx context.Context, task *progress.Task, kubeCl
 	if err != nil {
 		return err
 	}
-	for _, server := range now.Launched() {
+	// A scaled server that the snapshot does not know gives up its volumes when the controller deletes it.
+	for _, server := range append(now.Launched(), slices.DeleteFunc(now.Scaled, r.Unclaimed)...) {
 		attachments, err := attachmentsOn(ctx, kubeClient, server, ids)
 		if err != nil {
 			return err

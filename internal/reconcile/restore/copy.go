@@ -33,6 +33,8 @@ const cloudSecretKey = "secrets/" + ccm.Namespace + "/" + cloudconfig.SecretName
 
 // separation is what is taken out of a snapshot that may be another cluster's.
 type separation struct {
+	// own is true if the snapshot has a node of this very cluster.
+	own bool
 	// copy is true if the snapshot is of a cluster with another name, which may run in this very project.
 	copy bool
 	// hadCCM and hadCSI say which of our releases a copy must get anew.
@@ -60,7 +62,8 @@ func (s separation) describe() (text string) {
 // separate notes the changes in objects.
 func (d *Decision) separate(ctx context.Context, objects *backup.Objects) (s separation, err error) {
 	nodes := objects.Keys("minions/")
-	if slices.ContainsFunc(nodes, func(key string) bool { return d.knowsNode(path.Base(key)) }) {
+	s.own = slices.ContainsFunc(nodes, func(key string) bool { return d.knowsNode(path.Base(key)) })
+	if s.own {
 		return s, nil
 	}
 	ownControlPlane := regexp.MustCompile(`^minions/` + regexp.QuoteMeta(d.file.Name+"-"+spec.ControlPlanePool) + `-[a-z0-9]+$`)
@@ -111,7 +114,12 @@ func (d *Decision) separate(ctx context.Context, objects *backup.Objects) (s sep
 
 // knowsNode reports whether the node's server, or the port that it left, is this cluster's.
 func (d *Decision) knowsNode(name string) bool {
-	return d.observed.FreePort(name) || slices.ContainsFunc(d.observed.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+	return d.observed.FreePort(name) || hasServer(d.observed, name)
+}
+
+// hasServer reports whether a fixed or a scaled node of that name has one.
+func hasServer(observed *infra.Observed, name string) bool {
+	return slices.ContainsFunc(slices.Concat(observed.Servers, observed.Scaled), func(server infra.Server) bool { return server.NodeName() == name })
 }
 
 // mayStay is false for a Secret with which a controller could reach the original's resources.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -106,7 +106,7 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 		if err := kubeClient.DeletePodsOn(ctx, name); err != nil {
 			return err
 		}
-		if err := kubeClient.CoreV1().Nodes().Delete(ctx, name, metav1.DeleteOptions{}); err != nil && !apierrors.IsNotFound(err) {
+		if err := deleteNode(ctx, kubeClient, nodes[name]); err != nil {
 			return err
 		}
 		r.Result.DeletedNodes = append(r.Result.DeletedNodes, name)
@@ -123,10 +123,22 @@ func (r *runner) deleteDeparted(ctx context.Context, task *progress.Task, kubeCl
 	return nil
 }
 
+// deleteNode lifts Karpenter's finalizer, as there is nothing to drain, and the restored cluster may never run Karpenter.
+func deleteNode(ctx context.Context, kubeClient *kube.Client, node corev1.Node) error {
+	const finalizer = kube.KarpenterPrefix + "termination"
+	nodes := kubeClient.CoreV1().Nodes()
+	if slices.Contains(node.Finalizers, finalizer) {
+		const lift = `{"metadata":{"$deleteFromPrimitiveList/finalizers":["` + finalizer + `"]}}`
+		if _, err := nodes.Patch(ctx, node.Name, types.StrategicMergePatchType, []byte(lift), metav1.PatchOptions{}); err != nil {
+			return kube.IgnoreNotFound(err)
+		}
+	}
+	return kube.IgnoreNotFound(nodes.Delete(ctx, node.Name, metav1.DeleteOptions{}))
+}
+
 // hasNode reports whether the cluster has a server of that name, or is getting one.
 func (r *runner) hasNode(name string) bool {
-	return slices.ContainsFunc(r.Layout.Nodes, func(n *infra.Node) bool { return n.Name == name }) ||
-		slices.ContainsFunc(r.Remaining.Servers, func(server infra.Server) bool { return server.NodeName() == name })
+	return slices.ContainsFunc(r.Layout.Nodes, func(n *infra.Node) bool { return n.Name == name }) || hasServer(r.Remaining, name)
 }
 
 // departed spares a Node that someone joined by hand, unless Nova says that its server is gone.

@@ -63,6 +63,8 @@ type Decision struct {
 	// objects holds the changes to the database, which separation sums up.
 	objects    *backup.Objects
 	separation separation
+	// hadController says that the controller was taken out of it.
+	hadController bool
 	// local holds the snapshot's local PersistentVolumes, by node.
 	local map[string][]string
 
@@ -147,6 +149,7 @@ func (d *Decision) readSnapshot(ctx context.Context) error {
 	if d.separation, err = d.separate(ctx, d.objects); err != nil {
 		return err
 	}
+	d.hadController = removeController(d.objects, d.separation.own)
 	d.local = localVolumes(d.objects)
 	return nil
 }

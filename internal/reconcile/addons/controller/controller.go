@@ -37,8 +37,7 @@ const (
 	ReleaseName = release.Controller
 
 	podSecurity = "restricted"
-	// proxySecret holds the proxy's addresses that have a password.
-	proxySecret = "proxy"
+	proxySecret = controllerconfig.ProxySecret
 	// policiesSince is the minor version of Kubernetes that brought ValidatingAdmissionPolicy.
 	policiesSince = 30
 )
@@ -58,6 +57,8 @@ type Desired struct {
 	// Templates are by pool. Those of other pools are deleted, unless KeepTemplates is set.
 	Templates     map[string]*controllerconfig.Template
 	KeepTemplates bool
+	// Restoring says that a restore is under way, during which the controller takes no backup.
+	Restoring bool
 }
 
 // Image returns the controller's image, or "" if there is none or the controller runs outside the cluster.

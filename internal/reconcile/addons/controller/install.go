@@ -99,7 +99,7 @@ func (d Desired) Install(ctx context.Context, task *progress.Task, client *kube.
 	if d.File.Controller.External && work.changed {
 		task.Notice("Run `%s --kubeconfig FILE` with this cluster's kubeconfig, and keep it running. It takes up new settings by itself.", ReleaseName)
 	}
-	if d.File.Controller.External || d.Settings.Backup == nil {
+	if d.File.Controller.External || d.Restoring || d.Settings.Backup == nil {
 		return nil
 	}
 	return work.awaitFirstBackup(ctx, task, client)
@@ -123,19 +123,6 @@ func (d Desired) Start(ctx context.Context, task *progress.Task, client *kube.Cl
 	return err
 }
 
-// Reinstall is Install for a restore, which waits for no backup, and must end even if the controller does not run.
-func (d Desired) Reinstall(ctx context.Context, task *progress.Task, client *kube.Client) error {
-	work, err := d.apply(ctx, task, client)
-	if err != nil {
-		return err
-	}
-	if _, err := work.settle(ctx, task, client); err != nil && ctx.Err() == nil {
-		task.Warn("the controller is installed, and `up` finishes the work: %v", err)
-		task.Result("not seen at work")
-	}
-	return ctx.Err()
-}
-
 func (d Desired) apply(ctx context.Context, task *progress.Task, client *kube.Client) (*draft, error) {
 	installed, err := readPatiently(ctx, client)
 	if err != nil {
@@ -149,6 +136,7 @@ func (d Desired) apply(ctx context.Context, task *progress.Task, client *kube.Cl
 		return nil, err
 	}
 	before := installed[controllerconfig.SettingsSecret]
+	former := installed.Settings()
 	addon := addons.Addon{Release: work.release, Before: work.writeSecrets}
 	work.changed, err = addon.Apply(ctx, task, client)
 	if err != nil {
@@ -159,6 +147,11 @@ func (d Desired) apply(ctx context.Context, task *progress.Task, client *kube.Cl
 		return nil, err
 	}
 	work.changed = work.changed || before != installed[controllerconfig.SettingsSecret]
+	if former != nil && former.Backup != nil && d.Settings.Backup == nil {
+		if err := addons.Retry(ctx, func(ctx context.Context) error { return endTalosAccess(ctx, client) }); err != nil {
+			return nil, err
+		}
+	}
 	for _, pool := range d.spareTemplates(installed) {
 		if err := installed.remove(ctx, client, controllerconfig.TemplateSecret(pool)); err != nil {
 			return nil, err

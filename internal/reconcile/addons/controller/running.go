@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/kube/helm"
@@ -31,12 +32,6 @@ const (
 
 	nodeClassesPath = "/apis/" + controllerconfig.NodeClassGroup + "/" + controllerconfig.NodeClassVersion + "/" + controllerconfig.NodeClassResource
 )
-
-// nodeClass is what is read of one.
-type nodeClass struct {
-	metav1.ObjectMeta `json:"metadata"`
-	Status            struct{ Conditions kube.Conditions }
-}
 
 // await returns once the controller runs, has taken up its settings, and can build the nodes of each pool that scales.
 func (d *draft) await(ctx context.Context, task *progress.Task, client *kube.Client) error {
@@ -71,7 +66,7 @@ func (d *draft) running(ctx context.Context, _ *progress.Task, client *kube.Clie
 	if err != nil || p.Pending != "" || !d.Settings.Karpenter {
 		return p, err
 	}
-	classes, err := kube.ListCustom[nodeClass](ctx, client, nodeClassesPath)
+	classes, err := kube.ListCustom[cluster.NodeClass](ctx, client, nodeClassesPath)
 	return classesReady(d.Settings, classes), err
 }
 
@@ -120,12 +115,12 @@ func applied(ctx context.Context, client *kube.Client) (p workload.Progress, err
 }
 
 // classesReady looks only at the node classes that the controller writes itself.
-func classesReady(settings *controllerconfig.Settings, classes []nodeClass) workload.Progress {
+func classesReady(settings *controllerconfig.Settings, classes []cluster.NodeClass) workload.Progress {
 	for _, pool := range slices.Sorted(maps.Keys(settings.Pools)) {
 		if settings.Pools[pool].Autoscale == nil {
 			continue
 		}
-		class := cmp.Or(pick.First(classes, func(class nodeClass) bool { return class.Name == pool }), &nodeClass{})
+		class := cmp.Or(pick.First(classes, func(class cluster.NodeClass) bool { return class.Name == pool }), &cluster.NodeClass{})
 		ready := class.Status.Conditions.Get("Ready")
 		switch {
 		case ready.Status == "" || ready.Status == metav1.ConditionUnknown || ready.ObservedGeneration != class.Generation:
