@@ -73,6 +73,8 @@ type (
 	Pool = api.Pool
 	// Controller is the state of the controller in a cluster.
 	Controller = api.Controller
+	// Backup is the state of the scheduled backups of etcd.
+	Backup = api.Backup
 	// Fault is something wrong with a cluster that Up does not fix.
 	Fault = api.Finding
 	// Drift is how a cluster differs from its file.

@@ -42,9 +42,11 @@ func ReadBackupReport(ctx context.Context, client kubernetes.Interface) (*Backup
 }
 
 // AwaitBackup waits until the controller, with the Settings that are stored now, has a current backup in the store.
-// It fails with the controller's own error once that has lasted.
+// It fails with the controller's own error once that has lasted. Failures from before the call do not end it, as
+// their cause may have been mended since.
 func AwaitBackup(ctx context.Context, client kubernetes.Interface, timeout time.Duration) error {
 	const next = "Correct the section backup, or what the store refuses, and run `up` again. The controller keeps trying."
+	var first *BackupReport
 	err := wait.For(ctx, "a backup", timeout, func(ctx context.Context) (string, error) {
 		settings, err := client.CoreV1().Secrets(Namespace).Get(ctx, SettingsSecret, metav1.GetOptions{})
 		if err != nil {
@@ -56,7 +58,9 @@ func AwaitBackup(ctx context.Context, client kubernetes.Interface, timeout time.
 			return kube.Pending(err)
 		case report == nil || report.Settings != Checksum(settings):
 			return "the controller has not reported one", nil
-		case report.Failures >= lastingFailures:
+		case first == nil:
+			first = report
+		case report.Failures >= lastingFailures && report.Failures != first.Failures:
 			return "", problem.New("the controller cannot store a backup: %s", report.Error).Next(next)
 		}
 		return report.Error, nil

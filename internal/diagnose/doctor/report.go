@@ -139,6 +139,7 @@ func Codes() []api.Code {
 		api.NoNodes, api.NodeMissing, api.ServerNotFound, api.WrongRegion, api.DuplicateServerName, api.NameMismatch,
 		api.WrongProviderID, api.DuplicateProviderID, api.NodeIPMismatch, api.NotPatched, api.Uninitialized, api.NodeNotReady,
 		api.ControllerDown, api.ControllerFailing, api.NodeClassNotReady, api.QuotaExceeded, api.NodeStuck, api.RepairHeld,
+		api.BackupOverdue, api.BackupFailing,
 		api.NodeUnlikePool, api.WorkloadNotReady, api.ServiceNotBalanced, api.PlanRefused, api.Drifted, api.Unfinished,
 	}
 }
