@@ -143,7 +143,8 @@ func TestRestoreLatest(t *testing.T) {
 
 	r.run("etcd restore latest --yes")
 	r.connect()
-	if found := must.Get(r.kube.CoreV1().ConfigMaps("default").Get(t.Context(), kept.Name, metav1.GetOptions{}))(t); found.Data["written"] != kept.Data["written"] {
+	found := must.Get(r.kube.CoreV1().ConfigMaps("default").Get(t.Context(), kept.Name, metav1.GetOptions{}))(t)
+	if found.Data["written"] != kept.Data["written"] {
 		t.Errorf("the ConfigMap came back as %v", found.Data)
 	}
 	// The controller makes up for the backup that it has missed.
