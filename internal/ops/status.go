@@ -64,7 +64,7 @@ func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *i
 	}
 	c.describeCloud(ctx, status, observed)
 
-	status.State, status.Reason = stateInCloud(observed)
+	status.State, status.Reason = c.stateInCloud(observed)
 	runs := status.State == api.StateRunning
 	target := c.Via(cluster.RouteOf(folder.Secrets, observed))
 	if found == nil {
@@ -98,14 +98,14 @@ func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*a
 }
 
 // stateInCloud returns the state that the cloud alone shows. It is running if the cluster has to be asked.
-func stateInCloud(observed *infra.Observed) (state, reason string) {
+func (c *Cluster) stateInCloud(observed *infra.Observed) (state, reason string) {
 	switch {
 	case observed.Restore().Snapshot != "":
-		return api.StateIncomplete, "a restore is not finished; run `talosctl openstack etcd restore FILE` again"
+		return api.StateIncomplete, "a restore is not finished; run `" + infra.RestoreCommand(c.Spec) + "` again"
 	case !observed.Bootstrap().Done:
 		return api.StateIncomplete, "etcd has not been bootstrapped"
 	case len(infra.ControlPlaneServers(observed.Launched())) == 0:
-		return api.StateUnreachable, "all its control planes are gone; `talosctl openstack etcd restore FILE` brings it back"
+		return api.StateUnreachable, "all its control planes are gone; `" + infra.RestoreCommand(c.Spec) + "` brings it back"
 	}
 	return api.StateRunning, ""
 }

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 
@@ -41,7 +42,8 @@ func awaitJoin(p *pass, node *infra.Node) steps.Run {
 		subject.Running = running
 		return p.configure(subject, p.layout.Addresses())
 	}
-	worker := &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure}
+	healed := slices.ContainsFunc(p.Observed.Servers, func(server infra.Server) bool { return server.ID == node.ServerID && server.TemplateHash() != "" })
+	worker := &join.Worker{Name: node.Name, Secrets: p.Secrets, Configure: configure, FromTemplate: healed}
 	return p.connect().WithBoth(func(ctx context.Context, task *progress.Task, kubeClient *kube.Client, talosClient *talos.Client) error {
 		err := wait.For(ctx, worker.Name+" to join", join.Timeout, func(ctx context.Context) (string, error) {
 			pending, err := worker.Advance(ctx, kubeClient, talosClient.Node(node.Address))

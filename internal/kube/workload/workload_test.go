@@ -116,7 +116,8 @@ func TestRollout(t *testing.T) {
 		"a lost node":  {[]runtime.Object{set(half), podOn(t, "lost", 1, "{}"), lostNode(t)}, "", false},
 		"a slow node":  {[]runtime.Object{set(half), podOn(t, "a", 1, "{}"), lostNode(t)}, "DaemonSet w has 1 of 2 pods ready", false},
 		"no image": {
-			[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true},
+			[]runtime.Object{set(half), podOn(t, "a", 1, absent)}, "DaemonSet w has 1 of 2 pods ready: pod a cannot pull new: new: not found", true,
+		},
 		"a scaled node that starts":      {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(0)}, "", false},
 		"one whose pod is not on it yet": {[]runtime.Object{set(half), unscheduled, scaled(0)}, "", false},
 		"one that is stuck":              {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(time.Hour)}, "DaemonSet w has 1 of 2 pods ready", false},

@@ -376,7 +376,7 @@ func (r *roll) checkControlPlanes() error {
 			err = errors.New(r.Live.Etcd.Value.Unhealthy())
 		}
 		return problem.New("no control plane is touched while etcd has no quorum: %w", err).
-			Next("Start the control planes that are down. If they are lost, use `talosctl openstack etcd restore FILE`.")
+			Next("Start the control planes that are down. If they are lost, use `%s`.", infra.RestoreCommand(r.File))
 	}
 	for _, n := range touched {
 		if !n.stays() && n.Address == r.Observed.PrivateAddress() {

@@ -178,7 +178,7 @@ func locate(ctx context.Context, session *openstack.Session, nodes []corev1.Node
 		if !held {
 			missing = append(missing, node.Name)
 		}
-		if !held && hasID && kube.NodeReady(node) {
+		if !held && hasID && kube.NodeReady(node) && !kube.Leaving(&node) {
 			claimed = append(claimed, node.Name)
 		}
 	}
