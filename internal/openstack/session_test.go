@@ -32,6 +32,9 @@ func TestEndpoints(t *testing.T) {
 		{Volume, []string{"block-storage one public /volume"}, clouds.Service{}, "/volume/v3/p1/"},
 		{Volume, nil, clouds.Service{Endpoint: "/own/v3/$(project_id)s"}, "/own/v3/p1/"},
 		{Compute, []string{"compute one public /compute/v2/p1"}, clouds.Service{}, "/compute/v2.1/p1/"},
+		{ObjectStore, []string{"object-store one public /v1/AUTH_p1"}, clouds.Service{}, "/v1/AUTH_p1/"},
+		{ObjectStore, []string{"object-store one public /swift/v1/"}, clouds.Service{}, "/swift/v1/"},
+		{ObjectStore, []string{"object-store one public /object/v1.0/a/b"}, clouds.Service{}, "/object/v1.0/a/b/"},
 	} {
 		f := newFixture(t)
 		f.catalog = c.catalog

@@ -80,9 +80,6 @@ func (r *Restore) openDatabase(name string, snapshot io.Reader, own ...age.Ident
 
 // download reads the backup that a URL stands for. If that is damaged, it names the one before, and leaves the choice to the user.
 func (r *Restore) download(ctx context.Context, from Source) error {
-	if from.Secrets == nil {
-		return r.noSecrets()
-	}
 	store, backups, err := r.find(ctx, from)
 	if err != nil {
 		return err
@@ -127,6 +124,9 @@ func (r *Restore) find(ctx context.Context, from Source) (bucket.Store, []archiv
 	prefix, name, err := bucket.Split(from.URL)
 	if err != nil {
 		return nil, nil, err
+	}
+	if from.Secrets == nil {
+		return nil, nil, r.noSecrets()
 	}
 	if name != "" {
 		store, err := r.target.Bucket(ctx, prefix)
