@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/process"
@@ -32,6 +33,8 @@ type Server struct {
 	dir     string
 	process *os.Process
 	done    <-chan error
+	// sockets are those that SeaweedFS makes in /tmp, whatever it is told.
+	sockets []string
 }
 
 // Start starts a server. ctx bounds only the start; Close ends the server and removes its data.
@@ -69,6 +72,9 @@ func (s *Server) start(ctx context.Context, program string) error {
 		"-s3", "-s3.config=s3.json", "-s3.localSocket="+filepath.Join(s.dir, "s3.sock"), "-s3.port.iceberg=0", "-s3.iam=false")
 	for i, flag := range ports {
 		cmd.Args = append(cmd.Args, fmt.Sprintf("-%s=%d", flag, addresses[i].Port()))
+		if part, isGRPC := strings.CutSuffix(flag, ".port.grpc"); isGRPC {
+			s.sockets = append(s.sockets, fmt.Sprintf("/tmp/seaweedfs-%s-grpc-%d.sock", part, addresses[i].Port()))
+		}
 	}
 	log, err := os.Create(filepath.Join(s.dir, "log"))
 	if err != nil {
@@ -85,7 +91,7 @@ func (s *Server) start(ctx context.Context, program string) error {
 	return s.await(ctx)
 }
 
-// await returns once S3 answers, which it does after the other parts have started.
+// await returns once S3 answers, which it does after the other parts have started. A first upload may wait some seconds more.
 func (s *Server) await(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
@@ -117,5 +123,7 @@ func (s *Server) Close() {
 		<-s.done
 		s.process = nil
 	}
-	_ = os.RemoveAll(s.dir)
+	for _, path := range append(s.sockets, s.dir) {
+		_ = os.RemoveAll(path)
+	}
 }

@@ -146,7 +146,8 @@ func TestThinDeletesOnlyItsOwnFromAStore(t *testing.T) {
 	access := bucket.Access{Swift: func(context.Context) (*gophercloud.ServiceClient, error) { return cloud.Restricted.Swift() }}
 	demo.Store = must.Get(bucket.Open(t.Context(), "swift://backups/all", access))(t)
 	old, oldest := demo.ScheduledName(start().Add(-day)), demo.ScheduledName(start().Add(-2*day))
-	stay := []string{old, "copies/" + oldest, oldest + ".bak", demo.ManualName(start().Add(-3 * day)), clusterAt("demo", "two").ScheduledName(start().Add(-3 * day))}
+	stay := []string{old, "copies/" + oldest, oldest + ".bak", demo.ManualName(start().Add(-3 * day)),
+		clusterAt("demo", "two").ScheduledName(start().Add(-3 * day))}
 	for _, name := range append(stay, oldest) {
 		must.Succeed(t, demo.Store.Put(t.Context(), name, strings.NewReader("a"), 1))
 	}

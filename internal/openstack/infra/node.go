@@ -92,7 +92,7 @@ func (l *Layout) matchNodes() {
 	if l.observed.Bootstrap().Begun() && !l.desired.Membership.Restoring &&
 		!slices.ContainsFunc(launched, isControlPlane) {
 		l.refuse(problem.New("all the cluster's control planes are gone, and new ones would start an empty etcd").
-			Next("Bring it back from a snapshot with `talosctl openstack etcd restore FILE`, or remove it with `down`."))
+			Next("Bring it back from a snapshot with `%s`, or remove it with `down`.", RestoreCommand(l.desired.Spec)))
 	}
 	l.checkQuorumByZone()
 }

@@ -36,7 +36,9 @@ func TestURLs(t *testing.T) {
 			t.Errorf("%s: got %q and %q, %v", url, prefix, name, err)
 		}
 	}
-	for _, url := range []string{"https://hidden/a", "swift://", "swift:///a", "s3://b//a", "s3://b/../a", "s3://b/a\n", "s3://b/\xff", "s3://key:hid/hidden@host/b"} {
+	for _, url := range []string{
+		"https://hidden/a", "swift://", "swift:///a", "s3://b//a", "s3://b/../a", "s3://b/a\n", "s3://b/\xff", "s3://key:hid/hidden@host/b",
+	} {
 		if _, _, err := bucket.Split(url); !problem.IsUsage(err) || strings.Contains(err.Error(), "hidden") || !bucket.IsURL(url) {
 			t.Errorf("%q: got %v", url, err)
 		}
@@ -133,7 +135,8 @@ func TestAnS3KeyGoesOnlyToItsOwnServer(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Location", other+r.URL.RequestURI())
 		w.WriteHeader(http.StatusTemporaryRedirect)
-		fmt.Fprintf(w, "<Error><Code>TemporaryRedirect</Code><Message>%.70s %s</Message></Error>", r.Header.Get("Authorization"), r.Header.Get("X-Amz-Security-Token"))
+		fmt.Fprintf(w, "<Error><Code>TemporaryRedirect</Code><Message>%.70s %s</Message></Error>",
+			r.Header.Get("Authorization"), r.Header.Get("X-Amz-Security-Token"))
 	}))
 	defer server.Close()
 

@@ -165,7 +165,8 @@ func checkContract(t *testing.T, root string, access bucket.Access) {
 		}
 		for _, object := range must.Get(store.List(ctx))(t) {
 			stat := must.Get(store.Stat(ctx, object.Name))(t)
-			if object.Size != int64(len(object.Name)) || stat.Size != object.Size || time.Since(object.Modified).Abs() > time.Hour || time.Since(stat.Modified).Abs() > time.Hour {
+			if object.Size != int64(len(object.Name)) || stat.Size != object.Size ||
+				time.Since(object.Modified).Abs() > time.Hour || time.Since(stat.Modified).Abs() > time.Hour {
 				t.Errorf("listed as %+v, and read as %+v", object, stat)
 			}
 			prefix, name, err := bucket.Split(store.URL(object.Name))

@@ -63,7 +63,8 @@ func s3LoginOf(access Access) (s3Login, error) {
 // client has only this key. It asks no metadata service for another, and follows no redirect.
 func (l s3Login) client() (*minio.Core, error) {
 	endpoint, err := url.Parse(cmp.Or(l.Endpoint, awsEndpoint))
-	if err != nil || endpoint.Scheme != "https" && endpoint.Scheme != "http" || endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "" {
+	if err != nil || endpoint.Scheme != "https" && endpoint.Scheme != "http" ||
+		endpoint.Host == "" || endpoint.User != nil || strings.Trim(endpoint.Path, "/") != "" {
 		return nil, problem.Usage("%s is not the URL of a server", l.names.endpoint).Next("Write https://HOST or https://HOST:PORT, with no path and no login.")
 	}
 	transport, err := minio.DefaultTransport(true)
