@@ -26,8 +26,18 @@ func (r *request) build(server doc, networks, disks []doc) {
 		setFault(server, fmt.Sprintf("Build of instance %s aborted: %s", server.id(), no.message))
 		return
 	}
-	server.set(doc{"_host": host, "hostId": fmt.Sprintf("%x", sha256.Sum224([]byte(server.owner()+host))), "OS-SRV-USG:launched_at": now(micros)})
-	setStatus(server, "ACTIVE")
+	server.set(doc{"_host": host, "hostId": fmt.Sprintf("%x", sha256.Sum224([]byte(server.owner()+host))), taskState: "spawning"})
+	launch := func(*request) {
+		if server[taskState] == "spawning" {
+			server["OS-SRV-USG:launched_at"] = now(micros)
+			setStatus(server, "ACTIVE")
+		}
+	}
+	if r.delays.Spawn == 0 {
+		launch(r)
+	} else {
+		r.later(r.delays.Spawn, launch)
+	}
 }
 
 func (r *request) schedule(server doc) (host, zone string) {

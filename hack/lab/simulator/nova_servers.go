@@ -31,14 +31,22 @@ func (c *Cloud) routeServers() {
 	})
 	c.route(Nova, "DELETE /v2.1/servers/{id}", func(r *request) (int, any) {
 		d := r.unlockedServer()
-		d[taskState] = "deleting"
-		r.later(r.delays.Server, func(r *request) {
-			r.release(d)
-			r.remove("server", d)
-		})
+		if r.quirks.softDelete && d["OS-SRV-USG:launched_at"] != nil {
+			setStatus(d, "SOFT_DELETED")
+		} else {
+			r.deleteServer(d)
+		}
 		return 204, nil
 	})
 	c.route(Nova, "POST /v2.1/servers/{id}/action", (*request).act)
+}
+
+func (r *request) deleteServer(d doc) {
+	d[taskState] = "deleting"
+	r.later(r.delays.Server, func(r *request) {
+		r.release(d)
+		r.remove("server", d)
+	})
 }
 
 func (r *request) server() doc {
@@ -92,7 +100,7 @@ func (r *request) listServers(view func(doc) doc) (int, any) {
 		if everyone {
 			mine = r.matches(d, "project_id", "tenant_id")
 		}
-		return mine && name.MatchString(d.str("name")) && r.matches(d, "status") && (r.version < 26 || r.matchesTags(d)) &&
+		return mine && d["status"] != "SOFT_DELETED" && name.MatchString(d.str("name")) && r.matches(d, "status") && (r.version < 26 || r.matchesTags(d)) &&
 			r.matches(doc{"image": d["_image"], "flavor": d.sub("_flavor").id()}, "image", "flavor")
 	}, view)
 }
@@ -151,6 +159,8 @@ func (r *request) act() (int, any) {
 			lines = lines[max(len(lines)-n, 0):]
 		}
 		return 200, doc{"output": strings.Join(lines, "")}
+	case "forceDelete":
+		r.deleteServer(r.unlockedServer())
 	case "lock", "unlock":
 		d["locked"] = action == "lock"
 	case "os-resetState":

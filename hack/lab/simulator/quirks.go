@@ -2,8 +2,16 @@ package simulator
 
 // quirks are settings of Neutron and Nova that a test may turn on at any time.
 type quirks struct {
-	omittedOwner               string
-	stateless, slowBootVolumes bool
+	omittedOwner                           string
+	stateless, slowBootVolumes, softDelete bool
+}
+
+// SoftDelete is Nova's reclaim_instance_interval, without an end: a deleted server that has run leaves the lists, and
+// keeps its ports and volumes until forceDelete.
+func (c *Cloud) SoftDelete() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.quirks.softDelete = true
 }
 
 // OmitOwnerField makes Neutron leave out one of its two names for the owner: tenant_id, which

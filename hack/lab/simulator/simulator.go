@@ -43,10 +43,11 @@ type Options struct {
 	TokenLifetime time.Duration
 }
 
-// Delays say how long the cloud takes. All but Call are some tens of milliseconds when zero.
+// Delays say how long the cloud takes. All but Call and Spawn are some tens of milliseconds when zero.
 type Delays struct {
 	Call         time.Duration // before every call is handled
 	Server       time.Duration // to build, reboot or delete a server
+	Spawn        time.Duration // from when a server has its host, ports and volumes until it is ACTIVE; none if zero
 	Volume       time.Duration // to create or delete a volume
 	LoadBalancer time.Duration // to create or delete a load balancer
 	Update       time.Duration // to change a load balancer or one of its children
@@ -162,6 +163,7 @@ func (c *Cloud) SetDelays(d Delays) {
 	defer c.mu.Unlock()
 	c.delays = Delays{
 		Call:         d.Call,
+		Spawn:        d.Spawn,
 		Server:       cmp.Or(d.Server, 40*time.Millisecond),
 		Volume:       cmp.Or(d.Volume, 20*time.Millisecond),
 		LoadBalancer: cmp.Or(d.LoadBalancer, 60*time.Millisecond),

@@ -19,7 +19,7 @@ const (
 	namesMaxAge = time.Minute
 	// A launch that may have been stopped after its create call looks so often, so far apart, for the server.
 	resumeLooks = 3
-	resumePause = 400 * time.Millisecond
+	resumePause = 250 * time.Millisecond
 	// volumeGrace is how long Cinder gets to refuse a boot volume. Filling one can take longer than a launch may.
 	volumeGrace = 30 * time.Second
 )
@@ -122,8 +122,8 @@ func (f *Fleet) start(ctx context.Context, launch Launch) error {
 	}
 	node := launch.blueprint()
 	wanted := f.nodePorts(node.NICs, node.name, node.zone, launch.Claim != "")
-	if len(held) == 0 {
-		var earlier bool
+	earlier := len(held) > 0
+	if !earlier {
 		held, earlier, err = f.firstPorts(ctx, launch, wanted)
 		if err != nil {
 			return err
@@ -132,6 +132,13 @@ func (f *Fleet) start(ctx context.Context, launch Launch) error {
 			if found, err := f.resume(ctx, launch, held); found || err != nil {
 				return err
 			}
+		}
+	}
+	if earlier {
+		// The looks for a server have given Neutron's list time to catch up too.
+		held, err = f.portsFor(ctx, launch)
+		if err != nil {
+			return err
 		}
 	}
 	node.portIDs, err = f.fitPorts(ctx, launch, wanted, held)

@@ -38,7 +38,27 @@ func (f *Fleet) Vacate(ctx context.Context, server Server) error {
 	if server.Claim() != "" {
 		return fmt.Errorf("%s is a scaled node, which leaves no vacancy", server.NodeName())
 	}
-	return f.remove(ctx, server, func() error { return nil })
+	return f.remove(ctx, server, func() error {
+		if !f.inventory.departureOf(server.ID).soft {
+			return nil
+		}
+		return f.renewPort(ctx, server.metadata(metaPort))
+	})
+}
+
+// renewPort replaces a soft-deleted server's port, which Nova would take from a successor when it reclaims that server.
+func (f *Fleet) renewPort(ctx context.Context, id string) error {
+	old, err := f.ownPort(ctx, id)
+	if old == nil {
+		return err
+	}
+	// The old one goes first, as a lost reply would have it taken for the new one. Without either, `up` builds the node.
+	if err := f.deleteFreePorts(ctx, []ports.Port{*old}); err != nil {
+		return err
+	}
+	nic := NIC{NetworkID: old.NetworkID, SubnetID: ipv4Of(*old).SubnetID, SecurityGroupIDs: old.SecurityGroups}
+	_, err = f.createPorts(ctx, f.nodePorts([]NIC{nic}, old.Name, "", false))
+	return err
 }
 
 // remove deletes a worker's server, as it is now, and then calls after.
@@ -76,8 +96,11 @@ func (f *Fleet) removalOf(part *Observed) *Teardown {
 		if err != nil {
 			return nil, err
 		}
-		return found.volumes, nil
+		return xslices.Filter(found.volumes, func(volume volumes.Volume) bool {
+			return !slices.ContainsFunc(volume.Attachments, func(at volumes.Attachment) bool { return f.inventory.departureOf(at.ServerID).soft })
+		}), nil
 	}
+	t.leaveToCloud = func(id string) { f.inventory.noteGone(id, true) }
 	return t
 }
 

@@ -27,11 +27,17 @@ type inventory struct {
 
 	mu      sync.Mutex
 	servers map[string]Server
-	gone    map[string]time.Time
+	gone    map[string]departure
+}
+
+type departure struct {
+	at time.Time
+	// soft says that the cloud keeps the server for a while, with its boot volume.
+	soft bool
 }
 
 func newInventory(project Project) *inventory {
-	v := &inventory{project: project, servers: map[string]Server{}, gone: map[string]time.Time{}}
+	v := &inventory{project: project, servers: map[string]Server{}, gone: map[string]departure{}}
 	v.reads = share(func(ctx context.Context) (struct{}, error) { return struct{}{}, v.refresh(ctx) })
 	return v
 }
@@ -73,6 +79,9 @@ func (v *inventory) refresh(ctx context.Context) error {
 
 // fetch asks for one server, and notes the answer. It is nil if the server is gone, or is not the cluster's.
 func (v *inventory) fetch(ctx context.Context, id string) (*Server, error) {
+	if v.isGone(id) {
+		return nil, nil
+	}
 	server, err := GetServer(ctx, v.project.Session, id)
 	switch {
 	case err != nil:
@@ -83,20 +92,27 @@ func (v *inventory) fetch(ctx context.Context, id string) (*Server, error) {
 		v.note(*server)
 		return server, nil
 	}
+	if server == nil {
+		v.noteGone(id, false)
+	}
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	delete(v.servers, id)
-	if server == nil {
-		maps.DeleteFunc(v.gone, func(_ string, since time.Time) bool { return time.Since(since) > goneMemory })
-		v.gone[id] = time.Now()
-	}
 	return nil, nil
+}
+
+func (v *inventory) noteGone(id string, soft bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	maps.DeleteFunc(v.gone, func(_ string, old departure) bool { return time.Since(old.at) > goneMemory })
+	v.gone[id] = departure{time.Now(), soft}
+	delete(v.servers, id)
 }
 
 func (v *inventory) note(server Server) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.gone[server.ID].IsZero() {
+	if _, gone := v.gone[server.ID]; !gone {
 		v.servers[server.ID] = server
 	}
 }
@@ -111,11 +127,13 @@ func (v *inventory) noteNew(server Server) {
 	}
 }
 
-func (v *inventory) isGone(id string) bool {
+func (v *inventory) departureOf(id string) departure {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return !v.gone[id].IsZero()
+	return v.gone[id]
 }
+
+func (v *inventory) isGone(id string) bool { return !v.departureOf(id).at.IsZero() }
 
 // where returns the known servers that pass the test, in order. It makes no call.
 func (v *inventory) where(test func(Server) bool) (found []Server) {

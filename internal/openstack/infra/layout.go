@@ -82,6 +82,8 @@ type changes struct {
 	running bool
 	// teardown allows the removal of servers that have run.
 	teardown bool
+	// leaveToCloud, if set, takes a soft-deleted server that this login may not delete for good. It then counts as gone.
+	leaveToCloud func(id string)
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {

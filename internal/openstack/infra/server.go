@@ -239,14 +239,28 @@ func (c *changes) deleteServer(ctx context.Context, task *progress.Task, server 
 		case now == nil:
 			return "", nil
 		case now.Status == "SOFT_DELETED":
-			// Such a cloud would keep the server's ports and volume in use for days.
-			return now.Status, gone(servers.ForceDelete(ctx, c.Compute, server.ID).Err)
+			return c.forceDelete(ctx, server.ID)
 		case now.Status == statusError && server.Status != statusError && server.Status != statusBuild && now.TaskState == "":
 			return "", problem.New("Nova could not delete it%s", now.reason()).Next("Try again, or give the cloud's operator its ID, %s.", server.ID)
 		}
 		return now.Status + now.reason(), nil
 	})
 	return deleted(task, err)
+}
+
+// forceDelete is for a cloud that would keep a deleted server's ports and volume in use for days.
+func (c *changes) forceDelete(ctx context.Context, id string) (pending string, err error) {
+	// The call shares its path with those that open a server's disk, so the controller's access rules leave it out.
+	barred := c.ApplicationCredential != nil && len(c.ApplicationCredential.AccessRules) > 0
+	if c.leaveToCloud == nil || !barred {
+		err = gone(servers.ForceDelete(ctx, c.Compute, id).Err)
+		barred = openstack.IsForbidden(err)
+	}
+	if c.leaveToCloud == nil || !barred {
+		return "SOFT_DELETED", err
+	}
+	c.leaveToCloud(id)
+	return "", nil
 }
 
 // StepServer is the ID of the step that builds a node's server, or waits for it.

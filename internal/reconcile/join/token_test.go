@@ -1,6 +1,7 @@
 package join
 
 import (
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -13,6 +14,8 @@ import (
 	clienttesting "k8s.io/client-go/testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
 // holding is an API server whose clock is far from this machine's.
@@ -59,6 +62,22 @@ func TestOnlyAWorkerWithoutANodeIsInvited(t *testing.T) {
 		if expiry != test.expiry || w.expected != test.expected {
 			t.Errorf("%s: the token expires at %q, and the worker is expected: %t", name, expiry, w.expected)
 		}
+	}
+}
+
+func TestTheTokenOfAWorkerThatTheControllerBuiltIsNotOverwritten(t *testing.T) {
+	client, w := holding(expiredSecret(map[string]string{keys.Joining: "w"})), worker()
+	w.FromTemplate = true
+	must.Succeed(t, w.invite(t.Context(), client))
+	if actions := client.Actions(); !w.expected || slices.ContainsFunc(actions, func(a clienttesting.Action) bool { return a.GetVerb() != "get" }) {
+		t.Errorf("the worker is expected: %t, after %v", w.expected, actions)
+	}
+
+	client = holding()
+	must.Succeed(t, w.invite(t.Context(), client))
+	made := must.Get(w.token(client).find(t.Context()))(t).StringData
+	if got, want := made["token-id"]+"."+made["token-secret"], machineconfig.TemplateToken(w.Secrets, "w"); got != want {
+		t.Errorf("in place of a token that has run out came %s, and the node has %s", got, want)
 	}
 }
 

@@ -172,17 +172,13 @@ func (n node) setTaints(m *v1alpha1.MachineConfig) {
 	for _, taint := range n.pool.Taints {
 		pair, effect, _ := strings.Cut(taint, ":")
 		key, value, _ := strings.Cut(pair, "=")
-		entry := map[string]any{"key": key, "effect": effect}
-		byKey[key] = effect
-		if value != "" {
-			entry["value"], byKey[key] = value, value+":"+effect
-		}
-		list = append(list, entry)
+		byKey[key] = strings.TrimPrefix(value+":"+effect, ":")
+		list = append(list, taintEntry(taint))
 	}
 	if n.pool.ControlPlane {
 		m.MachineNodeTaints = byKey
 	} else {
-		setKubelet(m, "registerWithTaints", list)
+		setKubelet(m, registerWithTaints, list)
 	}
 }
 
@@ -193,6 +189,19 @@ func setKubelet(m *v1alpha1.MachineConfig, field string, value any) {
 		extra.Object = map[string]any{}
 	}
 	extra.Object[field] = value
+}
+
+// registerWithTaints is the kubelet's setting that lists entries of taintEntry.
+const registerWithTaints = "registerWithTaints"
+
+func taintEntry(taint string) map[string]any {
+	pair, effect, _ := strings.Cut(taint, ":")
+	key, value, _ := strings.Cut(pair, "=")
+	entry := map[string]any{"key": key, "effect": effect}
+	if value != "" {
+		entry["value"] = value
+	}
+	return entry
 }
 
 // merge applies one strategic merge patch to a copy of a config.
@@ -234,7 +243,7 @@ func hasEndpoint(main *v1alpha1.Config) bool {
 // RegisteredTaints returns the taints that a worker's config has it register
 // with, as key, value and effect.
 func RegisteredTaints(cfg config.Provider) [][3]string {
-	list, _ := cfg.Machine().Kubelet().ExtraConfig()["registerWithTaints"].([]any)
+	list, _ := cfg.Machine().Kubelet().ExtraConfig()[registerWithTaints].([]any)
 	var taints [][3]string
 	for _, item := range list {
 		entry, _ := item.(map[string]any)

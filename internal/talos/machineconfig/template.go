@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
@@ -52,6 +51,7 @@ func NewTemplate(in Input, pool spec.NodePool) (Template, error) {
 	if err := checkVPN(in.Cluster, pool, cfg); err != nil {
 		return Template{}, err
 	}
+	cfg = cfg.Clone() // A loaded config hands out only copies.
 	// Of the late parts in this section, a worker reads only the token and those of discovery.
 	cluster := cfg.RawV1Alpha1().ClusterConfig
 	setLateCluster(cluster, &v1alpha1.ClusterConfig{ClusterSecret: cluster.ClusterSecret, ClusterDiscoveryConfig: cluster.ClusterDiscoveryConfig})
@@ -167,17 +167,4 @@ func (t Template) register(m *v1alpha1.MachineConfig, registration *Registration
 		delete(settings, registerWithTaints)
 	}
 	m.MachineKubelet.KubeletExtraConfig.Object = settings
-}
-
-// registerWithTaints is the kubelet's setting that lists entries of taintEntry.
-const registerWithTaints = "registerWithTaints"
-
-func taintEntry(taint string) map[string]any {
-	pair, effect, _ := strings.Cut(taint, ":")
-	key, value, _ := strings.Cut(pair, "=")
-	entry := map[string]any{"key": key, "effect": effect}
-	if value != "" {
-		entry["value"] = value
-	}
-	return entry
 }
