@@ -3,7 +3,7 @@ apiVersion: openstack-talos/v1
 kind: Cluster
 name: suite
 network: {cidr: 10.10.0.0/22}
-controlPlane: {count: 1, flavor: m1.large}
+controlPlane: {count: 1, flavor: m1.large, schedulable: false}
 workers:
   - {name: suite, count: 0, flavor: m1.medium}
 # No spec uses a volume.

@@ -91,7 +91,8 @@ func (s *suite) startCluster(ctx context.Context, logDir string) (_ *cluster, er
 		return nil, err
 	}
 	up := exec.CommandContext(ctx, filepath.Join(s.root, "bin", "kubectl-openstack_talos"), "up", "--yes", "--no-verify")
-	up.Dir, up.Env = c.Dir, append(c.Env(), "HOME="+c.Dir, "XDG_CACHE_HOME="+c.Dir, "XDG_CONFIG_HOME="+c.Dir)
+	// With a password, the controller gets a credential of its own, and so meets its access rules.
+	up.Dir, up.Env = c.Dir, append(c.Env(), "OS_CLOUD=lab-password", "HOME="+c.Dir, "XDG_CACHE_HOME="+c.Dir, "XDG_CONFIG_HOME="+c.Dir)
 	if output, err := up.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("up: %w; the lab's logs are in %s\n%s", err, logDir, output)
 	}

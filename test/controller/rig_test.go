@@ -67,6 +67,8 @@ func emptyRig(t *testing.T, opts lab.Options, fields string) *rig {
 	tier.Controller(t)
 	opts.Cloud = os.Getenv("OPENSTACK_TALOS_TEST_CLOUD")
 	r := &rig{Env: testenv.New(t, opts), file: map[string]yaml.Node{}}
+	// With a password, the controller gets a credential of its own, and so meets its access rules.
+	r.Environ["OS_CLOUD"] = "lab-password"
 	r.cloud = r.Cloud("lab")
 	r.before = r.inventory()
 	r.WriteSecrets(testsecrets.New())
