@@ -21,6 +21,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
 	"github.com/openstack-talos/openstack-talos/internal/controller/managed"
@@ -71,10 +72,26 @@ func Register(_ context.Context, mgr manager.Manager, cluster *managed.Cluster) 
 		cluster: cluster, api: mgr.GetAPIReader(), kube: &kube.Client{Interface: cluster.Kube}, meters: meters,
 		memory: memory{attempts: map[string]attempt{}}, zones: map[string]string{},
 	}
+	if err := mgr.Add(manager.RunnableFunc(h.tidyLease)); err != nil {
+		return err
+	}
 	once := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
 	changed := predicate.Or(predicate.Funcs{UpdateFunc: h.noteReadiness}, predicate.AnnotationChangedPredicate{})
 	return builder.ControllerManagedBy(mgr).Named("heal").
 		Watches(&corev1.Node{}, once, builder.WithPredicates(changed)).Watches(&corev1.Secret{}, once).Complete(h)
+}
+
+// tidyLease removes the lease of a controller that was killed after its last repair.
+func (h *healer) tidyLease(ctx context.Context) error {
+	for {
+		fleet, err := h.cluster.Fleet(ctx)
+		if err == nil {
+			err = lease.TidyRepairs(ctx, fleet.Session, fleet.Owner.Name)
+		}
+		if err == nil || wait.Sleep(ctx, time.Minute) != nil {
+			return nil // Each look reports a cloud that does not answer.
+		}
+	}
 }
 
 // noteReadiness reports whether a Node has become Ready, or has stopped being so.

@@ -53,7 +53,7 @@ func (h *healer) remove(ctx context.Context, fleet *infra.Fleet, n sickNode) err
 		}
 	})
 	err := wait.For(watching, "the server to be gone", repairTimeout, func(ctx context.Context) (string, error) {
-		if server, err := infra.GetServer(ctx, fleet.Session, n.server.ID); server != nil || err != nil {
+		if server, err := fleet.Server(ctx, n.server.ID); server != nil || err != nil {
 			return "Nova has not confirmed it", nil
 		}
 		return "", nil

@@ -16,6 +16,7 @@ import (
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
@@ -140,6 +141,20 @@ func Tidy(ctx context.Context, session *openstack.Session, opts Options) error {
 		c.forgetRemoved()
 	}
 	return err
+}
+
+// TidyRepairs is Tidy for a controller that starts. It returns once no repair has a claim, and so waits for that of a
+// killed controller to expire, which no other run may ever come to remove.
+func TidyRepairs(ctx context.Context, session *openstack.Session, name string) error {
+	c := newContender(session, Options{Name: name, Command: Repair})
+	return wait.For(ctx, "an earlier repair's lease to end", repairTimeout, func(ctx context.Context) (string, error) {
+		rivals, _, err := c.survey(ctx)
+		if left := pick.First(rivals, func(rival claim) bool { return rival.command == Repair }); left != nil {
+			return left.holder(), err
+		}
+		c.forgetRemoved()
+		return "", err
+	})
 }
 
 // keep renews the lease until ctx ends. It gives up well before others may take

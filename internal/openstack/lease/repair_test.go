@@ -51,6 +51,20 @@ func TestAKilledControllersLeaseEndsOnACloudThatDatesNothing(t *testing.T) {
 	must.Succeed(t, Hold(t.Context(), s.user, demo(), nothing))
 }
 
+func TestAControllerClearsAwayOnlyAKilledOnesLease(t *testing.T) {
+	s := simulate(t, "")
+	abandon(t, s.user, Options{Name: "demo", Command: Repair, TTL: time.Second})
+	must.Succeed(t, TidyRepairs(t.Context(), s.user, "demo"))
+	if must.Get(Claimed(t.Context(), s.user, "demo"))(t) {
+		t.Error("the claim stays")
+	}
+	must.Succeed(t, Hold(t.Context(), s.user, demo(), func(ctx context.Context) error {
+		must.Succeed(t, TidyRepairs(ctx, s.user, "demo"))
+		wantError(t, Hold(ctx, s.user, demo(), nothing), ErrHeld)
+		return nil
+	}))
+}
+
 func TestHeldForOnlyReads(t *testing.T) {
 	s := simulate(t, "")
 	want := func(command string) {

@@ -36,8 +36,6 @@ func TestATemplateDiffersFromAFixedNodesConfigOnlyInTheToken(t *testing.T) {
 		built := must.Value(template.ForNode(builtName, nil))
 		full := must.Value(ForNode(in, in.Cluster.Pools()[1], builtName))
 		want := must.Value(Load(bytes.ReplaceAll(full, []byte(in.Secrets.Secrets.BootstrapToken), []byte(template.Token(builtName)))))
-		// The generator gives workers this key too, which only the API server reads.
-		want.RawV1Alpha1().ClusterConfig.ClusterSecretboxEncryptionSecret = ""
 		if changes := must.Value(Changes(must.Value(Load(built)), want)); len(changes) > 0 {
 			t.Errorf("%s: %q", version, changes)
 		}
