@@ -101,6 +101,12 @@ func (c *Client) NodePools(ctx context.Context) ([]NodePool, error) {
 	return ListCustom[NodePool](ctx, c, karpenterAPI+"nodepools")
 }
 
+// HasNodeClaim reports whether a NodeClaim exists.
+func (c *Client) HasNodeClaim(ctx context.Context, name string) (bool, error) {
+	err := c.Discovery().RESTClient().Get().AbsPath(karpenterAPI, "nodeclaims", name).Do(ctx).Error()
+	return err == nil, IgnoreNotFound(err)
+}
+
 // DeleteNodeClaim has Karpenter drain and delete a node. One that does not exist is no error.
 func (c *Client) DeleteNodeClaim(ctx context.Context, name string) error {
 	return IgnoreNotFound(c.Discovery().RESTClient().Delete().AbsPath(karpenterAPI, "nodeclaims", name).Do(ctx).Error())

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -60,7 +59,7 @@ func (r *rig) awaitStatus(what string, test func(api.Status) bool) {
 
 func (r *rig) bundleFiles(name string) map[string]string {
 	r.Helper()
-	file := must.Get(os.Open(filepath.Join(r.Dir, name)))(r.T)
+	file := must.Get(os.Open(r.Path(name)))(r.T)
 	defer file.Close()
 	archive, files := tar.NewReader(must.Get(gzip.NewReader(file))(r.T)), map[string]string{}
 	for {

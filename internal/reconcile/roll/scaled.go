@@ -8,7 +8,6 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/kubectl/pkg/drain"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
@@ -20,7 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/health"
-	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -165,32 +164,25 @@ func (j job) replaceScaled(ctx context.Context) error {
 	}
 	helper.Force = true
 	err = wait.For(ctx, "the controller to remove "+m.Name, j.DrainTimeout+gateTimeout, func(ctx context.Context) (string, error) {
-		pending, err := j.scaledRemains(ctx, helper)
+		pending, err := scaledRemains(ctx, kubeClient, helper, m.Node)
 		j.task.Status("%.160s", pending)
 		return pending, err
 	})
 	return j.result("removed", wait.Advise(err, "The controller goes on by itself. `kubectl describe node %s` says what it waits for.", m.Name))
 }
 
-// scaledRemains says what is left of the scaled node that is being replaced, or returns "".
-func (j job) scaledRemains(ctx context.Context, helper *drain.Helper) (string, error) {
-	pods, err := podsToEvict(ctx, helper, j.scaled.Name)
+// scaledRemains says what is left of a scaled node, or returns "". Its NodeClaim outlasts its Node and its server.
+func scaledRemains(ctx context.Context, kubeClient *kube.Client, helper *drain.Helper, node *cluster.Node) (string, error) {
+	exists, err := kubeClient.HasNodeClaim(ctx, node.Scaled.Claim)
+	if !exists {
+		return pendingOr(err)
+	}
+	pods, err := podsToEvict(ctx, helper, node.Name)
 	if err != nil {
 		return pendingOr(err)
 	}
-	if len(pods) > 0 {
-		return "draining " + problem.List(xslices.Map(pods, func(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name })), nil
+	if len(pods) == 0 {
+		return "it is drained, and its server is still there", nil
 	}
-	server, err := infra.GetServer(ctx, j.Observed.Session, j.scaled.server.ID)
-	if err != nil {
-		return "", err
-	}
-	if server != nil {
-		return "its server is still there", nil
-	}
-	_, err = helper.Client.CoreV1().Nodes().Get(ctx, j.scaled.Name, metav1.GetOptions{})
-	if err == nil {
-		return "its Node is still there", nil
-	}
-	return pendingOr(ignoreNotFound(err))
+	return "draining " + problem.List(xslices.Map(pods, func(pod corev1.Pod) string { return pod.Namespace + "/" + pod.Name })), nil
 }
