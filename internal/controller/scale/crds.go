@@ -52,7 +52,9 @@ func applyCRDs(ctx context.Context, mgr manager.Manager) error {
 		for _, crd := range crds {
 			group, _, _ := unstructured.NestedString(crd.Object, "spec", "group")
 			kind, _, _ := unstructured.NestedString(crd.Object, "spec", "names", "kind")
-			_, err := mgr.GetRESTMapper().RESTMapping(schema.GroupKind{Group: group, Kind: kind})
+			versions, _, _ := unstructured.NestedStringSlice(crd.Object, "status", "storedVersions")
+			// The mapper never looks for further versions of a group that it knows, unless it is given them.
+			_, err := mgr.GetRESTMapper().RESTMapping(schema.GroupKind{Group: group, Kind: kind}, versions...)
 			if meta.IsNoMatchError(err) {
 				return crd.GetName() + " is missing", nil
 			} else if err != nil {
