@@ -101,7 +101,7 @@ func (c *Cluster) statusElsewhere(ctx context.Context, found *cluster.State) (*a
 func (c *Cluster) stateInCloud(observed *infra.Observed) (state, reason string) {
 	switch {
 	case observed.Restore().Snapshot != "":
-		return api.StateIncomplete, "a restore is not finished; run `" + infra.RestoreCommand(c.Spec) + "` again"
+		return api.StateIncomplete, "a restore is not finished; run `talosctl openstack etcd restore` again with the same file or URL"
 	case !observed.Bootstrap().Done:
 		return api.StateIncomplete, "etcd has not been bootstrapped"
 	case len(infra.ControlPlaneServers(observed.Launched())) == 0:

@@ -5,8 +5,10 @@ package bucket_test
 import (
 	"bytes"
 	"encoding/pem"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -207,4 +209,23 @@ func TestS3WithAPrivateCAAndALineThatBreaks(t *testing.T) {
 	ignoreRange.Store(true)
 	_, err = io.ReadAll(must.Get(store.Get(t.Context(), "a"))(t))
 	must.Fail(t, err, "does not serve ranges")
+}
+
+func TestAnS3KeyThatIsLimitedToAPrefix(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case strings.HasPrefix(r.URL.Query().Get("prefix"), "p/"):
+			fmt.Fprint(w, "<ListBucketResult><Contents><Key>p/unreadable</Key></Contents></ListBucketResult>")
+		case r.Method != http.MethodPut || r.URL.Path != "/bucket/p/new":
+			w.WriteHeader(http.StatusForbidden)
+		}
+	}))
+	defer server.Close()
+	store := open(t, "s3://bucket/p", bucket.Access{S3: fileLogin(server.URL)})
+	if _, err := store.Stat(t.Context(), "new"); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("a missing object gives %v", err)
+	}
+	_, err := store.Stat(t.Context(), "unreadable")
+	must.Fail(t, err, "HTTP 403")
+	put(t, store, "new", []byte("a"))
 }

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -72,6 +73,13 @@ func (s s3) stat(ctx context.Context, key string) (Object, string, error) {
 	call, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	info, err := s.core.StatObject(call, s.bucket, key, minio.StatObjectOptions{})
+	// To a key that may list only a prefix, S3 does not say that an object is missing.
+	if minio.ToErrorResponse(err).StatusCode == http.StatusForbidden {
+		listed, errList := s.list(ctx, key)
+		if errList == nil && !slices.ContainsFunc(listed, func(object Object) bool { return object.Name == key }) {
+			return Object{}, "", notFound("there is no such object")
+		}
+	}
 	return Object{Size: max(info.Size, 0), Modified: info.LastModified}, info.ETag, s.explain(ctx, err)
 }
 
