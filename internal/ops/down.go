@@ -80,11 +80,11 @@ func (t *teardown) remove(ctx context.Context, steps *graph.Graph) error {
 		if round > auditRounds {
 			return problem.New("the cloud still lists %s", problem.List(titles(steps.Steps()))).Next("Run `down` again in a few minutes.")
 		}
-		known := len(t.planned.Kept)
-		if err := steps.RunAll(ctx, t.Report); err != nil {
+		planned, known := t.planned, len(t.planned.Kept)
+		if err := steps.RunAll(ctx, t.Report); err != nil && !t.grew(ctx, steps) {
 			return unfinished(err)
 		}
-		for _, kept := range t.planned.Kept[known:] {
+		for _, kept := range planned.Kept[known:] {
 			t.keep(kept)
 		}
 		audit := t.Report.Task("", "audit")

@@ -2,6 +2,7 @@ package ops
 
 import (
 	"context"
+	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
@@ -53,4 +54,15 @@ func (t *teardown) stopController(ctx context.Context, steps *graph.Graph) (*gra
 	}
 	t.controlled = nil
 	return t.plan(ctx, true)
+}
+
+// grew reports whether the cloud holds something that a plan lacked. A launch that was
+// under way when the lease was taken may have made it, and so caused that plan to fail.
+func (t *teardown) grew(ctx context.Context, failed *graph.Graph) bool {
+	if !t.Spec.ControllerBuildsWorkers() || ctx.Err() != nil {
+		return false
+	}
+	now, err := t.plan(ctx, true)
+	known := titles(failed.Steps())
+	return err == nil && slices.ContainsFunc(titles(now.Steps()), func(title string) bool { return !slices.Contains(known, title) })
 }

@@ -34,7 +34,8 @@ type kubeWork = func(context.Context, *progress.Task, *kube.Client) error
 // Steps adds, as far as each is needed: what must come before the roll, the controller
 // with its new settings, the removal of scaled nodes, and the end of what only they needed.
 func (c *inClusterController) Steps(p *pass) error {
-	if c.postponed || c.unfit {
+	// A running cluster that was not compared has not answered, or its file has other faults.
+	if c.unfit || p.running() && c.installed == nil {
 		return nil
 	}
 	desired, err1 := c.desiredFor(p.basis)
@@ -117,6 +118,10 @@ func (c *inClusterController) addInstall(p *pass, desired controller.Desired) er
 	}
 	step := plan.Step(steps.Controller, kindController, c.prerequisites(p)...)
 	step.Run = p.connect().WithKube(c.install(p, desired))
+	if step.Action == graph.Wait {
+		// It then only sees the controller at work, and a failure of that must not stop the nodes' changes.
+		step.After = append(step.After, roll.Step)
+	}
 	if p.restore != nil {
 		desired.Restoring = true
 		step.Action, step.Detail, step.Run = graph.Update, "with the file's settings", unlessItFails(p.connect().WithKube(c.install(p, desired)))

@@ -87,8 +87,8 @@ func TestInstallRefusesBeforeAnyWrite(t *testing.T) {
 	r.edit("workers: [{name: web, count: 0, flavor: m1.smal, autoscale: {max: 3, flavors: [m1.small, m1.larg, m1.tiny]}}]")
 	r.prints(1, "up --yes", "workers[0].flavor", "workers[0].autoscale.flavors[1]", "workers[0].autoscale.flavors[2]")
 
-	r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 900}}]")
-	r.prints(0, "plan", "the subnet 10.0.0.0/24 has room for", "kubernetes.podCIDR has room for 256", "to reach every autoscale.max", "the controller gets your own")
+	r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 200}}]")
+	r.prints(0, "plan", "to reach every autoscale.max", "the controller gets your own")
 	if r.Simulator != nil && len(r.Simulator.Writes()) > 0 {
 		t.Errorf("it wrote: %v", r.Simulator.Writes())
 	}
@@ -143,11 +143,11 @@ func TestInstallChangeAndRemove(t *testing.T) {
 
 	r.step("only what outdates a node is disruptive", func(r *rig) {
 		r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 5, flavors: [m1.small, m1.medium]}}, {name: db, count: 0, flavor: m1.small}]")
-		if plan := r.run("plan"); !strings.Contains(plan, "add the template of the pool db") || strings.Contains(plan, "template of the pool web") {
+		if plan := r.run("plan -o json"); !strings.Contains(plan, "add the template of the pool db") || strings.Contains(plan, "template of the pool web") {
 			r.Errorf("the plan is:\n%s", plan)
 		}
 		r.edit("workers: [{name: web, count: 0, flavor: m1.small, labels: {tier: front}, autoscale: {max: 3}}]")
-		r.prints(0, "plan", "replaces its 1 scaled node")
+		r.prints(0, "plan -o json", "replaces its 1 scaled node")
 		r.prints(2, "up", "--yes")
 		r.edit(poolFromZero)
 	})
@@ -177,11 +177,13 @@ func TestInstallChangeAndRemove(t *testing.T) {
 
 	r.step("fewer jobs mean fewer rights", func(r *rig) {
 		r.edit(poolFromZero + "\nrepair: null")
-		r.prints(0, "plan", "turn off repair", "turn on scaling", "access rules that these settings do not need")
+		r.prints(0, "plan -o json", "turn off repair", "turn on scaling", "access rules that these settings do not need")
 		r.up()
 		if r.controllerMay("POST /**/security-groups") || !r.controllerMay("POST /**/servers") {
 			r.Errorf("it has the rules %v", r.controllerSession().ApplicationCredential.AccessRules)
 		}
+		// The first pod has moved to the control plane, while there was no pool.
+		r.resize("web", 2)
 		r.awaitPool("web", 1)
 	})
 

@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"context"
-	"net/netip"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 
@@ -10,12 +9,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 )
 
-const (
-	// otherAddresses are those of a subnet that no node can have: its own two, and those of the router, DHCP and the endpoint.
-	otherAddresses = 8
-	// nodePodBits is the prefix length of the range that Kubernetes gives each node's pods.
-	nodePodBits = 24
-)
+// otherAddresses are those of a subnet that no node can have: its own two, and those of the router, DHCP and the endpoint.
+const otherAddresses = 8
 
 // fitScaled holds each flavor that the controller may choose to what the pool's own must meet.
 func (c *check) fitScaled(pool *infra.Pool, offered []flavors.Flavor, img *image.Image) {
@@ -54,11 +49,10 @@ func (c *check) checkMaxima(ctx context.Context) {
 			add(least, max(pool.Autoscale.Max-pool.Count-c.scaledIn(pool), 0))
 		}
 	}
-	if subnet := c.desired.Subnet(); nodes > blocks(subnet, 32)-otherAddresses {
-		c.warn("at every autoscale.max the cluster has %d nodes, and the subnet %s has room for about %d", nodes, subnet, max(blocks(subnet, 32)-otherAddresses, 0))
-	}
-	if pods, err := netip.ParsePrefix(c.file.Kubernetes.PodCIDR); err == nil && nodes > blocks(pods, nodePodBits) {
-		c.warn("at every autoscale.max the cluster has %d nodes, and kubernetes.podCIDR has room for %d", nodes, blocks(pods, nodePodBits))
+	// The file's own ranges are checked with the file.
+	subnet := c.desired.Subnet()
+	if room := max(1<<min(32-subnet.Bits(), 30)-otherAddresses, 0); c.desired.Existing != nil && nodes > room {
+		c.warn("at every autoscale.max the cluster has %d nodes, and the subnet %s has room for about %d", nodes, subnet, room)
 	}
 	// The error holds the shortfalls, or a failed read that the run can do without.
 	quotas, _ := Quotas(ctx, c.observed.Session, needs)
@@ -77,6 +71,3 @@ func (c *check) scaledIn(pool *infra.Pool) (count int) {
 	}
 	return count
 }
-
-// blocks counts the ranges of that prefix length in a wider one.
-func blocks(wider netip.Prefix, bits int) int { return 1 << min(max(bits-wider.Bits(), 0), 30) }

@@ -122,13 +122,7 @@ func (d Desired) release() (*helm.Release, *corev1.Secret, error) {
 	if err != nil {
 		return nil, nil, problem.Usage("controller.values: %w", err)
 	}
-	faults := addons.CheckValues("controller.values", theirs, chart.Defaults, "")
-	for _, key := range []string{"image", "external", "features"} {
-		if _, set := theirs[key]; set {
-			faults = append(faults, problem.Usage("controller.values.%s cannot be set, as it follows from the file's other fields", key).Next("Leave it out."))
-		}
-	}
-	if err := errors.Join(faults...); err != nil {
+	if err := errors.Join(addons.CheckValues("controller.values", theirs, chart.Defaults, "")...); err != nil {
 		return nil, nil, err
 	}
 	ours, proxy, err := d.values()

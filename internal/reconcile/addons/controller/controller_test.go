@@ -55,8 +55,7 @@ func TestCheck(t *testing.T) {
 		scaling:                              "workers[0].autoscale: this needs the controller",
 		fixed + repair:                       "repair.enabled: this needs the controller",
 		"addons: [{preset: metrics-server}]": "kubeletCertificates: false",
-		scaling + "\ncontroller: {image: example.org/c:v1, values: {features: {repair: true}}}": "controller.values.features cannot be set",
-		scaling + "\ncontroller: {image: example.org/c:v1, values: {env: {a: b}}}":              "controller.values.env must be a list",
+		scaling + "\ncontroller: {image: example.org/c:v1, values: {env: {a: b}}}": "controller.values.env must be a list",
 	} {
 		file := load(t, fields)
 		if err := Check(t.Context(), file, ccm.FromFile(file, "1.34.0")); (err == nil) != (want == "") || !strings.Contains(fmt.Sprint(err), want) {
