@@ -28,6 +28,8 @@ const (
 	burstNodes, fleetNodes = 200, 500
 	// karpenterWaits are fixed in Karpenter: 1 s to batch pods, 15 s to confirm that a node is idle, and at least 5 s to drain it.
 	karpenterWaits = (1 + 15 + 5) * time.Second
+	// burstHold is how long the pods run, off the clock. Karpenter spares a node for 20 s after it has chosen it for a pod.
+	burstHold = 20 * time.Second
 	// idleWindow holds two of Karpenter's slowest rounds.
 	idleWindow   = 4 * time.Minute
 	scalingLimit = 20 * time.Minute
@@ -150,6 +152,9 @@ func (b *bench) autoscale(ctx context.Context) error {
 	s.Simulator.ResetCalls()
 	up, err := s.resize(ctx, nodes)
 	if err != nil {
+		return err
+	}
+	if err := wait.Sleep(ctx, burstHold); err != nil {
 		return err
 	}
 	down, err := s.resize(ctx, 0)
