@@ -153,7 +153,8 @@ func TestSweepOfScaling(t *testing.T) {
 		grown[kind]++
 	}
 	pods := s.Kube().CoreV1().Pods("default")
-	claims := must.Get(dynamic.NewForConfig(s.Kube().Config))(t).Resource(schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"})
+	nodeClaims := schema.GroupVersionResource{Group: "karpenter.sh", Version: "v1", Resource: "nodeclaims"}
+	claims := must.Get(dynamic.NewForConfig(s.Kube().Config))(t).Resource(nodeClaims)
 	s.repeat(func() {
 		pod := must.Get(pods.Create(t.Context(), &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{GenerateName: "web-"},

@@ -30,13 +30,7 @@ type Flavor struct {
 	ExtraSpecs map[string]string
 }
 
-// Flavors returns the project's flavors, as of some minutes ago.
-func (f *Fleet) Flavors(ctx context.Context) ([]Flavor, error) {
-	offered, err := f.flavors.get(ctx, offerMaxAge)
-	return slices.Clone(offered), err
-}
-
-// FindFlavor looks a flavor up by name or ID, among those of Flavors.
+// FindFlavor looks a flavor up by name or ID, among the project's as of some minutes ago.
 func (f *Fleet) FindFlavor(ctx context.Context, nameOrID string) (Flavor, error) {
 	offered, err := f.flavors.get(ctx, offerMaxAge)
 	if err != nil {

@@ -99,7 +99,8 @@ func (s *site) heal(ctx context.Context, f *Fleet, sick Server, suffix string) e
 	}
 	free, err := f.Vacancies(ctx)
 	for _, vacancy := range free {
-		if _, err = f.Launch(ctx, s.into(vacancy, suffix)); errors.Is(err, ErrNameTaken) {
+		_, err = f.Launch(ctx, s.into(vacancy, suffix))
+		if errors.Is(err, ErrNameTaken) {
 			return nil
 		}
 	}

@@ -132,7 +132,7 @@ func TestManyLaunchesAtOnceAndBack(t *testing.T) {
 	}
 
 	must.Get(f.Servers(t.Context(), 0))(t)
-	must.Get(f.Flavors(t.Context()))(t)
+	must.Get(f.FindFlavor(t.Context(), "m1.small"))(t)
 	must.Get(f.Zones(t.Context()))(t)
 	s.ResetCalls()
 	for range 20 {

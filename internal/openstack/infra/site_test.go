@@ -110,7 +110,10 @@ func (s *site) up() *Layout {
 func (s *site) fleet() *Fleet { return NewFleet(s.project) }
 
 func (s *site) scaled(suffix any) Launch {
-	return Launch{Template: s.template, Flavor: s.small, Name: fmt.Sprint("demo-w-", suffix), Claim: fmt.Sprint("w-", suffix), Hash: "hash", UserData: []byte("a config")}
+	return Launch{
+		Template: s.template, Hash: "hash", Flavor: s.small, Name: fmt.Sprint("demo-w-", suffix), Claim: fmt.Sprint("w-", suffix),
+		UserData: []byte("a config"),
+	}
 }
 
 func (s *site) into(vacancy Vacancy, suffix any) Launch {
