@@ -13,6 +13,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 	"github.com/gophercloud/gophercloud/v2/openstack/identity/v3/applicationcredentials"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 	corev1 "k8s.io/api/core/v1"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/archive"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -27,7 +29,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
-// passwordRig has a login that may make credentials, which the lab's default may not.
+// passwordRig has a login that may make credentials on every cloud.
 func passwordRig(t *testing.T, fields string) *rig {
 	r := emptyRig(t, lab.Options{}, fields)
 	r.Environ["OS_CLOUD"] = "lab-password"
@@ -72,6 +74,15 @@ func (r *rig) controllerMay(call string) bool {
 	return slices.ContainsFunc(rules, func(rule openstack.AccessRule) bool { return rule.Method+" "+rule.Path == call })
 }
 
+// emptyAtTheEnd deletes the backups of all clusters under a prefix, as `down` leaves them.
+func emptyAtTheEnd(t *testing.T, backups archive.Archive) {
+	t.Cleanup(func() {
+		for _, b := range must.Get(archive.List(context.Background(), backups.Store))(t) {
+			must.Succeed(t, backups.Store.Delete(context.Background(), b.Name))
+		}
+	})
+}
+
 func TestInstallRefusesBeforeAnyWrite(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
@@ -88,7 +99,7 @@ func TestInstallRefusesBeforeAnyWrite(t *testing.T) {
 	r.prints(1, "up --yes", "workers[0].flavor", "workers[0].autoscale.flavors[1]", "workers[0].autoscale.flavors[2]")
 
 	r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 200}}]")
-	r.prints(0, "plan", "to reach every autoscale.max", "the controller gets your own")
+	r.prints(0, "plan", "to reach every autoscale.max")
 	if r.Simulator != nil && len(r.Simulator.Writes()) > 0 {
 		t.Errorf("it wrote: %v", r.Simulator.Writes())
 	}
@@ -152,6 +163,18 @@ func TestInstallChangeAndRemove(t *testing.T) {
 		r.edit(poolFromZero)
 	})
 
+	r.step("a lowered count is stored before a node goes", func(r *rig) {
+		r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 3}}, {name: db, count: 1, flavor: m1.small, taints: ['db:NoSchedule']}]")
+		r.up()
+		r.edit(poolFromZero)
+		printed := r.up()
+		_, afterwards, _ := strings.Cut(printed, "controller ahead of the nodes: done")
+		if !strings.Contains(afterwards, "node auto-db-") || r.controllerSecrets()["template-db"] != nil {
+			r.Errorf("the order is wrong, or the template stays:\n%s", printed)
+		}
+		r.awaitPool("db", 0)
+	})
+
 	r.step("a credential is rotated, and a dead one replaced", func(r *rig) {
 		first := r.controllerSession()
 		r.prints(0, "credential rotate --yes", "Controller's:", first.ApplicationCredential.ID)
@@ -202,7 +225,7 @@ func TestInstallForAnExternalController(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	// The pool's image is its own, so that no server uses it.
-	r := emptyRig(t, lab.Options{}, "controller: {external: true}\n"+
+	r := emptyRig(t, lab.Options{}, "controller: {external: true, credentialCloud: lab}\n"+
 		"workers: [{name: web, count: 0, flavor: m1.small, extensions: [siderolabs/iscsi-tools], autoscale: {max: 1}}]")
 	if printed := r.up(); !strings.Contains(printed, "openstack-talos-controller --kubeconfig") || len(r.Controller.PIDs()) > 0 {
 		t.Errorf("a pod runs, or `up` does not say what to run:\n%s", printed)
@@ -226,7 +249,7 @@ func TestInstallForAnExternalController(t *testing.T) {
 	r.deploy("web", 1, "500m")
 	r.awaitPods("web", 1)
 	r.awaitPool("web", 1)
-	// It cannot be scaled to zero, and has the user's own credential. Only the lease keeps it from building.
+	// It cannot be scaled to zero, and its credential is not ours to delete. Only the lease keeps it from building.
 	r.down()
 }
 
@@ -236,11 +259,7 @@ func TestDownStopsTheControllerFirst(t *testing.T) {
 	r := passwordRig(t, "workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 6}}]\n"+
 		fmt.Sprintf("backup: {schedule: %q, to: swift://backups/down}", farSchedule()))
 	backups := r.backupArchive(r.backupStatus(0).ID)
-	t.Cleanup(func() {
-		for _, b := range must.Get(backups.List(context.Background()))(t) {
-			must.Succeed(t, backups.Store.Delete(context.Background(), b.Name))
-		}
-	})
+	emptyAtTheEnd(t, backups)
 	if r.Simulator != nil {
 		r.step("up brings it back after a down that got no further", func(r *rig) {
 			lift := r.Simulator.Intercept(func(c *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
@@ -279,11 +298,7 @@ func TestRestoreAndDrillWithScaledNodes(t *testing.T) {
 	t.Parallel()
 	r := passwordRig(t, poolFromZero+fmt.Sprintf("\nbackup: {schedule: %q, to: swift://backups/drill, keep: {last: 1}}", farSchedule()))
 	backups := r.backupArchive(r.backupStatus(0).ID)
-	t.Cleanup(func() {
-		for _, name := range r.backupNames(backups) {
-			must.Succeed(t, backups.Store.Delete(context.Background(), name))
-		}
-	})
+	emptyAtTheEnd(t, backups)
 	r.deploy("web", 1, "500m")
 	scaled := r.awaitPool("web", 1)[0]
 	r.awaitPods("web", 1)
@@ -325,6 +340,10 @@ func TestRestoreAndDrillWithScaledNodes(t *testing.T) {
 	r.step("the cluster itself keeps its node, and gets today's settings", func(r *rig) {
 		old := r.controllerSession().ApplicationCredential.ID
 		r.edit("workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 2}}]")
+		for id := range r.holds("server", "cp") {
+			r.Must(servers.Delete(r.Context(), r.cloud.Compute, id).Err)
+		}
+		r.Eventually("the control plane to go", func() string { return strings.Join(slices.Collect(maps.Values(r.holds("server", "cp"))), " ") })
 		r.run("etcd restore db.snapshot --yes")
 		r.connect()
 		settings := must.Get(controllerconfig.Decode[controllerconfig.Settings](r.controllerSecrets()[controllerconfig.SettingsSecret]))(r.T)
