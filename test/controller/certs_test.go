@@ -43,11 +43,11 @@ func TestKubeletCertificates(t *testing.T) {
 		}
 	})
 	r.step("only for its own name and addresses", func(r *rig) {
-		r.requestCertificate("foreign-address", worker.Name, worker.Name, own, kube.InternalIPs(r.nodes("cp")[0])[0])
-		r.requestCertificate("foreign-subject", worker.Name, r.nodes("cp")[0].Name, own)
-		r.requestCertificate("good", worker.Name, worker.Name, own)
+		r.requestCertificate("foreign-address", worker.Name, certificatesv1.UsageServerAuth, own, kube.InternalIPs(r.nodes("cp")[0])[0])
+		r.requestCertificate("client", worker.Name, certificatesv1.UsageClientAuth, own)
+		r.requestCertificate("good", worker.Name, certificatesv1.UsageServerAuth, own)
 		r.awaitAnswer("good", certificatesv1.CertificateApproved)
-		r.awaitAnswer("foreign-subject", certificatesv1.CertificateDenied)
+		r.awaitAnswer("client", certificatesv1.CertificateDenied)
 		r.awaitEvent("foreign-address", "NotApproved", "Nova does not list the address")
 		r.awaitAnswer("foreign-address", "")
 	})
@@ -80,7 +80,7 @@ func (r *rig) awaitKubeletsServing() {
 }
 
 // requestCertificate asks, as a node, for a serving certificate.
-func (r *rig) requestCertificate(name, node, subject string, addresses ...string) {
+func (r *rig) requestCertificate(name, node string, usage certificatesv1.KeyUsage, addresses ...string) {
 	r.Helper()
 	config := rest.CopyConfig(r.kube.Config)
 	config.Impersonate = rest.ImpersonationConfig{UserName: "system:node:" + node, Groups: []string{"system:nodes"}}
@@ -89,12 +89,12 @@ func (r *rig) requestCertificate(name, node, subject string, addresses ...string
 		ips = append(ips, net.ParseIP(address))
 	}
 	key := must.Value(ecdsa.GenerateKey(elliptic.P256(), rand.Reader))
-	text := must.Value(cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + subject, Organization: []string{"system:nodes"}}, []string{node}, ips))
+	text := must.Value(cert.MakeCSR(key, &pkix.Name{CommonName: "system:node:" + node, Organization: []string{"system:nodes"}}, []string{node}, ips))
 	must.Get(kubernetes.NewForConfigOrDie(config).CertificatesV1().CertificateSigningRequests().Create(r.Context(), &certificatesv1.CertificateSigningRequest{
 		ObjectMeta: metav1.ObjectMeta{Name: name},
 		Spec: certificatesv1.CertificateSigningRequestSpec{
 			Request: text, SignerName: certificatesv1.KubeletServingSignerName,
-			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, certificatesv1.UsageServerAuth},
+			Usages: []certificatesv1.KeyUsage{certificatesv1.UsageDigitalSignature, usage},
 		},
 	}, metav1.CreateOptions{}))(r.T)
 }
