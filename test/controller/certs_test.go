@@ -55,6 +55,10 @@ func TestKubeletCertificates(t *testing.T) {
 		for _, on := range []bool{false, true} {
 			r.edit(fmt.Sprintf("kubernetes: {kubeletCertificates: %t}", on))
 			r.up()
+			running := must.Get(r.Talos().Node(own).Config(r.Context()))(r.T)
+			if _, asks := running.Machine().Kubelet().ExtraConfig()["serverTLSBootstrap"]; asks != on {
+				r.Errorf("the file says %t, and the worker's config %t", on, asks)
+			}
 			r.awaitKubeletsServing()
 			r.run("plan --exit-code")
 		}
