@@ -150,7 +150,13 @@ func TestRestoreLatest(t *testing.T) {
 	// The controller makes up for the backup that it has missed.
 	r.awaitBackups(backups, 2)
 	r.backupStatus(0)
-	r.run("plan --exit-code")
+	// The status of a DaemonSet may still count the departed Node.
+	r.Eventually("an empty plan", func() string {
+		if code, stdout, stderr := r.Try(testenv.KubectlPlugin, "plan", "--exit-code"); code != 0 {
+			return stdout + stderr
+		}
+		return ""
+	})
 }
 
 func TestBackupsToS3(t *testing.T) {
