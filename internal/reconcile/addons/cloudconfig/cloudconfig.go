@@ -108,7 +108,7 @@ func New(session *openstack.Session, desired Desired) (*Config, error) {
 func newConfig(session *openstack.Session, desired Desired, given conf, settings *Settings) *Config {
 	s := &Config{conf: given, settings: settings}
 	s.issuer = issuer{Desired: desired, session: session, holder: holder{
-		kind: kindCCM, program: "the CCM", subject: "the cluster", option: "ccm.credentialCloud or --credential-cloud",
+		markStart: ccmMark, program: "the CCM", subject: "the cluster", option: "ccm.credentialCloud or --credential-cloud",
 		danger: "Whoever reads Secret " + SecretName + " can then rebuild a control plane, and read the CA keys from Nova's reply.",
 		rules:  s.neededRules, uses: s.usedServices, stored: storedLogin, balances: settings.LoadBalancer.Enabled,
 	}}

@@ -35,7 +35,7 @@ type Controller struct {
 func ForController(session *openstack.Session, desired Desired, settings *controllerconfig.Settings, installed, ofCCM *corev1.Secret) *Controller {
 	s := &Controller{settings: settings, installed: installed, ofCCM: ofCCM}
 	s.issuer = issuer{Desired: desired, session: session, holder: holder{
-		kind: kindController, program: "the controller", subject: "the controller", option: "controller.credentialCloud",
+		markStart: controllerMark, program: "the controller", subject: "the controller", option: "controller.credentialCloud",
 		danger: "Whoever reads Secret " + controllerconfig.LoginSecret + " in " + controllerconfig.Namespace +
 			" can then rebuild a control plane, and read the CA keys from Nova's reply.",
 		rules: s.neededRules, exact: true, uses: s.usedServices, stored: controllerLogin,

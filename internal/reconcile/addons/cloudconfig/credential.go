@@ -27,8 +27,8 @@ type issuer struct {
 
 // holder is a program in the cluster that has a credential of its own.
 type holder struct {
-	// kind stands in the mark of its credentials, so that one holder's are never taken for another's.
-	kind string
+	// markStart keeps its credentials from being taken for another holder's.
+	markStart string
 	// These are for messages: what runs, whose the credential is called, where
 	// the user names another, and what one without access rules allows.
 	program, subject, option, danger string

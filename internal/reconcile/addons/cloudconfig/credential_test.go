@@ -100,10 +100,10 @@ func TestWhichCredentialTheClusterGets(t *testing.T) {
 func TestCredentialsAreNeitherDoubledNorConfused(t *testing.T) {
 	sim := simulated.Start(t, "")
 	session, ctx := sim.Password, t.Context()
-	mark := markOf(session, kindCCM, "demo-1")
+	mark := markOf(session, ccmMark, "demo-1")
 	for name, description := range map[string]string{
 		"openstack-talos-demo-1-uid-byhand": "",
-		"openstack-talos-demo-1-uid-longer": markOf(session, kindCCM, "demo-1-uid"),
+		"openstack-talos-demo-1-uid-longer": markOf(session, ccmMark, "demo-1-uid"),
 		"openstack-talos-demo-1-uid-region": mark + "2",
 		"openstack-talos-demo-1-uid-case":   strings.ToUpper(mark),
 		"copied":                            mark,

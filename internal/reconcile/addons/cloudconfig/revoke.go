@@ -17,20 +17,18 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-// The kinds of holder. They are a stored format.
+// These start the marks of each holder's credentials. They are a stored format.
 const (
-	kindCCM        = "ccm"
-	kindController = "controller"
+	ccmMark        = "openstack-talos ccm cluster="
+	controllerMark = "openstack-talos controller cluster="
 )
 
-func markStart(kind string) string { return "openstack-talos " + kind + " cluster=" }
-
 // markOf is a stored format. Credentials belong to no region, so it names the cluster's.
-func markOf(session *openstack.Session, kind, clusterName string) string {
-	return markStart(kind) + clusterName + " region=" + session.Region
+func markOf(session *openstack.Session, start, clusterName string) string {
+	return start + clusterName + " region=" + session.Region
 }
 
-func (s *issuer) mark() string { return markOf(s.session, s.kind, s.ClusterName) }
+func (s *issuer) mark() string { return markOf(s.session, s.markStart, s.ClusterName) }
 
 // prefix starts the names of this cluster's credentials. The UID keeps apart two
 // clusters that were given one name, which would otherwise revoke each other's.
@@ -51,7 +49,7 @@ func Credentials(ctx context.Context, session *openstack.Session, clusterName st
 	var ours []api.ApplicationCredential
 	for _, c := range all {
 		isLogin := session.ApplicationCredential != nil && session.ApplicationCredential.ID == c.ID
-		marked := c.Description == markOf(session, kindCCM, clusterName) || c.Description == markOf(session, kindController, clusterName)
+		marked := c.Description == markOf(session, ccmMark, clusterName) || c.Description == markOf(session, controllerMark, clusterName)
 		if marked && c.ProjectID == session.ProjectID && !isLogin &&
 			strings.HasPrefix(c.Name, "openstack-talos-"+clusterName+"-") {
 			ours = append(ours, api.ApplicationCredential{ID: c.ID, Name: c.Name, Owner: session.UserID})
@@ -117,9 +115,9 @@ func deleteAll(ctx context.Context, session *openstack.Session, uid string, inst
 		return nil
 	}
 	for _, c := range all {
-		rest, marked := strings.CutPrefix(c.Description, markStart(kindCCM))
+		rest, marked := strings.CutPrefix(c.Description, ccmMark)
 		name, _, _ := strings.Cut(rest, " ")
-		here := c.ProjectID == session.ProjectID && c.Description == markOf(session, kindCCM, name)
+		here := c.ProjectID == session.ProjectID && c.Description == markOf(session, ccmMark, name)
 		if marked && strings.HasPrefix(c.Name, prefix(name, uid)) && (here || installed != nil && installed.ID == c.ID) {
 			err = errors.Join(err, DeleteCredential(ctx, session, c.ID))
 		}

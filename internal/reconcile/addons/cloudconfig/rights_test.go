@@ -55,7 +55,7 @@ func fromDashboard(t *testing.T, session *openstack.Session, opts applicationcre
 // formerSecret is what the release before access rules stored.
 func formerSecret(t *testing.T, session *openstack.Session) *corev1.Secret {
 	t.Helper()
-	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, kindCCM, "demo-1")})
+	own := fromDashboard(t, session, applicationcredentials.CreateOpts{Name: prefix("demo-1", "uid") + "abcdef", Description: markOf(session, ccmMark, "demo-1")})
 	return must.Get(setUp(t, session, Desired{}).Secret(&Choice{login: byID(own), owner: session.UserID}, nil))(t)
 }
 
