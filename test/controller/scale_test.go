@@ -101,8 +101,8 @@ func TestScaleAroundShortages(t *testing.T) {
 		r.awaitClass("web", "reason:QuotaExceeded")
 		r.awaitPool("web", 3)
 		r.resize("batch", 1)
-		r.awaitPlace("batch", "m1.medium az2")
-		if printed := r.run("doctor"); !strings.Contains(printed, "m1.large") {
+		r.awaitPlace("batch", "m1.medium az1")
+		if printed := r.exits(1, "doctor"); !strings.Contains(printed, "m1.large") {
 			r.Errorf("doctor does not tell of the shortage:\n%s", printed)
 		}
 	})

@@ -20,7 +20,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller/controllerutil"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/reconcile"
 	karpenter "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
@@ -48,9 +47,8 @@ type poolKeeper struct {
 
 func watchPools(mgr manager.Manager, p *provider, nodes *state.Cluster) error {
 	atOnce := handler.EnqueueRequestsFromMapFunc(func(context.Context, client.Object) []reconcile.Request { return []reconcile.Request{{}} })
-	edits := builder.WithPredicates(predicate.Or(predicate.GenerationChangedPredicate{}, predicate.LabelChangedPredicate{}))
 	b := builder.ControllerManagedBy(mgr).
-		Watches(&corev1.Secret{}, atOnce).Watches(&karpenter.NodePool{}, atOnce, edits).Watches(&nodeClass{}, atOnce, edits)
+		Watches(&corev1.Secret{}, atOnce).Watches(&karpenter.NodePool{}, onAnyChange()).Watches(&nodeClass{}, onAnyChange())
 	return p.everyPass(b, "pools", poolKeeper{p, nodes}.pass)
 }
 
