@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/quotasets"
 	corev1 "k8s.io/api/core/v1"
@@ -22,6 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
+	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -75,11 +77,32 @@ func TestScaleAroundShortages(t *testing.T) {
 		"workers: [{name: web, count: 0, flavor: m1.small, autoscale: {max: 9, flavors: [m1.small, m1.medium, m1.large], idleAfter: 1h}}]")
 	r.up()
 
+	r.step("a server fails after its launch", func(r *rig) {
+		r.Simulator.SetDelays(simulator.Delays{Spawn: time.Hour})
+		r.deploy("first", 1, "800m")
+		var failing string
+		r.Eventually("a claim to be launched", func() string {
+			for _, claim := range r.nodeClaims() {
+				failing = claim.GetAnnotations()["openstack-talos/node"]
+			}
+			if failing == "" {
+				return "none is"
+			}
+			return ""
+		})
+		r.Simulator.SetDelays(simulator.Delays{})
+		r.Must(r.Simulator.SetServerStatus(failing, "ERROR", "The image cannot be read."))
+		r.awaitPlace("first", "m1.small az2")
+		r.awaitClass("web", "reason:BuildFailed", "The image cannot be read.")
+		r.awaitPool("web", 1)
+	})
 	r.step("a pod goes where its volume is", func(r *rig) {
-		// Nova would choose az1.
-		r.pinVolume("ledger", "topology.cinder.csi.openstack.org/zone", "az2")
+		// The cheapest node would be an m1.small in az2.
+		r.pinVolume("ledger", "topology.cinder.csi.openstack.org/zone", "az1")
 		r.deploy("ledger", 1, "800m", mounts("ledger"))
-		r.awaitPlace("ledger", "m1.small az2")
+		r.awaitPlace("ledger", "m1.medium az1")
+		r.deploy("filler", 1, "1")
+		r.awaitPlace("filler", "m1.medium az1")
 	})
 	r.step("no valid host", func(r *rig) {
 		r.Simulator.FillHosts(func(flavor, zone string) bool { return flavor == "m1.small" || zone == "az1" })
@@ -87,19 +110,19 @@ func TestScaleAroundShortages(t *testing.T) {
 		r.deploy("cache", 1, "800m")
 		r.awaitPlace("cache", "m1.medium az2")
 		r.awaitAnyEvent("NoValidHost", "m1.small")
-		r.awaitClass("web", "flavor:m1.small", "reason:NoValidHost", "zone:az1", "zone:az2")
-		r.awaitPool("web", 2)
+		r.awaitClass("web", "flavor:m1.small", "reason:NoValidHost", "zone:az2")
+		r.awaitPool("web", 3)
 	})
 	r.step("a full quota", func(r *rig) {
 		limit := func(cores int) {
 			r.Must(quotasets.Update(r.Context(), r.Cloud("lab-admin").Compute, r.Simulator.ProjectID(), quotasets.UpdateOpts{Cores: &cores}).Err)
 		}
-		// Five cores are in use. Both pods would share an m1.large, and one m1.medium is allowed.
-		limit(7)
+		// Seven cores are in use. Both pods would share an m1.large, and one m1.medium is allowed.
+		limit(9)
 		r.deploy("batch", 2, "1500m")
 		r.awaitAnyEvent("QuotaExceeded", "m1.large")
 		r.awaitClass("web", "reason:QuotaExceeded")
-		r.awaitPool("web", 3)
+		r.awaitPool("web", 4)
 		r.resize("batch", 1)
 		r.awaitPlace("batch", "m1.medium az1")
 		if printed := r.exits(1, "doctor"); !strings.Contains(printed, "m1.large") {
@@ -270,6 +293,16 @@ func TestScaleOwnNodePools(t *testing.T) {
 		r.Must(r.karpenter("nodepools").Delete(r.Context(), "batch", metav1.DeleteOptions{}))
 		r.awaitPool("web", 0)
 		limitIs("batch", "map[nodes:1]")
+	})
+	r.step("a node with local data does not expire", func(r *rig) {
+		r.Must(r.kube.AppsV1().Deployments("default").Delete(r.Context(), "batch", metav1.DeleteOptions{}))
+		r.create(r.karpenter("nodeclaims"), `{apiVersion: karpenter.sh/v1, kind: NodeClaim, metadata: {name: brief}, spec: {expireAfter: 30s,
+  requirements: [], nodeClassRef: {group: karpenter.openstack-talos, kind: OpenStackNodeClass, name: web}}}`)
+		r.pinVolume("scratch", corev1.LabelHostname, r.awaitPool("web", 1)[0].Name)
+		r.awaitAnyEvent("LocalData", "scratch")
+		if claim := r.nodeClaims()[0]; claim.GetDeletionTimestamp() != nil {
+			r.Error("the claim is being deleted")
+		}
 	})
 }
 

@@ -15,8 +15,10 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 	"sigs.k8s.io/karpenter/pkg/controllers"
+	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
+	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/openstack-talos/openstack-talos/internal/controller/managed"
 )
@@ -44,11 +46,22 @@ func Register(ctx context.Context, mgr manager.Manager, cluster *managed.Cluster
 	core := controllers.NewControllers(ctx, mgr, clock.RealClock{}, guarded, p.recorder, overlaid, measured, nodes, overlays,
 		controllers.WithRegistrationHook(tokenHook{cluster}))
 	for _, controller := range core {
-		if err := controller.Register(ctx, mgr); err != nil {
+		if err := controller.Register(sized(ctx, controller), mgr); err != nil {
 			return err
 		}
 	}
 	return errors.Join(watchClasses(mgr, p), watchPools(mgr, p, nodes), watchNodes(mgr, p))
+}
+
+// sized gives about 500 workers to the controller that ends nodes, as each waits in Delete until its server is gone.
+// Karpenter derives their number from the CPU that it is told of, and would run 100.
+func sized(ctx context.Context, controller any) context.Context {
+	if _, ends := controller.(*termination.Controller); !ends {
+		return ctx
+	}
+	raised := *options.FromContext(ctx)
+	raised.CPURequests = max(raised.CPURequests, 6000)
+	return raised.ToContext(ctx)
 }
 
 // addIndexes adds those by which Karpenter's controllers list objects.

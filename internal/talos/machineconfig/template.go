@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
@@ -147,6 +148,19 @@ func (t Template) register(m *v1alpha1.MachineConfig, registration *Registration
 		delete(labels, key)
 	}
 	m.MachineNodeLabels = labels
+	// Talos labels a Node only once it exists. The flag shows the labels to admission policies, and to Karpenter from the start.
+	flagged := m.MachineKubelet.ExtraArgs()["node-labels"]
+	for _, key := range slices.Sorted(maps.Keys(registration.Labels)) {
+		if value, allowed := labels[key]; allowed {
+			flagged = append(flagged, key+"="+value)
+		}
+	}
+	if len(flagged) > 0 {
+		args := v1alpha1.Args{}
+		maps.Copy(args, m.MachineKubelet.KubeletExtraArgs)
+		args["node-labels"] = v1alpha1.NewArgValue(strings.Join(flagged, ","), nil)
+		m.MachineKubelet.KubeletExtraArgs = args
+	}
 
 	settings := map[string]any{}
 	maps.Copy(settings, m.MachineKubelet.KubeletExtraConfig.Object)

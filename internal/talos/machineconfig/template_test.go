@@ -93,6 +93,9 @@ workers:
 	if got := cfg.Machine().NodeLabels(); !maps.Equal(got, wantLabels) {
 		t.Errorf("got the labels %v", got)
 	}
+	if got := cfg.Machine().Kubelet().ExtraArgs()["node-labels"]; !slices.Equal(got, []string{"karpenter.sh/nodepool=w"}) {
+		t.Errorf("the kubelet registers with the labels %v", got)
+	}
 	wantTaints := [][3]string{{"patch", "", "NoExecute"}, {"karpenter.sh/unregistered", "", "NoExecute"}, {"both", "b", "NoSchedule"}}
 	if got := RegisteredTaints(cfg); !slices.Equal(got, wantTaints) || cfg.Machine().Kubelet().ExtraConfig()["maxPods"] != 50 {
 		t.Errorf("got the kubelet's settings %v", cfg.Machine().Kubelet().ExtraConfig())
