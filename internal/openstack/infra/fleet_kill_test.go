@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 // lagging makes all lists show what existed a moment ago.
@@ -108,6 +109,7 @@ func (s *site) heal(ctx context.Context, f *Fleet, sick Server, suffix string) e
 }
 
 func TestAKilledReplacementDoublesAndLeaksNothing(t *testing.T) {
+	tier.E2E(t)
 	s := newSite(t, "", withAllParts)
 	before, port, round := s.census(), new(s.fixed()).metadata(metaPort), 0
 	s.sweep(6, func(kill func(func(context.Context, *Fleet) error), when string) {
