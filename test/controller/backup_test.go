@@ -9,6 +9,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"path"
 	"slices"
 	"strings"
@@ -159,23 +162,41 @@ func TestRestoreLatest(t *testing.T) {
 	})
 }
 
+// readOnlyS3 returns an endpoint that passes only reads on to another.
+func readOnlyS3(t *testing.T, endpoint string) string {
+	proxy := httputil.NewSingleHostReverseProxy(must.Value(url.Parse(endpoint)))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if request.Method != http.MethodGet && request.Method != http.MethodHead {
+			w.WriteHeader(http.StatusForbidden)
+			return
+		}
+		proxy.ServeHTTP(w, request)
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
 func TestBackupsToS3(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
 	r := emptyRig(t, lab.Options{S3: true}, "workers: []")
-	useKey := func(key string) {
+	use := func(endpoint, key string) {
 		r.edit(fmt.Sprintf("backup: {schedule: %q, to: s3://backups/auto, keep: {last: 2}, s3: {endpoint: %q, accessKeyID: %q, secretAccessKey: %q}}",
-			farSchedule(), r.S3.Endpoint, r.S3.AccessKeyID, key))
+			farSchedule(), endpoint, r.S3.AccessKeyID, key))
 	}
 	var backups archive.Archive
 	var old, foreign []string
 
-	r.step("a wrong key fails up", func(r *rig) {
-		const wrong = "not-the-key-of-this-store"
-		useKey(wrong)
+	r.step("a wrong key is refused before any write", func(r *rig) {
+		use(r.S3.Endpoint, "not-the-key-of-this-store")
+		r.wantInBackupText(r.exits(1, "up --yes --no-verify --secrets secrets.yaml"), "SignatureDoesNotMatch", "Nothing was changed")
+	})
+
+	r.step("a store that takes no writes fails up", func(r *rig) {
+		use(readOnlyS3(t, r.S3.Endpoint), r.S3.SecretAccessKey)
 		printed := r.exits(1, "up --yes --no-verify --secrets secrets.yaml")
 		r.wantInBackupText(printed, "the controller cannot store a backup", "s3://backups/auto")
-		if strings.Contains(printed+r.controllerLog(), wrong) {
+		if strings.Contains(printed+r.controllerLog(), r.S3.SecretAccessKey) {
 			r.Error("the key is shown")
 		}
 		r.Environ["KUBECONFIG"] = r.Path(".openstack-talos/" + clusterName + "/kubeconfig")
@@ -188,7 +209,7 @@ func TestBackupsToS3(t *testing.T) {
 	})
 
 	r.step("overdue", func(r *rig) {
-		useKey(r.S3.SecretAccessKey)
+		use(r.S3.Endpoint, r.S3.SecretAccessKey)
 		backups = r.backupArchive(r.backupStatus(1).ID)
 		other := archive.Archive{Owner: owner.ID{Name: clusterName, ClusterID: "0123456789ab"}}
 		old = []string{backups.ScheduledName(yearsAgo(2)), backups.ScheduledName(yearsAgo(3)), backups.ScheduledName(yearsAgo(4))}
@@ -197,7 +218,7 @@ func TestBackupsToS3(t *testing.T) {
 			r.Must(backups.Store.Put(r.Context(), name, strings.NewReader("old"), 3))
 		}
 		r.wantInBackupText(r.exits(1, "status"), "OVERDUE: 2y", old[0])
-		r.wantInBackupText(r.exits(1, "doctor"), "BackupOverdue", "the controller says: list s3://backups/auto")
+		r.wantInBackupText(r.exits(1, "doctor"), "BackupOverdue", "the controller says: store s3://backups/auto")
 	})
 
 	var stored []string
