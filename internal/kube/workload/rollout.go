@@ -51,7 +51,7 @@ func Rollout(ctx context.Context, client *kube.Client, kind, namespace, name str
 		if err != nil {
 			return Progress{}, err
 		}
-		if excused := w.excusedNodes(pods, nodes); excused > 0 && w.done >= w.Desired-excused {
+		if expected := w.expected(pods, nodes); expected < w.Desired && w.done >= expected {
 			return Progress{}, nil
 		}
 	}
@@ -93,27 +93,32 @@ func (w *Workload) pending() (string, error) {
 	return fmt.Sprintf("%s %s is not rolled out: %s", w.Kind, w.Name, result.Message), nil
 }
 
-// excusedNodes counts the nodes on which these pods are not waited for.
-func (w *Workload) excusedNodes(pods []corev1.Pod, nodes []corev1.Node) int {
-	excused := map[string]bool{}
+// expected is how many pods must be ready, without those that are excused.
+func (w *Workload) expected(pods []corev1.Pod, nodes []corev1.Node) int {
+	excused, others := map[string]bool{}, map[string]bool{}
 	for _, pod := range pods {
 		if w.excuses(&pod, nodes) {
 			excused[nodeOf(&pod)] = true
+		} else if w.Kind == DaemonSet && pod.DeletionTimestamp == nil {
+			others[nodeOf(&pod)] = true
 		}
 	}
-	return len(excused)
+	// Desired may or may not still count a deleted Node, whose pod must not make up for another.
+	return max(w.Desired-len(excused), min(len(others), w.Desired))
 }
 
-// excuses reports whether a pod's node has stopped answering, or a DaemonSet's pod is unready on a node that comes or goes.
+// excuses reports whether a pod's node has stopped answering. It also excuses a DaemonSet's pod that is
+// unready on a node that comes or goes, and one whose Node is deleted, which stays for most of a minute.
 func (w *Workload) excuses(pod *corev1.Pod, nodes []corev1.Node) bool {
-	if kube.NodeLost(nodes, pod.Spec.NodeName) {
-		return true
-	}
-	if w.Kind != DaemonSet || kube.PodReady(pod) && pod.DeletionTimestamp == nil {
-		return false
+	if lost := kube.NodeLost(nodes, pod.Spec.NodeName); lost || w.Kind != DaemonSet {
+		return lost
 	}
 	name := nodeOf(pod)
-	return slices.ContainsFunc(nodes, func(node corev1.Node) bool { return node.Name == name && kube.ComesOrGoes(&node) })
+	i := slices.IndexFunc(nodes, func(node corev1.Node) bool { return node.Name == name })
+	if i < 0 {
+		return pod.Status.HostIP != ""
+	}
+	return kube.ComesOrGoes(&nodes[i]) && (!kube.PodReady(pod) || pod.DeletionTimestamp != nil)
 }
 
 // nodeOf names a pod's node. Until a DaemonSet's pod is scheduled, only its affinity does.
@@ -199,7 +204,7 @@ func (w *Workload) Running(ctx context.Context, client *kube.Client, nodes []cor
 	if p.NoPods {
 		p.Fault, err = w.refusal(ctx, client)
 	}
-	ready, desired := min(len(p.Ready), w.Updated), max(w.Desired-w.excusedNodes(pods, nodes), 1)
+	ready, desired := min(len(p.Ready), w.Updated), max(w.expected(pods, nodes), 1)
 	if p.Fault != nil {
 		p.Pending = p.Fault.String()
 	} else if ready < desired || w.outdated > 0 {

@@ -121,6 +121,11 @@ func TestRollout(t *testing.T) {
 		"a scaled node that starts":      {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(0)}, "", false},
 		"one whose pod is not on it yet": {[]runtime.Object{set(half), unscheduled, scaled(0)}, "", false},
 		"one that is stuck":              {[]runtime.Object{set(half), podOn(t, "s", 1, "{}"), scaled(time.Hour)}, "DaemonSet w has 1 of 2 pods ready", false},
+		"a deleted Node":                 {[]runtime.Object{set(half), podOn(t, "gone", 1, "{hostIP: 10.0.0.9}"), podOn(t, "a", 1, ready)}, "", false},
+		"one that is no longer counted": {
+			[]runtime.Object{set(half), podOn(t, "gone", 1, "{hostIP: 10.0.0.9}"), podOn(t, "a", 1, ready), podOn(t, "b", 1, "{}")},
+			"DaemonSet w has 1 of 2 pods ready", false,
+		},
 		"a young one hides no other": {
 			[]runtime.Object{set(half), podOn(t, "s", 1, ready), podOn(t, "a", 1, "{}"), scaled(0)}, "DaemonSet w has 1 of 2 pods ready", false,
 		},

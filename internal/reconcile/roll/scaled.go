@@ -3,6 +3,7 @@ package roll
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"slices"
 
@@ -148,7 +149,7 @@ func (j job) replaceScaled(ctx context.Context) error {
 	helper := &drain.Helper{Client: kubeClient, Out: io.Discard, ErrOut: io.Discard, Force: j.DeleteLocalData, IgnoreAllDaemonSets: true, DeleteEmptyDirData: true}
 	err = j.retry(ctx, "its NodeClaim to be deleted", func(ctx context.Context, _ poll) error {
 		_, err := podsToEvict(ctx, helper, m.Name)
-		if problem.NextStep(err) != "" {
+		if errors.As(err, new(*problem.Error)) {
 			return problem.New("%s", problem.Cause(err)).Next("Delete those pods, or accept their loss with --delete-local-data. Nothing was deleted.")
 		}
 		if err == nil && j.DeleteLocalData {
