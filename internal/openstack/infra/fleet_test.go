@@ -217,6 +217,32 @@ func TestALaunchWithoutRoomLeavesNothing(t *testing.T) {
 	}
 }
 
+func TestARejectedLaunchLeavesNothing(t *testing.T) {
+	s := newSite(t, "", withAllParts)
+	before, f := s.census(), s.fleet()
+	noFlavor, noGroup := s.scaled("a"), s.scaled("b")
+	noFlavor.Flavor.ID = "retired"
+	noGroup.Template.NICs = slices.Clone(noGroup.Template.NICs)
+	noGroup.Template.NICs[0].SecurityGroupIDs = []string{"6f1d0c1e-0000-4000-8000-000000000000"}
+	for _, launch := range []Launch{noFlavor, noGroup} {
+		_, err := f.Launch(t.Context(), launch)
+		if refusal, ok := errors.AsType[*NoRoomError](err); !ok || !refusal.Rejected {
+			t.Errorf("%s: got %#v: %[2]v", launch.Name, err)
+		}
+	}
+	s.want(before, "after the refusals")
+
+	s.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
+		if isServerCreate(*call) {
+			return call.Fail(409, "The port is still in use.")
+		}
+		return proceed()
+	})
+	if _, err := f.Launch(t.Context(), s.scaled("c")); err == nil || errors.As(err, new(*NoRoomError)) {
+		t.Errorf("a conflict may pass, but got %#v", err)
+	}
+}
+
 func TestAFailedBuildLeavesNothing(t *testing.T) {
 	s := newSite(t, "", withAllParts)
 	before := s.census()

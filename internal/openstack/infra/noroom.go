@@ -2,9 +2,14 @@ package infra
 
 import (
 	"errors"
+	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 )
 
@@ -14,6 +19,8 @@ type NoRoomError struct {
 	Quota bool
 	// AnyFlavor says that a smaller flavor would not help, as with the quota of ports.
 	AnyFlavor bool
+	// Rejected says that the cloud takes no such request, whatever room it has, as with a flavor that the project may not use.
+	Rejected bool
 	// Message is the cloud's.
 	Message string
 }
@@ -63,5 +70,15 @@ func (t Template) orNoRoom(err error) error {
 	if openstack.IsOverQuota(err) {
 		return &NoRoomError{Quota: true, Message: refusal.Message}
 	}
+	if rejected(refusal) {
+		return &NoRoomError{Rejected: true, Message: problem.OneLine(refusal)}
+	}
 	return err
+}
+
+// rejected reports whether a create has failed that would only fail again.
+func rejected(refusal *openstack.Error) bool {
+	reply, _ := errors.AsType[gophercloud.ErrUnexpectedResponseCode](refusal)
+	final := []int{http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound}
+	return reply.Method == http.MethodPost && refusal.Service != openstack.Identity && slices.Contains(final, refusal.Status)
 }
