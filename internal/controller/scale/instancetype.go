@@ -83,7 +83,7 @@ func (o *offer) instanceType(flavor infra.Flavor, seen corev1.ResourceList, avai
 			allocatable[name] = actual
 		}
 	}
-	overhead := resources.Subtract(capacity, allocatable)
+	overhead := resources.Subtract(capacity, resources.Subtract(allocatable, o.kubelet.staticPods))
 	// Karpenter counts the claims of one batch against limits.nodes only by this.
 	capacity[resources.Node] = resource.MustParse("1")
 

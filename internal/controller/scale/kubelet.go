@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	kubeletconfig "k8s.io/kubelet/config/v1beta1"
 	"k8s.io/utils/cpuset"
+	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 )
@@ -38,6 +39,8 @@ type kubelet struct {
 	eviction map[string]string
 	// reservedCPUs is the number of whole CPUs that replace the reservations of CPU.
 	reservedCPUs int
+	// staticPods is what those of the config request. Karpenter allows only for DaemonSets.
+	staticPods corev1.ResourceList
 	// gpu is the resource that the config's driver serves, or "".
 	gpu corev1.ResourceName
 }
@@ -78,6 +81,12 @@ func readKubelet(cfg config.Provider) kubelet {
 		reservedCPUs: cpus.Size(),
 	}
 	maps.Copy(k.eviction, pairs("eviction-hard", "<", file.EvictionHard))
+	for _, manifest := range cfg.Machine().Pods() {
+		pod := &corev1.Pod{}
+		if runtime.DefaultUnstructuredConverter.FromUnstructured(manifest, pod) == nil {
+			k.staticPods = resources.Merge(k.staticPods, resources.RequestsForPods(pod))
+		}
+	}
 	for _, module := range cfg.Machine().Kernel().Modules() {
 		switch module.Name() {
 		case "nvidia":

@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpenter "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider"
+	"sigs.k8s.io/karpenter/pkg/controllers/nodeclaim/lifecycle"
 	"sigs.k8s.io/karpenter/pkg/scheduling"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
 
@@ -36,6 +37,9 @@ type choice struct {
 
 // Create builds a claim's server. Its name comes from the claim's UID, so a repeated call finds the same one.
 func (p *provider) Create(ctx context.Context, claim *karpenter.NodeClaim) (*karpenter.NodeClaim, error) {
+	// Karpenter adds and removes no node of any pool while a claim has no server, and applies its timeout only between calls.
+	ctx, cancel := context.WithTimeout(ctx, lifecycle.LaunchTimeout)
+	defer cancel()
 	class, err := p.readyClass(ctx, claim.Spec.NodeClassRef.Name)
 	if err != nil {
 		return nil, err
@@ -154,6 +158,8 @@ func (p *provider) remember(offer *offer, c choice, err error) string {
 		reason = reasonBuildFailed
 	case !refused:
 		return ""
+	case noRoom.Rejected:
+		reason = reasonBuildFailed
 	case noRoom.Quota:
 		reason, c.zone = reasonQuota, ""
 	}
@@ -204,4 +210,19 @@ func (tokenHook) Name() string { return "RevokeBootstrapToken" }
 
 func (h tokenHook) Registered(ctx context.Context, claim *karpenter.NodeClaim) (cloudprovider.NodeLifecycleHookResult, error) {
 	return cloudprovider.NodeLifecycleHookResult{}, h.cluster.RevokeToken(ctx, claim.Annotations[keys.Node])
+}
+
+// zoneHook gives a claim the zone that the CCM has found for its Node, before Karpenter copies the claim's labels there.
+// If a host fails to start a server, Nova tries another, and that may be in another zone unless one was asked for.
+type zoneHook struct{ nodes client.Reader }
+
+func (zoneHook) Name() string { return "FollowZone" }
+
+func (h zoneHook) Registered(ctx context.Context, claim *karpenter.NodeClaim) (cloudprovider.NodeLifecycleHookResult, error) {
+	node := &corev1.Node{}
+	err := h.nodes.Get(ctx, client.ObjectKey{Name: claim.Annotations[keys.Node]}, node)
+	if zone := node.Labels[corev1.LabelTopologyZone]; zone != "" {
+		metav1.SetMetaDataLabel(&claim.ObjectMeta, corev1.LabelTopologyZone, zone)
+	}
+	return cloudprovider.NodeLifecycleHookResult{}, client.IgnoreNotFound(err)
 }

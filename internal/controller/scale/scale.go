@@ -44,7 +44,7 @@ func Register(ctx context.Context, mgr manager.Manager, cluster *managed.Cluster
 	overlaid := overlay.Decorate(measured, guarded, overlays)
 	nodes := state.NewCluster(clock.RealClock{}, guarded, overlaid)
 	core := controllers.NewControllers(ctx, mgr, clock.RealClock{}, guarded, p.recorder, overlaid, measured, nodes, overlays,
-		controllers.WithRegistrationHook(tokenHook{cluster}))
+		controllers.WithRegistrationHook(tokenHook{cluster}), controllers.WithRegistrationHook(zoneHook{cluster.Cache}))
 	for _, controller := range core {
 		if err := controller.Register(sized(ctx, controller), mgr); err != nil {
 			return err

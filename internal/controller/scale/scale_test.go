@@ -1,6 +1,7 @@
 package scale
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -12,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpenter "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/operator/options"
 	"sigs.k8s.io/karpenter/pkg/utils/resources"
@@ -86,6 +88,10 @@ func TestAllocatable(t *testing.T) {
 		"nothing is negative":       {flavor: infra.Flavor{VCPUs: 1, RAM: 512, DiskGiB: 1}, want: "950m 0Mi 0Mi 110 0"},
 		"a device without a driver": {flavor: gpu, want: "1950m 3349Mi 13781Mi 110 0"},
 		"a GPU":                     {machine: "kernel: {modules: [{name: nvidia}]}", flavor: gpu, want: "1950m 3349Mi 13781Mi 110 2"},
+		"static pods": {
+			machine: "pods: [{spec: {containers: [{name: a, resources: {requests: {cpu: 1, memory: 343Mi}}}]}}, {spec: {}}]",
+			flavor:  large, want: "2950m 7000Mi 67418Mi 108 0",
+		},
 		"a real node has less": {
 			machine: "kernel: {modules: [{name: nvidia}]}", flavor: gpu, want: "1950m 1024Mi 13781Mi 110 2",
 			seen: corev1.ResourceList{"memory": resource.MustParse("1Gi"), "cpu": resource.MustParse("2"), "nvidia.com/gpu": resource.MustParse("0")},
@@ -127,6 +133,7 @@ func TestChoices(t *testing.T) {
 		"a full zone":                    {refused: choice{small, "a"}, refusal: noHost, want: "small/b c large/ large/b c large/a"},
 		"Nova's choice tells of no zone": {cpu: "1", refused: choice{large, ""}, refusal: noHost, want: "large/ large/b c large/a"},
 		"a quota holds in all zones":     {refused: choice{small, "a"}, refusal: quota, want: "large/ large/b c large/a"},
+		"a rejected flavor":              {refused: choice{small, "a"}, refusal: &infra.NoRoomError{Rejected: true}, want: "small/b c large/ large/b c large/a"},
 		"a quota for any flavor":         {refused: choice{small, "a"}, refusal: &infra.NoRoomError{Quota: true, AnyFlavor: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -146,6 +153,27 @@ func TestChoices(t *testing.T) {
 			open := xslices.Filter(p.choices(claim, o), func(c choice) bool { return p.available(o, c) })
 			same(t, "the choices", strings.Join(xslices.Map(open, func(c choice) string { return c.flavor.Name + "/" + c.zone }), " "), c.want)
 		})
+	}
+}
+
+// zonedNodes holds Nodes, as their zones by name.
+type zonedNodes struct {
+	client.Reader
+	zones map[string]string
+}
+
+func (n zonedNodes) Get(_ context.Context, key client.ObjectKey, node client.Object, _ ...client.GetOption) error {
+	node.SetLabels(map[string]string{corev1.LabelTopologyZone: n.zones[key.Name]})
+	return nil
+}
+
+func TestAClaimFollowsItsNodeIntoAnotherZone(t *testing.T) {
+	hook := zoneHook{zonedNodes{zones: map[string]string{"moved": "b"}}}
+	for node, want := range map[string]string{"moved": "b", "unlabelled": "a"} {
+		claim := &karpenter.NodeClaim{}
+		claim.Labels, claim.Annotations = map[string]string{corev1.LabelTopologyZone: "a"}, map[string]string{keys.Node: node}
+		must.Get(hook.Registered(t.Context(), claim))(t)
+		same(t, node, claim.Labels[corev1.LabelTopologyZone], want)
 	}
 }
 
