@@ -31,6 +31,8 @@ type Options struct {
 
 	// KubePrism says that Talos's API proxy is known to listen on the nodes.
 	KubePrism bool
+	// Scales says that many nodes may join at once.
+	Scales bool
 
 	// Chart replaces the embedded chart; see helm.Locate.
 	Chart string
@@ -67,7 +69,7 @@ func FromFile(file *spec.Cluster, kubernetesVersion string) Options {
 	wanted := file.CCM
 	o := Options{
 		Desired:           cloudconfig.Desired{ClusterName: file.Name, AllowPassword: wanted.AllowPassword, Values: wanted.Values},
-		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed,
+		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed, Scales: file.Scales(),
 		Chart: wanted.Chart, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
 	}
 	// A chart that is no path from the file's folder is a reference.

@@ -78,6 +78,9 @@ func prepareOffline(o Options) (*setup, error) {
 	if err := errors.Join(s.checkValues(), s.addEnv()); err != nil {
 		return nil, err
 	}
+	if o.Scales {
+		s.suitScaling()
+	}
 	if o.Chart != "" {
 		s.suitTalos()
 		s.chart = nil

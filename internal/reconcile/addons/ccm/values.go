@@ -70,6 +70,15 @@ func (s *setup) checkValues() error {
 	return errors.Join(faults...)
 }
 
+// suitScaling has the CCM initialize nodes side by side, as each takes it several calls to the cloud.
+// The user's flags come later and so win. Flags that are given as text stay as they are.
+func (s *setup) suitScaling() {
+	given := s.values["controllerExtraArgs"]
+	if flags, isList := given.([]any); isList || given == nil {
+		s.values["controllerExtraArgs"] = append([]any{"--concurrent-node-syncs=10"}, flags...)
+	}
+}
+
 func unknownKeys(path string, values map[string]any, known ...string) error {
 	var faults []error
 	for _, key := range slices.Sorted(maps.Keys(values)) {

@@ -1,6 +1,7 @@
 package ccm
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/subnets"
@@ -40,6 +41,19 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 	} {
 		if !holds {
 			t.Errorf("%s has no effect on:\n%s", name, manifest)
+		}
+	}
+}
+
+func TestAClusterThatScalesInitializesNodesSideBySide(t *testing.T) {
+	for values, want := range map[string]string{
+		"{}": "[--concurrent-node-syncs=10]",
+		"controllerExtraArgs: [--concurrent-node-syncs=2]": "[--concurrent-node-syncs=10 --concurrent-node-syncs=2]",
+		"controllerExtraArgs: '- --a'":                     "- --a",
+	} {
+		release := must.Get(Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}, Scales: true}.Release())(t)
+		if got := fmt.Sprint(release.Values["controllerExtraArgs"]); got != want {
+			t.Errorf("%s: got the flags %s", values, got)
 		}
 	}
 }
