@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"github.com/go-logr/logr"
@@ -76,6 +77,10 @@ func start(args []string) error {
 	if o.version {
 		fmt.Println(program, buildinfo.Version())
 		return nil
+	}
+	// Most of the heap is a cache that lasts, and Go would by default keep as much again for garbage.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(30)
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
