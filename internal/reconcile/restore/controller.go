@@ -47,6 +47,5 @@ func (d *Decision) HadController() bool { return d.hadController }
 
 // Unclaimed reports whether a scaled server has no NodeClaim in the restored cluster, so that the controller deletes it.
 func (d *Decision) Unclaimed(server infra.Server) bool {
-	key := nodeClaimKeys + server.Claim()
-	return !d.separation.own || !slices.Contains(d.objects.Keys(key), key)
+	return !d.separation.own || !slices.Contains(d.claimKeys, nodeClaimKeys+server.Claim())
 }

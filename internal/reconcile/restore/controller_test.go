@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/testsecrets"
 )
@@ -40,6 +41,29 @@ func TestTheControllerStartsWithNothingOfTheSnapshot(t *testing.T) {
 		left := must.Get(database.Objects(bundle))(t).Keys("")
 		if fmt.Sprint(left) != fmt.Sprint(slices.Sorted(slices.Values(c.want))) || had != (len(c.want) < len(c.stored)) {
 			t.Errorf("own: %t, had: %t, left: %v", c.own, had, left)
+		}
+	}
+}
+
+func TestScaledNodesMayHoldVolumesThatTheSnapshotLacks(t *testing.T) {
+	scaled := []infra.Server{
+		{Name: "runs"}, {Name: "locked", Locked: true}, {Name: "held"}, {Name: "new", Status: "BUILD"}, {Name: "going", TaskState: "deleting"},
+	}
+	for fields, want := range map[string][]string{
+		`"provisioner":"rancher.io/local-path","volumeBindingMode":"WaitForFirstConsumer"`:    {"runs"},
+		`"provisioner":"cinder.csi.openstack.org","volumeBindingMode":"WaitForFirstConsumer"`: nil,
+		`"provisioner":"nfs.csi.k8s.io","volumeBindingMode":"Immediate"`:                      nil,
+	} {
+		bundle := testsecrets.New()
+		stored := map[string]string{"storageclasses/fast": `"apiVersion":"storage.k8s.io/v1","kind":"StorageClass","metadata":{"name":"fast"},` + fields}
+		objects := must.Get(snapshotOf(t, bundle, stored).Objects(bundle))(t)
+		d := &Decision{observed: &infra.Observed{Scaled: scaled}, local: map[string][]string{"held": {"pv"}}, localClasses: localClasses(objects)}
+		var got []string
+		for _, lost := range d.scaledLosses() {
+			got = append(got, lost.Names...)
+		}
+		if !slices.Equal(got, want) {
+			t.Errorf("%s: got %v, want %v", fields, got, want)
 		}
 	}
 }

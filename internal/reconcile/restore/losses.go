@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -70,6 +71,39 @@ func lossesWith(server infra.Server, local map[string][]string) []api.Loss {
 		})
 	}
 	return losses
+}
+
+// localClasses names the StorageClasses that are not OpenStack's and wait for a pod's node, as all for local storage must.
+func localClasses(objects *backup.Objects) (names []string) {
+	for _, class := range backup.List[storagev1.StorageClass](objects, "storageclasses/") {
+		waits := class.VolumeBindingMode != nil && *class.VolumeBindingMode == storagev1.VolumeBindingWaitForFirstConsumer
+		if waits && !strings.HasSuffix(class.Provisioner, ".csi.openstack.org") {
+			names = append(names, class.Name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
+// scaledLosses names the scaled nodes that may hold local volumes younger than the snapshot. The controller knows
+// only the snapshot's, so it deletes such a node at once if it has no NodeClaim, and otherwise when it is idle.
+func (d *Decision) scaledLosses() []api.Loss {
+	var names []string
+	for _, server := range d.observed.Scaled {
+		kept := server.Locked || len(d.local[server.NodeName()]) > 0
+		if !kept && !server.Deleting() && !server.NeverRan() {
+			names = append(names, server.NodeName())
+		}
+	}
+	if len(names) == 0 || len(d.localClasses) == 0 {
+		return nil
+	}
+	slices.Sort(names)
+	return []api.Loss{{
+		Cause: "scaling after the restore", Effect: api.Destroys, Kind: "disk", Names: names,
+		Next: "The StorageClass " + problem.List(d.localClasses) + " may have put volumes there that the snapshot does not know. " +
+			"Keep each server with `openstack server lock`, or give them up with --delete-local-data.",
+	}}
 }
 
 // rescue saves what the old members hold. If it cannot, their disks stay.

@@ -65,6 +65,8 @@ type Decision struct {
 	separation separation
 	// hadController says that the controller was taken out of it.
 	hadController bool
+	// claimKeys are those of its NodeClaims, and localClasses names its StorageClasses that may put volumes on a node's disk.
+	claimKeys, localClasses []string
 	// local holds the snapshot's local PersistentVolumes, by node.
 	local map[string][]string
 
@@ -151,6 +153,7 @@ func (d *Decision) readSnapshot(ctx context.Context) error {
 	}
 	d.hadController = removeController(d.objects, d.separation.own)
 	d.local = localVolumes(d.objects)
+	d.claimKeys, d.localClasses = d.objects.Keys(nodeClaimKeys), localClasses(d.objects)
 	return nil
 }
 

@@ -55,7 +55,7 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 	r.planRemoval(controlPlanes)
 	r.graph.Add(graph.Step{
 		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource,
-		Detail: r.describeSource() + r.separation.describe(), Disruptive: true,
+		Detail: r.describeSource() + r.separation.describe(), Disruptive: true, Losses: r.scaledLosses(),
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
 		Run: r.WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			err := bootstrap.Recovery{
