@@ -3,6 +3,7 @@ package heal
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -34,6 +35,8 @@ const (
 	firstPause, longestPause = 15 * time.Second, time.Hour
 	// forgetAfter outlasts the longest pause and the wait for a join.
 	forgetAfter = 3 * time.Hour
+	// longestGap is the most time between two looks over which a wait goes on.
+	longestGap = 3 * time.Minute
 )
 
 // A veto is why a sick node is left alone. The zero value is none.
@@ -50,6 +53,18 @@ type memory struct {
 	clocks map[clockKey]clock
 	// attempts are by the ID of the sickNode.
 	attempts map[string]attempt
+	// looked is the time of the last look.
+	looked time.Time
+}
+
+// advance forgets what is too old. After an outage of the APIs every wait starts anew, as the
+// nodes may have been cut off too, and need time to report.
+func (m *memory) advance(now time.Time) {
+	if now.Sub(m.looked) > longestGap {
+		clear(m.clocks)
+	}
+	m.looked = now
+	maps.DeleteFunc(m.attempts, func(_ string, tried attempt) bool { return now.Sub(tried.last) > forgetAfter })
 }
 
 type clockKey struct {
@@ -204,7 +219,7 @@ func (n sickNode) lossVeto(known details) veto {
 func (n sickNode) needsSuccessor() bool { return n.symptom != serverGone && !n.scaled() }
 
 // record notes an attempt to repair a node, whose wait then starts anew.
-func (m memory) record(n sickNode, now time.Time, err error) {
+func (m *memory) record(n sickNode, now time.Time, err error) {
 	tried := attempt{count: m.attempts[n.id].count + 1, last: now}
 	if err != nil {
 		tried.failure = problem.Cause(err)

@@ -229,6 +229,19 @@ func TestTheWaitStartsAnew(t *testing.T) {
 	}
 }
 
+func TestTheWaitOutlastsOnlyAShortGapBetweenLooks(t *testing.T) {
+	for gap, want := range map[time.Duration]string{longestGap: "a NotReady", longestGap + time.Second: ""} {
+		w := newWorld()
+		w.hang("a")
+		for _, later := range []time.Duration{0, after - longestGap} {
+			w.advance(w.now.Add(later))
+			w.expect(t, later, "")
+		}
+		w.advance(w.now.Add(gap))
+		w.expect(t, gap, want)
+	}
+}
+
 func TestASuccessorThatNeverJoinsIsRetriedEverLater(t *testing.T) {
 	w := newWorld()
 	w.vanish("a")
@@ -272,7 +285,7 @@ func TestADuplicateServerDoesNotTakeTheNodeWithIt(t *testing.T) {
 func TestServerless(t *testing.T) {
 	const id = "0b9e6a52-6f0c-4a3e-9c57-3f6f3c1d2e4b"
 	w := newWorld()
-	for _, name := range []string{"demo-w-runs", "demo-w-gone", "demo-w-going", "demo-w-new", "other-w-gone"} {
+	for _, name := range []string{"demo-w-runs", "demo-w-gone", "demo-w-going", "demo-w-new", "other-w-gone", "demo-edge", "demo-edge-1"} {
 		w.add(name)
 	}
 	w.servers = slices.DeleteFunc(w.servers, func(s infra.Server) bool { return s.Name != "demo-w-runs" })

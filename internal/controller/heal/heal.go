@@ -6,7 +6,6 @@ package heal
 import (
 	"context"
 	"errors"
-	"maps"
 	"sync/atomic"
 	"time"
 
@@ -165,7 +164,7 @@ func (h *healer) look(ctx context.Context, from source) (l look, err error) {
 		return l, err
 	}
 	h.noteZones(l.observed)
-	maps.DeleteFunc(h.attempts, func(_ string, tried attempt) bool { return l.now.Sub(tried.last) > forgetAfter })
+	h.advance(l.now)
 	l.decision = decide(l.observed, h.memory)
 	h.clocks = l.clocks
 	h.meters.unhealthy.Set(float64(l.unhealthy))

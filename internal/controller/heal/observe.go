@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // nodeIDAnnotation is where the CSI attacher keeps, for Cinder's driver, the ID of an attachment's server.
@@ -114,8 +115,16 @@ func (o *observed) serverless(attachments []storagev1.VolumeAttachment) map[stri
 	for _, server := range o.servers {
 		delete(found, server.NodeName())
 	}
-	maps.DeleteFunc(found, func(name, _ string) bool { return !strings.HasPrefix(name, o.settings.Owner.Name+"-") })
+	maps.DeleteFunc(found, func(name, _ string) bool { return !o.namedAsOurs(name) })
 	return found
+}
+
+// namedAsOurs is false for a node that someone has joined by hand. Nova has no word on one in another project or region.
+func (o *observed) namedAsOurs(node string) bool {
+	rest, ours := strings.CutPrefix(node, o.settings.Owner.Name+"-")
+	pool := rest[:max(strings.LastIndex(rest, "-"), 0)]
+	_, known := o.settings.Pools[pool]
+	return ours && (known || pool == spec.ControlPlanePool)
 }
 
 // confirmGone asks for each server by its ID, as a list may lag, and lacks those that are not ours.
