@@ -82,7 +82,7 @@ func (s *Controller) neededRules() []openstack.AccessRule {
 	allow(openstack.Compute, "GET", anything)
 	allow(openstack.Network, "GET", anything)
 	if s.buildsServers() {
-		allow(openstack.Compute, "POST", "servers", "servers/*/metadata", "os-server-groups")
+		allow(openstack.Compute, "POST", "servers", "os-server-groups")
 		allow(openstack.Compute, "DELETE", "servers/*", "os-server-groups/*")
 		allow(openstack.Network, "POST", "ports")
 		allow(openstack.Network, "PUT DELETE", "ports/*")

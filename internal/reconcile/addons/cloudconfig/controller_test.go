@@ -73,7 +73,7 @@ func TestTheControllerMayDoWhatItsSettingsNeed(t *testing.T) {
 			{"lease", own.Network, "DELETE security-groups/ID"},
 			{"store", own.ObjectStore, "GET backups, DELETE backups/prod/eu/a"},
 			{"", own.ObjectStore, "GET backups/prod/eu/a, DELETE backups, DELETE backups/prod/a, DELETE other/prod/eu/a"},
-			{"", own.Compute, "POST servers/ID/action, PUT servers/ID, POST servers/ID/os-volume_attachments"},
+			{"", own.Compute, "POST servers/ID/action, PUT servers/ID, POST servers/ID/metadata, POST servers/ID/os-volume_attachments"},
 			{"", own.Volume, "POST volumes/ID/action, POST snapshots"},
 			{"", own.Network, "POST security-group-rules, DELETE networks/ID"},
 		} {
