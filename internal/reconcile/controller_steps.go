@@ -120,7 +120,11 @@ func (c *inClusterController) addInstall(p *pass, desired controller.Desired) er
 	step.Run = p.connect().WithKube(c.install(p, desired))
 	if step.Action == graph.Wait {
 		// It then only sees the controller at work, and a failure of that must not stop the nodes' changes.
-		step.After = append(step.After, roll.Step)
+		step.After = append(step.After, roll.Step, steps.Nodes)
+		// Nor do add-ons wait for it, as a change to one may be what lets it run again.
+		if len(c.departures) == 0 {
+			step.ID = graph.Key{}
+		}
 	}
 	if p.restore != nil {
 		desired.Restoring = true
