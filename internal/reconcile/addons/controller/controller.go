@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"helm.sh/helm/v3/pkg/chartutil"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -129,6 +130,10 @@ func (d Desired) release() (*helm.Release, *corev1.Secret, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if taints := d.File.ControlPlane.Taints; len(taints) > 0 {
+		usual, _ := chart.Defaults["tolerations"].([]any)
+		ours["tolerations"] = slices.Concat(usual, xslices.Map(taints, tolerationOf))
+	}
 	addons.ExtendLists(theirs, ours)
 	return &helm.Release{
 		Name: ReleaseName, Namespace: Namespace, Chart: chart, Values: chartutil.MergeTables(theirs, ours),
@@ -162,6 +167,13 @@ func (d Desired) values() (_ map[string]any, proxy *corev1.Secret, _ error) {
 	}
 	values, err = helm.CopyValues(values)
 	return values, proxy, err
+}
+
+// tolerationOf takes a taint as the file has it.
+func tolerationOf(taint string) any {
+	pair, effect, _ := strings.Cut(taint, ":")
+	key, _, _ := strings.Cut(pair, "=")
+	return map[string]any{"key": key, "operator": "Exists", "effect": effect}
 }
 
 // proxyEnv picks the proxy's variables from the CCM's. Those that the CCM has in its Secret,

@@ -86,6 +86,17 @@ ccm: {values: {hostAliases: [{ip: 192.0.2.1, hostnames: [cloud.test]}], extraEnv
 	}
 }
 
+func TestThePodToleratesTheTaintsOfControlPlanes(t *testing.T) {
+	file := load(t, scaling+withImage)
+	file.ControlPlane.Taints = []string{"dedicated=system:NoExecute"}
+	release, _, err := Desired{File: file, CCM: ccm.FromFile(file, "1.34.0"), Settings: settingsOf(file)}.release()
+	must.Succeed(t, err)
+	got := fmt.Sprint(release.Values["tolerations"])
+	if !strings.Contains(got, "map[effect:NoExecute key:dedicated operator:Exists]") || !strings.Contains(got, kube.ControlPlaneLabel) {
+		t.Errorf("the tolerations are %s", got)
+	}
+}
+
 func TestLowered(t *testing.T) {
 	const two = "workers: [{name: web, count: 3, flavor: a}, {name: db, count: 1, flavor: a}]"
 	for _, c := range []struct{ was, is, want string }{
