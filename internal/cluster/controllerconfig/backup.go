@@ -2,6 +2,9 @@ package controllerconfig
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -28,6 +31,15 @@ type BackupReport struct {
 	// Error says why the last attempt failed or was put off, and Failures counts those that failed in a row.
 	Error    string `json:"error,omitempty"`
 	Failures int    `json:"failures,omitempty"`
+	// Worked is the Checksum of the last Backup with which the store had a current one. It outlasts restarts and outages.
+	Worked string `json:"worked,omitempty"`
+}
+
+// Checksum changes with any field. It gives away no key for S3, as only the Secret holds the recipients that it covers too.
+func (b *Backup) Checksum() string {
+	text, _ := json.Marshal(b) // Strings and numbers always encode.
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8])
 }
 
 // ReadBackupReport asks the API server. It returns nil if the controller has made no such report.

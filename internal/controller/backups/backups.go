@@ -3,6 +3,7 @@
 package backups
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -69,7 +70,7 @@ func (s *scheduler) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 		return reconcile.Result{}, err
 	}
 	if checksum := controllerconfig.Checksum(secret); s.report.Settings != checksum {
-		s.report = controllerconfig.BackupReport{Settings: checksum}
+		s.report = controllerconfig.BackupReport{Settings: checksum, Worked: cmp.Or(s.report.Worked, s.reported(ctx).Worked)}
 	}
 	pause := time.Until(s.report.Due)
 	if pause <= 0 {
@@ -83,6 +84,13 @@ func (s *scheduler) Reconcile(ctx context.Context, _ reconcile.Request) (reconci
 	return reconcile.Result{RequeueAfter: pause}, nil
 }
 
+// reported returns the report in the status, which may be an earlier process's. It is empty if none can be read.
+func (s *scheduler) reported(ctx context.Context) *controllerconfig.BackupReport {
+	status, _ := s.cluster.Status(ctx)
+	report, _ := controllerconfig.ReadStatus[controllerconfig.BackupReport](status, controllerconfig.StatusBackup)
+	return cmp.Or(report, &controllerconfig.BackupReport{})
+}
+
 // attempt brings the store up to date, notes the outcome in the report, and returns the pause until the next attempt.
 // Events are recorded on about.
 func (s *scheduler) attempt(ctx context.Context, settings *controllerconfig.Settings, about client.Object) time.Duration {
@@ -91,7 +99,7 @@ func (s *scheduler) attempt(ctx context.Context, settings *controllerconfig.Sett
 	err := s.catchUp(bounded, settings, about)
 	switch {
 	case err == nil:
-		s.report.Error, s.report.Failures = "", 0
+		s.report.Error, s.report.Failures, s.report.Worked = "", 0, settings.Backup.Checksum()
 		// A backup may take longer than the schedule leaves it.
 		return max(time.Until(s.report.Due), time.Second)
 	case errors.Is(err, errRestoring), ctx.Err() != nil:

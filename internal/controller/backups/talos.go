@@ -8,14 +8,12 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/siderolabs/talos/pkg/machinery/role"
-	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/release"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
@@ -83,8 +81,8 @@ func (s *scheduler) controlPlaneAddresses(ctx context.Context) (addresses []stri
 		return nil, fmt.Errorf("listing the control planes: %w", err)
 	}
 	for _, node := range nodes.Items {
-		if own := pick.First(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == corev1.NodeInternalIP }); own != nil {
-			addresses = append(addresses, own.Address)
+		if own := kube.InternalIPs(node); len(own) > 0 {
+			addresses = append(addresses, own[0])
 		}
 	}
 	if len(addresses) == 0 {

@@ -1,6 +1,8 @@
 package controller
 
 import (
+	"context"
+	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -10,8 +12,10 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/kubernetes/fake"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
@@ -179,6 +183,30 @@ func TestDepartures(t *testing.T) {
 		got := fmt.Sprint(xslices.Map(all, func(d Departure) string { return fmt.Sprint(d.Pool, " ", d.Nodes) }))
 		if got != c.want || (err != nil) != c.refused {
 			t.Errorf("%s: got %s and %v, want %s", c.fields, got, err, c.want)
+		}
+	}
+}
+
+func TestOnlyNewSettingsOfBackupsAreWaitedFor(t *testing.T) {
+	settings := settingsOf(load(t, `backup: {schedule: "17 * * * *", to: swift://backups}`))
+	other := *settings.Backup
+	other.To = "swift://elsewhere"
+	stopped, stop := context.WithCancel(t.Context())
+	stop()
+	for _, c := range []struct {
+		hadBackups bool
+		worked     string
+		waits      bool
+	}{{true, settings.Backup.Checksum(), false}, {true, other.Checksum(), true}, {true, "", true}, {false, settings.Backup.Checksum(), true}} {
+		report := must.Get(json.Marshal(controllerconfig.BackupReport{Worked: c.worked, Error: "the store is down", Failures: 9}))(t)
+		client := &kube.Client{Interface: fake.NewClientset(&corev1.ConfigMap{
+			ObjectMeta: metav1.ObjectMeta{Namespace: Namespace, Name: controllerconfig.StatusConfigMap},
+			Data:       map[string]string{controllerconfig.StatusBackup: string(report)},
+		})}
+		work := &draft{Desired: Desired{Settings: settings}, changed: true, hadBackups: c.hadBackups}
+		err := work.awaitFirstBackup(stopped, progress.Reporter(nil).Task("", "controller"), client)
+		if (err != nil) != c.waits {
+			t.Errorf("%+v: got %v", c, err)
 		}
 	}
 }

@@ -31,6 +31,8 @@ type draft struct {
 	choice       *cloudconfig.Choice
 	// changed says that applying it has given the controller other settings, or another release.
 	changed bool
+	// hadBackups says that they were on before.
+	hadBackups bool
 }
 
 // credentials makes no call. ofCCM is the CCM's Secret, or nil.
@@ -105,11 +107,11 @@ func (d Desired) Install(ctx context.Context, task *progress.Task, client *kube.
 	return work.awaitFirstBackup(ctx, task, client)
 }
 
-// awaitFirstBackup also waits if an earlier run has not seen one. Later failures are for `status`, and must not hold up a run.
+// awaitFirstBackup waits until the settings of backups have worked once. Later failures are for `status`, and must not hold up a run.
 func (d *draft) awaitFirstBackup(ctx context.Context, task *progress.Task, client *kube.Client) error {
-	if !d.changed {
+	if d.hadBackups {
 		report, err := controllerconfig.ReadBackupReport(ctx, client)
-		if err == nil && report != nil && !report.Time.IsZero() {
+		if err == nil && report != nil && report.Worked == d.Settings.Backup.Checksum() {
 			return nil
 		}
 	}
@@ -137,6 +139,7 @@ func (d Desired) apply(ctx context.Context, task *progress.Task, client *kube.Cl
 	}
 	before := installed[controllerconfig.SettingsSecret]
 	former := installed.Settings()
+	work.hadBackups = former != nil && former.Backup != nil
 	addon := addons.Addon{Release: work.release, Before: work.writeSecrets}
 	work.changed, err = addon.Apply(ctx, task, client)
 	if err != nil {
@@ -147,7 +150,7 @@ func (d Desired) apply(ctx context.Context, task *progress.Task, client *kube.Cl
 		return nil, err
 	}
 	work.changed = work.changed || before != installed[controllerconfig.SettingsSecret]
-	if former != nil && former.Backup != nil && d.Settings.Backup == nil {
+	if work.hadBackups && d.Settings.Backup == nil {
 		if err := addons.Retry(ctx, func(ctx context.Context) error { return endTalosAccess(ctx, client) }); err != nil {
 			return nil, err
 		}
