@@ -18,6 +18,9 @@ const (
 	loginTimeout = 30 * time.Second
 	// renewAhead leaves a token time for the work that services do with it after they answer.
 	renewAhead = 15 * time.Minute
+	// RefusalPause is how long a login that Keystone has refused is not tried again. Asking sooner could lock the account.
+	// Never asking would end a controller's work after one fault of Keystone's directory.
+	RefusalPause = 15 * time.Minute
 )
 
 type token struct {
@@ -38,8 +41,9 @@ type tokenSource struct {
 	current   clouds.Secret
 	projectID string
 	renewAt   time.Time
-	// refusal is Keystone's no to a renewal. Asking again could lock the account.
-	refusal error
+	// refusal is Keystone's no to a renewal.
+	refusal   error
+	refusedAt time.Time
 }
 
 // get returns the token to send. A token that a service refused is replaced,
@@ -58,12 +62,12 @@ func (t *tokenSource) get(ctx context.Context, refused clouds.Secret) (clouds.Se
 		return t.current, nil
 	}
 	err := t.refusal
-	if err == nil {
+	if time.Since(t.refusedAt) > RefusalPause {
 		if _, err = t.logIn(ctx); err != nil {
 			t.renewAt = time.Now().Add(time.Minute)
 		}
 		if Status(err) == http.StatusUnauthorized {
-			t.refusal = err
+			t.refusal, t.refusedAt = err, time.Now()
 		}
 	}
 	if err != nil && stale {

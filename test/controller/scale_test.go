@@ -221,6 +221,15 @@ func TestScaleHoldsIdleNodes(t *testing.T) {
 	if left := r.awaitPool("web", 1)[0].Name; left != budget {
 		t.Errorf("%s is left in place of %s", left, budget)
 	}
+
+	// Nothing would make a pod without a controller again.
+	pods := r.kube.CoreV1().Pods("default")
+	lone := &corev1.Pod{Spec: corev1.PodSpec{NodeName: budget, Containers: []corev1.Container{{Name: "lone", Image: pauseImage}}}}
+	lone.Name = "lone"
+	must.Get(pods.Create(t.Context(), lone, metav1.CreateOptions{}))(t)
+	r.awaitHold(budget, "true")
+	r.Must(pods.Delete(t.Context(), lone.Name, metav1.DeleteOptions{}))
+	r.awaitHold(budget, "")
 }
 
 // The CCM writes its regional provider IDs here.

@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"log/slog"
 	"maps"
+	"net/http"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -43,7 +45,13 @@ type Cluster struct {
 	// fleet is logged in with login, which is the data of the Secret.
 	fleet *infra.Fleet
 	login map[string][]byte
+	// failure is that of the last attempt with login, and stands until retryAt.
+	failure error
+	retryAt time.Time
 }
+
+// loginPause follows a login that has failed, but was not refused.
+const loginPause = 5 * time.Second
 
 // Secret returns a Secret of the controller's namespace.
 func (c *Cluster) Secret(ctx context.Context, name string) (*corev1.Secret, error) {
@@ -82,15 +90,28 @@ func (c *Cluster) Fleet(ctx context.Context) (*infra.Fleet, error) {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.fleet != nil && c.fleet.Owner == settings.Owner && maps.EqualFunc(c.login, secret.Data, bytes.Equal) {
-		return c.fleet, nil
+	if maps.EqualFunc(c.login, secret.Data, bytes.Equal) {
+		if c.fleet != nil && c.fleet.Owner == settings.Owner {
+			return c.fleet, nil
+		}
+		if time.Now().Before(c.retryAt) {
+			return nil, c.failure
+		}
 	}
 	session, err := c.logIn(ctx, secret, settings.ProjectID)
-	if err != nil {
-		return nil, err
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
 	}
-	c.fleet, c.login = infra.NewFleet(infra.Project{Session: session, Owner: settings.Owner}), secret.Data
-	return c.fleet, nil
+	c.fleet, c.login, c.failure, c.retryAt = nil, secret.Data, err, time.Time{}
+	switch {
+	case err == nil:
+		c.fleet = infra.NewFleet(infra.Project{Session: session, Owner: settings.Owner})
+	case openstack.Status(err) == http.StatusUnauthorized:
+		c.retryAt = time.Now().Add(openstack.RefusalPause)
+	default:
+		c.retryAt = time.Now().Add(loginPause)
+	}
+	return c.fleet, err
 }
 
 func (c *Cluster) logIn(ctx context.Context, secret *corev1.Secret, projectID string) (*openstack.Session, error) {

@@ -6,11 +6,13 @@ import (
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	karpenter "sigs.k8s.io/karpenter/pkg/apis/v1"
 	"sigs.k8s.io/karpenter/pkg/controllers/disruption"
 	"sigs.k8s.io/karpenter/pkg/operator/injection"
+	podutils "sigs.k8s.io/karpenter/pkg/utils/pod"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
@@ -28,6 +30,24 @@ func dataOn(local map[string][]string, node string, server *infra.Server) []stri
 		return local[node]
 	}
 	return slices.Concat(local[node], server.DoomedVolumes())
+}
+
+// runsLonePod reports whether a node of one of our NodePools has a pod that nothing would make again. As in a drain by
+// `up`, that counts as data. A user's own NodePool keeps Karpenter's rule, and evicts it.
+func (p *provider) runsLonePod(ctx context.Context, claim *karpenter.NodeClaim, node *corev1.Node) (bool, error) {
+	var pool karpenter.NodePool
+	err := p.Cache.Get(ctx, client.ObjectKey{Name: claim.Labels[karpenter.NodePoolLabelKey]}, &pool, client.UnsafeDisableDeepCopy)
+	if err != nil || !ours(&pool) {
+		return false, client.IgnoreNotFound(err)
+	}
+	var pods corev1.PodList
+	err = p.Cache.List(ctx, &pods, client.MatchingFields{"spec.nodeName": node.Name}, client.UnsafeDisableDeepCopy)
+	return slices.ContainsFunc(pods.Items, isLone), err
+}
+
+// isLone is false for a static pod, which its Node controls.
+func isLone(pod corev1.Pod) bool {
+	return podutils.IsActive(&pod) && metav1.GetControllerOf(&pod) == nil
 }
 
 // protection returns the change to a Node's annotations that keeps Karpenter off it while it holds data, or nil.

@@ -183,7 +183,11 @@ func (u *upkeep) keepClaim(ctx context.Context, v *view, claim *karpenter.NodeCl
 	id, _ := kube.ParseProviderID(claim.Status.ProviderID)
 	node, server := v.nodes[claim.Annotations[keys.Node]], v.servers[id.ServerID]
 	if node != nil {
-		holdsData := len(dataOn(v.local, node.Name, server)) > 0
+		holdsData, err := u.runsLonePod(ctx, claim, node)
+		if err != nil {
+			return err
+		}
+		holdsData = holdsData || len(dataOn(v.local, node.Name, server)) > 0
 		// Without its server, a node cannot be known to hold nothing.
 		if holdsData || server != nil {
 			if err := u.protect(ctx, node, holdsData); err != nil {
