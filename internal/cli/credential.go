@@ -27,6 +27,7 @@ func newCredentialRotateCommand(a *app) *cobra.Command {
 		Long: `Make an application credential, try it, store it in the cluster, and restart the
 workloads that read it. The old one is deleted only once they run with the new.
 One that you supplied, or that only a colleague can delete, is listed instead.
+The controller's own credential is replaced too.
 
 You can stop the command at any time; running it again, or "up", finishes it.`,
 		Example: a.examples("credential rotate", "# With a credential from the dashboard", "credential rotate --credential-cloud demo-ccm --yes"),

@@ -51,7 +51,7 @@ S3 takes its server and key from backup.s3, or else from the AWS_* variables.
 With --talosconfig neither the state folder nor a login to the cloud is needed, and
 the role os:etcd:backup is enough. A URL then needs state.ageRecipients.`,
 		Example: a.examples("etcd snapshot", "# Into the project's object store", "etcd snapshot swift://backups/demo",
-			"# On a schedule, with a narrow certificate", "etcd snapshot /var/backups/demo/ --talosconfig backup.talosconfig",
+			"# From cron, with a narrow certificate (backup in cluster.yaml needs neither)", "etcd snapshot /var/backups/demo/ --talosconfig backup.talosconfig",
 			"# From the last control plane, after etcd has lost its quorum", "etcd snapshot last.snapshot --nodes demo-cp-x7k2p"),
 		Args:    cobra.MaximumNArgs(1),
 		Flags:   clusterFlags | outputFlag,

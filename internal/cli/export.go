@@ -34,7 +34,7 @@ func addExportFlags(cmd *cobra.Command, dir *string, secrecy *export.Secrecy) {
 func addNewClusterFlags(cmd *cobra.Command, dir *string, opts *export.ClusterOptions) {
 	addExportFlags(cmd, dir, &opts.Secrecy)
 	cmd.Flags().StringVarP(&opts.Namespace, "namespace", "n", "default", "the namespace in the management cluster")
-	cmd.Flags().StringSliceVar(&opts.Autoscale, "autoscale", nil, "the autoscaler's bounds for a pool, as POOL=MIN:MAX (default: its count); may be repeated")
+	cmd.Flags().StringSliceVar(&opts.Autoscale, "autoscale", nil, "the autoscaler's bounds for a pool, as POOL=MIN:MAX (default: its count and autoscale.max); may be repeated")
 }
 
 func newExportGitOpsCommand(a *app) *cobra.Command {

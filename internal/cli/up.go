@@ -45,9 +45,10 @@ func newUpCommand(a *app) *cobra.Command {
 		Use:   "up",
 		Short: "Build the cluster in cluster.yaml, and check that it works",
 		Long: `Create what the cluster lacks: the image, network, load balancer and servers,
-etcd, the cloud controller manager, the CSI driver, the CNI and the add-ons. Then
-compare each ProviderID with Nova, send requests through a new load balancer, and
-carry data between two pods on a new volume.
+etcd, the cloud controller manager, the CSI driver, the CNI, the add-ons, and the
+controller that scales, heals and backs up. Then compare each ProviderID with Nova,
+send requests through a new load balancer, and carry data between two pods on a
+new volume.
 
 On a running cluster, apply the file's edits: scale, replace, reconfigure and
 upgrade its nodes, within etcd's quorum and the pods' disruption budgets.

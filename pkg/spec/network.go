@@ -91,7 +91,7 @@ func (v validator) nodeCapacity(subnet netip.Prefix) {
 		field, room = "network.allocationPools", v.allocationPools(subnet)+1
 	}
 	if nodes := v.nodes(); room > 0 && nodes+spareAddresses > room {
-		v.add(field, "Use a larger range.", "has room for %d nodes beside the router, DHCP and the endpoint, but the file has %d",
+		v.add(field, "Use a larger range.", "has room for %d nodes beside the router, DHCP and the endpoint, but the file allows %d",
 			max(room-spareAddresses, 0), nodes)
 	}
 }
@@ -151,7 +151,7 @@ func (v validator) podCapacity(pods netip.Prefix) {
 	}
 	if nodes, room := v.nodes(), 1<<(24-pods.Bits()); nodes > room {
 		v.add("kubernetes.podCIDR", fmt.Sprintf("Use a /%d, or set the controller manager's node-cidr-mask-size in a patch.", 24-bits.Len(uint(nodes-1))),
-			"%s gives a /24 to each of %d nodes, but the file has %d", pods, room, nodes)
+			"%s gives a /24 to each of %d nodes, but the file allows %d", pods, room, nodes)
 	}
 }
 

@@ -28,10 +28,27 @@ type RepairReport struct {
 	Held []HeldNode `json:"held,omitempty"`
 }
 
+// The reasons of a HeldNode.
+const (
+	HeldControlPlane     = "ControlPlane"
+	HeldOptedOut         = "OptedOut"
+	HeldChanging         = "Changing"
+	HeldServerOff        = "ServerOff"
+	HeldServerLocked     = "ServerLocked"
+	HeldServerBusy       = "ServerBusy"
+	HeldTooManyUnhealthy = "TooManyUnhealthy"
+	HeldControlPlaneDown = "ControlPlaneDown"
+	HeldLocalData        = "LocalData"
+	HeldNoSuccessor      = "NoSuccessor"
+	HeldRetrying         = "Retrying"
+	HeldLeaseHeld        = "LeaseHeld"
+	HeldCallFailed       = "CallFailed"
+)
+
 // HeldNode is a sick node that the controller leaves alone.
 type HeldNode struct {
 	Node string `json:"node"`
-	// Reason is one word, such as LocalData, and Message a sentence for people.
+	// Message is a sentence for people.
 	Reason  string    `json:"reason"`
 	Message string    `json:"message"`
 	Since   time.Time `json:"since"`

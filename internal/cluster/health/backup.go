@@ -14,7 +14,7 @@ func backups(s *cluster.State) []api.Finding {
 	if b == nil || !b.Overdue && b.Error == "" {
 		return nil
 	}
-	finding := api.Finding{Code: api.BackupOverdue, Subject: "backups", Next: "Read " + controllerLog + "."}
+	finding := api.Finding{Code: api.BackupOverdue, Subject: "backups", Next: "Read " + controllerLog(s) + "."}
 	switch {
 	case !b.Overdue:
 		finding.Code, finding.Cause = api.BackupFailing, "the next is not stored yet"
@@ -35,7 +35,7 @@ func backups(s *cluster.State) []api.Finding {
 	case s.KubeErr != nil:
 		finding.Next = "The controller takes none until Kubernetes answers."
 	case s.Spec != nil:
-		finding.Next = "Run `up` if the section backup has changed. Otherwise read " + controllerLog + "."
+		finding.Next = "Run `up` if the section backup has changed. Otherwise read " + controllerLog(s) + "."
 	}
 	return []api.Finding{finding}
 }

@@ -22,7 +22,12 @@ import (
 // launchTime is how long a NodeClaim may fail to get a server. Karpenter gives it up after five minutes.
 const launchTime = time.Minute
 
-const controllerLog = "`kubectl logs -n " + release.ControllerNamespace + " deployment/" + release.Controller + "`"
+func controllerLog(s *cluster.State) string {
+	if s.Spec != nil && s.Spec.Controller.External {
+		return "the controller's log"
+	}
+	return "`kubectl logs -n " + release.ControllerNamespace + " deployment/" + release.Controller + "`"
+}
 
 // ControllerDown returns why no controller is at work, or nil if one is or none is meant to be.
 func ControllerDown(s *cluster.State) *api.Finding {
@@ -30,7 +35,7 @@ func ControllerDown(s *cluster.State) *api.Finding {
 	if c == nil {
 		return nil
 	}
-	finding := &api.Finding{Code: api.ControllerDown, Subject: cluster.PartController, Next: "Read " + controllerLog + "."}
+	finding := &api.Finding{Code: api.ControllerDown, Subject: cluster.PartController, Next: "Read " + controllerLog(s) + "."}
 	workload := pick.First(s.Workloads.Value, func(w cluster.Workload) bool { return w.Part == cluster.PartController })
 	switch {
 	// Another Karpenter may have made the nodes of a cluster that was built elsewhere.
@@ -40,7 +45,7 @@ func ControllerDown(s *cluster.State) *api.Finding {
 		finding.Cause, finding.Next = "the file needs it, and it is not installed", "Run `up`."
 	case workload != nil && workload.Pending != "":
 		finding.Cause = workload.Pending
-		finding.Next = "Look at `kubectl get pods,events -n " + release.ControllerNamespace + "`, and read " + controllerLog + "."
+		finding.Next = "Look at `kubectl get pods,events -n " + release.ControllerNamespace + "`, and read " + controllerLog(s) + "."
 	case !c.Leading:
 		finding.Cause = "none renews the lease " + controllerconfig.Namespace + "/" + controllerconfig.LeaderLease
 		if s.Spec != nil && s.Spec.Controller.External {
@@ -74,10 +79,10 @@ func settingsNotApplied(s *cluster.State) []api.Finding {
 	finding := api.Finding{Code: api.ControllerFailing, Subject: cluster.PartController}
 	switch {
 	case c.Applied == nil || c.Applied.Checksum != c.Settings:
-		finding.Cause, finding.Next = "it has not applied its settings", "If it stays so, read "+controllerLog+"."
+		finding.Cause, finding.Next = "it has not applied its settings", "If it stays so, read "+controllerLog(s)+"."
 	case c.Applied.Error != "":
 		finding.Cause = "it cannot work with its settings: " + c.Applied.Error
-		finding.Next = "Run `up` with a login that works, which replaces a credential that the cloud refuses. Otherwise read " + controllerLog + "."
+		finding.Next = "Run `up` with a login that works, which replaces a credential that the cloud refuses. Otherwise read " + controllerLog(s) + "."
 	default:
 		return nil
 	}
@@ -149,7 +154,7 @@ func launchesFailing(s *cluster.State) []api.Finding {
 		if failed && claim.DeletionTimestamp == nil && s.Time.Sub(claim.CreationTimestamp.Time) > launchTime {
 			findings = append(findings, api.Finding{
 				Code: api.ServerError, Subject: "NodeClaim " + claim.Name, Cause: "it gets no server: " + launched.Message,
-				Next: "Run `up`, which renews what the pool's nodes are built from. Otherwise read " + controllerLog + ".",
+				Next: "Run `up`, which renews what the pool's nodes are built from. Otherwise read " + controllerLog(s) + ".",
 			})
 		}
 	}
@@ -179,10 +184,22 @@ func repairsHeld(s *cluster.State) []api.Finding {
 	for _, held := range report.Held {
 		findings = append(findings, api.Finding{
 			Code: api.RepairHeld, Subject: held.Node, Cause: "the controller does not replace it: " + held.Message,
-			Next: "Bring the node back, or replace it yourself with " + replaceCommand(held.Node) + ".",
+			Next: adviceOnHeld(s, held),
 		})
 	}
 	return findings
+}
+
+func adviceOnHeld(s *cluster.State, held controllerconfig.HeldNode) string {
+	switch held.Reason {
+	case controllerconfig.HeldLeaseHeld, controllerconfig.HeldRetrying, controllerconfig.HeldCallFailed, controllerconfig.HeldServerBusy:
+		return "The controller tries again by itself. If it stays so, read " + controllerLog(s) + "."
+	case controllerconfig.HeldTooManyUnhealthy, controllerconfig.HeldControlPlaneDown:
+		return "Replace nothing yet: so many failures point to the network or the control planes. `doctor` looks for the cause."
+	case controllerconfig.HeldChanging, controllerconfig.HeldNoSuccessor:
+		return "Run `up`."
+	}
+	return "Bring the node back, or replace it yourself with " + replaceCommand(held.Node) + "."
 }
 
 // settledScaledNodes leaves out those that are on their way in or out, and not overdue.
@@ -198,7 +215,8 @@ func scaledNodeStuck(s *cluster.State, node *cluster.Node) *api.Finding {
 	finding := &api.Finding{Code: api.NodeStuck, Subject: node.Name}
 	if node.Scaled.Phase == api.PhaseLeaving {
 		finding.Cause = "the controller is removing it, and that does not end"
-		finding.Next = "`kubectl describe node " + node.Name + "` names what holds it, such as a PodDisruptionBudget or a pod with " + kube.DoNotDisrupt + "."
+		finding.Next = "`kubectl describe node/" + node.Name + " nodeclaim/" + node.Scaled.Claim + "` names what holds it, " +
+			"such as local data, a PodDisruptionBudget or a pod with " + kube.DoNotDisrupt + "."
 		return finding
 	}
 	lack := cmp.Or(serverDown(s, node), nodeNotReady(s, node), noProviderID(s, node), &api.Finding{Cause: "it still has a startup taint, or lacks a resource"})

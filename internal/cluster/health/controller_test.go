@@ -97,6 +97,9 @@ func TestTheControllerAndItsNodes(t *testing.T) {
 		"a repair is held": {func(_ *state, c *controller, _ *node) {
 			c.Repair = &controllerconfig.RepairReport{Held: []controllerconfig.HeldNode{{Node: "b", Reason: "LocalData", Message: "it holds pv"}}}
 		}, "RepairHeld:b", "it holds pv"},
+		"too many are sick": {func(_ *state, c *controller, _ *node) {
+			c.Repair = &controllerconfig.RepairReport{Held: []controllerconfig.HeldNode{{Node: "b", Reason: "TooManyUnhealthy"}}}
+		}, "RepairHeld:b", "Replace nothing yet"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := scaling()

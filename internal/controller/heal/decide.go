@@ -9,25 +9,9 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
-)
-
-// The reasons for which a sick node is left alone. They are shown in the status, the events and the metrics.
-const (
-	reasonControlPlane     = "ControlPlane"
-	reasonOptedOut         = "OptedOut"
-	reasonChanging         = "Changing"
-	reasonServerOff        = "ServerOff"
-	reasonServerLocked     = "ServerLocked"
-	reasonServerBusy       = "ServerBusy"
-	reasonTooManyUnhealthy = "TooManyUnhealthy"
-	reasonControlPlaneDown = "ControlPlaneDown"
-	reasonLocalData        = "LocalData"
-	reasonNoSuccessor      = "NoSuccessor"
-	reasonRetrying         = "Retrying"
-	reasonLeaseHeld        = "LeaseHeld"
-	reasonCallFailed       = "CallFailed"
 )
 
 const (
@@ -135,7 +119,7 @@ func decide(o *observed, m memory) decision {
 		d.next = min(cmp.Or(d.next, left), left)
 		if tried.count > 0 {
 			why := cmp.Or(tried.failure, "it did not last")
-			d.held = append(d.held, heldNode{n, veto{reasonRetrying, fmt.Sprintf("repair %d follows after a pause of %s, as the last one failed: %s",
+			d.held = append(d.held, heldNode{n, veto{controllerconfig.HeldRetrying, fmt.Sprintf("repair %d follows after a pause of %s, as the last one failed: %s",
 				tried.count+1, tried.pause(), why)}})
 		}
 	}
@@ -156,9 +140,9 @@ func (o *observed) outage(unhealthy, workers int) veto {
 	percent := o.settings.Repair.MaxUnhealthy
 	switch {
 	case all == 0 || 2*ready < all:
-		return veto{reasonControlPlaneDown, fmt.Sprintf("only %d of %d control planes are Ready, so no Node's state can be trusted", ready, all)}
+		return veto{controllerconfig.HeldControlPlaneDown, fmt.Sprintf("only %d of %d control planes are Ready, so no Node's state can be trusted", ready, all)}
 	case unhealthy > (workers*percent+99)/100:
-		return veto{reasonTooManyUnhealthy, fmt.Sprintf("%d of %d workers are unhealthy, and repair.maxUnhealthy is %d%%", unhealthy, workers, percent)}
+		return veto{controllerconfig.HeldTooManyUnhealthy, fmt.Sprintf("%d of %d workers are unhealthy, and repair.maxUnhealthy is %d%%", unhealthy, workers, percent)}
 	}
 	return veto{}
 }
@@ -172,20 +156,20 @@ func (n sickNode) ownVeto() veto {
 	_, optedOut := annotations[keys.NoRepair]
 	switch server := n.server; {
 	case n.controlPlane():
-		return veto{reasonControlPlane, "control planes are replaced only by `talosctl openstack node replace` and `up`"}
+		return veto{controllerconfig.HeldControlPlane, "control planes are replaced only by `talosctl openstack node replace` and `up`"}
 	case optedOut:
-		return veto{reasonOptedOut, "its Node has the annotation " + keys.NoRepair}
+		return veto{controllerconfig.HeldOptedOut, "its Node has the annotation " + keys.NoRepair}
 	case annotations[keys.Changing] != "" || server.MarkedForRemoval():
-		return veto{reasonChanging, "a run has begun to change it, which `up` finishes"}
+		return veto{controllerconfig.HeldChanging, "a run has begun to change it, which `up` finishes"}
 	case server == nil:
 	case openstack.ServerOff(server.Status):
-		return veto{reasonServerOff, "its server is " + server.Status}
+		return veto{controllerconfig.HeldServerOff, "its server is " + server.Status}
 	case server.Locked:
-		return veto{reasonServerLocked, "its server is locked"}
+		return veto{controllerconfig.HeldServerLocked, "its server is locked"}
 	case !slices.Contains([]string{"ACTIVE", "ERROR", "BUILD"}, server.Status):
-		return veto{reasonServerBusy, "its server is " + server.Status}
+		return veto{controllerconfig.HeldServerBusy, "its server is " + server.Status}
 	case server.TaskState != "" && !server.NeverRan() && !server.Deleting():
-		return veto{reasonServerBusy, "its server has the task " + server.TaskState}
+		return veto{controllerconfig.HeldServerBusy, "its server has the task " + server.TaskState}
 	}
 	return veto{}
 }
@@ -206,11 +190,11 @@ func (d *decision) holdBack(known details) {
 func (n sickNode) lossVeto(known details) veto {
 	if n.server != nil && !n.server.NeverRan() {
 		if local := slices.Concat(known.volumes.Local[n.name], n.server.DoomedVolumes()); len(local) > 0 {
-			return veto{reasonLocalData, "these volumes would go with it: " + problem.List(local)}
+			return veto{controllerconfig.HeldLocalData, "these volumes would go with it: " + problem.List(local)}
 		}
 	}
 	if err := known.successors[n.pool].err; err != nil && n.needsSuccessor() {
-		return veto{reasonNoSuccessor, "no node can be built in its place: " + problem.Cause(err)}
+		return veto{controllerconfig.HeldNoSuccessor, "no node can be built in its place: " + problem.Cause(err)}
 	}
 	return veto{}
 }

@@ -189,9 +189,9 @@ func (h *healer) repairAll(ctx context.Context, fleet *infra.Fleet, l look) {
 
 // heldBy returns the nodes that an error keeps from repair. If the look itself failed, those are all that are not Ready.
 func (h *healer) heldBy(ctx context.Context, l look, err error) (held []heldNode) {
-	against := veto{reasonLeaseHeld, problem.Cause(err)}
+	against := veto{controllerconfig.HeldLeaseHeld, problem.Cause(err)}
 	if !errors.Is(err, lease.ErrHeld) {
-		against.reason = reasonCallFailed
+		against.reason = controllerconfig.HeldCallFailed
 		h.cluster.Log.Error("no node can be repaired", "error", against.message)
 	}
 	for _, n := range l.due {

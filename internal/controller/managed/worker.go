@@ -14,7 +14,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/kube/jointoken"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -143,17 +142,4 @@ func (c *Cluster) RevokeToken(ctx context.Context, node string) error {
 		return fmt.Errorf("revoking the bootstrap token of %s: %w", node, err)
 	}
 	return nil
-}
-
-// LocalData names, by node, the PersistentVolumes that exist only there. The Node itself may be gone.
-func (c *Cluster) LocalData(ctx context.Context) (map[string][]string, error) {
-	var volumes corev1.PersistentVolumeList
-	if err := c.Cache.List(ctx, &volumes); err != nil {
-		return nil, err
-	}
-	return cluster.LocalAmong(volumes.Items, func(namespace string) ([]corev1.Pod, error) {
-		var pods corev1.PodList
-		err := c.Cache.List(ctx, &pods, client.InNamespace(namespace))
-		return pods.Items, err
-	})
 }

@@ -99,7 +99,8 @@ func (d Desired) Install(ctx context.Context, task *progress.Task, client *kube.
 		return err
 	}
 	if d.File.Controller.External && work.changed {
-		task.Notice("Run `%s --kubeconfig FILE` with this cluster's kubeconfig, and keep it running. It takes up new settings by itself.", ReleaseName)
+		task.Notice("Run `%s --kubeconfig FILE` with this cluster's kubeconfig, and keep it running. "+
+			"It takes up new settings by itself. For backups from outside the nodes' network, add --talos-endpoints.", ReleaseName)
 	}
 	if d.File.Controller.External || d.Restoring || d.Settings.Backup == nil {
 		return nil

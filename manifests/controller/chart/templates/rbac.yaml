@@ -35,6 +35,7 @@ rules:
   {{- if or .Values.features.karpenter .Values.features.repair }}
   # These tell which nodes hold local data.
   - {apiGroups: [""], resources: [pods, persistentvolumes], verbs: [get, list, watch]}
+  - {apiGroups: [longhorn.io], resources: [replicas], verbs: [list, watch]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
