@@ -230,6 +230,32 @@ func TestScaleHoldsIdleNodes(t *testing.T) {
 	r.awaitHold(budget, "true")
 	r.Must(pods.Delete(t.Context(), lone.Name, metav1.DeleteOptions{}))
 	r.awaitHold(budget, "")
+
+	// A volume of Longhorn has no affinity, though its replicas lie on nodes.
+	r.applyText(longhornReplicas)
+	r.applyText(fmt.Sprintf(longhornVolume, budget))
+	r.awaitHold(budget, "true")
+}
+
+const longhornReplicas = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: replicas.longhorn.io}, spec: {
+  group: longhorn.io, scope: Namespaced, names: {kind: Replica, plural: replicas},
+  versions: [{name: v1beta2, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]}}`
+
+const longhornVolume = `{apiVersion: v1, kind: List, items: [
+  {apiVersion: longhorn.io/v1beta2, kind: Replica, metadata: {name: shared-r-1, labels: {longhornnode: %s}}},
+  {apiVersion: v1, kind: PersistentVolume, metadata: {name: shared}, spec: {
+    capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], csi: {driver: driver.longhorn.io, volumeHandle: shared}}}]}`
+
+// applyText gives kubectl a manifest, again while the API does not serve its kinds yet.
+func (r *rig) applyText(manifest string) {
+	r.Helper()
+	r.WriteFile("manifest.yaml", "---\n"+manifest)
+	r.Eventually("kubectl apply", func() string {
+		if code, _, stderr := r.Try("kubectl", "apply", "-f", "manifest.yaml"); code != 0 {
+			return stderr
+		}
+		return ""
+	})
 }
 
 // The CCM writes its regional provider IDs here.

@@ -6,13 +6,12 @@ import (
 	"github.com/google/go-cmp/cmp"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
-func TestLocalDataBehindSharedStorage(t *testing.T) {
+func TestAPinnedPodsHostPathIsLocalData(t *testing.T) {
 	pod := func(name, node string, readOnly bool, phase corev1.PodPhase) *corev1.Pod {
 		return &corev1.Pod{
 			ObjectMeta: metav1.ObjectMeta{Namespace: "rook", Name: name}, Status: corev1.PodStatus{Phase: phase},
@@ -23,16 +22,11 @@ func TestLocalDataBehindSharedStorage(t *testing.T) {
 			},
 		}
 	}
-	volume := &corev1.PersistentVolume{ObjectMeta: metav1.ObjectMeta{Name: "pv"}}
-	volume.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: "driver.longhorn.io"}
-	replica := &unstructured.Unstructured{Object: map[string]any{"apiVersion": "longhorn.io/v1beta2", "kind": "Replica"}}
-	replica.SetName("pv-r-1")
-	replica.SetLabels(map[string]string{"longhornnode": "e"})
 	c := &Cluster{Cache: fake.NewClientBuilder().WithObjects(
 		pod("osd", "a", false, corev1.PodPending), pod("reader", "b", true, corev1.PodRunning), pod("done", "c", false, corev1.PodSucceeded),
-		pod("agent", "", false, corev1.PodRunning), volume, replica,
+		pod("agent", "", false, corev1.PodRunning),
 	).Build()}
-	want := map[string][]string{"a": {"the hostPath of pod rook/osd"}, "e": {"the Longhorn replica pv-r-1"}}
+	want := map[string][]string{"a": {"the hostPath of pod rook/osd"}}
 	if diff := cmp.Diff(want, must.Get(c.LocalData(t.Context()))(t)); diff != "" {
 		t.Error(diff)
 	}
