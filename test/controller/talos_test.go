@@ -17,6 +17,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
+	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
@@ -66,8 +67,12 @@ func controllerOnRealTalos(t *testing.T) {
 		pod = r.awaitPods("web", 1)[0].Name
 		node := r.awaitPool("web", 1)[0]
 		worker = node.Name
-		if !strings.HasPrefix(node.Status.NodeInfo.OSImage, "Talos") || len(r.nodeClaims()) != 1 {
-			r.Errorf("%s runs %q, and there are %d NodeClaims", worker, node.Status.NodeInfo.OSImage, len(r.nodeClaims()))
+		// The lab's build leaves os-release empty for the kubelet, so Talos itself is asked.
+		client := r.Talos()
+		defer client.Close()
+		boot := must.Get(client.Node(kube.InternalIPs(node)[0]).Boot(r.Context()))(r.T)
+		if !boot.Done() || len(r.nodeClaims()) != 1 {
+			r.Errorf("%s is %s, and there are %d NodeClaims", worker, boot, len(r.nodeClaims()))
 		}
 	})
 

@@ -117,7 +117,11 @@ func (d *draft) awaitFirstBackup(ctx context.Context, task *progress.Task, clien
 		}
 	}
 	task.Status("waiting for a backup")
-	return controllerconfig.AwaitBackup(ctx, client, backupTimeout)
+	err := controllerconfig.AwaitBackup(ctx, client, backupTimeout)
+	if err == nil {
+		task.Result("running, with a backup stored")
+	}
+	return err
 }
 
 // Start is Install without the waits. The credential that it replaces stays until the next Install.
