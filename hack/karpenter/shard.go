@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
@@ -115,9 +116,13 @@ func (s *suite) runSpec(ctx context.Context, c *cluster, one spec) result {
 	if one.slow {
 		limit = s.slowLimit
 	}
+	class := "nodeclass.yaml"
+	if strings.HasPrefix(one.name, "CapacityBuffer ") {
+		class = "nodeclass-2cpu.yaml"
+	}
 	reports, err := s.ginkgo(ctx, c.Env(), output, "-ginkgo.v", "-ginkgo.silence-skips", "-ginkgo.focus=^Regression "+regexp.QuoteMeta(one.name)+"$",
 		fmt.Sprint("-ginkgo.timeout=", limit), fmt.Sprint("-ginkgo.grace-period=", cleanUpLimit),
-		"-default-nodeclass="+s.input("nodeclass.yaml"), "-default-nodepool="+s.input("nodepool.yaml"))
+		"-default-nodeclass="+s.input(class), "-default-nodepool="+s.input("nodepool.yaml"))
 	if err != nil {
 		return result{State: failed, Reason: err.Error()}
 	}
