@@ -22,6 +22,10 @@ import (
 // cleanUpLimit is the time for a spec's clean-up once its own has run out, and for the cloud to be rid of its nodes.
 const cleanUpLimit = time.Minute
 
+// Karpenter learns only every 30 seconds which nodes hold a buffer, and takes one that boots faster than that for empty.
+// No real server does. These specs would see it.
+var needsSlowBoot = regexp.MustCompile(`^CapacityBuffer .* should not (empty-consolidate|provision buffer capacity beyond)`)
+
 // cluster is a lab with the suite's cluster.
 type cluster struct {
 	*lab.Lab
@@ -65,7 +69,7 @@ func (s *suite) startCluster(ctx context.Context, logDir string) (_ *cluster, er
 		return nil, err
 	}
 	c := &cluster{}
-	if c.Lab, err = lab.Start(ctx, lab.Options{LogDir: logDir, Delays: simulator.Delays{Server: 2 * time.Second}}); err != nil {
+	if c.Lab, err = lab.Start(ctx, lab.Options{LogDir: logDir}); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -120,6 +124,11 @@ func (s *suite) runSpec(ctx context.Context, c *cluster, one spec) result {
 	if strings.HasPrefix(one.name, "CapacityBuffer ") {
 		class = "nodeclass-2cpu.yaml"
 	}
+	delays := simulator.Delays{Server: 2 * time.Second}
+	if needsSlowBoot.MatchString(one.name) {
+		delays.Spawn = 35 * time.Second
+	}
+	c.Simulator.SetDelays(delays)
 	reports, err := s.ginkgo(ctx, c.Env(), output, "-ginkgo.v", "-ginkgo.silence-skips", "-ginkgo.focus=^Regression "+regexp.QuoteMeta(one.name)+"$",
 		fmt.Sprint("-ginkgo.timeout=", limit), fmt.Sprint("-ginkgo.grace-period=", cleanUpLimit),
 		"-default-nodeclass="+s.input(class), "-default-nodepool="+s.input("nodepool.yaml"))

@@ -25,9 +25,10 @@ const (
 	DoNotDisrupt = KarpenterPrefix + "do-not-disrupt"
 	// InitializedLabel is "true" on a Node that Karpenter has seen Ready and without its startup taints.
 	InitializedLabel = KarpenterPrefix + "initialized"
-	// UnregisteredTaint is on a Node until Karpenter has matched it to its NodeClaim, and DisruptedTaint on one that is to go.
+	// UnregisteredTaint is on a Node until Karpenter has matched it to its NodeClaim.
 	UnregisteredTaint = KarpenterPrefix + "unregistered"
-	DisruptedTaint    = KarpenterPrefix + "disrupted"
+	// DisruptedTaint is on a Node that is to go.
+	DisruptedTaint = KarpenterPrefix + "disrupted"
 
 	karpenterAPI = "/apis/karpenter.sh/v1/"
 )

@@ -80,7 +80,7 @@ func (s *scheduler) swift(ctx context.Context) (*gophercloud.ServiceClient, erro
 	if err != nil {
 		return nil, err
 	}
-	return fleet.Session.Swift()
+	return fleet.Swift()
 }
 
 // checkNoRestore reads the cloud's record. A backup to S3 goes ahead without it, as it is needed most while OpenStack is down.

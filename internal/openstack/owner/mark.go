@@ -7,7 +7,7 @@ import "strings"
 
 const product = "openstack-talos"
 
-// ImageTag, with an image's ID, is a tag on a marked security group. It says that the cluster may build a server from that image at any time.
+// ImageTag is followed by an image's ID, in a tag of a marked security group. It says that the cluster may build a server from that image at any time.
 const ImageTag = "template-image="
 
 // ID names a cluster.

@@ -186,7 +186,7 @@ type watchedReader struct {
 
 func (w *watchedReader) Read(p []byte) (int, error) {
 	n, err := w.Reader.Read(p)
-	if err != nil && err != io.EOF { //nolint:errorlint // A transfer that broke off may wrap io.EOF.
+	if err != nil && err != io.EOF { // A transfer that broke off may wrap io.EOF.
 		w.err = err
 	}
 	return n, err
