@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/cluster/archive"
 	"github.com/openstack-talos/openstack-talos/internal/cluster/controllerconfig"
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
@@ -163,10 +164,16 @@ func (c *inClusterController) checkBackups(ctx context.Context, b *basis, warn w
 	limited, cancel := context.WithTimeout(ctx, 2*wait.CallTimeout)
 	defer cancel()
 	store, err := b.Target.Bucket(limited, wanted.To)
+	var last *archive.Backup
 	if err == nil {
-		_, err = store.List(limited)
+		cloud := b.Observed
+		last, err = archive.Archive{Store: store, Owner: cloud.Owner, Site: archive.SiteOf(cloud.ProjectID, cloud.Region)}.LastScheduled(limited)
 	}
 	switch {
+	case last != nil && !b.Observed.Bootstrap().Begun():
+		// The backups of an empty cluster would become the latest, and in time thin these away.
+		return problem.New("%s: a cluster with this name and these secrets has left backups there, such as %s", b.file.Locate("backup.to"), store.URL(last.Name)).
+			Next("Bring it back with `talosctl openstack etcd restore latest`. To start an empty one, name another prefix, or delete those backups.")
 	case err == nil || ctx.Err() != nil:
 		return ctx.Err()
 	case limited.Err() != nil || errors.As(err, new(net.Error)):

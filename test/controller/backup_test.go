@@ -160,6 +160,9 @@ func TestRestoreLatest(t *testing.T) {
 		}
 		return ""
 	})
+
+	r.down()
+	r.prints(1, "up --yes --secrets secrets.yaml", "has left backups", "etcd restore latest")
 }
 
 // readOnlyS3 returns an endpoint that passes only reads on to another.
