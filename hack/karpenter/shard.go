@@ -127,6 +127,9 @@ func (s *suite) runSpec(ctx context.Context, c *cluster, one spec) result {
 	delays := simulator.Delays{Server: 2 * time.Second}
 	if needsSlowBoot.MatchString(one.name) {
 		delays.Spawn = 35 * time.Second
+	} else if strings.HasSuffix(one.name, "has no Instance mapping") {
+		// It forges a claim's status after two seconds, and a launch that ends later puts the true one back.
+		delays.Server = 0
 	}
 	c.Simulator.SetDelays(delays)
 	reports, err := s.ginkgo(ctx, c.Env(), output, "-ginkgo.v", "-ginkgo.silence-skips", "-ginkgo.focus=^Regression "+regexp.QuoteMeta(one.name)+"$",

@@ -147,8 +147,8 @@ func (h *byHand) build() {
 
 	h.await("kubectl get serviceaccounts", "default")
 	h.fails(`kubectl run host --image=x --overrides={"spec":{"hostNetwork":true}}`, "violates PodSecurity")
-	h.run("kubectl run nginx --image=nginx")
-	h.await("kubectl get pod nginx", "ImagePullBackOff")
+	h.run("kubectl run httpd --image=httpd")
+	h.await("kubectl get pod httpd", "ImagePullBackOff")
 }
 
 // confine shows that the API server reaches no webhook, not even one of ours on loopback.

@@ -221,6 +221,46 @@ func edits() map[string]edit {
 	} {
 		all["controlPlane."+field], all["workers[0]."+field] = edit{value: value}, edit{value: value}
 	}
+	maps.Copy(all, controllerEdits())
+	return all
+}
+
+// controllerEdits are only planned here. test/controller applies such edits.
+func controllerEdits() map[string]edit {
+	image := fields{"controller.image": "registry.example.org/openstack-talos-controller:lab"}
+	scaling, repair := image.with(fields{"workers[0].autoscale.max": "3"}), image.with(fields{"repair.enabled": "true"})
+	backup := image.with(fields{"backup.schedule": "'17 * * * *'", "backup.to": "swift://backups"})
+	installs := func(value string, with fields, job string) edit {
+		return edit{value: value, with: with, on: withCinder, applied: func(s *site) {
+			if changes := s.plan().Changes; !slices.ContainsFunc(changes, func(c cluster.Change) bool {
+				return c.Action == "create" && c.Kind == "controller" && strings.Contains(c.Detail, job)
+			}) {
+				s.Errorf("the plan is %+v, want it to install the controller for %s", changes, job)
+			}
+		}}
+	}
+	all := map[string]edit{
+		"kubernetes.kubeletCertificates": installs("true", image, "kubelet certificates"),
+		"workers[0].autoscale.max":       installs("4", scaling, "scaling"),
+		"workers[0].autoscale.idleAfter": installs("1m", scaling, "scaling"),
+		"workers[0].autoscale.flavors":   {value: "[m1.moon]", with: scaling, on: withCinder, says: ": workers[0].autoscale.flavors[0]: "},
+		"repair.enabled":                 installs("true", image, "repair"),
+		"repair.after":                   installs("1m", repair, "repair"),
+		"repair.maxUnhealthy":            installs("50", repair, "repair"),
+		"backup.schedule":                installs("'@daily'", backup, "backups"),
+		"backup.to":                      installs("swift://other", backup, "backups"),
+		"controller.image":               installs("registry.example.org/openstack-talos-controller:other", repair, "repair"),
+		"controller.external":            installs("true", fields{"repair.enabled": "true"}, "repair"),
+		"controller.ownNodePools":        installs("true", image, "scaling"),
+		"controller.values":              installs("{replicas: 2}", repair, "repair"),
+		"controller.credentialCloud":     {value: "nowhere", with: repair, on: withCinder},
+	}
+	for _, field := range []string{"last", "hourly", "daily", "weekly", "monthly"} {
+		all["backup.keep."+field] = installs("3", backup, "backups")
+	}
+	for _, field := range []string{"endpoint", "region", "accessKeyID", "secretAccessKey", "caCert"} {
+		all["backup.s3."+field] = edit{value: "any", with: backup, says: ": backup.s3: cannot be used with a swift:// URL"}
+	}
 	return all
 }
 

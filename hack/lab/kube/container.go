@@ -156,6 +156,8 @@ func (c *container) runOnce(ctx context.Context) waiting {
 		run, err = c.startController(ctx, root, env, log)
 	case "pause", proxyName: // kube-proxy's work is done for every node, pod or no pod
 		run, err = startIdle(ctx, log)
+	case "nginx": // it serves nothing here
+		run, err = startIdle(ctx, log)
 	case "alpine", "busybox":
 		run, err = c.startSleep(ctx, log)
 	case csiProgram, csiHealth, csiRegistrar, storage.Provisioner, storage.Attacher, storage.Resizer:
@@ -193,7 +195,7 @@ func (c *container) pull(image string) error {
 	if args, ok := c.kubelet.plane.opts.Faults.Get(fault.ImagePull); ok && strings.Contains(c.Image, args[0]) {
 		return errors.New("the registry answered 503 Service Unavailable")
 	}
-	known := []string{ccmProgram, programs.Controller, proxyName, "agnhost", "pause", "alpine", "busybox"}
+	known := []string{ccmProgram, programs.Controller, proxyName, "agnhost", "pause", "nginx", "alpine", "busybox"}
 	if !slices.Contains(known, image) && !isCSI(image) {
 		return errors.New("not found: the lab has only the images " + strings.Join(known, ", ") + " and those of Cinder CSI")
 	}
