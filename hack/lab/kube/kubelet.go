@@ -27,6 +27,8 @@ import (
 	"github.com/openstack-talos/openstack-talos/hack/lab/pki"
 )
 
+const heartbeatInterval = 10 * time.Second
+
 // Machine is what Talos tells a kubelet. Its functions are called on any goroutine.
 type Machine struct {
 	Server       cloudview.Server
@@ -177,9 +179,10 @@ func (k *Kubelet) run() {
 	defer tick.Stop()
 	var said string
 	for {
-		// A conflict only means that the cache was behind, and its update wakes us.
 		err := k.sync()
-		if err != nil && !apierrors.IsConflict(err) && k.ctx.Err() == nil && err.Error() != said {
+		// A conflict only means that the cache is behind, and its update wakes us. Hundreds that try again would keep it behind.
+		behind, synced := apierrors.IsConflict(err), time.Now()
+		if err != nil && !behind && k.ctx.Err() == nil && err.Error() != said {
 			said = err.Error()
 			k.plane.opts.Logf("%s: kubelet: %v", k.machine.Load().Name, err)
 		}
@@ -193,7 +196,7 @@ func (k *Kubelet) run() {
 			case <-k.woken:
 				due = true
 			case <-tick.C:
-				due = err != nil || !k.resting()
+				due = (err != nil || !k.resting()) && (!behind || time.Since(synced) >= heartbeatInterval)
 			}
 		}
 	}
@@ -210,7 +213,7 @@ func (k *Kubelet) resting() bool {
 	return !m.Config.Machine().Type().IsControlPlane() && k.ready.Load() && k.hasCNI(m) && !k.heartbeatDue()
 }
 
-func (k *Kubelet) heartbeatDue() bool { return time.Since(k.renewed) >= 10*time.Second }
+func (k *Kubelet) heartbeatDue() bool { return time.Since(k.renewed) >= heartbeatInterval }
 
 func (k *Kubelet) sync() (err error) {
 	ctx, cancel := context.WithTimeout(k.ctx, 30*time.Second)
