@@ -70,12 +70,13 @@ func (s *setup) checkValues() error {
 	return errors.Join(faults...)
 }
 
-// suitScaling has the CCM initialize nodes side by side, as each takes it several calls to the cloud.
+// suitScaling has the CCM initialize nodes side by side, as each takes it several calls to the cloud,
+// and up to three to Kubernetes, where it would make only 20 a second.
 // The user's flags come later and so win. Flags that are given as text stay as they are.
 func (s *setup) suitScaling() {
 	given := s.values["controllerExtraArgs"]
 	if flags, isList := given.([]any); isList || given == nil {
-		s.values["controllerExtraArgs"] = append([]any{"--concurrent-node-syncs=10"}, flags...)
+		s.values["controllerExtraArgs"] = append([]any{"--concurrent-node-syncs=10", "--kube-api-qps=100", "--kube-api-burst=200"}, flags...)
 	}
 }
 

@@ -47,8 +47,8 @@ func TestTheUpstreamChartsValuesTakeEffect(t *testing.T) {
 
 func TestAClusterThatScalesInitializesNodesSideBySide(t *testing.T) {
 	for values, want := range map[string]string{
-		"{}": "[--concurrent-node-syncs=10]",
-		"controllerExtraArgs: [--concurrent-node-syncs=2]": "[--concurrent-node-syncs=10 --concurrent-node-syncs=2]",
+		"{}": "[--concurrent-node-syncs=10 --kube-api-qps=100 --kube-api-burst=200]",
+		"controllerExtraArgs: [--concurrent-node-syncs=2]": "[--concurrent-node-syncs=10 --kube-api-qps=100 --kube-api-burst=200 --concurrent-node-syncs=2]",
 		"controllerExtraArgs: '- --a'":                     "- --a",
 	} {
 		release := must.Get(Options{Desired: cloudconfig.Desired{ClusterName: "demo", Values: parse(t, values)}, Scales: true}.Release())(t)
