@@ -1,6 +1,7 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,9 +32,11 @@ const (
 
 var stepRemoveServers = graph.NewKey("remove servers")
 
-func extractServers(page pagination.Page) (found []Server, err error) {
-	err = servers.ExtractServersInto(page, &found)
-	return found, err
+// extractServers does without servers.ExtractServersInto, which builds a second tree of maps from the whole page.
+func extractServers(page pagination.Page) ([]Server, error) {
+	var body struct{ Servers []Server }
+	err := page.(servers.ServerPage).ExtractInto(&body)
+	return body.Servers, err
 }
 
 // Nova takes tags in the create call from this microversion on.
@@ -92,7 +95,9 @@ func (s *Observed) observeUnlistedServers(ctx context.Context) error {
 	return nil
 }
 
-func compareServers(a, b Server) int { return strings.Compare(a.NodeName()+a.ID, b.NodeName()+b.ID) }
+func compareServers(a, b Server) int {
+	return cmp.Or(strings.Compare(a.NodeName(), b.NodeName()), strings.Compare(a.ID, b.ID))
+}
 
 func (s *Observed) ownsServer(id string) bool { return s.serverIDs[id] }
 
