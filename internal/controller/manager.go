@@ -131,7 +131,7 @@ func newManager(config *rest.Config, o options, base manager.BaseContextFunc) (m
 		LeaseDuration: new(time.Minute), RenewDeadline: new(45 * time.Second), RetryPeriod: new(2 * time.Second),
 
 		Cache: cache.Options{
-			DefaultTransform: cache.TransformStripManagedFields(),
+			DefaultTransform: trim,
 			ByObject: map[client.Object]cache.ByObject{
 				&corev1.Secret{}:        only(controllerconfig.Namespace),
 				&corev1.ConfigMap{}:     only(controllerconfig.Namespace),

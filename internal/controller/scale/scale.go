@@ -15,10 +15,8 @@ import (
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/metrics"
 	"sigs.k8s.io/karpenter/pkg/cloudprovider/overlay"
 	"sigs.k8s.io/karpenter/pkg/controllers"
-	"sigs.k8s.io/karpenter/pkg/controllers/node/termination"
 	"sigs.k8s.io/karpenter/pkg/controllers/nodeoverlay"
 	"sigs.k8s.io/karpenter/pkg/controllers/state"
-	"sigs.k8s.io/karpenter/pkg/operator/options"
 
 	"github.com/openstack-talos/openstack-talos/internal/controller/managed"
 )
@@ -46,22 +44,11 @@ func Register(ctx context.Context, mgr manager.Manager, cluster *managed.Cluster
 	core := controllers.NewControllers(ctx, mgr, clock.RealClock{}, guarded, p.recorder, overlaid, measured, nodes, overlays,
 		controllers.WithRegistrationHook(tokenHook{cluster}), controllers.WithRegistrationHook(zoneHook{cluster.Cache}))
 	for _, controller := range core {
-		if err := controller.Register(sized(ctx, controller), mgr); err != nil {
+		if err := register(ctx, mgr, controller); err != nil {
 			return err
 		}
 	}
 	return errors.Join(watchClasses(mgr, p), watchPools(mgr, p, nodes), watchNodes(mgr, p))
-}
-
-// sized gives about 500 workers to the controller that ends nodes, as each waits in Delete until its server is gone.
-// Karpenter derives their number from the CPU that it is told of, and would run 100.
-func sized(ctx context.Context, controller any) context.Context {
-	if _, ends := controller.(*termination.Controller); !ends {
-		return ctx
-	}
-	raised := *options.FromContext(ctx)
-	raised.CPURequests = max(raised.CPURequests, 6000)
-	return raised.ToContext(ctx)
 }
 
 // addIndexes adds those by which Karpenter's controllers list objects.
@@ -70,7 +57,7 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 		index(ctx, indexer, &corev1.Pod{}, "spec.nodeName", func(pod *corev1.Pod) string { return pod.Spec.NodeName }),
 		index(ctx, indexer, &corev1.Node{}, "spec.providerID", func(node *corev1.Node) string { return node.Spec.ProviderID }),
 		index(ctx, indexer, &storagev1.VolumeAttachment{}, "spec.nodeName", func(a *storagev1.VolumeAttachment) string { return a.Spec.NodeName }),
-		index(ctx, indexer, &karpenter.NodeClaim{}, "status.providerID", func(c *karpenter.NodeClaim) string { return c.Status.ProviderID }),
+		indexer.IndexField(ctx, &karpenter.NodeClaim{}, "status.providerID", launchedAs),
 	)
 	for name, field := range map[string]func(*karpenter.NodeClassReference) string{
 		"group": func(class *karpenter.NodeClassReference) string { return class.Group },
@@ -84,6 +71,14 @@ func addIndexes(ctx context.Context, indexer client.FieldIndexer) error {
 			index(ctx, indexer, &karpenter.NodePool{}, "spec.template.spec.nodeClassRef."+name, ofPool))
 	}
 	return err
+}
+
+// launchedAs leaves out a claim without a server. Each change of a Node that the CCM has yet to see would else wake them all.
+func launchedAs(claim client.Object) []string {
+	if id := claim.(*karpenter.NodeClaim).Status.ProviderID; id != "" {
+		return []string{id}
+	}
+	return nil
 }
 
 func index[T client.Object](ctx context.Context, indexer client.FieldIndexer, kind T, field string, value func(T) string) error {
