@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
+	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gophercloud/gophercloud/v2"
+	"golang.org/x/sync/errgroup"
 )
 
 // Reader takes snapshots with an administrator's login. It is for one goroutine at a time.
@@ -106,37 +108,60 @@ func (r *Reader) loadBalancers(ctx context.Context) ([]LoadBalancer, error) {
 
 // addUnlisted asks after servers that the list left out: a stale list must not cost a node its disk.
 func (r *Reader) addUnlisted(ctx context.Context, s *Snapshot) error {
-	for id := range r.hardware {
-		if slices.ContainsFunc(s.Servers, func(server Server) bool { return server.ID == id }) {
-			continue
+	unlisted := slices.DeleteFunc(slices.Sorted(maps.Keys(r.hardware)), func(id string) bool {
+		return slices.ContainsFunc(s.Servers, func(server Server) bool { return server.ID == id })
+	})
+	found, err := readEach(unlisted, func(id string) (*Server, error) {
+		var reply struct{ Server *Server }
+		err := Get(ctx, r.Client.Compute, "servers/"+id, &reply)
+		if gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
+			return nil, nil
 		}
-		var found struct{ Server Server }
-		if err := Get(ctx, r.Client.Compute, "servers/"+id, &found); gophercloud.ResponseCodeIs(err, http.StatusNotFound) {
-			delete(r.hardware, id)
-		} else if err != nil {
-			return err
+		return reply.Server, err
+	})
+	for i, server := range found {
+		if server == nil {
+			delete(r.hardware, unlisted[i])
 		} else {
-			s.Servers = append(s.Servers, found.Server)
+			s.Servers = append(s.Servers, *server)
 		}
 	}
-	return nil
+	return err
 }
 
 func (r *Reader) addHardware(ctx context.Context, servers []Server) error {
 	if r.hardware == nil {
 		r.hardware = map[string]Hardware{}
 	}
+	started := slices.DeleteFunc(slices.Clone(servers), func(server Server) bool {
+		_, known := r.hardware[server.ID]
+		return known || server.Status != "ACTIVE"
+	})
+	found, err := readEach(started, func(server Server) (Hardware, error) { return r.readHardware(ctx, server) })
+	for i, hardware := range found {
+		r.hardware[started[i].ID] = hardware
+	}
 	for i, server := range servers {
-		if _, known := r.hardware[server.ID]; !known && server.Status == "ACTIVE" {
-			hardware, err := r.readHardware(ctx, server)
-			if err != nil {
-				return err
-			}
-			r.hardware[server.ID] = hardware
-		}
 		servers[i].Hardware = r.hardware[server.ID]
 	}
-	return nil
+	return err
+}
+
+// readEach reads side by side, as no node boots meanwhile. It returns all results, or none.
+func readEach[K, V any](keys []K, read func(K) (V, error)) ([]V, error) {
+	var group errgroup.Group
+	group.SetLimit(32)
+	found := make([]V, len(keys))
+	for i, key := range keys {
+		group.Go(func() (err error) {
+			found[i], err = read(key)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return found, nil
 }
 
 func (r *Reader) readHardware(ctx context.Context, server Server) (Hardware, error) {
