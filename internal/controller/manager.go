@@ -71,7 +71,8 @@ func run(ctx context.Context, o options, log *slog.Logger) error {
 	}
 	cluster := &managed.Cluster{
 		Cache: mgr.GetClient(), Kube: kube, Log: log, TalosEndpoints: o.talosEndpoints,
-		Events: mgr.GetEventRecorderFor(program), //nolint:staticcheck // Karpenter takes only this kind of recorder.
+		// Karpenter takes only this kind of recorder.
+		Events: mgr.GetEventRecorderFor(program), //nolint:staticcheck,nolintlint // The linter does not always see the deprecation.
 	}
 	ctx, stop := context.WithCancelCause(withKarpenter(ctx))
 	defer stop(nil)
