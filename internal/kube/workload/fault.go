@@ -82,6 +82,9 @@ func diagnoseContainer(status corev1.ContainerStatus) *Fault {
 	case strings.Contains(f.Reason, "Image"), f.Reason == "RegistryUnavailable":
 		f.Cause, f.Next = PullFailed, checkImage
 		f.Terminal = strings.Contains(f.Message, ": not found") || strings.HasSuffix(f.Message, "not found")
+	// A kubelet that started before the API server says this until its next retry, which may be over a minute away.
+	case strings.Contains(f.Message, "services have not yet been read"):
+		return nil
 	case strings.HasSuffix(f.Reason, "Error"):
 		f.Cause, f.Next = StartFailed, "Check the values and the overlay."
 	// Cinder CSI ends with code 0 when its login fails.

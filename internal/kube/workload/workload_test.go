@@ -73,6 +73,7 @@ func TestDiagnose(t *testing.T) {
 		{waiting("reason: ImagePullBackOff, message: timeout"), "cannot pull i: timeout", false},
 		{absent, "cannot pull new: new: not found", true},
 		{waiting("reason: CreateContainerConfigError, message: no Secret"), "cannot start: no Secret", false},
+		{waiting("reason: CreateContainerConfigError, message: 'services have not yet been read at least once, cannot construct envvars'"), "", false},
 		{waiting("reason: CrashLoopBackOff, message: back-off"), "keeps crashing (exit code 0): back-off", false},
 		{crashed, "keeps crashing (exit code 1): back-off", false},
 	} {
