@@ -27,6 +27,8 @@ type Plan struct {
 	Losses   []Loss   `json:"losses,omitempty"`
 	Quotas   []Quota  `json:"quotas,omitempty"`
 	Warnings []string `json:"warnings,omitempty"`
+	// Unchecked is what a reader could not compare. With any, a plan without changes does not mean that Up makes none.
+	Unchecked []Unchecked `json:"unchecked,omitempty"`
 }
 
 // Disruptive reports whether any change interrupts the running cluster.

@@ -158,6 +158,9 @@ type Status struct {
 
 	// Faults are those of the nodes, the CSI driver, the CNI, the add-ons and the controller.
 	Faults []Finding `json:"faults,omitempty"`
+
+	// Unchecked is what a reader could not see. The other fields hold for the rest.
+	Unchecked []Unchecked `json:"unchecked,omitempty"`
 }
 
 // UpResult is a cluster as Up left it.
