@@ -159,6 +159,15 @@ func (f *Fleet) deleteLeftVolumes(ctx context.Context, test func(id string) bool
 // server groups. It spares the nodes for which wanted is true, and those that this Fleet is at work on.
 // Of a wanted node whose server runs, it deletes only the copies.
 func (f *Fleet) Tidy(ctx context.Context, wanted func(node string) bool) error {
+	return f.tidy(ctx, anyOne, wanted)
+}
+
+// TidyPool is Tidy for one pool, in which no node is launched any more.
+func (f *Fleet) TidyPool(ctx context.Context, pool string) error {
+	return f.tidy(ctx, func(name string) bool { return name == pool }, func(string) bool { return false })
+}
+
+func (f *Fleet) tidy(ctx context.Context, concerns func(pool string) bool, wanted func(node string) bool) error {
 	servers, err := f.Servers(ctx, 0)
 	if err != nil {
 		return err
@@ -189,10 +198,12 @@ func (f *Fleet) Tidy(ctx context.Context, wanted func(node string) bool) error {
 	}
 	var errs []error
 	for name, spare := range untidy {
-		errs = append(errs, f.tidyNode(ctx, name, spare, wanted))
+		if concerns(f.poolOf(name)) {
+			errs = append(errs, f.tidyNode(ctx, name, spare, wanted))
+		}
 	}
 	return errors.Join(append(errs, f.deleteLeftVolumes(ctx, anyOne), f.groups.removeEmpty(ctx, func(pool string) bool {
-		return building[pool] || slices.ContainsFunc(f.atWork.names(), func(node string) bool { return f.poolOf(node) == pool })
+		return !concerns(pool) || building[pool] || slices.ContainsFunc(f.atWork.names(), func(node string) bool { return f.poolOf(node) == pool })
 	}))...)
 }
 

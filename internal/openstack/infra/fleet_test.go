@@ -380,3 +380,13 @@ func TestACloudThatDeletesSoftly(t *testing.T) {
 		t.Errorf("%d servers are listed", len(listed))
 	}
 }
+
+func TestTidyingOnePoolLeavesTheOthers(t *testing.T) {
+	s := newSite(t, "", func(s *site) { s.pool.Count = 0 })
+	before, f := s.census(), s.fleet()
+	must.Succeed(t, f.Remove(t.Context(), s.launch(f, s.scaled("a"))))
+	must.Succeed(t, s.fleet().TidyPool(t.Context(), "other"))
+	s.want(census{before.servers, before.ports, 0, before.groups + 1}, "after another pool was tidied")
+	must.Succeed(t, s.fleet().TidyPool(t.Context(), "w"))
+	s.want(before, "after its pool was tidied")
+}

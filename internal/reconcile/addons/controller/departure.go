@@ -51,7 +51,7 @@ func Departures(file *spec.Cluster, state *cluster.Controller, scaled []infra.Se
 	usersOwn := map[string][]string{}
 	for _, server := range scaled {
 		claim := pick.First(state.Claims, func(claim kube.NodeClaim) bool { return claim.Name == server.Claim() })
-		served := file.Scales() && inFile(server.Pool()) != nil
+		served := serves(file, server.Pool())
 		switch {
 		case claim != nil && ended[claim.Labels[kube.NodePoolLabel]], !served && (claim == nil || claim.DeletionTimestamp != nil):
 			departure := byPool[server.Pool()]
@@ -73,6 +73,11 @@ func Departures(file *spec.Cluster, state *cluster.Controller, scaled []infra.Se
 		all = append(all, departure)
 	}
 	return all, refusals
+}
+
+// serves reports whether Karpenter can build nodes of a pool, if only for the user's own NodePools.
+func serves(file *spec.Cluster, name string) bool {
+	return file.Scales() && slices.ContainsFunc(file.Workers, func(pool spec.Pool) bool { return pool.Name == name })
 }
 
 // WithoutAutoscale returns settings under which Karpenter only empties the controller's NodePools.
@@ -115,6 +120,10 @@ func (d Drain) Await(ctx context.Context, task *progress.Task, client *kube.Clie
 		task.Status("%s", left.pending())
 		return left.pending(), nil
 	})
+	// The controller tidies with a delay, and may be uninstalled next.
+	if err == nil && !serves(d.File, planned.Pool) {
+		err = fleet.TidyPool(ctx, planned.Pool)
+	}
 	if err == nil {
 		task.Result("gone")
 	}
