@@ -71,6 +71,7 @@ func fieldMappings() map[string]fieldMapping {
 		"apiVersion": forNewClusters(unaffected), "kind": forNewClusters(unaffected), "name": always,
 		"cloud": whenNew, "region": whenNew,
 		"deletionProtection": forNewClusters("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
+		"adopted":            forNewClusters(unaffected),
 		"state":              forNewClusters("The cluster's secrets are Secrets of the management cluster."),
 
 		"talos":               {mapped, notTalos, unaffected},
@@ -113,6 +114,7 @@ func fieldMappings() map[string]fieldMapping {
 
 		"ccm":                 always,
 		"ccm.credentialCloud": whenNew,
+		"ccm.external":        forNewClusters("The new cluster gets a CCM of its own."),
 		"ccm.allowPassword":   forNewClusters("The cluster gets whatever login the clouds.yaml in its Secret holds."),
 		"csi":                 always,
 		"cni":                 always,

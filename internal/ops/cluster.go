@@ -2,6 +2,12 @@
 package ops
 
 import (
+	"cmp"
+	"context"
+	"os"
+	"path/filepath"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -53,4 +59,20 @@ func (config Talosconfig) route(target *cluster.Target) (*cluster.Target, error)
 	route := target.Route
 	route.Talos = &talos.Options{Talosconfig: text, Context: config.Context, Endpoints: config.Endpoints}
 	return target.Via(route), nil
+}
+
+// connect returns the target with a connection to Talos, which the caller closes. The path defaults to talosctl's. user names what needs it.
+func (config Talosconfig) connect(ctx context.Context, target *cluster.Target, user string) (*cluster.Target, error) {
+	// Without a home folder the read fails below, and names the flag.
+	home, _ := os.UserHomeDir()
+	config.Path = cmp.Or(config.Path, target.Options.Getenv("TALOSCONFIG"), filepath.Join(home, ".talos", "config"))
+	target, err := config.route(target)
+	if err != nil {
+		return nil, problem.Usage("%s needs the cluster's talosconfig: %w", user, err).Next("Name it with --talosconfig.")
+	}
+	if _, err := target.Talos(ctx); err != nil {
+		return nil, problem.Usage("%s: %w", config.Path, err).Next("Check --talosconfig and --talos-context. " +
+			"One fresh from `talosctl gen config` has no endpoints: give a control plane's address with --endpoints.")
+	}
+	return target, nil
 }

@@ -24,6 +24,10 @@ func (c *Cluster) ExportGitOps(ctx context.Context, opts export.GitOpsOptions) (
 
 // installed returns what Up gives the releases of a running cluster, also once another engine has them.
 func (c *Cluster) installed(ctx context.Context) (installed export.Installed, err error) {
+	if c.Spec.CCM.External {
+		return installed, problem.Usage("%s: the export would hand the engine a second CCM", c.Spec.Locate("ccm.external")).
+			Next("Uninstall the other one, remove the field and run `up` first.")
+	}
 	if err := addons.Check(c.Spec); err != nil {
 		return installed, err
 	}

@@ -127,6 +127,10 @@ func (b *basis) decide(ctx context.Context, outdated map[string]string) (none in
 		return none, err
 	}
 	if !b.Observed.Bootstrap().Done {
+		if b.file.Adopted {
+			return none, problem.New("%s: the project holds no finished adoption of the cluster %s", b.file.Locate("adopted"), b.file.Name).
+				Next("Run `adopt` again. To build a new cluster from this file, run `adopt --undo`, and then remove the field.")
+		}
 		if b.Intent.oneNode() {
 			return none, problem.New("the cluster %s does not run yet", b.file.Name).Next("Finish it with `up`.")
 		}

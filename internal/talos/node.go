@@ -24,12 +24,16 @@ type NodeRef struct {
 
 // Node is one machine, named by its fixed address.
 type Node struct {
-	client  *Client
-	address string
+	client     *Client
+	address    string
+	atEndpoint bool
 }
 
 // Node returns the machine with that fixed address.
 func (c *Client) Node(address string) Node { return Node{client: c, address: address} }
+
+// Endpoint returns whichever machine answers at the connection's endpoint. Two calls may reach two machines.
+func (c *Client) Endpoint() Node { return Node{client: c, atEndpoint: true} }
 
 // Call runs one call against the node, with the default timeout.
 func (n Node) Call(ctx context.Context, call func(context.Context, *client.Client) error) error {
@@ -38,8 +42,11 @@ func (n Node) Call(ctx context.Context, call func(context.Context, *client.Clien
 
 // CallWithin is Call with another timeout. If the call times out, the connection is replaced.
 func (n Node) CallWithin(ctx context.Context, timeout time.Duration, call func(context.Context, *client.Client) error) error {
-	pinned, cancel := context.WithTimeout(client.WithNode(ctx, n.address), timeout)
+	pinned, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	if !n.atEndpoint {
+		pinned = client.WithNode(pinned, n.address)
+	}
 	raw := n.client.Raw()
 	err := call(pinned, raw)
 	if err != nil && pinned.Err() != nil && ctx.Err() == nil {

@@ -25,6 +25,8 @@ type Cluster struct {
 	Region string `json:"region,omitempty"`
 	// DeletionProtection makes `down` refuse. It is recorded in the cloud, and only an `up` lifts it.
 	DeletionProtection bool `json:"deletionProtection,omitempty"`
+	// Adopted says that `adopt` took the cluster over. `up` then never builds a new one from this file.
+	Adopted bool `json:"adopted,omitempty"`
 	// Talos describes the operating system of all nodes.
 	Talos Talos `json:"talos,omitzero"`
 	// Kubernetes describes the cluster that runs on the nodes.
@@ -293,6 +295,8 @@ type GiB int
 
 // CCM adjusts the cloud controller manager.
 type CCM struct {
+	// External leaves the cloud controller manager to the tool that installed it. `up` then installs no CSI driver either.
+	External bool `json:"external,omitempty"`
 	// CredentialCloud is an entry of clouds.yaml whose credential the cluster uses, in place
 	// of an application credential made for it. It is never deleted.
 	CredentialCloud string `json:"credentialCloud,omitempty"`

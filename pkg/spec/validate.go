@@ -52,7 +52,7 @@ func (v validator) all() {
 	v.endpoint()
 	v.cni()
 	v.addons()
-	v.text("ccm.credentialCloud", c.CCM.CredentialCloud)
+	v.ccm()
 	v.csi()
 	v.controller()
 	v.searchOrders()

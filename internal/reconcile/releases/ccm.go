@@ -55,9 +55,15 @@ func (in Input) CCMOptions() (ccm.Options, error) {
 	return o, nil
 }
 
+// external reports whether another tool runs the CCM.
+func (s *Set) external() bool { return s.Target.Spec.CCM.External }
+
 func (s *Set) checkCCM(ctx context.Context, warn func(...string)) (err error) {
 	s.options, err = s.CCMOptions()
-	if err != nil || s.Observed.Bootstrap().Done {
+	if err == nil && s.external() && !s.Observed.Bootstrap().Done {
+		warn("no CCM is installed for you, and the nodes stay tainted until one runs. Bring it under addons or in a patch")
+	}
+	if err != nil || s.external() || s.Observed.Bootstrap().Done {
 		return err // A running cluster may hold a credential already, and is asked itself.
 	}
 	options := s.options
@@ -67,7 +73,7 @@ func (s *Set) checkCCM(ctx context.Context, warn func(...string)) (err error) {
 
 // Rehearse comes before the first step, so that a login which cannot give the cluster a fitting credential builds nothing.
 func (s *Set) Rehearse(ctx context.Context) error {
-	changes := s.Install && (s.ccm.Action != "" || !s.Observed.Bootstrap().Done)
+	changes := s.Install && !s.external() && (s.ccm.Action != "" || !s.Observed.Bootstrap().Done)
 	if !changes && s.Restore == nil {
 		return nil
 	}
@@ -75,6 +81,9 @@ func (s *Set) Rehearse(ctx context.Context) error {
 }
 
 func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
+	if s.external() {
+		return
+	}
 	image, _ := ccm.Image(s.options.KubernetesVersion)
 	step := s.ccm.Step(CCMStep, "cloud controller manager", steps.API)
 	step.Action, step.Run = graph.Update, s.InstallCCM(to)

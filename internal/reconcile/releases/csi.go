@@ -15,7 +15,7 @@ import (
 var stepCSI = graph.NewKey("csi")
 
 func (s *Set) wantsCSI() bool {
-	return s.Resolved.Storage != nil && !s.Target.Spec.GitOps.Managed
+	return s.Resolved.Storage != nil && !s.Target.Spec.GitOps.Managed && !s.external()
 }
 
 // csiOptions are for the Kubernetes version that the run ends with, as the driver's step follows the nodes'.

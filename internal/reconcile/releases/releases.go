@@ -81,7 +81,9 @@ func (s *Set) Compare(ctx context.Context, warn func(...string)) (err error) {
 	if s.client, err = s.Target.Kube(ctx); err != nil {
 		return err
 	}
-	s.ccm, err = ccm.Plan(ctx, s.client, s.Observed.Session, s.options)
+	if !s.external() {
+		s.ccm, err = ccm.Plan(ctx, s.client, s.Observed.Session, s.options)
+	}
 	return errors.Join(err, s.compareCSI(ctx, warn))
 }
 
