@@ -181,7 +181,7 @@ func (t *teardown) preview(ctx context.Context, approve func(*api.Removal) error
 		t.removal.Blockers = append(t.removal.Blockers, blocker.Error())
 	}
 	for i, step := range steps.Changes() {
-		holdsData := step.Resource == infra.ResourceServer || step.Resource == infra.ResourceVolume
+		holdsData := step.Resource == api.ResourceServer || step.Resource == api.ResourceVolume
 		if approve != nil && (len(approved) == 0 || holdsData && !slices.Contains(approved, t.removal.Changes[i])) {
 			return steps, approve(t.removal)
 		}

@@ -26,7 +26,7 @@ func (t *teardown) planController(steps *graph.Graph) {
 		return
 	}
 	steps.Add(graph.Step{
-		ID: stepStopController, Action: graph.Update, Kind: "controller", Detail: "stop it first",
+		ID: stepStopController, Action: graph.Update, Resource: api.ResourceController, Detail: "stop it first",
 		Run: func(ctx context.Context, task *progress.Task) error {
 			if err := controller.Stop(ctx, kubeClient); err != nil && ctx.Err() == nil {
 				task.Warn("the controller was not seen to stop: %v", err)

@@ -152,7 +152,7 @@ func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) erro
 			id = stepRevokeController
 		}
 		steps.Add(graph.Step{
-			ID: id, Action: graph.Delete, Kind: "application credential", Name: credential.Name,
+			ID: id, Action: graph.Delete, Resource: api.ResourceApplicationCredential, Name: credential.Name,
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return cloudconfig.DeleteCredential(ctx, session, credential.ID)
 			},
@@ -169,7 +169,8 @@ func (t *teardown) planImages(ctx context.Context, steps *graph.Graph) error {
 	found, err := image.Unfinished(ctx, t.project.Session, t.project.Owner.ClusterID)
 	for _, unfinished := range found {
 		steps.Add(graph.Step{
-			ID: graph.NewKey("remove images"), Action: graph.Delete, Kind: "unfinished image", Name: fmt.Sprintf("%s (%.8s)", unfinished.Name, unfinished.ID),
+			ID: graph.NewKey("remove images"), Action: graph.Delete, Resource: api.ResourceImage, Subject: &unfinished.Name,
+			Kind: "unfinished image", Name: fmt.Sprintf("%s (%.8s)", unfinished.Name, unfinished.ID),
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return image.Delete(ctx, t.project.Session, unfinished.ID)
 			},

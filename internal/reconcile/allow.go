@@ -37,7 +37,8 @@ type allowLists struct{}
 func (allowLists) Steps(p *pass) error {
 	for _, edit := range p.layout.AllowEdits() {
 		step := graph.Step{
-			ID: stepAllow, Action: graph.Update, Kind: "allow-list", Lead: "allow-list of", Name: "port " + strconv.Itoa(edit.Port), Disruptive: true,
+			ID: stepAllow, Action: graph.Update, Resource: api.ResourceAllowList, Subject: new(strconv.Itoa(edit.Port)),
+			Kind: "allow-list", Lead: "allow-list of", Name: "port " + strconv.Itoa(edit.Port), Disruptive: true,
 			Detail: rangesText(edit.Was) + " → " + rangesText(edit.Is), After: infra.AfterAllowLists(),
 			Run: func(ctx context.Context, task *progress.Task) error { return checkAccess(ctx, task, p, edit) },
 		}

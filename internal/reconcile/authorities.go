@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // `talosctl rotate-ca` makes three passes over the nodes, control planes first, for
@@ -93,7 +94,7 @@ func (a *authorities) Steps(p *pass) error {
 	if a.dropsAccepted.Load() {
 		// The work is in the nodes' live changes, which by themselves would not be asked about.
 		p.graph.Add(graph.Step{
-			Action: graph.Delete, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
+			Action: graph.Delete, Resource: api.ResourceAcceptedCAs, Kind: "accepted CAs", Detail: "certificates from them stop working", Disruptive: true,
 			After: []graph.Key{roll.Step}, Run: noWork,
 		})
 	}
@@ -107,7 +108,7 @@ func planAdoption(p *pass) {
 		return
 	}
 	p.graph.Add(graph.Step{
-		ID: stepAuthorities, Action: graph.Update, Kind: "state folder", Detail: "takes over the nodes' " + strings.Join(names, " and "),
+		ID: stepAuthorities, Action: graph.Update, Resource: api.ResourceState, Kind: "state folder", Detail: "takes over the nodes' " + strings.Join(names, " and "),
 		Run: func(_ context.Context, task *progress.Task) error {
 			former, err := p.Store.Adopt(p.Secrets)
 			if err == nil {

@@ -21,8 +21,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
-const kindController = "controller"
-
 var (
 	stepControllerFirst = graph.NewKey("controller before the roll")
 	stepScaledNodesGone = graph.NewKey("scaled nodes gone")
@@ -72,7 +70,9 @@ func (c *inClusterController) addFirst(p *pass, desired controller.Desired) {
 		return
 	}
 	lowered := controller.Lowered(c.former(), p.file)
-	step := graph.Step{ID: stepControllerFirst, Action: graph.Update, Kind: kindController, Name: "ahead of the nodes", After: infra.AfterEndpoint()}
+	step := graph.Step{
+		ID: stepControllerFirst, Action: graph.Update, Resource: api.ResourceController, Name: "ahead of the nodes", Subject: new(""), After: infra.AfterEndpoint(),
+	}
 	switch {
 	case desired.Settings.KubeletCertificates && !c.former().KubeletCertificates && p.rollsControlPlanes():
 		settings := *cmp.Or(lowered, c.former())
@@ -116,7 +116,7 @@ func (c *inClusterController) addInstall(p *pass, desired controller.Desired) er
 	if err != nil {
 		return err
 	}
-	step := plan.Step(steps.Controller, kindController, c.prerequisites(p)...)
+	step := plan.Step(steps.Controller, api.ResourceController, c.prerequisites(p)...)
 	step.Run = p.connect().WithKube(c.install(p, desired))
 	if step.Action == graph.Wait {
 		// It then only sees the controller at work, and a failure of that must not stop the nodes' changes.
@@ -186,7 +186,7 @@ func (c *inClusterController) addDepartures(p *pass) {
 	}
 	for _, departure := range c.departures {
 		p.graph.Add(graph.Step{
-			ID: stepScaledNodesGone, Action: graph.Delete, Kind: "scaling", Lead: "scaling of", Name: departure.Pool,
+			ID: stepScaledNodesGone, Action: graph.Delete, Resource: api.ResourceScaling, Lead: "scaling of", Name: departure.Pool,
 			Detail: "drain and delete " + problem.Count(len(departure.Nodes), "scaled node"), Disruptive: true, Losses: p.decision.ScaledLosses(departure.Pool),
 			After: []graph.Key{steps.Nodes, steps.Controller, stepControllerFirst},
 			Run: p.connect().WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
@@ -204,7 +204,7 @@ func (c *inClusterController) addDepartures(p *pass) {
 
 // addLast takes away what the departures needed, or all of a controller that the file does not need.
 func (c *inClusterController) addLast(p *pass, final controller.Desired) {
-	step := graph.Step{Kind: kindController, After: []graph.Key{steps.API, stepControllerFirst, stepScaledNodesGone}}
+	step := graph.Step{Resource: api.ResourceController, Subject: new(""), After: []graph.Key{steps.API, stepControllerFirst, stepScaledNodesGone}}
 	switch needed := p.file.NeedsController(); {
 	case needed && len(c.departures) > 0:
 		step.Action, step.Name, step.Detail = graph.Update, "after the scaled nodes", "take away what only they needed"

@@ -12,7 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/bootstrap"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // etcdBootstrap starts the etcd of a new cluster, on one control plane.
@@ -29,7 +29,7 @@ func (etcdBootstrap) Steps(p *pass) (refusals error) {
 	}
 	chosen := p.Observed.Bootstrap().Chosen
 	p.graph.Add(graph.Step{
-		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource, Detail: "bootstrapped on one control plane",
+		ID: steps.Etcd, Action: graph.Create, Resource: api.ResourceEtcd, Detail: "bootstrapped on one control plane",
 		After: append(infra.AfterEndpoint(), infra.StepControlPlanes),
 		Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 			return bootstrap.Etcd(ctx, task, talosClient, cluster.RefsOf(controlPlanes), chosen, p.layout)

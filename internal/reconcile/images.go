@@ -7,6 +7,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/image"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // images uploads the Talos images that Glance lacks.
@@ -14,9 +15,9 @@ type images struct{}
 
 func (images) Steps(p *pass) error {
 	for _, upload := range p.resolved.Uploads {
-		detail := "from " + cmp.Or(upload.Source.File, "the Image Factory")
+		detail := "from " + cmp.Or(p.file.Talos.ImageFile, "the Image Factory")
 		p.graph.Add(graph.Step{
-			ID: upload.Image.Step, Action: graph.Create, Kind: "image", Name: image.Name(upload.Source), Detail: detail,
+			ID: upload.Image.Step, Action: graph.Create, Resource: api.ResourceImage, Name: image.Name(upload.Source), Detail: detail,
 			Run: func(ctx context.Context, task *progress.Task) error {
 				source := upload.Source
 				source.Uploader = p.Observed.Owner.ClusterID

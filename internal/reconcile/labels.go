@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // labels gives each Node those of its pool's labels that a kubelet may not set itself.
@@ -34,7 +35,7 @@ func (labels) Steps(p *pass) error {
 			continue
 		}
 		p.graph.Add(graph.Step{
-			Action: graph.Update, Kind: "pool labels", Lead: "labels of pool", Name: pool.Name, After: []graph.Key{steps.Nodes},
+			Action: graph.Update, Resource: api.ResourcePoolLabels, Lead: "labels of pool", Name: pool.Name, After: []graph.Key{steps.Nodes},
 			Detail: problem.List(slices.Sorted(maps.Keys(wanted))),
 			Run: p.connect().WithKube(func(ctx context.Context, _ *progress.Task, kubeClient *kube.Client) error {
 				for _, node := range lacking {

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // The two components of this file see to it that no run ends with a control plane outside etcd.
@@ -68,7 +69,8 @@ func (s *stuckMembers) Steps(p *pass) error {
 			continue
 		}
 		p.graph.Add(graph.Step{
-			ID: stepRevive, Action: graph.Update, Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
+			ID: stepRevive, Action: graph.Update, Resource: api.ResourceNode, Operation: api.OperationReboot,
+			Kind: "control plane", Name: node.Name, Detail: "reboot: it has given up joining etcd",
 			Disruptive: p.file.SchedulableControlPlanes(), After: infra.AfterEndpoint(),
 			Run: p.connect().WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
 				return bootstrap.Revive(ctx, task, talosClient, talos.NodeRef{Name: node.Name, Address: node.Address})

@@ -104,7 +104,8 @@ func (n nodes) Steps(p *pass) (refusals error) {
 	}
 	// This keeps the plan from looking empty. The work is that of the second pass.
 	p.graph.Add(graph.Step{
-		Action: graph.Update, Kind: "second look at the nodes", Detail: "once the cluster answers", After: infra.AfterEndpoint(),
+		Action: graph.Update, Resource: api.ResourceNode, Operation: api.OperationCompare,
+		Kind: "second look at the nodes", Detail: "once the cluster answers", After: infra.AfterEndpoint(),
 		Run: p.awaitTalos,
 	})
 	return refusals

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // recipients shows a change of who can read the secrets, and has it approved.
@@ -14,7 +15,7 @@ func (recipients) Steps(p *pass) error {
 	added, removed, changed := p.Store.RecipientEdits()
 	if changed {
 		p.graph.Add(graph.Step{
-			Action: graph.Update, Kind: "state.ageRecipients", Disruptive: true,
+			Action: graph.Update, Resource: api.ResourceState, Kind: "state.ageRecipients", Disruptive: true,
 			Detail: describeRecipients(added, removed, len(p.file.State.AgeRecipients) > 0),
 			Run:    noWork,
 		})

@@ -89,7 +89,7 @@ func sum(all ...map[string]int) map[string]int {
 func ChangesOf(g *graph.Graph) []api.Change {
 	changes := []api.Change{}
 	for _, step := range g.Changes() {
-		changes = append(changes, api.Change{Action: string(step.Action), Kind: step.Kind, Name: step.Name, Detail: step.Detail, Disruptive: step.Disruptive})
+		changes = append(changes, step.Change())
 	}
 	return changes
 }

@@ -36,17 +36,6 @@ func (p *Plan) Disruptive() bool {
 	return slices.ContainsFunc(p.Changes, func(change Change) bool { return change.Disruptive })
 }
 
-// Change is one step of a plan.
-type Change struct {
-	// Action is create, update or delete.
-	Action string `json:"action"`
-	Kind   string `json:"kind"`
-	Name   string `json:"name,omitempty"`
-	Detail string `json:"detail,omitempty"`
-	// Disruptive changes interrupt a running cluster.
-	Disruptive bool `json:"disruptive,omitempty"`
-}
-
 // Action is what a step does to its subject.
 type Action string
 

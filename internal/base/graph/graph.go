@@ -23,10 +23,7 @@ const (
 	Wait   api.Action = "wait"
 )
 
-// Resource is a type of thing that steps act on. The package that owns the thing declares it.
-type Resource string
-
-// Effect says what a step finds missing or wrong, as a type that is declared beside its Resource.
+// Effect says what a step finds missing or wrong, as a type that the step's package declares.
 type Effect any
 
 // Key is the name by which steps wait for each other. The package that owns a step declares
@@ -56,12 +53,17 @@ type Step struct {
 	// Also is a second ID, if the step is one of a set as well.
 	Also   Key
 	Action api.Action
-	// Resource and Effect are for code that decides by a step. They are set where some code does.
-	Resource Resource
-	Effect   Effect
+	// Resource is set for every change, and Operation if that is more than the Action.
+	Resource  api.Resource
+	Operation api.Operation
+	// Effect is set where some code decides by it.
+	Effect Effect
 	// Kind and Name are the subject, such as "network" and "demo". The Kind of a change is a noun, as scripts read it.
-	// It defaults to the Resource.
+	// It defaults to the Resource, in words.
 	Kind, Name string
+	// Subject is the bare name, if that is not the Name. Count is set instead if the step is for a batch.
+	Subject *string
+	Count   int
 	// Lead stands for Kind in the title, such as "ports of".
 	Lead string
 	// Detail says more in a plan.
@@ -82,7 +84,7 @@ type Step struct {
 
 // Title names the step's subject for people.
 func (s *Step) Title() string {
-	kind := cmp.Or(s.Kind, string(s.Resource))
+	kind := s.kind()
 	if s.Name == "" {
 		return kind
 	}
@@ -101,7 +103,7 @@ func (g *Graph) Add(step Step) {
 		g.byID = map[Key][]*Step{}
 	}
 	step.ID = cmp.Or(step.ID, Key{"unnamed step", strconv.Itoa(len(g.steps))})
-	step.Kind = cmp.Or(step.Kind, string(step.Resource))
+	step.Kind = step.kind()
 	g.steps = append(g.steps, &step)
 	for _, id := range step.ids() {
 		g.byID[id] = append(g.byID[id], &step)

@@ -89,13 +89,15 @@ func stage(name string, stage runtime.MachineStage) change {
 func console(name, text string) change { return func(f *facts) { f.consoles[name] = text } }
 
 // plans adds a step whose display text says nothing, as no finding may depend on that.
-func plans(resource graph.Resource, effect graph.Effect) change {
+func plans(resource api.Resource, effect graph.Effect) change {
 	return func(f *facts) {
 		f.plan.changes = append(f.plan.changes, &graph.Step{Action: graph.Create, Resource: resource, Effect: effect, Kind: "x", Name: "x", Detail: "x"})
 	}
 }
 
-func lacks(rule firewall.Rule) change { return plans(infra.ResourceRules, infra.MissingRules{rule}) }
+func lacks(rule firewall.Rule) change {
+	return plans(api.ResourceSecurityGroupRules, infra.MissingRules{rule})
+}
 
 func balancer(status string) change {
 	return func(f *facts) { f.inventory.balancers = []loadbalancers.LoadBalancer{{ProvisioningStatus: status}} }
@@ -150,23 +152,23 @@ func TestAnalyze(t *testing.T) {
 
 		{"a stopped server explains its Node and its pods", changes{server("w", "SHUTOFF", ""), notReady("w"), podsLack}, "ServerDown w", "id-w is SHUTOFF"},
 		{"many are told once", changes{server("w", "SHUTOFF", ""), server("cp2", "PAUSED", "")}, "ServerDown cp2, w", "id-cp2 is PAUSED"},
-		{"no host", changes{server("w", "ERROR", "No valid host was found"), plans(infra.ResourceServer, nil), refuses}, "NoValidHost w", "smaller flavor"},
+		{"no host", changes{server("w", "ERROR", "No valid host was found"), plans(api.ResourceServer, nil), refuses}, "NoValidHost w", "smaller flavor"},
 		{"a crashed control plane explains the API", changes{server("cp1", "ERROR", "lost"), noAPI}, "ServerError cp1", "lost"},
 		{"a worker does not", changes{server("w", "BUILD", ""), noAPI}, "ServerBuilding w; APIUnreachable Kubernetes API https://api", ""},
 
 		{"a vital rule explains silence", changes{lacks(firewall.TCP(firewall.PortTalos, "")), hung("w"), noAPI}, "PortClosed security group x", ""},
 		{"another rule does not", changes{lacks(firewall.TCP(8080, "")), hung("w")}, "PortClosed security group x; NodeSilent w", ""},
 		{"no egress explains the clock", changes{lacks(firewall.Rule{Egress: true}), hung("w"), console("w", noTime)}, "PortClosed security group x", ""},
-		{"no router", changes{plans(infra.ResourceRouterInterface, nil), noAPI, hung("cp1")}, "NoRoute network x", ""},
-		{"a detached address", changes{plans(infra.ResourceAssociation, nil), noAPI}, "FloatingIPDetached floating IP of x", ""},
-		{"a failed load balancer explains it", changes{balancer("ERROR"), plans(infra.ResourceAssociation, nil)}, "LoadBalancerError load balancer ", ""},
-		{"stale members", changes{plans(infra.ResourceLoadBalancer, infra.StaleMembers{})}, "LoadBalancerBroken load balancer x", ""},
+		{"no router", changes{plans(api.ResourceRouterInterface, nil), noAPI, hung("cp1")}, "NoRoute network x", ""},
+		{"a detached address", changes{plans(api.ResourceFloatingIPAssociation, nil), noAPI}, "FloatingIPDetached floating IP of x", ""},
+		{"a failed load balancer explains it", changes{balancer("ERROR"), plans(api.ResourceFloatingIPAssociation, nil)}, "LoadBalancerError load balancer ", ""},
+		{"stale members", changes{plans(api.ResourceLoadBalancer, infra.StaleMembers{})}, "LoadBalancerBroken load balancer x", ""},
 		{"follow a missing server", changes{
-			plans(infra.ResourceLoadBalancer, infra.StaleMembers{}), plans(infra.ResourceServer, nil),
+			plans(api.ResourceLoadBalancer, infra.StaleMembers{}), plans(api.ResourceServer, nil),
 		}, "ServerMissing cluster demo", ""},
-		{"drift", changes{plans(infra.ResourceVolume, nil)}, "Drift cluster demo", "`up` would create x x"},
-		{"is told only alone", changes{plans(infra.ResourceVolume, nil), hung("w")}, "NodeSilent w", ""},
-		{"an unfinished up explains the API", changes{notBootstrapped, plans(infra.ResourceServer, nil), noAPI}, "Unfinished cluster demo", ""},
+		{"drift", changes{plans(api.ResourceVolume, nil)}, "Drift cluster demo", "`up` would create x x"},
+		{"is told only alone", changes{plans(api.ResourceVolume, nil), hung("w")}, "NodeSilent w", ""},
+		{"an unfinished up explains the API", changes{notBootstrapped, plans(api.ResourceServer, nil), noAPI}, "Unfinished cluster demo", ""},
 		{"a refusal keeps its next step", changes{refuses}, "PlanRefused cluster demo", "Next: Raise the quota."},
 		{"outside the allow-list", changes{dropsCaller("192.0.2.1"), noAPI}, "CallerNotAllowed endpoint 198.51.100.1", "192.0.2.1, is outside"},
 		{"inside it", changes{dropsCaller("203.0.113.1"), noAPI}, "APIUnreachable Kubernetes API https://api", ""},
@@ -193,7 +195,7 @@ func TestAnalyze(t *testing.T) {
 		{"not Ready", changes{notReady("w")}, "NodeNotReady w", "CNI"},
 		{"verify knows why", changes{notReady("w"), checked(api.WrongProviderID, "w")}, "WrongProviderID w", ""},
 		{"no CCM explains nodes and pods", changes{ccmFails(api.NoCCM), checked(api.Uninitialized, "w"), podsLack}, "NoCCM cloud controller manager", ""},
-		{"no egress explains the CCM", changes{ccmFails(api.CCMFailing), plans(infra.ResourceRouter, nil)}, "NoRoute network x", ""},
+		{"no egress explains the CCM", changes{ccmFails(api.CCMFailing), plans(api.ResourceRouter, nil)}, "NoRoute network x", ""},
 		{"pods lack", changes{podsLack}, "WorkloadNotReady CNI", "0 of 3 pods"},
 		{"a named server need not be a Node", changes{elsewhere, func(f *facts) { f.Node("w").Kube.Value = nil }}, "", ""},
 	} {

@@ -66,7 +66,7 @@ func (a *analysis) analyzePlan() *Finding {
 func (a *analysis) analyzeStep(step *graph.Step, change string) bool {
 	balancerStuck := a.has(api.LoadBalancerError, api.LoadBalancerPending)
 	switch step.Resource {
-	case infra.ResourceRules:
+	case api.ResourceSecurityGroupRules:
 		a.add(finding(api.PortClosed, "security group "+step.Name, "it lacks rules that the cluster needs", runUp, "missing: "+step.Detail))
 		missing, _ := step.Effect.(infra.MissingRules)
 		// Without these, nodes cannot be reached or cannot join.
@@ -74,23 +74,23 @@ func (a *analysis) analyzeStep(step *graph.Step, change string) bool {
 		a.pathCut = a.pathCut || vital || missing.Egress()
 		a.etcdCut = a.etcdCut || missing.TCP(firewall.PortEtcdClient)
 		a.noEgress = a.noEgress || missing.Egress()
-	case infra.ResourceRouter, infra.ResourceRouterInterface, infra.ResourceNetwork:
+	case api.ResourceRouter, api.ResourceRouterInterface, api.ResourceNetwork:
 		a.cut(finding(api.NoRoute, "network "+step.Name, "the nodes have no route to the outside", runUp, change))
 		a.noEgress = true
-	case infra.ResourceLoadBalancerAddress:
+	case api.ResourceLoadBalancerAddress:
 		return balancerStuck
-	case infra.ResourceLoadBalancer:
+	case api.ResourceLoadBalancer:
 		// A new control plane brings a change of the members with it.
 		if _, onlyMembers := step.Effect.(infra.StaleMembers); balancerStuck || onlyMembers && a.lacksServers() {
 			break
 		}
 		a.add(finding(api.LoadBalancerBroken, "load balancer "+step.Name, "it is missing, or not as the file says", runUp, change))
 		a.pathCut = a.pathCut || slices.ContainsFunc(a.paths, func(p *apiPath) bool { return p.broken() != "" || p.balancer == nil })
-	case infra.ResourceAssociation:
+	case api.ResourceFloatingIPAssociation:
 		if !balancerStuck {
 			a.cut(finding(api.FloatingIPDetached, "floating IP of "+step.Name, "it is not attached to its port", runUp))
 		}
-	case infra.ResourceServer:
+	case api.ResourceServer:
 		return a.analyzeMissingServer(change)
 	default:
 		return false
@@ -113,7 +113,7 @@ func (a *analysis) analyzeMissingServer(change string) bool {
 
 func (a *analysis) lacksServers() bool {
 	return a.plan.bootstrapped && slices.ContainsFunc(a.plan.changes, func(step *graph.Step) bool {
-		return step.Resource == infra.ResourceServer && step.Action == graph.Create
+		return step.Resource == api.ResourceServer && step.Action == graph.Create
 	})
 }
 

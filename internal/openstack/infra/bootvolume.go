@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // When Cinder is slow to fill a boot volume, Nova gives up, fails to delete it, and
@@ -46,7 +47,7 @@ func (c *changes) removeAbandonedVolume(server Server) {
 	}
 	needs := volumeNeeds(-1, server.volumeGiB(), server.Setting("volumeType"))
 	c.graph.Add(graph.Step{
-		ID: marking(server.ID), Action: graph.Delete, Kind: "boot volume", Name: id, Detail: "which Nova left behind", Group: "volumes", Needs: needs,
+		ID: marking(server.ID), Action: graph.Delete, Resource: api.ResourceBootVolume, Name: id, Detail: "which Nova left behind", Group: "volumes", Needs: needs,
 		Run: func(ctx context.Context, task *progress.Task) error {
 			err := c.deleteAbandonedVolume(ctx, task, id)
 			if err == nil || ctx.Err() != nil {

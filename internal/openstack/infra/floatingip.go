@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var stepRemoveFloatingIPs = graph.NewKey("remove floating IPs")
@@ -143,7 +144,8 @@ func (l *Layout) planFloatingIP(wanted floating, found *floatingips.FloatingIP) 
 		return
 	}
 	l.add(graph.Step{
-		ID: stepEndpoint, Action: graph.Update, Resource: ResourceAssociation, Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
+		ID: stepEndpoint, Action: graph.Update, Resource: api.ResourceFloatingIPAssociation, Kind: "floating IP association",
+		Lead: "route to", Name: wanted.name, Detail: "attaches the floating IP",
 		After: append([]graph.Key{stepFloatingIPs, stepRouter, stepInterface}, wanted.afterPort...),
 	}, func(ctx context.Context) error {
 		return floatingips.Update(ctx, l.Network, id, floatingips.UpdateOpts{PortID: wanted.portID}).Err
@@ -158,7 +160,7 @@ func (l *Layout) holdFloatingIP(wanted floating, found *floatingips.FloatingIP, 
 		return
 	}
 	l.graph.Add(graph.Step{
-		ID: stepFloatingIPs, Action: graph.Create, Kind: "floating IP", Name: wanted.name, Detail: "on " + l.desired.External.Name,
+		ID: stepFloatingIPs, Action: graph.Create, Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: wanted.name, Detail: "on " + l.desired.External.Name,
 		After: []graph.Key{wanted.afterDescription}, Needs: map[string]int{QuotaFloatingIPs: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			description := wanted.description()
@@ -186,7 +188,7 @@ func (c *changes) removeFloatingIPs() {
 // removeFloatingIP keeps the endpoint reachable until the Services' addresses are
 // sorted out, and those until no CCM is left to replace them.
 func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
-	step := graph.Step{ID: stepRemoveFloatingIPs, Kind: "floating IP", Name: ip.FloatingIP, After: []graph.Key{stepTakeOver}}
+	step := graph.Step{ID: stepRemoveFloatingIPs, Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: ip.FloatingIP, After: []graph.Key{stepTakeOver}}
 	noCCM := c.inTeardown(c.observed.AfterControlPlanes(), stepRemoveServers)
 	if service != "" {
 		step.Detail, step.After = "of the Service "+service, append(step.After, noCCM...)
@@ -239,7 +241,7 @@ func (l *Layout) planIngress() {
 		}, found, new(string))
 	case found != nil:
 		l.claim(found.ID)
-		l.remove(graph.Step{Kind: "floating IP", Name: found.FloatingIP, Detail: "the ingress address, which cannot be had back", Disruptive: true},
+		l.remove(graph.Step{Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: found.FloatingIP, Detail: "the ingress address, which cannot be had back", Disruptive: true},
 			func(ctx context.Context) error { return floatingips.Delete(ctx, l.Network, found.ID).Err })
 	}
 }

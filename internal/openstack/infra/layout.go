@@ -36,19 +36,6 @@ var (
 	stepControlPlanePorts = graph.NewKey("control plane ports")
 )
 
-// The resources by which other packages tell this package's steps apart. Their values stand in a plan's JSON.
-const (
-	ResourceNetwork             graph.Resource = "network"
-	ResourceRouter              graph.Resource = "router"
-	ResourceRouterInterface     graph.Resource = "router interface"
-	ResourceRules               graph.Resource = "security group rules"
-	ResourceLoadBalancer        graph.Resource = "load balancer"
-	ResourceLoadBalancerAddress graph.Resource = "load balancer address"
-	ResourceAssociation         graph.Resource = "floating IP association"
-	ResourceServer              graph.Resource = "server"
-	ResourceVolume              graph.Resource = "volume"
-)
-
 // Layout is a planned cluster. A step fills in the fields of its own resource,
 // and they are read only by steps that wait for it.
 type Layout struct {

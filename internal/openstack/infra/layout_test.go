@@ -19,6 +19,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -195,7 +196,7 @@ func TestAStepSaysWhichRulesAreMissing(t *testing.T) {
 		}
 		step := g.Steps()[0]
 		missing, _ := step.Effect.(MissingRules)
-		if step.Resource != ResourceRules || len(missing) != 1 || missing.Egress() != want.egress || missing.TCP(firewall.PortEtcdClient) != want.etcd {
+		if step.Resource != api.ResourceSecurityGroupRules || len(missing) != 1 || missing.Egress() != want.egress || missing.TCP(firewall.PortEtcdClient) != want.etcd {
 			t.Errorf("without %s: %s lacks %v", lost, step.Resource, step.Effect)
 		}
 	}

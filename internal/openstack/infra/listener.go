@@ -338,6 +338,6 @@ func (l *Layout) fixes(inside balancing) []fix {
 	return append(fixes, failedMembers...)
 }
 
-// StaleMembers is the Effect of a step on ResourceLoadBalancer if only the members of its pools
+// StaleMembers is the Effect of a step on a load balancer if only the members of its pools
 // differ, as they do when a control plane comes or goes.
 type StaleMembers struct{}

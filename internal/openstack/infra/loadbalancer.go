@@ -18,6 +18,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -101,7 +102,7 @@ func (l *Layout) planLoadBalancer() {
 		return
 	}
 	step := graph.Step{
-		ID: stepLoadBalancer, Resource: ResourceLoadBalancer, Name: l.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
+		ID: stepLoadBalancer, Resource: api.ResourceLoadBalancer, Name: l.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
 	}
 	found := l.observed.loadBalancer()
 	if found != nil {
@@ -147,7 +148,7 @@ func (l *Layout) planLoadBalancer() {
 		// OVN serves a floating IP only on a port that it made itself, so the
 		// address comes from its reply, and the servers wait for no more than that.
 		l.add(graph.Step{
-			ID: stepVIP, Action: graph.Create, Resource: ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
+			ID: stepVIP, Action: graph.Create, Resource: api.ResourceLoadBalancerAddress, Lead: "address of", Name: step.Name, Detail: "from OVN",
 			After: []graph.Key{stepStateGroup, stepSubnet, stepInterface, stepControlPlanePorts, stepRemoveLoadBalancers},
 			Needs: map[string]int{QuotaPorts: 2},
 		}, request)
@@ -307,7 +308,7 @@ func (c *changes) removeLoadBalancers() {
 		if c.claimed(lb.ID) {
 			continue
 		}
-		step := graph.Step{Resource: ResourceLoadBalancer, After: []graph.Key{stepTakeOver}}
+		step := graph.Step{Resource: api.ResourceLoadBalancer, After: []graph.Key{stepTakeOver}}
 		if !c.teardown {
 			// One in ERROR may still carry the cluster's traffic.
 			step.Kind, step.Detail = "old load balancer", lb.ProvisioningStatus

@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -56,7 +57,7 @@ func (l *Layout) planOwnNetwork() {
 		l.networkID = l.claim(found.ID)
 		if !found.AdminStateUp {
 			l.add(graph.Step{
-				ID: stepNetwork, Action: graph.Update, Resource: ResourceNetwork, Name: found.Name, Detail: enablesIt,
+				ID: stepNetwork, Action: graph.Update, Resource: api.ResourceNetwork, Name: found.Name, Detail: enablesIt,
 			}, func(ctx context.Context) error {
 				return networks.Update(ctx, l.Network, found.ID, networks.UpdateOpts{AdminStateUp: new(true)}).Err
 			})
@@ -65,7 +66,7 @@ func (l *Layout) planOwnNetwork() {
 	}
 	name := l.Owner.Name
 	l.add(graph.Step{
-		ID: stepNetwork, Action: graph.Create, Resource: ResourceNetwork, Name: name,
+		ID: stepNetwork, Action: graph.Create, Resource: api.ResourceNetwork, Name: name,
 		After: []graph.Key{stepStateGroup}, Needs: map[string]int{QuotaNetworks: 1},
 	}, func(ctx context.Context) error {
 		made, err := create(ctx, l, func(ctx context.Context) (*networks.Network, error) {
@@ -81,7 +82,7 @@ func (l *Layout) planOwnNetwork() {
 func (l *Layout) planSubnet() {
 	wanted := l.desired.Spec.Network
 	pools := xslices.Map(wanted.AllocationPools, func(pool spec.AllocationPool) subnets.AllocationPool { return subnets.AllocationPool(pool) })
-	step := graph.Step{ID: stepSubnet, Kind: "subnet", Name: l.Owner.Name, After: []graph.Key{stepNetwork}}
+	step := graph.Step{ID: stepSubnet, Resource: api.ResourceSubnet, Name: l.Owner.Name, After: []graph.Key{stepNetwork}}
 	onNetwork := func(s subnets.Subnet) bool { return s.NetworkID == l.networkID }
 
 	found := pick.First(l.observed.Subnets, onNetwork)
@@ -138,7 +139,7 @@ func (c *changes) removeNetworks() {
 			detail = "with its subnet " + subnet.CIDR
 		}
 		c.remove(graph.Step{
-			ID: stepRemoveNetworks, Also: removal(network.ID), Resource: ResourceNetwork, Name: network.Name, Detail: detail,
+			ID: stepRemoveNetworks, Also: removal(network.ID), Resource: api.ResourceNetwork, Name: network.Name, Detail: detail,
 			After: append(c.observed.afterNetworkUsers(), stepRemoveRouters),
 		}, func(ctx context.Context) error { return c.deleteNetwork(ctx, network.ID) })
 	}

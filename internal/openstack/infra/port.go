@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // A node's own port has no role.
@@ -150,7 +151,7 @@ func (l *Layout) planVIP() {
 	}
 	name := l.Owner.Name + "-api"
 	l.graph.Add(graph.Step{
-		ID: stepVIP, Action: graph.Create, Kind: "port", Name: name, Detail: "the endpoint's private address",
+		ID: stepVIP, Action: graph.Create, Resource: api.ResourcePort, Name: name, Detail: "the endpoint's private address",
 		After: []graph.Key{stepStateGroup, stepSubnet}, Needs: map[string]int{QuotaPorts: 1},
 		Run: func(ctx context.Context, task *progress.Task) error {
 			made, err := l.createPorts(ctx, []ports.CreateOpts{{
@@ -272,7 +273,8 @@ func (l *Layout) planPortBatch(nodes []*Node) {
 		name = fmt.Sprintf("%s and %d more", name, len(nodes)-1)
 	}
 	l.addPortStep(nodes[0], graph.Step{
-		Action: graph.Create, Kind: "ports", Lead: "ports of", Name: name, After: []graph.Key{stepSubnet}, Needs: map[string]int{QuotaPorts: count},
+		Action: graph.Create, Resource: api.ResourcePort, Kind: "ports", Lead: "ports of", Name: name, Count: len(nodes),
+		After: []graph.Key{stepSubnet}, Needs: map[string]int{QuotaPorts: count},
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			var wanted []ports.CreateOpts
 			var uses []func(ports.Port) error
@@ -340,7 +342,7 @@ func (l *Layout) planPortUpdate(node *Node) {
 		return
 	}
 	l.addPortStep(node, graph.Step{
-		Action: graph.Update, Kind: "port", Name: node.Name, Detail: strings.Join(what, ", "),
+		Action: graph.Update, Resource: api.ResourcePort, Name: node.Name, Detail: strings.Join(what, ", "),
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			now, err := ports.Get(ctx, l.Network, node.portID).Extract()
 			if err != nil {
@@ -364,7 +366,7 @@ func (c *changes) removePorts() {
 		if portRole(port) == roleAPI {
 			after = xslices.Map(c.observed.LoadBalancers, func(lb loadbalancers.LoadBalancer) graph.Key { return removal(lb.ID) })
 		}
-		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Kind: "port", Name: port.Name, Group: "ports", After: after},
+		c.remove(graph.Step{ID: stepRemovePorts, Also: removal(port.ID), Resource: api.ResourcePort, Name: port.Name, Group: "ports", After: after},
 			func(ctx context.Context) error { return ports.Delete(ctx, c.Network, port.ID).Err })
 	}
 }

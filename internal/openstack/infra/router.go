@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var stepRemoveRouters = graph.NewKey("remove routers")
@@ -87,7 +88,7 @@ func (l *Layout) planRouter() {
 	}
 	gateway := &routers.GatewayInfo{NetworkID: external.ID}
 	step := graph.Step{
-		ID: stepRouter, Resource: ResourceRouter, Name: l.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup},
+		ID: stepRouter, Resource: api.ResourceRouter, Name: l.Owner.Name, Detail: "gateway on " + external.Name, After: []graph.Key{stepStateGroup},
 	}
 	found := l.observed.router()
 	if found != nil {
@@ -119,7 +120,7 @@ func (l *Layout) planRouter() {
 
 	if found == nil || !slices.Contains(found.SubnetIDs, l.SubnetID) {
 		l.add(graph.Step{
-			ID: stepInterface, Action: graph.Create, Resource: ResourceRouterInterface, Name: step.Name,
+			ID: stepInterface, Action: graph.Create, Resource: api.ResourceRouterInterface, Name: step.Name,
 			After: []graph.Key{stepSubnet, stepRouter}, Needs: map[string]int{QuotaPorts: 1},
 		}, l.addInterface)
 	}
@@ -150,11 +151,11 @@ func (c *changes) removeRouters() {
 		if c.claimed(router.ID) {
 			continue
 		}
-		step := graph.Step{ID: stepRemoveRouters, Also: removal(router.ID), Resource: ResourceRouter, Name: router.Name, After: c.observed.afterNetworkUsers()}
+		step := graph.Step{ID: stepRemoveRouters, Also: removal(router.ID), Resource: api.ResourceRouter, Name: router.Name, After: c.observed.afterNetworkUsers()}
 		if c.teardown && len(c.observed.strangersSubnets(router)) > 0 {
 			// Those hold the router, which need not hold the network.
 			if slices.ContainsFunc(router.SubnetIDs, c.observed.ownsSubnet) {
-				c.remove(graph.Step{ID: stepRemoveRouters, Resource: ResourceRouterInterface, Name: router.Name, After: step.After},
+				c.remove(graph.Step{ID: stepRemoveRouters, Resource: api.ResourceRouterInterface, Name: router.Name, After: step.After},
 					func(ctx context.Context) error { return c.detachRouter(ctx, router.ID) })
 			}
 			step.ID = graph.NewKey("remove shared routers")

@@ -13,6 +13,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var stepRemoveRules = graph.NewKey("remove rules")
@@ -92,7 +93,7 @@ func (l *Layout) planRulesOf(role string, groupID *string, policy []firewall.Ope
 	}
 
 	l.graph.Add(graph.Step{
-		ID: stepEndpoint, Action: graph.Create, Resource: ResourceRules, Lead: "rules of",
+		ID: stepEndpoint, Action: graph.Create, Resource: api.ResourceSecurityGroupRules, Lead: "rules of",
 		Name: l.Owner.Name + "-" + role, Detail: strings.Join(xslices.Map(missing, firewall.Rule.String), ", "),
 		After: []graph.Key{stepStateGroup, stepControlPlaneGroup}, Needs: map[string]int{QuotaRules: len(missing)}, Effect: MissingRules(missing),
 		Run: func(ctx context.Context, task *progress.Task) error {
@@ -157,13 +158,14 @@ func (c *changes) removeRules() {
 				Protocol: stored.Protocol, Low: stored.PortRangeMin, High: stored.PortRangeMax, Peer: cmp.Or(stored.RemoteIPPrefix, "a security group"),
 			}
 			c.remove(graph.Step{
-				ID: stepRemoveRules, Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint},
+				ID: stepRemoveRules, Resource: api.ResourceSecurityGroupRules, Subject: &group.Name,
+				Kind: "security group rule", Lead: "rule of", Name: group.Name + ": " + shown.String(), After: []graph.Key{stepEndpoint},
 			}, func(ctx context.Context) error { return rules.Delete(ctx, c.Network, stored.ID).Err })
 		}
 	}
 }
 
-// MissingRules is the Effect of a step on ResourceRules: what the security group lacks.
+// MissingRules is the Effect of a step on api.ResourceSecurityGroupRules: what the security group lacks.
 type MissingRules []firewall.Rule
 
 // Egress reports whether the nodes cannot send.

@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/firewall"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // The roles of the two groups. That of all nodes is also the state group.
@@ -114,7 +115,7 @@ func (l *Layout) planSecurityGroup(id *string, step graph.Step, role string, att
 		return
 	}
 	description := l.Owner.With(append([]string{"role", role}, attributes...)...)
-	step.Action, step.Kind, step.Name = graph.Create, "security group", l.Owner.Name+"-"+role
+	step.Action, step.Resource, step.Name = graph.Create, api.ResourceSecurityGroup, l.Owner.Name+"-"+role
 	step.Needs = map[string]int{QuotaSecurityGroups: 1, QuotaRules: defaultRules}
 	l.add(step, func(ctx context.Context) error {
 		made, err := create(ctx, l, func(ctx context.Context) (*groups.SecGroup, error) {
@@ -160,6 +161,6 @@ func inGroup(group groups.SecGroup) func(ports.Port) bool {
 }
 
 func (c *changes) removeSecurityGroup(step graph.Step, group groups.SecGroup) {
-	step.Also, step.Kind, step.Name = removal(group.ID), "security group", group.Name
+	step.Also, step.Resource, step.Name = removal(group.ID), api.ResourceSecurityGroup, group.Name
 	c.remove(step, func(ctx context.Context) error { return groups.Delete(ctx, c.Network, group.ID).Err })
 }

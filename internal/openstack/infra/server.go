@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -108,7 +109,7 @@ func (s *Observed) Launched() []Server {
 
 func (l *Layout) planServers() {
 	for _, node := range l.Nodes {
-		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Resource: ResourceServer, Name: node.Name, Group: "servers"}
+		step := graph.Step{ID: StepServer(node), Also: StepWorkers, Resource: api.ResourceServer, Name: node.Name, Group: "servers"}
 		if node.Pool.ControlPlane {
 			step.Also = StepControlPlanes
 		}
@@ -204,7 +205,7 @@ func (c *changes) removeServers() {
 			continue
 		}
 		step := graph.Step{
-			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Resource: ResourceServer, Name: server.Name, Group: "servers",
+			ID: stepRemoveServers, Also: removal(server.ID), Action: graph.Delete, Resource: api.ResourceServer, Name: server.Name, Group: "servers",
 			After: []graph.Key{marking(server.ID)},
 			Needs: map[string]int{QuotaServers: -1, QuotaCores: -server.Flavor.VCPUs, QuotaRAM: -server.Flavor.RAM},
 			Run:   func(ctx context.Context, task *progress.Task) error { return c.deleteServer(ctx, task, server) },

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -81,7 +82,7 @@ func (l *Layout) planServerGroups() {
 
 func (l *Layout) planServerGroup(group *serverGroup, pool *Pool) {
 	step := graph.Step{
-		ID: group.step(), Action: graph.Create, Kind: "server group", Name: serverGroupTitle(group.name), Detail: novaPolicy(pool.AntiAffinity),
+		ID: group.step(), Action: graph.Create, Resource: api.ResourceServerGroup, Name: serverGroupTitle(group.name), Detail: novaPolicy(pool.AntiAffinity),
 		Group: "server groups", After: []graph.Key{stepStateGroup},
 	}
 	optional := l.desired.groupIsOptional(pool)
@@ -136,7 +137,7 @@ func (c *changes) removeServerGroups() {
 			// A server cannot join a group later, so the group must outlive it in case the run is stopped.
 			after := c.observed.afterServers(func(server Server) bool { return slices.Contains(group.Members, server.ID) })
 			c.remove(graph.Step{
-				ID: StepRemoveServerGroups, Kind: "server group", Name: serverGroupTitle(group.Name), Group: "server groups",
+				ID: StepRemoveServerGroups, Resource: api.ResourceServerGroup, Name: serverGroupTitle(group.Name), Group: "server groups",
 				After: c.inTeardown(after, stepTakeOver, stepRemoveServers),
 			}, func(ctx context.Context) error { return servergroups.Delete(ctx, c.Compute, group.ID).Err })
 		}

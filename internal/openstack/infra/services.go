@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // What the CCM makes for a Service bears no mark of ours, but a description
@@ -97,7 +98,7 @@ func (t *Teardown) removeServiceLoadBalancers() {
 			t.leavingPorts = append(t.leavingPorts, lb.VipPortID)
 			// Only once no CCM is left to build it again.
 			t.removeLoadBalancer(graph.Step{
-				Kind: "load balancer", Detail: "of the Service " + t.serviceOf(serviceLoadBalancer, lb.Description),
+				Resource: api.ResourceLoadBalancer, Detail: "of the Service " + t.serviceOf(serviceLoadBalancer, lb.Description),
 				After: append(t.observed.AfterControlPlanes(), stepTakeOver),
 			}, lb)
 		case t.Owner.On(lb.Description):
@@ -158,7 +159,7 @@ func (c *changes) giveBackFloatingIPs(stays func(service string) bool) (given []
 	for _, ip := range c.observed.FloatingIPs {
 		if service := owner.Attribute(ip.Description, roleService); service != "" && stays(service) {
 			c.describeFloatingIP(graph.Step{
-				Action: graph.Update, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`",
+				Action: graph.Update, Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`",
 			},
 				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.Owner.CloudName())
 			given = append(given, ip)

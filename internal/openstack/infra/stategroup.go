@@ -10,6 +10,7 @@ import (
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // The group of all nodes is the cluster's state group. It is made before any other resource and
@@ -148,7 +149,7 @@ func (s *Observed) UnprotectCommand() string {
 }
 
 func (l *Layout) planProtection() {
-	step := graph.Step{ID: graph.NewKey("deletion protection"), Kind: "deletion protection", After: []graph.Key{stepStateGroup}}
+	step := graph.Step{ID: graph.NewKey("deletion protection"), Resource: api.ResourceDeletionProtection, After: []graph.Key{stepStateGroup}}
 	switch wanted, held := l.desired.Spec.DeletionProtection, l.observed.Protected(); {
 	case wanted && !held:
 		step.Action, step.Detail = graph.Create, "makes `down` refuse, from any copy of the file"

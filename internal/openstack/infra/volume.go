@@ -17,6 +17,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -89,7 +90,7 @@ func (t *Teardown) removeVolumes() {
 			}, func(ctx context.Context) error { return t.setBootMark(ctx, id, goes) })
 		}
 		step := graph.Step{
-			ID: stepRemoveVolumes, Action: graph.Delete, Resource: ResourceVolume, Name: name, Group: "volumes", After: []graph.Key{removal(serverOf[id])},
+			ID: stepRemoveVolumes, Action: graph.Delete, Resource: api.ResourceVolume, Name: name, Group: "volumes", After: []graph.Key{removal(serverOf[id])},
 			Run: func(ctx context.Context, task *progress.Task) error { return t.deleteVolume(ctx, task, id) },
 		}
 		switch {
@@ -98,7 +99,7 @@ func (t *Teardown) removeVolumes() {
 		case (ours || marked) && elsewhere && !doomed[id]:
 			t.keep("volume", name, id, "it is attached to a server that is not the cluster's")
 		case goes && !attached[id]:
-			step.Resource, step.Kind, step.Detail = "", "boot volume", "which Nova left behind"
+			step.Resource, step.Detail = api.ResourceBootVolume, "which Nova left behind"
 			step.After = []graph.Key{marking(serverOf[id])}
 			t.graph.Add(step)
 		case goes:
@@ -118,7 +119,8 @@ func (t *Teardown) removeVolumes() {
 	}
 	if len(leaving) > 0 {
 		t.graph.Add(graph.Step{
-			ID: graph.NewKey("boot volumes"), Action: graph.Delete, Kind: "boot volumes", Name: fmt.Sprintf("(%d)", len(leaving)),
+			ID: graph.NewKey("boot volumes"), Action: graph.Delete, Resource: api.ResourceBootVolume, Count: len(leaving),
+			Kind: "boot volumes", Name: fmt.Sprintf("(%d)", len(leaving)),
 			Detail: "they go with their servers", After: theirServers,
 			Run: func(ctx context.Context, task *progress.Task) error { return t.awaitBootVolumes(ctx, task, leaving) },
 		})
@@ -205,7 +207,7 @@ func (t *Teardown) spare(server Server, volume volumes.Volume) {
 		return // It stays as it is, though Nova would let an administrator detach.
 	}
 	t.graph.Add(graph.Step{
-		ID: marking(server.ID), Action: graph.Delete, Kind: "volume attachment", Name: name, Detail: "on " + server.Name + "; the volume stays",
+		ID: marking(server.ID), Action: graph.Delete, Resource: api.ResourceVolumeAttachment, Name: name, Detail: "on " + server.Name + "; the volume stays",
 		Run: func(ctx context.Context, task *progress.Task) error {
 			if err := t.detach(ctx, server.ID, volume); err != nil {
 				return problem.New("it was not detached, and Nova would delete it with %s: %w", server.Name, err).

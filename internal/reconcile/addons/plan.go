@@ -46,9 +46,9 @@ type Plan struct {
 }
 
 // Step returns the plan's step, without its work. One that changes nothing waits.
-func (p Plan) Step(id graph.Key, kind string, after ...graph.Key) graph.Step {
+func (p Plan) Step(id graph.Key, resource api.Resource, after ...graph.Key) graph.Step {
 	return graph.Step{
-		ID: id, Action: cmp.Or(p.Action, graph.Wait), Kind: kind, Detail: p.Detail,
+		ID: id, Action: cmp.Or(p.Action, graph.Wait), Resource: resource, Detail: p.Detail,
 		Disruptive: p.Disruptive, Losses: p.Losses, After: slices.Clone(after),
 	}
 }
@@ -209,7 +209,7 @@ func (p *Planner) plan(ctx context.Context, env Environment, r Release) (w *Work
 	name, version := w.chart.Name, w.chart.Version
 	switch {
 	case installed == nil && r.Chart == "":
-		w.Detail = "the kustomization " + r.Kustomize + " in " + r.Namespace
+		w.Detail = "a kustomization in " + r.Namespace
 	case installed == nil:
 		w.Detail = name + " " + version + " in " + r.Namespace
 	case installed.ChartName != name || !installed.HasVersion(version):

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -95,8 +96,8 @@ func (s *Set) addAddons(g *graph.Graph, to steps.Cluster) {
 			s.addCNI(g, to, w)
 			continue
 		}
-		step := w.Step(stepAddon.For(w.Name), "add-on", before...)
-		step.Name = w.Name
+		step := w.Step(stepAddon.For(w.Name), api.ResourceAddon, before...)
+		step.Kind, step.Name = "add-on", w.Name
 		step.Run = to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			return w.Addon(finalAddresses(to.Layout)).Install(ctx, task, client)
 		})

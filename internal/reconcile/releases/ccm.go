@@ -85,8 +85,8 @@ func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
 		return
 	}
 	image, _ := ccm.Image(s.options.KubernetesVersion)
-	step := s.ccm.Step(CCMStep, "cloud controller manager", steps.API)
-	step.Action, step.Run = graph.Update, s.InstallCCM(to)
+	step := s.ccm.Step(CCMStep, api.ResourceCCM, steps.API)
+	step.Kind, step.Action, step.Run = "cloud controller manager", graph.Update, s.InstallCCM(to)
 	switch {
 	case s.unreachable:
 		step.Detail = ifNeedBe
@@ -103,7 +103,8 @@ func (s *Set) addCCM(g *graph.Graph, to steps.Cluster) {
 	version := s.Decision.KubernetesVersion()
 	if next, _ := ccm.Image(version); next != image {
 		g.Add(graph.Step{
-			ID: stepCCMFollows, Action: graph.Update, Kind: step.Kind, Name: "for Kubernetes " + version,
+			ID: stepCCMFollows, Action: graph.Update, Resource: api.ResourceCCM, Operation: api.OperationUpgrade,
+			Kind: step.Kind, Name: "for Kubernetes " + version, Subject: new(""),
 			Detail: next, After: []graph.Key{CCMStep, roll.Step}, Run: s.installCCM(to, version),
 		})
 	}

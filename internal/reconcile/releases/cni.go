@@ -16,6 +16,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const podNetworkTimeout = 10 * time.Minute
@@ -37,8 +38,8 @@ func (s *Set) firstAddresses(layout *infra.Layout) addons.Addresses {
 }
 
 func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
-	step := w.Step(CNIStep, "CNI", steps.API)
-	step.Name = w.Name
+	step := w.Step(CNIStep, api.ResourceCNI, steps.API)
+	step.Kind, step.Name = "CNI", w.Name
 	unready := func(server infra.Server) bool { return !kube.NodeReady(s.nodes[server.NodeName()]) }
 	if w.Disruptive && w.Ready && !slices.ContainsFunc(s.Observed.Launched(), unready) {
 		// The roll does not need this, and its drains should not meet restarting agents.
@@ -63,7 +64,7 @@ func (s *Set) addCNI(g *graph.Graph, to steps.Cluster, w *addons.Work) {
 // addPostponedCNI keeps the plan from looking empty. A CNI that is missing cannot wait for the second pass.
 func (s *Set) addPostponedCNI(g *graph.Graph, to steps.Cluster) {
 	g.Add(graph.Step{
-		ID: CNIStep, Action: graph.Update, Kind: "CNI and add-ons", Detail: ifNeedBe, After: []graph.Key{steps.API},
+		ID: CNIStep, Action: graph.Update, Resource: api.ResourceCNI, Kind: "CNI and add-ons", Operation: api.OperationCompare, Detail: ifNeedBe, After: []graph.Key{steps.API},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := s.firstAddresses(to.Layout)
 			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})

@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/kube"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/csi"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var stepCSI = graph.NewKey("csi")
@@ -60,8 +61,8 @@ func (s *Set) yieldsCSI(err error) bool {
 }
 
 func (s *Set) addCSI(g *graph.Graph, to steps.Cluster) {
-	step := s.csi.Step(stepCSI, "Cinder CSI driver", CCMStep, stepCCMFollows, steps.Nodes)
-	step.Run = to.WithKube(s.installCSI)
+	step := s.csi.Step(stepCSI, api.ResourceCSI, CCMStep, stepCCMFollows, steps.Nodes)
+	step.Kind, step.Run = "Cinder CSI driver", to.WithKube(s.installCSI)
 	switch {
 	case s.csi.Action == graph.Delete:
 		step.Run = to.WithKube(csi.Uninstall)

@@ -36,7 +36,7 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 		return nil
 	case len(leaving) == 1 && !staying:
 		g.Add(graph.Step{
-			Action: graph.Delete, Kind: "databases of Kube-OVN", Detail: "their only copy is on " + leaving[0].Name, Disruptive: true,
+			Action: graph.Delete, Resource: api.ResourceCNIDatabase, Kind: "databases of Kube-OVN", Detail: "their only copy is on " + leaving[0].Name, Disruptive: true,
 			Losses: loss.Of("removing "+leaving[0].Name, api.Destroys, "Kube-OVN database", []string{"northbound", "southbound"}),
 			After:  []graph.Key{roll.Step}, Run: func(context.Context, *progress.Task) error { return nil }, // They go with the node.
 		})
@@ -48,7 +48,8 @@ func (s *Set) addOVNMembers(g *graph.Graph, to steps.Cluster) error {
 		return nil
 	}
 	g.Add(graph.Step{
-		ID: stepCNIFollows, Action: graph.Update, Kind: "CNI", Name: "for the new control planes", Disruptive: true, After: []graph.Key{CNIStep, steps.Nodes},
+		ID: stepCNIFollows, Action: graph.Update, Resource: api.ResourceCNI, Kind: "CNI", Name: "for the new control planes", Subject: new(spec.CNIKubeOVN),
+		Disruptive: true, After: []graph.Key{CNIStep, steps.Nodes},
 		Run: to.WithKube(func(ctx context.Context, task *progress.Task, client *kube.Client) error {
 			known := finalAddresses(layout)
 			w, err := s.Planner.PlanCNI(ctx, addons.Environment{Cluster: client, Addresses: known})

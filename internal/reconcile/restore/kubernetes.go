@@ -43,7 +43,7 @@ func (r *runner) planCleanup() {
 	})
 	// The pods of departed Nodes would pass for a running CCM.
 	r.graph.Add(graph.Step{
-		ID: r.CCMStep, Action: graph.Update, Kind: "cloud controller manager", Detail: "and its credential",
+		ID: r.CCMStep, Action: graph.Update, Resource: api.ResourceCCM, Kind: "cloud controller manager", Detail: "and its credential",
 		After: []graph.Key{stepDeparted, stepBalancers}, Run: r.renewCCM,
 	})
 	r.graph.Add(graph.Step{

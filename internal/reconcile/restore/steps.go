@@ -15,7 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
-	"github.com/openstack-talos/openstack-talos/internal/talos/etcd"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 var (
@@ -54,7 +54,7 @@ func (d *Decision) Steps(g *graph.Graph, tools Tools) (refusals error) {
 	refusals = errors.Join(refusals, r.putChosenFirst(controlPlanes), r.checkEtcdVersion())
 	r.planRemoval(controlPlanes)
 	r.graph.Add(graph.Step{
-		ID: steps.Etcd, Action: graph.Create, Resource: etcd.Resource,
+		ID: steps.Etcd, Action: graph.Create, Resource: api.ResourceEtcd,
 		Detail: r.describeSource() + r.separation.describe(), Disruptive: true, Losses: r.scaledLosses(),
 		After: append(infra.AfterEndpoint(), infra.StepServersGone, infra.StepControlPlanes),
 		Run: r.WithTalos(controlPlanes, func(ctx context.Context, task *progress.Task, talosClient *talos.Client) error {
@@ -107,7 +107,7 @@ func (r *runner) planRemoval(controlPlanes []*infra.Node) {
 	}
 	for _, server := range r.old {
 		r.graph.Add(graph.Step{
-			ID: stepOld, Action: graph.Delete, Kind: "control plane", Name: server.NodeName(), Detail: r.describeOld(server),
+			ID: stepOld, Action: graph.Delete, Resource: api.ResourceNode, Kind: "control plane", Name: server.NodeName(), Detail: r.describeOld(server),
 			Disruptive: true, Losses: lossesWith(server, r.local), Needs: server.Frees(), After: []graph.Key{stepRescue, controlPlanes[0].Pool.Image.Step},
 			Run: func(ctx context.Context, _ *progress.Task) error {
 				return r.observed.DeleteServers(ctx, nil, []infra.Server{server})

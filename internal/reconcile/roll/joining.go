@@ -99,7 +99,7 @@ func (r *roll) planOpenJoins(after []graph.Key) []graph.Key {
 	}
 	for _, n := range r.pick(func(n *node) bool { return n.was != nil && n.was.joinState != joinOver && !n.was.leaving() }) {
 		step := graph.Step{
-			Action: graph.Update, Kind: "worker", Name: n.Name, Detail: "joins, and gets its full config", Group: "joining nodes",
+			Action: graph.Update, Resource: api.ResourceNode, Kind: "worker", Name: n.Name, Detail: "joins, and gets its full config", Group: "joining nodes",
 			After: append(infra.AfterEndpoint(), infra.StepServer(n.Node)),
 			Run:   r.onNode(n, job.finishJoin),
 		}

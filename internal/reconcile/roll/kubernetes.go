@@ -86,7 +86,8 @@ func (r *roll) planKubernetes(after []graph.Key) []graph.Key {
 			continue
 		}
 		after = r.add(graph.Step{
-			Action: graph.Update, Kind: string(component), Disruptive: true,
+			Action: graph.Update, Resource: api.ResourceKubernetesComponent, Operation: api.OperationUpgrade,
+			Kind: string(component), Subject: new(string(component)), Disruptive: true,
 			Detail: fmt.Sprintf("%s → %s on %d of the nodes, one at a time", r.Components[component], r.kubernetes, len(nodes)),
 			Run: func(ctx context.Context, task *progress.Task) error {
 				j := job{r, task}
@@ -156,11 +157,13 @@ func (r *roll) planRecord(after []graph.Key) {
 	}
 	if recorded.Kubernetes != final.Kubernetes && recorded.Kubernetes != "" {
 		after = r.add(graph.Step{
-			Action: graph.Update, Kind: "bootstrap manifests", Detail: "kube-proxy, CoreDNS and the CNI follow", Run: r.run(job.syncManifests),
+			Action: graph.Update, Resource: api.ResourceManifests, Operation: api.OperationUpgrade,
+			Kind: "bootstrap manifests", Detail: "kube-proxy, CoreDNS and the CNI follow", Run: r.run(job.syncManifests),
 		}, after...)
 	}
 	r.add(graph.Step{
-		Action: graph.Update, Kind: "record of versions", Detail: "Talos " + final.Talos + ", Kubernetes " + final.Kubernetes,
+		Action: graph.Update, Resource: api.ResourceRecord, Subject: new("versions"),
+		Kind: "record of versions", Detail: "Talos " + final.Talos + ", Kubernetes " + final.Kubernetes,
 		Run: func(ctx context.Context, _ *progress.Task) error { return r.layout.RecordVersions(ctx, final) },
 	}, after...)
 }

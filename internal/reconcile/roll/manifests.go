@@ -87,11 +87,14 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 			before = r.digestsOf(objects)
 			return j.recordManifests(ctx, before)
 		}
-		after = r.add(graph.Step{Action: graph.Update, Kind: "record of manifests", Detail: "as they are before the patches", Run: r.run(record)}, after...)
+		after = r.add(graph.Step{
+			Action: graph.Update, Resource: api.ResourceRecord, Subject: new("manifests"),
+			Kind: "record of manifests", Detail: "as they are before the patches", Run: r.run(record),
+		}, after...)
 	}
 	return after, func(after []graph.Key) []graph.Key {
 		return r.add(graph.Step{
-			Action: graph.Update, Kind: "patched manifests", Detail: "the objects that the patches change; none is deleted",
+			Action: graph.Update, Resource: api.ResourceManifests, Kind: "patched manifests", Detail: "the objects that the patches change; none is deleted",
 			Run: func(ctx context.Context, task *progress.Task) error {
 				return job{r, task}.updateManifests(ctx, before, changing)
 			},

@@ -142,7 +142,8 @@ func (r *roll) planMark(after []graph.Key) []graph.Key {
 		return after
 	}
 	marked := r.add(graph.Step{
-		Action: graph.Update, Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
+		Action: graph.Update, Resource: api.ResourceRecord, Subject: new("replacement"),
+		Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			return r.Observed.MarkForRemoval(ctx, *m.server)
 		},
@@ -158,7 +159,7 @@ func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 	for _, member := range r.Live.Etcd.Value {
 		if r.byName[member.Name] == nil && r.wasOurs(member) {
 			after = r.add(graph.Step{
-				Action: graph.Delete, Kind: "etcd member", Name: member.Name, Detail: "its server is gone",
+				Action: graph.Delete, Resource: api.ResourceEtcdMember, Name: member.Name, Detail: "its server is gone",
 				Run: func(ctx context.Context, task *progress.Task) error {
 					j := job{r, task}
 					if err := j.snapshot(ctx); err != nil {
@@ -178,7 +179,7 @@ func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	for _, n := range r.pick(func(n *node) bool { return n.action() == api.NodeNone || n.action() == api.NodeUnknown }) {
 		member := r.Live.Etcd.Value.Find(n.Name)
 		joining := n.Pool.ControlPlane && r.Live.Etcd.Err == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
-		step := graph.Step{Action: graph.Wait, Kind: "node", Name: n.Name, Run: r.onNode(n, job.settle)}
+		step := graph.Step{Action: graph.Wait, Resource: api.ResourceNode, Name: n.Name, Run: r.onNode(n, job.settle)}
 		if r.interrupted(n.was) && n.MayAnswer() && r.Request.Node == "" {
 			step.Action, step.Detail = graph.Update, "uncordon: an earlier run left it cordoned"
 		} else if !joining && n.Status != "BUILD" || r.CloudOnly && !joining {
@@ -308,19 +309,28 @@ func (r *roll) planPool(pool string, after []graph.Key) []graph.Key {
 
 func (n *existingNode) describe() string { return string(n.Action) + ": " + n.Reason }
 
+// operations holds the actions that are more than an update or a deletion.
+var operations = map[api.NodeAction]api.Operation{
+	api.NodeReboot: api.OperationReboot, api.NodeUpgrade: api.OperationUpgrade, api.NodeReplace: api.OperationReplace,
+}
+
 func (r *roll) removalStep(n *node) graph.Step {
 	frees := n.Frees()
 	for quota, amount := range r.layout.JoinNeeds(n.Node) {
 		frees[quota] -= amount
 	}
 	return graph.Step{
-		Action: graph.Delete, Kind: "node", Name: n.Name, Detail: n.was.describe(), Disruptive: true, Losses: r.losses(n.was),
+		Action: graph.Delete, Resource: api.ResourceNode, Operation: operations[n.action()], Name: n.Name,
+		Detail: n.was.describe(), Disruptive: true, Losses: r.losses(n.was),
 		Needs: frees, Run: r.onNode(n, job.remove),
 	}
 }
 
 func (r *roll) changeStep(n *node, onlyControlPlane bool) graph.Step {
-	step := graph.Step{Action: graph.Update, Kind: "node", Name: n.Name, Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, job.change)}
+	step := graph.Step{
+		Action: graph.Update, Resource: api.ResourceNode, Operation: operations[n.action()], Name: n.Name,
+		Detail: n.was.describe(), Losses: r.losses(n.was), Run: r.onNode(n, job.change),
+	}
 	step.Disruptive = n.action() != api.NodeLive || n.was.Undoes || len(step.Losses) > 0
 	if n.action() != api.NodeLive && onlyControlPlane {
 		n.aside = "; the API is down meanwhile"

@@ -132,7 +132,7 @@ func (r *roll) planScaled(after []graph.Key) {
 		return
 	}
 	r.add(graph.Step{
-		Action: graph.Delete, Kind: "node", Name: m.Name, Detail: m.describe(), Disruptive: true,
+		Action: graph.Delete, Resource: api.ResourceNode, Operation: api.OperationReplace, Name: m.Name, Detail: m.describe(), Disruptive: true,
 		Losses: loss.Of("removing "+m.Name, api.Destroys, loss.LocalVolume, m.LocalVolumes),
 		Run:    r.run(job.replaceScaled),
 	}, after...)

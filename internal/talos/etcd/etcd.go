@@ -13,15 +13,11 @@ import (
 
 	"github.com/siderolabs/talos/pkg/machinery/api/machine"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/parallel"
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
-
-// Resource is the subject of the steps that bootstrap or restore etcd.
-const Resource graph.Resource = "etcd"
 
 // askTimeout is for one call. A busy node takes ten seconds and more, and a dead one says nothing at
 // all. It ends before the client's own timeout, which would drop the connection that all calls share.
