@@ -28,7 +28,7 @@ func looksLikeCluster(root *yaml.Node) bool {
 	}
 	for pair := range slices.Chunk(root.Content, 2) {
 		key, value := strings.ToLower(pair[0].Value), strings.ToLower(pair[1].Value)
-		if key == "controlplane" || key == "workers" || key == "apiversion" && strings.HasPrefix(value, "openstack-talos") {
+		if key == "controlplane" || key == "workers" || key == keyExtends || key == "apiversion" && strings.HasPrefix(value, "openstack-talos") {
 			return true
 		}
 	}
@@ -52,7 +52,7 @@ func (d decoder) value(node *yaml.Node, field string, into reflect.Value) {
 		return
 	}
 	if yamlfile.IsSecret(node) {
-		if fault := d.c.source.secrets.Resolve(node, d.source.dir); fault != nil {
+		if fault := d.c.source.secrets.Resolve(node, d.source.fileAt(0).dir); fault != nil {
 			d.addAt(fault.Line, field, fault.Next, "%s", fault.Cause)
 			return
 		}
@@ -90,6 +90,9 @@ func (d decoder) rejectEmpty(field string, t reflect.Type) {
 	case strings.Contains(field, ".labels."):
 		next = `Fill it in, or write "" for a label with an empty value.`
 	}
+	if len(d.source.files) > 1 {
+		next += " To drop a base's value, write {$patch: delete}."
+	}
 	d.add(field, next, "is empty")
 }
 
@@ -97,10 +100,14 @@ func (d decoder) rejectEmpty(field string, t reflect.Type) {
 // an order to drop the chart's default.
 func (d decoder) resolveSecrets(node *yaml.Node, field string) {
 	for _, entry := range yamlfile.Entries(node, field) {
+		if entry.Field != field && len(d.source.files) > 1 {
+			// Each value may be another file's.
+			d.source.lines[entry.Field] = entry.Line
+		}
 		if yamlfile.IsBlank(entry.Value) {
 			d.addAt(entry.Line, entry.Field, "Fill it in, remove it, or write null to drop the chart's default.", "is empty")
 		} else if yamlfile.IsSecret(entry.Value) {
-			if fault := d.c.source.secrets.Resolve(entry.Value, d.source.dir); fault != nil {
+			if fault := d.c.source.secrets.Resolve(entry.Value, d.source.fileAt(0).dir); fault != nil {
 				d.addAt(fault.Line, entry.Field, fault.Next, "%s", fault.Cause)
 			}
 		}
@@ -131,6 +138,9 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 	if !d.expect(node, yaml.MappingNode, field, "Its fields are: "+strings.Join(names, ", ")+".") {
 		return
 	}
+	if field == "" {
+		names = append(names, keyExtends)
+	}
 	var meant []string
 	for pair := range slices.Chunk(node.Content, 2) {
 		key, value := pair[0], pair[1]
@@ -142,9 +152,6 @@ func (d decoder) object(node *yaml.Node, field string, into reflect.Value) {
 				d.rejectEmpty(path, known.Type)
 			}
 			d.value(value, path, into.FieldByIndex(known.Index))
-			continue
-		}
-		if field == "" && strings.HasPrefix(key.Value, "x-") {
 			continue
 		}
 		next := "The fields here are: " + strings.Join(names, ", ") + "."

@@ -44,13 +44,17 @@ func newFindings(s source) *findings {
 // add reports a field, unless it or a parent has been reported already.
 func (f *findings) add(field, next, format string, args ...any) {
 	if !f.isReported(field) {
-		f.addAt(f.source.line(field), field, next, format, args...)
+		f.record(f.source.line(field), f.source.locate(field), field, next, fmt.Errorf(format, args...))
 	}
 }
 
 func (f *findings) addAt(line int, field, next, format string, args ...any) {
+	f.record(line, f.source.place(line, field), field, next, fmt.Errorf(format, args...))
+}
+
+func (f *findings) record(line int, place, field, next string, cause error) {
 	f.reported[field] = true
-	err := problem.Usage("%s: %w", f.source.place(line, field), fmt.Errorf(format, args...)).Next("%s", next)
+	err := problem.Usage("%s: %w", place, cause).Next("%s", next)
 	if f.source.lenient && inValuesOrPatches.MatchString(field) {
 		f.ignored = cmp.Or(f.ignored, error(err))
 		return

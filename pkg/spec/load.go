@@ -10,7 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 )
 
-// Load reads a cluster.yaml, its patches and the secrets that they name,
+// Load reads a cluster.yaml, the bases that it extends, its patches and the secrets that they name,
 // applies the defaults and validates it, all offline.
 //
 // The error holds every error that was found, each with its file, line and
@@ -31,27 +31,18 @@ func loadFile(path string, lenient bool) (*Cluster, error) {
 	} else if err != nil {
 		return nil, validationErrors{problem.Usage("%w", err)}
 	}
-	from := source{file: path, dir: yamlfile.Folder(path), lines: map[string]int{}, lenient: lenient}
-	found := newFindings(from)
-	parser := yamlfile.Parser{SecretTags: true}
-	documents, fault := parser.Documents(text)
-	switch {
-	case fault != nil:
-		found.addAt(fault.Line, "", fault.Next, "%s", fault.Cause)
-	case len(documents) == 0:
-		found.addAt(0, "", "Remove it and run `kubectl openstack-talos init` to write one.", "the file is empty")
-	case len(documents) > 1:
-		found.addAt(documents[1].Line, "", "Keep one cluster in a file. Talos patches go under talos.patches.", "%s", yamlfile.SecondDocument(documents).Cause)
-	case !looksLikeCluster(documents[0]):
-		found.addAt(documents[0].Line, "", "A cluster file starts with `apiVersion: "+APIVersion+"`. Name it with -f.", "this is not a cluster file")
-	}
+	own := sourceFile{path: path, dir: yamlfile.Folder(path)}
+	found := newFindings(source{files: []sourceFile{own}, lines: map[string]int{}, lenient: lenient})
+	root := readLayers(found, text)
 	if err := found.err(); err != nil {
 		return nil, err
 	}
 
-	c := &Cluster{source: from}
-	from.lines[""] = documents[0].Line
-	decoder{c, found}.value(documents[0], "", reflect.ValueOf(c).Elem())
+	c := &Cluster{source: found.source}
+	// Decoding puts the secrets into the tree.
+	c.source.written = clone(root, 0)
+	c.source.lines[""] = root.Line
+	decoder{c, found}.value(root, "", reflect.ValueOf(c).Elem())
 	// In code these zero values ask for the default; in a file they are mistakes.
 	if c.APIVersion == "" {
 		found.add("apiVersion", "Add `apiVersion: "+APIVersion+"`.", "is required")
@@ -59,7 +50,7 @@ func loadFile(path string, lenient bool) (*Cluster, error) {
 	if c.Kind == "" {
 		found.add("kind", "Add `kind: "+Kind+"`.", "is required")
 	}
-	if _, written := from.lines["controlPlane.count"]; written && c.ControlPlane.Count == 0 {
+	if _, written := c.source.lines["controlPlane.count"]; written && c.ControlPlane.Count == 0 {
 		found.add("controlPlane.count", "Use 1, 3, 5 or 7. To remove the cluster, run `down`.", "a cluster needs a control plane")
 	}
 	validator{c, found}.all()

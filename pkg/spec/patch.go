@@ -29,13 +29,18 @@ func (d decoder) patch(node *yaml.Node, field string, into *Patch) {
 		d.add(field, strategicOnly, "must be a path or a mapping, not a list")
 	case node.Kind == yaml.MappingNode:
 		d.inline[field] = node
-	case strings.Contains(node.Value, "\n") || strings.Contains(node.Value, ": ") || strings.HasPrefix(node.Value, "{"):
+	case isPatchText(node):
 		d.inline[field] = node
 		into.YAML = []byte(node.Value)
 	default:
 		// talosctl marks a file with @.
 		into.Path = strings.TrimPrefix(node.Value, "@")
 	}
+}
+
+// isPatchText tells a patch that is written as text from a path.
+func isPatchText(node *yaml.Node) bool {
+	return strings.Contains(node.Value, "\n") || strings.Contains(node.Value, ": ") || strings.HasPrefix(node.Value, "{")
 }
 
 func (v validator) patches(list string, patches []Patch) {
@@ -56,8 +61,8 @@ func (v validator) addPatchError(field string, patch *Patch, fault *yamlfile.Fau
 	switch inline := v.inline[field]; {
 	case inline == nil:
 		cause = fault.Place(cmp.Or(truncate(patch.Path), "its text")) + ": " + cause
-	case inline.Kind == yaml.MappingNode || inline.Style&yaml.LiteralStyle != 0:
-		line = cmp.Or(fault.Line, line)
+	case fault.Line > 0 && (inline.Kind == yaml.MappingNode || inline.Style&yaml.LiteralStyle != 0):
+		line += fault.Line%linesPerFile - line%linesPerFile
 	}
 	v.addAt(line, field, fault.Next, "%s", cause)
 }
@@ -71,7 +76,7 @@ func (v validator) readPatch(field string, patch *Patch) bool {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		v.add(field, "Paths start at the folder of the cluster file.", "there is no file %s", truncate(v.c.Resolve(patch.Path)))
+		v.add(field, wherePathsStart, "there is no file %s", truncate(v.c.Resolve(patch.Path)))
 	case err != nil:
 		v.add(field, "", "%s", err.Error())
 	default:
@@ -87,9 +92,12 @@ func (v validator) parsePatch(inline *yaml.Node, patch *Patch) []*yamlfile.Fault
 	if fault != nil {
 		return []*yamlfile.Fault{fault}
 	}
-	dir := v.source.dir
+	dir := v.source.fileAt(0).dir
 	if patch.Path != "" {
 		dir = yamlfile.Folder(v.c.Resolve(patch.Path))
+	} else if inline != nil && inline.Kind == yaml.ScalarNode {
+		// The paths within a text have not been rebased.
+		dir = v.source.fileAt(inline.Line).dir
 	}
 	var faults []*yamlfile.Fault
 	for _, document := range documents {
@@ -127,7 +135,7 @@ func patchDocuments(inline *yaml.Node, text []byte) (documents []*yaml.Node, rew
 		return []*yaml.Node{inline}, true, nil
 	}
 	if inline != nil {
-		text = yamlfile.TextAtItsLine(inline)
+		text = yamlfile.TextAtItsLine(clone(inline, inline.Line%linesPerFile-inline.Line))
 	}
 	parser := yamlfile.Parser{SecretTags: true}
 	documents, fault = parser.Documents(text)

@@ -99,6 +99,35 @@ func TestAnyClusterSurvivesSaving(t *testing.T) {
 	})
 }
 
+func TestAnyTextSurvivesFlattening(t *testing.T) {
+	check(t, func(t *rapid.T, load func([]byte) (*Cluster, error)) {
+		drawn := drawCluster(t)
+		drawn.CCM.Values = map[string]any{"note": rapid.StringOf(rapid.RuneFrom([]rune("a #:-\n\n\té'"))).Draw(t, "note")}
+		if err := drawn.Validate(); err != nil {
+			t.Fatal(err)
+		}
+		text, _ := json.Marshal(drawn)
+		want, err := load(text)
+		if err != nil {
+			t.Fatal(err)
+		}
+		// The file becomes the base of one that adds nothing.
+		if err := os.Rename(want.File(), filepath.Join(filepath.Dir(want.File()), "base.yaml")); err != nil {
+			t.Fatal(err)
+		}
+		text = []byte("extends: base.yaml")
+		for range 2 {
+			got, err := load(text)
+			if err != nil || diff(want, got) != "" {
+				t.Fatalf("%v %s in\n%s", err, diff(want, got), text)
+			}
+			if text, _, err = got.Flatten(); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
+
 func TestAnyDamageLoadsOrIsLocated(t *testing.T) {
 	clean := fullExample(t)
 	check(t, func(t *rapid.T, load func([]byte) (*Cluster, error)) {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -235,7 +236,7 @@ func (v validator) tailscale() {
 	if t.AuthKeyEnv != "" && !yamlfile.IsVariableName(t.AuthKeyEnv) {
 		v.add("talos.tailscale.authKeyEnv", next, "is not the name of an environment variable")
 	}
-	if strings.HasPrefix(t.AuthKeyFile, "tskey-") {
+	if strings.HasPrefix(path.Base(t.AuthKeyFile), "tskey-") {
 		v.add("talos.tailscale.authKeyFile", next, "looks like the key itself")
 	}
 	v.exclude("talos.tailscale.authKeyFile", t.AuthKeyEnv != "" && t.AuthKeyFile != "", "authKeyEnv", "Keep one of the two.")

@@ -34,6 +34,26 @@ func walk(value any, path string, at Place, visit func(string, Place, any)) {
 	}
 }
 
+// WalkNodes is Walk for a tree without aliases, whose scalars visit may change.
+func WalkNodes(root *yaml.Node, visit func(node *yaml.Node, at Place, value any)) {
+	walkNodes(root, yamlfile.Values(root, scalarOf), Place{}, visit)
+}
+
+func walkNodes(node *yaml.Node, value any, at Place, visit func(*yaml.Node, Place, any)) {
+	switch value := value.(type) {
+	case map[string]any:
+		for pair := range slices.Chunk(node.Content, 2) {
+			walkNodes(pair[1], value[pair[0].Value], at.Field(value, pair[0].Value), visit)
+		}
+	case []any:
+		for i, entry := range node.Content {
+			walkNodes(entry, value[i], at.Entry(value, i), visit)
+		}
+	default:
+		visit(node, at, value)
+	}
+}
+
 // Replace returns a copy of a decoded document with each scalar as change returns it.
 func Replace(document any, change func(at Place, value any) any) any {
 	return replace(document, Place{}, change)

@@ -25,6 +25,9 @@ func IsSecret(node *yaml.Node) bool {
 	return node.Kind == yaml.ScalarNode && (node.Tag == tagEnv || node.Tag == tagFile)
 }
 
+// IsFile reports whether a node is !file PATH.
+func IsFile(node *yaml.Node) bool { return IsSecret(node) && node.Tag == tagFile }
+
 // Secrets resolves !env and !file.
 type Secrets struct {
 	// Texts are those that have been resolved, which no output may show.
