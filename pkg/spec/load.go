@@ -16,14 +16,24 @@ import (
 // The error holds every error that was found, each with its file, line and
 // field, and has the methods Unwrap() []error and Usage() bool. It is
 // fs.ErrNotExist only if the file itself is missing.
-func Load(path string) (*Cluster, error) { return loadFile(path, false) }
+func Load(path string) (*Cluster, error) { return loadFile(path, source{}) }
 
 // LoadLenient is Load for work that applies neither values nor patches, such as
 // removing the cluster. An error in those, or a secret of theirs that cannot be
 // read, does not fail the load. [Cluster.Incomplete] returns it.
-func LoadLenient(path string) (*Cluster, error) { return loadFile(path, true) }
+func LoadLenient(path string) (*Cluster, error) { return loadFile(path, source{lenient: true}) }
 
-func loadFile(path string, lenient bool) (*Cluster, error) {
+// WithoutSecrets returns the cluster with a stand-in for each value of !env and !file, so it is the same whether or not
+// those can be read. It can be compared and shown, and must not be applied. A file that has such values is read again.
+func (c *Cluster) WithoutSecrets() (*Cluster, error) {
+	if c.File() == "" || c.source.secrets.Withheld || len(c.source.secrets.Texts) == 0 && c.Incomplete() == nil {
+		return c, nil
+	}
+	return loadFile(c.File(), source{secrets: yamlfile.Secrets{Withheld: true}})
+}
+
+// loadFile takes a source that says only how to load.
+func loadFile(path string, from source) (*Cluster, error) {
 	text, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, validationErrors{problem.Usage("%s: %w", path, fs.ErrNotExist).
@@ -31,8 +41,8 @@ func loadFile(path string, lenient bool) (*Cluster, error) {
 	} else if err != nil {
 		return nil, validationErrors{problem.Usage("%w", err)}
 	}
-	own := sourceFile{path: path, dir: yamlfile.Folder(path)}
-	found := newFindings(source{files: []sourceFile{own}, lines: map[string]int{}, lenient: lenient})
+	from.files, from.lines = []sourceFile{{path: path, dir: yamlfile.Folder(path)}}, map[string]int{}
+	found := newFindings(from)
 	root := readLayers(found, text)
 	if err := found.err(); err != nil {
 		return nil, err

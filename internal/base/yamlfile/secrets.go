@@ -1,6 +1,8 @@
 package yamlfile
 
 import (
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -32,15 +34,22 @@ func IsFile(node *yaml.Node) bool { return IsSecret(node) && node.Tag == tagFile
 type Secrets struct {
 	// Texts are those that have been resolved, which no output may show.
 	Texts []string
+	// Withheld has nothing read: each secret gets a stand-in that follows from its name alone.
+	Withheld bool
 }
 
 // Resolve gives a node for which IsSecret holds its text. Paths start at dir.
 func (s *Secrets) Resolve(node *yaml.Node, dir string) *Fault {
 	var text string
 	var fault *Fault
-	if node.Tag == tagFile {
+	switch {
+	case s.Withheld && (IsVariableName(node.Value) || node.Tag == tagFile && node.Value != ""):
+		// This also passes where a key in base64 is wanted.
+		sum := sha256.Sum256([]byte(node.Tag + " " + node.Value))
+		text = base64.StdEncoding.EncodeToString(sum[:])
+	case node.Tag == tagFile:
 		text, fault = readFile(node, dir)
-	} else {
+	default:
 		text, fault = readVariable(node)
 	}
 	if fault != nil {
