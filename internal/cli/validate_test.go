@@ -64,6 +64,41 @@ func TestValidateCommand(t *testing.T) {
 	}
 }
 
+func TestValidatePrintsTheFileWithItsBases(t *testing.T) {
+	t.Chdir(t.TempDir())
+	t.Setenv("WORD", "from-the-environment")
+	for name, text := range map[string]string{
+		"base.yaml":    "apiVersion: openstack-talos/v1\nkind: Cluster\ncontrolPlane: {flavor: a}\ntalos: {patches: [{machine: {env: {A: !env WORD, B_TOKEN: written-out}}}]}",
+		"cluster.yaml": "extends: [base.yaml]\nname: demo\ncontrolPlane: {count: 1}",
+	} {
+		if err := os.WriteFile(name, []byte(text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	const want = `apiVersion: openstack-talos/v1 # base.yaml
+kind: Cluster # base.yaml
+controlPlane:
+  flavor: a # base.yaml
+  count: 1
+talos:
+  patches:
+    - machine:
+        env:
+          A: !env WORD # base.yaml
+          B_TOKEN: !env HIDDEN_1 # base.yaml
+name: demo
+`
+	const warning = "warning: base.yaml:4: talos.patches[0].machine.env.B_TOKEN: looks like a secret, so it is hidden\n"
+	if code, stdout, stderr := runOffline(t, Kubectl, "validate", "--print"); code != 0 || stdout != want || stderr != warning {
+		t.Errorf("exit %d\n%s%s", code, stdout, stderr)
+	}
+	for _, flag := range []string{"--images", "-ojson"} {
+		if code, stdout, _ := runOffline(t, Kubectl, "validate", "--print", flag); code != exitUsage || stdout != "" {
+			t.Errorf("%s: exit %d\n%s", flag, code, stdout)
+		}
+	}
+}
+
 func TestSchemaCommand(t *testing.T) {
 	if code, stdout, _ := runOffline(t, Kubectl, "schema"); code != 0 || stdout != string(spec.Schema()) {
 		t.Errorf("exit %d\n%s", code, stdout)

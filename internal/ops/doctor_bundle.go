@@ -10,7 +10,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/base/textfile"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
@@ -37,7 +36,7 @@ func (c *Cluster) attachStatus(ctx context.Context, report *doctor.Report, e *ex
 	report.Attach("status.json", text)
 }
 
-// attachFiles adds the redacted file and the run logs. One that cannot be read is replaced by the reason.
+// attachFiles adds the redacted file, with its bases laid in, and the run logs. One that cannot be read is replaced by the reason.
 func (c *Cluster) attachFiles(report *doctor.Report) {
 	attach := func(path string, text []byte, err error) {
 		if err != nil {
@@ -45,7 +44,7 @@ func (c *Cluster) attachFiles(report *doctor.Report) {
 		}
 		report.Attach(path, text)
 	}
-	text, err := textfile.Read(c.Spec.File())
+	text, _, err := c.Spec.Flatten()
 	if err == nil {
 		text, err = doctor.RedactFile(text)
 	}

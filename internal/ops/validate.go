@@ -125,7 +125,7 @@ func missingPaths(c *spec.Cluster) error {
 			continue
 		}
 		if _, err := os.Stat(c.Resolve(named[1])); err != nil {
-			faults = append(faults, problem.Usage("%s: %w", c.Locate(named[0]), err).Next("Paths start at the folder of the cluster file."))
+			faults = append(faults, problem.Usage("%s: %w", c.Locate(named[0]), err).Next("Paths start at the folder of the file that names them."))
 		}
 	}
 	return errors.Join(faults...)

@@ -88,11 +88,59 @@ func generateSchema(t *testing.T) []byte {
 		}
 	}
 	refine(root, "")
+	allowLayers(root)
 	text, err := json.MarshalIndent(root, "", "  ")
 	if err != nil {
 		t.Fatal(err)
 	}
 	return append(text, '\n')
+}
+
+// allowLayers adds extends and $patch. Only a file without extends must have the required fields.
+func allowLayers(root *jsonschema.Schema) {
+	directives := map[string]*jsonschema.Schema{`^\$patch$`: {Enum: []any{directiveDelete, directiveReplace}}}
+	deletion := &jsonschema.Schema{Const: map[string]string{keyDirective: directiveDelete}}
+	deleted := &jsonschema.Schema{Ref: "#/$defs/deleted"}
+	// relax returns the demands that it has taken out of a schema, or nil.
+	var relax func(s *jsonschema.Schema) *jsonschema.Schema
+	relax = func(s *jsonschema.Schema) *jsonschema.Schema {
+		demands := &jsonschema.Schema{Required: s.Required}
+		s.Required = nil
+		switch {
+		case s.Properties != nil:
+			below := jsonschema.NewProperties()
+			for pair := s.Properties.Oldest(); pair != nil; pair = pair.Next() {
+				if inner := relax(pair.Value); inner != nil {
+					below.Set(pair.Key, inner)
+					demands.Properties = below
+				}
+			}
+			s.PatternProperties = directives
+		case s.Type == "object":
+			if entry := s.AdditionalProperties; entry != nil {
+				relax(entry)
+				s.PatternProperties = directives
+			}
+		default:
+			if s.Items != nil && s.Items.Properties != nil {
+				demands.Items = relax(s.Items)
+			}
+			plain := *s
+			plain.Description = ""
+			*s = jsonschema.Schema{Description: s.Description, AnyOf: []*jsonschema.Schema{&plain, deleted}}
+		}
+		if demands.Required == nil && demands.Properties == nil && demands.Items == nil {
+			return nil
+		}
+		return demands
+	}
+	patterns := root.PatternProperties
+	root.If, root.Else = &jsonschema.Schema{Required: []string{keyExtends}}, relax(root)
+	root.PatternProperties, root.Definitions = patterns, jsonschema.Definitions{"deleted": deletion}
+	root.Properties.Set(keyExtends, &jsonschema.Schema{
+		Description: "extends lists the files that this one is laid over, relative to its folder. Later ones win.",
+		AnyOf:       []*jsonschema.Schema{{Type: "array", Items: &jsonschema.Schema{Type: "string"}}, {Type: "string"}},
+	})
 }
 
 func TestSchemaIsCurrent(t *testing.T) {
@@ -156,12 +204,15 @@ func TestSchemaJudgesFiles(t *testing.T) {
 		}
 		return compiled.Validate(value)
 	}
-	for _, text := range append(examples(t), fullExample(t)) {
+	for _, text := range append(examples(t), append(layeredExample(t), fullExample(t))...) {
 		if err := judge(text); err != nil {
 			t.Errorf("%v in\n%s", err, text)
 		}
 	}
-	for _, text := range []string{header, minimal + "wokers: []", minimal + "endpoint: {mode: lb}", header + "controlPlane: {flavor: a, count: 2}"} {
+	for _, text := range []string{
+		header, minimal + "wokers: []", minimal + "endpoint: {mode: lb}", header + "controlPlane: {flavor: a, count: 2}",
+		minimal + "workers: [{name: a}]", extendsBase + "wokers: []", extendsBase + "controlPlane: {disk: {$patch: remove}}",
+	} {
 		if judge(text) == nil {
 			t.Errorf("the schema accepts\n%s", text)
 		}
@@ -171,6 +222,23 @@ func TestSchemaJudgesFiles(t *testing.T) {
 func TestReferenceExamplesLoad(t *testing.T) {
 	for _, text := range examples(t) {
 		mustLoad(t, text)
+	}
+}
+
+// layeredExample returns the base and the cluster file of the page on extends.
+func layeredExample(t *testing.T) (files []string) {
+	t.Helper()
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(readPage(t, "extends.md"), -1) {
+		files = append(files, block[1])
+	}
+	return files
+}
+
+func TestLayeredExampleLoads(t *testing.T) {
+	files := layeredExample(t)
+	inRepository(t, "base.yaml", files[0], prodFile, files[1], "patches/sysctl.yaml", "debug: true")
+	if c := loadFlattened(t, prodFile); len(c.Workers) != 1 || *c.Workers[0].Count != 6 || c.ControlPlane.Disk != 0 {
+		t.Errorf("got %+v", c)
 	}
 }
 

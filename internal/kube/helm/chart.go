@@ -93,7 +93,7 @@ func Fetch(ctx context.Context, repository, name, version string) (*Chart, error
 		_, err = os.Stat(absolute)
 	}
 	if err != nil {
-		return nil, problem.Usage("%s", err).Next("Paths start at the folder of the cluster file. A chart in a repository needs repository and version.")
+		return nil, problem.Usage("%s", err).Next("Paths start at the folder of the file that names them. A chart in a repository needs repository and version.")
 	}
 	return load(ctx, absolute, "A chart is a folder with a Chart.yaml, or its archive.")
 }

@@ -19,7 +19,7 @@ func Check(file *spec.Cluster) error {
 	exists := func(field, path string) {
 		if _, err := os.Stat(path); err != nil {
 			findings = errors.Join(findings, problem.Usage("%s: %s", file.Locate(field), err).
-				Next("Paths start at the folder of the cluster file. A chart in a repository needs repository and version."))
+				Next("Paths start at the folder of the file that names them. A chart in a repository needs repository and version."))
 		}
 	}
 	for _, r := range releases {
