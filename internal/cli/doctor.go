@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 type doctorOptions struct {
@@ -57,7 +58,7 @@ What cannot be examined without them is listed as such.`,
 				a.report.Notice("Wrote %s. It holds names and addresses, so look through it before you share it.", opts.bundle)
 			}
 			if n := len(report.Findings); n > 0 {
-				return fmt.Errorf("%s has %s", report.Cluster, problem.Count(n, "finding"))
+				return problem.WithCode(api.ErrorUnhealthy, fmt.Errorf("%s has %s", report.Cluster, problem.Count(n, "finding")))
 			}
 			if len(report.Examined) == 0 {
 				return problem.New("nothing of %s could be examined", report.Cluster).Next("Give a kubeconfig, a cloud login or --talosconfig that works.")

@@ -18,6 +18,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 var errChangesPending = errors.New("changes are pending")
 
 // errStopped is an interrupt that a command has explained itself.
-var errStopped = errors.New("the run was stopped")
+var errStopped = problem.WithCode(api.ErrorInterrupted, errors.New("the run was stopped"))
 
 // Main runs a plugin as the whole process, and returns its exit code.
 func Main(plugin Plugin) int {
@@ -76,13 +77,13 @@ func (a *app) finish(ctx context.Context, err error) int {
 		}
 		if text := part.Error(); !shown[text] {
 			shown[text] = true
-			a.view.Error(text)
+			a.view.Error(ops.ErrorCode(part), text)
 		}
 	}
 	switch {
 	case interrupted:
 		if !errors.Is(err, errStopped) {
-			a.view.Error("interrupted")
+			a.view.Error(api.ErrorInterrupted, "interrupted")
 		}
 		return exitInterrupted
 	case problem.IsUsage(err):

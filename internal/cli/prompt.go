@@ -13,6 +13,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/cli/ui"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -35,14 +36,14 @@ func (a *app) consent(ctx context.Context, question, hint string, agrees func(st
 		return nil
 	}
 	if !a.interactive {
-		return problem.Usage("there is no terminal on which to ask: %s", question).Next("Pass --yes to go ahead.")
+		return problem.WithCode(api.ErrorNotConfirmed, problem.Usage("there is no terminal on which to ask: %s", question).Next("Pass --yes to go ahead."))
 	}
 	answer, err := a.ask(ctx, question+" "+hint, func() (string, error) { return readLine(a.in) })
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
 	if err != nil || !agrees(strings.TrimSpace(answer)) {
-		return errors.New("not confirmed")
+		return problem.WithCode(api.ErrorNotConfirmed, errors.New("not confirmed"))
 	}
 	return nil
 }
@@ -113,7 +114,7 @@ func (a *app) approve(ctx context.Context, plan *cluster.Plan) error {
 		return nil
 	}
 	a.announce(func(w *page) {
-		w.printf("These changes disturb the cluster %s:\n", plan.Cluster)
+		w.printf("These changes disrupt the cluster %s:\n", plan.Cluster)
 		printChanges(w, xslices.Filter(plan.Changes, func(change cluster.Change) bool { return change.Disruptive }), true)
 		printEachLoss(w, plan)
 		printConfigDiffs(w, xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Undoes }))

@@ -1,16 +1,17 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"slices"
 	"strings"
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/buildinfo"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -100,6 +101,14 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 	if err == nil || started {
 		return err
 	}
+	if asksForJSON(args) {
+		a.view.UseJSON()
+	}
+	if !cmd.HasParent() {
+		if wrong := a.wrongPlugin(args); wrong != nil {
+			return wrong
+		}
+	}
 	// cobra blames the flags of a mistyped command, and calls a stray argument a command.
 	rest := cmd.Flags().Args()
 	if groups[cmd] && len(rest) > 0 {
@@ -114,11 +123,24 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 	return problem.Usage("%w", err).Next("See %q.", cmd.CommandPath()+" --help")
 }
 
+// asksForJSON finds -o json in a command line that cobra has refused.
+func asksForJSON(args []string) bool {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	flags.SetOutput(io.Discard)
+	output := flags.StringP("output", "o", "", "")
+	_ = flags.Parse(args) // What it has read up to an error still counts.
+	return *output == string(outputJSON)
+}
+
 // knownTopic makes "help" refuse a mistyped command too.
 func (a *app) knownTopic(help *cobra.Command, args []string) error {
 	cmd, rest, err := help.Root().Find(args)
 	if err != nil || !cmd.HasSubCommands() {
 		return err
+	}
+	if !cmd.HasParent() {
+		return cmp.Or(a.wrongPlugin(args), a.knownSubcommand(cmd, rest))
 	}
 	return a.knownSubcommand(cmd, rest)
 }
@@ -128,17 +150,7 @@ func (a *app) knownSubcommand(cmd *cobra.Command, args []string) error {
 		return nil
 	}
 	names := xslices.Map(xslices.Filter(cmd.Commands(), (*cobra.Command).IsAvailableCommand), (*cobra.Command).Name)
-	unknown := problem.Usage("%q has no command %q", cmd.CommandPath(), args[0])
-	other := Talosctl
-	if a.plugin == Talosctl {
-		other = Kubectl
-	}
-	// Making a command sets its flags' defaults in the app.
-	spare := newApp(other, string(other), a.in, io.Discard, io.Discard)
-	if !cmd.HasParent() && slices.Contains(xslices.Map(spare.commands(), (*cobra.Command).Name), args[0]) {
-		return unknown.Next("The other plugin has it: run %q.", string(other)+" "+args[0])
-	}
-	return unknown.Next("%s", problem.Suggest(args[0], names))
+	return problem.Usage("%q has no command %q", cmd.CommandPath(), args[0]).Next("%s", problem.Suggest(args[0], names))
 }
 
 // commands makes those of the app's plugin.

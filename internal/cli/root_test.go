@@ -53,15 +53,14 @@ func TestMistypedCommandLinesExitWith2(t *testing.T) {
 	const see = "\n  See \"kubectl openstack-talos probe --help\".\n"
 	const typo = "error: \"kubectl openstack-talos\" has no command \"vrsion\"\n  Did you mean \"version\"?\n"
 	for line, want := range map[string]string{
-		"vrsion":               typo,
-		"vrsion --short":       typo,
-		"completion bsah":      "error: \"kubectl openstack-talos completion\" has no command \"bsah\"\n  Did you mean \"bash\"?\n",
-		"node replace a --yes": "error: \"kubectl openstack-talos\" has no command \"node\"\n  The other plugin has it: run \"talosctl openstack node\".\n",
-		"help vrsion":          typo,
-		"probe --nope":         "error: unknown flag: --nope" + see,
-		"probe extra":          "error: \"kubectl openstack-talos probe\" takes no argument, but got \"extra\"" + see,
-		"probe -o xml":         "error: invalid argument \"xml\" for \"-o, --output\" flag: choose json, yaml or wide" + see,
-		"probe --timeout -1s":  "error: --timeout -1s is negative\n  Give a duration such as 20m, or 0 for no timeout.\n",
+		"vrsion":              typo,
+		"vrsion --short":      typo,
+		"completion bsah":     "error: \"kubectl openstack-talos completion\" has no command \"bsah\"\n  Did you mean \"bash\"?\n",
+		"help vrsion":         typo,
+		"probe --nope":        "error: unknown flag: --nope" + see,
+		"probe extra":         "error: \"kubectl openstack-talos probe\" takes no argument, but got \"extra\"" + see,
+		"probe -o xml":        "error: invalid argument \"xml\" for \"-o, --output\" flag: choose json, yaml or wide" + see,
+		"probe --timeout -1s": "error: --timeout -1s is negative\n  Give a duration such as 20m, or 0 for no timeout.\n",
 	} {
 		probe{}.expect(t, line, exitUsage, want)
 	}

@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"os"
+	"runtime"
 
 	"github.com/spf13/cobra"
 
@@ -56,7 +57,8 @@ POSIX shell, so this is not available on Windows.`,
 	uninstall.Flags().StringVar(&dir, "dir", "", "the folder that holds the scripts (default: all on PATH)")
 	_ = install.MarkFlagDirname("dir")
 	_ = uninstall.MarkFlagDirname("dir")
-	return newGroup(&cobra.Command{Use: "shim", Short: `Add the "openstack" command to talosctl`}, install, uninstall)
+	// Windows finds a script only as a batch file, which would garble arguments and Ctrl-C for the real talosctl.
+	return newGroup(&cobra.Command{Use: "shim", Short: `Add the "openstack" command to talosctl`, Hidden: runtime.GOOS == "windows"}, install, uninstall)
 }
 
 func runShimInstall(a *app, dir string) error {

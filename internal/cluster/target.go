@@ -107,7 +107,8 @@ func (t *Target) Connect(ctx context.Context) (*Target, *infra.Observed, error) 
 
 // LoadLogin reads an entry of clouds.yaml, or the OS_* variables.
 func (t *Target) LoadLogin(cloudName, region string) (*clouds.Cloud, error) {
-	return clouds.Load(clouds.Options{Cloud: cloudName, Region: region, Getenv: t.Options.Getenv, Prompt: t.Options.Password})
+	login, err := clouds.Load(clouds.Options{Cloud: cloudName, Region: region, Getenv: t.Options.Getenv, Prompt: t.Options.Password})
+	return login, problem.WithCode(api.ErrorInvalidLogin, err)
 }
 
 // Cloud is Session for work on the cluster. That of a file needs Nova and Neutron.

@@ -12,6 +12,8 @@ type Event struct {
 	Group string `json:"group,omitempty"`
 	// Detail is what the task waits for, does or achieved.
 	Detail string `json:"detail,omitempty"`
+	// Code is set on an error.
+	Code ErrorCode `json:"code,omitempty"`
 	// Bytes and Total measure a transfer. Total is 0 if it is not known.
 	Bytes int64 `json:"bytes,omitempty"`
 	Total int64 `json:"total,omitempty"`
@@ -32,4 +34,6 @@ const (
 	EventFailed  EventKind = "failed"
 	EventWarning EventKind = "warning"
 	EventNotice  EventKind = "notice"
+	// EventError ends a command that failed. A Go program gets the error itself.
+	EventError EventKind = "error"
 )

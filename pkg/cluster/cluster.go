@@ -139,6 +139,9 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (*Removal, error) 
 	return removal, c.ops.Redact(err)
 }
 
+// ErrorCode returns the code that the plugins print for an error, and "" for nil. Of joined errors, one decides.
+func ErrorCode(err error) api.ErrorCode { return ops.ErrorCode(err) }
+
 // LeaseHeld reports whether Up or Down was refused because another run is changing the cluster.
 func LeaseHeld(err error) bool { return errors.Is(err, lease.ErrHeld) }
 

@@ -51,7 +51,7 @@ func (s *site) keepsADatabase(otherPools string) {
 	// Nova would choose az1.
 	successor := s.successorAtCordon(old, func() {
 		s.edit(pool("flavor: m1.medium"))
-		s.run(up, `(?s)These changes disturb.*node `+old+` +replace: flavor m1.small → m1.medium.*server day2-db-`)
+		s.run(up, `(?s)These changes disrupt.*node `+old+` +replace: flavor m1.small → m1.medium.*server day2-db-`)
 	})
 	_, labelled := successor.Labels[databaseRole]
 	tainted := slices.ContainsFunc(successor.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == "db" })

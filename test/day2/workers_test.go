@@ -95,7 +95,7 @@ func TestWorkersComeAndGo(t *testing.T) {
 			limit(3)
 			s.refuses(1, up, "the quota of servers is short by 1")
 			limit(4)
-			s.refuses(2, "up", "These changes disturb", "node day2-web-", "--yes")
+			s.refuses(2, "up", "These changes disrupt", "node day2-web-", "--yes")
 			s.refuses(3, "plan --exit-code", `^NODE +ACTION +WHY$`, `^day2-cp-\w+ +none$`, `^day2-web-\w+ +replace +flavor m1.small → m1.medium$`,
 				"no:- node day2-", `no:^day2-\S+ +create`,
 				`^servers +1 +1 +-$`, `^volumes +2 `, `^volume space \(GiB\) +11 `) // One boot volume, and the proof's of 1 GiB.

@@ -34,5 +34,5 @@ func Refuse(losses []api.Loss) error {
 		}
 		refusals[i] = problem.New("%s", l).Next("%s", cmp.Or(l.Next, next))
 	}
-	return errors.Join(refusals...)
+	return problem.WithCode(api.ErrorDataAtRisk, errors.Join(refusals...))
 }

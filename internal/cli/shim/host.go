@@ -26,7 +26,7 @@ type Host struct {
 func ThisHost(argv0 string) (Host, error) {
 	if runtime.GOOS == "windows" {
 		return Host{}, problem.New("the shim needs a POSIX shell, so it is not available on Windows").
-			Next(`Type "kubectl talosctl-openstack" in place of "talosctl openstack", or use WSL.`)
+			Next(`In place of "talosctl openstack", type "talosctl-openstack", or with krew "kubectl talosctl-openstack".`)
 	}
 	self, err := os.Executable()
 	if err != nil {
@@ -42,6 +42,12 @@ func ThisHost(argv0 string) (Host, error) {
 		return Host{}, err
 	}
 	return Host{Plugin: self, Path: filepath.SplitList(os.Getenv("PATH")), Home: os.Getenv("HOME"), KrewRoot: os.Getenv("KREW_ROOT")}, nil
+}
+
+// Active reports whether typing "talosctl" reaches a shim.
+func Active() bool {
+	path, err := exec.LookPath("talosctl")
+	return err == nil && ours(path)
 }
 
 // talosctls lists every program named talosctl, in the order a shell tries them.

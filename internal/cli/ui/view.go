@@ -82,10 +82,10 @@ func (v *View) Report(event api.Event) {
 }
 
 // Error shows an error that ended the run.
-func (v *View) Error(text string) {
+func (v *View) Error(code api.ErrorCode, text string) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.message(api.Event{Time: time.Now(), Kind: "error", Detail: text}, v.screen.paint(red, "error:")+" ")
+	v.message(api.Event{Time: time.Now(), Kind: api.EventError, Code: code, Detail: text}, v.screen.paint(red, "error:")+" ")
 }
 
 // Pause clears the view and holds it back, for a question, until resume is called.

@@ -204,7 +204,7 @@ func TestTheCloudsTextCannotControlTheTerminal(t *testing.T) {
 	play := func(s *stage) {
 		s.send(api.EventDone, "", hostile, hostile)
 		s.send(api.EventWarning, "", "", hostile)
-		s.view.Error(hostile)
+		s.view.Error(api.ErrorFailed, hostile)
 		if text := s.written.String(); strings.ContainsAny(text, "\x1b\x07\u009b\u202e\r") || strings.Contains(text, "\nerror: d") {
 			s.Errorf("wrote %q", text)
 		}
@@ -265,7 +265,7 @@ func TestJSONLines(t *testing.T) {
 			s.transfer("a", i+1, 100)
 		}
 		s.send(api.EventFailed, "g", "a", "")
-		s.view.Error("broken\n  Mend it.")
+		s.view.Error(api.ErrorFailed, "broken\n  Mend it.")
 		var got []string
 		for decoder := json.NewDecoder(&s.written); ; {
 			var event api.Event

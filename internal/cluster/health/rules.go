@@ -77,5 +77,5 @@ func OfMachines(findings []api.Finding) []api.Finding {
 // Err joins findings into one error. It is nil if there are none.
 func Err(findings []api.Finding) error {
 	all := xslices.Map(findings, func(finding api.Finding) error { return problem.New("%s", finding).Next("%s", finding.Next) })
-	return errors.Join(all...)
+	return problem.WithCode(api.ErrorUnhealthy, errors.Join(all...))
 }

@@ -31,7 +31,7 @@ func Errs(results ...api.CheckResult) error {
 			all = append(all, problem.Split(err)...)
 		}
 	}
-	return errors.Join(xslices.Deduplicate(all, error.Error)...)
+	return problem.WithCode(api.ErrorCheckFailed, errors.Join(xslices.Deduplicate(all, error.Error)...))
 }
 
 // Stopped is the result of a check that err kept from running, such as a

@@ -82,8 +82,8 @@ func Quotas(ctx context.Context, session *openstack.Session, needs map[string]in
 	quotas := slices.Concat(rows...)
 	for _, quota := range quotas {
 		if quota.Short > 0 {
-			errs = append(errs, problem.New("the quota of %s is short by %d: this run needs %d, and %d are free", quota.Resource, quota.Short, quota.Need, *quota.Free).
-				Next("Free some, ask for less in the file, or have the cloud's operator raise it."))
+			errs = append(errs, problem.WithCode(api.ErrorQuotaExceeded, problem.New("the quota of %s is short by %d: this run needs %d, and %d are free", quota.Resource, quota.Short, quota.Need, *quota.Free).
+				Next("Free some, ask for less in the file, or have the cloud's operator raise it.")))
 		}
 	}
 	return quotas, errors.Join(errs...)
