@@ -59,6 +59,7 @@ Nothing is written.`,
 		},
 	})
 	opts.addIdentityFlags(cmd)
+	opts.addScopeFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if there are changes, or if the cluster is not healthy")
 	return cmd
@@ -136,9 +137,10 @@ func printPlan(a *app, w *page, plan *cluster.Plan) {
 	if len(plan.Faults) > 0 {
 		w.printf("\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
 	} else if len(plan.Changes) == 0 {
-		w.println("\nNo changes.")
+		w.printf("\nNo changes%s.\n", strings.Replace(planScopeFlags(plan), " ", " within ", 1))
 	}
 	if len(plan.Changes) == 0 {
+		printLeft(w, plan.Scope)
 		return
 	}
 	nodes, others := nodeTable(plan)
@@ -149,11 +151,12 @@ func printPlan(a *app, w *page, plan *cluster.Plan) {
 	printNodeChanges(w, nodes)
 	printReleaseChanges(w, plan.Releases)
 	printLosses(w, plan.Losses)
+	printLeft(w, plan.Scope)
 	if len(plan.Quotas) > 0 {
 		w.println()
 		printQuotas(w, plan.Quotas)
 	}
-	w.printf("\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"))
+	w.printf("\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"+planScopeFlags(plan)))
 }
 
 // printLosses leaves the local volumes to the rows of their nodes.

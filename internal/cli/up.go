@@ -51,11 +51,13 @@ send requests through a new load balancer, and carry data between two pods on a
 new volume.
 
 On a running cluster, apply the file's edits: scale, replace, reconfigure and
-upgrade its nodes, within etcd's quorum and the pods' disruption budgets.
+upgrade its nodes, within etcd's quorum and the pods' disruption budgets. With
+--pool or --limit, only so many nodes change, and the add-ons wait.
 
 The cluster is added to your kubeconfig and talosconfig. You can stop the command
 at any time and run it again; it goes on from what it finds in the cloud.`,
-		Example: a.examples("up", "# Another file and cloud, without the checks", "up -f prod.yaml --os-cloud prod --no-verify"),
+		Example: a.examples("up", "# Try an edit on one worker first", "up --pool general --limit 1",
+			"# Another file and cloud, without the checks", "up -f prod.yaml --os-cloud prod --no-verify"),
 		Flags:   clusterFlags | outputFlag | yesFlag | timingsFlag,
 		Timeout: noTimeout, // A roll takes as long as there are nodes, and each wait has a timeout of its own.
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
@@ -66,6 +68,7 @@ at any time and run it again; it goes on from what it finds in the cloud.`,
 		},
 	})
 	opts.addFlags(cmd)
+	opts.addScopeFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "skip the checks")
 	return cmd
 }
@@ -99,7 +102,7 @@ manager is installed, which "` + string(Kubectl) + ` up" does.`,
 }
 
 func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upOptions) error {
-	again := a.fileCommand(a.name, command)
+	again := a.fileCommand(a.name, command+scopeFlags(opts.Pools, opts.Limit))
 	goOn := fmt.Sprintf("What was made stays. Go on with %q, or remove it with %q.", again, a.fileCommand(string(Kubectl), "down"))
 	opts.Approve = func(plan *cluster.Plan) error {
 		// Nobody should be led to delete a cluster that runs.
@@ -126,6 +129,7 @@ func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upO
 		} else {
 			printServers(w, result.Nodes)
 		}
+		printLeft(w, result.Scope)
 		if err == nil {
 			printNextStep(a, w, result, opts)
 		}
@@ -145,6 +149,9 @@ func printNextStep(a *app, w *page, result *cluster.UpResult, opts upOptions) {
 		state, next = "has its servers", a.fileCommand(a.name, "provision")
 	case cluster.Provisioned:
 		state, next = "is provisioned", a.fileCommand(string(Kubectl), "up")
+	}
+	if result.Scope != nil {
+		next = a.fileCommand(a.name, "plan")
 	}
 	changed := ""
 	if len(result.Changes) == 0 {

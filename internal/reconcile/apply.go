@@ -76,6 +76,9 @@ func (p *Plan) Apply(ctx context.Context) (*Applied, error) {
 		return applied, err
 	}
 	applied.Changes = ChangesOf(final.graph)
+	if only := p.basis.only; only != nil {
+		p.basis.spent += only.Count
+	}
 	// If the endpoint has got a new address, the nodes were compared with the old one.
 	moved := final.layout.Addresses().Public.String() != final.Observed.PublicAddress()
 	applied.Incomplete = p.Postponed() != nil || p.Running() && moved
@@ -105,7 +108,7 @@ func (a *Applied) describe(servers []infra.Server) (nodes []api.Node) {
 	for _, node := range a.Layout.Nodes {
 		nodes = append(nodes, api.Node{
 			Name: node.Name, Pool: node.Pool.Name, ServerID: node.ServerID, Status: node.Status, Address: node.Address,
-			Zone: cmp.Or(node.PlacedIn, zones[node.ServerID], node.Zone), Flavor: node.Pool.Flavor,
+			Zone: cmp.Or(node.PlacedIn, zones[node.ServerID], node.Zone), Flavor: cmp.Or(node.Setting("flavor"), node.Pool.Flavor),
 		})
 	}
 	return nodes

@@ -34,6 +34,9 @@ type Input struct {
 	State *cluster.State
 	// Previous is an earlier plan of the same run. Its charts are used again, so that what is applied is what was shown.
 	Previous *Plan
+
+	// only is what a limited run does of the roll, once that is known.
+	only *roll.Selection
 }
 
 // Identity is what tells a cluster from any other.
@@ -57,6 +60,8 @@ type Intent struct {
 	Until api.Stage
 	// Request changes one node, and leaves the file's other edits for later.
 	Request roll.Request
+	// Scope changes only some nodes. The releases wait too, so Until must not go beyond Provisioned.
+	Scope roll.Scope
 	// Restore replaces the control planes, and starts etcd from its snapshot.
 	Restore *restore.Restore
 	// CloudOnly compares the file with the cloud's resources, and checks nothing else.
@@ -86,6 +91,8 @@ type basis struct {
 	decision *roll.Decision
 	restore  *restore.Decision
 	resolved *preflight.Result
+	// spent is how many nodes the earlier passes of a limited run have changed.
+	spent int
 	// tailscaleKey reads the auth key for new nodes, once.
 	tailscaleKey func() (string, error)
 }
@@ -93,7 +100,11 @@ type basis struct {
 func newBasis(in Input) *basis {
 	file := in.Target.Spec
 	key := func() (string, error) { return machineconfig.TailscaleKey(file, in.Target.Options.Getenv) }
-	return &basis{Input: in, file: file, tailscaleKey: sync.OnceValues(key)}
+	b := &basis{Input: in, file: file, tailscaleKey: sync.OnceValues(key)}
+	if in.Previous != nil {
+		b.spent = in.Previous.basis.spent
+	}
+	return b
 }
 
 // resolve settles which nodes stay, and then the cloud's IDs for all that is to be made.
@@ -144,7 +155,7 @@ func (b *basis) decide(ctx context.Context, outdated map[string]string) (none in
 }
 
 func (b *basis) preflight(ctx context.Context, membership infra.Membership) (findings error) {
-	opts := preflight.Options{FactoryURL: image.FactoryURL(b.Target.Options.Getenv), Templates: b.writesTemplates()}
+	opts := preflight.Options{FactoryURL: image.FactoryURL(b.Target.Options.Getenv), Templates: b.templatePools()}
 	b.resolved, findings = preflight.Resolve(ctx, b.Observed, membership, b.file, opts)
 	return findings
 }

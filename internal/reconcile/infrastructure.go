@@ -27,7 +27,7 @@ func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
 			return err
 		}
 	}
-	if !growing && !b.writesTemplates() {
+	if !growing && len(b.templatePools()) == 0 {
 		return nil
 	}
 	if trialErr != nil {
@@ -52,7 +52,7 @@ func (infrastructure) Steps(p *pass) (refusals error) {
 	desired := *p.resolved.Desired
 	desired.NewSuffix = p.newSuffix
 	desired.UserData = p.userData
-	desired.KeepProtection = p.restore != nil || p.Intent.oneNode()
+	desired.KeepProtection = p.restore != nil || p.Intent.oneNode() || p.Intent.limited()
 	for _, pool := range desired.Pools {
 		pool.Settings = settings(p.file, pool.NodePool, p.Secrets)
 	}

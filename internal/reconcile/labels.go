@@ -29,7 +29,8 @@ func (labels) Steps(p *pass) error {
 	for _, pool := range p.resolved.Desired.Pools {
 		wanted := machineconfig.RestrictedLabels(pool.NodePool)
 		lacking := slices.DeleteFunc(slices.Clone(p.layout.Nodes), func(node *infra.Node) bool {
-			return node.Pool != pool || !node.MayAnswer() || kube.LabelPatch(registered[node.Name], wanted) == nil
+			waits := p.running() && p.decision.Waits(node.Name)
+			return node.Pool != pool || waits || !node.MayAnswer() || kube.LabelPatch(registered[node.Name], wanted) == nil
 		})
 		if len(lacking) == 0 {
 			continue

@@ -41,7 +41,7 @@ type nodes struct {
 func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *roll.Decision, err error) {
 	in := roll.Input{
 		File: b.file, Observed: b.Observed, Live: b.State, Secrets: b.Secrets, Settings: map[string]map[string]string{},
-		Request: b.Intent.Request, Outdated: outdated, MayStrand: b.Intent.DeleteLocalData,
+		Request: b.Intent.Request, Only: b.only, Outdated: outdated, MayStrand: b.Intent.DeleteLocalData,
 	}
 	if in.Live == nil {
 		askKube := b.Intent.reaches(api.Provisioned) && b.Observed.PublicAddress() != ""

@@ -25,6 +25,7 @@ func (p *Plan) summarize(ctx context.Context) error {
 		Changes:           ChangesOf(p.preview.graph),
 		Nodes:             p.preview.nodeChanges,
 		Releases:          append(p.releases.set.Changes(), p.controller.changes()...),
+		Scope:             b.describeScope(),
 		Warnings:          p.warnings,
 	}
 	p.Summary = summary

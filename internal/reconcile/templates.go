@@ -19,18 +19,16 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
-// templatedPools are those of which the controller may build a node.
+// templatedPools are those of which the controller may build a node, as far as the run covers them.
 func (b *basis) templatedPools() []*infra.Pool {
-	if !b.writesTemplates() {
-		return nil
-	}
-	return b.resolved.Desired.Pools[1:]
+	names := b.templatePools()
+	return xslices.Filter(b.resolved.Desired.Pools, func(pool *infra.Pool) bool { return slices.Contains(names, pool.Name) })
 }
 
-// finalKubernetes is the version that the run ends with.
+// finalKubernetes is the version that the run ends with, for the controller and its workers.
 func (b *basis) finalKubernetes() string {
 	if b.running() {
-		return b.decision.KubernetesVersion()
+		return b.decision.WorkerKubernetes()
 	}
 	return b.resolved.Desired.Versions.Kubernetes
 }

@@ -52,6 +52,10 @@ type UpOptions struct {
 	// Talosconfig is an administrator's talosconfig, with which a lost state folder is
 	// rebuilt, or the CAs are taken over after `talosctl rotate-ca`.
 	Talosconfig string
+	// Pools and Limit bound a run on a cluster that runs: it makes, changes, replaces or removes only nodes of those pools,
+	// and at most that many. The control planes are the pool "cp". With either, the releases and the controller wait too.
+	Pools []string
+	Limit int
 	// BreakLease takes the lease from another run, which then stops.
 	BreakLease bool
 	// DeleteLocalData allows a plan's Losses, and lets nodes be drained of pods

@@ -17,6 +17,8 @@ type Plan struct {
 	Changes []Change `json:"changes"`
 	// Nodes says what happens to each node of a cluster that runs.
 	Nodes []NodeChange `json:"nodes,omitempty"`
+	// Scope is nil unless UpOptions bound the run.
+	Scope *Scope `json:"scope,omitempty"`
 	// Pools are those that the controller scales, as they are now. Their scaled nodes are not among Nodes, as Up leaves them alone.
 	Pools []Pool `json:"pools,omitempty"`
 	// Releases says what happens to the objects of the CSI driver, the CNI and the add-ons.

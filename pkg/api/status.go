@@ -8,6 +8,8 @@ const (
 	StateAbsent = "absent"
 	// StateIncomplete means that etcd has not been bootstrapped, or that a restore is not finished.
 	StateIncomplete = "incomplete"
+	// StateStopped means that Stop has begun, and Start has not ended since.
+	StateStopped = "stopped"
 	// StateUnreachable means that the Kubernetes API did not answer, or could not be asked.
 	StateUnreachable = "unreachable"
 	// StateDegraded means that a health rule has a finding. The reason is the first of them.
@@ -177,4 +179,6 @@ type UpResult struct {
 	Changes      []Change      `json:"changes"`
 	Nodes        []Node        `json:"nodes"`
 	Proofs       []CheckResult `json:"proofs,omitempty"`
+	// Scope is nil unless UpOptions bound the run.
+	Scope *Scope `json:"scope,omitempty"`
 }

@@ -93,6 +93,8 @@ type Membership struct {
 	// Serving holds those of them that are still healthy members of etcd. They
 	// stay behind the endpoint until their turn, as they may be all that it has.
 	Serving map[string]bool
+	// Waiting holds those that a limited run leaves exactly as they are.
+	Waiting map[string]bool
 	// Sizes overrides the count of the pools that it names.
 	Sizes map[string]int
 	// Zones holds, by pool, the zones in which its first new nodes must be.

@@ -338,7 +338,7 @@ func (l *Layout) fixPort(ctx context.Context, node *Node, port *ports.Port) erro
 
 func (l *Layout) planPortUpdate(node *Node) {
 	_, what := l.portUpdate(node, node.port)
-	if len(what) == 0 {
+	if len(what) == 0 || l.desired.Membership.Waiting[node.ServerID] {
 		return
 	}
 	l.addPortStep(node, graph.Step{

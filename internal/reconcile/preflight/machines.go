@@ -34,7 +34,9 @@ const (
 
 // resolveMachines checks only the pools that need new servers, or a template.
 func (c *check) resolveMachines(ctx context.Context) {
-	growing := xslices.Filter(c.desired.Pools, func(pool *infra.Pool) bool { return c.missing[pool] != 0 || c.opts.Templates && !pool.ControlPlane })
+	growing := xslices.Filter(c.desired.Pools, func(pool *infra.Pool) bool {
+		return c.missing[pool] != 0 || slices.Contains(c.opts.Templates, pool.Name)
+	})
 	if len(growing) == 0 {
 		c.settleVersions(nil)
 		return

@@ -58,8 +58,8 @@ type Upload struct {
 type Options struct {
 	// FactoryURL is that of the Image Factory.
 	FactoryURL string
-	// Templates has every worker pool resolved, even one that needs no server now, as the controller may build one at any time.
-	Templates bool
+	// Templates names pools to resolve even if they need no server now, as the controller may build one at any time.
+	Templates []string
 }
 
 // check collects the findings of reads that run side by side.

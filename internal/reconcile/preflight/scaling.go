@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"context"
+	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 
@@ -14,7 +15,7 @@ const otherAddresses = 8
 
 // fitScaled holds each flavor that the controller may choose to what the pool's own must meet.
 func (c *check) fitScaled(pool *infra.Pool, offered []flavors.Flavor, img *image.Image) {
-	if !c.opts.Templates || pool.Autoscale == nil {
+	if !slices.Contains(c.opts.Templates, pool.Name) || pool.Autoscale == nil {
 		return
 	}
 	for i, name := range pool.Autoscale.Flavors {

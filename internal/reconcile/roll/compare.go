@@ -98,7 +98,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 	}
 	m.changesManifests = change.changesManifests()
 	// Also for a node that leaves or waits, as a new one is made from the same file.
-	if err := d.checkFixed(running, wanted); err != nil || m.leaving() || d.Request.Node != "" {
+	if err := d.checkFixed(running, wanted); err != nil || m.leaving() || d.Request.Node != "" || d.unchosen(m) {
 		return err
 	}
 	if err := d.checkNotPinned(configure, m); err != nil {

@@ -48,6 +48,8 @@ type Input struct {
 	Schematics map[string][]string
 	Request    Request
 	Secrets    *secrets.Bundle
+	// Only is nil unless the roll is bounded.
+	Only *Selection
 	// Outdated holds, by node, a reason for a new server that an earlier Compare found.
 	Outdated map[string]string
 	// MayStrand says that the user accepts volumes which no node can mount.
@@ -131,6 +133,8 @@ func Decide(in Input) (*Decision, error) {
 	case in.Request.Node != "":
 		d.freeze()
 		refusals = errors.Join(refusals, d.grant())
+	case in.Only != nil:
+		d.applySelection()
 	default:
 		d.chooseLeaving()
 	}

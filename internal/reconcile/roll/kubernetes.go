@@ -69,7 +69,8 @@ func (r *roll) checkKubernetes() error {
 func (r *roll) behind(component machineconfig.Component) []*node {
 	return r.pick(func(n *node) bool {
 		version := n.subject.Components[component]
-		return n.stays() && (n.Pool.ControlPlane || component == machineconfig.Kubelet) && version != "" && version != r.kubernetes
+		return n.stays() && (n.Pool.ControlPlane || component == machineconfig.Kubelet) && version != "" && version != r.kubernetes &&
+			r.mayUpgrade(n, component)
 	})
 }
 
@@ -152,6 +153,9 @@ func (r *roll) pullComponent(ctx context.Context, n *node, component machineconf
 func (r *roll) planRecord(after []graph.Key) {
 	recorded, final := r.Observed.RecordedVersions(), r.newNodeVersions()
 	final.Kubernetes = r.KubernetesVersion()
+	if r.Only != nil && r.Only.talosLeft {
+		final.Talos = recorded.Talos
+	}
 	if recorded == final || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
 		return
 	}

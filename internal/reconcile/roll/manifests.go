@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -25,6 +26,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 	"github.com/openstack-talos/openstack-talos/internal/kube/workload"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // Talos creates the objects of its manifests once, and never updates them. So a patch that changes
@@ -74,9 +76,13 @@ func (r *roll) recordedManifests() (before digests) {
 // that it returns adds the step that applies what has changed since.
 func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate func(after []graph.Key) []graph.Key) {
 	before := r.recordedManifests()
-	changing := slices.ContainsFunc(r.existing, func(m *existingNode) bool { return m.ControlPlane && m.changesManifests })
+	patched := xslices.Filter(r.existing, func(m *existingNode) bool { return m.ControlPlane && m.changesManifests })
+	changing := slices.ContainsFunc(patched, func(m *existingNode) bool { return !r.unchosen(m) })
+	// The objects serve the whole cluster, so a bounded roll applies them with the last control plane.
+	unfinished := slices.ContainsFunc(patched, r.unchosen) || r.Only != nil && !r.Only.Covers(spec.ControlPlanePool)
+	noUpdate := func(after []graph.Key) []graph.Key { return after }
 	if before == nil && !changing || r.Postponed != "" || r.Request.Node != "" || r.Live.KubeErr != nil {
-		return after, func(after []graph.Key) []graph.Key { return after }
+		return after, noUpdate
 	}
 	if before == nil {
 		record := func(j job, ctx context.Context) error {
@@ -91,6 +97,9 @@ func (r *roll) planManifests(after []graph.Key) (noted []graph.Key, planUpdate f
 			Action: graph.Update, Resource: api.ResourceRecord, Subject: new("manifests"),
 			Kind: "record of manifests", Detail: "as they are before the patches", Run: r.run(record),
 		}, after...)
+	}
+	if unfinished {
+		return after, noUpdate
 	}
 	return after, func(after []graph.Key) []graph.Key {
 		return r.add(graph.Step{

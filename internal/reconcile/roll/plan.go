@@ -177,6 +177,9 @@ func (r *roll) planGoneMembers(after []graph.Key) []graph.Key {
 func (r *roll) planSettling(after []graph.Key) []graph.Key {
 	settled := slices.Clone(after)
 	for _, n := range r.pick(func(n *node) bool { return n.action() == api.NodeNone || n.action() == api.NodeUnknown }) {
+		if r.Waits(n.Name) {
+			continue
+		}
 		member := r.Live.Etcd.Value.Find(n.Name)
 		joining := n.Pool.ControlPlane && r.Live.Etcd.Err == nil && (member == nil || member.Learner) && n.MayAnswer() && r.Request.Node == ""
 		step := graph.Step{Action: graph.Wait, Resource: api.ResourceNode, Name: n.Name, Run: r.onNode(n, job.settle)}
@@ -211,11 +214,12 @@ func (r *roll) planGrowth() (joined []graph.Key) {
 
 // inOrder puts the unhealthy first, as they cost nothing, then those that were begun, and etcd's leader last.
 func (r *roll) inOrder(nodes []*node) []*node {
-	rank := func(n *node) int {
-		return 4*count(r.serves(n.was)) + 2*count(!r.interrupted(n.was) && !n.was.server.MarkedForRemoval()) + count(r.Live.Etcd.Value.Leads(n.Name))
-	}
-	slices.SortStableFunc(nodes, func(a, b *node) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(nodes, func(a, b *node) int { return r.turn(a.was) - r.turn(b.was) })
 	return nodes
+}
+
+func (d *Decision) turn(m *existingNode) int {
+	return 4*count(d.serves(m)) + 2*count(!d.interrupted(m) && !m.server.MarkedForRemoval()) + count(d.Live.Etcd.Value.Leads(m.Name))
 }
 
 // work sorts a pool's nodes by what happens to them.
@@ -352,13 +356,14 @@ func (r *roll) onNode(n *node, work func(job, context.Context, *node) error) ste
 }
 
 func (r *roll) changes() (changes []api.NodeChange) {
+	upgraded := xslices.ToMap(xslices.FlatMap(upgradeOrder, r.behind), func(n *node) (*node, bool) { return n, true })
 	for _, n := range r.nodes {
 		change := api.NodeChange{Node: n.Name, Action: api.NodeCreate}
 		if n.was != nil {
 			change = n.was.NodeChange
 			change.Reason += n.aside
 		}
-		if r.kubernetes != "" && (change.Action == api.NodeNone || change.Action == api.NodeLive) {
+		if r.kubernetes != "" && (r.Only == nil || upgraded[n]) && (change.Action == api.NodeNone || change.Action == api.NodeLive) {
 			change.Action = api.NodeLive
 			change.Reason = strings.TrimPrefix(change.Reason+"; Kubernetes "+r.newNodeVersions().Kubernetes+" → "+r.kubernetes, "; ")
 		}

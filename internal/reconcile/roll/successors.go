@@ -36,7 +36,7 @@ func (j job) awaitSuccessors(ctx context.Context, old *node) error {
 			return pendingOr(err)
 		}
 		alive := kube.NodeReady(nodes[old.Name])
-		for _, n := range j.pick(func(n *node) bool { return n.stays() && kube.NodeReady(nodes[n.Name]) }) {
+		for _, n := range j.pick(func(n *node) bool { return n.stays() && kube.NodeReady(nodes[n.Name]) && !j.Waits(n.Name) }) {
 			if err := j.Label(ctx, p.kubernetes, n.Node, nodes[n.Name]); err != nil {
 				return pendingOr(err)
 			}

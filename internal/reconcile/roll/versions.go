@@ -179,6 +179,9 @@ func (d *Decision) upgradeOf(m *existingNode) string {
 
 // KubernetesVersion is what the cluster runs once the plan is carried out.
 func (d *Decision) KubernetesVersion() string {
+	if d.Only != nil && d.Only.kubernetesLeft {
+		return d.newNodeVersions().Kubernetes
+	}
 	return cmp.Or(d.kubernetes, d.newNodeVersions().Kubernetes)
 }
 

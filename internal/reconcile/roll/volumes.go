@@ -67,7 +67,7 @@ func (d *Decision) hostToBe(nodes map[string]corev1.Node, name string, pool spec
 	if pool.ControlPlane && !d.File.SchedulableControlPlanes() {
 		h.taints = append(h.taints, closedTaint)
 	}
-	if registered && d.Request.Node != "" {
+	if registered && (d.Request.Node != "" || d.Waits(name)) {
 		h.taints = hostNow(object).taints // Its config waits for `up`.
 	}
 	for _, key := range zoneLabels {
@@ -130,7 +130,8 @@ func (d *Decision) soleHosts(members []*existingNode) map[string]bool {
 
 // closes reports whether the file has a control plane stop taking workloads.
 func (d *Decision) closes(m *existingNode) bool {
-	return m.Kube.Value != nil && m.ControlPlane && d.Request.Node == "" && !hostNow(*m.Kube.Value).closed() && !d.File.SchedulableControlPlanes()
+	return m.Kube.Value != nil && m.ControlPlane && d.Request.Node == "" && !d.Waits(m.Name) &&
+		!hostNow(*m.Kube.Value).closed() && !d.File.SchedulableControlPlanes()
 }
 
 // keepZones asks for new nodes in the zones whose volumes lose a node, in its own pool if that

@@ -156,3 +156,21 @@ func WriteSettings(ctx context.Context, client *kube.Client, settings *controlle
 	}
 	return installed.writeSettings(ctx, client, settings)
 }
+
+// WriteTemplates replaces the templates of some pools, and does not wait for the controller.
+func WriteTemplates(ctx context.Context, client *kube.Client, templates map[string]*controllerconfig.Template) error {
+	installed, err := readPatiently(ctx, client)
+	if err != nil {
+		return err
+	}
+	for _, pool := range slices.Sorted(maps.Keys(templates)) {
+		secret, err := controllerconfig.Encode(controllerconfig.TemplateSecret(pool), templates[pool])
+		if err != nil {
+			return err
+		}
+		if err := installed.write(ctx, client, secret); err != nil {
+			return err
+		}
+	}
+	return nil
+}
