@@ -3,6 +3,8 @@ package talos
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller/generic"
@@ -139,6 +141,11 @@ type Extensions map[string]string
 
 // Schematic returns the ID of the Image Factory schematic that they came with, or "".
 func (e Extensions) Schematic() string { return e["schematic"] }
+
+// Names lists the extensions, sorted, without the two that the Image Factory adds by itself.
+func (e Extensions) Names() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(e)), func(name string) bool { return name == "schematic" || name == "modules.dep" })
+}
 
 // Extensions returns the system extensions that the node has booted with.
 func (n Node) Extensions(ctx context.Context) (Extensions, error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/labels"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/catalog/keys"
 )
 
 // NodePool is the control plane or a pool of workers, in one shape.
@@ -174,11 +175,10 @@ func (v validator) labels(parent string, set map[string]string) {
 		field := child(parent, key)
 		v.labelKey(field, key)
 		v.labelValue(field, set[key])
-		switch key {
-		case "kubernetes.io/hostname", "kubernetes.io/arch", "kubernetes.io/os",
-			"topology.kubernetes.io/zone", "topology.kubernetes.io/region", "node.kubernetes.io/instance-type":
+		switch {
+		case keys.SetByKubernetes(key):
 			v.add(field, "Remove it.", "is set by the kubelet or the cloud controller manager")
-		case v.c.Kubernetes.ProjectLabel:
+		case key == v.c.Kubernetes.ProjectLabel:
 			v.add(field, "Remove one of the two.", "is also kubernetes.projectLabel")
 		}
 	}

@@ -81,6 +81,8 @@ type Talos struct {
 	ImageFormat string `json:"imageFormat,omitempty"`
 	// Patches are applied to every node's machine config, before those of its pool.
 	Patches []Patch `json:"patches,omitempty"`
+	// NodePatches hold what adopted nodes have and new nodes do not get. `adopt` writes them.
+	NodePatches []NodePatches `json:"nodePatches,omitempty"`
 	// NTPServers replace Talos's default time server.
 	NTPServers []string `json:"ntpServers,omitempty"`
 	// RegistryMirrors maps a container registry's host, or "*", to the URLs of its mirrors.

@@ -162,6 +162,7 @@ func (v validator) talos() {
 	}
 	v.extensions("talos.extensions", t.Extensions)
 	v.patches("talos.patches", t.Patches)
+	v.nodePatches()
 	for i := range t.NTPServers {
 		v.host(item("talos.ntpServers", i), &t.NTPServers[i])
 	}

@@ -102,11 +102,21 @@ func readFile(node *yaml.Node, dir string) (string, *Fault) {
 	if strings.TrimSpace(text) == "" {
 		return "", &Fault{node.Line, path + " is empty", "Save the secret in that file."}
 	}
-	// The line end that an editor adds is no part of a password, but a key of several lines needs its last one.
+	return withoutLoneLineEnd(text), nil
+}
+
+// withoutLoneLineEnd drops the line end that an editor adds to a password. A key of several lines needs its last one.
+func withoutLoneLineEnd(text string) string {
 	if line := strings.TrimRight(text, "\n"); !strings.Contains(line, "\n") {
-		return line, nil
+		return line
 	}
-	return text, nil
+	return text
+}
+
+// FileKeeps reports whether !file gives back a text that was saved as it is.
+func FileKeeps(text string) bool {
+	read, err := textfile.Decode([]byte(text))
+	return err == nil && strings.TrimSpace(text) != "" && withoutLoneLineEnd(string(read)) == text
 }
 
 // Folder returns where the paths in a file start. For a pipe, that is the working directory.

@@ -1,6 +1,7 @@
 package machineconfig
 
 import (
+	"cmp"
 	"errors"
 	"maps"
 	"net/netip"
@@ -100,7 +101,7 @@ func (n node) talosDefaults() (config.Provider, error) {
 	for registry, mirrors := range c.Talos.RegistryMirrors {
 		options = append(options, generate.WithRegistryMirror(registry, slices.Clone(mirrors)...))
 	}
-	endpoint := "https://" + netip.AddrPortFrom(n.Endpoint, apiPort).String()
+	endpoint := cmp.Or(n.EndpointURL, "https://"+netip.AddrPortFrom(n.Endpoint, apiPort).String())
 	input, err := generate.NewInput(c.Name, endpoint, strings.TrimPrefix(n.KubernetesVersion, "v"), options...)
 	if err != nil {
 		return nil, err
@@ -115,7 +116,7 @@ func (n node) talosDefaults() (config.Provider, error) {
 // sans returns the certificate names of both APIs. They include the endpoint, which Talos leaves out of its own API's
 // certificate.
 func (n node) sans() []string {
-	all := slices.Concat([]string{n.Endpoint.String(), n.Cluster.Endpoint.DNSName}, n.SANs, n.Cluster.Endpoint.ExtraSANs)
+	all := slices.Concat([]string{n.Endpoint.String(), n.endpointHost(), n.Cluster.Endpoint.DNSName}, n.SANs, n.Cluster.Endpoint.ExtraSANs)
 	return slices.DeleteFunc(pick.Distinct(all), func(san string) bool { return san == "" })
 }
 

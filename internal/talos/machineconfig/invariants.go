@@ -13,10 +13,12 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
+var missingSection = violation{"deletes a section that every node needs", "Delete single fields only."}
+
 // checkInvariants finds a change to something that provisioning or the CCM relies on.
 func (n node) checkInvariants(base, cfg config.Provider) violation {
 	if !hasRequiredSections(cfg) {
-		return violation{"deletes a section that every node needs", "Delete single fields only."}
+		return missingSection
 	}
 	wanted := n.invariants(base)
 	for i, found := range n.invariants(cfg) {
@@ -80,7 +82,7 @@ func (n node) invariants(cfg config.Provider) []invariant {
 		{"the cluster endpoint", "For a name of your own, set endpoint.dnsName.", []any{
 			cluster.Endpoint().String(), cluster.LocalAPIServerPort(), customArgument(api, "secure-port", "6443"),
 		}},
-		{"the shared address", "It comes from endpoint.mode.", n.holdsVIP() && slices.Contains(sharedAddresses(cfg), n.Endpoint.String())},
+		{"the shared address", "It comes from endpoint.mode.", n.holdsVIP() && slices.Contains(SharedAddresses(cfg), n.Endpoint.String())},
 		{
 			"the block of the metadata service", "To let pods reach it, set talos.allowMetadataService.",
 			n.Cluster.Talos.AllowMetadataService || blocksMetadata(cfg),
@@ -119,8 +121,8 @@ func customArgument(arguments map[string][]string, name string, usual ...string)
 	return ""
 }
 
-// sharedAddresses returns a config's virtual IPs, from both documents and v1alpha1 fields.
-func sharedAddresses(c config.Provider) (addresses []string) {
+// SharedAddresses returns a config's virtual IPs, from both documents and v1alpha1 fields.
+func SharedAddresses(c config.Provider) (addresses []string) {
 	for _, vip := range c.NetworkVirtualIPConfigs() {
 		addresses = append(addresses, vip.VIP().String())
 	}

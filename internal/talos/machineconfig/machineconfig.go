@@ -34,6 +34,8 @@ type Input struct {
 	Components Components
 	// Endpoint is the private address at which nodes reach port 6443.
 	Endpoint netip.Addr
+	// EndpointURL, if set, is what the configs name in place of Endpoint. An adopted cluster keeps its own.
+	EndpointURL string
 	// SANs are further addresses for both APIs. The endpoint and the file's own names are added.
 	SANs       []string
 	NodeSubnet netip.Prefix
@@ -43,6 +45,8 @@ type Input struct {
 	SharedVIP    bool
 	ProjectID    string
 	TailscaleKey string
+	// Running is the config that the node has now, or nil. It matters only to one that talos.nodePatches names.
+	Running config.Provider
 }
 
 func (in Input) withVersions() Input {
@@ -78,6 +82,9 @@ func ForNode(in Input, pool spec.NodePool, hostname string) ([]byte, error) {
 		return nil, err
 	}
 	text, err := encode(cfg)
+	if _, adopted := NodePatches(in.Cluster, hostname); err == nil && adopted && in.Running != nil {
+		text, err = node{in, pool, hostname}.likeRunning(text)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -97,12 +104,18 @@ func build(in Input, pool spec.NodePool, hostname string) (config.Provider, erro
 		return nil, err
 	}
 	cfg := stages[len(stages)-1].cfg
+	own, _ := NodePatches(in.Cluster, hostname)
+	if len(own) > 0 {
+		if cfg, err = n.adopted(stages[0].cfg, own); err != nil {
+			return nil, err
+		}
+	}
 	moveMetadataBlockLast(cfg.RawV1Alpha1())
 	n.allowBackups(cfg.RawV1Alpha1().MachineConfig)
 	// Without this a cluster with no workers has no load balancer members. It
 	// comes last because many patches delete the label too, and Talos refuses
 	// to delete what is gone.
-	if joinsLoadBalancers(in.Cluster, pool) {
+	if joinsLoadBalancers(in.Cluster, pool) && !namesExclusion(own) {
 		delete(cfg.RawV1Alpha1().MachineConfig.MachineNodeLabels, constants.LabelExcludeFromExternalLB)
 	}
 	return cfg, nil

@@ -15,8 +15,8 @@ import (
 const (
 	metadataAddress = "169.254.169.254"
 	metadataRange   = metadataAddress + "/32"
-	// metadataLink is a dummy link, which drops all that is sent to it.
-	metadataLink = "no-metadata"
+	// MetadataLink is a dummy link, which drops all that is sent to it.
+	MetadataLink = "no-metadata"
 )
 
 // blockMetadata keeps pods from the metadata service, which hands out the node's user data.
@@ -33,7 +33,7 @@ func (n node) blockMetadata(m *v1alpha1.MachineConfig) {
 
 func metadataDevice() *v1alpha1.Device {
 	return &v1alpha1.Device{
-		DeviceInterface: metadataLink,
+		DeviceInterface: MetadataLink,
 		DeviceDummy:     new(true),
 		// DHCP gives a route to the same address, and the lower metric wins.
 		DeviceRoutes: []*v1alpha1.Route{{RouteNetwork: metadataRange, RouteMetric: 1}},
@@ -46,7 +46,7 @@ func metadataDevice() *v1alpha1.Device {
 //nolint:staticcheck // as blockMetadata
 func moveMetadataBlockLast(main *v1alpha1.Config) {
 	links := networkOf(main).NetworkInterfaces
-	if i := slices.IndexFunc(links, func(link *v1alpha1.Device) bool { return link.DeviceInterface == metadataLink }); i >= 0 {
+	if i := slices.IndexFunc(links, func(link *v1alpha1.Device) bool { return link.DeviceInterface == MetadataLink }); i >= 0 {
 		networkOf(main).NetworkInterfaces = slices.Concat(links[:i], links[i+1:], links[i:i+1])
 	}
 }

@@ -90,8 +90,8 @@ func (n node) setProxy(m *v1alpha1.MachineConfig) {
 		"localhost", "127.0.0.1", metadataAddress, n.Endpoint.String(), n.NodeSubnet.Masked().String(),
 		c.Kubernetes.PodCIDR, c.Kubernetes.ServiceCIDR, ".svc", ".cluster.local",
 	}
-	for _, host := range proxy.NoProxy {
-		if !slices.Contains(direct, host) {
+	for _, host := range append([]string{n.endpointHost()}, proxy.NoProxy...) {
+		if host != "" && !slices.Contains(direct, host) {
 			direct = append(direct, host)
 		}
 	}

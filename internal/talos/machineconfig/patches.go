@@ -59,26 +59,40 @@ func (n node) stages() ([]stage, error) {
 	stages := []stage{{base, n.Cluster.Locate(n.pool.Field)}}
 	cfg := base
 	for _, patch := range Patches(n.Cluster, n.pool) {
-		place := n.Cluster.Locate(patch.Field)
-		if patch.Path != "" {
-			place += " (" + patch.Path + ")"
-		}
 		if found := cmp.Or(n.checkPatchEffective(patch), checkNulls(cfg, patch)); found != (violation{}) {
-			return nil, found.at(place)
+			return nil, found.at(n.placeOf(patch))
 		}
-		cfg, err = merge(cfg, patch.YAML)
-		if errors.Is(err, configloader.ErrLookupFailed) {
-			return nil, problem.Usage("%s: deletes something that the config of %s does not have", place, n.pool.Field).
-				Next("Remove that `$patch: delete`, or move the patch to the pool that it is meant for.")
-		} else if err != nil {
-			return nil, problem.Usage("%s: cannot be applied: %s", place, Hide(err.Error(), patch.YAML))
+		next, err := n.apply(cfg, patch)
+		if err != nil {
+			return nil, err
 		}
-		stages = append(stages, stage{cfg, place})
+		stages, cfg = append(stages, next), next.cfg
 	}
 	if found := n.validate(base, cfg); found != (violation{}) {
 		return nil, found.at(introducedBy(stages, func(s stage) bool { return n.validate(base, s.cfg) == found }).place)
 	}
 	return stages, nil
+}
+
+func (n node) placeOf(patch LocatedPatch) string {
+	place := n.Cluster.Locate(patch.Field)
+	if patch.Path != "" {
+		place += " (" + patch.Path + ")"
+	}
+	return place
+}
+
+// apply returns the stage after one more patch.
+func (n node) apply(cfg config.Provider, patch LocatedPatch) (stage, error) {
+	place := n.placeOf(patch)
+	cfg, err := merge(cfg, patch.YAML)
+	if errors.Is(err, configloader.ErrLookupFailed) {
+		return stage{}, problem.Usage("%s: deletes something that the config of %s does not have", place, n.pool.Field).
+			Next("Remove that `$patch: delete`, or move the patch to the pool that it is meant for.")
+	} else if err != nil {
+		return stage{}, problem.Usage("%s: cannot be applied: %s", place, Hide(err.Error(), patch.YAML))
+	}
+	return stage{cfg, place}, nil
 }
 
 // introducedBy returns the stage that introduced a property of the last one: the first of the final run of stages that
@@ -96,6 +110,17 @@ func (n node) validate(base, cfg config.Provider) violation {
 	if found := n.checkInvariants(base, cfg); found != (violation{}) {
 		return found
 	}
+	if found := n.checkLoads(cfg); found != (violation{}) {
+		return found
+	}
+	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg), n.checkAPIAccess(cfg)); found != (violation{}) {
+		return found
+	}
+	return n.checkRenders(cfg)
+}
+
+// checkLoads finds why the node's Talos would refuse a config.
+func (n node) checkLoads(cfg config.Provider) violation {
 	if found := checkTalosVersion(cfg, n.TalosVersion); found != (violation{}) {
 		return found
 	}
@@ -106,9 +131,10 @@ func (n node) validate(base, cfg config.Provider) violation {
 		}
 		return violation{fmt.Sprintf("Talos refuses the config of %s: %s", n.pool.Field, hideIn(oneLine(err), cfg)), next}
 	}
-	if found := cmp.Or(n.checkConflicts(base, cfg), n.checkEffective(cfg), n.checkAPIAccess(cfg)); found != (violation{}) {
-		return found
-	}
+	return violation{}
+}
+
+func (n node) checkRenders(cfg config.Provider) violation {
 	found := checkRenderable(cfg, n.TalosVersion)
 	if found != (violation{}) {
 		found.cause = hideIn(found.cause, cfg)

@@ -1,0 +1,62 @@
+package derive
+
+import (
+	"slices"
+
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
+)
+
+// notes say each thing once, with the nodes that it is true of.
+type notes struct {
+	texts []string
+	nodes map[string][]string
+}
+
+func (all *notes) add(text string, nodes ...*node) {
+	if !slices.Contains(all.texts, text) {
+		all.texts = append(all.texts, text)
+	}
+	if all.nodes == nil {
+		all.nodes = map[string][]string{}
+	}
+	all.nodes[text] = append(all.nodes[text], namesOf(nodes)...)
+}
+
+func (all *notes) lines() (lines []string) {
+	for _, text := range all.texts {
+		if names := pick.Distinct(all.nodes[text]); len(names) > 0 {
+			text = problem.List(names) + ": " + text
+		}
+		lines = append(lines, redact.New().Text(text))
+	}
+	return lines
+}
+
+// noteOwn names an edit that stays on its node. refusal is why a new node cannot have it, if that was tried.
+func (d *derivation) noteOwn(n *node, e edit, refusal string) {
+	switch {
+	case liftsMetadataBlock(e):
+		d.notes.add("pods can read the node's user data, with its secrets, from the metadata service. New nodes block that; for the others, take "+
+			machineconfig.MetadataLink+" out of the patches in "+d.Folder+"/"+ownFolder+" and run `up`", n)
+	case e.Under("machine.install.extraKernelArgs"):
+		d.notes.add("new nodes will lack the kernel arguments in machine.install, unless you set talos.image to an image that has them", n)
+	case e.Under("machine.kubelet.extraConfig.registerWithTaints") && e.Value == nil:
+		d.notes.add("the kubelet's flag sets the taints, so an edit of the pool's taints reaches only new nodes", n)
+	case d.isRoutine(n, e), e.Under("machine.kubelet.extraArgs.register-with-taints") && !n.controlPlane():
+	case e.Under(imageFields...):
+		d.notes.add("new nodes will pull Talos's usual Kubernetes images, and not this node's; for another registry, set talos.registryMirrors", n)
+	case refusal != "":
+		d.notes.add("new nodes will not get this "+e.String()+", as the patch would be refused: "+refusal, n)
+	default:
+		d.notes.add("new nodes will not get this "+e.String()+", which stays with the node", n)
+	}
+}
+
+func (d *derivation) noteShared(n *node, e edit) {
+	if e.Under("UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig", "ExistingVolumeConfig") {
+		d.notes.add("new nodes have only a boot disk, on which "+e.String()+" may find no place", n)
+	}
+}
