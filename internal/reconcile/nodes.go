@@ -56,7 +56,7 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 		return nil, err
 	}
 	for _, pool := range b.file.Pools() {
-		in.Settings[pool.Name] = settings(b.file, pool, b.Secrets)
+		in.Settings[pool.Name] = Settings(b.file, pool, b.Secrets)
 	}
 	var warnings []string
 	if in.Schematics, warnings, err = schematics(ctx, b, in); err != nil {

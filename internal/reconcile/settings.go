@@ -21,10 +21,10 @@ import (
 // longestSetting keeps a value within what Nova's metadata holds.
 const longestSetting = 200
 
-// settings returns what a pool's servers are built with and cannot change. The
+// Settings returns what a pool's servers are built with and cannot change. The
 // texts are stored with each server, so no release may change them. They come
 // from the file and not from the generated config, so a newer plugin sees no edit.
-func settings(file *spec.Cluster, pool spec.NodePool, bundle *secrets.Bundle) map[string]string {
+func Settings(file *spec.Cluster, pool spec.NodePool, bundle *secrets.Bundle) map[string]string {
 	// The preflight has put a volume type's name in place of its ID, but only in pools that grow.
 	pools := file.Pools()
 	pool = pools[slices.IndexFunc(pools, func(written spec.NodePool) bool { return written.Name == pool.Name })]
