@@ -157,9 +157,9 @@ func (a *app) runCCMStatus(ctx context.Context, c *ops.Cluster) error {
 	case err != nil:
 		return err
 	case !state.Installed:
-		return problem.New("this cluster has no CCM").Next("Install it with: %s", a.command("ccm install"))
+		return problem.WithCode(api.ErrorUnhealthy, problem.New("this cluster has no CCM").Next("Install it with: %s", a.command("ccm install")))
 	case state.Ready == 0:
-		return problem.New("none of the CCM's pods is ready")
+		return problem.WithCode(api.ErrorUnhealthy, problem.New("none of the CCM's pods is ready"))
 	}
 	return nil
 }

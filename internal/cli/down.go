@@ -22,13 +22,13 @@ func newDownCommand(a *app) *cobra.Command {
 	cmd := a.newCommand(commandSpec{
 		Use:   "down",
 		Short: "Remove the cluster, and what its cloud controller manager made",
-		Long: `List what bears the cluster's mark, ask for the cluster's name, and delete it,
+		Long: `List what the cluster owns, ask for the cluster's name, and delete it,
 along with the load balancers, floating IPs and security groups of its Services.
 Then read the cloud again to see that nothing is left. What cannot be deleted
 holds up only what depends on it, and is named at the end.
 
 The cluster need not be running. Data volumes, floating IPs that you brought or
-marked to keep, and the Talos image stay. The secrets are set aside in the state folder.`,
+annotated to keep, and the Talos image stay. The secrets are set aside in the state folder.`,
 		Example: a.examples("down", "# In a script, data volumes included", "down --yes --delete-volumes",
 			"# Without the state folder", "down --cluster-id 0123456789ab"),
 		Flags:     clusterFlags | outputFlag | yesFlag | timingsFlag,

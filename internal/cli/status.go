@@ -83,7 +83,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 		}
 	})
 	if err == nil && status.Backup != nil && status.Backup.Overdue {
-		return problem.New("a backup is overdue").Next("%q says why.", a.fileCommand(a.name, "doctor"))
+		return problem.WithCode(api.ErrorBackupOverdue, problem.New("a backup is overdue").Next("%q says why.", a.fileCommand(a.name, "doctor")))
 	}
 	return err
 }

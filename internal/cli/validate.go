@@ -9,6 +9,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
@@ -44,7 +45,9 @@ func newValidateCommand(a *app) *cobra.Command {
 			}
 			opts.RenderCommand = a.fileCommand(string(Kubectl), "ccm render")
 			valid, err := ops.Validate(ctx, file, opts)
-			if err != nil {
+			if problem.IsUsage(err) {
+				return problem.WithCode(api.ErrorInvalidFile, err)
+			} else if err != nil {
 				return err
 			}
 			for _, warning := range valid.Warnings {

@@ -79,10 +79,10 @@ func (t *teardown) refuseProtected(observed *infra.Observed) error {
 	refusal := problem.New("the cloud records that the cluster %s is protected, whatever this file says", t.Spec.Name)
 	controlPlanesGone := observed.Bootstrap().Begun() && len(infra.ControlPlaneServers(observed.Launched())) == 0
 	if t.folder == nil || controlPlanesGone || observed.UnfinishedRestore() != nil {
-		return refusal.Next("If you mean to remove the cluster, lift the protection with `%s`.", observed.UnprotectCommand())
+		return problem.WithCode(api.ErrorDeletionProtected, refusal.Next("If you mean to remove the cluster, lift the protection with `%s`.", observed.UnprotectCommand()))
 	}
-	return refusal.Next("If you mean to remove the cluster, run `up` with deletionProtection set to false. If `up` refuses, lift the protection with `%s`.",
-		observed.UnprotectCommand())
+	return problem.WithCode(api.ErrorDeletionProtected, refusal.Next("If you mean to remove the cluster, run `up` with deletionProtection set to false. If `up` refuses, lift the protection with `%s`.",
+		observed.UnprotectCommand()))
 }
 
 func (t *teardown) keep(kept api.Kept) {

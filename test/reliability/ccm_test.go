@@ -93,7 +93,7 @@ func TestTwoClustersWithTheRealCCM(t *testing.T) {
 	other.expose("shop", map[string]string{"loadbalancer.openstack.org/keep-floatingip": "true"})
 	shop = other.addressOf("shop")
 	other.run(downWith(cluster.DownOptions{}, &removal))
-	other.mustKeep(removal, map[string]string{shop.id(): "is marked to keep it"})
+	other.mustKeep(removal, map[string]string{shop.id(): "is annotated to keep it"})
 	w.as("lab").do("DELETE", "floatingips/"+shop.id(), "")
 	w.mustHold(w.before)
 }

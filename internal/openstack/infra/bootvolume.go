@@ -84,7 +84,7 @@ func (t *Teardown) keepDoubtfulVolumes() {
 		known := volume.Metadata[metaPrefix+metaOwner] != "" ||
 			slices.ContainsFunc(t.observed.Servers, func(server Server) bool { return server.names(volume.ID) })
 		if fromOurImage && !known && unused(volume) && (volume.Status == "available" || volume.Status == "error") {
-			reason := fmt.Sprintf("it may be a boot volume of %d GiB that Nova left behind, but nothing proves it the cluster's", volume.Size)
+			reason := fmt.Sprintf("it may be a boot volume of %d GiB that Nova left behind, but nothing shows that it is the cluster's", volume.Size)
 			t.keep("volume", volume.ID, volume.ID, reason)
 		}
 	}
@@ -99,7 +99,7 @@ func (c *changes) setBootMark(ctx context.Context, id string, goes bool) error {
 		text = c.bootMark(id)
 	}
 	body := map[string]any{"metadata": map[string]string{metaPrefix + metaOwner: text}}
-	return wait.For(ctx, "Cinder to take the mark", releaseTimeout, func(ctx context.Context) (string, error) {
+	return wait.For(ctx, "Cinder to take the ownership label", releaseTimeout, func(ctx context.Context) (string, error) {
 		// Only this call adds a key and leaves the others.
 		address, opts := c.Volume.ServiceURL("volumes", id, "metadata"), &gophercloud.RequestOpts{OkCodes: []int{200}}
 		_, err := c.Volume.Post(ctx, address, body, nil, opts) //nolint:bodyclose // gophercloud closes it.

@@ -76,7 +76,7 @@ func (f *Fleet) remove(ctx context.Context, server Server, after func() error) e
 	case now != nil:
 		err = f.deleteServers(ctx, *now)
 	case !f.inventory.isGone(server.ID):
-		err = fmt.Errorf("the server %s (%s) no longer bears the cluster's mark", server.Name, server.ID)
+		err = fmt.Errorf("the server %s (%s) no longer has the cluster's ownership label", server.Name, server.ID)
 	case server.volumeGiB() > 0:
 		err = f.deleteLeftVolumes(ctx, server.names)
 	}

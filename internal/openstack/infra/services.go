@@ -112,7 +112,7 @@ func (t *Teardown) removeServiceLoadBalancers() {
 
 func (t *Teardown) removeServiceFloatingIPs() {
 	for _, ip := range t.giveBackFloatingIPs(func(service string) bool { return t.opts.Services[service] }) {
-		t.keep("floating IP", ip.FloatingIP, ip.ID, "its Service is marked to keep it")
+		t.keep("floating IP", ip.FloatingIP, ip.ID, "its Service is annotated to keep it")
 	}
 	if t.observed.octaviaFailure != nil {
 		return // Only the load balancers tell which addresses are in use.
@@ -132,11 +132,11 @@ func (t *Teardown) removeServiceFloatingIPs() {
 		case attached && !slices.Contains(t.leavingPorts, ip.PortID):
 			keep("it was moved to a port that is not the cluster's")
 		case marked:
-			keep("the Service " + service + " is marked to keep it")
+			keep("the Service " + service + " is annotated to keep it")
 		case t.opts.ReleaseFloatingIPs:
 			t.takeOver(ip, service)
 		case t.opts.Services == nil:
-			keep("the cluster could not be asked if " + service + " is marked to keep it; --release-floating-ips releases it")
+			keep("the cluster could not be asked if " + service + " is annotated to keep it; --release-floating-ips releases it")
 		case !exists && !attached:
 			keep("it outlived the Service " + service + "; --release-floating-ips releases it")
 		default:

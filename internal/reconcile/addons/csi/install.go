@@ -56,7 +56,7 @@ func render(ctx context.Context, o Options) (r rendering, err error) {
 		for _, container := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
 			r.images = append(r.images, container.Image)
 			if name := workload.Flag(container, "cluster"); isController(container) && name != o.CCM.ClusterName {
-				return rendering{}, problem.Usage("the CSI driver would mark its volumes as those of cluster %q, where `down` looks for %q", name, o.CCM.ClusterName).
+				return rendering{}, problem.Usage("the CSI driver would label its volumes as those of cluster %q, where `down` looks for %q", name, o.CCM.ClusterName).
 					Next(next)
 			}
 		}
