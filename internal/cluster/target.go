@@ -96,9 +96,12 @@ func (t *Target) Via(route Route) *Target {
 	return &other
 }
 
-// Connect observes a file's cluster that has servers, and returns it with its route.
+// Connect observes a file's cluster that has servers and is not stopped, and returns it with its route.
 func (t *Target) Connect(ctx context.Context) (*Target, *infra.Observed, error) {
 	store, observed, err := t.Existing(ctx)
+	if err == nil {
+		err = observed.RefuseStopped()
+	}
 	if err != nil {
 		return nil, nil, err
 	}

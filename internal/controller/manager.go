@@ -40,8 +40,8 @@ type part struct {
 
 func parts() []part {
 	return []part{
-		{"scaling", func(s *controllerconfig.Settings) bool { return s.Karpenter }, scale.Register},
-		{"repair", func(s *controllerconfig.Settings) bool { return s.Repair.Enabled }, heal.Register},
+		{"scaling", func(s *controllerconfig.Settings) bool { return s.Karpenter && !s.Paused }, scale.Register},
+		{"repair", func(s *controllerconfig.Settings) bool { return s.Repair.Enabled && !s.Paused }, heal.Register},
 		{"kubelet certificates", func(s *controllerconfig.Settings) bool { return s.KubeletCertificates }, certs.Register},
 		{"backups", func(s *controllerconfig.Settings) bool { return s.Backup != nil }, backups.Register},
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/wait"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
@@ -49,6 +50,7 @@ func errorKinds(err error) []errorKind {
 		{code: api.ErrorInvalidLogin},
 		{code: api.ErrorPlanStale},
 		{code: api.ErrorNotConfirmed},
+		{api.ErrorClusterStopped, errors.Is(err, infra.ErrStopped)},
 		{code: api.ErrorDataAtRisk},
 		{code: api.ErrorDeletionProtected},
 		{code: api.ErrorWrongCluster},

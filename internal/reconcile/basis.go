@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -134,7 +135,7 @@ func (b *basis) decide(ctx context.Context, outdated map[string]string) (none in
 		b.Observed = b.restore.Remaining
 		return b.restore.Membership, nil
 	}
-	if err := b.Observed.UnfinishedRestore(); err != nil {
+	if err := cmp.Or(b.Observed.UnfinishedRestore(), b.Observed.RefuseStopped()); err != nil {
 		return none, err
 	}
 	if !b.Observed.Bootstrap().Done {

@@ -30,6 +30,9 @@ const (
 	OperationUpgrade Operation = "upgrade"
 	// OperationReplace removes a node. Its successor is a change of its own.
 	OperationReplace Operation = "replace"
+	// OperationShelve and OperationUnshelve are those of Stop and Start. The latter also starts a server that is shut off.
+	OperationShelve   Operation = "shelve"
+	OperationUnshelve Operation = "unshelve"
 	// OperationCompare stands for the changes that are found once the cluster answers.
 	OperationCompare Operation = "compare"
 )

@@ -58,6 +58,7 @@ const (
 const (
 	LoginRefused        Code = "LoginRefused"
 	CloudUnreachable    Code = "CloudUnreachable"
+	ClusterStopped      Code = "ClusterStopped"
 	NoValidHost         Code = "NoValidHost"
 	ServerError         Code = "ServerError"
 	ServerBuilding      Code = "ServerBuilding"

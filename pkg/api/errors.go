@@ -10,6 +10,7 @@ const (
 	ErrorCheckFailed       ErrorCode = "CheckFailed"
 	ErrorCloudFailed       ErrorCode = "CloudFailed"
 	ErrorCloudUnreachable  ErrorCode = "CloudUnreachable"
+	ErrorClusterStopped    ErrorCode = "ClusterStopped"
 	ErrorDataAtRisk        ErrorCode = "DataAtRisk"
 	ErrorDeletionProtected ErrorCode = "DeletionProtected"
 	ErrorFailed            ErrorCode = "Failed"

@@ -34,6 +34,7 @@ type Ref struct {
 
 // Server is a Nova server as an administrator sees it.
 type Server struct {
+	TaskState        string `json:"OS-EXT-STS:task_state"`
 	ID, Name, Status string
 	Hostname         string `json:"OS-EXT-SRV-ATTR:hostname"`
 	UserData         []byte `json:"OS-EXT-SRV-ATTR:user_data"`

@@ -11,6 +11,7 @@ func (r *request) build(server doc, networks, disks []doc) {
 	if server[taskState] != "scheduling" {
 		return // deleted, or given a status by a test
 	}
+	server["_asked_zone"] = server[zoneField]
 	host, zone := r.schedule(server)
 	if host == "" {
 		setFault(server, "No valid host was found. ")
@@ -26,7 +27,8 @@ func (r *request) build(server doc, networks, disks []doc) {
 		setFault(server, fmt.Sprintf("Build of instance %s aborted: %s", server.id(), no.message))
 		return
 	}
-	server.set(doc{"_host": host, "hostId": fmt.Sprintf("%x", sha256.Sum224([]byte(server.owner()+host))), taskState: "spawning"})
+	place(server, host, zone)
+	server[taskState] = "spawning"
 	launch := func(*request) {
 		if server[taskState] == "spawning" {
 			server["OS-SRV-USG:launched_at"] = now(micros)
@@ -38,6 +40,10 @@ func (r *request) build(server doc, networks, disks []doc) {
 	} else {
 		r.later(r.delays.Spawn, launch)
 	}
+}
+
+func place(server doc, host, zone string) {
+	server.set(doc{"_host": host, "hostId": fmt.Sprintf("%x", sha256.Sum224([]byte(server.owner()+host))), zoneField: zone})
 }
 
 func (r *request) schedule(server doc) (host, zone string) {

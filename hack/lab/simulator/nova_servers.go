@@ -45,6 +45,7 @@ func (r *request) deleteServer(d doc) {
 	d[taskState] = "deleting"
 	r.later(r.delays.Server, func(r *request) {
 		r.release(d)
+		r.dropShelvedImage(d)
 		r.remove("server", d)
 	})
 }
@@ -184,9 +185,9 @@ func (r *request) act() (int, any) {
 	case "unpause":
 		r.transition(action, "unpausing", "ACTIVE", "PAUSED")
 	case "shelve":
-		r.transition(action, "shelving", "SHELVED_OFFLOADED", "ACTIVE", "SHUTOFF", "PAUSED", "SUSPENDED")
+		r.shelve()
 	case "unshelve":
-		r.transition(action, "unshelving", "ACTIVE", "SHELVED", "SHELVED_OFFLOADED")
+		r.unshelve(in)
 	default:
 		refuse(400, "There is no such action: %s", action)
 	}
@@ -194,6 +195,22 @@ func (r *request) act() (int, any) {
 }
 
 func (r *request) transition(action, task, to string, from ...string) {
+	d := r.begin(action, task, from...)
+	r.then(d, func(*request) { setStatus(d, to) })
+}
+
+// then does the next part of a server's task, unless something else has taken its place.
+func (r *request) then(server doc, work func(*request)) {
+	task := server[taskState]
+	r.later(r.delays.Server, func(r *request) {
+		if server[taskState] == task {
+			work(r)
+		}
+	})
+}
+
+// begin gives the server a task, if its state allows that.
+func (r *request) begin(action, task string, from ...string) doc {
 	d := r.unlockedServer()
 	switch {
 	case d[taskState] != nil:
@@ -205,11 +222,7 @@ func (r *request) transition(action, task, to string, from ...string) {
 	}
 	d.set(doc{taskState: task, "updated": now(zulu)})
 	r.logAction(d, action)
-	r.later(r.delays.Server, func(*request) {
-		if d[taskState] == task {
-			setStatus(d, to)
-		}
-	})
+	return d
 }
 
 func (r *request) logAction(server doc, action string) {

@@ -4,6 +4,7 @@ package simulator
 type quirks struct {
 	omittedOwner                           string
 	stateless, slowBootVolumes, softDelete bool
+	keepShelved                            bool
 }
 
 // SoftDelete is Nova's reclaim_instance_interval, without an end: a deleted server that has run leaves the lists, and

@@ -171,7 +171,8 @@ func (f *Fleet) power() {
 		}
 		n.server = server
 		hangs := anyHung && (strings.Contains(server.Name, hung[0]) || server.ID == hung[0])
-		on := (server.Status == "ACTIVE" || server.Status == "MIGRATING") && !hangs
+		// Nova calls a server ACTIVE for as long as it uploads the disk of one that it has shut down for shelving.
+		on := (server.Status == "ACTIVE" || server.Status == "MIGRATING") && !hangs && !strings.HasPrefix(server.TaskState, "shelving_")
 		if !on {
 			n.powerOff()
 		}

@@ -51,6 +51,8 @@ type Settings struct {
 	// Backup is nil if none are taken.
 	Backup              *Backup `json:"backup,omitempty"`
 	KubeletCertificates bool    `json:"kubeletCertificates,omitempty"`
+	// Paused holds back scaling and repair while the cluster is stopped.
+	Paused bool `json:"paused,omitempty"`
 }
 
 // Size is how many nodes a worker pool has.

@@ -28,6 +28,10 @@ type analysis struct {
 
 // analyze returns what is wrong with a cluster, causes before what they lead to.
 func analyze(f *facts) []Finding {
+	// All else would follow from it.
+	if cloud := f.Cloud.Value; cloud != nil && cloud.Stopped() {
+		return []Finding{*finding(api.ClusterStopped, "cluster "+f.name, "it is stopped", "Run `start`.")}
+	}
 	// What could not be read is a gap.
 	faults := slices.DeleteFunc(health.CheckAll(f.State), func(fault api.Finding) bool { return fault.Code == api.CouldNotRun })
 	// The layers below word each cause that doctor knows in more detail than its rule does.

@@ -129,7 +129,7 @@ func (r *Report) String() string {
 // Codes lists the codes that doctor knows, causes before what they lead to. That of a new health rule goes last.
 func Codes() []api.Code {
 	return []api.Code{
-		api.LoginRefused, api.CloudUnreachable,
+		api.LoginRefused, api.CloudUnreachable, api.ClusterStopped,
 		api.NoValidHost, api.ServerError, api.ServerDown, api.ServerBuilding, api.ServerMissing,
 		api.NoRoute, api.LoadBalancerError, api.LoadBalancerPending, api.LoadBalancerBroken,
 		api.FloatingIPDetached, api.PortClosed, api.CallerNotAllowed, api.AccessRefused,

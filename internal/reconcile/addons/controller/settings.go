@@ -88,6 +88,9 @@ func settingsChanges(was, is *controllerconfig.Settings) (changes []string) {
 			changes = append(changes, "turn off "+job)
 		}
 	}
+	if was.Paused {
+		changes = append(changes, "end the pause that `stop` began")
+	}
 	if was.Repair.Enabled && is.Repair.Enabled && was.Repair != is.Repair {
 		changes = append(changes, "change the settings of repair")
 	}
