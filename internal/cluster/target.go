@@ -51,7 +51,7 @@ type Target struct {
 type Route struct {
 	// Secrets sign an administrator's certificates.
 	Secrets *secrets.Bundle
-	// Public is the address of the Kubernetes API, and Private the one that the nodes use.
+	// Public is the address of the Kubernetes API, and Private the one that Talos's certificates name, or "" for each one dialled.
 	Public, Private string
 	TalosEndpoints  []string
 
@@ -63,7 +63,8 @@ type Route struct {
 // RouteOf returns the route to a cluster as the cloud has it.
 func RouteOf(bundle *secrets.Bundle, observed *infra.Observed) Route {
 	endpoints, _ := observed.TalosAccess()
-	return Route{Secrets: bundle, Public: observed.PublicAddress(), Private: observed.PrivateAddress(), TalosEndpoints: endpoints}
+	endpoint, _ := observed.Endpoint()
+	return Route{Secrets: bundle, Public: observed.PublicAddress(), Private: endpoint.TalosName(observed.PrivateAddress()), TalosEndpoints: endpoints}
 }
 
 // NewTarget returns the cluster of a file, or of none if that is nil. It has no route yet, and makes no call.

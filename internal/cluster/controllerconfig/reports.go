@@ -32,6 +32,7 @@ type RepairReport struct {
 const (
 	HeldControlPlane     = "ControlPlane"
 	HeldOptedOut         = "OptedOut"
+	HeldAdopted          = "Adopted"
 	HeldChanging         = "Changing"
 	HeldServerOff        = "ServerOff"
 	HeldServerLocked     = "ServerLocked"

@@ -162,6 +162,8 @@ func (n sickNode) ownVeto() veto {
 	case annotations[keys.Changing] != "" || server.MarkedForRemoval():
 		return veto{controllerconfig.HeldChanging, "a run has begun to change it, which `up` finishes"}
 	case server == nil:
+	case server.Adopted():
+		return veto{controllerconfig.HeldAdopted, "it was adopted, so only `talosctl openstack node replace` and `up` delete its server"}
 	case openstack.ServerOff(server.Status):
 		return veto{controllerconfig.HeldServerOff, "its server is " + server.Status}
 	case server.Locked:

@@ -41,7 +41,7 @@ func (e *collector) probeCloud(ctx context.Context) {
 	observed := e.input.Observed
 	if observed != nil {
 		e.inventory = inventory{
-			ports: observed.Ports, groups: observed.SecurityGroups, balancers: observed.LoadBalancers,
+			ports: observed.Ports, groups: observed.FilteringGroups(), balancers: observed.LoadBalancers,
 			floatingIPs: slices.Concat(observed.FloatingIPs, observed.OtherFloatingIPs),
 		}
 	} else {

@@ -35,7 +35,7 @@ func (e AllowEdit) Narrows() bool {
 func (l *Layout) AllowEdits() (edits []AllowEdit) {
 	for _, api := range l.apis() {
 		edit := AllowEdit{Port: api.port, Was: l.admitted(api.port), Is: api.allow}
-		if edit.Was == nil {
+		if edit.Was == nil || l.desired.Endpoint.Adopted {
 			continue
 		}
 		if l.desired.Endpoint.Proxied() {

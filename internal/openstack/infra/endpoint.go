@@ -20,6 +20,18 @@ const (
 	BackendSharedIP Backend = "sharedIP"
 	// BackendNode is the first control plane itself, where neither of the others can be had.
 	BackendNode Backend = "node"
+	// BackendExternal is whatever an adopted cluster has that the cloud does not show, such as a proxy of the user's.
+	BackendExternal Backend = "external"
+)
+
+// talosPath is where this machine reaches the Talos API.
+type talosPath string
+
+const (
+	talosAtEndpoint talosPath = "endpoint"
+	// talosAtFloating and talosAtFixed are the control planes' own addresses.
+	talosAtFloating talosPath = "floating"
+	talosAtFixed    talosPath = "fixed"
 )
 
 // ProviderOVN is the Octavia provider that keeps the client's address.
@@ -31,6 +43,42 @@ type Endpoint struct {
 	Backend Backend
 	// Provider is Octavia's, if the backend is a load balancer.
 	Provider string
+	// Adopted says that the endpoint is the user's, and is taken as it is.
+	Adopted bool
+
+	// Only an adopted one has these. nodePorts names the protocols in which the user's groups admit the subnet to NodePorts.
+	talos     talosPath
+	nodePorts string
+}
+
+// attributes are the endpoint's record, in the mark of the state group.
+func (e Endpoint) attributes() []string {
+	pairs := []string{"mode", string(e.Mode), "front", string(e.Backend), "provider", e.Provider}
+	if e.Adopted {
+		pairs = append(pairs, "adopted", "true", "talos", string(e.talos), "nodeports", e.nodePorts)
+	}
+	return pairs
+}
+
+func (e Endpoint) talosPath() talosPath {
+	switch {
+	case e.talos != "":
+		return e.talos
+	case e.Backend == BackendLoadBalancer:
+		return talosAtEndpoint
+	case e.Floating():
+		return talosAtFloating
+	}
+	return talosAtFixed
+}
+
+// TalosName returns the name that every node's certificate has, given the private address. It is "" for
+// an adopted cluster, whose certificates are only known to name the addresses that are dialled.
+func (e Endpoint) TalosName(private string) string {
+	if e.Adopted {
+		return ""
+	}
+	return private
 }
 
 // Floating reports whether the APIs are behind floating IPs.
@@ -58,11 +106,16 @@ func (s *Observed) Endpoint() (Endpoint, bool) {
 		return Endpoint{}, false
 	}
 	_, attributes, _ := owner.Parse(stateGroup.Description)
-	return Endpoint{Mode: spec.Mode(attributes["mode"]), Backend: Backend(attributes["front"]), Provider: attributes["provider"]}, true
+	return Endpoint{
+		Mode: spec.Mode(attributes["mode"]), Backend: Backend(attributes["front"]), Provider: attributes["provider"],
+		Adopted: attributes["adopted"] != "", talos: talosPath(attributes["talos"]), nodePorts: attributes["nodeports"],
+	}, true
 }
 
 // PrivateAddress returns the endpoint that the nodes use, or "" while there is no server.
-func (s *Observed) PrivateAddress() string { return s.sharedMetadata(metaPrivate) }
+func (s *Observed) PrivateAddress() string {
+	return cmp.Or(s.tags().value(tagPrivate), s.sharedMetadata(metaPrivate))
+}
 
 // TalosAccess returns what Layout.TalosEndpoints gave when the servers were
 // built, and the address of one control plane.
@@ -70,9 +123,13 @@ func (s *Observed) TalosAccess() (endpoints []string, node string) {
 	endpoint, _ := s.Endpoint()
 	for _, server := range ControlPlaneServers(s.Launched()) {
 		node = cmp.Or(node, s.Address(server))
-		endpoints = append(endpoints, cmp.Or(server.metadata(metaFloatingIP), s.Address(server)))
+		address := s.Address(server)
+		if endpoint.talosPath() == talosAtFloating {
+			address = cmp.Or(server.FloatingIP(), address)
+		}
+		endpoints = append(endpoints, address)
 	}
-	if endpoint.Backend == BackendLoadBalancer {
+	if endpoint.talosPath() == talosAtEndpoint {
 		endpoints = []string{s.PublicAddress()}
 	}
 	return endpoints, node
@@ -100,18 +157,24 @@ func AfterEndpoint() []graph.Key {
 // TalosEndpoints returns the addresses at which this machine reaches the Talos API of those control planes.
 // Talos's shared address is never one: it does not exist until etcd runs.
 func (l *Layout) TalosEndpoints(controlPlanes []*Node) []string {
-	if l.desired.Endpoint.Backend == BackendLoadBalancer {
+	path := l.desired.Endpoint.talosPath()
+	if path == talosAtEndpoint {
 		return []string{l.Addresses().Public.String()}
 	}
 	var endpoints []string
 	for _, node := range controlPlanes {
-		if !l.desired.Endpoint.Floating() {
+		if path == talosAtFixed {
 			endpoints = append(endpoints, node.Address)
 		} else if node.FloatingIP != "" {
 			endpoints = append(endpoints, node.FloatingIP)
 		}
 	}
 	return endpoints
+}
+
+// TalosName is that of the endpoint. It may be called when Addresses may.
+func (l *Layout) TalosName() string {
+	return l.desired.Endpoint.TalosName(l.addresses.Private.String())
 }
 
 // exposedAPI is one of the two APIs, and who may reach it; nil is anyone.

@@ -63,7 +63,7 @@ func (f *Fleet) renewPort(ctx context.Context, id string) error {
 
 // remove deletes a worker's server, as it is now, and then calls after.
 func (f *Fleet) remove(ctx context.Context, server Server, after func() error) error {
-	if !f.isOwnServer(server) || isControlPlane(server) {
+	if !f.isOwnServer(server) || isControlPlane(server) || server.Adopted() {
 		return fmt.Errorf("the server %s (%s) is not one of the cluster's workers", server.Name, server.ID)
 	}
 	if err := f.atWork.lock(ctx, server.NodeName()); err != nil {

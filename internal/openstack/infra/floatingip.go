@@ -44,6 +44,9 @@ func (s *Observed) holds(address string) bool {
 
 // PublicAddress returns the address at which the APIs are reached, or were last, or "".
 func (s *Observed) PublicAddress() string {
+	if adopted := s.tags().value(tagPublic); adopted != "" {
+		return adopted
+	}
 	if endpoint, _ := s.Endpoint(); !endpoint.Floating() || len(s.Launched()) == 0 {
 		return s.sharedMetadata(metaPublic)
 	}
@@ -74,7 +77,7 @@ type floating struct {
 	use              func(address string)
 }
 
-func (l *Layout) planFloatingIPs() {
+func (l *Layout) planEndpointFloatingIP() {
 	if !l.desired.Endpoint.Floating() {
 		return
 	}
@@ -110,10 +113,20 @@ func (l *Layout) planFloatingIPs() {
 			Next("Have that address allocated to the project again and set endpoint.floatingIP to it, or remove the cluster with `down`."))
 	}
 
-	if l.desired.Endpoint.Backend == BackendLoadBalancer {
-		return
-	}
-	for _, node := range l.ControlPlanes() {
+}
+
+// planNodeFloatingIPs gives each control plane an address of its own, if that is where Talos is reached.
+func (l *Layout) planNodeFloatingIPs() {
+	for _, node := range l.Nodes {
+		if node.server.Adopted() {
+			node.FloatingIP = node.server.FloatingIP()
+			for _, ip := range l.floatingIPsOf(node) {
+				l.claim(ip.ID)
+			}
+		}
+		if node.server.Adopted() || !node.Pool.ControlPlane || l.desired.Endpoint.talosPath() != talosAtFloating {
+			continue
+		}
 		own := floating{
 			name: node.Name, description: func() string { return l.Owner.With("role", roleNode, "port", node.portID) },
 			afterDescription: stepControlPlanePorts, portID: &node.portID,

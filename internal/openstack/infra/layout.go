@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"sync"
 
@@ -65,7 +66,7 @@ type changes struct {
 	*builder
 	observed *Observed
 	graph    *graph.Graph
-	// running says that the observation shows a finished bootstrap.
+	// running says that the observation shows a finished bootstrap, or an adoption.
 	running bool
 	// teardown allows the removal of servers that have run.
 	teardown bool
@@ -74,8 +75,12 @@ type changes struct {
 }
 
 func newChanges(observed *Observed, g *graph.Graph) *changes {
-	c := &changes{builder: newBuilder(observed.Project), observed: observed, graph: g, running: observed.Bootstrap().Done}
+	c := &changes{builder: newBuilder(observed.Project), observed: observed, graph: g, running: observed.Bootstrap().Done || observed.Adopted()}
 	c.claims = &sync.Map{}
+	// What was adopted is never removed just for being unused.
+	for id := range observed.adopted {
+		c.claim(id)
+	}
 	return c
 }
 
@@ -93,16 +98,25 @@ func (c *changes) inTeardown(exact []graph.Key, otherwise ...graph.Key) []graph.
 func Plan(g *graph.Graph, observed *Observed, desired *Desired) (*Layout, error) {
 	l := &Layout{changes: newChanges(observed, g), desired: desired}
 	l.claimScaled(desired)
+	l.checkAdopted()
 	l.matchNodes()
 	l.planSecurityGroups()
 	l.planProtection()
 	l.planNetwork()
 	l.planRouter()
 	l.planRules()
-	l.planVIP()
-	l.planPorts()
-	l.planLoadBalancer()
-	l.planFloatingIPs()
+	if desired.Endpoint.Adopted {
+		l.addresses.Private, _ = netip.ParseAddr(observed.PrivateAddress())
+		l.addresses.Public, _ = netip.ParseAddr(observed.PublicAddress())
+		l.planPorts()
+		l.planAdoptedBalancer()
+	} else {
+		l.planVIP()
+		l.planPorts()
+		l.planLoadBalancer()
+		l.planEndpointFloatingIP()
+	}
+	l.planNodeFloatingIPs()
 	l.planIngress()
 	l.giveBackFloatingIPs(func(string) bool { return true })
 	l.planServerGroups()

@@ -141,8 +141,12 @@ func (b balancing) failed() []part {
 	return xslices.Filter(b.parts(), func(p part) bool { return p.status == statusError })
 }
 
-// FailedParts names the parts of the endpoint's load balancer that are in ERROR.
-func (s *Observed) FailedParts() []string { return xslices.Map(s.balancing.failed(), part.String) }
+// FailedParts names the parts of the endpoint's load balancer that are in ERROR, and that a run makes anew.
+func (s *Observed) FailedParts() []string {
+	return xslices.Map(xslices.Filter(s.balancing.failed(), func(p part) bool {
+		return !s.Adopted() || p.kind == partMember && slices.ContainsFunc(s.Launched(), func(server Server) bool { return s.Address(server) == p.address })
+	}), part.String)
+}
 
 // partsTimeout is how long the parts of an ACTIVE load balancer may stay pending with no change among them.
 func partsTimeout(provider string) time.Duration {
@@ -227,6 +231,8 @@ type fix struct {
 	failed *part
 	// members is set if it only brings the members of a pool up to date.
 	members bool
+	// drops is set if it takes a control plane out of an adopted pool.
+	drops bool
 }
 
 // interrupts reports whether a port is closed for a while. What is in ERROR may still carry traffic.
@@ -249,6 +255,9 @@ func (l *Layout) deletePart(ctx context.Context, p part) error {
 
 // fixes returns the changes that can be made now. Listeners on other ports are someone else's, and stay.
 func (l *Layout) fixes(inside balancing) []fix {
+	if l.desired.Endpoint.Adopted {
+		return l.observed.memberFixes(inside, l.SubnetID, xslices.Map(l.balanced(), func(node *Node) string { return node.Address }))
+	}
 	var fixes []fix
 	octavia := l.LoadBalancer
 	if inside.disabled {

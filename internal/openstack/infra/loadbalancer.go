@@ -220,6 +220,10 @@ func (l *Layout) createLoadBalancer(ctx context.Context, whole bool) error {
 
 // finishLoadBalancer makes one change at a time, as Octavia demands, until nothing is lacking.
 func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) error {
+	return l.fixLoadBalancer(ctx, task, l.fixes)
+}
+
+func (l *Layout) fixLoadBalancer(ctx context.Context, task *progress.Task, lacking func(balancing) []fix) error {
 	rebuilt, remade := false, map[string]int{}
 	for range 8 * createAttempts {
 		lb, err := l.awaitLoadBalancer(ctx, task)
@@ -244,7 +248,7 @@ func (l *Layout) finishLoadBalancer(ctx context.Context, task *progress.Task) er
 			}
 			err = l.createLoadBalancer(ctx, false)
 		case err == nil:
-			fixes := l.fixes(inside)
+			fixes := lacking(inside)
 			if len(fixes) == 0 {
 				task.Result("%s, ACTIVE", l.addresses.Private)
 				return nil

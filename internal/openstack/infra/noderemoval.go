@@ -66,8 +66,12 @@ func partialTeardown(ctx context.Context, part *Observed) (*Teardown, error) {
 // Volumes that were attached to it later stay.
 func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node) error {
 	task.Status("deleting the server")
+	if err := l.observed.inherit(ctx, *node.server); err != nil {
+		return err
+	}
+	_, inherited := l.observed.belongings(*node.server)
 	t, err := partialTeardown(ctx, &Observed{
-		Project: l.Project, Servers: []Server{*node.server}, FloatingIPs: l.floatingIPsOf(node),
+		Project: l.Project, Servers: []Server{*node.server}, FloatingIPs: append(l.floatingIPsOf(node), inherited...),
 		Ports: xslices.Filter(l.observed.Ports, func(port ports.Port) bool { return port.ID == node.portID || port.DeviceID == node.ServerID }),
 	})
 	if err != nil {
@@ -86,6 +90,11 @@ func (l *Layout) DeleteNode(ctx context.Context, task *progress.Task, node *Node
 
 // DeleteServers deletes servers with their boot volumes, and leaves their ports.
 func (s *Observed) DeleteServers(ctx context.Context, report progress.Reporter, old []Server) error {
+	for _, server := range old {
+		if err := s.inherit(ctx, server); err != nil {
+			return err
+		}
+	}
 	t, err := partialTeardown(ctx, &Observed{Project: s.Project, Servers: old})
 	if err != nil {
 		return err

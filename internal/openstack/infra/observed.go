@@ -69,6 +69,9 @@ type Observed struct {
 	octaviaFailure error
 	// The project's other groups, among which are the CCM's.
 	otherGroups []groups.SecGroup
+	// Only an adopted cluster has these: the IDs of the user's ports and load balancer among the above, and all ports as they are.
+	adopted      map[string]bool
+	projectPorts []ports.Port
 }
 
 // Observe reads the cluster's resources. It writes nothing.
@@ -110,6 +113,9 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 		if err != nil {
 			return nil, err
 		}
+	}
+	if err := s.observeAdopted(ctx); err != nil {
+		return nil, err
 	}
 	if err := s.observeUnlistedServers(ctx); err != nil {
 		return nil, err

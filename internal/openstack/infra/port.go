@@ -213,7 +213,7 @@ func (l *Layout) planPorts() {
 			batches[id] = append(batches[id], node)
 		}
 	}
-	if private := l.addresses.Private; l.desired.Endpoint.Backend == BackendNode && private.IsValid() &&
+	if private := l.addresses.Private; l.desired.Endpoint.Backend == BackendNode && !l.desired.Endpoint.Adopted && private.IsValid() &&
 		!slices.ContainsFunc(slices.Concat(l.Nodes, l.Leaving), func(n *Node) bool { return n.Address == private.String() }) {
 		l.refuse(problem.New("the port with the endpoint's address, %s, was deleted", private).
 			Next("The nodes know no other. Remove the cluster with `down` and build it anew."))
@@ -318,14 +318,24 @@ func portUpdate(port *ports.Port, wanted ports.CreateOpts, rename bool) (opts po
 		opts.AdminStateUp, what = new(true), append(what, enablesIt)
 	}
 	for _, vip := range wanted.AllowedAddressPairs {
-		if !slices.ContainsFunc(port.AllowedAddressPairs, func(pair ports.AddressPair) bool { return pair.IPAddress == vip.IPAddress }) {
+		if !slices.ContainsFunc(port.AllowedAddressPairs, func(pair ports.AddressPair) bool { return covers(pair, vip.IPAddress) }) {
 			opts.AllowedAddressPairs, what = new(append([]ports.AddressPair{vip}, port.AllowedAddressPairs...)), append(what, "the shared address")
 		}
 	}
 	return opts, what
 }
 
+// covers reports whether a pair, which may hold a range, allows the address.
+func covers(pair ports.AddressPair, address string) bool {
+	allowed, _ := netip.ParsePrefix(pair.IPAddress)
+	parsed, _ := netip.ParseAddr(address)
+	return pair.IPAddress == address || allowed.Contains(parsed)
+}
+
 func (l *Layout) portUpdate(node *Node, port *ports.Port) (ports.UpdateOpts, []string) {
+	if node.server.Adopted() && len(port.SecurityGroups) == 0 {
+		return ports.UpdateOpts{}, nil // It has port security off, and takes neither groups nor pairs.
+	}
 	return portUpdate(port, l.wantedPorts(node)[0], node.server == nil)
 }
 

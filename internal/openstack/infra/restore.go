@@ -2,6 +2,7 @@ package infra
 
 import (
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/ports"
@@ -88,9 +89,16 @@ func (s *Observed) ForRestore(old []Server, endpoint string) *Observed {
 		return slices.ContainsFunc(port.FixedIPs, func(ip ports.IP) bool { return ip.IPAddress == endpoint })
 	}
 	after.Ports = slices.Concat(xslices.Filter(s.Ports, isEndpoint), slices.DeleteFunc(slices.Clone(s.Ports), isEndpoint))
+	after.adopted = maps.Clone(s.adopted)
 	for i, port := range after.Ports {
-		if goes(port.DeviceID) {
-			after.Ports[i].DeviceID = ""
+		if !goes(port.DeviceID) {
+			continue
+		}
+		after.Ports[i].DeviceID = ""
+		if s.adopted[port.ID] {
+			// Nova may delete it with its server, so no successor is to take it for one of ours by its name.
+			after.Ports[i].Name = "of an adopted server"
+			delete(after.adopted, port.ID)
 		}
 	}
 	return &after

@@ -19,12 +19,16 @@ import (
 var stepRemoveRules = graph.NewKey("remove rules")
 
 func (l *Layout) readRule(stored rules.SecGroupRule) firewall.Rule {
+	return parseRule(stored, map[string]string{l.nodeGroupID: roleNode, l.controlPlaneGroupID: roleControlPlane})
+}
+
+// parseRule names a group by its role, if roles has one for its ID.
+func parseRule(stored rules.SecGroupRule, roles map[string]string) firewall.Rule {
 	r := firewall.Rule{Egress: stored.Direction == string(rules.DirEgress), Low: stored.PortRangeMin, High: stored.PortRangeMax}
 	names := map[string]string{"1": "icmp", "6": "tcp", "17": "udp", "132": "sctp", "58": "icmp", "ipv6-icmp": "icmp", "icmpv6": "icmp"}
 	r.Protocol = cmp.Or(names[stored.Protocol], strings.TrimPrefix(stored.Protocol, "any"))
 	switch {
 	case stored.RemoteGroupID != "":
-		roles := map[string]string{l.nodeGroupID: roleNode, l.controlPlaneGroupID: roleControlPlane}
 		r.Peer = cmp.Or(roles[stored.RemoteGroupID], stored.RemoteGroupID)
 	case stored.EtherType == string(rules.EtherType6):
 		r.Peer = cmp.Or(stored.RemoteAddressGroupID, stored.RemoteIPPrefix, "::/0")
@@ -59,7 +63,7 @@ func (l *Layout) writeRule(r firewall.Rule, groupID string) rules.CreateOpts {
 func (l *Layout) planRules() {
 	endpoint := l.desired.Endpoint
 	path := firewall.Path{Subnet: l.addresses.Subnet.String(), Balanced: endpoint.Backend == BackendLoadBalancer, Proxied: endpoint.Proxied()}
-	policy := firewall.Policy(l.desired.Spec, path)
+	policy := endpoint.withinAdopted(firewall.Policy(l.desired.Spec, path))
 	l.planRulesOf(roleNode, &l.nodeGroupID, policy)
 	l.planRulesOf(roleControlPlane, &l.controlPlaneGroupID, policy)
 }

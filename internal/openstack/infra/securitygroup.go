@@ -98,9 +98,7 @@ func (s *Observed) securityGroup(role string) *groups.SecGroup {
 }
 
 func (l *Layout) planSecurityGroups() {
-	endpoint := l.desired.Endpoint
-	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepStateGroup}, roleNode,
-		"mode", string(endpoint.Mode), "front", string(endpoint.Backend), "provider", endpoint.Provider)
+	l.planSecurityGroup(&l.nodeGroupID, graph.Step{ID: stepStateGroup}, roleNode, l.desired.Endpoint.attributes()...)
 	l.planSecurityGroup(&l.controlPlaneGroupID, graph.Step{ID: stepControlPlaneGroup, After: []graph.Key{stepStateGroup}}, roleControlPlane)
 }
 

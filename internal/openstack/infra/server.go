@@ -59,7 +59,7 @@ func (p Project) listServers(ctx context.Context) ([]Server, error) {
 }
 
 func (p Project) isOwnServer(server Server) bool {
-	return p.owns(server.metadata(metaOwner), server.ProjectID) && server.Status != "DELETED"
+	return p.owns(server.mark(), server.ProjectID) && server.Status != "DELETED"
 }
 
 // GetServer returns a server, whoever made it, or nil if it is gone.

@@ -56,7 +56,7 @@ func (l *Layout) planServerGroups() {
 		}
 		for _, node := range l.Nodes {
 			grouped := slices.ContainsFunc(l.observed.ServerGroups, func(g servergroups.ServerGroup) bool { return slices.Contains(g.Members, node.ServerID) })
-			if node.Pool == pool && openstack.ServerRuns(node.Status) && !grouped {
+			if node.Pool == pool && openstack.ServerRuns(node.Status) && !grouped && !node.server.Adopted() {
 				l.warn("the server group of %s was deleted, and Nova lets only new servers join one, so it may come to share a host", node.Name)
 			}
 		}
@@ -123,7 +123,10 @@ func (b *builder) createServerGroup(ctx context.Context, group *serverGroup, ant
 }
 
 func serverGroupTitle(name string) string {
-	cluster, attributes, _ := owner.Parse(name)
+	cluster, attributes, ok := owner.Parse(name)
+	if !ok {
+		return name
+	}
 	title := cluster.Name + "-" + attributes["pool"]
 	if attributes["part"] != "0" {
 		title += " (part " + attributes["part"] + ")"

@@ -71,15 +71,18 @@ func (s *Observed) ServicesSendingTo(ctx context.Context, address string) (names
 		return nil, err
 	}
 	for _, lb := range found {
-		if ours, _ := s.usersOf(lb); !ours || !usable(lb) {
+		adopted := s.adoptedService(serviceLoadBalancer, lb.Description)
+		if ours, _ := s.usersOf(lb); !ours && adopted == "" || !usable(lb) {
 			continue
 		}
 		inside, err := s.readBalancing(ctx, &lb)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(inside.members(), func(member pools.Member) bool { return member.Address == address }) {
-			names = append(names, cmp.Or(s.serviceOf(serviceLoadBalancer, lb.Description), lb.Name))
+		if slices.ContainsFunc(inside.members(), func(member pools.Member) bool {
+			return member.Address == address && (adopted == "" || cmp.Or(member.SubnetID, lb.VipSubnetID) == s.SubnetID())
+		}) {
+			names = append(names, cmp.Or(s.serviceOf(serviceLoadBalancer, lb.Description), adopted, lb.Name))
 		}
 	}
 	return names, nil
@@ -161,7 +164,7 @@ func (c *changes) giveBackFloatingIPs(stays func(service string) bool) (given []
 			c.describeFloatingIP(graph.Step{
 				Action: graph.Update, Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: ip.FloatingIP, Detail: "back to the Service " + service + " after an unfinished `down`",
 			},
-				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.Owner.CloudName())
+				c.claim(ip.ID), "Floating IP for Kubernetes external service "+service+" from cluster "+c.observed.CCMName())
 			given = append(given, ip)
 		}
 	}

@@ -29,6 +29,7 @@ type TeardownOptions struct {
 	Services           map[string]bool
 	ReleaseFloatingIPs bool
 	DeleteVolumes      bool
+	DeleteAdopted      bool
 }
 
 // Surroundings is an Observed together with what the cluster's controllers
@@ -46,6 +47,9 @@ type Surroundings struct {
 	subnets       []subnets.Subnet
 	// Sets of IDs: volumes that have snapshots, and load balancers elsewhere with members on the cluster's subnet.
 	snapshotted, plugged map[string]bool
+	// Only an adopted cluster has these. proven holds the IDs of the load balancers that its CCM has made for it.
+	estate estate
+	proven []string
 }
 
 // ObserveSurroundings reads all that a teardown must know. It writes nothing.
@@ -57,7 +61,7 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 		if found.Observed, err = observe(ctx, &Observed{Project: project, forRemoval: true, teardown: true}); err != nil {
 			return err
 		}
-		return found.observeNeighbours(ctx)
+		return all(ctx, found.observeNeighbours, found.observeEstate)
 	}, func(ctx context.Context) error {
 		if project.LoadBalancer != nil {
 			found.loadBalancers, octavia = project.listProjectLoadBalancers(ctx, "")
@@ -76,7 +80,7 @@ func ObserveSurroundings(ctx context.Context, project Project) (*Surroundings, e
 	if openstack.IsForbidden(octavia) {
 		octavia = nil // The observation keeps a refusal.
 	}
-	found.octaviaFailure = cmp.Or(found.octaviaFailure, octavia, found.observePlugged(ctx))
+	found.octaviaFailure = cmp.Or(found.octaviaFailure, octavia, found.observePlugged(ctx), found.observeAdoptedServices(ctx))
 	return found, ctx.Err()
 }
 
@@ -86,6 +90,8 @@ type Teardown struct {
 	Kept []api.Kept
 	// Blockers are the failures that are certain. Each holds up only the steps that depend on it.
 	Blockers []error
+	// Survives says that adopted nodes stay, with the record and with all that their workloads have in the cloud.
+	Survives bool
 
 	*changes
 	found    *Surroundings
@@ -95,6 +101,10 @@ type Teardown struct {
 	spared map[string]bool
 	// The VIP ports of the load balancers that go and that are shared.
 	leavingPorts, sharedPorts []string
+	// inherited holds the IDs of what was adopted and goes.
+	inherited []string
+	// costsQuorum says that the control planes which stay are too few for etcd.
+	costsQuorum bool
 	// currentVolumes lists the project's volumes while the steps run.
 	currentVolumes func(context.Context) ([]volumes.Volume, error)
 }
@@ -110,10 +120,13 @@ func newTeardown(g *graph.Graph, found *Surroundings) *Teardown {
 func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Teardown {
 	t := newTeardown(g, found)
 	t.opts = opts
-	t.removeServiceLoadBalancers()
-	t.removeServiceFloatingIPs()
-	t.removeLateLoadBalancers()
-	t.removeServiceGroups()
+	t.settleAdopted()
+	if !t.Survives {
+		t.removeServiceLoadBalancers()
+		t.removeServiceFloatingIPs()
+		t.removeLateLoadBalancers()
+		t.removeServiceGroups()
+	}
 	t.spareVolumes()
 	t.removeVolumes()
 	t.keepDoubtfulVolumes()
@@ -126,6 +139,7 @@ func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Te
 		}
 	}
 	t.removeUnclaimed()
+	t.sayAdopted()
 	for _, b := range t.blockers {
 		if slices.ContainsFunc(b.holds, g.Has) {
 			t.holdUp(b)

@@ -33,6 +33,10 @@ func (c *check) resolveEndpoint(ctx context.Context) bool {
 	}
 	if recorded, ok := c.observed.Endpoint(); ok {
 		c.desired.Endpoint, c.Why = recorded, "chosen when the cluster was made"
+		if recorded.Adopted {
+			c.Why = "as it was adopted"
+			c.checkAdoptedEndpoint()
+		}
 		if recorded.Provider == infra.ProviderOVN && !recorded.Floating() && traits.unrouted && wanted.Provider == "" && !c.observed.Bootstrap().Done {
 			c.wrong("endpoint", "the cluster was begun with OVN, and "+ovnNeedsRouter,
 				"Run `down`, and then `up`, which does without. If the subnet does have a router, set endpoint.provider to ovn.")
@@ -62,8 +66,24 @@ func (c *check) resolveEndpoint(ctx context.Context) bool {
 	}
 	c.desired.BalancerFlavorID = c.resolveOffer(ctx, "flavor", wanted.Flavor, c.listBalancerFlavors)
 	c.desired.BalancerZone = c.resolveOffer(ctx, "zone", wanted.Zone, c.listBalancerZones)
-	c.checkAllowLists(ctx)
+	if !c.desired.Endpoint.Adopted {
+		c.checkAllowLists(ctx)
+	}
 	return true
+}
+
+// checkAdoptedEndpoint refuses the fields that would have no effect.
+func (c *check) checkAdoptedEndpoint() {
+	wanted := c.file.Endpoint
+	for field, set := range map[string]bool{
+		"allow": wanted.Allow != nil, "allowKubernetes": wanted.AllowKubernetes != nil, "allowTalos": wanted.AllowTalos != nil,
+		"floatingIP": wanted.FloatingIP != "" && wanted.FloatingIP != c.observed.PublicAddress(), "flavor": wanted.Flavor != "", "zone": wanted.Zone != "",
+	} {
+		if set {
+			c.wrong("endpoint."+field, "the endpoint was adopted, and stays as you built it",
+				"Leave the field out, and change your own load balancer, floating IP or security groups.")
+		}
+	}
 }
 
 // readProviders returns Octavia's providers, or why this login can use none.

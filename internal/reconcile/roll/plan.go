@@ -319,13 +319,16 @@ var operations = map[api.NodeAction]api.Operation{
 }
 
 func (r *roll) removalStep(n *node) graph.Step {
+	if n.was.server.Adopted() {
+		n.aside = "; it was adopted, and goes with its ports and its floating IP"
+	}
 	frees := n.Frees()
 	for quota, amount := range r.layout.JoinNeeds(n.Node) {
 		frees[quota] -= amount
 	}
 	return graph.Step{
 		Action: graph.Delete, Resource: api.ResourceNode, Operation: operations[n.action()], Name: n.Name,
-		Detail: n.was.describe(), Disruptive: true, Losses: r.losses(n.was),
+		Detail: n.was.describe() + n.aside, Disruptive: true, Losses: r.losses(n.was),
 		Needs: frees, Run: r.onNode(n, job.remove),
 	}
 }
@@ -394,6 +397,9 @@ func (r *roll) checkControlPlanes() error {
 			Next("Start the control planes that are down. If they are lost, use `%s`.", infra.RestoreCommand(r.File))
 	}
 	for _, n := range touched {
+		if !n.stays() && n.was.server.HoldsEndpoint() != nil {
+			return n.was.server.HoldsEndpoint()
+		}
 		if !n.stays() && n.Address == r.Observed.PrivateAddress() {
 			return problem.New("%s holds the endpoint's address, as this network allows no other way, so it cannot be replaced", n.Name).
 				Next("Undo the edit, or build a new cluster.")

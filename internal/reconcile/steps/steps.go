@@ -48,7 +48,7 @@ func (c Cluster) Via(controlPlanes []*infra.Node) *cluster.Target {
 	return c.Target.Via(cluster.Route{
 		Secrets:        c.Secrets,
 		Public:         addresses.Public.String(),
-		Private:        addresses.Private.String(),
+		Private:        c.Layout.TalosName(),
 		TalosEndpoints: c.Layout.TalosEndpoints(controlPlanes),
 	})
 }
