@@ -43,12 +43,13 @@ func (c *container) startCCM(ctx context.Context, root string, env map[string]st
 			args = append(args, "--tls-cert-file=self-signed.pem", "--tls-private-key-file=self-signed.pem")
 		}
 	}
-	// A busy machine must not cost the leader its lease; releaseLease keeps the hand-over quick.
+	// A busy machine must not cost the leader its lease; releasing it keeps the hand-over quick.
+	releaseLease := plane.leaseReleaser(log)
 	args = append(args, "--leader-elect-lease-duration=120s", "--leader-elect-renew-deadline=100s", "--leader-elect-retry-period=1s")
 
 	done, err := plane.launch(ctx, folder(plane.opts.Dir), ccmProgram, args, append(environ, "GOMAXPROCS=1"), log)
 	run.wait = func() int {
-		defer plane.releaseLease(log)
+		defer releaseLease()
 		return process.ExitCode(<-done)
 	}
 	return run, err

@@ -136,6 +136,7 @@ func (c *container) startController(ctx context.Context, root string, env map[st
 	if plane.controllers.Add(1) == 1 { // whoever holds the lease has ended, perhaps before a restore
 		plane.freeLease(c.pod.Namespace, programs.Controller)
 	}
+	releaseLease := plane.leaseReleaser(log)
 	var done <-chan error
 	proxy, err := c.servePodEgress(alive)
 	if err == nil {
@@ -159,7 +160,7 @@ func (c *container) startController(ctx context.Context, root string, env map[st
 		ended()
 		run.killed = started.killed.Load()
 		if standingBy := plane.controllers.Add(-1); standingBy > 0 && code != 0 {
-			plane.releaseLease(log)
+			releaseLease()
 		}
 		return code
 	}

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -16,7 +17,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/packets"
@@ -104,12 +105,17 @@ func (c *container) reachAPI(env map[string]string) error {
 	return conn.Close()
 }
 
-// releaseLease frees the lease that an ended program held, in place of the wait for it to lapse.
-func (c *ControlPlane) releaseLease(log string) {
-	text, _ := os.ReadFile(log) // without a log it never led
-	held := regexp.MustCompile(`(?i)successfully acquired lease\W+(?:lock\W+)?([\w.-]+)/([\w.-]+)`).FindSubmatch(text)
-	if held != nil {
-		c.freeLease(string(held[1]), string(held[2]))
+var acquiredLease = regexp.MustCompile(`(?i)successfully acquired lease\W+(?:lock\W+)?([\w.-]+)/([\w.-]+)`)
+
+// leaseReleaser is called before a program starts. Once that has ended, the result frees the lease that it held,
+// in place of the wait for it to lapse. After a reboot the log also tells of earlier leaders, which are passed over.
+func (c *ControlPlane) leaseReleaser(log string) func() {
+	earlier, _ := os.ReadFile(log) // without a log it never led
+	return func() {
+		text, _ := os.ReadFile(log)
+		if held := acquiredLease.FindSubmatch(bytes.TrimPrefix(text, earlier)); held != nil {
+			c.freeLease(string(held[1]), string(held[2]))
+		}
 	}
 }
 
@@ -118,13 +124,25 @@ func (c *ControlPlane) freeLease(namespace, name string) {
 	ctx, cancel := context.WithTimeout(c.ctx, time.Minute)
 	defer cancel()
 	var err error
+	ended := time.Now()
 	if !await(ctx, func() error {
-		_, err = c.admin.CoordinationV1().Leases(namespace).Patch(ctx, name, types.MergePatchType, []byte(`{"spec":{"holderIdentity":""}}`), metav1.PatchOptions{})
-		if apierrors.IsNotFound(err) {
-			return nil
-		}
+		err = freeUnlessTaken(ctx, c.admin.CoordinationV1().Leases(namespace), name, ended)
 		return err
 	}) && c.ctx.Err() == nil {
 		c.opts.Logf("release lease %s: %v", name, err)
 	}
+}
+
+// freeUnlessTaken leaves the lease to a holder that has come since. A write that failed may yet have been stored,
+// and to repeat it would make two leaders.
+func freeUnlessTaken(ctx context.Context, leases coordination.LeaseInterface, name string, since time.Time) error {
+	lease, err := leases.Get(ctx, name, metav1.GetOptions{})
+	if apierrors.IsNotFound(err) || err == nil && lease.Spec.AcquireTime != nil && lease.Spec.AcquireTime.After(since) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	lease.Spec.HolderIdentity = new("")
+	_, err = leases.Update(ctx, lease, metav1.UpdateOptions{})
+	return err
 }
