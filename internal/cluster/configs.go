@@ -35,8 +35,8 @@ func (t *Target) UserAccess(folder *state.Store, host string) userconfig.Cluster
 }
 
 // Serves reports whether a connection, made from that entry of a kubeconfig or from nil, is to the file's cluster.
-func (t *Target) Serves(config *rest.Config, entry *clientcmdapi.Cluster) (bool, error) {
-	folder, err := t.Store()
+func (t *Target) Serves(ctx context.Context, config *rest.Config, entry *clientcmdapi.Cluster) (bool, error) {
+	folder, err := t.Store(ctx)
 	return folder != nil && t.UserAccess(folder, "").Serves(config, entry), err
 }
 

@@ -58,10 +58,6 @@ func (c *Cluster) Environment(ctx context.Context) (map[string]string, error) {
 	if _, err := c.Configs(ctx); err != nil {
 		return nil, err
 	}
-	folder, err := c.Store()
-	if err != nil {
-		return nil, err
-	}
 	session, err := c.Cloud(ctx)
 	if err != nil {
 		return nil, err
@@ -71,7 +67,7 @@ func (c *Cluster) Environment(ctx context.Context) (map[string]string, error) {
 		variables["OS_CLOUD"] = name
 	}
 	for name, file := range map[string]string{"KUBECONFIG": state.Kubeconfig, "TALOSCONFIG": state.Talosconfig} {
-		if variables[name], err = filepath.Abs(folder.Path(file)); err != nil {
+		if variables[name], err = filepath.Abs(filepath.Join(c.StateDir, file)); err != nil {
 			return nil, err
 		}
 	}

@@ -94,12 +94,19 @@ func (c *Cluster) reachElsewhere(ctx context.Context, opts DoctorOptions) (*exam
 
 // reachOwn takes the route from the cloud, or from the state folder if the cloud cannot be read.
 func (c *Cluster) reachOwn(ctx context.Context, opts DoctorOptions) (*examination, error) {
-	folder, err := c.Store()
+	folder, err := c.Store(ctx)
+	if errors.Is(err, state.ErrUnreachable) && state.LastSeen(c.StateDir).URL != "" {
+		// The store may be down with the cloud, and the folder's configs still lead to the cluster.
+		e := &examination{folder: &state.Store{Dir: c.StateDir}}
+		e.Secrets, e.CloudErr = c.secretsOf(e.folder), err
+		e.target = c.Via(e.storedRoute())
+		return e, nil
+	}
 	if err != nil {
 		return nil, err
 	}
 	if folder == nil {
-		return nil, problem.New("the cluster %s has no state folder at %s", c.Name, c.StateDir).
+		return nil, problem.New("the cluster %s has %s", c.Name, c.StatePlace().Absent()).
 			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
 	}
 	e := &examination{folder: folder}

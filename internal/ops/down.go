@@ -96,7 +96,7 @@ func (t *teardown) remove(ctx context.Context, steps *graph.Graph) error {
 			return err
 		}
 	}
-	return t.forget()
+	return t.forget(ctx)
 }
 
 // unfinished lists the failures, and then all that still stands because of them.
@@ -191,7 +191,7 @@ func (t *teardown) preview(ctx context.Context, approve func(*api.Removal) error
 
 // identify never guesses an ID: a cluster of this name may be a colleague's.
 func (t *teardown) identify(ctx context.Context, id string) (err error) {
-	t.folder, err = t.Store()
+	t.folder, err = t.Store(ctx)
 	if id != "" && (err != nil || t.folder != nil && t.folder.ClusterID != id) {
 		t.folder, err = nil, nil // The ID alone is enough, and the folder is not this cluster's.
 	}
@@ -210,14 +210,14 @@ func (t *teardown) identify(ctx context.Context, id string) (err error) {
 	case id != "":
 		return problem.Usage("the project has no cluster %q with the ID %q", t.Spec.Name, id).Next("%s", problem.Suggest(id, ids))
 	case len(ids) > 0:
-		return problem.Usage("there is no state folder at %s, and the project has a cluster %q with the ID %s", t.StateDir, t.Spec.Name, strings.Join(ids, " and ")).
-			Next("It may be a colleague's. If it is yours, name it with --cluster-id.")
+		return problem.Usage("there is %s, and the project has a cluster %q with the ID %s", t.StatePlace().Absent(), t.Spec.Name, strings.Join(ids, " and ")).
+			Next("It may be a colleague's. If it is yours, name it with --cluster-id. %s", cluster.MovedByUp)
 	}
 	return nil
 }
 
 // forget takes the cluster out of the user's files and frees its name. A file that cannot be changed fails nothing.
-func (t *teardown) forget() (err error) {
+func (t *teardown) forget(ctx context.Context) (err error) {
 	if t.folder == nil {
 		return nil
 	}
@@ -232,6 +232,6 @@ func (t *teardown) forget() (err error) {
 	}
 	remove(state.Kubeconfig, t.Options.Kubeconfig, userconfig.RemoveKubeconfig)
 	remove(state.Talosconfig, t.Options.Talosconfig, userconfig.RemoveTalosconfig)
-	t.removal.SecretsDir, err = t.folder.SetAside()
+	t.removal.SecretsDir, err = t.folder.SetAside(ctx)
 	return err
 }

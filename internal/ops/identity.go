@@ -12,6 +12,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
+	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 )
 
@@ -24,6 +25,8 @@ type identifier struct {
 
 	// given are the secrets of those flags. They are read once, as their file may be a pipe.
 	given *secrets.Bundle
+	// home is the record of the state in which the given secrets lie, unless they were set aside.
+	home *state.Record
 	// newSecrets waits for those that startSecrets makes.
 	newSecrets func() (*secrets.Bundle, error)
 }
@@ -36,13 +39,35 @@ type identified struct {
 	damage error
 }
 
-// identify opens the state folder and observes the cloud. New secrets are never made for a name that the project already has.
+// identify opens the state and observes the cloud. New secrets are never made for a name that the project already has.
 func (id *identifier) identify(ctx context.Context) (found identified, err error) {
-	found.Store, found.damage = id.Store()
-	repairable := errors.Is(found.damage, state.ErrDamaged) && id.secretsFile+id.talosconfig != ""
-	if found.damage != nil && !repairable {
+	found.Store, found.damage = id.Store(ctx)
+	rebuilds := id.secretsFile+id.talosconfig != ""
+	if found.damage != nil && (!rebuilds || !errors.Is(found.damage, state.ErrDamaged)) {
 		return found, found.damage
 	}
+	if found, err = id.observe(ctx, found); err != nil {
+		return found, err
+	}
+	// Given secrets stand in for a state that cannot be had from where it was.
+	recorded, err := id.RecordedStore(ctx, found.Store, found.observed)
+	if err != nil && !rebuilds {
+		return found, err
+	}
+	if recorded != nil && found.damage == nil {
+		found.Store = recorded
+		if found, err = id.observe(ctx, found); err != nil {
+			return found, err
+		}
+	}
+	if err := id.refuseEmpty(found); err != nil {
+		return found, err
+	}
+	return found, id.refuseTwin(found)
+}
+
+// observe settles the secrets for the state that was found, and reads what the cloud holds of their cluster.
+func (id *identifier) observe(ctx context.Context, found identified) (identified, error) {
 	project, err := id.Project(ctx, found.Store)
 	if err != nil {
 		return found, err
@@ -66,10 +91,7 @@ func (id *identifier) identify(ctx context.Context) (found identified, err error
 	if found.Secrets != nil && (builtAnew || observed.OwnDiscovery()) {
 		found.Secrets = restore.WithOwnDiscovery(found.Secrets, observed)
 	}
-	if err := id.refuseEmpty(found); err != nil {
-		return found, err
-	}
-	return found, id.refuseTwin(found)
+	return found, nil
 }
 
 // chooseSecrets returns those of the folder, else the given ones, else nil.
@@ -86,8 +108,8 @@ func (id *identifier) chooseSecrets(ctx context.Context, store *state.Store) (_ 
 		return store.Secrets, nil
 	}
 	if givenID := state.ClusterID(id.Spec.Name, id.given); givenID != store.ClusterID {
-		return nil, problem.New("the given secrets are those of the cluster %s, and the state folder %s holds those of %s",
-			givenID, id.StateDir, store.ClusterID).
+		return nil, problem.New("the given secrets are those of the cluster %s, and %s holds those of %s",
+			givenID, store.Place(), store.ClusterID).
 			Next("Leave the flag out, or use another --state-dir.")
 	}
 	if id.talosconfig != "" {
@@ -100,7 +122,21 @@ func (id *identifier) readGivenSecrets(ctx context.Context) (*secrets.Bundle, er
 	switch {
 	case id.secretsFile != "" && id.talosconfig != "":
 		return nil, problem.Usage("--secrets and --talosconfig both say whose secrets to use").Next("Give one of them.")
+	case bucket.IsURL(id.secretsFile):
+		store, err := state.OpenURL(ctx, id.secretsFile, id.StoreOptions())
+		if errors.Is(err, state.ErrMissing) {
+			return nil, problem.Usage("--secrets: %w", err).Next("Give the cluster's state.url, followed by a slash and its name.")
+		} else if err != nil {
+			return nil, err
+		}
+		if !store.Deleted() {
+			id.home = &store.Record
+		}
+		return store.Secrets, nil
 	case id.secretsFile != "":
+		if home, ok := state.HomeOf(id.secretsFile); ok {
+			id.home = &home
+		}
 		return state.ReadSecrets(ctx, id.secretsFile)
 	case id.talosconfig != "":
 		return id.recoverSecrets(ctx, id.talosconfig)
@@ -121,7 +157,7 @@ func (id *identifier) refuseEmpty(found identified) error {
 	case store != nil && store.AuthURL != authURL:
 		// One cloud may have several addresses, and a copy of a cloud has the same project IDs.
 		return problem.New("the cluster %s lives in the cloud at %s, and the one at %s holds nothing of it", id.Spec.Name, store.AuthURL, authURL).
-			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", store.Path("state.json"))
+			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", store.Place().Record())
 	}
 	return nil
 }
@@ -141,8 +177,7 @@ func (id *identifier) refuseTwin(found identified) error {
 		}
 	}
 	// No list shows the clusters of other projects and regions.
-	home, ok := state.HomeOf(id.secretsFile)
-	if ok && (home.ProjectID != observed.ProjectID || home.Region != observed.Region) {
+	if home := id.home; home != nil && (home.ProjectID != observed.ProjectID || home.Region != observed.Region) {
 		return problem.New("%s lies in the state folder of the cluster %s (%s), which lives in the project %s, region %s",
 			id.secretsFile, home.Name, home.ClusterID, home.ProjectID, home.Region).Next(ownSecrets)
 	}
@@ -159,11 +194,15 @@ func (id *identifier) startSecrets(found identified) {
 	}
 }
 
-// save writes the state folder, and returns the cluster with its final secrets and ID.
+// save writes the state, and returns the cluster with its final secrets and ID.
 // It comes before the first resource is made, so that whatever is made can be found again.
-func (id *identifier) save(found identified) (_ identified, err error) {
+func (id *identifier) save(ctx context.Context, found identified) (_ identified, err error) {
 	if found.Store != nil {
-		return found, found.Store.Sync()
+		if err := found.Store.Sync(ctx); err != nil {
+			return found, err
+		}
+		id.keepLog()
+		return found, nil
 	}
 	if found.Secrets == nil {
 		if found.Secrets, err = id.newSecrets(); err != nil {
@@ -172,12 +211,12 @@ func (id *identifier) save(found identified) (_ identified, err error) {
 	}
 	observed := found.observed
 	record := state.Record{Name: id.Spec.Name, ProjectID: observed.ProjectID, Region: observed.Region, AuthURL: observed.Credentials.AuthURL}
-	found.Store, err = state.Create(id.StateDir, record, found.Secrets, id.StoreOptions())
+	found.Store, err = id.StatePlace().Create(ctx, record, found.Secrets, id.StoreOptions())
 	switch {
 	case errors.Is(err, state.ErrExists) && found.damage != nil:
 		return found, found.damage
 	case errors.Is(err, state.ErrExists):
-		return found, problem.New("%w: %s", state.ErrExists, id.StateDir).Next("Another run has just made it. Wait for that run to end.")
+		return found, problem.New("%w: %s", state.ErrExists, id.StatePlace().Record()).Next("Another run has just made it. Wait for that run to end.")
 	case err != nil:
 		return found, err
 	}

@@ -47,7 +47,7 @@ func (c *Cluster) Restore(ctx context.Context, opts RestoreOptions) (_ *Restored
 	const command = "etcd-restore"
 	defer c.logRun(command)(&err)
 	defer c.explainStall(ctx, &err)
-	store, damage := c.Store()
+	store, damage := c.Store(ctx)
 	if store != nil {
 		opts.Talosconfig = "" // The control plane that gave the secrets to an earlier run is gone.
 	}

@@ -127,7 +127,7 @@ func (s Selector) Running(ctx context.Context) (*Cluster, error) {
 	if err != nil {
 		return nil, err
 	}
-	c, err := s.match(own, client, entry)
+	c, err := s.match(ctx, own, client, entry)
 	if err != nil {
 		return nil, err
 	}
@@ -181,11 +181,11 @@ func (s Selector) kubeContext(raw clientcmdapi.Config, name string) (*kube.Clien
 }
 
 // match returns the file's cluster if the context leads to it, and else a cluster built elsewhere. own may be nil.
-func (s Selector) match(own *Cluster, client *kube.Client, entry *clientcmdapi.Cluster) (*Cluster, error) {
+func (s Selector) match(ctx context.Context, own *Cluster, client *kube.Client, entry *clientcmdapi.Cluster) (*Cluster, error) {
 	if own == nil {
 		return s.elsewhere(client)
 	}
-	same, err := own.Serves(client.Config, entry)
+	same, err := own.Serves(ctx, client.Config, entry)
 	switch {
 	case err != nil:
 		return nil, err

@@ -34,7 +34,7 @@ func (c *Cluster) Status(ctx context.Context) (*api.Status, error) {
 	if c.Spec == nil {
 		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Everything(nil)))
 	}
-	folder, err := c.Store()
+	folder, err := c.Store(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -193,7 +193,7 @@ func (u *update) commit(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	if u.found, err = u.identifier.save(u.found); err != nil {
+	if u.found, err = u.identifier.save(ctx, u.found); err != nil {
 		return err
 	}
 	u.plan = u.plan.With(u.found.Identity, u.found.observed)

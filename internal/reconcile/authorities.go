@@ -109,9 +109,12 @@ func planAdoption(p *pass) {
 	}
 	p.graph.Add(graph.Step{
 		ID: stepAuthorities, Action: graph.Update, Resource: api.ResourceState, Kind: "state folder", Detail: "takes over the nodes' " + strings.Join(names, " and "),
-		Run: func(_ context.Context, task *progress.Task) error {
-			former, err := p.Store.Adopt(p.Secrets)
-			if err == nil {
+		After: []graph.Key{stepStateLocation},
+		Run: func(ctx context.Context, task *progress.Task) error {
+			former, err := p.Store.Adopt(ctx, p.Secrets)
+			if err == nil && p.Store.URL != "" {
+				task.Notice("The state has new secrets. The former ones are in %s.", former)
+			} else if err == nil {
 				task.Notice("The state folder has new secrets: back it up, and share it with your team. The former ones are in %s.", former)
 			}
 			return err

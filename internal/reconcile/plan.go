@@ -34,6 +34,7 @@ func components(b *basis, releases helmReleases, inCluster *inClusterController)
 		{newMembers{}, newEtcd || restoring},
 		{&stuckMembers{}, running && !b.Intent.oneNode()},
 		{recipients{}, b.Store != nil},
+		{stateLocation{}, true},
 		{allowLists{}, running},
 		{userConfigs{}, true},
 		{kubernetesAPI{}, kubernetes},

@@ -29,7 +29,7 @@ func (userConfigs) Steps(p *pass) error {
 		return err
 	}
 	p.graph.Add(graph.Step{
-		Action: graph.Wait, Kind: "kubeconfig and talosconfig", After: append(infra.AfterAddresses(), roll.Step, stepAuthorities), Run: write,
+		Action: graph.Wait, Kind: "kubeconfig and talosconfig", After: append(infra.AfterAddresses(), roll.Step, stepAuthorities, stepStateLocation), Run: write,
 	})
 	return nil
 }

@@ -107,16 +107,26 @@ func (v validator) schedule(b *Backup) {
 	}
 }
 
-// destination does not quote the URL, as it may hold a key.
 func (v validator) destination(b *Backup) {
-	const field = "backup.to"
+	switch scheme := v.bucketURL("backup.to", "backup.s3", &b.To); {
+	case scheme == "s3" && b.S3 == nil:
+		v.add("backup.s3", "Give accessKeyID and secretAccessKey, and endpoint unless it is AWS.", "is required for an s3:// URL")
+	case scheme == "s3":
+		v.s3("backup.s3", "backup.to", b.S3)
+	case scheme == "swift":
+		v.exclude("backup.s3", b.S3 != nil, "a swift:// URL", "Swift takes the cluster's own login. Remove it.")
+	}
+}
+
+// bucketURL normalises a URL, and returns its scheme if it is valid. It does not quote the URL, as that may hold a key.
+func (v validator) bucketURL(field, s3Field string, url *string) string {
 	const next = "Write swift://CONTAINER/PREFIX or s3://BUCKET/PREFIX. The prefix is optional."
-	scheme, rest, _ := strings.Cut(b.To, "://")
+	scheme, rest, _ := strings.Cut(*url, "://")
 	scheme, rest = strings.ToLower(scheme), strings.TrimRight(rest, "/")
 	container, _, _ := strings.Cut(rest, "/")
-	v.text(field, b.To)
+	v.text(field, *url)
 	switch path := "/" + rest + "/"; {
-	case b.To == "":
+	case *url == "":
 		v.add(field, next, "is required")
 	case scheme != "swift" && scheme != "s3":
 		v.add(field, next, "is not a URL that starts with swift:// or s3://")
@@ -125,38 +135,36 @@ func (v validator) destination(b *Backup) {
 	case strings.Contains(path, "//") || strings.Contains(path, "/./") || strings.Contains(path, "/../"):
 		v.add(field, next, `has an empty part, "." or ".."`)
 	case scheme == "s3" && !s3Bucket.MatchString(container):
-		v.add(field, "The server and the key go under backup.s3.", "must start with a bucket of 3 to 63 lower-case letters, digits, dots and hyphens")
-	case scheme == "s3" && b.S3 == nil:
-		v.add("backup.s3", "Give accessKeyID and secretAccessKey, and endpoint unless it is AWS.", "is required for an s3:// URL")
-	case scheme == "s3":
-		v.s3(b.S3)
-	default:
-		v.exclude("backup.s3", b.S3 != nil, "a swift:// URL", "Swift takes the cluster's own login. Remove it.")
+		v.add(field, "The server and the key go under "+s3Field+".", "must start with a bucket of 3 to 63 lower-case letters, digits, dots and hyphens")
+	case strings.Contains(rest, "@") && strings.Contains(container, ":"):
+		v.add(field, "Swift takes the cloud's login. Remove it.", "holds a login")
 	}
-	if !v.isReported(field) {
-		b.To = scheme + "://" + rest
+	if v.isReported(field) {
+		return ""
 	}
+	*url = scheme + "://" + rest
+	return scheme
 }
 
-func (v validator) s3(s *S3) {
-	const endpoint = "backup.s3.endpoint"
+func (v validator) s3(field, urlField string, s *S3) {
+	endpoint := field + ".endpoint"
 	if s.Endpoint != "" {
 		s.Endpoint = strings.TrimRight(s.Endpoint, "/")
 		parsed := v.url(endpoint, s.Endpoint, "https://s3.example.com", "https", "http")
 		if parsed != nil && (parsed.User != nil || cmp.Or(parsed.Path, parsed.RawQuery, parsed.Fragment) != "") {
-			v.add(endpoint, "The bucket goes in backup.to, and the key in accessKeyID and secretAccessKey.", "must hold only a host and a port")
+			v.add(endpoint, "The bucket goes in "+urlField+", and the key in accessKeyID and secretAccessKey.", "must hold only a host and a port")
 		}
 	}
-	v.text("backup.s3.region", s.Region)
+	v.text(field+".region", s.Region)
 	if s.AccessKeyID == "" {
-		v.add("backup.s3.accessKeyID", "Write it as !env AWS_ACCESS_KEY_ID.", "is required")
+		v.add(field+".accessKeyID", "Write it as !env AWS_ACCESS_KEY_ID.", "is required")
 	}
 	if s.SecretAccessKey == "" {
-		v.add("backup.s3.secretAccessKey", "Write it as !env AWS_SECRET_ACCESS_KEY.", "is required")
+		v.add(field+".secretAccessKey", "Write it as !env AWS_SECRET_ACCESS_KEY.", "is required")
 	}
 	// A key that stands in the file itself must be hidden too.
 	v.c.source.secrets.Add(s.SecretAccessKey)
 	if s.CACert != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(s.CACert)) {
-		v.add("backup.s3.caCert", "Write it as !file PATH.", "holds no certificate in PEM")
+		v.add(field+".caCert", "Write it as !file PATH.", "holds no certificate in PEM")
 	}
 }

@@ -51,7 +51,7 @@ type Cluster struct {
 	GitOps GitOps `json:"gitops,omitzero"`
 	// CSI adjusts the Cinder CSI driver, which gives pods volumes.
 	CSI CSI `json:"csi,omitzero"`
-	// State says how the state folder is stored.
+	// State says where the cluster's secrets are kept, and who can read them.
 	State State `json:"state,omitzero"`
 	// Repair describes how the controller replaces workers that have failed.
 	Repair Repair `json:"repair,omitzero"`
@@ -312,8 +312,13 @@ type CCM struct {
 	Kustomize string `json:"kustomize,omitempty"`
 }
 
-// State says how the state folder is stored.
+// State says where the cluster's secrets are kept, and who can read them.
 type State struct {
-	// AgeRecipients are age public keys. With them, the secrets in the state folder are encrypted.
+	// AgeRecipients are age public keys. With them, the secrets are encrypted.
 	AgeRecipients []string `json:"ageRecipients,omitempty"`
+	// URL is swift://CONTAINER/PREFIX or s3://BUCKET/PREFIX. The state is kept below it, under the cluster's name.
+	// It needs AgeRecipients. The default is the state folder.
+	URL string `json:"url,omitempty"`
+	// S3 is the server and the login for an s3:// URL. The default is backup.s3, and then the AWS_* variables.
+	S3 *S3 `json:"s3,omitempty"`
 }

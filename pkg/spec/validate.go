@@ -10,7 +10,6 @@ import (
 	"strings"
 	"unicode"
 
-	"filippo.io/age"
 	"github.com/siderolabs/talos/pkg/machinery/labels"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -57,12 +56,7 @@ func (v validator) all() {
 	v.csi()
 	v.controller()
 	v.searchOrders()
-	for i, recipient := range c.State.AgeRecipients {
-		// The value is not quoted: it may be the private key, pasted by mistake.
-		if parsed, err := age.ParseRecipients(strings.NewReader(recipient)); err != nil || len(parsed) != 1 {
-			v.add(item("state.ageRecipients", i), "`age-keygen -y KEYFILE` prints it. It starts with age1.", "is not an age public key")
-		}
-	}
+	v.state()
 }
 
 // choose checks that value is one of the choices in any letter case, and normalises it. The first choice is the

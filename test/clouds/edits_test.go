@@ -214,6 +214,10 @@ func edits() map[string]edit {
 		"state.ageRecipients": {value: "[RECIPIENT]", on: onAnExistingNetwork, applied: then(func(s *site) {
 			s.says(s.Stdout("ls", s.stateDir), "secrets.yaml.age\n", "no:secrets.yaml\n")
 		})},
+		"state.url": {value: "swift://state", says: ": state.url: needs state.ageRecipients"},
+	}
+	for field, value := range map[string]string{"endpoint": "host", "region": `"a\nb"`, "accessKeyID": "''", "secretAccessKey": "''", "caCert": "text"} {
+		all["state.s3."+field] = edit{value: value, with: fields{"state.s3.accessKeyID": "id", "state.s3.secretAccessKey": "the-secret"}}
 	}
 	for field, value := range map[string]string{
 		"flavor": "m1.large", "disk": "30", "volumeType": "__DEFAULT__", "zones": "[az1]", "antiAffinity": "none", "labels": "{a: b}", "taints": "['a:NoSchedule']",

@@ -50,7 +50,7 @@ func (s stop) String() string {
 }
 
 var (
-	anyID = regexp.MustCompile(`[0-9a-f-]{32,36}`)
+	anyID = regexp.MustCompile(`[0-9a-f-]{32,36}|\d{8}T[\d.]{10}Z-[0-9a-f]{12}`)
 	// The lease's later renewals follow the clock, so another run need not come to them.
 	heartbeat = regexp.MustCompile(` beat=([2-9]|\d\d)`)
 )

@@ -95,6 +95,8 @@ func (r *request) listObjects(w http.ResponseWriter, objects container) {
 func (r *request) serveObject(w http.ResponseWriter, objects container, key string) {
 	stored, exists := objects[key]
 	switch {
+	case r.http.Method == "PUT" && exists && r.http.Header.Get("If-None-Match") == "*":
+		refuse(412, "A precondition for this request was not met.")
 	case r.http.Method == "PUT":
 		content := r.http.Context().Value(callKey{}).(*Call).Body
 		hash := fmt.Sprintf("%x", md5.Sum(content))

@@ -201,6 +201,6 @@ func (r *Restore) describeSource() string {
 }
 
 func (r *Restore) noSecrets() error {
-	return problem.New("the cluster %s has no state folder at %s, and a snapshot is of no use without its cluster's secrets", r.target.Name, r.target.StateDir).
+	return problem.New("the cluster %s has %s, and a snapshot is of no use without its cluster's secrets", r.target.Name, r.target.StatePlace().Absent()).
 		Next("Point --state-dir at the folder, or give the secrets with --secrets. `down` sets them aside below deleted/.")
 }

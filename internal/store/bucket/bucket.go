@@ -36,6 +36,9 @@ type Object struct {
 type Store interface {
 	// Put stores an object whole or not at all, and has the server confirm its checksum. It makes a missing container or bucket.
 	Put(ctx context.Context, name string, content io.ReaderAt, size int64) error
+	// PutNew is Put, but gives an error that is fs.ErrExist if the name is taken, even by its own repeated request.
+	// Only a server with conditional writes also tells two calls at the same instant apart.
+	PutNew(ctx context.Context, name string, content io.ReaderAt, size int64) error
 	Stat(ctx context.Context, name string) (Object, error)
 	// Get streams an object. Reading fails if the object is replaced meanwhile.
 	Get(ctx context.Context, name string) (io.ReadCloser, error)
@@ -51,6 +54,8 @@ type Store interface {
 type Access struct {
 	Swift func(context.Context) (*gophercloud.ServiceClient, error)
 	S3    *spec.S3
+	// Section is the part of cluster.yaml that has the field s3, for errors. The default is "backup".
+	Section string
 	// Getenv, if set, gives the AWS_* variables. They are read only if S3 is nil.
 	Getenv func(string) string
 }
@@ -60,7 +65,8 @@ type Access struct {
 type server interface {
 	// ensureBucket makes the bucket if it is missing.
 	ensureBucket(ctx context.Context) error
-	put(ctx context.Context, key string, content *io.SectionReader, sums checksums) error
+	// put with onlyNew gives fs.ErrExist if the server says that the key is taken.
+	put(ctx context.Context, key string, content *io.SectionReader, sums checksums, onlyNew bool) error
 	stat(ctx context.Context, key string) (_ Object, etag string, _ error)
 	// read fills part with the object's bytes from offset on.
 	read(ctx context.Context, key string, part []byte, offset int64) (etag string, _ error)
@@ -103,6 +109,20 @@ func (s *store) failed(verb, name string, err error) error {
 }
 
 func (s *store) Put(ctx context.Context, name string, content io.ReaderAt, size int64) error {
+	return s.put(ctx, name, content, size, false)
+}
+
+func (s *store) PutNew(ctx context.Context, name string, content io.ReaderAt, size int64) error {
+	// Some servers ignore the condition.
+	if _, err := s.Stat(ctx, name); err == nil {
+		return s.failed("store", name, fs.ErrExist)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return s.put(ctx, name, content, size, true)
+}
+
+func (s *store) put(ctx context.Context, name string, content io.ReaderAt, size int64, onlyNew bool) error {
 	if size > MaxSize {
 		return problem.New("%s would have %.1f GiB, and one object takes at most %d", s.URL(name), float64(size)/(1<<30), MaxSize>>30).
 			Next("Keep it in a file instead, or make it smaller.")
@@ -115,7 +135,7 @@ func (s *store) Put(ctx context.Context, name string, content io.ReaderAt, size 
 	if err := s.server.ensureBucket(ctx); err != nil {
 		return s.failed("store", name, err)
 	}
-	err := s.server.put(ctx, s.prefix+name, io.NewSectionReader(content, 0, size), checksums{sumMD5.Sum(nil), sumSHA256.Sum(nil)})
+	err := s.server.put(ctx, s.prefix+name, io.NewSectionReader(content, 0, size), checksums{sumMD5.Sum(nil), sumSHA256.Sum(nil)}, onlyNew)
 	return s.failed("store", name, err)
 }
 

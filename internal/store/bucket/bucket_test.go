@@ -229,3 +229,24 @@ func TestAnS3KeyThatIsLimitedToAPrefix(t *testing.T) {
 	must.Fail(t, err, "HTTP 403")
 	put(t, store, "new", []byte("a"))
 }
+
+func TestAnS3ServerWithoutConditionalWritesTakesANewObject(t *testing.T) {
+	var stored atomic.Value
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body)
+		switch {
+		case r.Method == http.MethodHead && r.URL.Path == "/bucket/a":
+			w.WriteHeader(http.StatusNotFound)
+		case r.Header.Get("If-None-Match") != "":
+			w.WriteHeader(http.StatusNotImplemented)
+			fmt.Fprint(w, "<Error><Code>NotImplemented</Code></Error>")
+		case r.Method == http.MethodPut:
+			stored.Store(string(body))
+		}
+	}))
+	defer server.Close()
+	must.Succeed(t, open(t, "s3://bucket", bucket.Access{S3: fileLogin(server.URL)}).PutNew(t.Context(), "a", strings.NewReader("text"), 4))
+	if stored.Load() != "text" {
+		t.Errorf("the server holds %q", stored.Load())
+	}
+}

@@ -189,6 +189,15 @@ func checkContract(t *testing.T, root string, access bucket.Access) {
 		must.Succeed(t, iotest.TestReader(must.Get(store.Get(ctx, "sized"))(t), []byte("small")))
 	})
 
+	t.Run("a new object takes no name that is in use", func(t *testing.T) {
+		must.Succeed(t, store.PutNew(ctx, "new", strings.NewReader("first"), 5))
+		for _, err := range []error{store.PutNew(ctx, "new", strings.NewReader("later"), 5), bucket.PutNewUnlooked(ctx, store, "new", "later")} {
+			if got := get(t, store, "new"); !errors.Is(err, fs.ErrExist) || string(got) != "first" {
+				t.Errorf("got %v, and the object holds %q", err, got)
+			}
+		}
+	})
+
 	t.Run("two versions are not mixed", func(t *testing.T) {
 		put(t, store, "replaced", random(5<<20))
 		body := must.Get(store.Get(ctx, "replaced"))(t)

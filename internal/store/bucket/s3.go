@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"net/http"
 	"slices"
 	"strings"
@@ -62,10 +63,20 @@ func (s s3) ensureBucket(ctx context.Context) error {
 	return s.explain(ctx, err)
 }
 
-func (s s3) put(ctx context.Context, key string, content *io.SectionReader, sums checksums) error {
+func (s s3) put(ctx context.Context, key string, content *io.SectionReader, sums checksums, onlyNew bool) error {
 	// The whole body's hash is signed, in place of the signed chunks that many servers lack.
 	opts := minio.PutObjectOptions{ContentType: contentType, DisableContentSha256: true}
+	if onlyNew {
+		opts.SetMatchETagExcept("*")
+	}
 	_, err := s.core.PutObject(ctx, s.bucket, key, content, content.Size(), base64.StdEncoding.EncodeToString(sums.md5), hex.EncodeToString(sums.sha256), opts)
+	switch reply := minio.ToErrorResponse(err); {
+	case !onlyNew:
+	case reply.StatusCode == http.StatusPreconditionFailed || reply.Code == "ConditionalRequestConflict":
+		return fs.ErrExist
+	case reply.StatusCode == http.StatusNotImplemented || reply.Code == minio.NotImplemented:
+		return s.put(ctx, key, io.NewSectionReader(content, 0, content.Size()), sums, false)
+	}
 	return s.explain(ctx, err)
 }
 

@@ -29,17 +29,18 @@ type settingNames struct{ endpoint, region, key, ca string }
 
 // s3LoginOf takes all from the file or all from the environment, so that neither's key goes to the other's server.
 func s3LoginOf(access Access) (s3Login, error) {
+	field := cmp.Or(access.Section, "backup") + ".s3"
 	if access.S3 != nil {
-		names := settingNames{"backup.s3.endpoint", "backup.s3.region", "backup.s3.accessKeyID and secretAccessKey", "backup.s3.caCert"}
+		names := settingNames{field + ".endpoint", field + ".region", field + ".accessKeyID and secretAccessKey", field + ".caCert"}
 		if access.S3.AccessKeyID == "" || access.S3.SecretAccessKey == "" {
-			return s3Login{}, problem.Usage("the key in backup.s3 is empty").Next("Set the variable, or supply the file, that it names.")
+			return s3Login{}, problem.Usage("the key in %s is empty", field).Next("Set the variable, or supply the file, that it names.")
 		}
 		return s3Login{S3: *access.S3, names: names}, nil
 	}
 	env := access.Getenv
 	if env == nil || env("AWS_ACCESS_KEY_ID") == "" || env("AWS_SECRET_ACCESS_KEY") == "" {
 		return s3Login{}, problem.Usage("there is no key for S3").
-			Next("Set backup.s3 in cluster.yaml. Or set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, unless the server is AWS, AWS_ENDPOINT_URL.")
+			Next("Set %s in cluster.yaml. Or set AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and, unless the server is AWS, AWS_ENDPOINT_URL.", field)
 	}
 	login := s3Login{
 		S3: spec.S3{

@@ -68,14 +68,19 @@ type section struct{ *io.SectionReader }
 
 func (section) Close() error { return nil }
 
-func (s swift) put(ctx context.Context, key string, content *io.SectionReader, sums checksums) error {
+func (s swift) put(ctx context.Context, key string, content *io.SectionReader, sums checksums, onlyNew bool) error {
 	sum := hex.EncodeToString(sums.md5)
 	opts := gophercloud.RequestOpts{MoreHeaders: map[string]string{"Content-Type": contentType, "ETag": sum}, RawBody: http.NoBody}
 	if content.Size() > 0 {
 		opts.RawBody = section{content}
 	}
+	if onlyNew {
+		opts.MoreHeaders["If-None-Match"] = "*"
+	}
 	response, err := s.call(ctx, http.MethodPut, key, opts)
-	if err != nil {
+	if gophercloud.ResponseCodeIs(err, http.StatusPreconditionFailed) {
+		return fs.ErrExist
+	} else if err != nil {
 		return err
 	}
 	defer response.Body.Close()

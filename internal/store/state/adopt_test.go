@@ -13,10 +13,10 @@ func TestAdoptKeepsTheFormerSecretsAndBothEncrypted(t *testing.T) {
 	s := newFolder(t, alice.options(alice, bob))
 	former, rotated := s.Secrets.Certs.OS.Crt, *s.Secrets
 	rotated.Certs = newBundle().Certs
-	_, err := s.Adopt(newBundle())
+	_, err := s.Adopt(t.Context(), newBundle())
 	must.Fail(t, err, "belongs to cluster "+s.ClusterID)
 
-	aside := must.Value(s.Adopt(&rotated))
+	aside := must.Value(s.Adopt(t.Context(), &rotated))
 	for dir, want := range map[string][]byte{s.Dir: rotated.Certs.OS.Crt, aside: former} {
 		if got := must.Value(Open(dir, bob.options(alice, bob))); !bytes.Equal(got.Secrets.Certs.OS.Crt, want) {
 			t.Errorf("%s holds the wrong CA", dir)

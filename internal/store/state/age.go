@@ -23,9 +23,22 @@ import (
 const identityHint = "Name the file with your age identity in OPENSTACK_TALOS_AGE_KEY_FILE or SOPS_AGE_KEY_FILE."
 
 var (
-	errNotAge     = errors.New("not an intact age file")
-	errNoIdentity = errors.New("none of your age identities can read it")
+	errNotAge = errors.New("not an intact age file")
+	// ErrLocked means that the user has no age identity that opens the secrets.
+	ErrLocked = errors.New("none of your age identities can read it")
 )
+
+// Sealed is the error for a state whose secrets none of the user's age identities opens. It is ErrLocked, and has what
+// needs no key.
+type Sealed struct {
+	Record
+	Recipients []string
+	err        error
+}
+
+func (s *Sealed) Error() string { return s.err.Error() }
+
+func (s *Sealed) Unwrap() error { return s.err }
 
 // Check returns the error that storing secrets with these options would give. It writes nothing.
 func (o Options) Check() error {
@@ -57,8 +70,8 @@ func encrypt(plain []byte, options Options) ([]byte, error) {
 	if err := errors.Join(err, w.Close(), text.Close()); err != nil {
 		return nil, fmt.Errorf("encrypt the secrets: %w", err)
 	}
-	if _, err := decrypt("the secrets", sealed.Bytes(), options.Getenv); errors.Is(err, errNoIdentity) {
-		return nil, problem.New("encrypting to state.ageRecipients would lock you out: none of your age identities is among them").
+	if _, err := decrypt("the secrets", sealed.Bytes(), options.Getenv); errors.Is(err, ErrLocked) {
+		return nil, problem.New("encrypting the state to state.ageRecipients would lock you out: %w", ErrLocked).
 			Next("Add your own public key to the list. %s", identityHint)
 	} else if err != nil {
 		return nil, err
@@ -116,7 +129,7 @@ func decryptStream(what string, r io.Reader, armored bool, getenv func(string) s
 	if _, foreign := errors.AsType[*age.NoIdentityMatchError](err); foreign && unreadable != nil {
 		return nil, unreadable
 	} else if foreign || len(keys)+len(own) == 0 {
-		return nil, problem.New("%s is encrypted, and %w (%d found)", what, errNoIdentity, len(keys)).Next("%s %s", identityHint, ifForeign)
+		return nil, problem.New("%s is encrypted, and %w (%d found)", what, ErrLocked, len(keys)).Next("%s %s", identityHint, ifForeign)
 	} else if err != nil {
 		return nil, fmt.Errorf("%s is %w", what, errNotAge)
 	}

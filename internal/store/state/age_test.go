@@ -51,13 +51,13 @@ func TestATeamKeepsItsStateInGit(t *testing.T) {
 
 	before := contents(s.Dir)
 	joined := must.Value(Open(s.Dir, alice.options(bob, alice)))
-	must.Fail(t, must.Value(Open(s.Dir, alice.options(bob))).Sync(), "lock you out")
+	must.Fail(t, must.Value(Open(s.Dir, alice.options(bob))).Sync(t.Context()), "lock you out")
 	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("Open or a refused Sync wrote: %s", diff)
 	}
-	must.Succeed(t, joined.Sync())
+	must.Succeed(t, joined.Sync(t.Context()))
 	before = contents(s.Dir)
-	must.Succeed(t, must.Value(Open(s.Dir, bob.options(alice, bob, bob))).Sync())
+	must.Succeed(t, must.Value(Open(s.Dir, bob.options(alice, bob, bob))).Sync(t.Context()))
 	if diff := cmp.Diff(before, contents(s.Dir)); diff != "" {
 		t.Errorf("the same team in another order changed the folder: %s", diff)
 	}
@@ -70,21 +70,21 @@ func TestATeamKeepsItsStateInGit(t *testing.T) {
 	s = must.Value(Open(clone, bob.options(bob)))
 	must.Succeed(t, s.Write(Kubeconfig, []byte("kube")))
 	encrypted()
-	must.Succeed(t, s.Sync())
-	if _, err := Open(clone, alice.options()); !errors.Is(err, errNoIdentity) {
+	must.Succeed(t, s.Sync(t.Context()))
+	if _, err := Open(clone, alice.options()); !errors.Is(err, ErrLocked) {
 		t.Errorf("a member who left: %v", err)
 	}
 
-	must.Succeed(t, must.Value(Open(clone, bob.options())).Sync())
+	must.Succeed(t, must.Value(Open(clone, bob.options())).Sync(t.Context()))
 	if plain := must.Value(Open(clone, Options{Getenv: environment("", "")})); plain.Record != s.Record || seenByGit(t, s) != "" {
 		t.Errorf("after decrypting, Git sees %q", seenByGit(t, s))
 	}
 	// As after a kill between writing one form and removing the other.
 	put(t, s.Path(encryptedFile), before[encryptedFile])
-	must.Succeed(t, must.Value(Open(clone, bob.options(bob))).Sync())
+	must.Succeed(t, must.Value(Open(clone, bob.options(bob))).Sync(t.Context()))
 	encrypted()
 
-	aside := must.Value(s.SetAside())
+	aside := must.Value(s.SetAside(t.Context()))
 	t.Setenv("SOPS_AGE_KEY", bob.String())
 	if kept := must.Value(ReadSecrets(t.Context(), filepath.Join(aside, encryptedFile))); ClusterID("demo", kept) != s.ClusterID || seenByGit(t, s) != "" {
 		t.Errorf("after SetAside, Git sees %q", seenByGit(t, s))

@@ -46,7 +46,7 @@ func TestAFullDiskLeavesAllOrNothing(t *testing.T) {
 	must.Succeed(t, s.Write(Kubeconfig, []byte("old")))
 	limited(1000, func() error { return s.Write(Kubeconfig, make([]byte, 2000)) })
 	alice := newPerson()
-	limited(1000, must.Value(Open(dir, alice.options(alice))).Sync)
+	limited(1000, func() error { return must.Value(Open(dir, alice.options(alice))).Sync(t.Context()) })
 	if again := must.Value(Open(dir, Options{})); again.Record != s.Record || string(must.Value(again.Read(Kubeconfig))) != "old" {
 		t.Error("a failed write changed the folder")
 	}

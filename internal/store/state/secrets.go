@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -43,7 +44,7 @@ func NewSecrets(contract string) (*secrets.Bundle, error) {
 }
 
 // ReadSecrets reads what `talosctl gen secrets` wrote: plain, encrypted with
-// SOPS, or encrypted with age.
+// SOPS, or encrypted with age. It also takes a state that was downloaded from an object store.
 func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 	file, err := os.Open(path)
 	if err != nil {
@@ -51,6 +52,7 @@ func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 	}
 	defer func() { _ = file.Close() }()
 	data, err := io.ReadAll(io.LimitReader(file, maxSecretsSize+1))
+	var object storedObject
 	switch {
 	case err != nil:
 		return nil, problem.Usage("read the secrets: %w", err)
@@ -58,6 +60,8 @@ func ReadSecrets(ctx context.Context, path string) (*secrets.Bundle, error) {
 		return nil, problem.Usage("%s is over 1 MiB, too large for a secrets file", path)
 	case IsAge(data):
 		data, err = decrypt(path, data, nil)
+	case json.Unmarshal(data, &object) == nil && IsAge([]byte(object.Secrets)):
+		data, err = decrypt(path, []byte(object.Secrets), nil)
 	case isSOPS(data):
 		data, err = runSOPS(ctx, path, data)
 	}

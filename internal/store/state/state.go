@@ -1,8 +1,9 @@
-// Package state owns the state folder: the secrets that are a cluster's
-// identity, the record of where the cluster lives, and run logs.
+// Package state owns a cluster's state: the secrets that are its identity, and the record of where it lives. They are
+// in the state folder or in an object store. The folder always has the administrator's configs, snapshots and run logs.
 package state
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -16,6 +17,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate/secrets"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 )
 
 // Version is the folder's format.
@@ -37,6 +39,8 @@ const (
 	ignoreFile    = ".gitignore"
 	logsDir       = "logs"
 	deletedDir    = "deleted"
+	// pointerFile is in a folder whose state is in an object store.
+	pointerFile = "remote.json"
 
 	// The record and the secrets cannot be written atomically together. So the record waits under this name, where
 	// it counts only beside the secrets, and the one rename of the secrets creates or ends the cluster's state.
@@ -44,12 +48,14 @@ const (
 )
 
 var (
-	// ErrMissing means that the folder holds no cluster.
-	ErrMissing = errors.New("no state folder")
-	// ErrDamaged means that the folder holds a cluster in part, or in a form that cannot be read.
-	ErrDamaged = errors.New("damaged state folder")
-	// ErrExists means that Create found a cluster in the folder.
-	ErrExists = errors.New("the state folder already holds a cluster")
+	// ErrMissing means that the place holds no cluster.
+	ErrMissing = errors.New("no state")
+	// ErrDamaged means that the place holds a cluster in part, or in a form that cannot be read.
+	ErrDamaged = errors.New("damaged state")
+	// ErrExists means that Create found a cluster in the place.
+	ErrExists = errors.New("the place for the state already holds a cluster")
+	// ErrUnreachable means that an object store did not say whether it holds the state: it is down, or refuses the login.
+	ErrUnreachable = errors.New("the state cannot be read")
 )
 
 // Record says which cluster a folder belongs to, and where that lives.
@@ -60,6 +66,15 @@ type Record struct {
 	ProjectID string `json:"projectID"`
 	Region    string `json:"region"`
 	AuthURL   string `json:"authURL"`
+}
+
+// same reports whether two records are of one cluster. A copy that was restored elsewhere has the same ID.
+func (r Record) same(other Record) bool {
+	return r.ClusterID == other.ClusterID && r.ProjectID == other.ProjectID && r.Region == other.Region
+}
+
+func (r Record) describe() string {
+	return fmt.Sprintf("the cluster %s (%s) in the project %s, region %s", r.Name, r.ClusterID, r.ProjectID, r.Region)
 }
 
 // storedRecord is state.json.
@@ -75,17 +90,25 @@ type Options struct {
 	Recipients []string
 	// Getenv finds the age identities. The default is os.Getenv.
 	Getenv func(string) string
+	// URL is where the state belongs, or "" for the folder. Move takes it there.
+	URL string
+	// Bucket opens the objects below a URL.
+	Bucket func(ctx context.Context, url string) (bucket.Store, error)
 }
 
-// Store is an open state folder.
+// Store is an open state.
 type Store struct {
 	Dir string
+	// URL is that of the object store which has the record and the secrets, or "" if the folder has them.
+	URL string
 	Record
 	Secrets *secrets.Bundle
 
 	options     Options
 	secretsYAML []byte
 	encryptedTo []string
+	// object is what the object store held when it was read.
+	object storedObject
 }
 
 // Dir returns the state folder of a cluster: override, or else a folder beside its file.
@@ -110,7 +133,7 @@ func Open(dir string, options Options) (*Store, error) {
 	}
 	held := s.existing(plainFile, encryptedFile)
 	if len(held) == 0 {
-		if rest := s.existing(recordFile, Talosconfig, Kubeconfig); len(rest) > 0 {
+		if rest := s.existing(recordFile, Talosconfig, Kubeconfig); len(rest) > 0 && !s.has(pointerFile) {
 			return nil, s.damaged("it has %s but no %s", rest[0], plainFile)
 		}
 		return nil, fmt.Errorf("%w at %s", ErrMissing, dir)
@@ -123,7 +146,7 @@ func Open(dir string, options Options) (*Store, error) {
 	// Both files exist after an interrupted Sync, which will delete one of them.
 	for _, name := range held {
 		if s.secretsYAML, s.Secrets, err = s.readSecrets(name); err != nil {
-			return nil, err
+			return nil, s.sealed(err)
 		}
 		if id := ClusterID(s.Name, s.Secrets); id != s.ClusterID {
 			return nil, s.damaged("%s belongs to cluster %s, but %s to cluster %s", recordFile, s.ClusterID, name, id)
@@ -146,10 +169,14 @@ func (s *Store) readRecord() (record storedRecord, err error) {
 	} else if err != nil {
 		return record, err
 	}
+	return s.parseRecord(s.Path(recordFile), data)
+}
+
+func (s *Store) parseRecord(path string, data []byte) (record storedRecord, _ error) {
 	// A newer format may have changed any other field's type.
 	var format struct{ Version int }
 	if json.Unmarshal(data, &format) == nil && format.Version > Version {
-		return record, problem.New("%s has format version %d, and this plugin reads only up to %d", s.Path(recordFile), format.Version, Version).
+		return record, problem.New("%s has format version %d, and this plugin reads only up to %d", path, format.Version, Version).
 			Next("A newer openstack-talos wrote it. Upgrade the plugin.")
 	}
 	if err := json.Unmarshal(data, &record); err != nil {
@@ -166,8 +193,12 @@ func (s *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if name == encryptedFile {
-		data, err = decrypt(s.Path(name), data, s.options.Getenv)
+	return s.decodeSecrets(s.Path(name), data, name == encryptedFile)
+}
+
+func (s *Store) decodeSecrets(path string, data []byte, encrypted bool) (_ []byte, _ *secrets.Bundle, err error) {
+	if encrypted {
+		data, err = decrypt(path, data, s.options.Getenv)
 		if errors.Is(err, errNotAge) {
 			return nil, nil, s.damaged("%v", err)
 		} else if err != nil {
@@ -176,13 +207,25 @@ func (s *Store) readSecrets(name string) ([]byte, *secrets.Bundle, error) {
 	}
 	bundle, err := parseSecrets(data)
 	if err != nil {
-		return nil, nil, s.damaged("%s: %v", name, err)
+		return nil, nil, s.damaged("%s: %v", filepath.Base(path), err)
 	}
 	return data, bundle, nil
 }
 
+// sealed adds the record to an error that says only that the key is lacking.
+func (s *Store) sealed(err error) error {
+	if errors.Is(err, ErrLocked) {
+		return &Sealed{s.Record, s.encryptedTo, err}
+	}
+	return err
+}
+
 func (s *Store) damaged(format string, args ...any) error {
-	return problem.New("%w %s: %s", ErrDamaged, s.Dir, fmt.Sprintf(format, args...)).
+	if s.URL != "" {
+		return problem.New("%w at %s: %s", ErrDamaged, s.URL, fmt.Sprintf(format, args...)).
+			Next("Bring back an earlier version of the object. Failing that, move it away, and rebuild it from a copy of the secrets or from a talosconfig.")
+	}
+	return problem.New("%w folder %s: %s", ErrDamaged, s.Dir, fmt.Sprintf(format, args...)).
 		Next("Restore the folder from a backup or from Git. Failing that, move it away, and rebuild it from a copy of the secrets or from a talosconfig.")
 }
 
@@ -224,5 +267,5 @@ func HomeOf(secretsFile string) (Record, bool) {
 // Holds reports whether dir is the state folder of a cluster of that name. It needs no age identity.
 func Holds(dir, name string) bool {
 	record, err := (&Store{Dir: dir}).readRecord()
-	return err == nil && record.Name == name
+	return err == nil && record.Name == name || LastSeen(dir).Name == name
 }

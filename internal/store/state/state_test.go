@@ -107,14 +107,14 @@ func TestLifeOfAFolder(t *testing.T) {
 
 	snapshot := filepath.Join(Snapshots, "one.snapshot")
 	must.Succeed(t, errors.Join(os.Mkdir(s.Path(Snapshots), 0o700), os.WriteFile(s.Path(snapshot), []byte("etcd"), 0o600)))
-	first := must.Value(s.SetAside())
+	first := must.Value(s.SetAside(t.Context()))
 	if _, err := os.Stat(s.Path(Snapshots)); err == nil || string(must.Value(os.ReadFile(filepath.Join(first, snapshot)))) != "etcd" {
 		t.Error("the snapshots did not go with their secrets")
 	}
 	if _, err := Open(dir, Options{}); !errors.Is(err, ErrMissing) || !errors.Is(s.Write(Kubeconfig, nil), ErrMissing) {
 		t.Errorf("after SetAside: %v", err)
 	}
-	second := must.Value(must.Value(Create(dir, demo, bundle, Options{})).SetAside())
+	second := must.Value(must.Value(Create(dir, demo, bundle, Options{})).SetAside(t.Context()))
 	kept := must.Value(Open(first, Options{}))
 	if first == second || kept.Record != s.Record || string(must.Value(kept.Read(Kubeconfig))) != "kube" ||
 		must.Value(Open(second, Options{})).Record != s.Record {
@@ -125,7 +125,7 @@ func TestLifeOfAFolder(t *testing.T) {
 	}
 
 	successor := must.Value(Create(dir, demo, newBundle(), Options{}))
-	if _, err := s.SetAside(); !errors.Is(err, ErrExists) || !errors.Is(s.Sync(), ErrExists) || must.Value(Open(dir, Options{})).Record != successor.Record {
+	if _, err := s.SetAside(t.Context()); !errors.Is(err, ErrExists) || !errors.Is(s.Sync(t.Context()), ErrExists) || must.Value(Open(dir, Options{})).Record != successor.Record {
 		t.Errorf("a stale Folder acted on its successor: %v", err)
 	}
 }
@@ -172,7 +172,7 @@ func TestEveryInstantOfCreateIsAllOrNothing(t *testing.T) {
 	if _, err := Create(dir, demo, newBundle(), Options{}); !errors.Is(err, ErrExists) {
 		t.Errorf("killed after the secrets: %v", err)
 	}
-	must.Succeed(t, must.Value(Open(dir, Options{})).Sync())
+	must.Succeed(t, must.Value(Open(dir, Options{})).Sync(t.Context()))
 	if diff := cmp.Diff(files, contents(dir)); diff != "" {
 		t.Error(diff)
 	}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -28,13 +29,9 @@ const (
 // folder that has lost either its record or its secrets, if what is left is this cluster's. Otherwise it returns
 // ErrExists.
 func Create(dir string, record Record, bundle *secrets.Bundle, options Options) (*Store, error) {
-	s := &Store{Dir: dir, Record: record, options: options}
-	if err := s.setSecrets(bundle); err != nil {
-		return nil, fmt.Errorf("the secrets cannot be stored: %w", err)
-	}
-	s.Version, s.ClusterID = Version, ClusterID(record.Name, bundle)
-	if record.Name == "" || record.ClusterID != "" && record.ClusterID != s.ClusterID {
-		return nil, fmt.Errorf("the secrets are not those of cluster %q with ID %q", record.Name, record.ClusterID)
+	s, err := newStore(dir, record, bundle, options)
+	if err != nil {
+		return nil, err
 	}
 	name, content, err := s.encodeSecrets()
 	if err != nil {
@@ -45,6 +42,19 @@ func Create(dir string, record Record, bundle *secrets.Bundle, options Options) 
 	}
 	if err := s.locked(func() error { return s.create(name, content) }); err != nil {
 		return nil, err
+	}
+	return s, nil
+}
+
+// newStore writes nothing.
+func newStore(dir string, record Record, bundle *secrets.Bundle, options Options) (*Store, error) {
+	s := &Store{Dir: dir, Record: record, options: options}
+	if err := s.setSecrets(bundle); err != nil {
+		return nil, fmt.Errorf("the secrets cannot be stored: %w", err)
+	}
+	s.Version, s.ClusterID, s.encryptedTo = Version, ClusterID(record.Name, bundle), s.recipients()
+	if record.Name == "" || record.ClusterID != "" && record.ClusterID != s.ClusterID {
+		return nil, fmt.Errorf("the secrets are not those of cluster %q with ID %q", record.Name, record.ClusterID)
 	}
 	return s, nil
 }
@@ -65,7 +75,20 @@ func (s *Store) create(name string, content []byte) error {
 	if err := atomicfile.Write(s.Path(name), content); err != nil {
 		return err
 	}
-	return atomicfile.Rename(s.Path(pendingFile), s.Path(recordFile))
+	if err := atomicfile.Rename(s.Path(pendingFile), s.Path(recordFile)); err != nil {
+		return err
+	}
+	return s.remove(pointerFile)
+}
+
+// remove deletes those of the files that the folder holds, in order.
+func (s *Store) remove(names ...string) error {
+	for _, name := range s.existing(names...) {
+		if err := os.Remove(s.Path(name)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkCreatable returns an error if the folder holds another cluster, or files that are not ours.
@@ -85,12 +108,17 @@ func (s *Store) checkCreatable() error {
 			return exists
 		}
 	}
+	return s.checkDedicated()
+}
+
+// checkDedicated returns an error if the folder holds files that are not ours.
+func (s *Store) checkDedicated() error {
 	entries, err := os.ReadDir(s.Dir)
 	if err != nil {
 		return err
 	}
 	allowed := []string{
-		recordFile, pendingFile, plainFile, encryptedFile, Talosconfig, Kubeconfig, logsDir, deletedDir, Snapshots,
+		recordFile, pendingFile, plainFile, encryptedFile, pointerFile, Talosconfig, Kubeconfig, logsDir, deletedDir, Snapshots,
 		".DS_Store", ".gitkeep", "Thumbs.db", "desktop.ini", "lost+found",
 	}
 	if rules, _ := s.Read(ignoreFile); bytes.HasPrefix(rules, []byte(ignoreAll)) {
@@ -110,6 +138,9 @@ func (s *Store) Write(name string, data []byte) error {
 	if name != Talosconfig && name != Kubeconfig {
 		return fmt.Errorf("%q is not a file that can be written to the state folder", name)
 	}
+	if s.URL != "" {
+		return s.inFolder(func() error { return atomicfile.Write(s.Path(name), data) })
+	}
 	return s.locked(func() error {
 		if !s.has(plainFile, encryptedFile) {
 			return fmt.Errorf("%w at %s", ErrMissing, s.Dir)
@@ -124,7 +155,10 @@ func (s *Store) Write(name string, data []byte) error {
 
 // Sync stores the secrets as the Options of Open ask: encrypted to exactly those
 // recipients, or in the clear. It writes nothing if they already are.
-func (s *Store) Sync() error {
+func (s *Store) Sync(ctx context.Context) error {
+	if s.URL != "" {
+		return s.syncObject(ctx)
+	}
 	return s.locked(func() error {
 		current, err := Open(s.Dir, s.options)
 		if err != nil {
@@ -173,8 +207,11 @@ func (s *Store) sync() error {
 
 // SetAside moves the cluster's files into a new folder below deleted/, which Open can read, and so frees the name.
 // Snapshots are useless without the secrets, so they move too. They move first, as the next cluster of that name would
-// prune them.
-func (s *Store) SetAside() (newPath string, err error) {
+// prune them. For a state in an object store, the new path is a URL.
+func (s *Store) SetAside(ctx context.Context) (newPath string, err error) {
+	if s.URL != "" {
+		return s.setObjectAside(ctx)
+	}
 	err = s.locked(func() error {
 		held := s.existing(Snapshots, Talosconfig, Kubeconfig, encryptedFile, plainFile)
 		record, err := s.readRecord()
@@ -205,6 +242,10 @@ func (s *Store) SetAside() (newPath string, err error) {
 	return newPath, nil
 }
 
+func (s *Store) deletedName() string {
+	return time.Now().UTC().Format(timestampFormat) + "-" + s.ClusterID
+}
+
 // newDeletedFolder makes a folder below deleted/ that holds a copy of the record.
 func (s *Store) newDeletedFolder(recipients []string) (*Store, error) {
 	all := &Store{Dir: s.Path(deletedDir)}
@@ -214,7 +255,7 @@ func (s *Store) newDeletedFolder(recipients []string) (*Store, error) {
 	if err := all.makePrivate(false); err != nil {
 		return nil, err
 	}
-	base := all.Path(time.Now().UTC().Format(timestampFormat) + "-" + s.ClusterID)
+	base := all.Path(s.deletedName())
 	aside := &Store{Dir: base, Record: s.Record}
 	err := os.Mkdir(aside.Dir, 0o700)
 	for n := 2; errors.Is(err, fs.ErrExist); n++ {
@@ -225,6 +266,19 @@ func (s *Store) newDeletedFolder(recipients []string) (*Store, error) {
 		return nil, err
 	}
 	return aside, aside.writeRecord(recordFile, recipients)
+}
+
+// copyToDeleted writes the record and the secrets to a new folder below deleted/, encrypted as the options ask.
+func (s *Store) copyToDeleted() (*Store, error) {
+	name, content, err := s.encodeSecrets()
+	if err != nil {
+		return nil, err
+	}
+	aside, err := s.newDeletedFolder(s.recipients())
+	if err != nil {
+		return nil, err
+	}
+	return aside, atomicfile.Write(aside.Path(name), content)
 }
 
 func (s *Store) locked(change func() error) error {
@@ -280,8 +334,11 @@ func (s *Store) encodeSecrets() (name string, content []byte, err error) {
 }
 
 // Adopt replaces the stored secrets with those of the same cluster after a CA rotation. It first copies the former
-// ones to a new folder below deleted/, which Open can read.
-func (s *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
+// ones to a new folder below deleted/, which Open can read, or to such an object.
+func (s *Store) Adopt(ctx context.Context, bundle *secrets.Bundle) (formerDir string, err error) {
+	if s.URL != "" {
+		return s.adoptInObject(ctx, bundle)
+	}
 	err = s.locked(func() error {
 		current, err := Open(s.Dir, s.options)
 		if err != nil {
@@ -294,22 +351,15 @@ func (s *Store) Adopt(bundle *secrets.Bundle) (formerDir string, err error) {
 		if err := current.sync(); err != nil {
 			return err
 		}
-		name, former, err := current.encodeSecrets()
+		aside, err := current.copyToDeleted()
 		if err != nil {
 			return err
 		}
 		if err := current.setSecrets(bundle); err != nil {
 			return err
 		}
-		_, content, err := current.encodeSecrets()
+		name, content, err := current.encodeSecrets()
 		if err != nil {
-			return err
-		}
-		aside, err := current.newDeletedFolder(current.recipients())
-		if err != nil {
-			return err
-		}
-		if err := atomicfile.Write(aside.Path(name), former); err != nil {
 			return err
 		}
 		if err := atomicfile.Write(s.Path(name), content); err != nil {
