@@ -92,6 +92,10 @@ name: demo
 	if code, stdout, stderr := runOffline(t, Kubectl, "validate", "--print"); code != 0 || stdout != want || stderr != warning {
 		t.Errorf("exit %d\n%s%s", code, stdout, stderr)
 	}
+	// doctor must not take a file without apiVersion for another tool's, and turn to the current context.
+	if _, _, stderr := runOffline(t, Kubectl, "doctor", "--nodes", "a"); !strings.Contains(stderr, "demo is that of cluster.yaml") {
+		t.Errorf("doctor gave %s", stderr)
+	}
 	for _, flag := range []string{"--images", "-ojson"} {
 		if code, stdout, _ := runOffline(t, Kubectl, "validate", "--print", flag); code != exitUsage || stdout != "" {
 			t.Errorf("%s: exit %d\n%s", flag, code, stdout)

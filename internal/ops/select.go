@@ -1,13 +1,13 @@
 package ops
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"io/fs"
 	"maps"
 	"os"
+	"regexp"
 	"slices"
 
 	"k8s.io/cli-runtime/pkg/genericclioptions"
@@ -51,7 +51,7 @@ func (s Selector) Load() (*spec.Cluster, error) {
 	}
 	file, err := load(s.Filename)
 	if err != nil {
-		return nil, err
+		return nil, problem.WithCode(api.ErrorInvalidFile, err)
 	}
 	s.Secrets.Add(file.Secrets()...)
 	return file, nil
@@ -141,8 +141,11 @@ func (s Selector) hasFile() bool {
 		return true
 	}
 	text, err := textfile.Read(s.Filename)
-	return err == nil && bytes.Contains(text, []byte("openstack-talos/"))
+	return err == nil && ourFile.Match(text)
 }
+
+// A file that extends others may leave its apiVersion to them.
+var ourFile = regexp.MustCompile(`openstack-talos/|(?m)(^|[{,])\s*["']?extends["']?\s*:`)
 
 func (s Selector) prefersFile() bool { return s.hasFile() && !s.ContextNamed }
 

@@ -80,8 +80,9 @@ func (l *layers) parse(text []byte, index int) *yaml.Node {
 		l.addAt(start, "", "Remove it and run `kubectl openstack-talos init` to write one.", "the file is empty")
 	case len(documents) > 1:
 		l.addAt(start+documents[1].Line, "", "Keep one cluster in a file. Talos patches go under talos.patches.", "%s", yamlfile.SecondDocument(documents).Cause)
-	case isBase && !looksLikeBase(documents[0]):
+	case isBase && (documents[0].Kind != yaml.MappingNode || yamlfile.Get(documents[0], "machine") != nil):
 		l.addAt(start+documents[0].Line, "", "A base has fields of a cluster file. Talos patches go under talos.patches.", "this is not a cluster file, nor a part of one")
+	case isBase && !l.hasOurFormat(documents[0], start):
 	case !isBase && !looksLikeCluster(documents[0]):
 		l.addAt(documents[0].Line, "", "A cluster file starts with `apiVersion: "+APIVersion+"`. Name it with -f.", "this is not a cluster file")
 	default:
@@ -90,12 +91,16 @@ func (l *layers) parse(text []byte, index int) *yaml.Node {
 	return nil
 }
 
-// looksLikeBase refuses other tools' files. The cluster file's own apiVersion and kind would hide theirs.
-func looksLikeBase(root *yaml.Node) bool {
-	absentOr := func(key, want string) bool {
-		return yamlfile.Get(root, key) == nil || strings.EqualFold(strings.TrimSpace(yamlfile.Text(root, key)), want)
+// hasOurFormat reports a base's wrong apiVersion or kind, which those of a later file would hide.
+func (l *layers) hasOurFormat(root *yaml.Node, start int) bool {
+	for _, format := range [][2]string{{"apiVersion", APIVersion}, {"kind", Kind}} {
+		key, want := format[0], format[1]
+		if given := yamlfile.Get(root, key); given != nil && !strings.EqualFold(strings.TrimSpace(given.Value), want) {
+			l.addAt(start+given.Line, key, "Check that it is the right file. A base may leave this field out.", "must be %s, not %q", want, truncate(given.Value))
+			return false
+		}
 	}
-	return root.Kind == yaml.MappingNode && absentOr("apiVersion", APIVersion) && absentOr("kind", Kind) && yamlfile.Get(root, "machine") == nil
+	return true
 }
 
 // basesOf returns the valid entries of a file's extends. A single path counts as a list of one.

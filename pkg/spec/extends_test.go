@@ -176,6 +176,14 @@ addons: [{name: local, kustomize: overlay}, {name: remote, repository: "https://
 	}
 }
 
+func TestNodePatchesAddUp(t *testing.T) {
+	inRepository(t, "base.yaml", minimal+"talos: {nodePatches: [{nodes: [a], patches: [a.yaml]}]}", "a.yaml", "debug: true",
+		prodFile, extendsBase+"talos: {nodePatches: [{nodes: [b], patches: [b.yaml]}]}", "prod/b.yaml", "debug: false")
+	if all := loadFlattened(t, prodFile).Talos.NodePatches; len(all) != 2 || all[0].Patches[0].Path != "../a.yaml" {
+		t.Errorf("got %+v", all)
+	}
+}
+
 func TestErrorsNameTheFileThatHoldsThem(t *testing.T) {
 	for _, c := range []struct{ base, over, want string }{
 		{minimal + "workers:\n- name: a\n  flavor: b\n  disk: 2", "workers: [{name: a, count: 2}]", "base.yaml:8: workers[0].disk: must be from 10"},
@@ -199,7 +207,7 @@ func TestErrorsNameTheFileThatHoldsThem(t *testing.T) {
 		{baseOfFleets, "workers: [{name: gpu, count: 2, $patch: delete}]", "stands beside other fields"},
 		{baseOfFleets, "controlPlane: {$patch: remove}", "prod/cluster.yaml:3: controlPlane: $patch must be delete or replace"},
 		{"# nothing yet\n", "", "base.yaml: the file is empty"},
-		{"apiVersion: v1\nkind: Config", "apiVersion: openstack-talos/v1\nkind: Cluster", "base.yaml:1: this is not a cluster file"},
+		{"apiVersion: v1\nkind: Config", "apiVersion: openstack-talos/v1\nkind: Cluster", `base.yaml:1: apiVersion: must be openstack-talos/v1, not "v1"`},
 		{"machine: {}", "", "base.yaml:1: this is not a cluster file"},
 		{minimal + "---\n" + minimal, "", "base.yaml:6: a second document"},
 		{"extends: [none.yaml]", "", "base.yaml:1: extends: there is no file none.yaml"},

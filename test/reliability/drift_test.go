@@ -201,7 +201,7 @@ func TestWhatCannotBeMendedIsRefused(t *testing.T) {
 
 	plane := w.find("server", "demo-cp")
 	h.do("DELETE", "servers/"+plane.id()+"/metadata/openstack-talos.owner", "")
-	w.mustRefuse(up, plane.id(), "does not bear the cluster's mark")
+	w.mustRefuse(up, plane.id(), "lacks the cluster's ownership label")
 	h.do("POST", "servers/"+plane.id()+"/metadata", `{"metadata": {"openstack-talos.owner": %q}}`, plane["metadata"].(map[string]any)["openstack-talos.owner"])
 
 	h.delete("ports", "port", "demo-general")

@@ -141,5 +141,5 @@ func TestABootVolumeWhoseProofIsGoneIsListed(t *testing.T) {
 	w.as("lab").do("DELETE", "servers/"+w.find("server", "demo").id(), "")
 	var removal cluster.Removal
 	w.run(upTo(cluster.Active), downWith(cluster.DownOptions{DeleteVolumes: true}, &removal))
-	w.mustKeep(removal, map[string]string{abandoned: "nothing proves"})
+	w.mustKeep(removal, map[string]string{abandoned: "nothing shows"})
 }

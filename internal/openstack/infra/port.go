@@ -228,7 +228,7 @@ func (l *Layout) planPorts() {
 		}
 		// It may be a node whose metadata was edited, and a successor would put it out of etcd.
 		if portRole(port) == "" && l.observed.heldByStranger(port) {
-			l.refuse(problem.New("the cluster's port %s is used by the server %s, which does not bear the cluster's mark",
+			l.refuse(problem.New("the cluster's port %s is used by the server %s, which lacks the cluster's ownership label",
 				port.Name, port.DeviceID).
 				Next("If that is a node, put its metadata back, with %s%s set to %q. Otherwise detach the port from it.", metaPrefix, metaOwner, l.Owner))
 		}

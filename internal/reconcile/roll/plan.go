@@ -143,7 +143,7 @@ func (r *roll) planMark(after []graph.Key) []graph.Key {
 	}
 	marked := r.add(graph.Step{
 		Action: graph.Update, Resource: api.ResourceRecord, Subject: new("replacement"),
-		Kind: "replacement record", Lead: "mark on", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
+		Kind: "replacement record", Lead: "replacement record of", Name: m.Name, Detail: "so that `up` finishes an interrupted replacement",
 		Run: func(ctx context.Context, _ *progress.Task) error {
 			return r.Observed.MarkForRemoval(ctx, *m.server)
 		},
