@@ -77,6 +77,9 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 		if status.State == api.StateAbsent || status.State == api.StateIncomplete {
 			row("Next", a.fileCommand(a.name, "up"))
 		}
+		if status.State == api.StateStopped {
+			row("Next", a.fileCommand(a.name, "start"))
+		}
 		if len(status.Nodes) > 0 {
 			w.println()
 			printNodes(w, status.Nodes)

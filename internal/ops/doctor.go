@@ -119,6 +119,9 @@ func (c *Cluster) reachOwn(ctx context.Context, opts DoctorOptions) (*examinatio
 	switch {
 	case e.CloudErr != nil:
 		route = e.storedRoute()
+	case e.Observed.Stopped():
+		e.NoKubeconfig = errors.New("the cluster is stopped")
+		e.NoTalosconfig = e.NoKubeconfig
 	case e.Observed.PublicAddress() == "":
 		e.NoKubeconfig = errors.New("the cluster has no server that was launched")
 		e.NoTalosconfig = e.NoKubeconfig

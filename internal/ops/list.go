@@ -42,7 +42,7 @@ func listed(observed *infra.Observed) api.Listed {
 	entry := api.Listed{
 		Cluster: observed.Owner.Name, ID: observed.Owner.ClusterID, State: api.StateRunning,
 		ControlPlanes: controlPlanes, Workers: len(servers) - controlPlanes, TalosVersion: versions.Talos, KubernetesVersion: versions.Kubernetes,
-		Created: observed.Created(), DeletionProtection: observed.Protected(),
+		Created: observed.Created(), Adopted: observed.Adopted(), DeletionProtection: observed.Protected(),
 	}
 	down := pick.First(servers, func(server infra.Server) bool { return openstack.ServerDown(server.Status) })
 	switch {

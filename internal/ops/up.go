@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/roll"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
@@ -54,6 +55,9 @@ type update struct {
 func (c *Cluster) newUpdate(opts api.UpOptions) *update {
 	intent := reconcile.Intent{
 		Until: opts.Until, AdoptCAs: opts.Talosconfig != "", DeleteLocalData: opts.DeleteLocalData, DrainTimeout: opts.DrainTimeout,
+	}
+	if intent.Scope = (roll.Scope{Pools: opts.Pools, Limit: opts.Limit}); intent.Scope.Bounded() {
+		intent.Until = max(opts.Until, api.Provisioned)
 	}
 	if opts.Until == api.Verified {
 		intent.ExtraQuota = verify.Quota
@@ -248,6 +252,7 @@ func (u *update) finish(ctx context.Context, applied *reconcile.Applied) (*api.U
 		Talosconfig: store.Path(state.Talosconfig),
 		Changes:     applied.Changes,
 		Nodes:       applied.Nodes(ctx),
+		Scope:       u.plan.Summary.Scope,
 	}
 	if !u.opts.NoMerge {
 		u.mergeConfigs(applied.Configs, result)

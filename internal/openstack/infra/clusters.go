@@ -25,8 +25,7 @@ func ObserveClusters(ctx context.Context, session *openstack.Session) (clusters 
 		return nil, err
 	}
 	byOwner := map[owner.ID]*Observed{}
-	find := func(mark string) *Observed {
-		id, _, ok := owner.Parse(mark)
+	find := func(id owner.ID, ok bool) *Observed {
 		if ok && byOwner[id] == nil {
 			byOwner[id] = &Observed{Project: Project{Session: session, Owner: id}}
 			clusters = append(clusters, byOwner[id])
@@ -34,7 +33,8 @@ func ObserveClusters(ctx context.Context, session *openstack.Session) (clusters 
 		return byOwner[id]
 	}
 	for _, group := range allGroups {
-		if s := find(group.Description); s != nil {
+		id, _, ok := owner.Parse(group.Description)
+		if s := find(id, ok); s != nil {
 			s.SecurityGroups = append(s.SecurityGroups, group)
 		}
 	}
@@ -43,7 +43,7 @@ func ObserveClusters(ctx context.Context, session *openstack.Session) (clusters 
 		if server.ProjectID != session.ProjectID {
 			continue
 		}
-		if s := find(server.metadata(metaOwner)); s != nil {
+		if s := find(server.Cluster()); s != nil {
 			s.Servers = append(s.Servers, server)
 		}
 	}
