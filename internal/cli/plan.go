@@ -2,18 +2,18 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/siderolabs/gen/xslices"
 	"github.com/spf13/cobra"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
+	"github.com/openstack-talos/openstack-talos/internal/base/shell"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
-	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 )
 
@@ -26,15 +26,19 @@ func newPlanCommand(a *app) *cobra.Command {
 		Long: `Read the cloud and the cluster, and list the changes that "up" would make, and
 what happens to each running node. All that would stop the run is reported at
 once: unknown names, edits that cannot be applied, and quotas that are short.
-Nothing is written.`,
-		Example: a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code"),
-		Flags:   clusterFlags | outputFlag,
+Nothing is changed. --out saves the plan, without secrets, for "up --plan".`,
+		Example: a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code",
+			"# On a pull request: save the plan, and write a comment", "plan --out plan.json -o markdown"),
+		Flags:   clusterFlags,
 		Timeout: 10 * time.Minute,
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			if opts.noVerify {
 				opts.Until = cluster.Installed
 			}
-			plan, findings := c.Plan(ctx, opts.UpOptions)
+			plan, findings := makePlan(ctx, c, opts.UpOptions, opts.planFile)
+			if findings != nil && a.output == outputMarkdown && ctx.Err() == nil {
+				return errors.Join(findings, a.write([]byte(markdownRefusal(c.Spec.Name, a.secrets.Error(findings)))))
+			}
 			if plan == nil {
 				return findings
 			}
@@ -49,7 +53,7 @@ Nothing is written.`,
 				}
 				return findings
 			}
-			if err := a.print(plan, func(w *page) { printPlan(a, w, plan) }); err != nil {
+			if err := a.showPlan(plan, opts.planFile); err != nil {
 				return err
 			}
 			if exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
@@ -58,6 +62,9 @@ Nothing is written.`,
 			return nil
 		},
 	})
+	cmd.Flags().VarP(planFormat{&a.output}, "output", "o", "output format: json, yaml, wide or markdown")
+	completeFlag(cmd, "output", "json", "yaml", "wide", "markdown")
+	cmd.Flags().Var(&opts.planFile, "out", "save the plan in this file, for \"up --plan\"")
 	opts.addIdentityFlags(cmd)
 	opts.addScopeFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
@@ -65,66 +72,27 @@ Nothing is written.`,
 	return cmd
 }
 
-// nodeTable returns the running nodes if any of them changes, and the changes that their rows do not tell.
-// A new node has no row, as it is among the changes with its server.
-func nodeTable(plan *cluster.Plan) (rows []cluster.NodeChange, others []cluster.Change) {
-	rows = xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Action != api.NodeCreate })
-	if !slices.ContainsFunc(rows, func(node cluster.NodeChange) bool { return node.Action != api.NodeNone }) {
-		return nil, plan.Changes
-	}
-	for _, change := range plan.Changes {
-		told := slices.ContainsFunc(rows, func(node cluster.NodeChange) bool {
-			return change.Kind == "node" && node.Node == change.Name && node.Action != api.NodeNone && node.Action != api.NodeUnknown
-		})
-		if !told {
-			others = append(others, change)
-		}
-	}
-	return rows, others
-}
-
-func printNodeChanges(w *page, nodes []cluster.NodeChange) {
-	if len(nodes) == 0 {
-		return
-	}
-	w.println("\nNODE\tACTION\tWHY")
-	for _, node := range nodes {
-		why := node.Reason
-		if len(node.LocalVolumes) > 0 {
-			why += "; DESTROYS " + strings.Join(node.LocalVolumes, ", ") + ", which takes --delete-local-data"
-		}
-		w.printf("%s\t%s\t%s\n", node.Node, node.Action, why)
-	}
-	printConfigDiffs(w, nodes)
-}
-
-// printConfigDiffs shows a diff once, under all the nodes that have it.
-func printConfigDiffs(w *page, nodes []cluster.NodeChange) {
-	var diffs []string
-	users := map[string][]string{}
-	for _, node := range nodes {
-		diff := strings.ReplaceAll(strings.Join(node.Diff, "\n  "), "\t", " ")
-		if diff != "" && users[diff] == nil {
-			diffs = append(diffs, diff)
-		}
-		users[diff] = append(users[diff], node.Node)
-	}
-	for _, diff := range diffs {
-		w.printf("\nMachine config of %s:\n  %s\n", problem.List(users[diff]), diff)
-	}
-}
-
 // printReleaseChanges lists the objects of a first install only in the wide form.
 func printReleaseChanges(w *page, releases []cluster.ReleaseChange) {
 	for _, release := range releases {
 		if len(release.Diff) > 0 && (w.wide || release.Action != "create") {
-			diff := strings.ReplaceAll(strings.Join(release.Diff, "\n  "), "\t", " ")
-			w.printf("\nRelease %s in %s:\n  %s\n", release.Name, release.Namespace, diff)
+			printDiff(w, "Release "+release.Name+" in "+release.Namespace, release.Diff)
 		}
 	}
 }
 
-func printPlan(a *app, w *page, plan *cluster.Plan) {
+func (a *app) showPlan(plan *cluster.Plan, saved planFile) error {
+	if a.output == outputMarkdown {
+		return a.write([]byte(markdownPlan(plan)))
+	}
+	apply := "up" + planScopeFlags(plan)
+	if saved != "" {
+		apply = "up --plan " + shell.Quote(string(saved))
+	}
+	return a.print(plan, func(w *page) { printPlan(w, plan, a.fileCommand(a.name, apply)) })
+}
+
+func printPlan(w *page, plan *cluster.Plan, apply string) {
 	w.printf("Cluster %s in project %s, region %s: Talos %s, Kubernetes %s\n",
 		plan.Cluster, plan.Project, plan.Region, plan.TalosVersion, plan.KubernetesVersion)
 	w.printf("Endpoint %s: %s\n", describeEndpoint(plan.Endpoint), plan.Endpoint.Reason)
@@ -156,7 +124,7 @@ func printPlan(a *app, w *page, plan *cluster.Plan) {
 		w.println()
 		printQuotas(w, plan.Quotas)
 	}
-	w.printf("\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), a.fileCommand(a.name, "up"+planScopeFlags(plan)))
+	w.printf("\n%s. Apply with: %s\n", problem.Count(len(plan.Changes), "change"), apply)
 }
 
 // printLosses leaves the local volumes to the rows of their nodes.

@@ -117,7 +117,9 @@ func (a *app) approve(ctx context.Context, plan *cluster.Plan) error {
 		w.printf("These changes disrupt the cluster %s:\n", plan.Cluster)
 		printChanges(w, xslices.Filter(plan.Changes, func(change cluster.Change) bool { return change.Disruptive }), true)
 		printEachLoss(w, plan)
-		printConfigDiffs(w, xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Undoes }))
+		for _, diff := range diffsOf(xslices.Filter(plan.Nodes, func(node cluster.NodeChange) bool { return node.Undoes })) {
+			printDiff(w, "Machine config of "+problem.List(diff.nodes), diff.lines)
+		}
 	})
 	return a.confirm(ctx, "Make them?")
 }

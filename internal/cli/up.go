@@ -19,6 +19,7 @@ import (
 type upOptions struct {
 	cluster.UpOptions
 	noVerify bool
+	planFile planFile
 }
 
 func (o *upOptions) addIdentityFlags(cmd *cobra.Command) {
@@ -57,9 +58,11 @@ upgrade its nodes, within etcd's quorum and the pods' disruption budgets. With
 The cluster is added to your kubeconfig and talosconfig. You can stop the command
 at any time and run it again; it goes on from what it finds in the cloud.`,
 		Example: a.examples("up", "# Try an edit on one worker first", "up --pool general --limit 1",
+			"# Make the changes that were reviewed, and no others", "up --plan plan.json",
 			"# Another file and cloud, without the checks", "up -f prod.yaml --os-cloud prod --no-verify"),
 		Flags:   clusterFlags | outputFlag | yesFlag | timingsFlag,
 		Timeout: noTimeout, // A roll takes as long as there are nodes, and each wait has a timeout of its own.
+		Check:   opts.readPlan,
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			if opts.noVerify {
 				opts.Until = cluster.Installed
@@ -69,6 +72,7 @@ at any time and run it again; it goes on from what it finds in the cloud.`,
 	})
 	opts.addFlags(cmd)
 	opts.addScopeFlags(cmd)
+	opts.addPlanFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "skip the checks")
 	return cmd
 }
@@ -112,6 +116,9 @@ func runUp(ctx context.Context, a *app, c *ops.Cluster, command string, opts upO
 		return a.approve(ctx, plan)
 	}
 	result, err := c.Up(ctx, opts.UpOptions)
+	if opts.Plan != nil {
+		goOn = fmt.Sprintf("What was done stays, so the plan no longer holds. %q saves what is left.", a.fileCommand(a.name, "plan --out FILE"))
+	}
 	if result == nil {
 		return outcome(ctx, err, goOn)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/review"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -48,7 +49,7 @@ func errorKinds(err error) []errorKind {
 		{api.ErrorInterrupted, errors.Is(err, context.Canceled)},
 		{code: api.ErrorInvalidFile},
 		{code: api.ErrorInvalidLogin},
-		{code: api.ErrorPlanStale},
+		{api.ErrorPlanStale, errors.Is(err, review.ErrStale)},
 		{code: api.ErrorNotConfirmed},
 		{api.ErrorClusterStopped, errors.Is(err, infra.ErrStopped)},
 		{code: api.ErrorDataAtRisk},

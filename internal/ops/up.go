@@ -22,7 +22,10 @@ import (
 // Plan reads the cloud and the cluster, and says what Up would do. It writes
 // nothing. With findings it returns them all, and the plan as far as it goes, or nil.
 func (c *Cluster) Plan(ctx context.Context, opts api.UpOptions) (*api.Plan, error) {
-	u := c.newUpdate(opts)
+	return c.newUpdate(opts).preview(ctx)
+}
+
+func (u *update) preview(ctx context.Context) (*api.Plan, error) {
 	err := u.identifyAndPlan(ctx)
 	if u.plan == nil {
 		return nil, err
@@ -36,6 +39,10 @@ func (c *Cluster) Up(ctx context.Context, opts api.UpOptions) (*api.UpResult, er
 	command := "up"
 	if opts.Until >= api.Provisioned {
 		command = "provision"
+	}
+	opts, err := withSavedScope(opts)
+	if err != nil {
+		return nil, Unchanged{Err: err}
 	}
 	return c.newUpdate(opts).run(ctx, command)
 }
@@ -124,7 +131,7 @@ func (u *update) identifyAndPlan(ctx context.Context) error {
 func (u *update) prepare(ctx context.Context) error {
 	task := u.Report.Task("", "preflight")
 	err := task.Run(func() error {
-		if err := u.identify(ctx); err != nil {
+		if err := u.identifyAsPlanned(ctx); err != nil {
 			return err
 		}
 		u.identifier.startSecrets(u.found)
@@ -149,14 +156,22 @@ func (u *update) prepare(ctx context.Context) error {
 }
 
 func (u *update) approve() error {
-	summary := u.plan.Summary
-	if err := loss.Refuse(summary.Losses); err != nil && !u.opts.DeleteLocalData {
+	if u.opts.Plan != nil {
+		return u.approveSaved()
+	}
+	return u.ask(u.plan.Summary)
+}
+
+// ask has the plan's losses allowed, and those of its changes approved that shown has.
+func (u *update) ask(shown *api.Plan) error {
+	if err := loss.Refuse(u.plan.Summary.Losses); err != nil && !u.opts.DeleteLocalData {
 		return err
 	}
-	if u.opts.Approve != nil {
-		return u.opts.Approve(summary)
-	}
-	if summary.Disruptive() {
+	switch {
+	case shown == nil:
+	case u.opts.Approve != nil:
+		return u.opts.Approve(shown)
+	case shown.Disruptive():
 		return errors.New("the plan interrupts the running cluster, and nobody approved it")
 	}
 	return nil
@@ -176,7 +191,7 @@ func (u *update) confirm(ctx context.Context) error {
 	if err := u.makePlan(ctx); err != nil {
 		return err
 	}
-	if exceeds(u.plan.Summary, approved, restoring) {
+	if exceeds(u.plan.Summary, approved, restoring) || u.driftedFrom(approved) {
 		return u.approve()
 	}
 	return nil
@@ -222,7 +237,7 @@ func (u *update) apply(ctx context.Context) (*reconcile.Applied, error) {
 	if err := u.plan.Postponed(); err != nil {
 		return nil, err
 	}
-	if err := u.approve(); err != nil {
+	if err := u.approveSecondPass(); err != nil {
 		return nil, err
 	}
 	second, err := u.plan.Apply(ctx)

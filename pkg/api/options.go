@@ -56,6 +56,10 @@ type UpOptions struct {
 	// and at most that many. The control planes are the pool "cp". With either, the releases and the controller wait too.
 	Pools []string
 	Limit int
+	// Plan makes Up apply a saved plan, with its Pools and Limit, and refuse if it would do anything else. Approve is then
+	// asked only about what AllowUnchecked admits: changes that the plan lacks, in parts that it could not compare.
+	Plan           *SavedPlan
+	AllowUnchecked bool
 	// BreakLease takes the lease from another run, which then stops.
 	BreakLease bool
 	// DeleteLocalData allows a plan's Losses, and lets nodes be drained of pods

@@ -15,6 +15,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
+	"github.com/openstack-talos/openstack-talos/internal/reconcile/review"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -49,6 +50,8 @@ const (
 type (
 	// Plan is what Up would do.
 	Plan = api.Plan
+	// SavedPlan is a Plan that Up can be held to.
+	SavedPlan = api.SavedPlan
 	// Change is one step of a Plan or a Removal.
 	Change = api.Change
 	// NodeChange is what a Plan does to one node.
@@ -112,6 +115,12 @@ func (c *Cluster) Plan(ctx context.Context, opts UpOptions) (*Plan, error) {
 	return plan, c.ops.Redact(err)
 }
 
+// SavePlan is Plan for a later Up, which takes the result as UpOptions.Plan. It marshals to the file of `plan --out`.
+func (c *Cluster) SavePlan(ctx context.Context, opts UpOptions) (*SavedPlan, error) {
+	_, saved, err := c.ops.SavePlan(ctx, opts)
+	return saved, c.ops.Redact(err)
+}
+
 // Up brings the cluster to what its file says. It can be cancelled at any instant
 // and called again. If only a check fails, or the cluster is not healthy,
 // the result comes with the error.
@@ -144,6 +153,9 @@ func ErrorCode(err error) api.ErrorCode { return ops.ErrorCode(err) }
 
 // LeaseHeld reports whether Up or Down was refused because another run is changing the cluster.
 func LeaseHeld(err error) bool { return errors.Is(err, lease.ErrHeld) }
+
+// PlanStale reports whether Up refused UpOptions.Plan, as it would have done something else.
+func PlanStale(err error) bool { return errors.Is(err, review.ErrStale) }
 
 // NothingChanged reports whether Up or Down failed before its first write.
 func NothingChanged(err error) bool { return errors.As(err, new(ops.Unchanged)) }

@@ -286,7 +286,7 @@ func TestNodesChangeInPlace(t *testing.T) {
 		const patch = `{machine: {sysctls: {vm.swappiness: "7", kernel.domainname: !file word}, nodeAnnotations: {password: hunter2}}}`
 		s.Must(os.WriteFile(s.Path("word"), []byte("canary\n"), 0o600))
 		s.edit(web(small + ", labels: {tier: front}, taints: ['a=b:PreferNoSchedule'], patches: [" + patch + "]"))
-		s.run("plan", `^day2-cp-\w+ +none$`, `^day2-web-\w+ +live +its config changes$`, `^Machine config of day2-web-\w+, day2-web-\w+:$`,
+		s.run("plan", `^day2-cp-\w+ +none$`, `^day2-web-\w+ +live +its config changes \(diff 1\)$`, `^Diff 1, the machine config of 2 nodes:$`,
 			`\+ machine.sysctls.vm.swappiness: 7$`, `\+ .*password: \[hidden\]$`, "no:hunter2", `\+ .*domainname: \[hidden\]$`, "no:canary")
 		s.run("plan -o json", `"action": "live"`, "no:hunter2")
 		s.run("up --no-verify", "no:hunter2") // Nothing is disturbed, so nobody is asked.

@@ -63,19 +63,26 @@ func Name(source Source) string {
 // colleague who uses a mirror shares ours; a file counts by its content.
 func (s Source) key(ctx context.Context) (key, fileSum string, err error) {
 	if s.File != "" {
-		file, _, err := openFile(s.File)
-		if err != nil {
+		if fileSum, err = FileDigest(ctx, s.File); err != nil {
 			return "", "", err
 		}
-		defer func() { _ = file.Close() }()
-		defer context.AfterFunc(ctx, func() { _ = file.Close() })()
-		sum := sha256.New()
-		if _, err := io.Copy(sum, file); err != nil {
-			return "", "", cmp.Or(ctx.Err(), err)
-		}
-		fileSum = hex.EncodeToString(sum.Sum(nil))
 	}
 	return digest(append([]string{s.version(), s.architecture(), fileSum}, s.extensions()...)...), fileSum, nil
+}
+
+// FileDigest returns the SHA-256 of a local disk image.
+func FileDigest(ctx context.Context, path string) (string, error) {
+	file, _, err := openFile(path)
+	if err != nil {
+		return "", err
+	}
+	defer func() { _ = file.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = file.Close() })()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, file); err != nil {
+		return "", cmp.Or(ctx.Err(), err)
+	}
+	return hex.EncodeToString(sum.Sum(nil)), nil
 }
 
 func digest(parts ...string) string {
