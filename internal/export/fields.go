@@ -76,6 +76,7 @@ func fieldMappings() map[string]fieldMapping {
 
 		"talos":               {mapped, notTalos, unaffected},
 		"talos.imageFormat":   {"The export uploads no image. `talosctl openstack image upload` does, in this format.", notTalos, unaffected},
+		"talos.nodePatches":   forNewClusters(unaffected),
 		"talos.ntpServers":    whenNew,
 		"talos.vpnBeforeJoin": {"The bootstrap provider puts the whole config into user data.", notTalos, unaffected},
 		"talos.tailscale":     {"The auth key is secret, and the bootstrap provider reads no Secret. The image has the extension.", notTalos, unaffected},

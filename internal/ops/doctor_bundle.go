@@ -67,6 +67,9 @@ func (c *Cluster) secretsOf(folder *state.Store) []string {
 	for _, pool := range c.Spec.Pools() {
 		patches = append(patches, pool.Patches...)
 	}
+	for _, group := range c.Spec.Talos.NodePatches {
+		patches = append(patches, group.Patches...)
+	}
 	for _, patch := range patches {
 		secrets = append(secrets, redact.FindAll(redact.Documents(patch.YAML))...)
 	}

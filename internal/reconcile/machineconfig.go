@@ -28,7 +28,7 @@ func (b *basis) configInput(subject roll.Subject, addresses infra.Addresses) (in
 		Contract: desired.Versions.Contract, TalosVersion: subject.Talos, KubernetesVersion: desired.Versions.Kubernetes,
 		Endpoint: addresses.Private, NodeSubnet: addresses.Subnet, SANs: []string{addresses.Public.String(), subject.FloatingIP},
 		SharedVIP: desired.Endpoint.Backend == infra.BackendSharedIP, ProjectID: b.Observed.ProjectID, StaticNetworks: b.resolved.StaticNetworks,
-		Running: subject.Running,
+		EndpointURL: b.Observed.EndpointURL(), Running: subject.Running,
 		// A node needs its auth key only to join, and keys expire.
 		TailscaleKey: machineconfig.TailscaleKeyOf(subject.Running),
 	}

@@ -17,7 +17,7 @@ const maxFindings = 50
 // inS3Login matches the fields that take !env and !file as values and patches do.
 const inS3Login = `(?:backup|state)\.s3\.(accessKeyID|secretAccessKey|caCert)`
 
-var inValuesOrPatches = regexp.MustCompile(`^((talos|controlPlane|workers\[\d+\])\.patches|(ccm|csi|cni|controller|addons\[\d+\])\.values|` + inS3Login + `)($|[.\[])`)
+var inValuesOrPatches = regexp.MustCompile(`^(` + patchList + `|(ccm|csi|cni|controller|addons\[\d+\])\.values|` + inS3Login + `)($|[.\[])`)
 
 // findings collects every validation error of one file.
 type findings struct {

@@ -50,13 +50,21 @@ func (d *derivation) noteOwn(n *node, e edit, refusal string) {
 		d.notes.add("new nodes will pull Talos's usual Kubernetes images, and not this node's; for another registry, set talos.registryMirrors", n)
 	case refusal != "":
 		d.notes.add("new nodes will not get this "+e.String()+", as the patch would be refused: "+refusal, n)
+	case d.SharedVIP && isLink(e) && mentions(e.Key(), d.Private.String()):
+		d.notes.add("new control planes will hold the shared address on eth0, without the other settings in "+e.String(), n)
 	default:
-		d.notes.add("new nodes will not get this "+e.String()+", which stays with the node", n)
+		d.notes.add("new nodes will not get what only this node has in "+e.String(), n)
 	}
 }
 
 func (d *derivation) noteShared(n *node, e edit) {
 	if e.Under("UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig", "ExistingVolumeConfig") {
 		d.notes.add("new nodes have only a boot disk, on which "+e.String()+" may find no place", n)
+	}
+	if e.Under("SideroLinkConfig") {
+		d.notes.add("SideroLinkConfig connects old and new nodes to a service such as Omni, which must no longer manage them", n)
+	}
+	if n.isNamedIn(e.Key()) {
+		d.notes.add("the patches name this node in "+e.String()+": edit that when you add or replace nodes", n)
 	}
 }

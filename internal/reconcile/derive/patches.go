@@ -8,7 +8,6 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 
-	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/base/yamlfile"
 	"github.com/openstack-talos/openstack-talos/internal/talos/configtree"
@@ -99,11 +98,10 @@ func (d *derivation) writePatches() error {
 			d.File.Talos.NodePatches = append(d.File.Talos.NodePatches, spec.NodePatches{Nodes: namesOf(s.nodes), Patches: own})
 		}
 	}
-	secrets := xslices.Filter(d.Files, func(file File) bool { return file.Secret })
-	if len(secrets) > 0 {
+	if slices.ContainsFunc(d.Files, func(file File) bool { return file.Secret }) {
 		d.Files = slices.Insert(d.Files, 0, File{Path: path.Join(d.Folder, secretFolder, ".gitignore"), Text: []byte("*\n!.gitignore\n")})
-		d.notes.add(fmt.Sprintf("the patches need %s, which may be secret and which Git ignores: back that folder up, and give it to every machine that runs `up`",
-			problem.List(xslices.Map(secrets, func(file File) string { return file.Path }))))
+		d.notes.add("values of the patches that may be secret are in " + path.Join(d.Folder, secretFolder) +
+			", which Git ignores: back that folder up, and give it to every machine that runs `up`")
 	}
 	return nil
 }

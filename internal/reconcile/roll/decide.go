@@ -124,6 +124,7 @@ func Decide(in Input) (*Decision, error) {
 		d.existing = append(d.existing, m)
 		d.byName[m.Name] = m
 	}
+	d.Warnings = d.spentNodePatches()
 	refusals := d.settleVersions()
 
 	switch {

@@ -22,6 +22,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
@@ -261,7 +262,8 @@ func (r *roll) planControlPlanes(after, growth []graph.Key) []graph.Key {
 }
 
 func (r *roll) wasOurs(member api.EtcdMember) bool {
-	return strings.HasPrefix(member.Name, r.File.Name+"-"+spec.ControlPlanePool+"-")
+	_, adopted := machineconfig.NodePatches(r.File, member.Name)
+	return adopted || strings.HasPrefix(member.Name, r.File.Name+"-"+spec.ControlPlanePool+"-")
 }
 
 // planPool replaces and removes first, and then changes the nodes that stay.

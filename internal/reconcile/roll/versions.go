@@ -4,13 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"maps"
 	"path"
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/xslices"
 	"k8s.io/apimachinery/pkg/util/version"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/catalog"
 	"github.com/openstack-talos/openstack-talos/internal/cluster"
@@ -147,17 +148,7 @@ func (d *Decision) extensionEdits(m *existingNode) []string {
 // runsExtensions goes by the names, as the same extensions have another schematic
 // in another factory, or beside kernel arguments.
 func (d *Decision) runsExtensions(m *existingNode) bool {
-	others := maps.Clone(m.Talos.Value.Extensions)
-	// The factory adds these two by itself.
-	delete(others, "schematic")
-	delete(others, "modules.dep")
-	for _, wanted := range d.File.Extensions(m.pool) {
-		if _, runs := others[path.Base(wanted)]; !runs {
-			return false
-		}
-		delete(others, path.Base(wanted))
-	}
-	return len(others) == 0
+	return slices.Equal(m.Talos.Value.Extensions.Names(), pick.Distinct(xslices.Map(d.File.Extensions(m.pool), path.Base)))
 }
 
 // gainsGuestAgent reports whether an upgrade would add QEMU's guest agent. That waits for
