@@ -103,7 +103,7 @@ func withTimeout(ctx context.Context, timeout time.Duration, run func(context.Co
 	// Go's own wording of a deadline adds nothing.
 	telling := slices.DeleteFunc(problem.Split(err), func(part error) bool { return part.Error() == ctx.Err().Error() })
 	return errors.Join(append(telling,
-		problem.New("gave up after %s", timeout).Next("Run the command again, with a longer --timeout if need be."))...)
+		problem.WithCode(api.ErrorTimedOut, problem.New("gave up after %s", timeout).Next("Run the command again, with a longer --timeout if need be.")))...)
 }
 
 // selector returns what the running command's flags say of which cluster is meant.

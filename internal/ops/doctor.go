@@ -106,8 +106,8 @@ func (c *Cluster) reachOwn(ctx context.Context, opts DoctorOptions) (*examinatio
 		return nil, err
 	}
 	if folder == nil {
-		return nil, problem.New("the cluster %s has %s", c.Name, c.StatePlace().Absent()).
-			Next("Build it with `up`, point --state-dir at its folder, or name it with --context.")
+		return nil, problem.WithCode(api.ErrorStateMissing, problem.New("the cluster %s has %s", c.Name, c.StatePlace().Absent()).
+			Next("Build it with `up`, point --state-dir at its folder, or name it with --context."))
 	}
 	e := &examination{folder: folder}
 	e.Secrets = c.secretsOf(folder)

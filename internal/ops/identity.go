@@ -14,6 +14,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/restore"
 	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // identifier settles which cluster a run is about. A run asks it again whenever another may have come between.
@@ -108,9 +109,9 @@ func (id *identifier) chooseSecrets(ctx context.Context, store *state.Store) (_ 
 		return store.Secrets, nil
 	}
 	if givenID := state.ClusterID(id.Spec.Name, id.given); givenID != store.ClusterID {
-		return nil, problem.New("the given secrets are those of the cluster %s, and %s holds those of %s",
+		return nil, problem.WithCode(api.ErrorWrongCluster, problem.New("the given secrets are those of the cluster %s, and %s holds those of %s",
 			givenID, store.Place(), store.ClusterID).
-			Next("Leave the flag out, or use another --state-dir.")
+			Next("Leave the flag out, or use another --state-dir."))
 	}
 	if id.talosconfig != "" {
 		return reconcile.AdoptAuthorities(store.Secrets, id.given), nil
@@ -156,8 +157,8 @@ func (id *identifier) refuseEmpty(found identified) error {
 		return id.NameTaken(store, found.observed.OtherIDs)
 	case store != nil && store.AuthURL != authURL:
 		// One cloud may have several addresses, and a copy of a cloud has the same project IDs.
-		return problem.New("the cluster %s lives in the cloud at %s, and the one at %s holds nothing of it", id.Spec.Name, store.AuthURL, authURL).
-			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", store.Place().Record())
+		return problem.WithCode(api.ErrorWrongCluster, problem.New("the cluster %s lives in the cloud at %s, and the one at %s holds nothing of it", id.Spec.Name, store.AuthURL, authURL).
+			Next("Choose the right entry with --os-cloud. If the cloud has only moved, change authURL in %s.", store.Place().Record()))
 	}
 	return nil
 }
@@ -173,13 +174,13 @@ func (id *identifier) refuseTwin(found identified) error {
 	const ownSecrets = "A new cluster makes its own without --secrets. For a copy of that one, use `talosctl openstack etcd restore`."
 	for _, other := range observed.OtherClusters() {
 		if other.ClusterID == state.ClusterID(other.Name, found.Secrets) {
-			return problem.New("these are the secrets of the cluster %s (%s), which lives in this project", other.Name, other.ClusterID).Next(ownSecrets)
+			return problem.WithCode(api.ErrorWrongCluster, problem.New("these are the secrets of the cluster %s (%s), which lives in this project", other.Name, other.ClusterID).Next(ownSecrets))
 		}
 	}
 	// No list shows the clusters of other projects and regions.
 	if home := id.home; home != nil && (home.ProjectID != observed.ProjectID || home.Region != observed.Region) {
-		return problem.New("%s lies in the state folder of the cluster %s (%s), which lives in the project %s, region %s",
-			id.secretsFile, home.Name, home.ClusterID, home.ProjectID, home.Region).Next(ownSecrets)
+		return problem.WithCode(api.ErrorWrongCluster, problem.New("%s lies in the state folder of the cluster %s (%s), which lives in the project %s, region %s",
+			id.secretsFile, home.Name, home.ClusterID, home.ProjectID, home.Region).Next(ownSecrets))
 	}
 	return nil
 }
