@@ -43,8 +43,13 @@ func newFindings(s source) *findings {
 
 // add reports a field, unless it or a parent has been reported already.
 func (f *findings) add(field, next, format string, args ...any) {
-	if !f.isReported(field) {
-		f.record(f.source.line(field), f.source.locate(field), field, next, fmt.Errorf(format, args...))
+	switch line := f.source.line(field); {
+	case f.isReported(field):
+	case len(f.reported) > maxFindings:
+		// locate reads all fields, which takes too long for each of a huge file's errors.
+		f.addAt(line, field, next, format, args...)
+	default:
+		f.record(line, f.source.locate(field), field, next, fmt.Errorf(format, args...))
 	}
 }
 
