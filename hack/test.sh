@@ -74,7 +74,7 @@ e2e)
 	hack/loopback-only.sh "${go_test[@]}" -count 1 -parallel $((cores * 3 / 2)) -timeout 30m -run "$pattern" "$@" "${packages[@]}"
 	;;
 heavy)
-	build
+	build bench
 	with_heavy
 	choose ' tier[.](Heavy|AlsoHeavy)'
 	# One package at a time, as the heavy tests each fill a small machine.

@@ -131,7 +131,7 @@ func (a *app) selector(ctx context.Context) ops.Selector {
 // Such a command runs despite their faults, and without their secrets.
 func appliesNothing(command string) bool {
 	return slices.Contains([]string{
-		"down", "list", "stop", "start", "status", "doctor", "kubeconfig", "talosconfig", "env", "etcd snapshot", "node console", "ccm status",
+		"adopt", "down", "list", "stop", "start", "status", "doctor", "kubeconfig", "talosconfig", "env", "etcd snapshot", "node console", "ccm status",
 		"image upload", "image list", "image prune", "verify", "verify-nodes", "verify-lb", "verify-volume",
 	}, command)
 }

@@ -169,6 +169,7 @@ func (a *app) commands() []*cobra.Command {
 	if a.plugin == Kubectl {
 		constructors = []func(*app) *cobra.Command{
 			newInitCommand,
+			newAdoptCommand,
 			newValidateCommand,
 			newSchemaCommand,
 			newPlanCommand,

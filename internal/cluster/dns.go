@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"net"
+	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,16 +26,37 @@ func (t *Target) LookUp(ctx context.Context, address string, talosEndpoints []st
 	if strings.Contains(address, ":") {
 		record.Type = "AAAA"
 	}
+	found := t.lookupHost(ctx, record.Name)
+	record.Found = slices.Sorted(slices.Values(found))
+	record.InUse = len(found) > 0 && !slices.ContainsFunc(found, func(other string) bool { return other != address && !slices.Contains(talosEndpoints, other) })
+	return record
+}
+
+func (t *Target) lookupHost(ctx context.Context, name string) []string {
 	lookupHost := t.Options.LookupHost
 	if lookupHost == nil {
 		lookupHost = net.DefaultResolver.LookupHost
 	}
 	ctx, cancel := context.WithTimeout(ctx, lookupTimeout)
 	defer cancel()
-	found, _ := lookupHost(ctx, record.Name) // Whatever the cause, kubectl would fail too.
-	record.Found = slices.Sorted(slices.Values(found))
-	record.InUse = len(found) > 0 && !slices.ContainsFunc(found, func(other string) bool { return other != address && !slices.Contains(talosEndpoints, other) })
-	return record
+	found, _ := lookupHost(ctx, name) // Whatever the cause, kubectl would fail too.
+	return found
+}
+
+// Resolve returns the addresses of hosts, each of which is a name or an address. A name that does not resolve has none.
+func (t *Target) Resolve(ctx context.Context, hosts ...string) (addresses []netip.Addr) {
+	for _, host := range hosts {
+		found := []string{host}
+		if _, err := netip.ParseAddr(host); err != nil {
+			found = slices.Sorted(slices.Values(t.lookupHost(ctx, host)))
+		}
+		for _, text := range found {
+			if address, err := netip.ParseAddr(text); err == nil {
+				addresses = append(addresses, address)
+			}
+		}
+	}
+	return addresses
 }
 
 // Locate is EndpointAt for the address that the cloud holds.

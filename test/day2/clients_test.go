@@ -34,11 +34,15 @@ func (s *site) nodes() map[string]corev1.Node {
 }
 
 // leader demands that etcd's members are the control planes, and names the one that leads.
-func (s *site) leader() (name string) {
+func (s *site) leader() string {
+	s.Helper()
+	return s.leaderOf(s.pool("cp"))
+}
+
+func (s *site) leaderOf(planes []string) (name string) {
 	s.Helper()
 	talosClient := s.Talos()
 	defer talosClient.Close()
-	planes := s.pool("cp")
 	node := talosClient.Node(s.nodes()[planes[0]].Status.Addresses[0].Address)
 	status := must.Get(node.EtcdStatus(s.Context()))(s.T)
 	var members []string

@@ -161,8 +161,7 @@ func (s *site) interruptAt(text, line string) {
 	}
 }
 
-// settled demands an empty plan, a Node for each server and no other, and no cordon.
-func (s *site) settled() {
+func (s *site) planIsEmpty() {
 	s.Helper()
 	var out []byte
 	var err error
@@ -178,8 +177,19 @@ func (s *site) settled() {
 	if err != nil {
 		s.Fatalf("plan --exit-code: %v\n%s", err, out)
 	}
+}
+
+// settled demands an empty plan, a Node for each server and no other, and no cordon.
+func (s *site) settled() {
+	s.Helper()
+	s.settledAs(s.pool(""))
+}
+
+func (s *site) settledAs(servers []string) {
+	s.Helper()
+	s.planIsEmpty()
 	nodes := s.nodes()
-	if names, servers := slices.Sorted(maps.Keys(nodes)), s.pool(""); !slices.Equal(names, servers) {
+	if names := slices.Sorted(maps.Keys(nodes)); !slices.Equal(names, servers) {
 		s.Errorf("the Nodes are %v, and the servers %v", names, servers)
 	}
 	for name, node := range nodes {

@@ -36,7 +36,7 @@ func (v *surveyor) controlPlanes() []FoundNode {
 
 func (v *surveyor) findEndpoint(ctx context.Context) error {
 	addresses := xslices.Filter(v.in.Endpoint, func(address netip.Addr) bool {
-		return address.Is4() && !address.IsLoopback() && !address.IsUnspecified()
+		return address.Is4() && (address.IsGlobalUnicast() || v.floatingIPAt(address) != nil)
 	})
 	addresses = slices.SortedFunc(slices.Values(addresses), netip.Addr.Compare)
 	if len(addresses) == 0 && v.in.SharedIP.Is4() {

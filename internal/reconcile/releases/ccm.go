@@ -25,7 +25,7 @@ var (
 func (in Input) CCMOptions() (ccm.Options, error) {
 	file, desired := in.Target.Spec, in.Resolved.Desired
 	o := ccm.FromFile(file, desired.Versions.Kubernetes)
-	o.ClusterName = in.Observed.Owner.CloudName()
+	o.ClusterName, o.VolumeOwner = in.Observed.CCMName(), in.Observed.Owner.CloudName()
 	o.SubnetID = in.Observed.SubnetID()
 	o.Provider = in.Resolved.Provider
 	o.NoLoadBalancers = o.Provider == ""

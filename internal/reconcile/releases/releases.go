@@ -91,7 +91,7 @@ func (s *Set) Compare(ctx context.Context, warn func(...string)) (err error) {
 func (s *Set) For(observed *infra.Observed) *Set {
 	later := *s
 	later.Observed = observed
-	later.options.ClusterName = observed.Owner.CloudName()
+	later.options.ClusterName, later.options.VolumeOwner = observed.CCMName(), observed.Owner.CloudName()
 	return &later
 }
 

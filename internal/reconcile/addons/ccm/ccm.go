@@ -29,6 +29,9 @@ const (
 type Options struct {
 	cloudconfig.Desired
 
+	// VolumeOwner is the cluster's name on the CSI driver's volumes, if set. An adopted CCM's own name may not be unique.
+	VolumeOwner string
+
 	// KubePrism says that Talos's API proxy is known to listen on the nodes.
 	KubePrism bool
 	// Scales says that many nodes may join at once.

@@ -3,6 +3,7 @@
 package csi
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strconv"
@@ -44,6 +45,7 @@ type Options struct {
 func FromFile(file *spec.Cluster, manager ccm.Options, zones Zones) Options {
 	o := Options{CSI: file.CSI, CCM: manager, Zones: zones}
 	o.Kustomize = file.Resolve(o.Kustomize)
+	o.CCM.ClusterName = cmp.Or(manager.VolumeOwner, manager.ClusterName)
 	return o
 }
 
