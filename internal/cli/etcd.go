@@ -134,7 +134,7 @@ lacks the Secrets with a login to OpenStack.`,
 	})
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
 	flags := cmd.Flags()
-	flags.StringVar(&opts.Secrets, "secrets", "", "the secrets of the snapshot's cluster, if its state folder is gone")
+	flags.StringVar(&opts.Secrets, "secrets", "", "the secrets of the snapshot's cluster, if its state is elsewhere or gone: a file, or the URL of a state")
 	flags.StringVar(&opts.Talosconfig, "talosconfig", "",
 		"an administrator's talosconfig, with which to rebuild a lost state folder from a control plane that is left")
 	flags.BoolVar(&opts.DeleteLocalData, "delete-local-data", false, "delete old control planes that are off, and so cannot be saved, or that hold local volumes")

@@ -23,7 +23,7 @@ type upOptions struct {
 }
 
 func (o *upOptions) addIdentityFlags(cmd *cobra.Command) {
-	cmd.Flags().StringVar(&o.Secrets, "secrets", "", "a file from \"talosctl gen secrets\" to use in place of new secrets")
+	cmd.Flags().StringVar(&o.Secrets, "secrets", "", "a file from \"talosctl gen secrets\", or the URL of a state, to use in place of new secrets")
 	cmd.Flags().StringVar(&o.Talosconfig, "talosconfig", "", "an administrator's talosconfig, with which to rebuild a lost state folder or take over rotated CAs")
 }
 

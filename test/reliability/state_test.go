@@ -10,12 +10,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"filippo.io/age"
 	"github.com/gophercloud/gophercloud/v2"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/seaweed"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/internal/diagnose/doctor"
+	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/test/must"
@@ -31,7 +34,11 @@ const (
 var stateKey = must.Value(age.GenerateX25519Identity())
 
 func stateAt(url string) string {
-	return onePlane + fmt.Sprintf("state: {url: %q, ageRecipients: [%s]}\n", url, stateKey.Recipient())
+	file := onePlane + fmt.Sprintf("state:\n  ageRecipients: [%s]\n", stateKey.Recipient())
+	if url != inFolder {
+		file += fmt.Sprintf("  url: %q\n", url)
+	}
+	return file
 }
 
 func withKey(_ context.Context, w *world) error {
@@ -159,6 +166,10 @@ func TestStateInAnObjectStore(t *testing.T) {
 	})
 	clone.mustRefuse(upByState, "the state cannot be read", urlA, "403")
 	clone.mustRefuse(down, "the state cannot be read")
+	report, err := must.Get(ops.New(w.Spec(), w.Options(nil)))(t).Doctor(t.Context(), ops.DoctorOptions{Options: doctor.Options{Timeout: time.Second}})
+	if err != nil || !strings.Contains(report.String(), "403") {
+		t.Errorf("doctor does not go on without the store: %v, %+v", err, report)
+	}
 	clone.edit(stateAt(urlB))
 	clone.mustRefuse(upByState, urlA, "--secrets")
 	refuse()
@@ -185,7 +196,7 @@ func TestStateInAnObjectStore(t *testing.T) {
 	// The other project's Swift is empty, which must not pass for a first run.
 	elsewhere := clone.Options(nil)
 	elsewhere.Cloud = "lab-admin"
-	_, err := must.Get(cluster.New(clone.Spec(), elsewhere))(t).Up(t.Context(), byState())
+	_, err = must.Get(cluster.New(clone.Spec(), elsewhere))(t).Up(t.Context(), byState())
 	w.MustFail(err, "lives in the project")
 
 	var removal cluster.Removal
@@ -199,7 +210,7 @@ func TestStateInAnObjectStore(t *testing.T) {
 }
 
 func TestStateInS3(t *testing.T) {
-	tier.E2E(t)
+	tier.Heavy(t)
 	tier.Program(t, seaweed.Program)
 	t.Parallel()
 	server := must.Get(seaweed.Start(t.Context()))(t)

@@ -237,14 +237,17 @@ func (s *Store) claimFolder() error {
 		return fmt.Errorf("make the state folder: %w", err)
 	}
 	record, err := s.readRecord()
+	held, last := err == nil && s.has(plainFile, encryptedFile), LastSeen(s.Dir).Record
 	switch {
-	case err != nil || !s.has(plainFile, encryptedFile):
+	case held && record.same(s.Record):
+		return nil
+	case held:
+		last = record.Record
+	case last.Name == "" || last.Name == s.Name: // Another machine may have built the cluster anew.
 		return s.checkDedicated()
-	case !record.same(s.Record):
-		return problem.New("the state folder %s is that of %s, and %s that of %s", s.Dir, record.describe(), s.Place(), s.describe()).
-			Next("Move the folder away, or name another with --state-dir.")
 	}
-	return nil
+	return problem.New("the state folder %s is that of %s, and %s that of %s", s.Dir, last.describe(), s.Place(), s.describe()).
+		Next("Move the folder away, or name another with --state-dir.")
 }
 
 // inFolder changes the folder of a state in an object store, and notes there where the state is.

@@ -4,6 +4,7 @@ package state
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"maps"
@@ -100,6 +101,11 @@ func TestAnObjectOpensOnlyWithAKey(t *testing.T) {
 	stored := m.objects()
 	if text := stored["here/demo/state.json"]; len(stored) != 1 || !strings.Contains(text, s.ClusterID) || strings.Contains(text, bundle.Cluster.Secret) {
 		t.Errorf("Swift holds %q", stored)
+	}
+	var fields map[string]any
+	must.Succeed(t, json.Unmarshal([]byte(stored["here/demo/state.json"]), &fields))
+	if got := strings.Join(slices.Sorted(maps.Keys(fields)), " "); got != "ageRecipients authURL clusterID name projectID region secrets version" {
+		t.Errorf("the stored format has the fields %s", got)
 	}
 	m.holds(m.clone(here), bundle)
 
@@ -317,4 +323,6 @@ func TestAnObjectTakesNoFolderThatServesSomethingElse(t *testing.T) {
 			t.Errorf("%s: something was written", want)
 		}
 	}
+	_, err := Place{m.create(here, newBundle()).Dir, here, "other"}.Create(t.Context(), Record{Name: "other"}, newBundle(), m.wanting(here))
+	must.Fail(t, err, "is that of the cluster demo")
 }
