@@ -28,7 +28,8 @@ Then read the cloud again to see that nothing is left. What cannot be deleted
 holds up only what depends on it, and is named at the end.
 
 The cluster need not be running. Data volumes, floating IPs that you brought or
-annotated to keep, and the Talos image stay. The secrets are set aside in the state folder.`,
+annotated to keep, and the Talos image stay. The secrets are set aside in the state folder.
+What was adopted stays, unless you pass --delete-adopted.`,
 		Example: a.examples("down", "# In a script, data volumes included", "down --yes --delete-volumes",
 			"# Without the state folder", "down --cluster-id 0123456789ab"),
 		Flags:     clusterFlags | outputFlag | yesFlag | timingsFlag,
@@ -40,6 +41,7 @@ annotated to keep, and the Talos image stay. The secrets are set aside in the st
 	flags.StringVar(&opts.ClusterID, "cluster-id", "", "the cluster's ID, if its state folder is gone")
 	flags.BoolVar(&opts.ReleaseFloatingIPs, "release-floating-ips", false, "release the Services' floating IPs even if the cluster cannot say which to keep")
 	flags.BoolVar(&opts.DeleteVolumes, "delete-volumes", false, "delete the cluster's data volumes too")
+	flags.BoolVar(&opts.DeleteAdopted, "delete-adopted", false, "delete what was adopted too, unless something else uses it")
 	return cmd
 }
 
@@ -48,6 +50,9 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 		// With -o json, stderr is for programs too.
 		if !a.yes || a.output != outputJSON {
 			a.showRemoval(removal)
+		}
+		if removal.AdoptedNodesStay {
+			return a.confirmName(ctx, "Remove what was built since the adoption, with all data on those nodes?", removal.Cluster)
 		}
 		return a.confirmName(ctx, "Remove it, with all data on its nodes?", removal.Cluster)
 	}
@@ -65,9 +70,12 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 	}{removal, a.timings()}
 	return a.print(timed, func(w *page) {
 		printTimings(w, timed.Timings)
-		if len(removal.Changes) == 0 {
+		switch {
+		case removal.AdoptedNodesStay:
+			w.printf("Only the adopted part of the cluster %s is left. `down --delete-adopted` deletes it, and `adopt --undo` lets go of it.\n", removal.Cluster)
+		case len(removal.Changes) == 0:
 			w.printf("The project holds nothing of the cluster %s to remove.\n", removal.Cluster)
-		} else {
+		default:
 			w.printf("Cluster %s is gone.\n", removal.Cluster)
 		}
 		printKept(w, "Kept:", removal.Kept)
@@ -80,7 +88,11 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 // showRemoval lists on stderr what goes, what stays, and what is in the way.
 func (a *app) showRemoval(removal *cluster.Removal) {
 	w := &page{wide: a.output == outputWide}
-	w.printf("This removes the cluster %s (%s):\n", removal.Cluster, removal.ID)
+	what := "the cluster"
+	if removal.AdoptedNodesStay {
+		what = "what was built since the adoption of the cluster"
+	}
+	w.printf("This removes %s %s (%s):\n", what, removal.Cluster, removal.ID)
 	printRemovals(w, removal.Changes)
 	printKept(w, "This stays:", removal.Kept)
 	if len(removal.Blockers) > 0 {

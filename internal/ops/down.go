@@ -35,6 +35,8 @@ type teardown struct {
 	// planned is the latest plan.
 	planned *infra.Teardown
 	asked   bool
+	// sawAdoption says that the cloud held the record of one.
+	sawAdoption bool
 	// controlled is the way to a cluster that runs the controller, or nil.
 	controlled *kube.Client
 }
@@ -48,7 +50,7 @@ func (c *Cluster) Down(ctx context.Context, opts api.DownOptions) (_ *api.Remova
 	defer c.explainStall(ctx, &err, api.LoginRefused, api.CloudUnreachable, api.ServerError, api.LoadBalancerError, api.LoadBalancerPending)
 	t := &teardown{
 		Cluster: c, removal: &api.Removal{Cluster: c.Spec.Name, Changes: []api.Change{}, Kept: []api.Kept{}},
-		opts: infra.TeardownOptions{ReleaseFloatingIPs: opts.ReleaseFloatingIPs, DeleteVolumes: opts.DeleteVolumes},
+		opts: infra.TeardownOptions{ReleaseFloatingIPs: opts.ReleaseFloatingIPs, DeleteVolumes: opts.DeleteVolumes, DeleteAdopted: opts.DeleteAdopted},
 	}
 	if err := t.prepare(ctx, opts); err != nil {
 		return nil, Unchanged{Err: err}
@@ -218,10 +220,13 @@ func (t *teardown) identify(ctx context.Context, id string) (err error) {
 
 // forget takes the cluster out of the user's files and frees its name. A file that cannot be changed fails nothing.
 func (t *teardown) forget(ctx context.Context) (err error) {
-	if t.folder == nil {
+	if t.folder == nil || t.removal.AdoptedNodesStay {
 		return nil
 	}
 	remove := func(name, path string, from func(string, userconfig.Cluster, []byte) ([]string, error)) {
+		if t.Spec.Adopted && !t.sawAdoption {
+			return // It was let go, or never taken over, and may well be running.
+		}
 		last, err := t.folder.Read(name)
 		if err == nil {
 			_, err = from(path, t.UserAccess(t.folder, ""), last)

@@ -31,12 +31,12 @@ var stepRemoveCredentials = graph.NewKey("remove credentials")
 
 // plan reads what the cluster has in the cloud, and returns the steps that remove it. An audit does not ask the cluster again.
 func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
-	steps := &graph.Graph{}
+	steps, elsewhere := &graph.Graph{}, &graph.Graph{}
 	var credentials, images error
 	var beside sync.WaitGroup
 	beside.Go(func() {
-		credentials = t.planCredentials(ctx, steps)
-		images = t.planImages(ctx, steps)
+		credentials = t.planCredentials(ctx, elsewhere)
+		images = t.planImages(ctx, elsewhere)
 	})
 	found, err := infra.ObserveSurroundings(ctx, t.project)
 	beside.Wait()
@@ -45,6 +45,19 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 	}
 	if found.Protected() {
 		return nil, t.refuseProtected(found.Observed)
+	}
+	t.sawAdoption = t.sawAdoption || found.Adopted()
+	t.removal.AdoptedNodesStay = t.opts.Spares(found.Observed)
+	if t.removal.AdoptedNodesStay && (t.opts.DeleteVolumes || t.opts.ReleaseFloatingIPs) {
+		return nil, problem.Usage("the adopted nodes stay, and need their volumes and their Services' floating IPs").
+			Next("Add --delete-adopted, or leave out --delete-volumes and --release-floating-ips.")
+	}
+	for _, step := range elsewhere.Steps() {
+		if step.ID == stepRemoveCredentials && t.removal.AdoptedNodesStay {
+			t.keep(api.Kept{Kind: "application credential", Name: step.Name, ID: step.Name, Reason: "the adopted nodes' CCM uses it"})
+		} else {
+			steps.Add(*step)
+		}
 	}
 	if others := found.OtherIDs; len(others) > 0 && !t.asked {
 		t.Report.Notice("The cluster %q with the ID %s is another one, and stays.", t.Spec.Name, strings.Join(others, " and "))

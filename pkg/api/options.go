@@ -85,6 +85,8 @@ type DownOptions struct {
 	ReleaseFloatingIPs bool
 	// DeleteVolumes deletes the cluster's data volumes.
 	DeleteVolumes bool
+	// DeleteAdopted deletes what was adopted too, unless something else uses it.
+	DeleteAdopted bool
 	// BreakLease takes the lease from another run, which then stops.
 	BreakLease bool
 	// Approve sees what will go before anything does, and stops the run with an

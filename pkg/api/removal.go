@@ -8,6 +8,8 @@ type Removal struct {
 	Kept    []Kept   `json:"kept"`
 	// Blockers are what will hold up some of the changes, each with its next step. The others are made all the same.
 	Blockers []string `json:"blockers,omitempty"`
+	// AdoptedNodesStay says that only what was built since an adoption goes. The cluster stays on record, with its state.
+	AdoptedNodesStay bool `json:"adoptedNodesStay,omitempty"`
 	// SecretsDir is where the secrets were set aside.
 	SecretsDir string `json:"secretsDir,omitempty"`
 }

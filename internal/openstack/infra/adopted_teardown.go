@@ -83,6 +83,11 @@ func (s *Surroundings) observeEstate(ctx context.Context) error {
 	})
 }
 
+// Spares reports whether a teardown leaves adopted nodes running.
+func (o TeardownOptions) Spares(observed *Observed) bool {
+	return !o.DeleteAdopted && len(observed.AdoptedServers()) > 0
+}
+
 // settleAdopted decides on all that was adopted. What goes joins the cluster's own resources in the teardown's copy of
 // the observation, so that the usual steps remove it. What stays is claimed, or taken out of that copy.
 func (t *Teardown) settleAdopted() {
@@ -91,7 +96,7 @@ func (t *Teardown) settleAdopted() {
 	}
 	found, observed := *t.found, *t.observed
 	t.found, t.observed, found.Observed = &found, &observed, &observed
-	t.Survives = !t.opts.DeleteAdopted && len(observed.AdoptedServers()) > 0
+	t.Survives = t.opts.Spares(&observed)
 	if t.Survives {
 		t.keepAdoptedNodes()
 	} else {

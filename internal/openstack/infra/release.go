@@ -72,6 +72,9 @@ func (s *Observed) checkRelease() error {
 	if _, recorded := s.Endpoint(); recorded && !s.Adopted() {
 		return problem.New("the cluster %s was built by this plugin, and not adopted", s.Owner.Name).Next("`down` removes it.")
 	}
+	if err := s.RefuseStopped(); err != nil {
+		return err
+	}
 	errs := []error{s.UnfinishedRestore()}
 	if len(s.Scaled) > 0 {
 		errs = append(errs, problem.New("the controller has built %s, which nothing would look after", problem.Count(len(s.Scaled), "node")).
