@@ -24,6 +24,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/controller"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -119,10 +120,7 @@ func (p *power) stop(ctx context.Context, force bool) error {
 		return problem.New("%s: %s", what, problem.Cause(err)).Next("`doctor` looks for the cause. To stop the cluster all the same, add --force.")
 	}
 	if prepare {
-		taken, err := p.Snapshot(ctx, SnapshotOptions{})
-		if err == nil {
-			p.result.Snapshot = taken.Path
-		} else if err := unlessForced("no snapshot of etcd was taken", err); err != nil {
+		if err := unlessForced("no snapshot of etcd was taken", p.snapshot(ctx)); err != nil {
 			return Unchanged{Err: err}
 		}
 	}
@@ -147,6 +145,27 @@ func (p *power) stop(ctx context.Context, force bool) error {
 		return failuresOf(err)
 	}
 	return p.observe(ctx)
+}
+
+// snapshot goes to the cluster's backups if it has any, as this machine may be a job's that is gone by the morning.
+func (p *power) snapshot(ctx context.Context) error {
+	const name = "before-stop"
+	if backups := p.Spec.Backup; backups != nil {
+		taken, err := p.Snapshot(ctx, SnapshotOptions{Path: backups.To, automatic: name})
+		if err == nil {
+			p.result.Snapshot = taken.Path
+			return nil
+		} else if ctx.Err() != nil {
+			return err
+		}
+		p.Report.Warn("no snapshot reached %s, so the state folder is tried: %s", backups.To, problem.Cause(err))
+	}
+	taken, err := p.Snapshot(ctx, SnapshotOptions{automatic: name})
+	if err != nil {
+		return err
+	}
+	p.result.Snapshot = taken.Path
+	return backup.Prune(p.folder.Path(state.Snapshots), name+"-")
 }
 
 // failuresOf gives each failed step an error of its own.

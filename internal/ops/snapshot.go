@@ -1,6 +1,7 @@
 package ops
 
 import (
+	"cmp"
 	"context"
 	"io"
 	"os"
@@ -27,13 +28,16 @@ type SnapshotOptions struct {
 	// Out receives the snapshot, else the file, folder or URL at Path, else the state folder.
 	Out  io.Writer
 	Path string
+
+	// automatic, if set, starts the file's name. Such a snapshot in a store is thinned with the scheduled backups.
+	automatic string
 }
 
 // Snapshot saves etcd. It takes no lease, as it changes nothing. A cluster without a file needs opts.Talosconfig.
 func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.Taken, error) {
 	request := backup.Request{Out: opts.Out, Path: opts.Path, Name: "etcd"}
 	if c.Spec != nil {
-		request.Name, request.Recipients = c.Spec.Name, c.Spec.State.AgeRecipients
+		request.Name, request.Recipients = cmp.Or(opts.automatic, c.Spec.Name), c.Spec.State.AgeRecipients
 		if c.Spec.CNI.Name == spec.CNIKubeOVN {
 			c.Report.Warn("Kube-OVN's databases are in no snapshot of etcd, so `etcd restore` refuses this cluster")
 		}
@@ -55,7 +59,9 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 			request.ControlPlanes = append(request.ControlPlanes, cluster.RefOf(observed, server))
 		}
 	}
-	if len(request.ControlPlanes) == 0 {
+	if err := observed.RefuseStopped(); err != nil && len(request.ControlPlanes) == 0 {
+		return nil, err
+	} else if len(request.ControlPlanes) == 0 {
 		return nil, problem.New("the cluster %s has no control plane that runs", c.Spec.Name).
 			Next("Start their servers. If they are lost, bring the cluster back with `%s`.", infra.RestoreCommand(c.Spec))
 	}
@@ -80,7 +86,14 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 		return nil, err
 	}
 	defer talosClient.Close()
-	return c.takeSnapshot(ctx, talosClient, request, archive.Archive{Owner: observed.Owner, Site: archive.SiteOf(observed.ProjectID, observed.Region)})
+	backups := archive.Archive{Owner: observed.Owner, Site: archive.SiteOf(observed.ProjectID, observed.Region)}
+	if opts.automatic == "" || !bucket.IsURL(opts.Path) {
+		return c.takeSnapshot(ctx, talosClient, request, backups)
+	}
+	if backups.Store, err = c.Bucket(ctx, opts.Path); err != nil {
+		return nil, err
+	}
+	return backups.Save(ctx, c.Report, talosClient, request, backups.ScheduledName(time.Now()))
 }
 
 // takeSnapshot runs the request, or for a URL stores its snapshot there as one of the backups.

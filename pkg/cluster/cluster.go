@@ -13,6 +13,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/redact"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
 	"github.com/openstack-talos/openstack-talos/internal/ops"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/review"
@@ -28,6 +29,10 @@ type (
 	UpOptions = api.UpOptions
 	// DownOptions adjust Down.
 	DownOptions = api.DownOptions
+	// StopOptions adjust Stop.
+	StopOptions = api.StopOptions
+	// StartOptions adjust Start.
+	StartOptions = api.StartOptions
 	// Stage is how far Up goes.
 	Stage = api.Stage
 	// Event is one piece of progress.
@@ -150,6 +155,28 @@ func (c *Cluster) Down(ctx context.Context, opts DownOptions) (*Removal, error) 
 
 // ErrorCode returns the code that the plugins print for an error, and "" for nil. Of joined errors, one decides.
 func ErrorCode(err error) api.ErrorCode { return ops.ErrorCode(err) }
+
+// Stop takes a snapshot of etcd, pauses healing and scaling, and shelves the servers. It can be cancelled and called again.
+func (c *Cluster) Stop(ctx context.Context, opts StopOptions) (*api.Power, error) {
+	power, err := c.ops.Stop(ctx, opts)
+	return power, c.ops.Redact(err)
+}
+
+// Start wakes a stopped cluster, and waits for its nodes. It can be cancelled and called again.
+func (c *Cluster) Start(ctx context.Context, opts StartOptions) (*api.Power, error) {
+	power, err := c.ops.Start(ctx, opts)
+	return power, c.ops.Redact(err)
+}
+
+// List returns the clusters of the login's project and region. It needs no file.
+func List(ctx context.Context, opts Options) ([]api.Listed, error) {
+	c, err := ops.Selector{Options: opts, Secrets: redact.New()}.NoFile(ctx)
+	if err != nil {
+		return nil, err
+	}
+	clusters, err := c.List(ctx)
+	return clusters, c.Redact(err)
+}
 
 // LeaseHeld reports whether Up or Down was refused because another run is changing the cluster.
 func LeaseHeld(err error) bool { return errors.Is(err, lease.ErrHeld) }

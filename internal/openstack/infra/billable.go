@@ -90,7 +90,9 @@ func (s *Observed) billableLoadBalancers(ctx context.Context) (item api.Billable
 	}
 	found, err := s.listProjectLoadBalancers(ctx, "")
 	for _, lb := range found {
-		if ours, _ := s.usersOf(lb); ours {
+		// An adopted CCM's cluster name may be another cluster's too.
+		adopted := s.adoptedService(serviceLoadBalancer, lb.Description) != "" && lb.VipSubnetID == s.SubnetID()
+		if ours, _ := s.usersOf(lb); ours || adopted {
 			item.Count, vipPorts = item.Count+1, append(vipPorts, lb.VipPortID)
 		}
 	}

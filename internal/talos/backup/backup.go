@@ -153,16 +153,21 @@ func BeforeChange(ctx context.Context, node talos.Node, dir string, recipients [
 	if path, err = saveInto(ctx, fromEtcd(node), dir, autoPrefix, recipients); err != nil {
 		return "", err
 	}
+	return path, Prune(dir, autoPrefix)
+}
+
+// Prune keeps the newest keptSnapshots of those in dir whose names start with prefix, and no unfinished one.
+func Prune(dir, prefix string) error {
 	entries, err := os.ReadDir(dir)
 	count := 0
 	for _, entry := range slices.Backward(entries) {
-		automatic := strings.HasPrefix(entry.Name(), autoPrefix)
+		automatic := strings.HasPrefix(entry.Name(), prefix)
 		if automatic {
 			count++
 		}
-		if automatic && count > keptSnapshots || strings.HasPrefix(entry.Name(), "."+autoPrefix) {
+		if automatic && count > keptSnapshots || strings.HasPrefix(entry.Name(), "."+prefix) {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 		}
 	}
-	return path, err
+	return err
 }
