@@ -30,7 +30,7 @@ func TestContract(t *testing.T) {
 		"routers": routers, "images": images, "volumes": volumes, "attached volume": attachedVolume, "server groups": serverGroups, "refused servers": refusedServers,
 		"volume-backed server": volumeBackedServer, "server on local disk": serverOnLocalDisk, "no valid host": noValidHost,
 		"one-call load balancer": oneCallLoadBalancer, "stepwise load balancer": stepwiseLoadBalancer,
-		"refused load balancers": refusedLoadBalancers, "quotas": quotas,
+		"refused load balancers": refusedLoadBalancers, "shelved servers": shelvedServers, "quotas": quotas,
 	}
 	// These go alone: a Keystone with several threads confuses the tokens of concurrent callers.
 	s.play("logins", logins)
