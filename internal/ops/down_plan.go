@@ -109,6 +109,10 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 	if t.folder == nil || !observed.Bootstrap().Done || len(infra.ControlPlaneServers(observed.Launched())) == 0 {
 		return
 	}
+	if observed.Stopped() && stillAwake(observed) == "" {
+		t.Report.Notice("The cluster is stopped, so it is not asked which of its Services' floating IPs are to be kept.")
+		return
+	}
 	ctx, cancel := context.WithTimeout(ctx, wait.CallTimeout)
 	defer cancel()
 	kubeClient, err := t.Via(cluster.Route{Secrets: t.folder.Secrets, Public: observed.PublicAddress()}).Kube(ctx)

@@ -75,6 +75,9 @@ func (c *Cluster) statusOf(ctx context.Context, folder *state.Store, observed *i
 		found = cluster.Observe(ctx, target, scope)
 	}
 	status.Nodes, status.Backup = describeNodes(found), found.Backup
+	if status.Backup != nil && observed.Stopped() {
+		status.Backup.Overdue = false // Nothing changes that a backup could miss.
+	}
 	if !runs {
 		return status, nil
 	}
@@ -104,6 +107,8 @@ func (c *Cluster) stateInCloud(observed *infra.Observed) (state, reason string) 
 		return api.StateIncomplete, "a restore is not finished; run `talosctl openstack etcd restore` again with the same file or URL"
 	case !observed.Bootstrap().Done:
 		return api.StateIncomplete, "etcd has not been bootstrapped"
+	case observed.Stopped():
+		return api.StateStopped, stillAwake(observed)
 	case len(infra.ControlPlaneServers(observed.Launched())) == 0:
 		return api.StateUnreachable, "all its control planes are gone; `" + infra.RestoreCommand(c.Spec) + "` brings it back"
 	}

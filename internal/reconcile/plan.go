@@ -10,6 +10,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // components lists the parts of a cluster that a plan covers. They are checked, compared and shown
@@ -32,7 +33,7 @@ func components(b *basis, releases helmReleases, inCluster *inClusterController)
 		{etcdBootstrap{}, newEtcd},
 		{nodes{cas}, running},
 		{newMembers{}, newEtcd || restoring},
-		{&stuckMembers{}, running && !b.Intent.oneNode()},
+		{&stuckMembers{}, running && !b.Intent.oneNode() && b.Intent.Scope.Covers(spec.ControlPlanePool)},
 		{recipients{}, b.Store != nil},
 		{stateLocation{}, true},
 		{allowLists{}, running},
@@ -44,6 +45,7 @@ func components(b *basis, releases helmReleases, inCluster *inClusterController)
 		{restoration{releases.set}, restoring},
 		{releases, true},
 		{inCluster, b.keepsController()},
+		{&controlledPools{}, b.only != nil},
 	} {
 		if entry.wanted {
 			list = append(list, entry.component)
@@ -64,6 +66,8 @@ type Plan struct {
 	// preview has the steps with made-up names for new nodes. It is never run.
 	preview  *pass
 	warnings []string
+	// compared says that nothing is wrong, unless with the steps themselves.
+	compared bool
 }
 
 // NewPlan compares a cluster with its file. It writes nothing. With findings it
@@ -78,12 +82,20 @@ func NewPlan(ctx context.Context, in Input) (*Plan, error) {
 	if err := in.Target.Spec.Incomplete(); err != nil {
 		return nil, err
 	}
+	if err := checkScope(in); err != nil {
+		return nil, err
+	}
 	p, findings := planOnce(ctx, in, nil)
 	// Which nodes leave must be known before the preflight, and a config can be made only after it.
 	// So a config that turns out to take a new server makes for a second round.
-	if findings == nil && p.Running() && len(p.basis.decision.Unfit) > 0 {
+	if (findings == nil || p.narrowable()) && p.Running() && len(p.basis.decision.Unfit) > 0 {
 		in.Previous = p
 		p, findings = planOnce(ctx, in, p.basis.decision.Unfit)
+	}
+	if p.narrowable() {
+		p, findings = narrow(ctx, in, p)
+	} else if in.Intent.limited() {
+		return nil, findings
 	}
 	if p == nil {
 		return nil, findings
@@ -111,6 +123,7 @@ func planOnce(ctx context.Context, in Input, outdated map[string]string) (*Plan,
 		each(p.components, func(c renderer) { findings = errors.Join(findings, c.Render(ctx, b, p.warn)) })
 	}
 	p.warn(b.nodeWarnings()...)
+	p.compared = findings == nil
 	refusals := p.buildPreview()
 	p.warn(p.preview.layout.Warnings...)
 	return p, errors.Join(findings, refusals)

@@ -51,6 +51,9 @@ func checkScope(in Input) error {
 	return nil
 }
 
+// narrowable reports whether the plan, which may be nil, is a whole one from which a limited run can pick.
+func (p *Plan) narrowable() bool { return p != nil && p.compared && p.basis.Intent.limited() }
+
 // narrow plans the part of a whole plan that the scope admits. What is wrong only with the rest holds nothing up.
 func narrow(ctx context.Context, in Input, whole *Plan) (*Plan, error) {
 	selection, err := whole.basis.decision.Select(in.Intent.Scope, whole.basis.spent)
