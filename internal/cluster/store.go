@@ -9,6 +9,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
 // NoClusterID stands for the ID of a cluster that has no secrets yet. No resource bears it.
@@ -90,8 +91,8 @@ func (t *Target) openState(ctx context.Context, place state.Place) (*state.Store
 		return nil, err
 	}
 	if store.Name != t.Spec.Name {
-		return nil, problem.New("%s is that of the cluster %q, and the file says %q", place, store.Name, t.Spec.Name).
-			Next("A cluster cannot be renamed. Give each cluster a state folder of its own.")
+		return nil, problem.WithCode(api.ErrorWrongCluster, problem.New("%s is that of the cluster %q, and the file says %q", place, store.Name, t.Spec.Name).
+			Next("A cluster cannot be renamed. Give each cluster a state folder of its own."))
 	}
 	return store, nil
 }
@@ -108,21 +109,21 @@ func (t *Target) Project(ctx context.Context, folder *state.Store) (infra.Projec
 		record, id = folder.Record, folder.ClusterID
 	}
 	if record.Name != "" && (record.ProjectID != session.ProjectID || record.Region != session.Region) {
-		return infra.Project{}, problem.New("the cluster %s lives in the project %s, region %s, of %s, but this login is for the project %s (%s), region %s, of %s",
+		return infra.Project{}, problem.WithCode(api.ErrorWrongCluster, problem.New("the cluster %s lives in the project %s, region %s, of %s, but this login is for the project %s (%s), region %s, of %s",
 			record.Name, record.ProjectID, record.Region, record.AuthURL, session.ProjectID, session.ProjectName, session.Region, session.Credentials.AuthURL).
-			Next("Choose the right entry with --os-cloud. For a second cluster elsewhere, use another name, --state-dir or state.url.")
+			Next("Choose the right entry with --os-cloud. For a second cluster elsewhere, use another name, --state-dir or state.url."))
 	}
 	return infra.Project{Session: session, Owner: owner.ID{Name: t.Spec.Name, ClusterID: id}}, nil
 }
 
 // NameTaken is the error for a name that the project has under other secrets than ours.
 func (t *Target) NameTaken(folder *state.Store, ids []string) error {
-	why := "there is " + t.StatePlace().Absent()
+	code, why := api.ErrorStateMissing, "there is " + t.StatePlace().Absent()
 	if folder != nil {
-		why = folder.Place().String() + " holds the secrets of " + folder.ClusterID
+		code, why = api.ErrorWrongCluster, folder.Place().String() + " holds the secrets of " + folder.ClusterID
 	}
-	return problem.New("the project has a cluster %q with the ID %s, and %s", t.Spec.Name, strings.Join(ids, " and "), why).
-		Next("If it is yours, point --state-dir at its folder, or give `up` its --secrets or --talosconfig. Otherwise choose another name. %s", MovedByUp)
+	return problem.WithCode(code, problem.New("the project has a cluster %q with the ID %s, and %s", t.Spec.Name, strings.Join(ids, " and "), why).
+		Next("If it is yours, point --state-dir at its folder, or give `up` its --secrets or --talosconfig. Otherwise choose another name. %s", MovedByUp))
 }
 
 // Existing returns the folder and the cloud's side of a cluster that has servers.
@@ -132,8 +133,8 @@ func (t *Target) Existing(ctx context.Context) (*state.Store, *infra.Observed, e
 		return nil, nil, err
 	}
 	if folder == nil {
-		return nil, nil, problem.New("the cluster %s has %s", t.Spec.Name, t.StatePlace().Absent()).
-			Next("Build it with `up`, or point --state-dir at its folder. %s", MovedByUp)
+		return nil, nil, problem.WithCode(api.ErrorStateMissing, problem.New("the cluster %s has %s", t.Spec.Name, t.StatePlace().Absent()).
+			Next("Build it with `up`, or point --state-dir at its folder. %s", MovedByUp))
 	}
 	project, err := t.Project(ctx, folder)
 	if err != nil {
