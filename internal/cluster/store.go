@@ -118,9 +118,9 @@ func (t *Target) Project(ctx context.Context, folder *state.Store) (infra.Projec
 
 // NameTaken is the error for a name that the project has under other secrets than ours.
 func (t *Target) NameTaken(folder *state.Store, ids []string) error {
-	code, why := api.ErrorStateMissing, "there is " + t.StatePlace().Absent()
+	code, why := api.ErrorStateMissing, "there is "+t.StatePlace().Absent()
 	if folder != nil {
-		code, why = api.ErrorWrongCluster, folder.Place().String() + " holds the secrets of " + folder.ClusterID
+		code, why = api.ErrorWrongCluster, folder.Place().String()+" holds the secrets of "+folder.ClusterID
 	}
 	return problem.WithCode(code, problem.New("the project has a cluster %q with the ID %s, and %s", t.Spec.Name, strings.Join(ids, " and "), why).
 		Next("If it is yours, point --state-dir at its folder, or give `up` its --secrets or --talosconfig. Otherwise choose another name. %s", MovedByUp))

@@ -158,8 +158,8 @@ func (t *teardown) audit(ctx context.Context, task *progress.Task) (steps *graph
 
 func (t *teardown) prepare(ctx context.Context, opts api.DownOptions) error {
 	if t.Spec.DeletionProtection {
-		return problem.New("%s: the cluster is protected", t.Spec.Locate("deletionProtection")).
-			Next("If you mean to remove the cluster, set deletionProtection to false. `down` then says how to lift the cloud's record of it.")
+		return problem.WithCode(api.ErrorDeletionProtected, problem.New("%s: the cluster is protected", t.Spec.Locate("deletionProtection")).
+			Next("If you mean to remove the cluster, set deletionProtection to false. `down` then says how to lift the cloud's record of it."))
 	}
 	if err := t.identify(ctx, opts.ClusterID); err != nil || t.project.Owner.ClusterID == cluster.NoClusterID {
 		return err
