@@ -117,7 +117,7 @@ func (u *update) identify(ctx context.Context) (err error) {
 func (u *update) makePlan(ctx context.Context) (err error) {
 	in := reconcile.Input{Target: u.Target, Identity: u.found.Identity, Observed: u.found.observed, Intent: u.intent, Previous: u.plan}
 	u.plan, err = reconcile.NewPlan(ctx, in)
-	return err
+	return problem.WithCode(api.ErrorPlanRefused, err)
 }
 
 func (u *update) identifyAndPlan(ctx context.Context) error {
@@ -172,7 +172,7 @@ func (u *update) ask(shown *api.Plan) error {
 	case u.opts.Approve != nil:
 		return u.opts.Approve(shown)
 	case shown.Disruptive():
-		return errors.New("the plan interrupts the running cluster, and nobody approved it")
+		return problem.WithCode(api.ErrorNotConfirmed, errors.New("the plan interrupts the running cluster, and nobody approved it"))
 	}
 	return nil
 }
