@@ -36,6 +36,7 @@ func TestContract(t *testing.T) {
 	s.play("logins", logins)
 	s.play("application credentials", applicationCredentials)
 	s.play("access rules", accessRules)
+	s.play("readers", readers)
 	s.play("second factor", secondFactor)
 	// The rest mostly wait, so they are not held to -parallel.
 	var running sync.WaitGroup

@@ -12,6 +12,8 @@ type policy struct {
 	untyped []string
 	// octaviaTakesMembers is Octavia's default since 2025.1.
 	octaviaTakesMembers bool
+	// writesTakeMembers is enforce_new_defaults. Without it, any role in a project may write.
+	writesTakeMembers bool
 }
 
 // RefuseAccessRules makes those services answer 401 to every token that has access rules,
@@ -22,7 +24,14 @@ func (c *Cloud) RefuseAccessRules(services ...string) {
 	c.policy.untyped = services
 }
 
-// LetMembersBalance makes the role member enough for Octavia, as it is since 2025.1.
+// KeepReadersFromWriting has Nova, Neutron, Glance and Cinder enforce their new default policies, in which a write takes the role member.
+func (c *Cloud) KeepReadersFromWriting() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.policy.writesTakeMembers = true
+}
+
+// LetMembersBalance makes the role member enough for Octavia, and reader for its reads, as it is since 2025.1.
 func (c *Cloud) LetMembersBalance() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -60,14 +69,19 @@ func (r *request) authorize() {
 	if r.service != Keystone && !r.permits(r.service, r.http.Method, path) {
 		refuse(401, unauthorized)
 	}
+	has := func(role string) bool { return slices.Contains(r.token.roles, role) }
+	reads := oneOf(r.http.Method, "GET", "HEAD")
+	if r.policy.writesTakeMembers && !reads && !has("member") && oneOf(r.service, Nova, Neutron, Glance, Cinder) {
+		r.needAdmin("this action")
+	}
 	if r.service != Octavia {
 		return
 	}
-	role := "load-balancer_member"
+	writer, reader := "load-balancer_member", "load-balancer_observer"
 	if r.policy.octaviaTakesMembers {
-		role = "member"
+		writer, reader = "member", "reader"
 	}
-	if !r.isAdmin() && !slices.Contains(r.token.roles, role) {
+	if !r.isAdmin() && !has(writer) && (!reads || !has(reader)) {
 		refuse(403, "Policy does not allow this request to be performed.")
 	}
 	// Octavia reads the subnet with the caller's token.
