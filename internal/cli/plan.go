@@ -19,18 +19,28 @@ import (
 
 func newPlanCommand(a *app) *cobra.Command {
 	var opts upOptions
-	var exitCode bool
+	var exitCode, allowUnchecked bool
 	cmd := a.newCommand(commandSpec{
 		Use:   "plan",
 		Short: "Show what up would change, and check that the cloud can hold it",
 		Long: `Read the cloud and the cluster, and list the changes that "up" would make, and
 what happens to each running node. All that would stop the run is reported at
 once: unknown names, edits that cannot be applied, and quotas that are short.
-Nothing is changed. --out saves the plan, without secrets, for "up --plan".`,
+Nothing is changed. --out saves the plan, without secrets, for "up --plan".
+
+Without the cluster's secrets, or with a login that only reads, compare what a
+reader can, and list the rest. KUBECONFIG and TALOSCONFIG then let it see more.`,
 		Example: a.examples("plan", "# In a script: exit with 3 if the cluster differs from its file", "plan --exit-code",
 			"# On a pull request: save the plan, and write a comment", "plan --out plan.json -o markdown"),
 		Flags:   clusterFlags,
 		Timeout: 10 * time.Minute,
+		Check: func() error {
+			if allowUnchecked && !exitCode {
+				return problem.Usage("--allow-unchecked needs --exit-code").Next("Add it, or leave the flag out.")
+			}
+			return nil
+		},
+		Open: ops.Selector.FileToCompare,
 		OnCluster: func(ctx context.Context, c *ops.Cluster) error {
 			if opts.noVerify {
 				opts.Until = cluster.Installed
@@ -59,6 +69,9 @@ Nothing is changed. --out saves the plan, without secrets, for "up --plan".`,
 			if exitCode && len(plan.Changes)+len(plan.Faults) > 0 {
 				return errChangesPending
 			}
+			if exitCode && !allowUnchecked {
+				return refuseUnchecked(ctx, c, plan)
+			}
 			return nil
 		},
 	})
@@ -69,6 +82,7 @@ Nothing is changed. --out saves the plan, without secrets, for "up --plan".`,
 	opts.addScopeFlags(cmd)
 	cmd.Flags().BoolVar(&opts.noVerify, "no-verify", false, "leave out the quota that the test load balancer needs")
 	cmd.Flags().BoolVar(&exitCode, "exit-code", false, "exit with 3 if there are changes, or if the cluster is not healthy")
+	cmd.Flags().BoolVar(&allowUnchecked, "allow-unchecked", false, "with --exit-code, accept that a login which may write lacks the cluster's secrets")
 	return cmd
 }
 
@@ -102,8 +116,11 @@ func printPlan(w *page, plan *cluster.Plan, apply string) {
 	for _, pool := range plan.Pools {
 		w.printf("Pool %s\n", describePool(pool))
 	}
+	printUnchecked(w, plan.Unchecked)
 	if len(plan.Faults) > 0 {
 		w.printf("\nThe cluster is not healthy, and \"up\" does not fix this:\n  %s\n", describeFaults(plan.Faults, "\n  "))
+	} else if len(plan.Changes) == 0 && len(plan.Unchecked) > 0 {
+		w.println("\nWhat was compared matches the file.")
 	} else if len(plan.Changes) == 0 {
 		w.printf("\nNo changes%s.\n", strings.Replace(planScopeFlags(plan), " ", " within ", 1))
 	}

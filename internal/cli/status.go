@@ -25,7 +25,8 @@ func newStatusCommand(a *app) *cobra.Command {
 cluster in cluster.yaml, with its versions, etcd's health, the faults of its nodes,
 CSI driver, CNI and add-ons, how it differs from the file, and when its certificates
 and its cloud credential expire. Without that file, show what Kubernetes
-knows of the current context's cluster.
+knows of the current context's cluster. Without the cluster's secrets, show what a
+reader can see, and list what was not compared.
 
 The exit code is 1 if a scheduled backup is overdue, and otherwise 0 whatever the
 state; "verify" is the command that checks.`,
@@ -71,7 +72,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 		row("etcd", describeEtcd(status.Etcd))
 		row("Backup", describeBackup(status.Backup))
 		row("Faults", describeFaults(status.Faults, "\n\t"))
-		row("Drift", describeDrift(status.Drift, a.fileCommand(a.name, "plan")))
+		row("Drift", describeDrift(status.Drift, len(status.Unchecked) > 0, a.fileCommand(a.name, "plan")))
 		row("Credential", describeCredential(status.Credential, a.fileCommand(a.name, "credential rotate")))
 		row("Certificates", describeCertificates(status.Certificates))
 		if status.State == api.StateAbsent || status.State == api.StateIncomplete {
@@ -84,6 +85,7 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 			w.println()
 			printNodes(w, status.Nodes)
 		}
+		printUnchecked(w, status.Unchecked)
 	})
 	if err == nil && status.Backup != nil && status.Backup.Overdue {
 		return problem.WithCode(api.ErrorBackupOverdue, problem.New("a backup is overdue").Next("%q says why.", a.fileCommand(a.name, "doctor")))
@@ -93,12 +95,14 @@ func (a *app) runStatus(ctx context.Context, c *ops.Cluster) error {
 
 // The describe functions return "" for what was not looked at. Further lines start with a tab.
 
-func describeDrift(drift *cluster.Drift, plan string) string {
+func describeDrift(drift *cluster.Drift, partial bool, plan string) string {
 	switch {
 	case drift == nil:
 		return ""
 	case drift.Problem != "":
 		return "unknown: " + strings.ReplaceAll(drift.Problem, "\n", "\n\t")
+	case len(drift.Changes) == 0 && partial:
+		return "none in what was compared"
 	case len(drift.Changes) == 0:
 		return "none"
 	}

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/metadata"
 
@@ -50,7 +51,14 @@ func ReadController(ctx context.Context, kubeClient *kube.Client) (*Controller, 
 	defer cancel()
 	c := &Controller{}
 	var reads errgroup.Group
-	reads.Go(func() error { return c.readSettings(ctx, kubeClient) })
+	var barred bool
+	reads.Go(func() error {
+		err := c.readSettings(ctx, kubeClient)
+		if barred = apierrors.IsForbidden(err); barred {
+			return nil
+		}
+		return err
+	})
 	reads.Go(func() error { return c.readLease(ctx, kubeClient) })
 	reads.Go(func() error { return c.readReports(ctx, kubeClient) })
 	reads.Go(func() (err error) {
@@ -68,6 +76,10 @@ func ReadController(ctx context.Context, kubeClient *kube.Client) (*Controller, 
 	})
 	if err := reads.Wait(); err != nil {
 		return nil, err
+	}
+	// Someone who may read no Secret takes the controller's word for its settings.
+	if barred && c.Applied != nil {
+		c.Settings = c.Applied.Checksum
 	}
 	return c, nil
 }

@@ -47,6 +47,9 @@ type Scope struct {
 	// Backup reads the store of the file's backups.
 	Backup bool
 
+	// Reader leaves out what only an administrator may read: the machine configs and the open joins.
+	Reader bool
+
 	// Search, if set, also finds machines that are not in Cloud, and reads more of each.
 	Search *Search
 }
@@ -144,7 +147,7 @@ func (o *observer) readKube(ctx context.Context) (objects map[string]corev1.Node
 	if o.scope.Changes {
 		o.Volumes = Probe(ReadVolumes(ctx, client))
 		// Only a cluster of ours has joins.
-		if o.scope.Cloud != nil {
+		if o.scope.Cloud != nil && !o.scope.Reader {
 			invited, o.JoinsErr = listInvited(ctx, client)
 		}
 	}
@@ -320,7 +323,7 @@ func (o *observer) readMachine(ctx context.Context, node talos.Node) (m Machine,
 	if m.Extensions, err = node.Extensions(ctx); err != nil {
 		return m, err
 	}
-	if m.Boot, err = node.Boot(ctx); err != nil {
+	if m.Boot, err = node.Boot(ctx); err != nil || o.scope.Reader {
 		return m, err
 	}
 	m.Config, err = node.Config(ctx)

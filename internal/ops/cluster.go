@@ -21,6 +21,8 @@ import (
 type Cluster struct {
 	*cluster.Target
 	runLog runLog
+	// missingSecrets is why the file could be loaded only without its !env and !file values, or nil.
+	missingSecrets error
 }
 
 // New checks the file, and makes no call. Commands use a Selector instead.

@@ -34,6 +34,14 @@ func (c *Cluster) Status(ctx context.Context) (*api.Status, error) {
 	if c.Spec == nil {
 		return c.statusElsewhere(ctx, cluster.Observe(ctx, c.Target, cluster.Everything(nil)))
 	}
+	status, err := c.statusWithSecrets(ctx)
+	if c.isReader(ctx, err) {
+		return c.statusAsReader(ctx)
+	}
+	return status, err
+}
+
+func (c *Cluster) statusWithSecrets(ctx context.Context) (*api.Status, error) {
 	folder, err := c.Store(ctx)
 	if err != nil {
 		return nil, err

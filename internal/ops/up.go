@@ -26,7 +26,7 @@ func (c *Cluster) Plan(ctx context.Context, opts api.UpOptions) (*api.Plan, erro
 }
 
 func (u *update) preview(ctx context.Context) (*api.Plan, error) {
-	err := u.identifyAndPlan(ctx)
+	err := u.identifyAndPlanToShow(ctx)
 	if u.plan == nil {
 		return nil, err
 	}

@@ -85,7 +85,10 @@ func (p *Plan) unplannedFaults(ctx context.Context) ([]api.Finding, error) {
 		return nil, nil
 	}
 	found := r.decision.Live.Clone()
-	unread := errors.Is(found.Workloads.Err, cluster.ErrNotAsked)
+	if r.reader() {
+		found = r.State.Clone() // The decision rests on assumptions.
+	}
+	unread := errors.Is(found.Workloads.Err, cluster.ErrNotAsked) && !r.reader()
 	// No Node is Ready, and few pods run, until the CCM and the CNI are installed.
 	if unread && r.Intent.reaches(api.Installed) && r.kubernetesAnswered() && !p.releases.set.Installing() {
 		kubeClient, err := r.observedCluster().Kube(ctx)

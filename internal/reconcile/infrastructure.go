@@ -22,7 +22,7 @@ func (infrastructure) Check(_ context.Context, b *basis, warn warn) error {
 	growing := slices.ContainsFunc(desired.Pools, func(pool *infra.Pool) bool {
 		return desired.Membership.Missing(b.Observed, pool.Name, pool.Count) > 0
 	})
-	if growing || workersWaitToJoin(b) {
+	if (growing || workersWaitToJoin(b)) && !b.reader() {
 		if _, err := b.tailscaleKey(); err != nil {
 			return err
 		}

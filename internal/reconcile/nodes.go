@@ -51,12 +51,18 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 			return nil, err
 		}
 	}
+	if b.reader() {
+		in.Live = assumed(in.Live)
+	}
 	in.Live = in.Live.ForChanges()
 	if err := health.CheckAuthorities(in.Live, in.Request.Action == api.NodeReplace); err != nil {
 		return nil, err
 	}
 	for _, pool := range b.file.Pools() {
 		in.Settings[pool.Name] = Settings(b.file, pool, b.Secrets)
+		if b.reader() {
+			assumeHashes(in.Settings[pool.Name], pool.Name, b.Observed.Servers)
+		}
 	}
 	var warnings []string
 	if in.Schematics, warnings, err = schematics(ctx, b, in); err != nil {

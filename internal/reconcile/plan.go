@@ -9,13 +9,14 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // components lists the parts of a cluster that a plan covers. They are checked, compared and shown
 // in this order. The order of the work comes only from the keys that each step waits for.
-func components(b *basis, releases helmReleases, inCluster *inClusterController) (list []component) {
+func components(b *basis, releases helmReleases, inCluster *inClusterController, record *fileRecord) (list []component) {
 	var (
 		running    = b.running()
 		restoring  = b.restore != nil
@@ -46,10 +47,14 @@ func components(b *basis, releases helmReleases, inCluster *inClusterController)
 		{releases, true},
 		{inCluster, b.keepsController()},
 		{&controlledPools{}, b.only != nil},
+		{record, b.Intent.reaches(api.Installed) && !b.Intent.oneNode() && !restoring},
 	} {
 		if entry.wanted {
 			list = append(list, entry.component)
 		}
+	}
+	if b.reader() {
+		return forReader(list, record)
 	}
 	return list
 }
@@ -63,6 +68,7 @@ type Plan struct {
 	components []component
 	releases   helmReleases
 	controller *inClusterController
+	record     *fileRecord
 	// preview has the steps with made-up names for new nodes. It is never run.
 	preview  *pass
 	warnings []string
@@ -76,7 +82,7 @@ func NewPlan(ctx context.Context, in Input) (*Plan, error) {
 	if in.Intent.CloudOnly {
 		return planCloud(ctx, in)
 	}
-	if err := in.Target.StoreOptions().Check(); err != nil {
+	if err := in.Target.StoreOptions().Check(); err != nil && (!in.Observed.Reader || !errors.Is(err, state.ErrLocked)) {
 		return nil, err
 	}
 	if err := in.Target.Spec.Incomplete(); err != nil {
@@ -144,7 +150,8 @@ func planCloud(ctx context.Context, in Input) (*Plan, error) {
 func assemble(b *basis) *Plan {
 	releases := newReleases(b)
 	inCluster := &inClusterController{releases: releases.set}
-	return &Plan{basis: b, components: components(b, releases, inCluster), releases: releases, controller: inCluster}
+	record := &fileRecord{}
+	return &Plan{basis: b, components: components(b, releases, inCluster, record), releases: releases, controller: inCluster, record: record}
 }
 
 func (p *Plan) buildPreview() (refusals error) {

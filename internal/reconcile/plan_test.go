@@ -67,13 +67,13 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			var names []string
-			for _, component := range components(&c.basis, helmReleases{}, nil) {
+			for _, component := range components(&c.basis, helmReleases{}, nil, nil) {
 				_, name, _ := strings.Cut(fmt.Sprintf("%T", component), ".")
 				names = append(names, name)
 			}
 			got, want := strings.Join(names, " "), "images authorities infrastructure "+c.want+" helmReleases"
 			if c.controller {
-				want += " inClusterController"
+				want += " inClusterController fileRecord"
 			}
 			if got != want {
 				t.Errorf("got  %s\nwant %s", got, want)
@@ -84,7 +84,7 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 
 // A phase is found by its method, so one whose signature is wrong would be left out without a word.
 var (
-	_ = []checker{infrastructure{}, helmReleases{}, &inClusterController{}}
-	_ = []differ{nodes{}, &stuckMembers{}, helmReleases{}, &inClusterController{}}
-	_ = []renderer{helmReleases{}}
+	_ = []checker{infrastructure{}, helmReleases{}, &inClusterController{}, &fileRecord{}, readerReleases{}}
+	_ = []differ{nodes{}, &stuckMembers{}, helmReleases{}, &inClusterController{}, readerNodes{}, readerReleases{}}
+	_ = []renderer{helmReleases{}, readerReleases{}}
 )

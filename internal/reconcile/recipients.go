@@ -14,13 +14,13 @@ type recipients struct{}
 func (recipients) Steps(p *pass) error {
 	added, removed, changed := p.Store.RecipientEdits()
 	if changed {
-		p.graph.Add(graph.Step{
-			Action: graph.Update, Resource: api.ResourceState, Kind: "state.ageRecipients", Disruptive: true,
-			Detail: describeRecipients(added, removed, len(p.file.State.AgeRecipients) > 0),
-			Run:    noWork,
-		})
+		p.graph.Add(recipientsStep(describeRecipients(added, removed, len(p.file.State.AgeRecipients) > 0)))
 	}
 	return nil
+}
+
+func recipientsStep(detail string) graph.Step {
+	return graph.Step{Action: graph.Update, Resource: api.ResourceState, Kind: "state.ageRecipients", Detail: detail, Disruptive: true, Run: noWork}
 }
 
 func describeRecipients(added, removed []string, encrypted bool) string {

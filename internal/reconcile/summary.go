@@ -29,7 +29,8 @@ func (p *Plan) summarize(ctx context.Context) error {
 		Warnings:          p.warnings,
 	}
 	p.Summary = summary
-	if b.Secrets != nil {
+	summary.Unchecked = p.unchecked()
+	if b.Secrets != nil || b.reader() && !b.Observed.Empty() {
 		summary.ID = b.Observed.Owner.ClusterID
 	}
 	if b.running() {

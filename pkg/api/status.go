@@ -12,6 +12,8 @@ const (
 	StateStopped = "stopped"
 	// StateUnreachable means that the Kubernetes API did not answer, or could not be asked.
 	StateUnreachable = "unreachable"
+	// StateUnknown means that the cloud shows no fault, and that a reader had no way to ask Kubernetes.
+	StateUnknown = "unknown"
 	// StateDegraded means that a health rule has a finding. The reason is the first of them.
 	StateDegraded = "degraded"
 	StateRunning  = "running"

@@ -164,7 +164,7 @@ func (v validator) s3(field, urlField string, s *S3) {
 	}
 	// A key that stands in the file itself must be hidden too.
 	v.c.source.secrets.Add(s.SecretAccessKey)
-	if s.CACert != "" && !x509.NewCertPool().AppendCertsFromPEM([]byte(s.CACert)) {
+	if s.CACert != "" && !v.source.secrets.Withheld && !x509.NewCertPool().AppendCertsFromPEM([]byte(s.CACert)) {
 		v.add(field+".caCert", "Write it as !file PATH.", "holds no certificate in PEM")
 	}
 }

@@ -94,7 +94,7 @@ func (l *Layout) planEndpointFloatingIP() {
 	found := l.desired.FloatingIP
 	if found == nil {
 		found = l.findFloatingIP(api, recorded)
-	} else if found.PortID != "" && !l.observed.ownsPort(found.PortID) && !l.observed.balancesOn(found.PortID) {
+	} else if found.PortID != "" && found.PortID != l.vipPortID && !l.observed.ownsPort(found.PortID) && !l.observed.balancesOn(found.PortID) {
 		l.refuse(problem.New("%s: %s is attached to the port %s",
 			l.desired.Spec.Locate("endpoint.floatingIP"), found.FloatingIP, found.PortID).
 			Next("Detach it, or name an address that is free."))

@@ -101,6 +101,10 @@ func (l *Layout) planLoadBalancer() {
 	if l.desired.Endpoint.Backend != BackendLoadBalancer {
 		return
 	}
+	if l.observed.LoadBalancerUnseen() {
+		l.assumeLoadBalancer()
+		return
+	}
 	step := graph.Step{
 		ID: stepLoadBalancer, Resource: api.ResourceLoadBalancer, Name: l.Owner.Name + "-api", After: []graph.Key{stepVIP, stepControlPlanePorts},
 	}

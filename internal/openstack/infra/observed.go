@@ -57,6 +57,9 @@ type Observed struct {
 	// OctaviaRefusal is set if the login may not even list load balancers.
 	OctaviaRefusal error
 
+	// Reader marks an observation for a plan that is only shown, as its user lacks the secrets or the right to write.
+	Reader bool
+
 	// serverIDs includes those of Scaled.
 	serverIDs   map[string]bool
 	scaledPorts []ports.Port
@@ -97,7 +100,7 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 	if err != nil {
 		return nil, err
 	}
-	if endpoint, _ := s.Endpoint(); endpoint.Backend == BackendLoadBalancer {
+	if endpoint, _ := s.Endpoint(); endpoint.Backend == BackendLoadBalancer && !s.LoadBalancerUnseen() {
 		// Without Octavia's answer, a load balancer that exists would look missing.
 		if err := s.tolerate(cmp.Or(s.Require(openstack.LoadBalancer), s.OctaviaRefusal)); err != nil {
 			return nil, err

@@ -91,7 +91,8 @@ func (c *check) readProviders(ctx context.Context) (offered []string, whyNone st
 	if c.observed.LoadBalancer == nil {
 		return nil, "this cloud has no Octavia in the region " + c.observed.Region
 	}
-	if c.observed.OctaviaRefusal != nil {
+	// That it refuses a reader says nothing of the login that will apply the plan.
+	if c.observed.OctaviaRefusal != nil && !c.observed.Reader {
 		return nil, "Octavia refuses this login, which needs the role member, and before OpenStack 2025.1 usually load-balancer_member"
 	}
 	offered, err := c.observed.OctaviaProviders(ctx)

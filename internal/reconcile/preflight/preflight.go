@@ -105,8 +105,8 @@ func Resolve(ctx context.Context, observed *infra.Observed, membership infra.Mem
 }
 
 func (c *check) checkRoles() {
-	if roles := c.observed.Roles; len(roles) > 0 && !slices.ContainsFunc(roles, func(role string) bool { return !strings.HasSuffix(role, "reader") }) {
-		c.add(problem.New("this login has only the role %s in the project %s", strings.Join(roles, ", "), c.observed.ProjectName).
+	if c.observed.ReadOnly() && !c.observed.Reader {
+		c.add(problem.New("this login has only the role %s in the project %s", strings.Join(c.observed.Roles, ", "), c.observed.ProjectName).
 			Next("Use a login with the role member."))
 	}
 }

@@ -121,8 +121,7 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 		m.unfit = "the encryption of " + problem.List(change.reformats()) + " changes, which takes an empty disk"
 		return nil
 	case upgrade != "" && d.ownImage():
-		return problem.New("%s: %s, but the nodes come from your own image, which has no installer", d.File.Locate("talos.version"), upgrade).
-			Next("Name an image of the new version as well, and the nodes are replaced.")
+		return d.refuseUpgrade(upgrade)
 	case upgrade != "":
 		// The config is for the new version, so the node is asked about it only then.
 		m.Action, m.Reason = api.NodeUpgrade, upgrade
@@ -144,6 +143,11 @@ func (d *Decision) compare(ctx context.Context, talosClient *talos.Client, confi
 		m.unrendered = unrendered(ctx, talosClient.Node(m.Address), running)
 	}
 	return m.noteUndoing(wanted)
+}
+
+func (d *Decision) refuseUpgrade(upgrade string) error {
+	return problem.New("%s: %s, but the nodes come from your own image, which has no installer", d.File.Locate("talos.version"), upgrade).
+		Next("Name an image of the new version as well, and the nodes are replaced.")
 }
 
 // noteUndoing says if the diff may take back a change that was made with talosctl.

@@ -95,19 +95,23 @@ func talosContexts(root *yaml.Node, own owner) (names []string) {
 // editTalosconfig lets change work on the file at path, or on the one that talosctl reads if path is empty. With
 // create, its folder is made.
 func editTalosconfig(path string, create bool, change func(*document)) (changed bool, err error) {
-	path = cmp.Or(path, os.Getenv(constants.TalosConfigEnvVar))
-	if path == "" {
-		dir, err := clientconfig.GetTalosDirectory()
-		if err != nil {
-			return false, err
-		}
-		path = filepath.Join(dir, constants.TalosconfigFilename)
+	if path, err = talosconfigPath(path); err != nil {
+		return false, err
 	}
 	// Machinery's own loader panics on an empty context.
 	list := files{paths: []string{path}, home: path, create: create, check: func(data []byte) error {
 		return yaml.Unmarshal(data, &clientconfig.Config{})
 	}}
 	return list.edit(func(docs []*document) { change(docs[0]) })
+}
+
+// talosconfigPath returns path, or if that is empty the file that talosctl reads.
+func talosconfigPath(path string) (string, error) {
+	if path = cmp.Or(path, os.Getenv(constants.TalosConfigEnvVar)); path != "" {
+		return path, nil
+	}
+	dir, err := clientconfig.GetTalosDirectory()
+	return filepath.Join(dir, constants.TalosconfigFilename), err
 }
 
 // TalosLogins splits a talosconfig into one for each context that has a client

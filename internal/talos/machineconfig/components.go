@@ -69,6 +69,9 @@ func splitImage(image string) (repository, version string) {
 // ComponentsOf returns the versions that a config names.
 func ComponentsOf(cfg config.Provider) Components {
 	found := Components{}
+	if cfg == nil {
+		return found // A reader has none.
+	}
 	for component, image := range imageFields(cfg.RawV1Alpha1()) {
 		if _, version := splitImage(*image); version != "" {
 			found[component] = version
