@@ -31,7 +31,7 @@ check shellcheck --external-sources --source-path=SCRIPTDIR .ci/run .ci/install 
 check ruff check hack/openstack-lab
 # OpenStack's packages are installed only where the lab runs, and have no types.
 check mypy --ignore-missing-imports hack/openstack-lab/lab
-check actionlint .github/workflows/*.yml
+check actionlint .github/workflows/*.yml examples/fleet/.github/workflows/*.yml
 check check_release
 
 if ((${#failed[@]})); then
