@@ -47,7 +47,7 @@ func components(b *basis, releases helmReleases, inCluster *inClusterController,
 		{releases, true},
 		{inCluster, b.keepsController()},
 		{&controlledPools{}, b.only != nil},
-		{record, b.Intent.reaches(api.Installed) && !b.Intent.oneNode() && !restoring},
+		{record, b.coversFile() || b.reader()},
 	} {
 		if entry.wanted {
 			list = append(list, entry.component)

@@ -35,7 +35,7 @@ func forReader(list []component, record *fileRecord) (readers []component) {
 			readers = append(readers, readerReleases{c, record})
 		case *inClusterController:
 			readers = append(readers, readerController{record})
-		case *stuckMembers:
+		case *stuckMembers, *controlledPools:
 		default:
 			readers = append(readers, c)
 		}
@@ -86,7 +86,7 @@ func (r readerReleases) Check(ctx context.Context, _ *basis, _ warn) error {
 func (readerReleases) Diff(context.Context, *basis, warn) error { return nil }
 
 func (r readerReleases) Render(ctx context.Context, b *basis, warn warn) error {
-	if !b.running() {
+	if !b.running() || !b.Intent.reaches(api.Installed) {
 		return r.helmReleases.Render(ctx, b, warn)
 	}
 	edits := releases.Edits{CCM: r.record.edited(entryCCM), CSI: r.record.edited(entryCSI), NewCSI: r.record.held[entryCSI] == ""}

@@ -94,10 +94,15 @@ func (r *fileRecord) Steps(p *pass) error {
 	return nil
 }
 
+// coversFile reports whether the run sets out to apply all of the file.
+func (b *basis) coversFile() bool {
+	return b.Intent.reaches(api.Installed) && !b.Intent.oneNode() && !b.Intent.limited() && b.restore == nil
+}
+
 // appliesWholeFile reports whether the pass leaves nothing of the file for later.
 func (p *pass) appliesWholeFile() bool {
-	if !p.running() {
-		return true
+	if !p.running() || !p.coversFile() {
+		return p.coversFile()
 	}
 	unread := slices.ContainsFunc(p.nodeChanges, func(change api.NodeChange) bool { return change.Action == api.NodeUnknown })
 	return !unread && p.decision.Postponed == "" && p.kubernetesAnswered()
