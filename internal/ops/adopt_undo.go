@@ -69,7 +69,7 @@ func (c *Cluster) planUndo(ctx context.Context, store *state.Store) (*api.Remova
 	switch {
 	case store == nil && len(observed.OtherIDs) > 0:
 		return nil, nil, c.NameTaken(nil, observed.OtherIDs)
-	case !observed.Adopted() && !(observed.Empty() && c.Spec.Adopted):
+	case !observed.Adopted() && !c.Spec.Adopted:
 		return nil, nil, problem.New("the cluster %s was not adopted", c.Name).Next("`down` removes a cluster that `up` built.")
 	case store == nil:
 		return removal, steps, nil

@@ -157,6 +157,7 @@ func TestDecide(t *testing.T) {
 		"a cell down":  {status("UNKNOWN"), "", "a held ServerBusy"},
 		"powering off": {hungWith(func(s *infra.Server) { s.TaskState = "powering-off" }), "", "a held ServerBusy"},
 		"locked":       {hungWith(func(s *infra.Server) { s.Locked = true }), "", "a held ServerLocked"},
+		"adopted":      {hungWith(func(s *infra.Server) { s.Metadata["openstack-talos.adopted"] = "the mark" }), "", "a held Adopted"},
 		"leaving":      {hungWith(func(s *infra.Server) { s.Metadata["openstack-talos.leaving"] = "true" }), "", "a held Changing"},
 		"a volume that Nova would delete": {
 			hungWith(func(s *infra.Server) { s.Volumes = []infra.AttachedVolume{{ID: "v", DeleteOnTermination: true}} }), "", "a held LocalData",

@@ -56,7 +56,7 @@ func (h *byHand) wantNoSecondCluster() {
 }
 
 func TestAKilledAdoptionIsFinishedOrUndone(t *testing.T) {
-	tier.E2E(t)
+	tier.Heavy(t)
 	for _, next := range []string{"again", "undo"} {
 		t.Run(next, func(t *testing.T) {
 			sweepAdopted(t, 13, func(h *byHand, kill func(func(context.Context, *Fleet) error)) {

@@ -20,6 +20,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestAnAdoptedClusterLivesAndGoes(t *testing.T) {
@@ -105,7 +106,7 @@ func TestAnAdoptedLoadBalancerKeepsWhatIsNotOurs(t *testing.T) {
 	listener := h.octavia(id, "listeners", "listener", object{"loadbalancer_id": id, "protocol": "TCP", "protocol_port": 443})
 	web := h.octavia(id, "pools", "pool", object{"name": "web", "listener_id": listener, "protocol": "TCP", "lb_algorithm": "ROUND_ROBIN"})
 	h.octavia(id, "pools/"+web+"/members", "member", object{"address": h.nodes[0].Address, "protocol_port": 30443})
-	wantText(t, h.survey().Notes, "the pool web of the load balancer old stay yours")
+	wantText(t, h.survey().Notes, "the pool web of the load balancer old stay yours", "closes idle connections to port 6443 after 50s")
 	parts := h.Inventory().Only("listener", "healthmonitor")
 
 	h.do(h.adopt)
@@ -248,6 +249,14 @@ func TestASharedAddressAndNovasOwnParts(t *testing.T) {
 		t.Errorf("Talos is reached at %v, with:\n%s", talos, h.Inventory())
 	}
 	h.wantNoChanges("after the replacement")
+
+	// A successor is kept apart from the old nodes by their own server group.
+	h.desired.Pools[1].AntiAffinity = "hard"
+	must.Succeed(t, h.replace(t.Context(), h.nodes[1]))
+	if members := h.field(group, "members").([]any); len(members) != 2 {
+		t.Errorf("the adopted server group has the members %v", members)
+	}
+	h.wantNoChanges("after the worker's replacement")
 	h.do(h.deleteAll)
 	h.wantAsBefore(h.bare, "after down with --delete-adopted")
 }
@@ -294,6 +303,7 @@ func TestNodesWithoutPortSecurity(t *testing.T) {
 }
 
 func TestWhatCannotBeAdoptedIsRefusedBeforeAnyWrite(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	for want, spoil := range map[string]func(*byHand){
 		"can be shown to be the node old-w": func(h *byHand) { h.in.Machines[1].Addresses = []netip.Addr{netip.MustParseAddr("10.9.9.9")} },

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/security/groups"
@@ -103,7 +104,7 @@ func (s *Observed) observeAdopted(ctx context.Context) error {
 	var listed []Server
 	err := all(ctx, into(&listed, s.listAllServers), into(&s.projectPorts, s.listProjectPorts), func(ctx context.Context) error {
 		return s.tolerate(s.observeAdoptedBalancer(ctx))
-	})
+	}, s.observeAdoptedGroups)
 	if err != nil {
 		return err
 	}
@@ -174,6 +175,14 @@ func (s *Observed) observeAdoptedBalancer(ctx context.Context) error {
 	}
 	s.LoadBalancers, s.adopted[id] = append(s.LoadBalancers, *lb), true
 	s.balancing, err = s.readBalancing(ctx, lb)
+	return err
+}
+
+func (s *Observed) observeAdoptedGroups(ctx context.Context) (err error) {
+	if recorded := s.tags().values(tagServerGroup); len(recorded) > 0 {
+		s.adoptedGroups, err = listWhere(ctx, servergroups.List(s.Compute, nil), servergroups.ExtractServerGroups,
+			func(group servergroups.ServerGroup) bool { return slices.Contains(recorded, group.ID) })
+	}
 	return err
 }
 

@@ -1,8 +1,10 @@
 package infra
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"strings"
@@ -55,7 +57,8 @@ func (e Endpoint) withinAdopted(policy []firewall.Opening) []firewall.Opening {
 
 // planAdoptedBalancer changes only the members for the control planes.
 func (l *Layout) planAdoptedBalancer() {
-	if l.desired.Endpoint.Backend != BackendLoadBalancer {
+	// Only a plan that is just shown gets this far without Octavia's answer.
+	if l.desired.Endpoint.Backend != BackendLoadBalancer || l.observed.OctaviaRefusal != nil {
 		return
 	}
 	l.loadBalancerID = l.observed.tags().value(tagBalancer)
@@ -77,6 +80,24 @@ func (l *Layout) planAdoptedBalancer() {
 		step.After = append(step.After, stepRemoveServers) // The old members are saved through it.
 	}
 	l.graph.Add(step)
+}
+
+// joinAdoptedGroups puts new nodes where the pool's others are, as far as there is room, and returns the rest.
+func (l *Layout) joinAdoptedGroups(pool *Pool, waiting []*Node) []*Node {
+	for _, group := range l.observed.adoptedGroups {
+		holdsPool := slices.ContainsFunc(l.observed.Servers, func(server Server) bool {
+			return server.Pool() == pool.Name && slices.Contains(group.Members, server.ID)
+		})
+		if !holdsPool || policyOf(group) != novaPolicy(pool.AntiAffinity) {
+			continue
+		}
+		// Several pools may share it.
+		joining := xslices.Filter(l.Nodes, func(node *Node) bool { return node.group != nil && node.group.id == group.ID })
+		for room := cmp.Or(l.desired.GroupSize, math.MaxInt) - len(group.Members) - len(joining); room > 0 && len(waiting) > 0; room-- {
+			waiting[0].group, waiting = &serverGroup{id: group.ID, name: group.ID}, waiting[1:]
+		}
+	}
+	return waiting
 }
 
 // memberFixes brings the adopted pools to those control planes. It touches one member at a time, as a

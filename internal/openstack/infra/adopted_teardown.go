@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servergroups"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/listeners"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/networking/v2/extensions/layer3/floatingips"
@@ -34,11 +33,10 @@ const (
 // estate is what only a teardown reads of an adopted cluster.
 type estate struct {
 	// network is nil if it is gone, or was only used.
-	network      *networks.Network
-	subnets      []subnets.Subnet
-	onNetwork    []ports.Port
-	routers      []Router
-	serverGroups []servergroups.ServerGroup
+	network   *networks.Network
+	subnets   []subnets.Subnet
+	onNetwork []ports.Port
+	routers   []Router
 }
 
 func (s *Surroundings) observeEstate(ctx context.Context) error {
@@ -46,13 +44,7 @@ func (s *Surroundings) observeEstate(ctx context.Context) error {
 		return nil
 	}
 	e, record := &s.estate, s.tags()
-	return all(ctx, func(ctx context.Context) (err error) {
-		e.serverGroups, err = listWhere(ctx, servergroups.List(s.Compute, nil), servergroups.ExtractServerGroups,
-			func(group servergroups.ServerGroup) bool {
-				return slices.Contains(record.values(tagServerGroup), group.ID)
-			})
-		return err
-	}, func(ctx context.Context) error {
+	return all(ctx, func(ctx context.Context) error {
 		for _, id := range record.values(tagRouter) {
 			router, err := routers.Get(ctx, s.Network, id).Extract()
 			if err == nil {
@@ -258,7 +250,7 @@ func (t *Teardown) settleGroups() {
 			observed.SecurityGroups = append(slices.Clip(observed.SecurityGroups), group)
 		}
 	}
-	for _, group := range t.found.estate.serverGroups {
+	for _, group := range observed.adoptedGroups {
 		if t.goes("server group", group.Name, group.ID, slices.ContainsFunc(group.Members, func(id string) bool { return !observed.ownsServer(id) })) {
 			observed.ServerGroups = append(slices.Clip(observed.ServerGroups), group)
 		}

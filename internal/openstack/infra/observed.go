@@ -75,6 +75,8 @@ type Observed struct {
 	// Only an adopted cluster has these: the IDs of the user's ports and load balancer among the above, and all ports as they are.
 	adopted      map[string]bool
 	projectPorts []ports.Port
+	// adoptedGroups are not among ServerGroups, as no plan removes them.
+	adoptedGroups []servergroups.ServerGroup
 }
 
 // Observe reads the cluster's resources. It writes nothing.

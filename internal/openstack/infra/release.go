@@ -26,23 +26,21 @@ var (
 // PlanRelease adds to g the steps that undo an adoption, and returns what stays of our making. They can be stopped at any instant,
 // and planned again. Nodes that were built since go on running, and become the user's, with the groups that they need. It makes no call.
 func PlanRelease(g *graph.Graph, observed *Observed) ([]api.Kept, error) {
-	if err := observed.checkRelease(); err != nil || observed.Empty() {
+	if err := observed.checkRelease(); err != nil || !observed.Adopted() {
 		return nil, err
 	}
 	// The steps that g holds already come first.
 	before := xslices.Map(g.Steps(), func(step *graph.Step) graph.Key { return step.ID })
 	t := newTeardown(g, &Surroundings{Observed: observed})
 	handover := slices.Contains(observed.tags(), tagHandover) || slices.ContainsFunc(observed.Launched(), func(server Server) bool { return !server.Adopted() })
-	if stateGroup := observed.securityGroup(roleNode); stateGroup != nil {
-		l := &Layout{changes: t.changes, nodeGroupID: stateGroup.ID}
-		t.add(graph.Step{ID: stepBeginRelease, Action: graph.Wait, Kind: "start of the release", After: before}, func(ctx context.Context) error {
-			var tags []string
-			if handover {
-				tags = []string{tagHandover}
-			}
-			return l.retagStateGroup(ctx, tags, tagDone, tagHandover)
-		})
-	}
+	l := &Layout{changes: t.changes, nodeGroupID: observed.securityGroup(roleNode).ID}
+	t.add(graph.Step{ID: stepBeginRelease, Action: graph.Wait, Kind: "start of the release", After: before}, func(ctx context.Context) error {
+		var tags []string
+		if handover {
+			tags = []string{tagHandover}
+		}
+		return l.retagStateGroup(ctx, tags, tagDone, tagHandover)
+	})
 	first := len(g.Steps())
 	for _, server := range observed.Servers {
 		if server.Adopted() || !server.useless() {

@@ -55,12 +55,15 @@ func (l *Layout) planServerGroups() {
 			continue
 		}
 		for _, node := range l.Nodes {
-			grouped := slices.ContainsFunc(l.observed.ServerGroups, func(g servergroups.ServerGroup) bool { return slices.Contains(g.Members, node.ServerID) })
+			grouped := slices.ContainsFunc(slices.Concat(l.observed.ServerGroups, l.observed.adoptedGroups), func(g servergroups.ServerGroup) bool {
+				return slices.Contains(g.Members, node.ServerID)
+			})
 			if node.Pool == pool && openstack.ServerRuns(node.Status) && !grouped && !node.server.Adopted() {
 				l.warn("the server group of %s was deleted, and Nova lets only new servers join one, so it may come to share a host", node.Name)
 			}
 		}
 		waiting := xslices.Filter(l.Nodes, func(n *Node) bool { return n.Pool == pool && n.server == nil })
+		waiting = l.joinAdoptedGroups(pool, waiting)
 		for part := 0; len(waiting) > 0; part++ {
 			name := l.serverGroupName(pool.Name, pool.AntiAffinity, part)
 			named := func(g servergroups.ServerGroup) bool { return g.Name == name }
@@ -105,6 +108,14 @@ func novaPolicy(antiAffinity string) string {
 		return "anti-affinity"
 	}
 	return "soft-anti-affinity"
+}
+
+// policyOf allows for the list that Nova gave before microversion 2.64.
+func policyOf(group servergroups.ServerGroup) string {
+	if group.Policy != nil {
+		return *group.Policy
+	}
+	return cmp.Or(group.Policies...)
 }
 
 // createServerGroup gives a group its ID.

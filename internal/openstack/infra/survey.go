@@ -357,18 +357,12 @@ func (v *surveyor) describeServerGroup(node *FoundNode) {
 		return
 	}
 	v.adopt(tagServerGroup, "server group", group.Name, group.ID, "it places the nodes")
-	policy := cmp.Or(group.Policies...)
-	if group.Policy != nil {
-		policy = *group.Policy
-	}
-	switch policy {
+	switch policy := policyOf(*group); policy {
 	case novaPolicy(spec.AntiAffinityHard):
 		node.Shape.AntiAffinity = spec.AntiAffinityHard
 	case novaPolicy(spec.AntiAffinitySoft):
 	default:
 		node.Shape.AntiAffinity = spec.AntiAffinityNone
 		v.note("the server group %s has the policy %s, which new nodes do not get", group.Name, policy)
-		return
 	}
-	v.note("new nodes get server groups of their own, so one may share a host with a node of %s", group.Name)
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/loadbalancers"
 	"github.com/gophercloud/gophercloud/v2/openstack/loadbalancer/v2/pools"
@@ -19,6 +20,9 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
+
+// shortIdleMilliseconds is the timeout of a listener below which users notice it.
+const shortIdleMilliseconds = int(5 * time.Minute / time.Millisecond)
 
 // front is what answers at the endpoint's address.
 type front struct {
@@ -178,6 +182,15 @@ func (v *surveyor) adoptBalancer(lb loadbalancers.LoadBalancer, inside balancing
 	}
 	v.Endpoint.Provider = lb.Provider
 	v.adopt(tagBalancer, "load balancer", name, lb.ID, "the endpoint; only its members change, as control planes come and go")
+	for _, port := range []int{firewall.PortKubernetes, firewall.PortTalos} {
+		if listener := inside.listenerOn(port); listener != nil && lb.Provider != ProviderOVN {
+			if idle := min(listener.TimeoutClientData, listener.TimeoutMemberData); idle > 0 && idle < shortIdleMilliseconds {
+				v.note("the load balancer %s closes idle connections to port %d after %s, which cuts watches and logs; "+
+					"`openstack loadbalancer listener set --timeout-client-data %d --timeout-member-data %[4]d %s` ends that",
+					name, port, time.Duration(idle)*time.Millisecond, idleMilliseconds, listener.ID)
+			}
+		}
+	}
 	slices.SortFunc(inside.pools, func(a, b pools.Pool) int { return cmp.Compare(a.ID, b.ID) })
 	for _, pool := range inside.pools {
 		title := cmp.Or(pool.Name, pool.ID)
