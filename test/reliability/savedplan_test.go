@@ -34,6 +34,7 @@ func applyPlan(ctx context.Context, w *world) error {
 }
 
 func TestASavedPlanIsRefusedOnceTheCloudHasMoved(t *testing.T) {
+	tier.E2E(t)
 	t.Parallel()
 	w := newWorld(t, "", onePlane)
 	h := w.as("lab")
