@@ -37,9 +37,19 @@ func busyPlan() *api.Plan {
 }
 
 func TestAPlanNamesEachNodeOnce(t *testing.T) {
+	plan := busyPlan()
+	plan.Scope = &api.Scope{Limit: 4, Left: []api.NodeChange{{Node: "node-e", Action: api.NodeLive}}}
+	plan.Nodes = append(plan.Nodes, api.NodeChange{Node: "node-<new2>", Action: api.NodeCreate})
+	plan.Changes = append(plan.Changes, api.Change{Kind: "server", Name: "node-<new2>", Resource: api.ResourceServer, Operation: api.OperationCreate, Subject: "node-<new2>"})
+	for _, name := range []string{"node-<new1>", "node-<new2>"} {
+		plan.Changes = append(plan.Changes, api.Change{Action: "create", Kind: "floating IP", Name: name, Resource: api.ResourceFloatingIP, Subject: name})
+	}
 	var text page
-	printPlan(&text, busyPlan(), "")
-	for _, node := range busyPlan().Nodes {
+	printPlan(&text, plan, "")
+	if !strings.Contains(text.String(), "+ floating IP of 2 nodes") {
+		t.Errorf("the floating IPs are not summed up:\n%s", &text)
+	}
+	for _, node := range plan.Nodes {
 		if count := strings.Count(text.String(), node.Node); count != 1 {
 			t.Errorf("%s is named %d times:\n%s", node.Node, count, &text)
 		}

@@ -16,21 +16,45 @@ import (
 // changes, and others the changes that the rows do not tell. A new node is among those, by its server.
 func nodeTable(plan *api.Plan) (rows []api.NodeChange, others []api.Change) {
 	rows = xslices.Filter(plan.Nodes, func(node api.NodeChange) bool {
-		named := slices.ContainsFunc(plan.Changes, func(change api.Change) bool { return change.Subject == node.Node })
+		named := slices.ContainsFunc(plan.Changes, func(change api.Change) bool { return change.Subject == node.Node }) ||
+			plan.Scope != nil && slices.ContainsFunc(plan.Scope.Left, func(left api.NodeChange) bool { return left.Node == node.Node })
 		return node.Action != api.NodeCreate && (!named || node.Action != api.NodeNone && node.Action != api.NodeUnknown)
 	})
 	if !slices.ContainsFunc(rows, func(node api.NodeChange) bool { return node.Action != api.NodeNone }) {
 		rows = nil
 	}
-	for _, change := range plan.Changes {
-		if change.Resource == api.ResourcePort && change.Count > 0 {
-			change.Name = "of " + problem.Count(change.Count, "node")
-		}
+	for _, change := range foldNewNodes(plan.Changes) {
 		if !slices.ContainsFunc(rows, func(node api.NodeChange) bool { return tells(node, change) }) {
 			others = append(others, change)
 		}
 	}
 	return rows, others
+}
+
+// foldNewNodes sums up what is made for new nodes besides their servers, such as ports and floating IPs.
+func foldNewNodes(changes []api.Change) (folded []api.Change) {
+	isNew := map[string]bool{}
+	for _, change := range changes {
+		if change.Resource == api.ResourceServer && change.Operation == api.OperationCreate {
+			isNew[change.Subject] = true
+		}
+	}
+	for _, change := range changes {
+		if change.Count == 0 && (!isNew[change.Subject] || change.Resource == api.ResourceServer) {
+			folded = append(folded, change)
+			continue
+		}
+		at := slices.IndexFunc(folded, func(sum api.Change) bool {
+			return sum.Count > 0 && sum.Kind == change.Kind && sum.Action == change.Action && sum.Detail == change.Detail
+		})
+		if change.Count = max(change.Count, 1); at < 0 {
+			at, folded = len(folded), append(folded, change)
+		} else {
+			folded[at].Count += change.Count
+		}
+		folded[at].Name, folded[at].Subject = "of "+problem.Count(folded[at].Count, "node"), ""
+	}
+	return folded
 }
 
 // tells reports whether a node's row says what a change does.
