@@ -35,6 +35,8 @@ type teardown struct {
 	// planned is the latest plan.
 	planned *infra.Teardown
 	asked   bool
+	// installedCredential is the ID of the CCM's, if we made it and the cluster has said so.
+	installedCredential string
 	// sawAdoption says that the cloud held the record of one.
 	sawAdoption bool
 	// controlled is the way to a cluster that runs the controller, or nil.

@@ -74,6 +74,7 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 	}
 	t.planController(steps)
 	t.planned = infra.PlanTeardown(steps, found, t.opts)
+	credentials = cmp.Or(credentials, t.planAdoptedCredentials(ctx, steps, found.Observed))
 	steps.Delay(stepRemoveCredentials, found.AfterControlPlanes()...)
 	t.planned.Unread("application credentials", credentials)
 	t.planned.Unread("unfinished images", images)
@@ -131,7 +132,12 @@ func (t *teardown) askCluster(ctx context.Context, observed *infra.Observed) {
 	for _, service := range services.Items {
 		t.opts.Services[service.Namespace+"/"+service.Name] = service.Annotations[keepFloatingIP] == "true"
 	}
-	if credential, err := cloudconfig.InstalledCredential(ctx, kubeClient); err == nil && credential != nil && credential.Owner != observed.UserID {
+	credential, err := cloudconfig.InstalledCredential(ctx, kubeClient)
+	if err != nil || credential == nil {
+		return
+	}
+	t.installedCredential = credential.ID
+	if credential.Owner != observed.UserID {
 		t.keep(api.Kept{
 			Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "only its owner, the user " + credential.Owner + ", can delete it",
 		})
@@ -160,22 +166,27 @@ func (t *teardown) planCredentials(ctx context.Context, steps *graph.Graph) erro
 		return nil // A login that may not list credentials has made none.
 	}
 	for _, credential := range found {
-		if login := session.ApplicationCredential; login != nil && login.Restricted {
-			t.keep(api.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "this login is restricted, and cannot delete it"})
-			continue
-		}
-		id := stepRemoveCredentials
-		if cloudconfig.IsControllers(credential, t.project.Owner.CloudName()) {
-			id = stepRevokeController
-		}
-		steps.Add(graph.Step{
-			ID: id, Action: graph.Delete, Resource: api.ResourceApplicationCredential, Name: credential.Name,
-			Run: func(ctx context.Context, _ *progress.Task) error {
-				return cloudconfig.DeleteCredential(ctx, session, credential.ID)
-			},
-		})
+		t.removeCredential(steps, credential)
 	}
 	return err
+}
+
+func (t *teardown) removeCredential(steps *graph.Graph, credential api.ApplicationCredential) {
+	session := t.project.Session
+	if login := session.ApplicationCredential; login != nil && login.Restricted {
+		t.keep(api.Kept{Kind: "application credential", Name: credential.Name, ID: credential.ID, Reason: "this login is restricted, and cannot delete it"})
+		return
+	}
+	id := stepRemoveCredentials
+	if cloudconfig.IsControllers(credential, t.project.Owner.CloudName()) {
+		id = stepRevokeController
+	}
+	steps.Add(graph.Step{
+		ID: id, Action: graph.Delete, Resource: api.ResourceApplicationCredential, Name: credential.Name,
+		Run: func(ctx context.Context, _ *progress.Task) error {
+			return cloudconfig.DeleteCredential(ctx, session, credential.ID)
+		},
+	})
 }
 
 // planImages removes only what an interrupted upload left. Finished images serve other clusters.

@@ -52,6 +52,9 @@ func Connect(ctx context.Context, opts Options) (*Client, error) {
 		// The parser's message may quote a key.
 		return nil, errors.New("the talosconfig is not valid YAML of the form that talosctl writes")
 	}
+	if opts.Context != "" && config.Contexts[opts.Context] == nil {
+		return nil, fmt.Errorf("the talosconfig has no context %q", opts.Context)
+	}
 	// Nodes that are still booting refuse connections for minutes, and gRPC's
 	// own backoff would grow to two minutes.
 	retry := backoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, Jitter: 0.2, MaxDelay: 3 * time.Second}

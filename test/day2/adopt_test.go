@@ -9,12 +9,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
 	"github.com/openstack-talos/openstack-talos/hack/lab/fault"
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
+	"github.com/openstack-talos/openstack-talos/internal/store/userconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/test/must"
 	"github.com/openstack-talos/openstack-talos/test/testenv"
@@ -67,11 +70,17 @@ func (s *site) consistsOf(count int) []string {
 	return names
 }
 
-// shopsBalancer returns the name and the ID of the load balancer that expose has led to.
+// shopsBalancer returns the name and the ID of the load balancer that exposeForGood has led to.
 func (s *site) shopsBalancer() string {
 	s.Helper()
 	found := s.Find(s.Simulator.Inventory(), "loadbalancer", "default/shop")
 	return found.Name + " " + found.ID
+}
+
+func (s *site) writeReadersTalosconfig(name, endpoint string) {
+	bundle := must.Get(state.SecretsIn(must.Get(configloader.NewFromFile(s.Path("by-hand/controlplane.yaml")))(s.T)))(s.T)
+	to := userconfig.Cluster{Name: "day2", Secrets: bundle, TalosEndpoints: []string{endpoint}}
+	s.WriteFile(name, string(must.Get(userconfig.GrantTalosconfig(to, userconfig.Roles{Names: []string{"os:reader"}, TTL: time.Hour}, time.Now()))(s.T).Config))
 }
 
 // Each control plane here has a real etcd member and an API server of its own.
@@ -80,9 +89,10 @@ func TestAnAdoptedClusterIsUpgradedAndLosesNoWrite(t *testing.T) {
 	t.Parallel()
 	s := emptySite(t, lab.Options{OwnMembers: true})
 	s.Environ["OS_CLOUD"] = "lab-password" // which can make credentials
+	untouched := s.Simulator.Inventory().Only("server", "loadbalancer", "application_credential")
 	s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 3, Workers: 1, Talos: "v1.12.6", Kubernetes: "1.34.1"})
 	s.run("ccm install")
-	s.expose()
+	s.exposeForGood()
 	balancer := s.shopsBalancer()
 	writer := s.startWriter()
 
@@ -136,6 +146,13 @@ func TestAnAdoptedClusterIsUpgradedAndLosesNoWrite(t *testing.T) {
 		}
 		s.lostNothing(writer)
 	})
+
+	s.step("down takes the CCM's credential and load balancers too", func(s *site) {
+		s.run("down --yes --delete-adopted")
+		if left := s.Simulator.Inventory().Only("server", "loadbalancer", "application_credential"); !slices.Equal(left, untouched) {
+			s.Errorf("the project held:\n%s\nand holds:\n%s", untouched, left)
+		}
+	})
 }
 
 func TestAdoptAndUndo(t *testing.T) {
@@ -144,11 +161,11 @@ func TestAdoptAndUndo(t *testing.T) {
 	const password = "hunter2-of-the-registry"
 	s := emptySite(t, lab.Options{})
 	s.Environ["OS_CLOUD"] = "lab-password"
-	s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9", Flags: []string{
+	made := s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9", Flags: []string{
 		"--config-patch", `{machine: {sysctls: {vm.max_map_count: "262144"}, registries: {config: {registry.example.org: {auth: {username: me, password: ` + password + `}}}}}}`,
 	}})
 	s.run("ccm install --set cloudConfig.loadBalancer.monitor-delay=7s --set logVerbosityLevel=3")
-	s.expose()
+	s.exposeForGood()
 	balancer := s.shopsBalancer()
 	var before simulator.Inventory
 
@@ -157,12 +174,9 @@ func TestAdoptAndUndo(t *testing.T) {
 		s.refuses(0, "adopt --dry-run", "^cluster.yaml:$", "vm.max_map_count", "holds secrets", "no:"+password)
 		s.refuses(2, "adopt --yes --name Day_2", `Try "day-2"`)
 		s.refuses(2, "adopt --yes --talosconfig nothing", "needs the cluster's talosconfig")
-		s.refuses(2, "adopt --yes --talos-context other", "other")
-		s.Stdout("talosctl", "config", "new", "--roles", "os:reader", "reader")
+		s.refuses(2, "adopt --yes --talos-context other", `no context "other"`)
+		s.writeReadersTalosconfig("reader", made.Endpoint.String())
 		s.refuses(1, "adopt --yes --talosconfig reader", "os:admin")
-		s.Must(s.Fault(fault.NodeHung, "day2-w1"))
-		s.refuses(1, "adopt --yes", "day2-w1 does not answer")
-		s.ClearFaults()
 		s.WriteFile("cluster.yaml", "mine")
 		s.refuses(2, "adopt --yes", "cluster.yaml exists already")
 		if s.ReadFile("cluster.yaml") != "mine" || s.Exists("patches") || s.Exists(".openstack-talos") {
@@ -197,7 +211,6 @@ func TestAdoptAndUndo(t *testing.T) {
 		}
 		s.refuses(1, up, "no finished adoption")
 		s.refuses(0, "adopt --undo --yes", "holds no adoption")
-		must.Get(s.kube().CoreV1().Nodes().List(s.Context(), metav1.ListOptions{}))(s.T)
 	})
 
 	s.step("adopted again, it scales and gets volumes", func(s *site) {
@@ -220,10 +233,20 @@ func TestAnotherToolsCCMIsLeftAlone(t *testing.T) {
 	s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9"})
 	s.WriteFile("ccm.yaml", s.Stdout(testenv.KubectlPlugin, "ccm", "render", "--show-secrets", "--cluster-name", "kubernetes"))
 	s.Stdout("kubectl", "apply", "-f", "ccm.yaml")
-	s.expose()
+	s.exposeForGood()
 	balancer := s.shopsBalancer()
 
+	s.step("a silent node is refused", func(s *site) {
+		s.Must(s.Fault(fault.NodeHung, "day2-w1"))
+		defer s.ClearFaults()
+		s.refuses(1, "adopt --yes", "day2-w1 does not answer")
+	})
+
 	s.step("while it runs", func(s *site) {
+		s.Eventually("the node", func() string {
+			_, _, stderr := s.Try("talosctl", "version", "--nodes", s.nodes()["day2-w1"].Status.Addresses[0].Address)
+			return stderr
+		})
 		s.says(strings.Join(s.adopt("").Notes, "\n"), "The CCM is left alone")
 		s.amend("    count: 1\n", "    count: 2\n")
 		s.run("up --yes", `^nodes +passed +3 nodes`, `^load-balancer +passed`)

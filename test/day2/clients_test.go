@@ -152,8 +152,8 @@ func (s *site) deploy(replicas, least int32) {
 	})
 }
 
-// expose gives the workload a load balancer until the step ends.
-func (s *site) expose() {
+// exposeForGood gives the workload a load balancer.
+func (s *site) exposeForGood() {
 	s.Helper()
 	services := s.kube().CoreV1().Services("default")
 	must.Get(services.Create(s.Context(), &corev1.Service{
@@ -166,6 +166,13 @@ func (s *site) expose() {
 		}
 		return ""
 	})
+}
+
+// expose is exposeForGood until the step ends.
+func (s *site) expose() {
+	s.Helper()
+	s.exposeForGood()
+	services := s.kube().CoreV1().Services("default")
 	s.Cleanup(func() {
 		s.Must(services.Delete(context.Background(), "shop", metav1.DeleteOptions{}))
 		s.Must(wait.For(context.Background(), "the Service to go", s.Timeout, func(ctx context.Context) (string, error) {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/config"
@@ -46,6 +47,9 @@ func ProxyManifest(cfg config.Config) (*corev1.ServiceAccount, *appsv1.DaemonSet
 
 // createManifests leaves alone what exists, and applies the rest with its inventory's annotation, as Talos does from 1.13.
 func (c *ControlPlane) createManifests() error {
+	if err := c.createInClusterKubeconfig(); err != nil {
+		return err
+	}
 	account, daemons := ProxyManifest(c.config())
 	if account == nil {
 		return nil
@@ -53,6 +57,22 @@ func (c *ControlPlane) createManifests() error {
 	return errors.Join(
 		applyOnce(c.ctx, c.admin.CoreV1().ServiceAccounts(account.Namespace), account),
 		applyOnce(c.ctx, c.admin.AppsV1().DaemonSets(daemons.Namespace), daemons))
+}
+
+// createInClusterKubeconfig has only the server of the kubeconfig that Talos gives to kube-proxy.
+func (c *ControlPlane) createInClusterKubeconfig() error {
+	server := c.config().Cluster().Endpoint().String()
+	if prism := c.config().Machine().Features().KubePrism(); prism.Enabled() {
+		server = fmt.Sprint("https://127.0.0.1:", prism.Port())
+	}
+	_, err := c.admin.CoreV1().ConfigMaps(metav1.NamespaceSystem).Create(c.ctx, &corev1.ConfigMap{
+		ObjectMeta: metav1.ObjectMeta{Name: "kubeconfig-in-cluster"},
+		Data:       map[string]string{"kubeconfig": "clusters:\n- name: local\n  cluster:\n    server: " + server + "\n"},
+	}, metav1.CreateOptions{})
+	if apierrors.IsAlreadyExists(err) {
+		return nil
+	}
+	return err
 }
 
 type applier[T any] interface {

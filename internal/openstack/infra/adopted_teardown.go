@@ -317,3 +317,8 @@ func (t *Teardown) sayAdopted() {
 		t.graph.Delay(stepRemoveServers, stepTakeOver) // Workers too are proof of what is the cluster's.
 	}
 }
+
+// RemoveRecordAfter keeps the cluster's record until other steps are done.
+func (t *Teardown) RemoveRecordAfter(steps ...graph.Key) {
+	t.graph.Delay(stepRemoveStateGroup, steps...)
+}

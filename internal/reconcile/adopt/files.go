@@ -69,6 +69,7 @@ func restyle(node *yaml.Node) {
 
 // missing returns the files that are not there yet. It refuses to replace one that says something else.
 func missing(files []derive.File) (absent []derive.File, conflicts error) {
+	const next = "Move it away, or name another cluster file with -f. The patches go beside that."
 	for _, file := range files {
 		held, err := textfile.Read(file.Path)
 		wanted, _ := textfile.Decode(file.Text)
@@ -76,10 +77,9 @@ func missing(files []derive.File) (absent []derive.File, conflicts error) {
 		case errors.Is(noEntry, fs.ErrNotExist):
 			absent = append(absent, file)
 		case err != nil:
-			conflicts = errors.Join(conflicts, problem.Usage("%w", err).Next("Move it away, or name a file in another folder with -f."))
+			conflicts = errors.Join(conflicts, problem.Usage("%w", err).Next(next))
 		case !bytes.Equal(held, wanted):
-			conflicts = errors.Join(conflicts, problem.Usage("%s exists already, and differs from what the cluster runs", file.Path).
-				Next("Move it away, or name a file in another folder with -f."))
+			conflicts = errors.Join(conflicts, problem.Usage("%s exists already, with other content", file.Path).Next(next))
 		}
 	}
 	return absent, conflicts

@@ -3,6 +3,7 @@ package ccm
 import (
 	"context"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -17,6 +18,11 @@ import (
 	manifests "github.com/openstack-talos/openstack-talos/manifests/ccm"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
+
+var discoveredName = regexp.MustCompile(`^talos-[0-9a-f]{12}$`)
+
+// UniqueName reports whether a CCM's cluster name is one that Discover made from a cluster's UID.
+func UniqueName(name string) bool { return discoveredName.MatchString(name) }
 
 // Existing is the CCM of a cluster that is being adopted.
 type Existing struct {
