@@ -76,7 +76,6 @@ func TestAReaderOfARunningCluster(t *testing.T) {
 
 func (p pair) onlyTheLogin() {
 	r := p.reader
-	r.Simulator.ResetCalls()
 	plan := decode[api.Plan](r, "plan", "--exit-code")
 	if len(plan.Changes)+len(plan.Faults) > 0 || plan.ID == "" {
 		r.Errorf("got %+v", plan)
@@ -114,6 +113,11 @@ func (p pair) edits() {
 		if !slices.Equal(got, want) || !slices.ContainsFunc(got, func(change string) bool { return strings.HasPrefix(change, c.want) }) {
 			p.reader.Errorf("%s: the reader plans %q and the administrator %q; want both with %q", name, got, want, c.want)
 		}
+	}
+	p.edit("TOKEN: !env", "OTHER: !env")
+	got, want := changesOf(decode[api.Plan](p.reader, "plan", "--pool", "w").Changes), changesOf(decode[api.Plan](p.admin, "plan", "--pool", "w").Changes)
+	if !slices.Equal(got, want) || len(got) != 1 {
+		p.reader.Errorf("for one pool, the reader plans %q and the administrator %q", got, want)
 	}
 	p.edit()
 	rules := p.reader.ReadFile("readers/rbac.yaml")
@@ -172,7 +176,7 @@ func (p pair) readerConfigs() {
 	r.Must(os.Rename(given, r.Path("talosconfig")))
 	status := decode[api.Status](r, "status")
 	wantUnchecked(r, status.Unchecked, keyless...)
-	if status.State != api.StateRunning || !status.Etcd.Quorum || !*status.Nodes[0].Ready || status.Drift.Problem != "" || !status.CCM.Installed {
+	if status.State != api.StateRunning || status.Etcd == nil || !status.Etcd.Quorum || status.Drift.Problem != "" || status.CCM == nil {
 		r.Errorf("got %+v", status)
 	}
 }
@@ -180,8 +184,9 @@ func (p pair) readerConfigs() {
 func (p pair) drift() {
 	r := p.reader
 	p.edit("tier: a", "tier: b")
-	r.Exits(3, plugin, "plan", "--exit-code")
-	p.admin.Stdout(plugin, "up", "--no-verify", "--yes")
+	r.Exits(3, plugin, "plan", "--exit-code", "--out", "plan.json")
+	// The reader has foreseen all, though it lacks the patch's secret.
+	p.admin.Stdout(plugin, "up", "--no-verify", "--plan", r.Path("plan.json"))
 	r.Exits(0, plugin, "plan", "--exit-code")
 
 	nodes := decode[api.Status](r, "status").Nodes

@@ -9,7 +9,7 @@ import (
 // file is known to give a node another config. Only the node could tell that such a change needs no reboot.
 func (d *Decision) Estimate(edited func(pool string, server *infra.Server) bool) error {
 	for _, m := range d.existing {
-		if m.Talos.Err != nil || m.leaving() {
+		if m.Talos.Err != nil || m.leaving() || d.unchosen(m) {
 			continue
 		}
 		switch upgrade := d.upgradeOf(m); {
