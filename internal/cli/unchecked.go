@@ -28,6 +28,6 @@ func refuseUnchecked(ctx context.Context, c *ops.Cluster, plan *api.Plan) error 
 	if len(plan.Unchecked) == 0 || c.OnlyReads(ctx) {
 		return nil
 	}
-	return problem.New("the cluster was compared only in part, as its secrets cannot be read").
-		Next("Give it the state and an age key. To check only what a reader can, use a login with the role reader, or add --allow-unchecked.")
+	return problem.WithCode(api.ErrorCheckFailed, problem.New("the cluster was compared only in part, as its secrets cannot be read").
+		Next("Give it the state and an age key. To check only what a reader can, use a login with the role reader, or add --allow-unchecked."))
 }

@@ -88,7 +88,8 @@ func (c *comparison) changes(plan *api.Plan) {
 		}
 	}
 	for _, change := range left {
-		if !c.inexact(change.Resource) {
+		// The clusters of a project share their images, so one that was planned beside this one may have uploaded it.
+		if !c.inexact(change.Resource) && change.Resource != api.ResourceImage {
 			c.note(false, "no longer: "+describe(change))
 		}
 	}

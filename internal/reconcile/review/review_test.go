@@ -211,3 +211,13 @@ func TestEveryEditOfTheInputsIsNamed(t *testing.T) {
 	saved.PluginVersion = "v0.0.1"
 	must.Fail(t, CheckFile(t.Context(), saved, windows), "version v0.0.1 of the plugin")
 }
+
+func TestAnotherClusterMayUploadThePlansImage(t *testing.T) {
+	uploading := samplePlan()
+	uploading.Changes = append(uploading.Changes, change(api.ResourceImage, api.OperationCreate, "talos", "", false))
+	if _, err := Unlisted(savedOf(uploading), &infra.Observed{}, samplePlan(), false); err != nil {
+		t.Error(err)
+	}
+	_, err := Unlisted(savedOf(samplePlan()), &infra.Observed{}, uploading, false)
+	must.Fail(t, err, "new: update image talos")
+}
