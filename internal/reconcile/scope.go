@@ -42,7 +42,7 @@ func checkScope(in Input) error {
 		return nil
 	case unknown != nil:
 		return problem.Usage("the cluster %s has no pool %q", file.Name, *unknown).
-			Next("%s The control planes are the pool %s.", problem.Suggest(*unknown, pick.Distinct(pools)), spec.ControlPlanePool)
+			Next("Choose from: %s. The control planes are the pool %s.", problem.List(pick.Distinct(pools)), spec.ControlPlanePool)
 	case in.Intent.AdoptCAs:
 		return problem.Usage("--talosconfig may change the CAs, which all nodes must share").Next("Leave out --pool and --limit for that run.")
 	case !in.Observed.Bootstrap().Done:

@@ -63,10 +63,18 @@ func oneOfEach() fields {
 	return fields{"controlPlane": onePlane, "workers": web("count: 1, flavor: m1.small, disk: 10")["workers"]}
 }
 
-func TestStopAndStart(t *testing.T) {
+func TestBoundedRollsAndThenStopAndStart(t *testing.T) {
 	tier.E2E(t)
 	t.Parallel()
-	newSite(t, lab.Options{}, oneOfEach()).stopAndStart()
+	s := newSite(t, lab.Options{}, oneOfEach())
+	s.edit(fields{"talos": "{patches: [{machine: {sysctls: {vm.swappiness: '7'}}}]}"})
+	s.refuses(2, up+" --pool wbe", `no pool "wbe"`, "Choose from: cp, web")
+	s.run(up+" --pool web", `live +day2-cp-`)
+	s.happened("ApplyConfiguration:web", "ApplyConfiguration")
+	s.exits(3, "plan --exit-code", `day2-cp-\w+ +live`, `no:day2-web-\w+ +live`)
+	s.run(up + " --limit 1")
+	s.happened("ApplyConfiguration:web ApplyConfiguration:cp", "ApplyConfiguration")
+	s.stopAndStart()
 }
 
 func TestRealOpenStackStopAndStart(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestOnePoolOrOneNodeFirst(t *testing.T) {
-	tier.E2E(t)
+	tier.Heavy(t)
 	t.Parallel()
 	pools := func(web, db string) fields {
 		return fields{"workers": "[{name: web, " + web + "}, {name: db, " + db + "}]"}
@@ -24,7 +24,7 @@ func TestOnePoolOrOneNodeFirst(t *testing.T) {
 	oldWeb, oldDB := s.pool("web"), s.pool("db")
 
 	s.step("bad bounds", func(s *site) {
-		s.refuses(2, up+" --pool wbe", `no pool "wbe"`, `Did you mean "web"`)
+		s.refuses(2, up+" --pool wbe", `no pool "wbe"`, "Choose from: cp, db, web")
 		s.refuses(2, up+" --pool=", "name a pool")
 		s.refuses(2, up+" --limit 0", "1 or more")
 	})

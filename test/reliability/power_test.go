@@ -38,13 +38,15 @@ func (w *world) mustBe(state, status string) {
 	}
 }
 
-// The kills pile up on one cluster, as a start needs Kubernetes.
+// The kills pile up on one cluster, as a start needs Kubernetes. Its controller must end up at work, which an empty plan shows.
 func TestSweepOfStopAndStart(t *testing.T) {
-	tier.E2E(t)
-	heavy := tier.AlsoHeavy(t)
-	l := labtest.Start(t, lab.Options{})
+	tier.Heavy(t)
+	tier.Controller(t)
 	t.Parallel()
-	const file = "talos: {version: v1.13.9}\nkubernetes: {version: 1.35.2}\n" + onePlane + "workers: [{name: general, count: 1, flavor: m1.small, disk: 10}]\n"
+	l := labtest.Start(t, lab.Options{})
+	const file = "talos: {version: v1.13.9}\nkubernetes: {version: 1.35.2}\n" + onePlane +
+		"controller: {image: registry.example.org/openstack-talos-controller:lab}\nrepair: {enabled: true}\n" +
+		"workers: [{name: general, count: 1, flavor: m1.small, disk: 10}]\n"
 	w := inLab(t, l, "demo", file)
 	w.run(upTo(cluster.Installed))
 	mustRun := func() {
@@ -52,9 +54,9 @@ func TestSweepOfStopAndStart(t *testing.T) {
 		w.mustBeWhole(2, "Talos (v1.13.9) v1.35.2")
 	}
 	// sweep kills a flow at each write. After each kill, next leads back to where the flow starts.
-	sweep := func(f flow, next func(), writes int) {
+	sweep := func(f flow, next func()) {
 		stops := slices.DeleteFunc(w.record(f), func(at stop) bool { return !strings.Contains(at.call, "servers") && !strings.Contains(at.call, "tags") })
-		if next(); len(stops) < 2*writes {
+		if next(); len(stops) < 6 {
 			t.Fatalf("the stops are only %v", stops)
 		}
 		for _, at := range stops {
@@ -75,17 +77,16 @@ func TestSweepOfStopAndStart(t *testing.T) {
 		w.mustBe(flow.state, flow.status)
 	}
 	mustRun()
-	if heavy {
-		sweep(stopCluster, func() {
-			w.run(startCluster)
-			mustRun()
-		}, 3)
+	sweep(stopCluster, func() {
+		w.run(startCluster)
+		mustRun()
+	})
+	w.run(stopCluster)
+	sweep(startCluster, func() {
+		w.run(startCluster)
+		mustRun()
 		w.run(stopCluster)
-		sweep(startCluster, func() {
-			w.settle()
-			w.run(startCluster, stopCluster)
-			w.mustBe(api.StateStopped, "SHELVED_OFFLOADED")
-		}, 3)
-	}
+		w.mustBe(api.StateStopped, "SHELVED_OFFLOADED")
+	})
 	thenDown(w, nil)
 }

@@ -94,6 +94,42 @@ func TestShelvedServersWakeInTheirZonesWithAllThatTheyHad(t *testing.T) {
 	}
 }
 
+func TestAKilledShelvingOrWakingGoesOnOrBack(t *testing.T) {
+	for _, next := range []string{"on", "back"} {
+		t.Run(next, func(t *testing.T) {
+			s := newSite(t, "", withAllParts)
+			before := s.Inventory().String()
+			const running, shelved = "ACTIVE az1, ACTIVE az1", "SHELVED_OFFLOADED, SHELVED_OFFLOADED"
+			shelve := func() {
+				must.Succeed(t, s.shelve(t.Context()))
+				s.serversAre(shelved)
+			}
+			wake := func() {
+				must.Succeed(t, s.wake(t.Context()))
+				s.serversAre(running)
+			}
+			s.sweep(2, func(kill func(func(context.Context, *Fleet) error), _ string) {
+				kill(func(ctx context.Context, _ *Fleet) error { return s.shelve(ctx) })
+				if next == "on" {
+					shelve()
+				}
+				wake()
+			})
+			s.sweep(2, func(kill func(func(context.Context, *Fleet) error), _ string) {
+				shelve()
+				kill(func(ctx context.Context, _ *Fleet) error { return s.wake(ctx) })
+				if next == "back" {
+					shelve()
+				}
+				wake()
+			})
+			if after := s.Inventory().String(); after != before {
+				t.Errorf("the project held:\n%s\nand now holds:\n%s", before, after)
+			}
+		})
+	}
+}
+
 func TestShelvingOnOtherClouds(t *testing.T) {
 	t.Run("Nova keeps them on their hosts", func(t *testing.T) {
 		s := newSite(t, "")
