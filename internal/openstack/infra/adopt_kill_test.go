@@ -125,7 +125,9 @@ func TestAKilledRemovalOfWhatWasAdoptedIsFinished(t *testing.T) {
 		h.addService("kubernetes", "shop/web", h.made.SubnetID, h.nodes[1].Address)
 		h.do(h.adopt)
 		kill(h.deleteAll)
-		h.do(h.deleteAll)
+		if kept := must.Get(h.down(h.Context(), TeardownOptions{DeleteAdopted: true}))(h.T); len(kept) > 0 {
+			h.Errorf("the second run keeps %v", kept)
+		}
 		h.wantAsBefore(h.bare, "after the second run")
 	})
 }

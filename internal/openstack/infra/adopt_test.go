@@ -253,7 +253,7 @@ func TestASharedAddressAndNovasOwnParts(t *testing.T) {
 	// A successor is kept apart from the old nodes by their own server group.
 	h.desired.Pools[1].AntiAffinity = "hard"
 	must.Succeed(t, h.replace(t.Context(), h.nodes[1]))
-	if members := h.field(group, "members").([]any); len(members) != 2 {
+	if members := h.observe().adoptedGroups[0].Members; len(members) != 2 {
 		t.Errorf("the adopted server group has the members %v", members)
 	}
 	h.wantNoChanges("after the worker's replacement")

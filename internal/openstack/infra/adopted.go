@@ -94,8 +94,7 @@ func (s *Server) HoldsEndpoint() error {
 			metaPrefix, metaHoldsEndpoint, s.ID)
 }
 
-// observeAdopted adds the adopted servers, their ports and the endpoint to the cluster's own resources. The ports get the
-// mark in this copy only, so that a plan treats them like any other. A cluster that was not adopted costs no call.
+// observeAdopted adds the adopted servers and load balancer to the cluster's own resources. A cluster that was not adopted costs no call.
 func (s *Observed) observeAdopted(ctx context.Context) error {
 	if !s.Adopted() {
 		return nil
@@ -122,8 +121,16 @@ func (s *Observed) observeAdopted(ctx context.Context) error {
 			s.Servers, listed = append(s.Servers, *server), append(listed, *server)
 		}
 	}
+	return nil
+}
+
+// observeAdoptedPorts gives them the mark in this copy only, so that a plan treats them like any other.
+func (s *Observed) observeAdoptedPorts(ctx context.Context) error {
+	if !s.Adopted() {
+		return nil
+	}
 	for _, server := range s.AdoptedServers() {
-		if err := s.observeAdoptedPorts(ctx, server); err != nil {
+		if err := s.observePortsOf(ctx, server); err != nil {
 			return err
 		}
 	}
@@ -133,7 +140,7 @@ func (s *Observed) observeAdopted(ctx context.Context) error {
 	return nil
 }
 
-func (s *Observed) observeAdoptedPorts(ctx context.Context, server Server) error {
+func (s *Observed) observePortsOf(ctx context.Context, server Server) error {
 	id := server.metadata(metaPort)
 	own := s.projectPort(id)
 	if own == nil {

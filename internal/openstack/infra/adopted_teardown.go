@@ -194,6 +194,8 @@ func (t *Teardown) settleEndpoint() {
 		} else {
 			t.removeOwnMembers(*lb)
 		}
+	} else {
+		t.redescribeBalancer(record.value(tagBalancer), t.Owner.String()) // It is gone, though a list may still show it.
 	}
 	if ip := pick.First(observed.OtherFloatingIPs, func(ip floatingips.FloatingIP) bool { return ip.ID == record.value(tagFloatingIP) }); ip != nil {
 		if slices.Contains(free, ip.PortID) || observed.ownsPort(ip.PortID) || !t.opts.DeleteAdopted && slices.Contains(known, ip.PortID) {
@@ -272,7 +274,8 @@ func (t *Teardown) settleNetwork() {
 		inUse = inUse || e.network.Shared || slices.ContainsFunc(e.onNetwork, t.isStranger) ||
 			slices.ContainsFunc(t.found.loadBalancers, func(lb loadbalancers.LoadBalancer) bool {
 				ours, others := t.usersOf(lb)
-				return lb.VipNetworkID == e.network.ID && (!ours || others) && !t.Owner.On(lb.Description) && !t.claimed(lb.ID)
+				leaves := ours && !others || lb.ID == observed.tags().value(tagBalancer) || lb.ProvisioningStatus == "PENDING_DELETE"
+				return lb.VipNetworkID == e.network.ID && !leaves
 			}) || observed.balancesForOthers()
 	}
 	inUse = inUse && !t.Survives // The nodes' own Services are not told apart then.

@@ -108,6 +108,9 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 			return nil, err
 		}
 	}
+	if err := s.observeAdopted(ctx); err != nil {
+		return nil, err
+	}
 	// A server may have got its port between the two reads, and would seem to have lost it.
 	lostPort := func(server Server) bool {
 		port := s.portOf(&server)
@@ -119,7 +122,7 @@ func observe(ctx context.Context, s *Observed) (*Observed, error) {
 			return nil, err
 		}
 	}
-	if err := s.observeAdopted(ctx); err != nil {
+	if err := s.observeAdoptedPorts(ctx); err != nil {
 		return nil, err
 	}
 	if err := s.observeUnlistedServers(ctx); err != nil {
