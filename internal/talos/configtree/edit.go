@@ -11,6 +11,7 @@ import (
 type Edit struct {
 	header map[string]any
 	at     place
+	key    string
 	// Clear removes what is there.
 	Clear bool
 	// Value is then merged in, unless it is nil. A list is appended.
@@ -39,7 +40,7 @@ func (e Edit) Section(depth int) string {
 }
 
 // Key is equal for equal edits. It may hold secrets.
-func (e Edit) Key() string { return textOf([]any{e.header, e.at, e.Clear, e.Value}) }
+func (e Edit) Key() string { return e.key }
 
 // replaced are the fields that Talos replaces as a whole.
 var replaced = []string{"cluster.apiServer.auditPolicy", "cluster.network.podSubnets", "cluster.network.serviceSubnets"}
@@ -63,6 +64,9 @@ func Diff(from, to Config) (edits []Edit) {
 		if to.find(document) == nil {
 			edits = append(edits, Edit{header: headerOf(document), at: placeOf(document), Clear: true})
 		}
+	}
+	for i, e := range edits {
+		edits[i].key = textOf([]any{e.header, e.at, e.Clear, e.Value})
 	}
 	return edits
 }
