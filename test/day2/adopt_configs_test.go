@@ -37,15 +37,11 @@ func TestAdoptedConfigsTakeEditsAndKeepTheirOwn(t *testing.T) {
 	})
 
 	s.step("edits reach the old nodes without a reboot", func(s *site) {
-		for path, edit := range map[string][2]string{
-			"patches/day2/all.yaml":         {"262144", "524288"},
-			"patches/day2/adopted/all.yaml": {"  network:\n    interfaces:\n      - interface: no-metadata\n        $patch: delete\n", "  network:\n"},
-		} {
-			s.WriteFile(path, strings.Replace(s.ReadFile(path), edit[0], edit[1], 1))
-		}
+		s.WriteFile("patches/day2/all.yaml", strings.Replace(s.ReadFile("patches/day2/all.yaml"), "262144", "524288", 1))
+		s.amend("[patches/day2/adopted/open-metadata.yaml]", "[]")
 		s.journal.take()
 		s.run(up, "no:reboot")
-		s.happened("", "create", "delete", "reboot")
+		s.happened("", "create", "delete", "Reboot")
 		s.consistsOf(2)
 		config(s, "day2-cp1", "524288", "no-metadata", "- storage", "disk: /dev/sda")
 		config(s, "day2-w1", "524288", "no-metadata", "example.com/rack: day2-w1")

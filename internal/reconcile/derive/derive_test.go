@@ -207,7 +207,7 @@ func TestAPlainClusterNeedsOnlyItsOwnPatches(t *testing.T) {
 	for _, file := range a.Files {
 		paths = append(paths, file.Path)
 	}
-	equal(t, []string{"patches/adopted/all.yaml", "patches/adopted/controlplane.yaml"}, paths)
+	equal(t, []string{"patches/adopted/all.yaml", "patches/adopted/controlplane.yaml", "patches/adopted/open-metadata.yaml"}, paths)
 	equal(t, []string{"my-site", "v1.13", "v1.13.9", "1.33.4", endpoint}, []string{a.File.Name, a.Contract, a.File.Talos.Version, a.File.Kubernetes.Version, a.EndpointURL})
 	if len(a.Notes) != 1 || !strings.HasPrefix(a.Notes[0], "cp1, w1: pods can read") {
 		t.Errorf("notes: %q", a.Notes)
@@ -233,12 +233,11 @@ func TestLaterEditsReachAdoptedNodesAndNothingElseChanges(t *testing.T) {
 	}, a.changes(worker, nil))
 }
 
-func TestTakingTheLineOutBlocksTheMetadataService(t *testing.T) {
+func TestTakingItsEntryOutBlocksTheMetadataService(t *testing.T) {
 	t.Parallel()
 	s := byHand(t, external)
 	a := s.adopt(t)
-	const lines = "  network:\n    interfaces:\n      - interface: no-metadata\n        $patch: delete\n"
-	a.write(a.Files[0].Path, strings.Replace(string(a.Files[0].Text), lines, "", 1))
+	a.File.Talos.NodePatches = a.File.Talos.NodePatches[:len(a.File.Talos.NodePatches)-1]
 	a.reload()
 	expect(t, "the plan", strings.Join(a.changes(s.nodes[1], nil), "\n"), "+ machine.network.interfaces[0].routes[0].network: 169.254.169.254/32", "!- ")
 }

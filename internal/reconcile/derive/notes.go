@@ -6,7 +6,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
-	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 )
 
 // notes say each thing once, with the nodes that it is true of.
@@ -38,9 +37,6 @@ func (all *notes) lines() (lines []string) {
 // noteOwn names an edit that stays on its node. refusal is why a new node cannot have it, if that was tried.
 func (d *derivation) noteOwn(n *node, e edit, refusal string) {
 	switch {
-	case liftsMetadataBlock(e):
-		d.notes.add("pods can read the node's user data, with its secrets, from the metadata service. New nodes block that; for the others, take "+
-			machineconfig.MetadataLink+" out of the patches in "+d.Folder+"/"+ownFolder+" and run `up`", n)
 	case e.Under("machine.install.extraKernelArgs"):
 		d.notes.add("new nodes will lack the kernel arguments in machine.install, unless you set talos.image to an image that has them", n)
 	case e.Under("machine.kubelet.extraConfig.registerWithTaints") && e.Value == nil:

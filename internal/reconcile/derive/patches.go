@@ -20,6 +20,8 @@ const (
 	secretFolder = "secrets"
 )
 
+const openMetadata = ownFolder + "/open-metadata"
+
 // scope is some nodes that may share a patch.
 type scope struct {
 	name  string
@@ -89,7 +91,7 @@ func (d *derivation) writePatches() error {
 			*list = append(*list, shared...)
 		}
 		own, err := d.write(path.Join(ownFolder, s.name), "What adopted nodes have and new nodes do not get. Take a part out, and `up` gives them what a new node has.",
-			s.take(edits.own, func(edit) bool { return true }))
+			s.take(edits.own, func(e edit) bool { return !liftsMetadataBlock(e) }))
 		if err != nil {
 			return err
 		}
@@ -98,12 +100,28 @@ func (d *derivation) writePatches() error {
 			d.File.Talos.NodePatches = append(d.File.Talos.NodePatches, spec.NodePatches{Nodes: namesOf(s.nodes), Patches: own})
 		}
 	}
+	if err := d.writeOpenMetadata(edits.own); err != nil {
+		return err
+	}
 	if slices.ContainsFunc(d.Files, func(file File) bool { return file.Secret }) {
 		d.Files = slices.Insert(d.Files, 0, File{Path: path.Join(d.Folder, secretFolder, ".gitignore"), Text: []byte("*\n!.gitignore\n")})
 		d.notes.add("values of the patches that may be secret are in " + path.Join(d.Folder, secretFolder) +
 			", which Git ignores: back that folder up, and give it to every machine that runs `up`")
 	}
 	return nil
+}
+
+// writeOpenMetadata gives the missing block of the metadata service an entry of its own, so that it is easy to take out.
+func (d *derivation) writeOpenMetadata(left map[string][]edit) error {
+	open := scope{nodes: xslices.Filter(d.nodes, func(n *node) bool { return slices.ContainsFunc(left[n.Name], liftsMetadataBlock) })}
+	patches, err := d.write(openMetadata, "With this patch, pods can read their node's user data. Take it out of talos.nodePatches, and run `up`.",
+		open.take(left, liftsMetadataBlock))
+	if len(patches) > 0 {
+		d.File.Talos.NodePatches = append(d.File.Talos.NodePatches, spec.NodePatches{Nodes: namesOf(open.nodes), Patches: patches})
+		d.notes.add("pods can read the node's user data, with its secrets, from the metadata service. New nodes block that. For these, take "+
+			patches[0].Path+" out of talos.nodePatches, and run `up`", open.nodes...)
+	}
+	return err
 }
 
 // write adds the files for some edits, and returns the patches that name them.
