@@ -54,6 +54,8 @@ type Options struct {
 
 	// discovered is set by Discover and Defaults. Otherwise `down` relies on ClusterName.
 	discovered bool
+	// adopted says that the file was written from a cluster that ran already.
+	adopted bool
 	// declinesBalancers says that NoLoadBalancers is the choice of a flag, which a later install does not find out.
 	declinesBalancers bool
 }
@@ -72,7 +74,7 @@ func FromFile(file *spec.Cluster, kubernetesVersion string) Options {
 	wanted := file.CCM
 	o := Options{
 		Desired:           cloudconfig.Desired{ClusterName: file.Name, AllowPassword: wanted.AllowPassword, Values: wanted.Values},
-		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed, Scales: file.Scales(),
+		KubernetesVersion: kubernetesVersion, SecretOnly: file.GitOps.Managed, Scales: file.Scales(), adopted: file.Adopted,
 		Chart: wanted.Chart, Secrets: file.Secrets(), Kustomize: file.Resolve(wanted.Kustomize),
 	}
 	// A chart that is no path from the file's folder is a reference.

@@ -215,6 +215,10 @@ func (s *setup) build(c *cloudconfig.Choice) (*draft, error) {
 	chart := s.release()
 	chart.Values["podAnnotations"] = chartutil.MergeTables(map[string]any{keys.ConfigChecksum: sum}, s.table("podAnnotations"))
 	chart.Given = s.options.settings()
+	// An adopted cluster's file spells out what `ccm install` had found by itself, which is worth no revision.
+	if last := s.found.release; s.options.adopted && s.options.Chart+s.options.Kustomize == "" && last != nil && last.Given() != nil && last.HasValues(chart.Values) {
+		chart.Given = last.Given()
+	}
 	chart.Secrets = slices.Concat(c.Secrets(), []string{string(secret.Data[cloudconfig.ConfKey])}, s.options.Secrets)
 	for _, value := range s.secretEnv {
 		chart.Secrets = append(chart.Secrets, string(value))
