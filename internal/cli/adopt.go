@@ -34,7 +34,7 @@ stop the command at any time and run it again. "down" keeps what was adopted.`,
 		Flags:   clusterFlags | outputFlag | yesFlag,
 		Timeout: 30 * time.Minute,
 		Check: func() error {
-			for _, name := range []string{"name", "talos-context", "endpoints"} {
+			for _, name := range []string{"name", "talos-context", "endpoints", "socks5"} {
 				if undo && a.flags.Changed(name) {
 					return problem.Usage("--%s has no effect with --undo, which goes by the cluster file", name).Next("Leave it out.")
 				}
@@ -56,6 +56,7 @@ stop the command at any time and run it again. "down" keeps what was adopted.`,
 	flags.StringVar(&opts.TalosContext, "talos-context", "", "the talosconfig's context (default: its current one)")
 	flags.StringSliceVar(&opts.Endpoints, "endpoints", nil, "the Talos API's addresses (default: the talosconfig's)")
 	flags.StringVar(&opts.Name, "name", "", "the cluster's name from now on (default: the one in its machine config)")
+	flags.StringVar(&opts.SOCKS5, "socks5", "", "a proxy, as socks5://HOST:PORT, through which to reach the cluster")
 	flags.BoolVar(&opts.DryRun, "dry-run", false, "show what would be written, and write nothing")
 	flags.BoolVar(&undo, "undo", false, "let go of an adopted cluster, which goes on running")
 	addBreakLeaseFlag(cmd, &opts.BreakLease)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"reflect"
 
+	"github.com/openstack-talos/openstack-talos/internal/base/dial"
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/redact"
@@ -39,6 +40,9 @@ type adoption struct {
 // Adopt takes over a running cluster that was built elsewhere, and gives c its file. It writes nothing to the cluster.
 // It can be stopped at any instant and run again. If only the closing plan fails, the result comes with the error.
 func (c *Cluster) Adopt(ctx context.Context, opts api.AdoptOptions) (_ *api.Adoption, err error) {
+	if err := adopt.CheckOptions(opts); err != nil {
+		return nil, Unchanged{Err: err}
+	}
 	opts.File = cmp.Or(opts.File, "cluster.yaml")
 	a := &adoption{Cluster: c, opts: opts}
 	task := c.Report.Task("", "survey")
@@ -66,16 +70,15 @@ func (c *Cluster) Adopt(ctx context.Context, opts api.AdoptOptions) (_ *api.Adop
 }
 
 // look reads the cluster and the cloud, and works out all that is to be written.
-func (a *adoption) look(ctx context.Context) error {
-	// The file of an earlier run gives the name and the login, so that the same command need not be typed again.
+func (a *adoption) look(ctx context.Context) (err error) {
+	// The file of an earlier run gives the name, the login and the proxy, so that the same command need not be typed again.
 	earlier, _ := spec.LoadLenient(a.opts.File)
 	if earlier != nil && earlier.Adopted && cmp.Or(a.opts.Name, earlier.Name) == earlier.Name {
 		a.UseFile(earlier, a.opts.File)
+		a.opts.SOCKS5 = cmp.Or(a.opts.SOCKS5, earlier.Endpoint.SOCKS5)
 	}
-	if name := a.opts.Name; name != "" {
-		if err := adopt.CheckName(name); err != nil {
-			return err
-		}
+	if a.Dial, err = dial.Via(a.opts.SOCKS5); err != nil {
+		return err
 	}
 	// A password is asked for before the nodes are waited for.
 	if _, err := a.Cloud(ctx); err != nil {
@@ -90,7 +93,7 @@ func (a *adoption) look(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	running, err := adopt.Read(ctx, talosClient)
+	running, err := adopt.Read(ctx, talosClient, a.opts.SOCKS5)
 	if err != nil {
 		return err
 	}
@@ -138,8 +141,9 @@ func (a *adoption) identify(ctx context.Context) error {
 	}
 	id := state.ClusterID(a.Name, a.identifier.given)
 	if store != nil && store.ClusterID != id {
-		return problem.New("the talosconfig leads to the cluster %s, and %s holds the secrets of another, %s", id, a.StateDir, store.ClusterID).
-			Next("Check --talosconfig and --talos-context. For a second cluster, use another folder, or -f and --name.")
+		return problem.WithCode(api.ErrorWrongCluster,
+			problem.New("the talosconfig leads to the cluster %s, and %s holds the secrets of another, %s", id, a.StateDir, store.ClusterID).
+				Next("Check --talosconfig and --talos-context. For a second cluster, use another folder, or -f and --name."))
 	}
 	project, err := a.Project(ctx, store)
 	if err != nil {

@@ -10,6 +10,8 @@ type AdoptOptions struct {
 	// TalosContext and Endpoints override those in it.
 	Talosconfig, TalosContext string
 	Endpoints                 []string
+	// SOCKS5 is a proxy, as socks5://HOST:PORT, through which the cluster is reached. It goes into the file.
+	SOCKS5 string
 	// DryRun only finds out what would be done.
 	DryRun bool
 	// BreakLease takes the lease from another run, which then stops.

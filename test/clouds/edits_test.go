@@ -15,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/pkg/cluster"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testenv"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -274,7 +275,7 @@ func (s *site) tryEdits(on int) {
 	defer s.send(s.user.Network, "DELETE floatingips/%s", held["id"])
 	identity := must.Get(age.GenerateX25519Identity())(s.T)
 	s.Environ["SOPS_AGE_KEY"] = identity.String()
-	values := strings.NewReplacer("HELD", held.text("floating_ip_address"), "RECIPIENT", identity.Recipient().String(), "BASTION", startBastion(s.T).url)
+	values := strings.NewReplacer("HELD", held.text("floating_ip_address"), "RECIPIENT", identity.Recipient().String(), "BASTION", testenv.StartBastion(s.T).URL)
 	all := edits()
 	for _, field := range slices.Sorted(maps.Keys(all)) {
 		if edit := all[field]; edit.on == on {

@@ -3,19 +3,14 @@
 package clouds
 
 import (
-	"encoding/binary"
 	"encoding/json"
 	"fmt"
-	"io"
-	"net"
 	"net/http"
 	"net/http/httptest"
-	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/internal/diagnose/verify"
@@ -58,59 +53,6 @@ func enforcesAllowLists(own string) func(*site) {
 	}
 }
 
-// bastion is a SOCKS5 server whose connections come from an address of its own.
-type bastion struct {
-	url     string
-	targets sync.Map
-}
-
-const bastionAddress = "127.0.0.9"
-
-func startBastion(t *testing.T) *bastion {
-	listener := must.Get(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))(t)
-	t.Cleanup(func() { _ = listener.Close() })
-	b := &bastion{url: "socks5://" + listener.Addr().String()}
-	go func() {
-		for {
-			client, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go b.serve(t, client)
-		}
-	}()
-	return b
-}
-
-func (b *bastion) serve(t *testing.T, client net.Conn) {
-	defer func() { _ = client.Close() }()
-	read := func(n int) []byte {
-		data := make([]byte, n)
-		_, _ = io.ReadFull(client, data) // Zeros are no loopback address, and end the connection below.
-		return data
-	}
-	read(int(read(2)[1]))
-	_, _ = client.Write([]byte{5, 0})
-	request := read(10)
-	target := netip.AddrPortFrom(netip.AddrFrom4([4]byte(request[4:8])), binary.BigEndian.Uint16(request[8:]))
-	if request[3] != 1 || !target.Addr().IsLoopback() {
-		return
-	}
-	dialer := net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(bastionAddress)}}
-	server, err := dialer.DialContext(t.Context(), "tcp", target.String())
-	if err != nil {
-		_, _ = client.Write([]byte{5, 5, 0, 1, 0, 0, 0, 0, 0, 0})
-		return
-	}
-	b.targets.Store(target.Port(), true)
-	_, _ = client.Write([]byte{5, 0, 0, 1, 0, 0, 0, 0, 0, 0})
-	go func() {
-		_, _ = io.Copy(server, client)
-		_ = server.Close()
-	}()
-	_, _ = io.Copy(client, server)
-}
-
 // liveInAnAirGapBehindABastion has nodes that resolve no names, no Image Factory, and APIs that admit only a bastion.
 func liveInAnAirGapBehindABastion(s *site, shapes string) {
 	for _, fault := range [][]string{{"no-dns"}, {"ntp-blocked", "192.0.2.123"}} {
@@ -122,24 +64,24 @@ func liveInAnAirGapBehindABastion(s *site, shapes string) {
 	s.WriteFile("talos.raw", strings.Repeat("\x00", 510)+"\x55\xaaEFI PART"+strings.Repeat("\x00", 4096))
 	proxy := httptest.NewServer(http.NotFoundHandler())
 	defer proxy.Close()
-	jump := startBastion(s.T)
+	jump := testenv.StartBastion(s.T)
 	var version struct{ ClientVersion struct{ GitVersion string } }
 	if err := json.Unmarshal([]byte(s.kubectl("version", "--client", "-o", "json")), &version); err != nil {
 		s.Fatal(err)
 	}
-	s.set(oneWorker().with(allowLists(bastionAddress, false)).with(fields{
+	s.set(oneWorker().with(allowLists(testenv.BastionAddress, false)).with(fields{
 		"talos.imageFile": "talos.raw", "talos.version": "v1.13.9", "talos.discovery": "false", "talos.ntpServers": "[192.0.2.123]",
-		"talos.registryMirrors": `{"*": ["https://192.0.2.5"]}`, "talos.proxy.https": proxy.URL, "endpoint.socks5": jump.url,
+		"talos.registryMirrors": `{"*": ["https://192.0.2.5"]}`, "talos.proxy.https": proxy.URL, "endpoint.socks5": jump.URL,
 		"kubernetes.version": version.ClientVersion.GitVersion, "kubernetes.projectLabel": "example.com/project",
 		"workers[0].labels": "{node-role.kubernetes.io/gpu: ''}",
 	}))
-	s.liveOn(shapes, enforcesAllowLists(bastionAddress), func(s *site) {
+	s.liveOn(shapes, enforcesAllowLists(testenv.BastionAddress), func(s *site) {
 		for _, port := range []uint16{50000, 6443, 80} {
-			if _, carried := jump.targets.Load(port); !carried {
+			if _, carried := jump.Targets.Load(port); !carried {
 				s.Errorf("the bastion carried nothing to port %d", port)
 			}
 		}
-		s.says(string(must.Get(os.ReadFile(s.Environ["KUBECONFIG"]))(s.T)), "proxy-url: "+jump.url)
+		s.says(string(must.Get(os.ReadFile(s.Environ["KUBECONFIG"]))(s.T)), "proxy-url: "+jump.URL)
 		s.says(s.kubectl("get", "nodes", "-l", "node-role.kubernetes.io/gpu,example.com/project="+s.user.ProjectID), s.result.Nodes[1].Name)
 		s.says(s.kubectl("-n", "kube-system", "get", "daemonsets", "-o", "json"), proxy.URL)
 		s.says(strings.Join(strings.Fields(s.config(s.result.Nodes[1])), " "), "discovery: enabled: false")

@@ -102,7 +102,6 @@ func TestAnAdoptedClusterIsUpgradedAndLosesNoWrite(t *testing.T) {
 		}
 		s.consistsOf(4)
 		s.run("status", `^day2-cp3 +ACTIVE +yes`)
-		s.run("doctor")
 		s.lostNothing(writer)
 	})
 
@@ -145,6 +144,9 @@ func TestAnAdoptedClusterIsUpgradedAndLosesNoWrite(t *testing.T) {
 			s.Errorf("the Service had the load balancer %s, and now has %s", balancer, now)
 		}
 		s.lostNothing(writer)
+		if code, stdout, stderr := s.Try(testenv.KubectlPlugin, "doctor"); code != 0 {
+			s.Errorf("doctor ends with %d:\n%s%s", code, stdout, stderr)
+		}
 	})
 
 	s.step("down takes the CCM's credential and load balancers too", func(s *site) {
@@ -171,10 +173,17 @@ func TestAdoptAndUndo(t *testing.T) {
 
 	s.step("bad input changes nothing", func(s *site) {
 		s.refuses(2, "adopt", "day2-w1 +workers", "no terminal", "no:"+password)
-		s.refuses(0, "adopt --dry-run", "^cluster.yaml:$", "vm.max_map_count", "holds secrets", "no:"+password)
+		jump := testenv.StartBastion(s.T)
+		s.refuses(0, "adopt --dry-run --socks5 "+jump.URL, "^cluster.yaml:$", "socks5: "+jump.URL, "vm.max_map_count", "holds secrets", "no:"+password)
+		for _, port := range []uint16{6443, 50000} {
+			if _, carried := jump.Targets.Load(port); !carried {
+				s.Errorf("the bastion carried nothing to port %d", port)
+			}
+		}
 		s.refuses(2, "adopt --yes --name Day_2", `Try "day-2"`)
 		s.refuses(2, "adopt --yes --talosconfig nothing", "needs the cluster's talosconfig")
 		s.refuses(2, "adopt --yes --talos-context other", `no context "other"`)
+		s.refuses(2, "adopt --yes --socks5 socks5://me:hunter3@127.0.0.1:1080", "has a login", "no:hunter3")
 		s.writeReadersTalosconfig("reader", made.Endpoint.String())
 		s.refuses(1, "adopt --yes --talosconfig reader", "os:admin")
 		s.WriteFile("cluster.yaml", "mine")
@@ -247,7 +256,7 @@ func TestAnotherToolsCCMIsLeftAlone(t *testing.T) {
 			_, _, stderr := s.Try("talosctl", "version", "--nodes", s.nodes()["day2-w1"].Status.Addresses[0].Address)
 			return stderr
 		})
-		s.says(strings.Join(s.adopt("").Notes, "\n"), "The CCM is left alone")
+		s.says(strings.Join(s.adopt("").Notes, "\n"), "the CCM is left alone")
 		s.amend("    count: 1\n", "    count: 2\n")
 		s.run("up --yes", `^nodes +passed +3 nodes`, `^load-balancer +passed`)
 		s.consistsOf(3)

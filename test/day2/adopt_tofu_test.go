@@ -51,6 +51,13 @@ func TestAClusterOfOpenTofuIsAdopted(t *testing.T) {
 	s := emptySite(t, lab.Options{})
 	tofu := s.buildWithTofu()
 
+	s.step("Services that something else serves get no second address", func(s *site) {
+		s.Stdout("kubectl", "create", "service", "loadbalancer", "metal", "--tcp=80")
+		s.Stdout("kubectl", "patch", "service", "metal", "--subresource=status", "-p", `{"status": {"loadBalancer": {"ingress": [{"ip": "10.10.0.250"}]}}}`)
+		s.refuses(0, "adopt --dry-run", `loadBalancer:\s+enabled: false`, "the Services default/metal")
+		s.Stdout("kubectl", "delete", "service", "metal")
+	})
+
 	s.step("after an undo, OpenTofu finds no change", func(s *site) {
 		s.adopt("")
 		s.run("adopt --undo --yes")

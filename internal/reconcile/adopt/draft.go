@@ -1,11 +1,13 @@
 package adopt
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -51,7 +53,7 @@ func NewDraft(ctx context.Context, t *cluster.Target, r *Running, name, filename
 				Next("Use that cluster's file. If its adoption was interrupted, go on with --name %s.", other.Name)
 		}
 	}
-	d.File.Network, d.Resources = d.survey.Network, d.survey.Resources
+	d.File.Network, d.File.Endpoint.SOCKS5, d.Resources = d.survey.Network, r.socks5, d.survey.Resources
 	d.Notes = append(d.Notes, d.survey.Notes...)
 
 	nodes := d.place(r)
@@ -86,9 +88,14 @@ func NewDraft(ctx context.Context, t *cluster.Target, r *Running, name, filename
 	return d, nil
 }
 
-// CheckName refuses what no cluster file takes as a name.
-func CheckName(name string) error {
-	trial := spec.Cluster{Name: name, ControlPlane: spec.ControlPlane{Machine: spec.Machine{Flavor: "any"}}}
+// CheckOptions refuses a name or a proxy that the cluster file could not hold.
+func CheckOptions(opts api.AdoptOptions) error {
+	if strings.Contains(opts.SOCKS5, "@") {
+		return problem.Usage("the proxy's URL has a login, which would be shown, and written to the cluster file").Next("Use a proxy without one, as `ssh -D` opens.")
+	}
+	trial := spec.Cluster{
+		Name: cmp.Or(opts.Name, "any"), Endpoint: spec.Endpoint{SOCKS5: opts.SOCKS5}, ControlPlane: spec.ControlPlane{Machine: spec.Machine{Flavor: "any"}},
+	}
 	return trial.Validate()
 }
 

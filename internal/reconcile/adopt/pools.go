@@ -47,8 +47,8 @@ func formPools(file *spec.Cluster, nodes []placed) (pools map[string]string, not
 	file.ControlPlane.Zones = zonesOf(controlPlanes)
 	for _, node := range controlPlanes {
 		if node.shapeKey() != usual.shapeKey() {
-			notes = append(notes, fmt.Sprintf("The control planes are one pool, and %s differs from %s in its flavor, disk, networks or groups. "+
-				"It stays as it is, and its replacement is built like %[2]s.", node.name, usual.name))
+			notes = append(notes, fmt.Sprintf("the control planes are one pool, and %s differs from %s in its flavor, disk, networks or groups; "+
+				"it stays as it is, and its replacement is built like %[2]s", node.name, usual.name))
 		}
 	}
 

@@ -45,8 +45,9 @@ type Running struct {
 	Members []*Member
 	Kube    *kube.Client
 
-	talos *talos.Client
-	notes []string
+	talos  *talos.Client
+	socks5 string
+	notes  []string
 }
 
 // Member is one Talos node.
@@ -57,9 +58,9 @@ type Member struct {
 	Node         corev1.Node
 }
 
-// Read takes the cluster's secrets from the control plane at the connection's endpoint.
-func Read(ctx context.Context, talosClient *talos.Client) (*Running, error) {
-	r := &Running{talos: talosClient}
+// Read takes the cluster's secrets from the control plane at the connection's endpoint. socks5 is that connection's proxy, or "".
+func Read(ctx context.Context, talosClient *talos.Client, socks5 string) (*Running, error) {
+	r := &Running{talos: talosClient, socks5: socks5}
 	for _, endpoint := range talosClient.Raw().GetEndpoints() {
 		if host, _, err := net.SplitHostPort(endpoint); err == nil {
 			endpoint = host
@@ -71,7 +72,7 @@ func Read(ctx context.Context, talosClient *talos.Client) (*Running, error) {
 	switch r.Config, err = talosClient.Endpoint().Config(ctx); {
 	case client.StatusCode(err) == codes.PermissionDenied:
 		return nil, problem.New("the talosconfig may not read the machine config at %s: %s", where, talos.Reason(err)).
-			Next("Use one with the role os:admin. Omni's do not have it.")
+			Next("Use one with the role os:admin.")
 	case err != nil:
 		return nil, problem.New("the machine config cannot be read at %s: %s", where, talos.Reason(err)).
 			Next("Check that `talosctl version` works with this talosconfig, or name a control plane with --endpoints.")
@@ -91,7 +92,7 @@ func (r *Running) ReadMembers(ctx context.Context) error {
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		node := nodes[name]
 		if system := node.Status.NodeInfo.OSImage; system != "" && !strings.HasPrefix(system, "Talos") {
-			r.notes = append(r.notes, fmt.Sprintf("The Node %s runs %s, so it is left out.", name, system))
+			r.notes = append(r.notes, fmt.Sprintf("the Node %s runs %s, so it is left out", name, system))
 			continue
 		}
 		addresses, _ := cluster.OwnAddresses(&node)
@@ -146,7 +147,7 @@ func (r *Running) listNodes(ctx context.Context) (map[string]corev1.Node, error)
 }
 
 func (r *Running) kubeAt(host string) (*kube.Client, error) {
-	kubeconfig, err := userconfig.Kubeconfig(userconfig.Cluster{Name: "adopted", Secrets: r.Secrets, KubernetesHost: host}, nil, time.Now())
+	kubeconfig, err := userconfig.Kubeconfig(userconfig.Cluster{Name: "adopted", Secrets: r.Secrets, KubernetesHost: host, SOCKS5: r.socks5}, nil, time.Now())
 	if err != nil {
 		return nil, err
 	}

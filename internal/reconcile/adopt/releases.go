@@ -22,9 +22,9 @@ func (d *Draft) describeReleases(ctx context.Context, r *Running, session *opens
 	d.File.CCM, d.record.CCMName = existing.Section, existing.ClusterName
 	switch {
 	case existing.Section.External:
-		d.note("The CCM is left alone, as %s. Upgrade it yourself along with Kubernetes.", existing.WhyExternal)
+		d.note("the CCM is left alone, as %s; upgrade it yourself along with Kubernetes", existing.WhyExternal)
 	case !existing.Runs:
-		d.note("The cluster has no CCM, which new nodes need. `up` or `ccm install` installs one.")
+		d.note("the cluster has no CCM, which new nodes need; `up` or `ccm install` installs one")
 		if err := d.spareServices(ctx, r.Kube); err != nil {
 			return err
 		}
@@ -36,8 +36,8 @@ func (d *Draft) describeReleases(ctx context.Context, r *Running, session *opens
 		}
 	}
 	if len(unpatched) > 0 {
-		d.note("A CCM ignores %s, whose kubelets do not wait for one, so the checks of `up` and `verify` fail. "+
-			"Once a CCM runs, `verify-nodes --repair` fixes that without a reboot.", problem.List(unpatched))
+		d.note("%s: the kubelet does not wait for a CCM, so the node has no ProviderID, and the checks of `up` and `verify` fail; "+
+			"once a CCM runs, `verify-nodes --repair` fixes that without a reboot", problem.List(unpatched))
 	}
 
 	present, ours, err := csi.Present(ctx, r.Kube)
@@ -45,7 +45,7 @@ func (d *Draft) describeReleases(ctx context.Context, r *Running, session *opens
 		d.File.CSI.Enabled = new(false)
 	}
 	if present && !ours {
-		d.note("The Cinder CSI driver is left to the tool that installed it.")
+		d.note("the Cinder CSI driver is left to the tool that installed it")
 	}
 	return err
 }
@@ -62,7 +62,7 @@ func (d *Draft) spareServices(ctx context.Context, kubeClient *kube.Client) erro
 	}
 	if len(served) > 0 {
 		d.File.CCM.Values = map[string]any{"cloudConfig": map[string]any{"loadBalancer": map[string]any{"enabled": false}}}
-		d.note("Something else gives addresses to the Services %s, so the file turns the CCM's load balancers off.", problem.List(served))
+		d.note("something else gives addresses to the Services %s, so the file turns the CCM's load balancers off", problem.List(served))
 	}
 	return err
 }
