@@ -85,7 +85,7 @@ func (u *update) planAsReader(ctx context.Context, talosconfig string) error {
 type reading struct {
 	*cluster.Target
 	observed *infra.Observed
-	// seen is nil unless etcd has been bootstrapped.
+	// seen is nil until etcd has been bootstrapped, and while the cluster is stopped.
 	seen      *cluster.State
 	unchecked []api.Unchecked
 	// faults are the APIs that do not answer to a config that the reader has.
@@ -103,7 +103,7 @@ func (c *Cluster) read(ctx context.Context, talosconfig string, backups bool) (*
 		r.skip(api.PartLoadBalancer, "the endpoint's load balancer and its allow-lists, as Octavia refuses this login",
 			"Before OpenStack 2025.1 a reader usually needs the role load-balancer_observer too.")
 	}
-	if !r.observed.Bootstrap().Done {
+	if !r.observed.Bootstrap().Done || r.observed.Stopped() {
 		return r, nil
 	}
 	var noKube, noTalos error
@@ -166,7 +166,7 @@ func (r *reading) find(ctx context.Context) (*state.Store, error) {
 	case store == nil && !r.observed.Empty():
 		r.skip(api.PartState, "the cluster's secrets: there is no state, so it was found by its name",
 			"If that is another cluster, choose another name. `up` needs --state-dir, --secrets or --talosconfig.")
-	case store == nil && r.observed.Session.ReadOnly():
+	case store == nil && r.observed.ReadOnly():
 		r.skip(api.PartState, "whether the login and the age key of `up` can store the secrets, and give the cluster a credential", withKey)
 	case store == nil:
 		r.skip(api.PartState, "whether `up` can store the secrets: none of your age identities is among state.ageRecipients", withKey)

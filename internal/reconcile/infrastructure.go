@@ -54,7 +54,7 @@ func (infrastructure) Steps(p *pass) (refusals error) {
 	desired.UserData = p.userData
 	desired.KeepProtection = p.restore != nil || p.Intent.oneNode() || p.Intent.limited()
 	for _, pool := range desired.Pools {
-		pool.Settings = Settings(p.file, pool.NodePool, p.Secrets)
+		pool.Settings = p.settings(pool.NodePool)
 	}
 	p.layout, refusals = infra.Plan(p.graph, p.Observed, &desired)
 	return refusals

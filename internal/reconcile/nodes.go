@@ -59,10 +59,7 @@ func decideNodes(ctx context.Context, b *basis, outdated map[string]string) (_ *
 		return nil, err
 	}
 	for _, pool := range b.file.Pools() {
-		in.Settings[pool.Name] = Settings(b.file, pool, b.Secrets)
-		if b.reader() {
-			assumeHashes(in.Settings[pool.Name], pool.Name, b.Observed.Servers)
-		}
+		in.Settings[pool.Name] = b.settings(pool)
 	}
 	var warnings []string
 	if in.Schematics, warnings, err = schematics(ctx, b, in); err != nil {

@@ -3,9 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"path"
-	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/resources/runtime"
@@ -17,6 +15,7 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
+	"github.com/openstack-talos/openstack-talos/pkg/spec"
 )
 
 // assumed completes what a reader has seen with what the cloud has on record, and takes a server that runs for a
@@ -81,15 +80,20 @@ func assumedNode(s *cluster.State, node *cluster.Node) *corev1.Node {
 	return object
 }
 
-// assumeHashes puts a pool's recorded hashes in the place of those that a reader has made without their key.
-// The record of the file covers these fields.
-func assumeHashes(settings map[string]string, pool string, servers []infra.Server) {
-	for _, field := range slices.Collect(maps.Keys(settings)) {
-		for _, server := range servers {
+// settings is Settings for this plan. A reader lacks the key of the hashes, and takes those that the pool's
+// servers have. The record of the file covers these fields.
+func (b *basis) settings(pool spec.NodePool) map[string]string {
+	all := Settings(b.file, pool, b.Secrets)
+	if !b.reader() {
+		return all
+	}
+	for field, text := range all {
+		for _, server := range b.Observed.Servers {
 			recorded := server.Setting(field)
-			if server.Pool() == pool && strings.HasPrefix(recorded, infra.HashedSetting) && strings.HasPrefix(settings[field], infra.HashedSetting) {
-				settings[field] = recorded
+			if server.Pool() == pool.Name && strings.HasPrefix(recorded, infra.HashedSetting) && strings.HasPrefix(text, infra.HashedSetting) {
+				all[field] = recorded
 			}
 		}
 	}
+	return all
 }

@@ -208,7 +208,7 @@ func TestAReaderOfANewCluster(t *testing.T) {
 	key := newKey(t)
 	reader := newLogin(admin, "reader").on(blank(admin))
 	admin.Environ["SOPS_AGE_KEY"] = key.String()
-	p := pair{admin, reader, "controlPlane: {count: 1, flavor: m1.medium}\nstate: {url: swift://clusters, ageRecipients: [" + key.Recipient().String() + "]}\n"}
+	p := pair{admin, reader, "controlPlane: {count: 1, flavor: m1.medium, labels: {tier: a}}\nstate: {url: swift://clusters, ageRecipients: [" + key.Recipient().String() + "]}\n"}
 	p.edit()
 	admin.Simulator.ResetCalls()
 	plan := decode[api.Plan](reader, "plan")
@@ -220,6 +220,15 @@ func TestAReaderOfANewCluster(t *testing.T) {
 		t.Errorf("the reader plans %q, and the administrator %q", got, want)
 	}
 	if status := decode[api.Status](reader, "status"); status.State != api.StateAbsent {
+		t.Errorf("got %+v", status)
+	}
+
+	// A pipeline whose first run was cut short plans again.
+	admin.Stdout(testenv.TalosctlPlugin, "provision", "--wait=cloud", "--no-merge", "--secrets", admin.WriteSecrets(testsecrets.New()))
+	if got, want := changesOf(decode[api.Plan](reader, "plan").Changes), changesOf(decode[api.Plan](admin, "plan").Changes); !slices.Equal(got, want) {
+		t.Errorf("of the rest, the reader plans %q, and the administrator %q", got, want)
+	}
+	if status := decode[api.Status](reader, "status"); status.State != api.StateIncomplete || len(status.Nodes) != 1 {
 		t.Errorf("got %+v", status)
 	}
 }
