@@ -141,9 +141,10 @@ func left(scope *api.Scope) []string {
 	if scope == nil {
 		return nil
 	}
-	return xslices.Map(scope.Left, func(node api.NodeChange) string {
+	nodes := xslices.Map(scope.Left, func(node api.NodeChange) string {
 		return strings.TrimSuffix(fmt.Sprintf("%s %s: %s", node.Action, node.Node, node.Reason), ": ")
 	})
+	return append(nodes, "any edits of the releases and the controller, which were not compared")
 }
 
 // verdict never says that there are no changes if a part was not compared.
