@@ -12,8 +12,10 @@ import (
 )
 
 // wrongPlugin returns the error for a command line that is meant for the other plugin, or nil.
-// It is for lines in which this plugin has found no command.
-func (a *app) wrongPlugin(args []string) error {
+func (a *app) wrongPlugin(own *cobra.Command, args []string) error {
+	if cmd, _, _ := own.Find(args); cmd != own {
+		return nil
+	}
 	other := Talosctl
 	if a.plugin == Talosctl {
 		other = Kubectl

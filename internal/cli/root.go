@@ -97,17 +97,16 @@ func (a *app) execute(ctx context.Context, root *cobra.Command, args []string, u
 	}
 	// A nil slice would make cobra read os.Args.
 	root.SetArgs(append([]string{}, args...))
-	cmd, err := root.ExecuteContextC(ctx)
+	// This comes first, as cobra would answer --help with that of the root.
+	cmd, err := root, a.wrongPlugin(root, args)
+	if err == nil {
+		cmd, err = root.ExecuteContextC(ctx)
+	}
 	if err == nil || started {
 		return err
 	}
 	if asksForJSON(args) {
 		a.view.UseJSON()
-	}
-	if !cmd.HasParent() {
-		if wrong := a.wrongPlugin(args); wrong != nil {
-			return wrong
-		}
 	}
 	// cobra blames the flags of a mistyped command, and calls a stray argument a command.
 	rest := cmd.Flags().Args()
@@ -139,10 +138,7 @@ func (a *app) knownTopic(help *cobra.Command, args []string) error {
 	if err != nil || !cmd.HasSubCommands() {
 		return err
 	}
-	if !cmd.HasParent() {
-		return cmp.Or(a.wrongPlugin(args), a.knownSubcommand(cmd, rest))
-	}
-	return a.knownSubcommand(cmd, rest)
+	return cmp.Or(a.wrongPlugin(help.Root(), args), a.knownSubcommand(cmd, rest))
 }
 
 func (a *app) knownSubcommand(cmd *cobra.Command, args []string) error {
