@@ -19,7 +19,7 @@ func TestDownKeepsWhatWasAdoptedUnlessTold(t *testing.T) {
 	bare := s.inventory()
 	s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9"})
 	s.run("ccm install")
-	s.expose()
+	s.exposeForGood()
 	s.adopt("")
 	kept := func() string {
 		return s.Simulator.Inventory().Only("server", "loadbalancer", "floatingip", "network", "router", "application_credential").String()
@@ -51,7 +51,7 @@ func TestDownKeepsWhatWasAdoptedUnlessTold(t *testing.T) {
 	})
 
 	s.step("with --delete-adopted, nothing is left", func(s *site) {
-		s.refuses(2, "down --delete-adopted", "server day2-cp1 +adopted", "network day2 +adopted")
+		s.refuses(2, "down --delete-adopted", "server day2-cp1 +adopted", "network day2 +adopted", `floating IP [0-9.]+ +adopted`)
 		s.run("down --yes --delete-adopted", "Cluster day2 is gone")
 		if now := s.inventory(); !slices.Equal(now, bare) {
 			s.Errorf("the project held:\n%q\nand holds:\n%q", bare, now)

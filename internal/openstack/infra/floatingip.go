@@ -201,7 +201,9 @@ func (c *changes) removeFloatingIPs() {
 // removeFloatingIP keeps the endpoint reachable until the Services' addresses are
 // sorted out, and those until no CCM is left to replace them.
 func (c *changes) removeFloatingIP(ip floatingips.FloatingIP, service string) {
-	step := graph.Step{ID: stepRemoveFloatingIPs, Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: ip.FloatingIP, After: []graph.Key{stepTakeOver}}
+	step := graph.Step{
+		ID: stepRemoveFloatingIPs, Also: removal(ip.ID), Resource: api.ResourceFloatingIP, Kind: "floating IP", Name: ip.FloatingIP, After: []graph.Key{stepTakeOver},
+	}
 	noCCM := c.inTeardown(c.observed.AfterControlPlanes(), stepRemoveServers)
 	if service != "" {
 		step.Detail, step.After = "of the Service "+service, append(step.After, noCCM...)

@@ -127,8 +127,11 @@ func TakeSurvey(ctx context.Context, session *openstack.Session, in SurveyInput)
 	}
 	// Each stage builds on what the earlier ones have settled.
 	for _, stage := range []func(context.Context) error{v.read, v.findServers, v.findNetwork, v.describeNodes, v.findStaticNetworks, v.findGroups, v.findEndpoint} {
-		if err := cmp.Or(stage(ctx), errors.Join(v.refusals...)); err != nil {
+		if err := stage(ctx); err != nil {
 			return nil, err
+		}
+		if len(v.refusals) > 0 {
+			return nil, errors.Join(v.refusals...)
 		}
 	}
 	return v.Survey, nil
