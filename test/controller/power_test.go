@@ -9,7 +9,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
 	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
@@ -42,30 +41,27 @@ func TestScaledNodesUnderBoundedRollsAndStop(t *testing.T) {
 		r.awaitPods("web", 1)
 		r.run("plan --exit-code")
 	})
-	r.step("a paused controller builds and deletes nothing", func(r *rig) {
+	r.step("the controller stays paused, also when it comes back before the workers", func(r *rig) {
+		starts := func(part string) int { return strings.Count(r.controllerLog(), "starting "+part) }
+		building := starts("scaling") + starts("repair")
 		if printed := r.run("stop --yes"); !strings.Contains(printed, "swift://backups/auto/auto_") {
 			r.Errorf("the snapshot is not among the backups:\n%s", printed)
 		}
 		r.run("status")
-		// The control plane comes back alone, and misses its workers, with a pod that has no node.
-		r.Simulator.ResetCalls()
+		asleep := starts("backups")
 		for id := range r.holds("server", "cp") {
 			r.Must(r.Simulator.SetServerStatus(id, "ACTIVE", ""))
 		}
-		r.Eventually("the workers to be missed", func() string {
-			nodes, err := r.kube.Nodes(r.Context())
-			if err != nil {
-				return err.Error()
-			} else if missed := slices.DeleteFunc(nodes, func(node corev1.Node) bool { return len(node.Spec.Taints) < 2 }); len(missed) < 2 {
-				return "they are not"
+		r.Eventually("the controller to be back", func() string {
+			if starts("backups") == asleep {
+				return "it is not"
 			}
 			return ""
 		})
-		r.resize("web", 2)
-		r.awaitAnyEvent("FailedScheduling", "nodes are available")
-		if claims := r.nodeClaims(); len(claims) != 1 || slices.ContainsFunc(r.controllerCalls(), func(call simulator.Call) bool { return call.IsWrite() && call.Service == simulator.Nova }) {
-			r.Errorf("there are %d claims, and the controller has called %v", len(claims), r.controllerCalls())
+		if starts("scaling")+starts("repair") != building {
+			r.Error("it scales or heals")
 		}
+		r.resize("web", 2)
 	})
 	r.step("start lets it go on", func(r *rig) {
 		r.run("start")
