@@ -163,7 +163,8 @@ func TestAdoptAndUndo(t *testing.T) {
 	const password = "hunter2-of-the-registry"
 	s := emptySite(t, lab.Options{})
 	s.Environ["OS_CLOUD"] = "lab-password"
-	made := s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9", Flags: []string{
+	// `ccm install` picks its image by the version of the lab's API server, and `up` by the config's, so the two must agree.
+	made := s.BuildByHand(testenv.ByHand{Name: "day2", ControlPlanes: 1, Workers: 1, Talos: "v1.13.9", Kubernetes: "1.34.1", Flags: []string{
 		"--config-patch", `{machine: {sysctls: {vm.max_map_count: "262144"}, registries: {config: {registry.example.org: {auth: {username: me, password: ` + password + `}}}}}}`,
 	}})
 	s.run("ccm install --set cloudConfig.loadBalancer.monitor-delay=7s --set logVerbosityLevel=3")

@@ -5,7 +5,6 @@ package reliability
 import (
 	"context"
 	"maps"
-	"math/rand/v2"
 	"testing"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab"
@@ -84,22 +83,23 @@ func TestSweepOfTheAdoptCommand(t *testing.T) {
 		flow    flow
 		stops   []stop
 	}{{"adopt", nil, adoptCluster, adopting}, {"undo", []flow{adoptCluster}, undoAdoption, undoing}} {
-		for i, way := range []string{"adopt", "undo"} {
-			stops := killed.stops
-			if !heavy {
-				stops = stops[rand.New(rand.NewPCG(uint64(i), uint64(len(stops)))).IntN(len(stops)):][:1]
-			}
-			for _, at := range stops {
-				w.Step(killed.name+" "+at.String()+", then "+way, func(t *testing.T) {
-					user := newUser(t)
-					user.run(killed.prepare...)
-					user.killAt(at, killed.flow)
-					upIsSafe(user)
-					ways[way](user)
-					user.run(undoAdoption)
-					user.mustHold(before)
-				})
-			}
+		stops := killed.stops
+		if !heavy {
+			middle := len(stops) / 4 * 2
+			stops = stops[middle : middle+2]
+		}
+		for _, at := range stops {
+			// What is left after one write is there before the next too, so each state meets both ways.
+			way := map[bool]string{false: "adopt", true: "undo"}[at.after]
+			w.Step(killed.name+" "+at.String()+", then "+way, func(t *testing.T) {
+				user := newUser(t)
+				user.run(killed.prepare...)
+				user.killAt(at, killed.flow)
+				upIsSafe(user)
+				ways[way](user)
+				user.run(undoAdoption)
+				user.mustHold(before)
+			})
 		}
 	}
 	if started := w.EtcdClusters("demo"); started != 1 {

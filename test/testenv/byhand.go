@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/handmade"
+	"github.com/openstack-talos/openstack-talos/pkg/patch"
 	"github.com/openstack-talos/openstack-talos/test/must"
 )
 
@@ -29,15 +30,14 @@ func (e *Env) BuildByHand(c ByHand) *handmade.Site {
 	site := must.Get(handmade.Create(e.Context(), e.Cloud("lab"), c.Name, "10.5.0.0/24"))(e.T)
 	endpoint := site.Endpoint.String()
 	generate := append([]string{"gen", "config", c.Name, "https://" + endpoint + ":6443", "--additional-sans", endpoint, "--output", "by-hand"}, c.Flags...)
-	patch := []string{"patch"}
 	if c.Talos != "" {
-		generate, patch = append(generate, "--talos-version", c.Talos), append(patch, "--talos-version", c.Talos)
+		generate = append(generate, "--talos-version", c.Talos)
 	}
 	if c.Kubernetes != "" {
 		generate = append(generate, "--kubernetes-version", c.Kubernetes)
 	}
 	if !c.Unpatched {
-		generate = append(generate, "--config-patch", e.Stdout(TalosctlPlugin, patch...))
+		generate = append(generate, "--config-patch", string(must.Get(patch.ExternalCloudProvider(patch.AnyRole, c.Talos))(e.T)))
 	}
 	e.Stdout("talosctl", generate...)
 
