@@ -214,8 +214,11 @@ func (a *adoption) write(ctx context.Context) (err error) {
 	if err := a.draft.WriteFiles(); err != nil {
 		return err
 	}
-	if _, err := a.identifier.save(ctx, a.found); err != nil {
-		return err
+	// A state that is there stays as it is. The new file names no recipients, so saving would decrypt it.
+	if a.found.Store == nil {
+		if _, err := a.identifier.save(ctx, a.found); err != nil {
+			return err
+		}
 	}
 	a.steps.Log(ctx, a.Options.Log)
 	return a.steps.Run(ctx, a.Report)

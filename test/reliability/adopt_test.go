@@ -27,8 +27,7 @@ func undoAdoption(ctx context.Context, w *world) error {
 
 // All cases share one cluster, as each ends with an undo that must leave the project as it was.
 func TestSweepOfTheAdoptCommand(t *testing.T) {
-	tier.E2E(t)
-	heavy := tier.AlsoHeavy(t)
+	tier.Heavy(t)
 	l := labtest.Start(t, lab.Options{})
 	t.Parallel()
 	w := inLab(t, l, "demo", onePlane)
@@ -83,12 +82,7 @@ func TestSweepOfTheAdoptCommand(t *testing.T) {
 		flow    flow
 		stops   []stop
 	}{{"adopt", nil, adoptCluster, adopting}, {"undo", []flow{adoptCluster}, undoAdoption, undoing}} {
-		stops := killed.stops
-		if !heavy {
-			middle := len(stops) / 4 * 2
-			stops = stops[middle : middle+2]
-		}
-		for _, at := range stops {
+		for _, at := range killed.stops {
 			// What is left after one write is there before the next too, so each state meets both ways.
 			way := map[bool]string{false: "adopt", true: "undo"}[at.after]
 			w.Step(killed.name+" "+at.String()+", then "+way, func(t *testing.T) {
