@@ -110,9 +110,13 @@ func TestStopAndStartWhenThingsGoWrong(t *testing.T) {
 		s.run("node replace --yes " + s.pool("web")[0])
 		s.settled()
 	})
-	s.step("the snapshot restores", func(s *site) {
+	s.step("control planes that are lost meanwhile come back from the snapshot", func(s *site) {
 		s.run("stop --yes")
-		s.run("start")
+		for _, name := range s.pool("cp") {
+			s.send(s.cloud.Compute, "DELETE", "servers/"+s.serverID(name), "")
+		}
+		s.Eventually("them to be gone", func() string { return strings.Join(s.pool("cp"), " ") })
+		s.exits(1, "start", "all the cluster's control planes are gone", "etcd restore")
 		snapshots := must.Get(filepath.Glob(s.Path(".openstack-talos/day2/snapshots/before-stop-*")))(s.T)
 		s.Stdout(testenv.TalosctlPlugin, "etcd", "restore", "--yes", snapshots[0])
 		s.settled()

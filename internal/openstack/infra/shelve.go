@@ -144,7 +144,7 @@ func (b *builder) planTransition(g *graph.Graph, todo []Server, t transition) {
 			Name: server.NodeName(), Detail: string(t.operation), Disruptive: t.operation == api.OperationShelve, Group: "servers",
 			Run: func(ctx context.Context, task *progress.Task) error {
 				if failure = b.drive(ctx, task, server.ID, t, t.begun, &asked); failure != nil {
-					task.Result("%s", problem.Cause(failure))
+					task.Result("not begun")
 				}
 				return ctx.Err()
 			},
