@@ -42,23 +42,25 @@ func TestScaledNodesUnderBoundedRollsAndStop(t *testing.T) {
 		r.run("plan --exit-code")
 	})
 	r.step("the controller stays paused, also when it comes back before the workers", func(r *rig) {
-		starts := func(part string) int { return strings.Count(r.controllerLog(), "starting "+part) }
-		building := starts("scaling") + starts("repair")
+		// starts counts a part's starts since the pause. The pod goes on with its log after a boot.
+		starts := func(part string) int {
+			log := r.controllerLog()
+			return strings.Count(log[max(strings.LastIndex(log, "restarting, as"), 0):], "starting "+part)
+		}
 		if printed := r.run("stop --yes"); !strings.Contains(printed, "swift://backups/auto/auto_") {
 			r.Errorf("the snapshot is not among the backups:\n%s", printed)
 		}
 		r.run("status")
-		asleep := starts("backups")
 		for id := range r.holds("server", "cp") {
 			r.Must(r.Simulator.SetServerStatus(id, "ACTIVE", ""))
 		}
 		r.Eventually("the controller to be back", func() string {
-			if starts("backups") == asleep {
+			if starts("backups") < 2 {
 				return "it is not"
 			}
 			return ""
 		})
-		if starts("scaling")+starts("repair") != building {
+		if starts("scaling")+starts("repair") > 0 {
 			r.Error("it scales or heals")
 		}
 		r.resize("web", 2)
