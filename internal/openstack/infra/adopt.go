@@ -59,12 +59,14 @@ func PlanAdoption(g *graph.Graph, observed *Observed, survey *Survey, adoption A
 		desired: &Desired{Spec: adoption.Spec, Endpoint: survey.Endpoint, Versions: adoption.Versions},
 	}
 	record := slices.Concat(survey.record, recordOf(tagURL, adoption.EndpointURL), recordOf(tagCCM, adoption.CCMName))
+	// Etcd has run, and the record says so from its first write on.
+	record = append(record, tagChosen+"adopted")
 	l.checkAdoption(survey, record)
 	l.planSecurityGroups()
 	l.add(graph.Step{
 		ID: stepRecord, Action: graph.Update, Resource: api.ResourceRecord, Subject: new("adoption"), Lead: "record of", Name: l.Owner.Name, Detail: "the endpoint, the network and the groups",
 		After: []graph.Key{stepStateGroup},
-	}, func(ctx context.Context) error { return l.retagStateGroup(ctx, record, tagAdopted) })
+	}, func(ctx context.Context) error { return l.retagStateGroup(ctx, record, tagAdopted, tagChosen) })
 	l.planRules()
 	l.planEgress(survey.closedEgress)
 	for _, node := range survey.Nodes {

@@ -52,6 +52,9 @@ func (h *byHand) wantNoSecondCluster() {
 	} else if !observed.Empty() {
 		_, err := Plan(&graph.Graph{}, observed, h.desired)
 		wantText(h.T, err, "only partly adopted")
+		if observed.EndpointURL() != "" && !observed.Bootstrap().Begun() {
+			h.Errorf("the record does not say that etcd has run: %v", observed.tags())
+		}
 	}
 }
 
