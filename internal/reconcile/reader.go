@@ -160,9 +160,9 @@ func (p *Plan) unchecked() []api.Unchecked {
 	switch {
 	case p.record.comparable():
 	case len(b.file.State.AgeRecipients) == 0:
-		known, advice = "no edit shows", "With state.ageRecipients, `up` keeps a record by which readers see edits of the file."
+		known, advice = "edits of the file cannot be seen", "With state.ageRecipients, `up` keeps a record by which readers see edits of the file."
 	default:
-		known, advice = "no edit shows", "Readers see edits of the file after the next `up` that changes something."
+		known, advice = "edits of the file cannot be seen", "Readers see edits of the file after the next `up` that changes something."
 	}
 	parts := []api.Unchecked{
 		{Part: api.PartMachineConfigs, Reason: "the nodes' machine configs: " + known, Next: advice},

@@ -128,7 +128,7 @@ func (p pair) edits() {
 	p.reader.Exits(0, plugin, "plan", "--exit-code")
 
 	p.edit("ageRecipients: [", "ageRecipients: ["+newKey(p.reader.T).Recipient().String()+", ")
-	wantWords(p.reader, p.reader.Stdout(plugin, "plan"), "state.ageRecipients", "no edit shows")
+	wantWords(p.reader, p.reader.Stdout(plugin, "plan"), "state.ageRecipients", "edits of the file cannot be seen")
 }
 
 func (p pair) refusedEdits() {
