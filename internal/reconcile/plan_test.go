@@ -38,31 +38,31 @@ func TestTheIntentPicksTheComponents(t *testing.T) {
 	}{
 		"a new cluster": {
 			basis: basis{Input: Input{Observed: &infra.Observed{}}}, controller: true,
-			want: "etcdBootstrap newMembers" + kubernetes + " joins",
+			want: "etcdBootstrap newMembers stateLocation" + kubernetes + " joins",
 		},
 		"only the servers of a new cluster": {
 			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: api.Active}}},
-			want:  "userConfigs",
+			want:  "stateLocation userConfigs",
 		},
 		"a running cluster": {
 			basis: running(Intent{}), controller: true,
-			want: "nodes stuckMembers recipients allowLists" + kubernetes,
+			want: "nodes stuckMembers recipients stateLocation allowLists" + kubernetes,
 		},
 		"a running cluster without Kubernetes": {
 			basis: running(Intent{Until: api.Active}),
-			want:  "nodes stuckMembers recipients allowLists userConfigs",
+			want:  "nodes stuckMembers recipients stateLocation allowLists userConfigs",
 		},
 		"one node": {
 			basis: running(Intent{Until: api.Provisioned, Request: roll.Request{Node: "demo-cp-abcde", Action: api.NodeReboot}}),
-			want:  "nodes recipients allowLists" + kubernetes,
+			want:  "nodes recipients stateLocation allowLists" + kubernetes,
 		},
 		"a restore into an empty project bootstraps no empty etcd": {
 			basis: basis{Input: Input{Observed: &infra.Observed{}, Intent: Intent{Until: api.Provisioned}}, restore: &restore.Decision{}},
-			want:  "newMembers" + kubernetes + " joins restoration",
+			want:  "newMembers stateLocation" + kubernetes + " joins restoration",
 		},
 		"only the cloud of a running cluster": {
 			basis: basis{Input: Input{Identity: stored, Observed: bootstrapped(), Intent: Intent{Until: api.Active, CloudOnly: true}}},
-			want:  "recipients userConfigs",
+			want:  "recipients stateLocation userConfigs",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
