@@ -62,6 +62,9 @@ func runDown(ctx context.Context, a *app, c *ops.Cluster, opts cluster.DownOptio
 		if opts.ClusterID != "" {
 			again += " --cluster-id " + shell.Quote(opts.ClusterID)
 		}
+		if opts.DeleteAdopted {
+			again += " --delete-adopted" // Without it, the rest would stay and lose its record.
+		}
 		return outcome(ctx, err, fmt.Sprintf("The removal is not finished. Go on with %q.", a.fileCommand(a.name, again)))
 	}
 	timed := struct {

@@ -46,6 +46,12 @@ func (t *teardown) plan(ctx context.Context, audit bool) (*graph.Graph, error) {
 	if found.Protected() {
 		return nil, t.refuseProtected(found.Observed)
 	}
+	// Without the state, an unfinished adoption of a dead cluster has no other way out.
+	if t.folder != nil || !t.opts.DeleteAdopted {
+		if err := t.opts.Check(found.Observed); err != nil {
+			return nil, err
+		}
+	}
 	t.sawAdoption = t.sawAdoption || found.Adopted()
 	t.removal.AdoptedNodesStay = t.opts.Spares(found.Observed)
 	if t.removal.AdoptedNodesStay && (t.opts.DeleteVolumes || t.opts.ReleaseFloatingIPs) {

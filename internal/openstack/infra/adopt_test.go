@@ -149,6 +149,45 @@ func TestDownTakesOnlyWhatIsProvenTheAdoptedClusters(t *testing.T) {
 	}
 }
 
+func TestDownDoesNotBreakTheClusterThatItLeaves(t *testing.T) {
+	t.Parallel()
+	h := newByHand(t, "", 1)
+	h.do(h.adopt)
+	must.Succeed(t, TeardownOptions{}.Check(h.observe()))
+
+	unfinished := h.observe()
+	group := unfinished.securityGroup(roleNode)
+	for i := range unfinished.SecurityGroups {
+		unfinished.SecurityGroups[i].Tags = xslices.Filter(group.Tags, func(tag string) bool { return tag != tagDone })
+	}
+	wantText(t, TeardownOptions{}.Check(unfinished), "only partly adopted")
+
+	must.Succeed(t, h.replace(t.Context(), h.nodes[0]))
+	wantText(t, TeardownOptions{}.Check(h.observe()), "without a working etcd, which needs demo-cp-new1")
+	must.Succeed(t, TeardownOptions{DeleteAdopted: true}.Check(h.observe()))
+}
+
+func TestDownWaitsForTheInsideOfTheLoadBalancers(t *testing.T) {
+	t.Parallel()
+	h := newByHand(t, "", 1)
+	service := h.addService("kubernetes", "shop/web", h.made.SubnetID, h.nodes[1].Address)
+	h.do(h.adopt)
+	mend := h.Intercept(func(call *simulator.Call, proceed func() simulator.Reply) simulator.Reply {
+		if strings.Contains(call.String(), "/listeners") {
+			return simulator.Reply{Status: 400, Body: []byte("{}")}
+		}
+		return proceed()
+	})
+	g := &graph.Graph{}
+	PlanTeardown(g, must.Get(ObserveSurroundings(t.Context(), h.project))(t), TeardownOptions{DeleteAdopted: true})
+	if err := g.RunAll(t.Context(), nil); err == nil || !h.exists(h.made.LoadBalancerID) || !h.exists(service) {
+		t.Errorf("down ends with %v, and leaves:\n%s", err, h.Inventory())
+	}
+	mend()
+	h.do(h.deleteAll)
+	h.wantAsBefore(h.bare, "after the second run")
+}
+
 func TestAnAdoptedServerThatOthersDeletedHoldsNothingUp(t *testing.T) {
 	t.Parallel()
 	h := newByHand(t, "", 1)

@@ -180,8 +180,10 @@ func (s *Observed) observeAdoptedBalancer(ctx context.Context) error {
 	if err != nil || lb.ProvisioningStatus == "DELETED" {
 		return gone(err)
 	}
-	s.LoadBalancers, s.adopted[id] = append(s.LoadBalancers, *lb), true
-	s.balancing, err = s.readBalancing(ctx, lb)
+	// Without its listeners, a teardown could not tell that others use it.
+	if s.balancing, err = s.readBalancing(ctx, lb); err == nil {
+		s.LoadBalancers, s.adopted[id] = append(s.LoadBalancers, *lb), true
+	}
 	return err
 }
 

@@ -20,6 +20,7 @@ import (
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
 	"github.com/openstack-talos/openstack-talos/internal/base/pick"
+	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
@@ -27,6 +28,8 @@ import (
 
 const (
 	keptAdopted = "it was adopted; --delete-adopted deletes it"
+	// keptForGood is for a teardown that removes the record.
+	keptForGood = "it was adopted, and is yours to delete once a `down` without --delete-adopted is done"
 	keptInUse   = "it was adopted, and something else uses it"
 )
 
@@ -80,6 +83,22 @@ func (o TeardownOptions) Spares(observed *Observed) bool {
 	return !o.DeleteAdopted && len(observed.AdoptedServers()) > 0
 }
 
+// Check refuses a teardown that would break the cluster which it seems to leave running.
+func (o TeardownOptions) Check(observed *Observed) error {
+	// Servers that lack the record would not be spared, and would lose their endpoint and their CCM's credential.
+	if err := observed.UnfinishedAdoption(); err != nil {
+		return err
+	}
+	planes := ControlPlaneServers(observed.Launched())
+	built := xslices.Filter(planes, func(server Server) bool { return !server.Adopted() })
+	if !o.Spares(observed) || len(built) == 0 || len(planes)-len(built) > len(planes)/2 {
+		return nil
+	}
+	return problem.WithCode(api.ErrorDataAtRisk, problem.New("the adopted nodes would stay without a working etcd, which needs %s, built since the adoption",
+		problem.List(xslices.Map(built, func(server Server) string { return server.NodeName() }))).
+		Next("Add --delete-adopted to remove the whole cluster, or run `adopt --undo` to let go of it as it runs."))
+}
+
 // settleAdopted decides on all that was adopted. What goes joins the cluster's own resources in the teardown's copy of
 // the observation, so that the usual steps remove it. What stays is claimed, or taken out of that copy.
 func (t *Teardown) settleAdopted() {
@@ -108,8 +127,10 @@ func (t *Teardown) goes(kind, name, id string, inUse bool) bool {
 	switch {
 	case inUse:
 		t.keep(kind, name, id, keptInUse)
-	case !t.opts.DeleteAdopted:
+	case t.Survives:
 		t.keep(kind, name, id, keptAdopted)
+	case !t.opts.DeleteAdopted:
+		t.keep(kind, name, id, keptForGood)
 	default:
 		t.claims.Delete(id)
 		t.inherited = append(t.inherited, id)
@@ -147,10 +168,6 @@ func (t *Teardown) keepAdoptedNodes() {
 		if group := observed.securityGroup(role); group != nil {
 			t.keep("security group", group.Name, t.claim(group.ID), "the adopted nodes are in it; `adopt --undo` removes it")
 		}
-	}
-	planes := ControlPlaneServers(observed.Launched())
-	if staying := xslices.Filter(planes, func(server Server) bool { return server.Adopted() }); len(staying) <= len(planes)/2 {
-		t.costsQuorum = true
 	}
 	observed.Servers = xslices.Filter(observed.Servers, func(server Server) bool { return !server.Adopted() })
 }
@@ -307,12 +324,8 @@ func (t *Teardown) isStranger(port ports.Port) bool {
 // sayAdopted has the plan tell what goes without having been built by us.
 func (t *Teardown) sayAdopted() {
 	for _, step := range t.graph.Changes() {
-		isControlPlane := slices.Contains(t.observed.AfterControlPlanes(), step.Also)
-		switch {
-		case slices.ContainsFunc(t.inherited, func(id string) bool { return step.Also == removal(id) }):
+		if slices.ContainsFunc(t.inherited, func(id string) bool { return step.Also == removal(id) }) {
 			step.Detail = strings.TrimSuffix("adopted; "+step.Detail, "; ")
-		case t.costsQuorum && isControlPlane:
-			step.Detail = "etcd loses its quorum, so the adopted nodes have no Kubernetes API"
 		}
 	}
 	t.graph.Delay(stepRemoveGroups, stepLeaveGroups)

@@ -103,8 +103,6 @@ type Teardown struct {
 	leavingPorts, sharedPorts []string
 	// inherited holds the IDs of what was adopted and goes.
 	inherited []string
-	// costsQuorum says that the control planes which stay are too few for etcd.
-	costsQuorum bool
 	// currentVolumes lists the project's volumes while the steps run.
 	currentVolumes func(context.Context) ([]volumes.Volume, error)
 }
@@ -156,6 +154,10 @@ func PlanTeardown(g *graph.Graph, found *Surroundings, opts TeardownOptions) *Te
 // needOctavia are the steps that must not be done while the load balancers are unknown.
 func (t *Teardown) needOctavia() []graph.Key {
 	steps := append(t.observed.afterPorts(func(port ports.Port) bool { return portRole(port) == roleAPI }), stepRemoveRouters, stepRemoveNetworks)
+	// Only the nodes and their ports show which load balancers an adopted CCM has made for this cluster.
+	if t.observed.CCMName() != t.Owner.CloudName() && !t.Survives {
+		steps = append(steps, stepRemoveServers)
+	}
 	// Only the running cluster can say which of the Services' addresses are to be kept.
 	if slices.ContainsFunc(t.observed.OtherFloatingIPs, func(ip floatingips.FloatingIP) bool {
 		return t.serviceOf(serviceFloatingIP, ip.Description) != ""
