@@ -19,6 +19,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"sigs.k8s.io/yaml"
 
+	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -41,6 +42,8 @@ type site struct {
 	contract string
 	nodes    []Node
 	vip      bool
+	// secrets, if set, take the place of the bundle.
+	secrets *secrets.Bundle
 }
 
 // add makes a node as `talosctl gen config` does. Its patches may name it as NAME and ADDRESS.
@@ -76,8 +79,12 @@ func (s *site) input() Input {
 			file.Workers = append(file.Workers, spec.Pool{Name: n.Pool, Machine: spec.Machine{Flavor: "a"}})
 		}
 	}
+	held := s.secrets
+	if held == nil {
+		held = bundle()
+	}
 	return Input{
-		File: file, Nodes: s.nodes, Secrets: bundle(), SharedVIP: s.vip,
+		File: file, Nodes: s.nodes, Secrets: held, SharedVIP: s.vip,
 		Private: netip.MustParseAddr("10.0.0.5"), Public: netip.MustParseAddr("203.0.113.5"), Subnet: netip.MustParsePrefix("10.0.0.0/24"),
 	}
 }
@@ -370,6 +377,26 @@ func TestSecretsStayOutOfGit(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestANewControlPlaneCanReadSecretsFromBeforeSecretbox(t *testing.T) {
+	t.Parallel()
+	const key = "z01mye6j16bspJYtTB/5SFX8j7Ph4JXxM2Xuu4vsBPM="
+	for _, secretbox := range []string{bundle().Secrets.SecretboxEncryptionSecret, "{$patch: delete}"} {
+		s := &site{contract: "v1.11"}
+		s.add(t, "cp1", spec.ControlPlanePool, "{cluster: {aescbcEncryptionSecret: "+key+", secretboxEncryptionSecret: "+secretbox+"}}")
+		s.secrets = must.Get(state.SecretsIn(s.nodes[0].Config))(t)
+		a := s.adopt(t)
+		old, fresh := s.nodes[0].Config.Cluster(), must.Value(machineconfig.Load([]byte(a.fresh("cp")))).Cluster()
+		equal(t, []string{key, old.SecretboxEncryptionSecret()}, []string{fresh.AESCBCEncryptionSecret(), fresh.SecretboxEncryptionSecret()})
+		expect(t, "what is shown", a.public(), "!"+key)
+	}
+}
+
+func TestManifestsThatAnUpgradeAppliesAgainAreNamed(t *testing.T) {
+	t.Parallel()
+	a := byHand(t, `{cluster: {network: {cni: {name: custom, urls: ["https://example.com/cni.yaml"]}}}}`).adopt(t)
+	expect(t, "the notes", a.public(), "an upgrade of Kubernetes applies cluster.network.cni")
 }
 
 type partial struct{ config.Provider }

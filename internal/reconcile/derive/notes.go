@@ -57,6 +57,11 @@ func (d *derivation) noteShared(n *node, e edit) {
 	if e.Under("UserVolumeConfig", "RawVolumeConfig", "SwapVolumeConfig", "ExistingVolumeConfig") {
 		d.notes.add("new nodes have only a boot disk, on which "+e.String()+" may find no place", n)
 	}
+	for _, field := range []string{"cluster.inlineManifests", "cluster.extraManifests", "cluster.network.cni.urls", "cluster.externalCloudProvider.manifests"} {
+		if e.Under(field) && e.Value != nil {
+			d.notes.add("an upgrade of Kubernetes applies " + field + " again, as `talosctl upgrade-k8s` does: first take out of the patches what you have changed since")
+		}
+	}
 	if e.Under("SideroLinkConfig") {
 		d.notes.add("SideroLinkConfig connects old and new nodes to a service such as Omni, which must no longer manage them", n)
 	}

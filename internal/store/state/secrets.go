@@ -89,6 +89,15 @@ func SecretsIn(live config.Config) (*secrets.Bundle, error) {
 	return parseSecrets(text)
 }
 
+// withOneEncryptionKey is for Talos's validation, which allows only one. A cluster from before Talos 1.3 may run with both.
+func withOneEncryptionKey(bundle secrets.Bundle) *secrets.Bundle {
+	if bundle.Secrets != nil && bundle.Secrets.SecretboxEncryptionSecret != "" {
+		keys := *bundle.Secrets
+		keys.AESCBCEncryptionSecret, bundle.Secrets = "", &keys
+	}
+	return &bundle
+}
+
 func isSOPS(data []byte) bool {
 	var file struct{ SOPS struct{ MAC string } }
 	return yaml.Unmarshal(data, &file) == nil && file.SOPS.MAC != ""
@@ -137,7 +146,7 @@ func parseSecrets(data []byte) (*secrets.Bundle, error) {
 		}
 		return nil, errors.New("not a Talos secrets file")
 	}
-	if err := bundle.Validate(); err != nil {
+	if err := withOneEncryptionKey(*bundle).Validate(); err != nil {
 		var faults []string
 		for line := range strings.Lines(err.Error()) {
 			if fault, ok := strings.CutPrefix(strings.TrimSpace(line), "* "); ok {
