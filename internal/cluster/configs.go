@@ -31,6 +31,10 @@ func (t *Target) accessTo(bundle *secrets.Bundle, host string) userconfig.Cluste
 func (t *Target) UserAccess(folder *state.Store, host string) userconfig.Cluster {
 	to := t.accessTo(folder.Secrets, host)
 	to.ProjectID, to.Region = folder.ProjectID, folder.Region
+	// An adopted API server's certificate may lack the address, and every one has this name.
+	if t.Spec.Adopted && host != t.Spec.Endpoint.DNSName {
+		to.KubernetesName = "kubernetes"
+	}
 	return to
 }
 

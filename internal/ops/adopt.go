@@ -130,7 +130,7 @@ func (a *adoption) look(ctx context.Context) (err error) {
 		return err
 	}
 	a.summary = a.summarize(a.draft.Versions())
-	return nil
+	return a.draft.CheckRoute(ctx, a.Target, running)
 }
 
 // identify refuses a state or a name that is another cluster's.

@@ -257,3 +257,15 @@ func (v *surveyor) findTalosPath(found front) {
 		return []string{"the floating IP is released with its node, and a new node gets none"}
 	})
 }
+
+// TalosEndpoints returns what Observed.TalosAccess will give after the adoption.
+func (s *Survey) TalosEndpoints() []string {
+	l := &Layout{desired: &Desired{Endpoint: s.Endpoint}, addresses: s.Addresses}
+	var controlPlanes []*Node
+	for _, node := range s.Nodes {
+		if node.ControlPlane {
+			controlPlanes = append(controlPlanes, &Node{Address: node.Address, FloatingIP: node.FloatingIP})
+		}
+	}
+	return l.TalosEndpoints(controlPlanes)
+}

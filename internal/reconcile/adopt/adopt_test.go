@@ -1,16 +1,25 @@
 package adopt
 
 import (
+	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
 	"strings"
 	"testing"
 
+	"github.com/openstack-talos/openstack-talos/internal/cluster"
+	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/derive"
+	"github.com/openstack-talos/openstack-talos/pkg/api"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
 	"github.com/openstack-talos/openstack-talos/test/must"
+	"github.com/openstack-talos/openstack-talos/test/testsecrets"
+	"github.com/openstack-talos/openstack-talos/test/tier"
 )
 
 func TestPoolsAreNamedAfterTheirNodes(t *testing.T) {
@@ -92,4 +101,32 @@ func TestNoFileIsOverwritten(t *testing.T) {
 	if string(must.Get(os.ReadFile("cluster.yaml"))(t)) != checkedOutOnWindows || string(must.Get(os.ReadFile("patches/all.yaml"))(t)) != "a: 1\n" {
 		t.Error("an equal file was replaced, or a missing one was not written")
 	}
+}
+
+func TestTheEndpointKeepsItsName(t *testing.T) {
+	records := map[string][]string{"k8s.example.com": {"192.0.2.1"}, "all.example.com": {"192.0.2.1", "192.0.2.2"}, "inner.example.com": {"10.0.0.5"}}
+	target := must.Get(cluster.NewTarget(nil, api.Options{LookupHost: func(_ context.Context, name string) ([]string, error) { return records[name], nil }}))(t)
+	for host, want := range map[string]string{"k8s.example.com": "k8s.example.com", "all.example.com": "", "inner.example.com": "", "192.0.2.1": ""} {
+		if got := dnsName(t.Context(), target, host, netip.MustParseAddr("192.0.2.1")); got != want {
+			t.Errorf("%s gives %q, want %q", host, got, want)
+		}
+	}
+}
+
+func TestAClusterThatLaterCommandsCannotReachIsRefused(t *testing.T) {
+	tier.E2E(t) // The client of Kubernetes repeats its call for some seconds.
+	t.Parallel()
+	// This proxy passes nothing on.
+	proxy := httptest.NewUnstartedServer(http.NotFoundHandler())
+	proxy.Config.ReadTimeout = 1
+	proxy.Start()
+	defer proxy.Close()
+	target := must.Get(cluster.NewTarget(trialFile("prod", spec.Endpoint{SOCKS5: "socks5://" + proxy.Listener.Addr().String()}), api.Options{}))(t)
+	d := &Draft{survey: &infra.Survey{
+		Endpoint: infra.Endpoint{Mode: spec.ModeDirect}, Addresses: infra.Addresses{Public: netip.MustParseAddr("127.0.0.5")},
+		Nodes: []infra.FoundNode{{Machine: infra.Machine{ControlPlane: true}, Address: "127.0.0.11"}, {Address: "127.0.0.12"}},
+	}}
+	err := d.CheckRoute(t.Context(), target, &Running{Secrets: testsecrets.New()})
+	must.Fail(t, err, "reach Kubernetes at 127.0.0.5, port 6443")
+	must.Fail(t, err, "reach Talos at 127.0.0.11, where")
 }

@@ -58,6 +58,7 @@ func NewDraft(ctx context.Context, t *cluster.Target, r *Running, name, filename
 
 	nodes := d.place(r)
 	addresses := d.survey.Addresses
+	d.File.Endpoint.DNSName = dnsName(ctx, t, r.Config.Cluster().Endpoint().Hostname(), addresses.Public)
 	derived, err := derive.Configs(derive.Input{
 		File: d.File, Nodes: nodes, Secrets: r.Secrets, Folder: path.Join("patches", name),
 		Private: addresses.Private, Public: addresses.Public, Subnet: addresses.Subnet, SharedVIP: d.survey.Endpoint.Backend == infra.BackendSharedIP,
@@ -93,10 +94,12 @@ func CheckOptions(opts api.AdoptOptions) error {
 	if strings.Contains(opts.SOCKS5, "@") {
 		return problem.Usage("the proxy's URL has a login, which would be shown, and written to the cluster file").Next("Use a proxy without one, as `ssh -D` opens.")
 	}
-	trial := spec.Cluster{
-		Name: cmp.Or(opts.Name, "any"), Endpoint: spec.Endpoint{SOCKS5: opts.SOCKS5}, ControlPlane: spec.ControlPlane{Machine: spec.Machine{Flavor: "any"}},
-	}
-	return trial.Validate()
+	return trialFile(cmp.Or(opts.Name, "any"), spec.Endpoint{SOCKS5: opts.SOCKS5}).Validate()
+}
+
+// trialFile is valid unless its name or its endpoint is not.
+func trialFile(name string, endpoint spec.Endpoint) *spec.Cluster {
+	return &spec.Cluster{Name: name, Endpoint: endpoint, ControlPlane: spec.ControlPlane{Machine: spec.Machine{Flavor: "any"}}}
 }
 
 func newFile(name string, session *openstack.Session) *spec.Cluster {

@@ -45,6 +45,8 @@ type Cluster struct {
 	// KubernetesHost is a name or an address. Without a port, 6443 is meant.
 	KubernetesHost             string
 	TalosEndpoints, TalosNodes []string
+	// KubernetesName, if set, is the name to expect in the API server's certificate, in the place of the host.
+	KubernetesName string
 	// SOCKS5 is a proxy's URL, or empty.
 	SOCKS5 string
 }
@@ -60,7 +62,8 @@ func Kubeconfig(c Cluster, old []byte, now time.Time) ([]byte, error) {
 		if !isReusable(admin, ca.Crt, constants.KubernetesAdminCertOrganization, now) {
 			admin = nil
 		} else if was.CurrentContext == name && context != nil && context.Cluster == c.Name && context.AuthInfo == name &&
-			had != nil && had.Server == c.server() && had.ProxyURL == c.SOCKS5 && bytes.Equal(had.CertificateAuthorityData, ca.Crt) && ownerOf(had).mark == c.mark() {
+			had != nil && had.Server == c.server() && had.TLSServerName == c.KubernetesName && had.ProxyURL == c.SOCKS5 &&
+			bytes.Equal(had.CertificateAuthorityData, ca.Crt) && ownerOf(had).mark == c.mark() {
 			return old, nil
 		}
 	}
@@ -88,7 +91,7 @@ func (c Cluster) kubeconfig(name string, login *keyPair) ([]byte, error) {
 	}
 	return clientcmd.Write(api.Config{
 		Clusters: map[string]*api.Cluster{
-			c.Name: {Server: c.server(), CertificateAuthorityData: c.Secrets.Certs.K8s.Crt, ProxyURL: c.SOCKS5, Extensions: c.extensions()},
+			c.Name: {Server: c.server(), TLSServerName: c.KubernetesName, CertificateAuthorityData: c.Secrets.Certs.K8s.Crt, ProxyURL: c.SOCKS5, Extensions: c.extensions()},
 		},
 		AuthInfos:      map[string]*api.AuthInfo{name: {ClientCertificateData: login.Crt, ClientKeyData: login.Key}},
 		Contexts:       map[string]*api.Context{name: {Cluster: c.Name, AuthInfo: name, Namespace: "default"}},

@@ -115,3 +115,13 @@ func TestConfigsChangeOnlyWhenTheyMust(t *testing.T) {
 		}
 	}
 }
+
+func TestAKubeconfigMayExpectAnotherNameThanItsHost(t *testing.T) {
+	c, now, path := newCluster("demo"), time.Now(), file(t, "")
+	old := must.Value(Kubeconfig(c, nil, now))
+	c.KubernetesName = "kubernetes"
+	must.Value(MergeKubeconfig(path, must.Value(Kubeconfig(c, old, now)), true))
+	if name := must.Value(clientcmd.RESTConfigFromKubeConfig([]byte(read(path)))).ServerName; name != "kubernetes" {
+		t.Errorf("the server's name is %q", name)
+	}
+}

@@ -122,6 +122,9 @@ func (k kubeconfigs) merge(home *document, ours *api.Config) entry {
 	}
 	cluster := k.find("cluster", context.field("cluster"))
 	yamlfile.Set(cluster.body(), "server", server.Server)
+	if server.TLSServerName != "" {
+		yamlfile.Set(cluster.body(), "tls-server-name", server.TLSServerName)
+	}
 	if !cluster.trusts(ca) {
 		yamlfile.Set(cluster.body(), "certificate-authority-data", toBase64(ca))
 	}
