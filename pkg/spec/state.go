@@ -28,6 +28,9 @@ func (v validator) state() {
 	if v.bucketURL("state.url", "state.s3", &s.URL) != "" && len(url.PathEscape(s.URL)) > maxStateURL {
 		v.add("state.url", "Shorten it. A slash, and each byte of an unusual character, counts as three.", "is longer than %d characters", maxStateURL)
 	}
+	if backup := v.c.Backup; backup != nil && backup.To == s.URL+"/"+v.c.Name {
+		v.add("state.url", "Give the state or the backups another prefix.", "puts the state among the backups, where the controller may overwrite and delete objects")
+	}
 	if len(s.AgeRecipients) == 0 {
 		v.add("state.url", "List the age public keys of all who run `up`. `age-keygen -o KEYFILE` makes a key.",
 			"needs state.ageRecipients, as the state is never stored there unencrypted")

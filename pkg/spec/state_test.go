@@ -32,3 +32,11 @@ func TestTheStateURL(t *testing.T) {
 		}
 	}
 }
+
+func TestTheStateStaysOutOfTheControllersReach(t *testing.T) {
+	file := minimal + "controller: {image: example.org/controller:v1}\nbackup: {schedule: '17 * * * *', to: 'swift://c/" + mustLoad(t, minimal).Name + "/'}\n" +
+		"state: {ageRecipients: [" + must.Value(age.GenerateX25519Identity()).Recipient().String() + "], url: "
+	mustLoad(t, file+"'swift://c/state'}")
+	_, err := load(t, file+"'swift://c'}")
+	must.Fail(t, err, "state.url: puts the state among the backups")
+}
