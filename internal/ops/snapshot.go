@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"os"
 	"time"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
@@ -13,7 +12,6 @@ import (
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/owner"
 	"github.com/openstack-talos/openstack-talos/internal/store/bucket"
-	"github.com/openstack-talos/openstack-talos/internal/store/state"
 	"github.com/openstack-talos/openstack-talos/internal/talos"
 	"github.com/openstack-talos/openstack-talos/internal/talos/backup"
 	"github.com/openstack-talos/openstack-talos/pkg/spec"
@@ -71,8 +69,7 @@ func (c *Cluster) Snapshot(ctx context.Context, opts SnapshotOptions) (*backup.T
 		}
 	}
 	if opts.Out == nil && opts.Path == "" {
-		request.Path = folder.Path(state.Snapshots)
-		if err := os.MkdirAll(request.Path, 0o700); err != nil {
+		if request.Path, err = folder.MakeSnapshots(); err != nil {
 			return nil, err
 		}
 	}

@@ -250,6 +250,16 @@ func (s *Store) claimFolder() error {
 		Next("Move the folder away, or name another with --state-dir.")
 }
 
+// MakeSnapshots makes the subfolder Snapshots, and returns its path. A fresh clone gets its state folder too.
+func (s *Store) MakeSnapshots() (string, error) {
+	path := s.Path(Snapshots)
+	mkdir := func() error { return os.MkdirAll(path, 0o700) }
+	if s.URL == "" {
+		return path, mkdir()
+	}
+	return path, s.inFolder(mkdir)
+}
+
 // inFolder changes the folder of a state in an object store, and notes there where the state is.
 func (s *Store) inFolder(change func() error) error {
 	if err := s.claimFolder(); err != nil {

@@ -326,3 +326,13 @@ func TestAnObjectTakesNoFolderThatServesSomethingElse(t *testing.T) {
 	_, err := Place{m.create(here, newBundle()).Dir, here, "other"}.Create(t.Context(), Record{Name: "other"}, newBundle(), m.wanting(here))
 	must.Fail(t, err, "is that of the cluster demo")
 }
+
+func TestGitSeesNoSnapshotOfAFreshClone(t *testing.T) {
+	m := newTeam(t)
+	m.create(here, newBundle())
+	s := must.Get(m.clone(here).Open(t.Context(), m.wanting(here)))(t)
+	must.Succeed(t, os.WriteFile(filepath.Join(must.Get(s.MakeSnapshots())(t), "etcd.snapshot.age"), []byte("etcd"), 0o600))
+	if seen := seenByGit(t, s); seen != "" {
+		t.Errorf("Git sees %q", seen)
+	}
+}
