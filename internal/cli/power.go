@@ -18,8 +18,8 @@ func newStopCommand(a *app) *cobra.Command {
 		Use:   "stop",
 		Short: "Shelve the cluster's servers until \"start\"",
 		Long: `Take a snapshot of etcd, pause healing and scaling, and shelve every server, the
-workers first. Disks, volumes and addresses stay. Then list what the cloud may
-still charge for.
+workers first. Root disks, volumes and addresses stay. Then list what the cloud
+may still charge for.
 
 Nova keeps the disk of a server without a boot volume as an image. It holds the
 node's secrets, and the project's members can read it until "start".`,
@@ -30,6 +30,7 @@ node's secrets, and the project's members can read it until "start".`,
 	})
 	addBreakLeaseFlag(cmd, &opts.BreakLease)
 	cmd.Flags().BoolVar(&opts.Force, "force", false, "go on if no snapshot can be taken, or the controller cannot be paused")
+	cmd.Flags().BoolVar(&opts.DeleteLocalData, "delete-local-data", false, "go on though a flavor has an ephemeral disk, which shelving erases")
 	return cmd
 }
 

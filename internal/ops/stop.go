@@ -2,9 +2,11 @@ package ops
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/lease"
@@ -22,7 +24,7 @@ func (c *Cluster) Stop(ctx context.Context, opts api.StopOptions) (_ *api.Power,
 	if err != nil {
 		return nil, Unchanged{Err: err}
 	}
-	shelving, err := p.planShelving()
+	shelving, err := p.planShelving(opts)
 	p.result.Changes = reconcile.ChangesOf(shelving)
 	idle := p.observed.Stopped() && len(p.result.Changes) == 0
 	if err == nil && !idle && opts.Approve != nil {
@@ -35,7 +37,7 @@ func (c *Cluster) Stop(ctx context.Context, opts api.StopOptions) (_ *api.Power,
 		if idle {
 			return nil
 		}
-		return p.stop(ctx, opts.Force)
+		return p.stop(ctx, opts)
 	})
 	if err != nil {
 		return nil, err
@@ -44,33 +46,36 @@ func (c *Cluster) Stop(ctx context.Context, opts api.StopOptions) (_ *api.Power,
 	return p.result, ctx.Err()
 }
 
-func (p *power) planShelving() (*graph.Graph, error) {
+func (p *power) planShelving(opts api.StopOptions) (*graph.Graph, error) {
 	shelving := &graph.Graph{}
 	warnings, refusals := infra.PlanShelving(shelving, p.observed)
 	for _, warning := range warnings {
 		p.Report.Warn("%s", warning)
 	}
+	if !opts.DeleteLocalData {
+		refusals = errors.Join(refusals, loss.Refuse(p.observed.ShelvingLosses()))
+	}
 	return shelving, refusals
 }
 
-func (p *power) stop(ctx context.Context, force bool) error {
+func (p *power) stop(ctx context.Context, opts api.StopOptions) error {
 	if err := p.observe(ctx); err != nil {
 		return Unchanged{Err: err}
 	}
 	// A run that has come to the control planes has done both, and they may not answer any more.
 	asleep := func(server infra.Server) bool { return !server.Awake() }
 	prepare := !p.observed.Stopped() || !slices.ContainsFunc(infra.ControlPlaneServers(p.observed.Launched()), asleep)
-	unlessForced := func(what string, err error) error {
+	unlessForced := func(what, next string, err error) error {
 		if err == nil || ctx.Err() != nil {
 			return err
-		} else if force {
+		} else if opts.Force {
 			p.Report.Warn("%s: %s", what, problem.Cause(err))
 			return nil
 		}
-		return problem.New("%s: %s", what, problem.Cause(err)).Next("`doctor` looks for the cause. To stop the cluster all the same, add --force.")
+		return problem.New("%s: %s", what, problem.Cause(err)).Next("%s To stop the cluster all the same, add --force.", next)
 	}
 	if prepare {
-		if err := unlessForced("no snapshot of etcd was taken", p.snapshot(ctx)); err != nil {
+		if err := unlessForced("no snapshot of etcd was taken", "`doctor` looks for the cause.", p.snapshot(ctx)); err != nil {
 			return Unchanged{Err: err}
 		}
 	}
@@ -78,7 +83,7 @@ func (p *power) stop(ctx context.Context, force bool) error {
 		return err
 	}
 	if prepare && p.controlled() {
-		if err := unlessForced("healing and scaling were not paused", p.pause(ctx, true)); err != nil {
+		if err := unlessForced("healing and scaling were not paused", "After `start`, `doctor` looks for the cause.", p.pause(ctx, true)); err != nil {
 			return err
 		}
 		// The controller may have built or deleted a server until now.
@@ -86,7 +91,7 @@ func (p *power) stop(ctx context.Context, force bool) error {
 			return err
 		}
 	}
-	shelving, err := p.planShelving()
+	shelving, err := p.planShelving(opts)
 	if err != nil {
 		return err
 	}

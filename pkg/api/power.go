@@ -25,6 +25,8 @@ type Listed struct {
 type StopOptions struct {
 	// Force goes on if no snapshot can be taken, or the controller cannot be paused.
 	Force bool
+	// DeleteLocalData shelves servers whose flavor has an ephemeral disk, which Nova does not keep.
+	DeleteLocalData bool
 	// BreakLease takes the lease from another run, which then stops.
 	BreakLease bool
 	// Approve sees the changes before the first is made, and stops the run with an error.

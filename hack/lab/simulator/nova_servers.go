@@ -110,7 +110,7 @@ func (r *request) showServer(d doc) doc {
 	flavor := d.sub("_flavor")
 	out := d.public("project_id").with(doc{"image": "", "flavor": flavor.only("id", "links")})
 	if r.version >= 47 {
-		out["flavor"] = flavor.only("vcpus", "ram", "disk", "swap", "extra_specs").with(doc{"original_name": flavor["name"], "ephemeral": 0})
+		out["flavor"] = flavor.only("vcpus", "ram", "disk", "swap", "extra_specs").with(doc{"original_name": flavor["name"], "ephemeral": flavor["OS-FLV-EXT-DATA:ephemeral"]})
 	}
 	if d.str("_image") != "" {
 		out["image"] = doc{"id": d["_image"], "links": []doc{}}

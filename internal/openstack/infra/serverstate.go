@@ -18,21 +18,21 @@ import (
 
 // Server is what is read of a Nova server.
 type Server struct {
-	ID        string                   `json:"id"`
-	Name      string                   `json:"name"`
-	ProjectID string                   `json:"tenant_id"`
-	Status    string                   `json:"status"`
-	TaskState string                   `json:"OS-EXT-STS:task_state"`
-	Zone      string                   `json:"OS-EXT-AZ:availability_zone"`
-	Launch    launch                   `json:"OS-SRV-USG:launched_at"`
-	Created   time.Time                `json:"created"`
-	HostID    string                   `json:"hostId"`
-	Locked    bool                     `json:"locked"`
-	Metadata  map[string]string        `json:"metadata"`
-	Addresses map[string]any           `json:"addresses"`
-	Fault     struct{ Message string } `json:"fault"`
-	Flavor    struct{ VCPUs, RAM int } `json:"flavor"`
-	Volumes   []AttachedVolume         `json:"os-extended-volumes:volumes_attached"`
+	ID        string                              `json:"id"`
+	Name      string                              `json:"name"`
+	ProjectID string                              `json:"tenant_id"`
+	Status    string                              `json:"status"`
+	TaskState string                              `json:"OS-EXT-STS:task_state"`
+	Zone      string                              `json:"OS-EXT-AZ:availability_zone"`
+	Launch    launch                              `json:"OS-SRV-USG:launched_at"`
+	Created   time.Time                           `json:"created"`
+	HostID    string                              `json:"hostId"`
+	Locked    bool                                `json:"locked"`
+	Metadata  map[string]string                   `json:"metadata"`
+	Addresses map[string]any                      `json:"addresses"`
+	Fault     struct{ Message string }            `json:"fault"`
+	Flavor    struct{ VCPUs, RAM, Ephemeral int } `json:"flavor"`
+	Volumes   []AttachedVolume                    `json:"os-extended-volumes:volumes_attached"`
 }
 
 // AttachedVolume is a volume as Nova lists it for a server.

@@ -14,6 +14,7 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/loss"
 	"github.com/openstack-talos/openstack-talos/internal/base/problem"
 	"github.com/openstack-talos/openstack-talos/internal/base/progress"
 	"github.com/openstack-talos/openstack-talos/internal/openstack"
@@ -103,7 +104,7 @@ func PlanShelving(g *graph.Graph, observed *Observed) (warnings []string, refusa
 		case server.Status == "VERIFY_RESIZE":
 			refusals = errors.Join(refusals, problem.New("the server %s waits for a resize or a migration to be confirmed", server.Name).
 				Next("Run `openstack server resize confirm %s`.", server.ID))
-		case server.Status == statusError || server.Status == "RESCUE":
+		case server.cannotBeShelved():
 			warnings = append(warnings, "Nova shelves no server in "+server.Status+", so "+server.Name+" stays as it is")
 		default:
 			todo = append(todo, server)
@@ -119,6 +120,23 @@ func PlanShelving(g *graph.Graph, observed *Observed) (warnings []string, refusa
 	})
 	return warnings, refusals
 }
+
+// ShelvingLosses names the ephemeral disks of the servers that are still to be shelved. Nova keeps only the root disk.
+func (s *Observed) ShelvingLosses() []api.Loss {
+	var nodes []string
+	for _, server := range s.AllServers() {
+		if server.Flavor.Ephemeral > 0 && !server.Shelved() && !server.cannotBeShelved() {
+			nodes = append(nodes, "of "+server.NodeName())
+		}
+	}
+	losses := loss.Of("shelving", api.Destroys, "ephemeral disk", nodes)
+	for i := range losses {
+		losses[i].Next = "That is the flavor's second disk, which Talos uses only if a patch tells it to. Move its data, or accept the loss with --delete-local-data."
+	}
+	return losses
+}
+
+func (s *Server) cannotBeShelved() bool { return s.Status == statusError || s.Status == "RESCUE" }
 
 // PlanWaking is PlanShelving's opposite. The control planes go first, so that they get what room there is.
 func PlanWaking(g *graph.Graph, observed *Observed) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/flavors"
 	"github.com/gophercloud/gophercloud/v2/openstack/compute/v2/servers"
 
 	"github.com/openstack-talos/openstack-talos/hack/lab/simulator"
@@ -189,6 +190,21 @@ func TestServersThatCannotBeShelved(t *testing.T) {
 	must.Succeed(t, s.SetServerStatus(worker.ID, "ERROR", "broken"))
 	must.Succeed(t, s.shelve(t.Context()))
 	s.serversAre("SHELVED_OFFLOADED, ERROR az1")
+}
+
+func TestShelvingLosesEphemeralDisks(t *testing.T) {
+	s := newSite(t, "", func(s *site) {
+		opts := flavors.CreateOpts{Name: "io", VCPUs: 1, RAM: 2048, Disk: new(20), Ephemeral: new(70)}
+		s.pool.FlavorID = must.Get(flavors.Create(t.Context(), s.Admin.Compute, opts).Extract())(t).ID
+	})
+	want := "shelving destroys the ephemeral disk of " + s.fixed().Name
+	if losses := s.observed().ShelvingLosses(); len(losses) != 1 || losses[0].String() != want {
+		t.Errorf("got %q, want %q", losses, want)
+	}
+	must.Succeed(t, s.shelve(t.Context()))
+	if losses := s.observed().ShelvingLosses(); len(losses) > 0 {
+		t.Errorf("a shelved server still has %q to lose", losses)
+	}
 }
 
 func TestEachClusterOfAProjectIsFoundWithTwoLists(t *testing.T) {
