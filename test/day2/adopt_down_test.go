@@ -50,8 +50,14 @@ func TestDownKeepsWhatWasAdoptedUnlessTold(t *testing.T) {
 		s.run("down --yes", "Only the adopted part")
 	})
 
+	s.step("down does not take etcd from the nodes that stay", func(s *site) {
+		s.WriteFile("cluster.yaml", file)
+		s.run("node replace --yes day2-cp1")
+		s.refuses(1, "down --yes", "without a working etcd", "Add --delete-adopted")
+	})
+
 	s.step("with --delete-adopted, nothing is left", func(s *site) {
-		s.refuses(2, "down --delete-adopted", "server day2-cp1 +adopted", "network day2 +adopted", `floating IP [0-9.]+ +adopted`)
+		s.refuses(2, "down --delete-adopted", "server day2-w1 +adopted", "network day2 +adopted", `floating IP [0-9.]+ +adopted`)
 		s.run("down --yes --delete-adopted", "Cluster day2 is gone")
 		if now := s.inventory(); !slices.Equal(now, bare) {
 			s.Errorf("the project held:\n%q\nand holds:\n%q", bare, now)
