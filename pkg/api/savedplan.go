@@ -18,4 +18,6 @@ type SavedPlan struct {
 	Inputs map[string]string `json:"inputs"`
 	// Servers holds the node's name for each server's ID. Scaled nodes are left out.
 	Servers map[string]string `json:"servers"`
+	// LastApplied is a digest of the cluster's record of the file that was last applied to it, if it has such a record.
+	LastApplied string `json:"lastApplied,omitempty"`
 }

@@ -2,6 +2,7 @@ package review
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -35,7 +36,7 @@ func Save(ctx context.Context, file *spec.Cluster, observed *infra.Observed, pla
 	}
 	return &api.SavedPlan{
 		APIVersion: api.SavedPlanAPIVersion, Kind: api.SavedPlanKind, PluginVersion: buildinfo.Version(),
-		ProjectID: observed.ProjectID, Plan: plan, Inputs: inputs, Servers: serversOf(observed),
+		ProjectID: observed.ProjectID, Plan: plan, Inputs: inputs, Servers: serversOf(observed), LastApplied: lastApplied(observed),
 	}, nil
 }
 
@@ -45,6 +46,16 @@ func serversOf(observed *infra.Observed) map[string]string {
 		names[server.ID] = server.NodeName()
 	}
 	return names
+}
+
+// lastApplied tells that another file has been applied since, which a reader's plan could otherwise take back unseen.
+func lastApplied(observed *infra.Observed) string {
+	record := observed.FileRecord()
+	if len(record) == 0 {
+		return ""
+	}
+	sum := sha256.Sum256(fmt.Append(nil, record)) // This sorts the keys.
+	return fmt.Sprintf("%x", sum[:8])
 }
 
 // CheckFile refuses a plan that another version of the plugin made, or that was made from another file.
@@ -104,6 +115,9 @@ func Unlisted(saved *api.SavedPlan, observed *infra.Observed, plan *api.Plan, al
 		}
 	}
 	slices.Sort(moved)
+	if saved.LastApplied != lastApplied(observed) {
+		moved = append(moved, "another run of `up` has applied a file to it")
+	}
 	if moved = append(moved, found.moved...); len(moved) > 0 {
 		return nil, stale("the cluster has changed since it was made:%s", list(moved))
 	}
