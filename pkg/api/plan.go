@@ -33,9 +33,9 @@ type Plan struct {
 	Unchecked []Unchecked `json:"unchecked,omitempty"`
 }
 
-// Disruptive reports whether any change interrupts the running cluster.
+// Disruptive reports whether any change interrupts the running cluster, or loses data.
 func (p *Plan) Disruptive() bool {
-	return slices.ContainsFunc(p.Changes, func(change Change) bool { return change.Disruptive })
+	return len(p.Losses) > 0 || slices.ContainsFunc(p.Changes, func(change Change) bool { return change.Disruptive })
 }
 
 // Action is what a step does to its subject.

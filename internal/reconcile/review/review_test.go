@@ -92,6 +92,9 @@ func TestWhatASavedPlanAdmits(t *testing.T) {
 				if withFlag == nil && (unlisted != nil && len(unlisted.Changes)+len(unlisted.Losses) == 1) != (want == onlyWithFlag) {
 					t.Errorf("the user would be asked about %+v", unlisted)
 				}
+				if unlisted != nil && len(unlisted.Losses) > 0 && !unlisted.Disruptive() {
+					t.Error("nobody would be asked about a loss that the plan does not list")
+				}
 				saved.Plan.Unchecked = []api.Unchecked{{Part: api.PartMachineConfigs}, {Part: api.PartReleases}}
 			}
 		})
