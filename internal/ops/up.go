@@ -30,7 +30,18 @@ func (u *update) preview(ctx context.Context) (*api.Plan, error) {
 	if u.plan == nil {
 		return nil, err
 	}
-	return u.plan.Summary, err
+	// These quote other programs, and end up in files and comments.
+	plan, hide := u.plan.Summary, u.runLog.secrets.Text
+	for i := range plan.Warnings {
+		plan.Warnings[i] = hide(plan.Warnings[i])
+	}
+	for i := range plan.Faults {
+		plan.Faults[i].Cause = hide(plan.Faults[i].Cause)
+	}
+	for i := range plan.Unchecked {
+		plan.Unchecked[i].Reason = hide(plan.Unchecked[i].Reason)
+	}
+	return plan, err
 }
 
 // Up brings the cluster to what its file says. It can be stopped at any instant and run again.
