@@ -8,11 +8,13 @@ import (
 	"strings"
 
 	"github.com/openstack-talos/openstack-talos/internal/base/graph"
+	"github.com/openstack-talos/openstack-talos/internal/base/pick"
 	"github.com/openstack-talos/openstack-talos/internal/openstack/infra"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/addons/controller"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/releases"
 	"github.com/openstack-talos/openstack-talos/internal/reconcile/steps"
+	"github.com/openstack-talos/openstack-talos/internal/talos/machineconfig"
 	"github.com/openstack-talos/openstack-talos/pkg/api"
 )
 
@@ -28,7 +30,7 @@ func forReader(list []component, record *fileRecord) (readers []component) {
 	for _, c := range list {
 		switch c := c.(type) {
 		case infrastructure:
-			readers = append(readers, c, readerRecipients{record})
+			readers = append(readers, readerInfrastructure{c}, readerRecipients{record})
 		case nodes:
 			readers = append(readers, readerNodes{c, record})
 		case helmReleases:
@@ -41,6 +43,34 @@ func forReader(list []component, record *fileRecord) (readers []component) {
 		}
 	}
 	return readers
+}
+
+type readerInfrastructure struct{ infrastructure }
+
+// Check first sets aside the patches that Talos refuses with the stand-ins for their secrets, which cannot have the form of every field.
+func (i readerInfrastructure) Check(ctx context.Context, b *basis, warn warn) error {
+	var doubtful []string
+	for _, pool := range b.file.Pools() {
+		for _, patch := range machineconfig.Patches(b.file, pool) {
+			if slices.ContainsFunc(b.file.Secrets(), func(secret string) bool { return strings.Contains(string(patch.YAML), secret) }) {
+				doubtful = append(doubtful, patch.Field)
+			}
+		}
+	}
+	for doubtful = pick.Distinct(doubtful); len(doubtful) > 0; {
+		trial, err := b.resolved.TrialInput(b.file)
+		if err == nil {
+			err = machineconfig.Check(trial)
+		}
+		at := slices.IndexFunc(doubtful, func(field string) bool { return err != nil && strings.Contains(err.Error(), field) })
+		if at < 0 {
+			break
+		}
+		warn("unchecked: " + b.file.Locate(doubtful[at]) + ", which Talos refuses here, perhaps for lack of its !env and !file values")
+		b.resolved.SkippedPatches = append(b.resolved.SkippedPatches, doubtful[at])
+		doubtful = slices.Delete(doubtful, at, at+1)
+	}
+	return i.infrastructure.Check(ctx, b, warn)
 }
 
 type readerNodes struct {

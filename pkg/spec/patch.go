@@ -122,7 +122,7 @@ func (v validator) parsePatch(inline *yaml.Node, patch *Patch) []*yamlfile.Fault
 		}
 		patch.YAML = text
 	}
-	if fault := checkWithTalos(patch.YAML, documents); fault != nil {
+	if fault := checkWithTalos(patch.YAML, documents, &v.c.source.secrets); fault != nil {
 		return []*yamlfile.Fault{fault}
 	}
 	return nil

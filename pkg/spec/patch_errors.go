@@ -31,7 +31,7 @@ var (
 
 // checkWithTalos loads text with Talos's library, and rewords an error in terms of documents, from which text was
 // written.
-func checkWithTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
+func checkWithTalos(text []byte, documents []*yaml.Node, secrets *yamlfile.Secrets) *yamlfile.Fault {
 	_, err := configloader.NewFromBytes(text, configloader.WithAllowPatchDelete())
 	if err == nil {
 		return nil
@@ -53,6 +53,10 @@ func checkWithTalos(text []byte, documents []*yaml.Node) *yamlfile.Fault {
 		at := slices.IndexFunc(given, func(e yamlfile.Entry) bool {
 			return e.Field != "" && e.Value.Line == mistyped.Line && e.Value.Column == mistyped.Column
 		})
+		// A stand-in cannot have the form of every field, such as an address.
+		if at >= 0 && secrets.Withheld && slices.Contains(secrets.Texts, written[at].Value.Value) {
+			return nil
+		}
 		if at >= 0 {
 			fault.Line, fault.Cause = written[at].Line, written[at].Field+" "+explainValue(mistyped.Err, written[at].Value)
 		}

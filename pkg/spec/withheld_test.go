@@ -54,3 +54,15 @@ addons: [{preset: flux, values: {user: admin, password: !file password.txt}}]
 		t.Errorf("got %v for a patch with an unknown field", err)
 	}
 }
+
+func TestASecretMayStandForAnAddress(t *testing.T) {
+	t.Setenv("WITHHELD_PEER", "192.0.2.1:51820")
+	c := mustLoad(t, minimal+"talos: {patches: [{apiVersion: v1alpha1, kind: WireguardConfig, name: wg0, peers: [{endpoint: !env WITHHELD_PEER}]}]}\n")
+	if public, err := c.WithoutSecrets(); err != nil || strings.Contains(string(public.Talos.Patches[0].YAML), "192.0.2.1") {
+		t.Errorf("got %v, want the file without the address", err)
+	}
+	t.Setenv("WITHHELD_PEER", "no address")
+	if _, err := Load(c.File()); err == nil || !strings.Contains(err.Error(), "peers[0].endpoint") {
+		t.Errorf("got %v for a value that is no address", err)
+	}
+}

@@ -183,11 +183,18 @@ func (p pair) readerConfigs() {
 
 func (p pair) drift() {
 	r := p.reader
+	r.Stdout(plugin, "plan", "--out", "earlier.json")
 	p.edit("tier: a", "tier: b")
 	r.Exits(3, plugin, "plan", "--exit-code", "--out", "plan.json")
 	// The reader has foreseen all, though it lacks the patch's secret.
 	p.admin.Stdout(plugin, "up", "--no-verify", "--plan", r.Path("plan.json"))
 	r.Exits(0, plugin, "plan", "--exit-code")
+
+	// The pipeline of an earlier commit, run late, must not take the edit back.
+	p.edit()
+	_, stderr := p.admin.Exits(1, plugin, "up", "--no-verify", "--plan", r.Path("earlier.json"), "--allow-unchecked")
+	wantWords(r, stderr, "another run of `up`")
+	p.edit("tier: a", "tier: b")
 
 	nodes := decode[api.Status](r, "status").Nodes
 	worker := nodes[slices.IndexFunc(nodes, func(node api.Node) bool { return node.Pool == "w" })]
@@ -208,11 +215,16 @@ func TestAReaderOfANewCluster(t *testing.T) {
 	key := newKey(t)
 	reader := newLogin(admin, "reader").on(blank(admin))
 	admin.Environ["SOPS_AGE_KEY"] = key.String()
-	p := pair{admin, reader, "controlPlane: {count: 1, flavor: m1.medium, labels: {tier: a}}\nstate: {url: swift://clusters, ageRecipients: [" + key.Recipient().String() + "]}\n"}
+	// Talos refuses the reader's stand-in for this value.
+	admin.Environ["RESOLVER"] = "192.0.2.53"
+	p := pair{admin, reader, `controlPlane: {count: 1, flavor: m1.medium, labels: {tier: a}}
+talos: {patches: [{apiVersion: v1alpha1, kind: ResolverConfig, nameservers: [{address: !env RESOLVER}]}]}
+state: {url: swift://clusters, ageRecipients: [` + key.Recipient().String() + "]}\n"}
 	p.edit()
 	admin.Simulator.ResetCalls()
 	plan := decode[api.Plan](reader, "plan")
 	wantUnchecked(reader, plan.Unchecked, api.PartState, api.PartLoadBalancer)
+	wantWords(reader, strings.Join(plan.Warnings, "\n"), "talos.patches[0], which Talos refuses here")
 	if writes := admin.Simulator.Writes(); len(writes) > 0 {
 		t.Errorf("a reader wrote %v", writes)
 	}

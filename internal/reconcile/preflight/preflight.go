@@ -46,6 +46,8 @@ type Result struct {
 	smallest map[*infra.Pool]*infra.Pool
 	// defaultVolumeType is that of a boot volume whose pool names none, or "" if it is unknown.
 	defaultVolumeType string
+	// SkippedPatches holds the fields of the patches that a reader cannot try.
+	SkippedPatches []string
 }
 
 // Upload is an image that Glance lacks.
@@ -164,6 +166,7 @@ func (r *Result) TrialInput(file *spec.Cluster) (machineconfig.Input, error) {
 	trial.KubernetesVersion = desired.Versions.Kubernetes
 	trial.Contract = desired.Versions.Contract
 	trial.SharedVIP = desired.Endpoint.Backend == infra.BackendSharedIP
+	trial.SkippedPatches = r.SkippedPatches
 	return trial, err
 }
 

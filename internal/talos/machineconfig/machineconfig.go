@@ -45,6 +45,8 @@ type Input struct {
 	SharedVIP    bool
 	ProjectID    string
 	TailscaleKey string
+	// SkippedPatches holds the fields of patches that a trial leaves out.
+	SkippedPatches []string
 	// Running is the config that the node has now, or nil. It matters only to one that talos.nodePatches names.
 	Running config.Provider
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/siderolabs/talos/pkg/machinery/config"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
@@ -59,6 +60,9 @@ func (n node) stages() ([]stage, error) {
 	stages := []stage{{base, n.Cluster.Locate(n.pool.Field)}}
 	cfg := base
 	for _, patch := range Patches(n.Cluster, n.pool) {
+		if slices.Contains(n.SkippedPatches, patch.Field) {
+			continue
+		}
 		if found := cmp.Or(n.checkPatchEffective(patch), checkNulls(cfg, patch)); found != (violation{}) {
 			return nil, found.at(n.placeOf(patch))
 		}
