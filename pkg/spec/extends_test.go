@@ -88,6 +88,7 @@ func TestAFileOverItsBaseIsTheFileWrittenOut(t *testing.T) {
 		"an add-on":        {"addons: [{name: cert-manager, values: {webhook: {hostNetwork: true}}}]", []string{"webhook: {", "webhook: {hostNetwork: true, "}},
 		"a preset":         {"addons: [{preset: Cert-Manager, values: {webhook: null}}]", []string{"webhook: {replicaCount: 1}", "webhook: null"}},
 		"a value's shape":  {"addons: [{preset: cert-manager, values: {replicaCount: {a: b}}}]", []string{"{replicaCount: 1, ", "{replicaCount: {a: b}, "}},
+		"a list afresh":    {"addons: [{preset: cert-manager, values: {replicaCount: [{$patch: replace}, a]}}]", []string{"{replicaCount: 1, ", "{replicaCount: [a], "}},
 		"a patch":          {"talos: {patches: [{debug: true}]}", []string{"base}}}]", "base}}}, {debug: true}]"}},
 		"other patches":    {"talos: {patches: [{$patch: replace}, {debug: true}]}", []string{"{machine: {sysctls: {a: base}}}", "{debug: true}"}},
 		"no patches":       {"talos: {patches: []}", []string{"[{machine: {sysctls: {a: base}}}]", "[]"}},

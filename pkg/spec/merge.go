@@ -28,6 +28,10 @@ func (l *layers) merge(base, over *yaml.Node, field string) *yaml.Node {
 	// An empty list says that there are none, as it does in a file without bases.
 	joins := over.Kind == yaml.SequenceNode && len(over.Content) > 0 && (field == "workers" || field == "addons" || growingLists.MatchString(field))
 	if over.Kind != yaml.MappingNode && !joins {
+		if over.Kind == yaml.SequenceNode {
+			// Such a list starts afresh anyway. In Helm values, nothing would refuse the entry.
+			l.takeDirective(over, field)
+		}
 		return over
 	}
 	switch l.takeDirective(over, field) {
