@@ -35,6 +35,11 @@ func TestAFleetFromGit(t *testing.T) {
 
 	e.Step("GitHub builds them", func(t *testing.T) {
 		f := repository.in(t)
+		f.commit("clusters/base.yaml", "m1.medium", "m1.mediun")
+		f.expect(1, f.github, "pull_request", "plan", "prod")
+		wantWords(f.Env, f.ReadFile("comments.md"), "prod: cannot be applied", "m1.mediun")
+		f.commit("clusters/base.yaml", "m1.mediun", "m1.medium")
+
 		f.expect(0, f.github, "pull_request", "plan", both...)
 		wantWords(f.Env, f.ReadFile("comments.md"), "staging", "prod", "readers", "secrets")
 		f.expect(0, f.github, "push", "plan", both...)

@@ -4,6 +4,7 @@ package readers
 
 import (
 	"archive/tar"
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"maps"
@@ -113,7 +114,9 @@ func (f *forge) github(event, name, cluster string) (int, string) {
 	if len(job.Steps) == 0 {
 		f.Fatalf("the workflow has no job %s", name)
 	}
+	var failure int
 	for _, step := range job.Steps {
+		condition, afterFailure := strings.CutSuffix(step.If, " && !cancelled()")
 		variables := map[string]string{"GITHUB_STEP_SUMMARY": runner.Path("summary.md")}
 		for _, level := range []map[string]string{workflow.Env, job.Env, step.Env} {
 			for name, value := range level {
@@ -122,7 +125,7 @@ func (f *forge) github(event, name, cluster string) (int, string) {
 		}
 		artifact := filepath.Join(f.artifacts, expand(step.With["name"]))
 		switch action, _, _ := strings.Cut(step.Uses, "@"); {
-		case step.If != "" && step.If != "github.event_name == '"+event+"'", action == "actions/checkout":
+		case failure != 0 && !afterFailure, condition != "" && condition != "github.event_name == '"+event+"'", action == "actions/checkout":
 		case action == "actions/upload-artifact":
 			f.Must(errors.Join(os.RemoveAll(artifact), os.Mkdir(artifact, 0o700)))
 			f.Must(os.Rename(runner.Path(step.With["path"]), filepath.Join(artifact, step.With["path"])))
@@ -131,12 +134,10 @@ func (f *forge) github(event, name, cluster string) (int, string) {
 		case action != "":
 			f.Fatalf("this test does not know the action %s", action)
 		default:
-			if code := shell(runner, variables, step.Run, log); code != 0 {
-				return code, log.String()
-			}
+			failure = cmp.Or(failure, shell(runner, variables, step.Run, log))
 		}
 	}
-	return 0, log.String()
+	return failure, log.String()
 }
 
 // gitlab is github for .gitlab-ci.yml.

@@ -50,15 +50,15 @@ jobs:
       - run: |
           printf '%s' "$READER_KUBECONFIG" > "$KUBECONFIG"
           printf '%s' "$READER_TALOSCONFIG" > "$TALOSCONFIG"
-          ./kubectl-openstack_talos plan -f "clusters/$CLUSTER/cluster.yaml" --out plan.json -o markdown > plan.md
-          cat plan.md >> "$GITHUB_STEP_SUMMARY"
+          ./kubectl-openstack_talos plan -f "clusters/$CLUSTER/cluster.yaml" --out plan.json -o markdown | tee plan.md >> "$GITHUB_STEP_SUMMARY"
         env:
           OS_APPLICATION_CREDENTIAL_ID: ${{ secrets.READER_ID }}
           OS_APPLICATION_CREDENTIAL_SECRET: ${{ secrets.READER_SECRET }}
           READER_KUBECONFIG: ${{ secrets.READER_KUBECONFIG }}
           READER_TALOSCONFIG: ${{ secrets.READER_TALOSCONFIG }}
-      - if: github.event_name == 'pull_request'
-        run: gh pr comment "$NUMBER" --body-file plan.md
+      # After a failed plan, the comment says what stops the change.
+      - if: github.event_name == 'pull_request' && !cancelled()
+        run: if [ -s plan.md ]; then gh pr comment "$NUMBER" --body-file plan.md; fi
         env:
           GH_TOKEN: ${{ github.token }}
           NUMBER: ${{ github.event.number }}
