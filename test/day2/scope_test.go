@@ -50,6 +50,12 @@ func TestOnePoolOrOneNodeFirst(t *testing.T) {
 		s.happened("create:db", "create", "delete")
 		s.exits(3, "plan --exit-code", oldWeb[1]+" +replace", "no: live ", `no:\+ server day2-db-`, "CSI")
 	})
+	s.edit(fields{"workers": "[{name: web, count: 2, flavor: m1.medium}]"})
+	s.step("half of a pool that is gone from the file", func(s *site) {
+		s.run(up + " --pool db --limit 1")
+		s.happened("delete:db", "create", "delete")
+		s.exits(3, "plan --exit-code", s.has("db", 1)[0]+" +remove")
+	})
 }
 
 func TestAnUpgradeInSmallSteps(t *testing.T) {
