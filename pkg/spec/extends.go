@@ -55,6 +55,10 @@ func (l *layers) read(text []byte, chain []int) {
 		}
 		listed = append(listed, index)
 	}
+	// A file that extends another cluster's would otherwise change that cluster.
+	if len(chain) == 1 && l.merged != nil && yamlfile.Get(root, "name") == nil && yamlfile.Get(l.merged, "name") != nil {
+		l.addAt(root.Line, "name", "Name the cluster in this file, even if it is the same one.", "is not taken from a base")
+	}
 	root.Content = slices.Concat(slices.DeleteFunc(slices.Collect(slices.Chunk(root.Content, 2)), func(pair []*yaml.Node) bool {
 		return pair[0].Value == keyExtends || strings.HasPrefix(pair[0].Value, "x-")
 	})...)

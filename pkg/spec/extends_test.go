@@ -144,6 +144,7 @@ addons:
   - {name: oci, chart: "oci://example.com/oci", version: 1.0.0}
 `
 	const over = `
+name: prod
 talos: {patches: [patches/a.yaml]}
 addons: [{name: local, kustomize: overlay}, {name: remote, repository: "https://example.com", version: 1.0.0}]`
 	inRepository(t, "shared/deep/base.yaml", shared, "shared/deep/word", "the base's word\n", "shared/deep/charts/ccm/Chart.yaml", "",
@@ -233,15 +234,22 @@ func TestErrorsNameTheFileThatHoldsThem(t *testing.T) {
 	}
 }
 
+func TestAFileDoesNotTakeAnotherClustersName(t *testing.T) {
+	inRepository(t, "base.yaml", baseOfFleets, prodFile, extendsBase, "staging.yaml", "extends: [prod/cluster.yaml]")
+	if _, err := Load("staging.yaml"); !strings.Contains(fmt.Sprint(err), "staging.yaml:1: name: is not taken from a base") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLimitsOfBases(t *testing.T) {
 	inRepository(t, "0.yaml", minimal)
 	var all []string
 	for i := 1; i <= maxBases+1; i++ {
-		save(t, fmt.Sprintf("%d.yaml", i), fmt.Sprintf("extends: [%d.yaml]", i-1))
+		save(t, fmt.Sprintf("%d.yaml", i), fmt.Sprintf("extends: [%d.yaml]\nname: prod", i-1))
 		all = append(all, fmt.Sprintf("flat%d.yaml", i))
 		save(t, all[i-1], minimal)
 	}
-	save(t, "most.yaml", "extends: ["+strings.Join(all[:maxBases], ", ")+"]")
+	save(t, "most.yaml", "extends: ["+strings.Join(all[:maxBases], ", ")+"]\nname: prod")
 	save(t, "more.yaml", "extends: ["+strings.Join(all, ", ")+"]")
 	loadFlattened(t, "8.yaml")
 	loadFlattened(t, "most.yaml")

@@ -111,11 +111,11 @@ func TestAnyTextSurvivesFlattening(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		// The file becomes the base of one that adds nothing.
+		// The file becomes the base of one that only repeats the name.
 		if err := os.Rename(want.File(), filepath.Join(filepath.Dir(want.File()), "base.yaml")); err != nil {
 			t.Fatal(err)
 		}
-		text = []byte("extends: base.yaml")
+		text = fmt.Appendf(nil, "extends: base.yaml\nname: %q", want.Name)
 		for range 2 {
 			got, err := load(text)
 			if err != nil || diff(want, got) != "" {
