@@ -66,7 +66,7 @@ func (v *surveyor) findEndpoint(ctx context.Context) error {
 		v.adopt(tagFloatingIP, "floating IP", ip.FloatingIP, ip.ID, "the endpoint's address")
 		if !within {
 			v.Addresses.Public, _ = netip.ParseAddr(ip.FloatingIP)
-			v.Survey.Network.External = v.networkName(ip.FloatingNetworkID)
+			v.Network.External = v.networkName(ip.FloatingNetworkID)
 			v.Endpoint.Mode = spec.ModeVIP
 		}
 	}
@@ -245,7 +245,7 @@ func (v *surveyor) findTalosPath(found front) {
 		v.note("Talos is reached only at the shared address, which is down while etcd is, so a restore needs another way to the nodes")
 	}
 	if v.Endpoint.talos == talosAtFloating {
-		v.Survey.Network.External = v.networkName(v.floatingIPOn(floating[0].port.ID).FloatingNetworkID)
+		v.Network.External = v.networkName(v.floatingIPOn(floating[0].port.ID).FloatingNetworkID)
 	}
 	v.noteEach("%s: %s", func(node FoundNode) []string {
 		if node.FloatingIP == "" || node.holdsEndpoint {

@@ -65,9 +65,9 @@ func (v *surveyor) findNetwork(ctx context.Context) error {
 	if v.Addresses.Subnet, err = netip.ParsePrefix(subnet.CIDR); err != nil {
 		return err
 	}
-	v.Survey.Network.Existing = v.networkName(common.NetworkID)
+	v.Network.Existing = v.networkName(common.NetworkID)
 	if len(found) > 1 {
-		v.Survey.Network.Subnet = nameFor(subnet.ID, found, func(s subnets.Subnet) (id, name string) { return s.ID, s.Name })
+		v.Network.Subnet = nameFor(subnet.ID, found, func(s subnets.Subnet) (id, name string) { return s.ID, s.Name })
 	}
 	return v.adoptNetwork(ctx, v.network(common.NetworkID))
 }
@@ -172,7 +172,7 @@ func (v *surveyor) findGroups(context.Context) error {
 		return problem.New("the nodes' ports have security groups, but their network has port security off, so new nodes would have none").
 			Next("Run `openstack network set --enable-port-security %s`, which changes no port that exists.", v.Nodes[0].port.NetworkID)
 	case len(open) > 0 && (security == nil || *security):
-		v.Survey.Network.Rules = []spec.Rule{{Protocol: "any", From: []string{firewall.Anyone}}}
+		v.Network.Rules = []spec.Rule{{Protocol: "any", From: []string{firewall.Anyone}}}
 		v.note("the nodes' ports have port security off. New nodes have it on, with a rule in network.rules that admits all, and may send only from their own addresses")
 	}
 	for i, node := range v.Nodes {
