@@ -73,6 +73,7 @@ func fieldMappings() map[string]fieldMapping {
 		"deletionProtection": forNewClusters("Deleting the Cluster deletes its servers. Guard it with RBAC or an admission policy."),
 		"adopted":            forNewClusters(unaffected),
 		"state":              forNewClusters("The cluster's secrets are Secrets of the management cluster."),
+		"state.s3":           forNewClusters(notExported),
 
 		"talos":               {mapped, notTalos, unaffected},
 		"talos.imageFormat":   {"The export uploads no image. `talosctl openstack image upload` does, in this format.", notTalos, unaffected},
@@ -115,7 +116,6 @@ func fieldMappings() map[string]fieldMapping {
 
 		"ccm":                 always,
 		"ccm.credentialCloud": whenNew,
-		"ccm.external":        forNewClusters("The new cluster gets a CCM of its own."),
 		"ccm.allowPassword":   forNewClusters("The cluster gets whatever login the clouds.yaml in its Secret holds."),
 		"csi":                 always,
 		"cni":                 always,

@@ -90,6 +90,7 @@ func edits() map[string]edit {
 		"name":       {value: "other", says: "cannot be renamed"},
 		"cloud":      {value: "lab-admin", says: "but this login is for the project"},
 		"region":     {value: "Elsewhere", says: "Elsewhere"},
+		"adopted":    {value: "true", says: "no finished adoption"},
 		"deletionProtection": {value: "true", applied: func(s *site) {
 			if _, err := must.Get(s.open())(s.T).Down(s.RunContext(), cluster.DownOptions{}); !cluster.NothingChanged(err) {
 				s.Fatalf("down gave %v", err)
@@ -113,6 +114,10 @@ func edits() map[string]edit {
 		"talos.vpnBeforeJoin":         {value: "true", applied: (*site).settled}, // It shapes only the servers built later.
 		"talos.tailscale.authKeyEnv":  {value: "KEY", says: ": talos.tailscale: "},
 		"talos.tailscale.authKeyFile": {value: "key", says: ": talos.tailscale: "},
+
+		// test/day2 applies these to adopted nodes.
+		"talos.nodePatches[0].nodes":   {value: "[]", with: fields{"talos.nodePatches[0].patches": sysctl}},
+		"talos.nodePatches[0].patches": {value: sysctl, with: fields{"talos.nodePatches[0].nodes": "[gone]"}, applied: (*site).settled},
 
 		"kubernetes.version":      {value: "1.35.2"},
 		"kubernetes.podCIDR":      {value: "10.200.0.0/16"},
@@ -162,6 +167,7 @@ func edits() map[string]edit {
 		"ccm.credentialCloud": {value: "lab-password", on: withKubernetes, says: "allowPassword"},
 		"ccm.allowPassword":   {value: "true", with: fields{"ccm.credentialCloud": "lab-password"}, on: withKubernetes, applied: updatesCCM},
 		"ccm.values":          {value: "{logVerbosityLevel: 4}", on: withKubernetes, applied: updatesCCM},
+		"ccm.external":        {value: "true", with: fields{"ccm.values": "{logVerbosityLevel: 4}"}, says: "ccm.external"},
 		"ccm.kustomize": {value: "overlay", on: withKubernetes, applied: func(s *site) {
 			s.WriteFile("overlay/kustomization.yaml", "commonAnnotations: {team: a}")
 			updatesCCM(s)

@@ -19,3 +19,7 @@ controller:
   ownNodePools: true
   credentialCloud: service
   values: {replicas: 2}
+state:
+  url: s3://clusters
+  ageRecipients: [age1ql3z7hjy54pw3hyww5ayyfg7zqgvc7w3j2elw8zmrj2kg5sfn9aqmcac8p]
+  s3: {endpoint: "https://s3.example.org", region: one, accessKeyID: state, secretAccessKey: CANARY-state-key}
