@@ -2,6 +2,7 @@ package problem
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
@@ -14,12 +15,17 @@ func Closest(given string, candidates []string) string {
 	best, least := "", max(2, len(given)/3)+1
 	for _, candidate := range candidates {
 		distance := levenshtein.ComputeDistance(strings.ToLower(given), strings.ToLower(candidate))
+		if distance == 2 && slices.Equal(letters(given), letters(candidate)) {
+			distance = 1 // Two swapped letters are one slip.
+		}
 		if distance < least && distance < len(given) {
 			best, least = candidate, distance
 		}
 	}
 	return best
 }
+
+func letters(word string) []byte { return slices.Sorted(slices.Values([]byte(strings.ToLower(word)))) }
 
 // Suggest words the next step for a name that is not among the candidates.
 func Suggest(given string, candidates []string) string {

@@ -118,7 +118,7 @@ func untilFree(ctx context.Context, task *progress.Task, title string, del func(
 	return wait.For(ctx, title+" to be free", writeTimeout, func(ctx context.Context) (string, error) {
 		err := gone(del(ctx))
 		refusal, ok := errors.AsType[*openstack.Error](err)
-		if !ok || !openstack.IsConflict(err) && !openstack.IsAmbiguous(err) {
+		if !ok || ctx.Err() != nil || !openstack.IsConflict(err) && !openstack.IsAmbiguous(err) {
 			return "", err
 		}
 		if since.IsZero() {
