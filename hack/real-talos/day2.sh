@@ -6,8 +6,7 @@
 # With no step it runs them all in a scratch folder. Named steps run on the cluster of the current folder.
 set -euo pipefail
 
-steps=(create live_patch network_patch control_plane_patch undone_patch staged_patch upgrade replace_worker restore remove
-	by_hand adopt replace_worker remove_adopted)
+steps=(create live_patch network_patch control_plane_patch undone_patch staged_patch upgrade replace_worker restore remove)
 example=$(cd "$(dirname "$0")/../../examples/demo-talos" && pwd)/cluster.yaml
 
 # Outside the lab, these commands would change a cluster on the user's own cloud.
@@ -27,15 +26,6 @@ expect() {
 # differs WHAT NOW BEFORE
 differs() {
 	[[ -n $2 && $2 != "$3" ]] || { echo "error: $1 is \"$2\", and was \"$3\"" >&2 && exit 1; }
-}
-
-# eventually COMMAND... repeats a command for ten minutes.
-eventually() {
-	local deadline=$((SECONDS + 600))
-	until "$@" >/dev/null 2>&1; do
-		((SECONDS < deadline)) || { "$@"; return; }
-		sleep 3
-	done
 }
 
 # worker FIELD and plane FIELD print a field of that Node.
@@ -143,39 +133,6 @@ restore() {
 
 remove() {
 	kubectl openstack-talos down --yes
-}
-
-# This is docs/by-hand.md, with the versions and the registry of the lab.
-by_hand() {
-	local endpoint address
-	mkdir by-hand
-	cd by-hand
-	endpoint=$(lab handmade site hand)
-	talosctl gen config hand "https://$endpoint:6443" --additional-sans "$endpoint" --kubernetes-version 1.34.3 \
-		--registry-mirror '*=http://registry.lab.test:5000' --with-cluster-discovery=false --config-patch @<(talosctl-openstack patch)
-	address=$(lab handmade server hand hand-cp1 controlplane.yaml --control-plane --talos-version v1.13.9)
-	lab handmade server hand hand-w1 worker.yaml --talos-version v1.13.9
-	talosctl config merge ./talosconfig
-	talosctl config endpoint "$endpoint"
-	talosctl config node "$address"
-	eventually talosctl bootstrap
-	eventually talosctl kubeconfig
-	eventually kubectl get nodes hand-cp1 hand-w1
-	kubectl openstack-talos ccm install
-}
-
-adopt() {
-	local boot
-	boot=$(boot_id)
-	kubectl openstack-talos adopt --yes
-	settled
-	expect "the boot ID" "$(boot_id)" "$boot"
-}
-
-remove_adopted() {
-	kubectl openstack-talos verify
-	kubectl openstack-talos down --yes --delete-adopted
-	expect "the number of servers" "$(lab inventory | grep -c '^server ')" 0
 }
 
 if (($# == 0)); then

@@ -68,6 +68,7 @@ func TestSuggest(t *testing.T) {
 	for _, c := range []struct{ given, candidates, want string }{
 		{"m1.larg", "m1.small m1.large", `Did you mean "m1.large"?`},
 		{"PUBLIC", "private public", `Did you mean "public"?`},
+		{"stauts", "start status", `Did you mean "status"?`},
 		{"a", "c b b", "Choose from: b, c."},
 		{"a", "", "There is none to choose from."},
 		{"", "a b c d e f g h i j k l m n", "Choose from: a, b, c, d, e, f, g, h, i, j, k, l and 2 more."},
