@@ -91,8 +91,8 @@ func (r *Running) ReadMembers(ctx context.Context) error {
 	}
 	for _, name := range slices.Sorted(maps.Keys(nodes)) {
 		node := nodes[name]
-		if system := node.Status.NodeInfo.OSImage; system != "" && !strings.HasPrefix(system, "Talos") {
-			r.notes = append(r.notes, fmt.Sprintf("the Node %s runs %s, so it is left out", name, system))
+		if !mayRunTalos(&node) {
+			r.notes = append(r.notes, fmt.Sprintf("the Node %s runs %s, so it is left out", name, node.Status.NodeInfo.OSImage))
 			continue
 		}
 		addresses, _ := cluster.OwnAddresses(&node)
@@ -106,6 +106,13 @@ func (r *Running) ReadMembers(ctx context.Context) error {
 		return cmp.Or(ctx.Err(), err)
 	}
 	return r.checkEtcd(ctx)
+}
+
+// mayRunTalos also goes by Talos's annotations, as a build of one's own need not give the system's name.
+func mayRunTalos(node *corev1.Node) bool {
+	system := node.Status.NodeInfo.OSImage
+	return system == "" || strings.HasPrefix(system, "Talos") ||
+		slices.ContainsFunc(slices.Collect(maps.Keys(node.Annotations)), func(key string) bool { return strings.Contains(key, "talos.dev/") })
 }
 
 // listNodes tries the addresses that the user reaches Talos at, and the config's endpoint, which may be a private one.
